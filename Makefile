@@ -1,0 +1,22 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.installed
+	rm -rf runs/demo
+	$(BIN)/official-inputs train --experiment=digits --model_dir=runs/demo
+
+test: .venv/.installed
+	$(BIN)/pytest
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/.installed: setup.cfg
+	$(PYTHON) -m venv .venv
+	@echo "Installing TensorFlow and Model Garden into .venv. The first time takes a few minutes."
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	@touch $@

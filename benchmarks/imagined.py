@@ -1,0 +1,66 @@
+"""Sources that exist only as an index, and what reading them would cost."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.order.geometry import REMOTE_BLOCK_BYTES, ceil_div
+from official_inputs.order.hosts import Host, StridedShare
+from official_inputs.reading.long_blocks import LongBlockReader
+from official_inputs.sources.file_index import CHUNK_RECORDS, FileIndex
+from official_inputs.sources.record_set import Part, RecordSet
+from official_inputs.sources.tfrecords import record_set
+
+# A round is held while it is read ahead (twice), assembled, stacked, picked from and waiting.
+_ROUNDS_HELD = 6
+
+
+def imagined_records(
+    lengths_by_file: list[np.ndarray], folder: str = "/data", compression: str = ""
+) -> RecordSet:
+    parts = []
+    for number, lengths in enumerate(lengths_by_file):
+        chunks = (
+            (lengths[start : start + CHUNK_RECORDS], b"") for start in range(0, len(lengths), CHUNK_RECORDS)
+        )
+        parts.append(
+            Part(FileIndex.build(f"{folder}/{number:05}", [], compression, chunks), range(len(lengths)))
+        )
+    return record_set(parts, None)
+
+
+def photos_in_a_bucket(total_bytes: int, files: int) -> RecordSet:
+    """Records of about 110 KB, with the spread of ImageNet's."""
+    rng, lengths_by_file = np.random.default_rng(0), []
+    for _ in range(files):
+        lengths = rng.lognormal(11.4, 0.6, total_bytes // files // 50_000).astype(np.int64)
+        lengths_by_file.append(lengths[np.cumsum(lengths) <= total_bytes // files])
+    return imagined_records(lengths_by_file, "gs://bucket")
+
+
+@dataclasses.dataclass(frozen=True)
+class EpochCost:
+    fetched_bytes: int  # By all hosts.
+    held_bytes: int  # By the host that holds most.
+
+
+def object_storage_cost(records: RecordSet, hosts: int, epoch: int) -> EpochCost:
+    """Counts 64 MiB for each seek, even near a file's end, and again for each 64 MiB read after it."""
+    reader = LongBlockReader(records, seed=0)
+    order, lanes = reader.order, tf.range(reader.order.lanes.count + 1, dtype=tf.int64)
+    blocks, tape = (table.numpy() for table in order.tape(tf.constant(epoch, tf.int64)))
+    fetches = ceil_div(reader.runs.ends - reader.runs.offsets, REMOTE_BLOCK_BYTES)[blocks]
+    edges = order.lane_start(lanes).numpy()
+    firsts, stops = np.searchsorted(tape, edges[:-1], side="right") - 1, np.searchsorted(tape, edges[1:])
+    lane_fetches = np.array([fetches[first:stop].sum() for first, stop in zip(firsts, stops, strict=True)])
+
+    shares = (StridedShare(Host(host, hosts, hosts), 0, 0) for host in range(hosts))
+    is_open = np.stack(
+        [share.may_take(epoch * len(records) + lanes[:-1], len(edges) - 1) for share in shares]
+    )
+    window_bytes = order.lanes.window * records.extent.total_bytes // len(records)
+    return EpochCost(
+        fetched_bytes=int((is_open @ lane_fetches).sum()) * REMOTE_BLOCK_BYTES,
+        held_bytes=int(is_open.sum(1).max()) * (REMOTE_BLOCK_BYTES + _ROUNDS_HELD * window_bytes),
+    )

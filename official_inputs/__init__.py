@@ -1,0 +1,36 @@
+"""An exact, resumable and fast input function for Keras, Orbit and Model Garden."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from official_inputs.errors import DataError
+from official_inputs.modes import Mode
+
+if TYPE_CHECKING:
+    from official_inputs.input_fn import InputFn
+    from official_inputs.parsers.parser import Parser
+    from official_inputs.parsers.registry import make_parser, register_parser
+    from official_inputs.sources.tfrecords import TFRecords
+
+__version__ = "0.1.0"
+
+__all__ = ["DataError", "InputFn", "Mode", "Parser", "TFRecords", "make_parser", "register_parser"]
+
+# These load on first use, because importing TensorFlow takes seconds and `--help` needs none of it.
+_HOMES = {
+    "InputFn": "input_fn",
+    "Parser": "parsers.parser",
+    "TFRecords": "sources.tfrecords",
+    "make_parser": "parsers.registry",
+    "register_parser": "parsers.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from official_inputs.cli.main import main
+
+main()

@@ -1,0 +1,68 @@
+"""The error for bad files, warnings, and the checks that word errors about arguments alike."""
+
+import difflib
+import enum
+import inspect
+import numbers
+import warnings
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+Choice = TypeVar("Choice", bound=enum.Enum)
+
+
+class DataError(ValueError):
+    """A file is missing, damaged or not what it should be. The message names it."""
+
+
+class InputWarning(UserWarning):
+    """The run goes on, but not as well as it could."""
+
+
+def warn(message: str) -> None:
+    """Warns at the first line outside this package, which is the one that the user can change."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("official_inputs."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, InputWarning, stacklevel=level)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def suggestion(value: Any, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, and all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(value).lower(), names, n=1)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{guess}The choices are: {', '.join(names)}."
+
+
+def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+    known = list(choices)
+    if value not in known:
+        raise ValueError(f"{name}={value!r} is unknown. {suggestion(value, known)}")
+
+
+def as_member(name: str, value: Any, choices: type[Choice]) -> Choice:
+    check_choice(name, value, (member.value for member in choices))
+    return choices(value)
+
+
+def is_int(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def as_int(name: str, value: Any, minimum: int | None = None) -> int:
+    """`value` as a Python integer. NumPy's and scalar eager tensors count, floats and booleans don't."""
+    plain = value.numpy() if hasattr(value, "numpy") else value
+    if not is_int(plain) or (minimum is not None and plain < minimum):
+        bound = "" if minimum is None else f" of at least {minimum}"
+        raise ValueError(f"{name}={plain!r} must be a whole number{bound}.")
+    return int(plain)
+
+
+def check_bool(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name}={value!r} must be True or False.")

@@ -1,0 +1,1 @@
+"""Functions of tensors that parsers are built from."""

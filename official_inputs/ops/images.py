@@ -1,0 +1,62 @@
+"""Cropping, resizing and scaling of one `[height, width, channels]` image."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+RESIZE_METHODS = ("bilinear", "bicubic")
+
+
+def centre_window(size: tf.Tensor, fraction: float) -> tf.Tensor:
+    """The square in the middle that covers `fraction` of the short side, rounded as Model Garden does."""
+    size = tf.cast(size, tf.float32)
+    side = fraction * tf.reduce_min(size)
+    corner = tf.cast((size - side) / 2, tf.int32)
+    return tf.concat([corner, tf.fill([2], tf.maximum(tf.cast(side, tf.int32), 1))], 0)
+
+
+def random_window(
+    size: tf.Tensor,
+    seed: tf.Tensor,
+    area: Sequence[float],
+    aspect_ratio: Sequence[float],
+    fallback: tf.Tensor,
+) -> tf.Tensor:
+    """A window of random area and shape, or `fallback` where ten tries find none smaller than the image."""
+    corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
+        tf.concat([size, [1]], 0),
+        bounding_boxes=[[[0.0, 0.0, 1.0, 1.0]]],
+        seed=seed,
+        min_object_covered=area[0],
+        aspect_ratio_range=aspect_ratio,
+        area_range=area,
+        max_attempts=10,
+    )
+    window = tf.concat([corner[:2], extent[:2]], 0)
+    return tf.where(tf.reduce_all(extent[:2] == size), fallback, window)
+
+
+def resize(image: tf.Tensor, size: Sequence[int] | tf.Tensor, method: str = "bilinear") -> tf.Tensor:
+    """What `tf.image.resize` gives, as float32. The raw ops take uint8, which spares a cast of the input."""
+    op = tf.raw_ops.ResizeBilinear if method == "bilinear" else tf.raw_ops.ResizeBicubic
+    return tf.squeeze(op(images=image[None], size=size, half_pixel_centers=True), 0)
+
+
+def flip_if(condition: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    return tf.cond(condition, lambda: tf.reverse(image, [1]), lambda: image)
+
+
+def to_uint8(image: tf.Tensor, *, clip: bool = True) -> tf.Tensor:
+    """Rounds float pixels. Turn `clip` off, which is faster, where they can't leave 0 to 255."""
+    return tf.cast((tf.clip_by_value(image, 0.0, 255.0) if clip else image) + 0.5, tf.uint8)
+
+
+def normalise(image: tf.Tensor, mean: Sequence[float], stddev: Sequence[float]) -> tf.Tensor:
+    """`(image - mean) / stddev` for a float32 image of static shape, with one value for each channel."""
+    height, width, channels = image.shape
+    # Normalise whole rows: broadcasting over three channels is five times slower.
+    rows = tf.reshape(image, [height, width * channels])
+    if any(mean):
+        rows -= np.tile(np.array(mean, np.float32), width)
+    return tf.reshape(rows * np.tile(1 / np.array(stddev, np.float32), width), image.shape)

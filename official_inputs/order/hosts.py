@@ -1,0 +1,94 @@
+"""Which host takes which position."""
+
+import abc
+import dataclasses
+
+import tensorflow as tf
+
+
+@dataclasses.dataclass(frozen=True)
+class Host:
+    """One of `count` input pipelines, which together feed `replicas` replicas."""
+
+    index: int
+    count: int
+    replicas: int
+
+    @classmethod
+    def of(cls, context: tf.distribute.InputContext | None, batch_size: int) -> "Host":
+        if context is None:
+            return cls(0, 1, 1)
+        if not isinstance(context, tf.distribute.InputContext):
+            raise ValueError(f"input_context={context!r} must be a tf.distribute.InputContext, or None.")
+        index, count = context.input_pipeline_id, context.num_input_pipelines
+        replicas = context.num_replicas_in_sync
+        if not 0 <= index < count:
+            raise ValueError(
+                f"input_pipeline_id={index} is not one of num_input_pipelines={count}. Count them from 0."
+            )
+        if replicas < count or replicas % count:
+            raise ValueError(
+                f"num_replicas_in_sync={replicas} can't be spread over num_input_pipelines={count}. "
+                f"It counts the replicas of all hosts: with one each, pass num_replicas_in_sync={count}."
+            )
+        if batch_size % replicas:
+            below = batch_size - batch_size % replicas
+            fits = " or ".join(str(size) for size in (below, below + replicas) if size)
+            raise ValueError(
+                f"global_batch_size={batch_size} can't be split over {replicas} replicas. Use {fits}."
+            )
+        return cls(index, count, replicas)
+
+    @property
+    def local_replicas(self) -> int:
+        return self.replicas // self.count
+
+
+@dataclasses.dataclass(frozen=True)
+class Share(abc.ABC):
+    """The positions in `[start, stop)` that `host` takes."""
+
+    host: Host
+    start: tf.Tensor
+    stop: tf.Tensor
+
+    @abc.abstractmethod
+    def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        """The positions taken from `[low, high)`, ascending."""
+
+    def may_take(self, positions: tf.Tensor, period: int) -> tf.Tensor:
+        """False where no position is taken that differs from this one by a multiple of `period`."""
+        return tf.ones_like(positions, tf.bool)
+
+
+@dataclasses.dataclass(frozen=True)
+class StridedShare(Share):
+    """Every `host.count`-th position. In training this keeps each host to lanes of its own."""
+
+    def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        first = low + (self.host.index - low) % self.host.count
+        return tf.range(tf.minimum(first, high), high, self.host.count)
+
+    def may_take(self, positions: tf.Tensor, period: int) -> tf.Tensor:
+        divisors = tf.range(1, period + 1, dtype=tf.int64)
+        shared = (period % divisors == 0) & (self.host.count % divisors == 0)
+        return (positions - self.host.index) % tf.reduce_max(tf.boolean_mask(divisors, shared)) == 0
+
+
+@dataclasses.dataclass(frozen=True)
+class SlicedShare(Share):
+    """Each step cut into one slice a replica. Slice `k` goes to host `k % count`, as Keras joins them."""
+
+    batch_size: int
+    padded: bool
+
+    def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        positions = tf.range(low, high)
+        row = (positions - self.start) % self.batch_size
+        step_rows = tf.constant(self.batch_size, tf.int64)
+        if not self.padded:
+            step_rows = tf.minimum(step_rows, self.stop - (positions - row))
+        # The first `longer` slices have one row more than the others.
+        shortest, longer = step_rows // self.host.replicas, step_rows % self.host.replicas
+        slices = tf.maximum(row // (shortest + 1), (row - longer) // shortest)
+        return tf.boolean_mask(positions, slices % self.host.count == self.host.index)

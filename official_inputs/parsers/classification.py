@@ -1,0 +1,145 @@
+"""The `classification` parser: `(image, label)` from Model Garden's ImageNet records and their like."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import as_int, check_bool, check_choice
+from official_inputs.modes import Mode
+from official_inputs.ops import decoding, images
+from official_inputs.ops.checks import require
+from official_inputs.parsers.options import as_interval, as_number, as_sizes, options_from
+from official_inputs.parsers.parser import Parser
+from official_inputs.parsers.pixels import PixelOptions
+from official_inputs.parsers.sample import SampleKeys
+
+# Model Garden's, then TensorFlow Datasets'.
+_IMAGE_KEYS = ("image/encoded", "image")
+_LABEL_KEYS = ("image/class/label", "label")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassificationOptions(PixelOptions):
+    """See docs/parsers.md. Where Model Garden has a name and a default, they are the same."""
+
+    output_size: Any = 224
+    image_field_key: str | None = None
+    raw_shape: Any = None
+    decode_jpeg_only: bool = True  # Model Garden's way to the fast path, which each JPEG takes anyway.
+
+    label_field_key: str | None = None
+    num_classes: int | None = None
+    label_offset: int = 0
+    one_hot: bool = False
+    is_multilabel: bool = False
+
+    aug_crop: bool = True
+    aug_rand_hflip: bool = True
+    crop_area_range: Sequence[float] = (0.08, 1.0)
+    crop_aspect_ratio_range: Sequence[float] = (3 / 4, 4 / 3)
+    center_crop_fraction: float = 0.875
+    tf_resize_method: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("decode_jpeg_only", "one_hot", "is_multilabel", "aug_crop", "aug_rand_hflip"):
+            check_bool(name, getattr(self, name))
+        size = as_sizes("output_size", self.output_size, (1, 2), "a side or [height, width]")
+        self._set("output_size", (size[0], size[-1]))
+        if self.raw_shape is not None:
+            shape = as_sizes(
+                "raw_shape", self.raw_shape, (2, 3), "[height, width] or [height, width, channels]"
+            )
+            self._set("raw_shape", (*shape, 1)[:3])
+            if self.raw_shape[2] > 4:
+                raise ValueError(
+                    f"raw_shape={list(shape)} must end with the channels, of which there are 1 to 4."
+                )
+        as_int("label_offset", self.label_offset)
+        if self.num_classes is not None:
+            as_int("num_classes", self.num_classes, minimum=1)
+        elif self.one_hot or self.is_multilabel:
+            raise ValueError("one_hot and is_multilabel need num_classes, which is the length of a label.")
+        self._set("crop_area_range", as_interval("crop_area_range", self.crop_area_range, 1))
+        self._set(
+            "crop_aspect_ratio_range", as_interval("crop_aspect_ratio_range", self.crop_aspect_ratio_range)
+        )
+        as_number("center_crop_fraction", self.center_crop_fraction, 0, 1, above=True)
+        check_choice("tf_resize_method", self.tf_resize_method, images.RESIZE_METHODS)
+
+
+def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    options = options_from(ClassificationOptions, params, "The classification parser")
+    keys = SampleKeys(sample)
+    image_key = keys.find("image_field_key", options.image_field_key, _IMAGE_KEYS, "bytes_list")
+    features = {image_key: tf.io.FixedLenFeature([], tf.string)}
+    label_key = None
+    if mode is not Mode.PREDICT:
+        advice = ", or use Mode.PREDICT, which needs no labels"
+        label_key = keys.find("label_field_key", options.label_field_key, _LABEL_KEYS, "int64_list", advice)
+        features[label_key] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(record: tf.Tensor, seed: tf.Tensor | None = None) -> Any:
+        example = tf.io.parse_single_example(record, features)
+        image = _image(example[image_key], options, seed)
+        return image if label_key is None else (image, _label(example[label_key], label_key, options))
+
+    @tf.autograph.experimental.do_not_convert
+    def augment(record: tf.Tensor, seed: tf.Tensor) -> Any:
+        return parse(record, seed)
+
+    return Parser(each=augment if mode is Mode.TRAIN else parse)
+
+
+def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor | None) -> tf.Tensor:
+    """The image as the model takes it: augmented with a seed, and plain without."""
+    crop_seed, flip_seed = (
+        (None, None) if seed is None else tf.unstack(tf.random.split(seed, 2, alg="philox"))
+    )
+
+    def window(size: tf.Tensor) -> tf.Tensor:
+        centre = images.centre_window(size, options.center_crop_fraction)
+        if crop_seed is None:
+            return centre
+        return images.random_window(
+            size, crop_seed, options.crop_area_range, options.crop_aspect_ratio_range, centre
+        )
+
+    cropper = window if options.aug_crop else None
+    if options.raw_shape is None:
+        image = decoding.decode_image(encoded, options.num_channels, cropper)
+    else:
+        image = decoding.decode_raw(encoded, options.raw_shape, options.num_channels, cropper)
+    image = images.resize(image, options.output_size, options.tf_resize_method)
+    if options.dtype == "uint8":
+        image = images.to_uint8(image, clip=options.tf_resize_method != "bilinear")
+    if flip_seed is not None and options.aug_rand_hflip:
+        image = images.flip_if(flip_seed[0] % 2 == 1, image)
+    return options.finish(image)
+
+
+def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Tensor:
+    if not options.is_multilabel:
+        count = tf.size(stored)
+        advice = " Each record needs one, or set is_multilabel=True for any number."
+        stored = require(stored, count == 1, lambda: ["The record has ", count, f" labels in {key}.{advice}"])
+    labels, classes = stored + options.label_offset, options.num_classes
+    is_bad = (labels < 0) | (labels >= (classes or 2**31))
+
+    def message() -> list[Any]:
+        allowed = f"outside 0 to {classes - 1} (num_classes={classes})" if classes else "no class number"
+        return [
+            "The label ",
+            tf.boolean_mask(stored, is_bad)[0],
+            f" with label_offset={options.label_offset} is {allowed}. If the records count classes from 1, "
+            "as ImageNet records do, set label_offset=-1 or add one to num_classes.",
+        ]
+
+    labels = tf.cast(require(labels, ~tf.reduce_any(is_bad), message), tf.int32)
+    if options.is_multilabel:
+        return tf.minimum(tf.reduce_sum(tf.one_hot(labels, classes), 0), 1.0)
+    label = tf.reshape(labels, [])
+    return tf.one_hot(label, classes) if options.one_hot else label

@@ -1,0 +1,62 @@
+"""What the built-in parsers' option classes share."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from official_inputs.errors import is_int, suggestion
+
+Options = TypeVar("Options")
+
+
+def options_from(cls: type[Options], params: Mapping[str, Any], owner: str) -> Options:
+    """The dataclass `cls` made from `params`. An unknown option is an error that suggests the nearest."""
+    known = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    for name in params:
+        if name not in known:
+            raise ValueError(f"{owner} has no option {name!r}. {suggestion(name, known)}")
+    return cls(**params)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def as_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> float:
+    """`value`, if it lies from `low` (or with `above`, from just above it) to `high`."""
+    if not is_number(value) or not low <= value <= high or (above and value == low):
+        upper = "" if high == math.inf else f" and at most {high:g}"
+        raise ValueError(
+            f"{name}={value!r} must be a number {'above' if above else 'of at least'} {low:g}{upper}."
+        )
+    return float(value)
+
+
+def as_sizes(name: str, value: Any, lengths: tuple[int, ...], form: str) -> tuple[int, ...]:
+    sizes = _as_list(value)
+    if len(sizes) not in lengths or not all(is_int(size) and size > 0 for size in sizes):
+        raise ValueError(f"{name}={value!r} must be {form}, in whole numbers above 0.")
+    return tuple(map(int, sizes))
+
+
+def as_interval(name: str, value: Any, high: float = math.inf) -> tuple[float, float]:
+    ends = _as_list(value)
+    if len(ends) != 2 or not all(map(is_number, ends)) or not 0 < ends[0] <= ends[1] <= high:
+        upper = "" if high == math.inf else f" <= {high:g}"
+        raise ValueError(f"{name}={value!r} must be [low, high] with 0 < low <= high{upper}.")
+    return float(ends[0]), float(ends[1])
+
+
+def per_channel(name: str, value: Any, channels: int) -> tuple[float, ...]:
+    values = _as_list(value)
+    if len(values) not in (1, channels) or not all(map(is_number, values)):
+        raise ValueError(f"{name}={value!r} must be one number, or one for each of num_channels={channels}.")
+    return tuple(map(float, values)) * (channels // len(values))

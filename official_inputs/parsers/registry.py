@@ -1,0 +1,95 @@
+"""Parsers by name."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from official_inputs.errors import as_member, check_choice
+from official_inputs.modes import Mode
+from official_inputs.parsers.parser import Parser, parameters_of
+
+Factory = TypeVar("Factory", bound=Callable[..., Parser])
+
+# Each is the function of that name in the module of that name, imported when it is asked for.
+_BUILT_IN = ("classification",)
+_registered: dict[str, Callable[..., Parser]] = {}
+
+
+def register_parser(name: str) -> Callable[[Factory], Factory]:
+    """Registers a factory `(params, mode) -> Parser` under `name`.
+
+    A factory with a `sample` parameter is also given the source's first records, serialized and the same
+    on every host, to find keys or a schema.
+    """
+    if not isinstance(name, str) or not name:
+        raise ValueError('register_parser takes a name: write @oi.register_parser("my_parser").')
+
+    def register(factory: Factory) -> Factory:
+        # A notebook cell that is run again defines the same function anew, which is no clash.
+        if name in _BUILT_IN or _origin(_registered.get(name, factory)) != _origin(factory):
+            owner = "a built-in parser" if name in _BUILT_IN else _origin(_registered[name])
+            raise ValueError(f"The parser name {name!r} is taken by {owner}. Choose another.")
+        _registered[name] = factory
+        return factory
+
+    return register
+
+
+def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -> Parser:
+    """The registered parser `name` with the options `params`, to extend with `Parser.then`.
+
+    If its factory takes a `sample`, `InputFn` makes the parser anew for its source.
+    """
+    factory, mode, options = _factory(name), as_member("mode", mode, Mode), _as_options(params)
+
+    def make(**sample: Sequence[bytes]) -> Parser:
+        parser = factory(dict(options), mode, **sample)
+        if not isinstance(parser, Parser):
+            raise ValueError(
+                f"The factory of {name!r} returned {parser!r}. Return oi.Parser(each=..., batch=...)."
+            )
+        return parser
+
+    def needs_source(record: Any) -> Any:
+        raise ValueError(f"The parser {name!r} needs a sample of its source. Hand it to oi.InputFn.")
+
+    parameter = parameters_of(factory).get("sample")
+    if parameter is None:
+        return make()
+    unfitted = Parser(each=needs_source) if parameter.default is inspect.Parameter.empty else make()
+    return Parser(each=unfitted.each, batch=unfitted.batch, _from_sample=lambda sample: make(sample=sample))
+
+
+def as_parser(parser: Any, params: Mapping[str, Any] | None, mode: Mode) -> Parser:
+    """Any form of `InputFn`'s `parser` argument as a `Parser`."""
+    if isinstance(parser, str):
+        return make_parser(parser, params, mode)
+    if params:
+        raise ValueError(f"params={params!r} would be ignored: only a parser given by name takes them.")
+    if isinstance(parser, Parser):
+        return parser
+    if parser is not None and not callable(parser):
+        raise ValueError(
+            f"parser={parser!r} must be a name, an oi.Parser, a function of one record, or None."
+        )
+    return Parser(each=parser)
+
+
+def _factory(name: str) -> Callable[..., Parser]:
+    check_choice("parser", name, [*_BUILT_IN, *_registered])
+    if name in _BUILT_IN:
+        return getattr(importlib.import_module(f"official_inputs.parsers.{name}"), name)
+    return _registered[name]
+
+
+def _as_options(params: Any) -> dict[str, Any]:
+    if hasattr(params, "as_dict"):  # Model Garden's configs.
+        return params.as_dict()
+    if params is not None and not isinstance(params, Mapping):
+        raise ValueError(f"params={params!r} must be a dict of the parser's options.")
+    return dict(params or {})
+
+
+def _origin(factory: Callable[..., Parser]) -> str:
+    return f"{factory.__module__}.{getattr(factory, '__qualname__', id(factory))}"

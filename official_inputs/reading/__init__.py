@@ -1,0 +1,1 @@
+"""From a source and an order to a dataset of serialized records."""

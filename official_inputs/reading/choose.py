@@ -1,0 +1,20 @@
+"""The reader that suits a record set."""
+
+from official_inputs.errors import warn
+from official_inputs.reading.long_blocks import LongBlockReader
+from official_inputs.reading.reader import Reader
+from official_inputs.reading.short_blocks import ShortBlockReader
+from official_inputs.sources.record_set import RecordSet
+
+
+def reader_for(records: RecordSet, seed: int | None) -> Reader:
+    """A reader that shuffles by `seed`, or keeps the file order for None."""
+    compressed = records.compressed_paths
+    if compressed and seed is not None:
+        warn(
+            f"{compressed[0]} is compressed. Every example still comes once an epoch, but large compressed "
+            "data shuffles less and resumes more slowly. Decompress it for the best of both."
+        )
+    if compressed or records.extent.has_long_blocks:
+        return LongBlockReader(records, seed)
+    return ShortBlockReader(records, seed)

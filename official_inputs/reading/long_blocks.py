@@ -1,0 +1,116 @@
+"""Reading where seeks are dear (object storage, compressed files): each lane streams through its blocks."""
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.order.geometry import Lanes
+from official_inputs.order.hosts import Share
+from official_inputs.order.shuffles import LongBlockOrder
+from official_inputs.reading.reader import Reader, Rows
+from official_inputs.reading.runs import Runs, batch_or_nothing
+from official_inputs.sources.record_set import Part, RecordSet
+
+# In file order the window is ours to choose, and a short one brings the first batch sooner.
+_UNSHUFFLED_WINDOW_BYTES = 4 * 2**20
+
+
+class LongBlockReader(Reader):
+    """Each run is a block. It never crosses a file's end, so that it costs one fetch."""
+
+    order: LongBlockOrder
+
+    def __init__(self, records: RecordSet, seed: int | None) -> None:
+        extent = records.extent
+        self._block_bytes = max(extent.block_bytes, extent.min_block_bytes)
+        self.runs = Runs(records, self._block_places)
+        self._chunk = extent.records_in(_UNSHUFFLED_WINDOW_BYTES)
+        lanes = (
+            Lanes.even(len(records), 1, self._chunk)
+            if seed is None
+            else extent.streamed_lanes(len(self.runs))
+        )
+        self._chunk = min(self._chunk, lanes.window)
+        super().__init__(records, LongBlockOrder(lanes, seed, self.runs.starts))
+
+    def _block_places(self, part: Part) -> np.ndarray:
+        if part.file.compression:  # It can only be entered by decompressing all that comes before.
+            return np.zeros(1, np.int64)
+        cuts = np.array(part.file.cuts(range(part.rows[0], part.rows[-1] + 1), self._block_bytes))
+        return (
+            cuts - part.rows.start
+            if isinstance(part.rows, range)
+            else np.unique(np.searchsorted(part.rows, cuts))
+        )
+
+    def rows(self, share: Share) -> tf.data.Dataset:
+        size = len(self.records)
+        stop = tf.where(share.start < share.stop, (share.stop - 1) // size + 1, 0)
+        epochs = tf.data.Dataset.range(share.start // size, stop)
+        return epochs.flat_map(lambda epoch: self._epoch(epoch, share)).prefetch(1)
+
+    def _epoch(self, epoch: tf.Tensor, share: Share) -> tf.data.Dataset:
+        lanes, origin = self.order.lanes, epoch * len(self.records)
+        low, high = tf.maximum(share.start - origin, 0), tf.minimum(share.stop - origin, lanes.size)
+        round_size = lanes.count * lanes.window
+        first_round, stop_round = low // round_size, (high - 1) // round_size + 1
+
+        every_lane = tf.range(lanes.count, dtype=tf.int64)
+        is_open = share.may_take(origin + every_lane, lanes.count)
+        open_lanes = tf.boolean_mask(every_lane, is_open)
+        num_open = tf.size(open_lanes, tf.int64)
+        open_before = tf.cumsum(tf.cast(is_open, tf.int64), exclusive=True)
+        blocks, tape_starts = self.order.tape(epoch)
+
+        def windows(lane: tf.Tensor) -> tf.data.Dataset:
+            origin = self.order.lane_start(lane)
+            stop = tf.minimum(origin + stop_round * lanes.window, self.order.lane_start(lane + 1))
+            chunks = self._tape(blocks, tape_starts, origin + first_round * lanes.window, stop)
+            # Blanks fill the last window, so that the windows of a round stack.
+            blanks = tf.data.Dataset.from_tensors(lanes.window).map(lambda size: tf.zeros([size], tf.string))
+            return chunks.concatenate(blanks).rebatch(lanes.window).take(stop_round - first_round)
+
+        def pick(number: tf.Tensor, pool: tf.Tensor) -> Rows:
+            start, stop = tf.maximum(number * round_size, low), tf.minimum((number + 1) * round_size, high)
+            positions = share.between(origin + start, origin + stop)
+            lane, depth = self.order.lanes_and_depths(epoch, positions - origin)
+            cells = tf.gather(open_before, lane) * lanes.window + depth % lanes.window
+            numbers = self.order.records_on_tape(blocks, tape_starts, lane, depth)
+            return Rows(positions, numbers, tf.gather(tf.reshape(pool, [-1]), cells))
+
+        rounds = tf.data.Dataset.from_tensor_slices(open_lanes).interleave(
+            windows, cycle_length=num_open, num_parallel_calls=num_open, deterministic=True
+        )
+        return rounds.batch(num_open).enumerate(first_round).map(pick)
+
+    def _tape(
+        self, blocks: tf.Tensor, tape_starts: tf.Tensor, start: tf.Tensor, stop: tf.Tensor
+    ) -> tf.data.Dataset:
+        """The records from `start` to `stop` of the tape, in chunks."""
+        first, last = tf.unstack(tf.searchsorted(tape_starts, [start, stop - 1], side="right") - 1)
+
+        def piece(slot: tf.Tensor) -> tf.data.Dataset:
+            run = blocks[slot]
+            shift = self.runs.start(run) - tape_starts[slot]
+            low, high = tf.maximum(tape_starts[slot], start), tf.minimum(tape_starts[slot + 1], stop)
+            return self._piece(run, shift + low, shift + high)
+
+        slots = tf.range(first, tf.where(start < stop, last + 1, first))
+        return tf.data.Dataset.from_tensor_slices(slots).flat_map(piece)
+
+    def _piece(self, run: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+        """The records of `run` that are numbered from `start` to `stop`, in chunks."""
+        runs, chunk = self.runs, self._chunk
+        first_row, stop_row = runs.row(run, start), runs.row(run, stop - 1) + 1
+        records = runs.open(run, runs.offset(run), runs.end(run) - runs.offset(run))
+        records = records.skip(first_row - runs.row(run, runs.start(run))).take(stop_row - first_row)
+        wanted_rows = runs.row(run, tf.range(start, stop)) if runs.has_gaps else None
+
+        def keep_wanted(row: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
+            found = runs.checked(found, run, row, tf.minimum(stop_row - row, chunk))
+            if wanted_rows is None:
+                return found
+            low, high = tf.unstack(tf.searchsorted(wanted_rows, [row, row + chunk]))
+            return tf.gather(found, wanted_rows[low:high] - row)
+
+        chunk_rows = tf.data.Dataset.range(first_row, stop_row, chunk)
+        return tf.data.Dataset.zip(chunk_rows, batch_or_nothing(records, chunk)).map(keep_wanted)

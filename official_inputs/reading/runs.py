@@ -1,0 +1,108 @@
+"""Where records lie in their files, as tables that a graph can look things up in."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.ops.checks import require
+from official_inputs.sources.record_set import Part, RecordSet
+
+# TensorFlow's own default for reading a file from front to back.
+_MAX_BUFFER_BYTES = 2**18
+_RECORD = tf.TensorSpec([], tf.string)
+
+
+class Runs:
+    """A record set cut into *runs*: records of one file that are read after one seek.
+
+    In a subset, a run passes over the rows between its records.
+
+    Attributes:
+        starts: The number of each run's first record, and then the number of records.
+        offsets: The byte at which each run begins.
+        ends: The byte at which each run ends.
+        has_gaps: Whether any run passes over rows.
+    """
+
+    def __init__(self, records: RecordSet, first_places: Callable[[Part], np.ndarray]) -> None:
+        """`first_places` gives the places in a part at which its runs begin. The first is 0."""
+        columns = []
+        for number, part in enumerate(records.parts):
+            places = first_places(part)
+            rows, last_rows = part.rows_at(places), part.rows_at(np.append(places[1:], len(part)) - 1)
+            offsets, ends = part.file.offsets(rows), part.file.offsets(last_rows + 1)
+            columns.append([records.starts[number] + places, np.full_like(rows, number), rows, offsets, ends])
+        starts, owners, first_rows, self.offsets, self.ends = map(np.concatenate, zip(*columns, strict=True))
+        self.starts = np.append(starts, len(records))
+        self.has_gaps = any(isinstance(part.rows, np.ndarray) for part in records.parts)
+
+        # Made eagerly and once, these are shared by every pipeline instead of copied into each graph.
+        with tf.init_scope():
+            self._starts, self._owners = tf.constant(self.starts), tf.constant(owners)
+            self._offsets, self._ends = tf.constant(self.offsets), tf.constant(self.ends)
+            self._paths = tf.constant([part.file.path for part in records.parts])
+            self._compressions = tf.constant([part.file.compression for part in records.parts])
+            self._row_shifts = tf.constant(first_rows - starts)
+            if self.has_gaps:
+                dtype = np.int32 if max(part.rows[-1] for part in records.parts) < 2**31 else np.int64
+                self._rows = tf.constant(np.concatenate([_all_rows(part, dtype) for part in records.parts]))
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def run_of(self, numbers: tf.Tensor) -> tf.Tensor:
+        return tf.searchsorted(self._starts, numbers, side="right", out_type=tf.int64) - 1
+
+    def start(self, run: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._starts, run)
+
+    def offset(self, run: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._offsets, run)
+
+    def end(self, run: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._ends, run)
+
+    def row(self, run: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+        """The number in its file of each record, which belongs to `run`."""
+        if self.has_gaps:
+            return tf.cast(tf.gather(self._rows, numbers), tf.int64)
+        return numbers + tf.gather(self._row_shifts, run)
+
+    def open(self, run: tf.Tensor, offset: tf.Tensor, buffer_bytes: tf.Tensor) -> tf.data.Dataset:
+        """The records of `run`'s file from `offset` on. It works only inside a dataset function."""
+        owner = tf.gather(self._owners, run)
+        # Only the raw op can seek.
+        records = tf.raw_ops.TFRecordDatasetV2(
+            filenames=tf.gather(self._paths, owner)[None],
+            compression_type=tf.gather(self._compressions, owner),
+            buffer_size=tf.minimum(buffer_bytes, _MAX_BUFFER_BYTES),
+            byte_offsets=offset[None],
+        )
+        return tf.data.experimental.from_variant(records, _RECORD)
+
+    def checked(
+        self, records: tf.Tensor, run: tf.Tensor, first_row: tf.Tensor, count: tf.Tensor
+    ) -> tf.Tensor:
+        """`records`, if they are `count`. TensorFlow reports no error when a file has become shorter."""
+        found = tf.size(records, tf.int64)
+        return require(
+            records,
+            found == count,
+            lambda: [
+                tf.gather(self._paths, tf.gather(self._owners, run)),
+                ", record ",
+                first_row + found,
+                ": the file ends before this record, so it changed after it was indexed. Restore it, or "
+                "start again to index it anew.",
+            ],
+        )
+
+
+def _all_rows(part: Part, dtype: type[np.integer]) -> np.ndarray:
+    return part.rows_at(np.arange(len(part))).astype(dtype)
+
+
+def batch_or_nothing(records: tf.data.Dataset, count: tf.Tensor) -> tf.data.Dataset:
+    """Batches of `count` records and then an empty one, so that an early end shows as a short batch."""
+    return records.batch(count).concatenate(tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)))

@@ -1,0 +1,111 @@
+"""Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.order.geometry import ceil_div
+from official_inputs.order.hosts import Share
+from official_inputs.order.shuffles import ShortBlockOrder
+from official_inputs.reading.reader import Reader, Rows
+from official_inputs.reading.runs import Runs, batch_or_nothing
+from official_inputs.sources.record_set import Part, RecordSet
+
+# Where the order leaves the choice, a host reads about this much at a time. A stretch costs a millisecond.
+_STRETCH_BYTES = 8 * 2**20
+_STRETCH_BLOCKS = 256
+# Enough to hide the latency of a network disk.
+_READS_IN_FLIGHT = 16
+
+
+class ShortBlockReader(Reader):
+    """Holds one offset for each block. A *piece* is what a block has in one run."""
+
+    def __init__(self, records: RecordSet, seed: int | None) -> None:
+        extent = records.extent
+        self._block = extent.block_records
+        super().__init__(records, ShortBlockOrder(extent.block_lanes(), seed, self._block))
+        self._runs = Runs(records, self._run_places)
+        self._stretch_rows = min(extent.records_in(_STRETCH_BYTES), _STRETCH_BLOCKS * self._block)
+        offsets = [
+            part.file.offsets(part.rows_at(np.arange(-start % self._block, len(part), self._block)))
+            for part, start in zip(records.parts, records.starts, strict=False)
+        ]
+        with tf.init_scope():
+            self._block_offsets = tf.constant(np.concatenate([*offsets, [0]]))
+
+    def _run_places(self, part: Part) -> np.ndarray:
+        if isinstance(part.rows, range) or self._block == 1:
+            return np.zeros(1, np.int64)
+        # In a subset, a gap longer than a block costs more to read than to seek over.
+        return np.append(0, np.flatnonzero(np.diff(part.rows) > self._block) + 1)
+
+    def rows(self, share: Share) -> tf.data.Dataset:
+        size, lanes = len(self.records), self.order.lanes
+        if self.order.seed is None or self._block == 1:
+            length = ceil_div(self._stretch_rows * share.host.count, self._block) * self._block
+            per_epoch = ceil_div(size, length)
+        else:  # A round uses up the blocks that it touches.
+            length, per_epoch = lanes.count * lanes.window, lanes.rounds
+
+        def stretch_of(position: tf.Tensor) -> tf.Tensor:
+            return position // size * per_epoch + tf.minimum(position % size // length, per_epoch - 1)
+
+        def start_of(stretch: tf.Tensor) -> tf.Tensor:
+            return stretch // per_epoch * size + stretch % per_epoch * length
+
+        def positions_in(stretch: tf.Tensor) -> tf.Tensor:
+            low = tf.maximum(start_of(stretch), share.start)
+            return share.between(low, tf.maximum(low, tf.minimum(start_of(stretch + 1), share.stop)))
+
+        stretches = tf.data.Dataset.range(stretch_of(share.start), stretch_of(share.stop - 1) + 1)
+        positions = stretches.map(positions_in).filter(lambda positions: tf.size(positions) > 0)
+        return positions.flat_map(self._read_stretch).prefetch(1)
+
+    def _read_stretch(self, positions: tf.Tensor) -> tf.data.Dataset:
+        size = len(self.records)
+        numbers = self.order.numbers(positions[0] // size, positions % size)
+        read = self._read_singly if self._block == 1 else self._read_blocks
+        return read(numbers).map(lambda records: Rows(positions, numbers, tf.reshape(records, [-1])))
+
+    def _read_singly(self, numbers: tf.Tensor) -> tf.data.Dataset:
+        run = self._runs.run_of(numbers)
+        pieces = (run, self._runs.row(run, numbers), tf.gather(self._block_offsets, numbers))
+        one, unbuffered = tf.constant(1, tf.int64), tf.constant(0, tf.int64)
+        records = tf.data.Dataset.from_tensor_slices(pieces).map(
+            lambda run, row, offset: self._read_piece(run, row, offset, one, unbuffered),
+            num_parallel_calls=_READS_IN_FLIGHT,
+        )
+        return records.batch(tf.size(numbers, tf.int64))
+
+    def _read_blocks(self, numbers: tf.Tensor) -> tf.data.Dataset:
+        runs, block = self._runs, self._block
+        run_of_row = runs.run_of(numbers)
+        firsts, piece_of_row = tf.unique(tf.maximum(numbers // block * block, runs.start(run_of_row)))
+
+        run, blocks = runs.run_of(firsts), firsts // block
+        block_stops, run_stops = (blocks + 1) * block, runs.start(run + 1)
+        offsets = tf.where(
+            firsts == runs.start(run), runs.offset(run), tf.gather(self._block_offsets, blocks)
+        )
+        ends = tf.where(run_stops <= block_stops, runs.end(run), tf.gather(self._block_offsets, blocks + 1))
+        first_rows = runs.row(run, firsts)
+        counts = runs.row(run, tf.minimum(block_stops, run_stops) - 1) + 1 - first_rows
+
+        # A buffer of just the piece's size: the default reads many times too much.
+        pieces = tf.data.Dataset.from_tensor_slices((run, first_rows, offsets, counts, ends - offsets))
+        records = pieces.map(self._read_piece, num_parallel_calls=_READS_IN_FLIGHT)
+        shifts = tf.cumsum(counts, exclusive=True) - first_rows
+        cells = runs.row(run_of_row, numbers) + tf.gather(shifts, piece_of_row)
+        return records.rebatch(tf.reduce_sum(counts)).map(lambda pool: tf.gather(pool, cells))
+
+    def _read_piece(
+        self,
+        run: tf.Tensor,
+        first_row: tf.Tensor,
+        offset: tf.Tensor,
+        count: tf.Tensor,
+        buffer_bytes: tf.Tensor,
+    ) -> tf.Tensor:
+        # `get_single_element` in a parallel map costs a third less than `interleave` does.
+        batches = batch_or_nothing(self._runs.open(run, offset, buffer_bytes), count)
+        return self._runs.checked(batches.take(1).get_single_element(), run, first_row, count)

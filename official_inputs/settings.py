@@ -1,0 +1,78 @@
+"""`InputFn`'s arguments, checked."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import as_int, as_member, check_bool, is_int
+from official_inputs.modes import Mode
+from official_inputs.order.steps import ENDLESS, Remainder, Schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments beside the source, as given. They are checked first, since indexing may take minutes."""
+
+    parser: Any
+    mode: Mode
+    global_batch_size: int
+    params: Mapping[str, Any] | None
+    seed: int
+    start_step: int
+    epochs: float | None
+    num_examples: int | None
+    shuffle: bool | None
+    remainder: Remainder
+    threads: int | None
+    input_options: tf.distribute.InputOptions | None
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            "mode": as_member("mode", self.mode, Mode),
+            "remainder": as_member("remainder", self.remainder, Remainder),
+            "global_batch_size": as_int("global_batch_size", self.global_batch_size, minimum=1),
+            "start_step": as_int("start_step", self.start_step, minimum=0),
+            "seed": as_int("seed", self.seed),
+        }
+        for name in ("num_examples", "threads"):
+            if getattr(self, name) is not None:
+                checked[name] = as_int(name, getattr(self, name), minimum=1)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if not -(2**63) <= self.seed < 2**63:
+            raise ValueError(f"seed={self.seed} must fit in 64 bits, with a sign.")
+        if self.epochs not in (None, math.inf) and not (is_int(self.epochs) and self.epochs > 0):
+            raise ValueError(
+                f"epochs={self.epochs!r} must be a whole number of at least 1, math.inf or None."
+            )
+        if self.shuffle is not None:
+            check_bool("shuffle", self.shuffle)
+        if not isinstance(self.input_options, tf.distribute.InputOptions | None):
+            raise ValueError(f"input_options={self.input_options!r} must be a tf.distribute.InputOptions.")
+
+    @property
+    def training(self) -> bool:
+        return self.mode is Mode.TRAIN
+
+    @property
+    def order_seed(self) -> int | None:
+        """The seed of the order, or None for the order of the files."""
+        return self.seed if (self.training if self.shuffle is None else self.shuffle) else None
+
+    def schedule(self, num_examples: int) -> Schedule:
+        epochs = self.epochs or (math.inf if self.training else 1)
+        if epochs != math.inf and epochs * num_examples > ENDLESS:
+            raise ValueError(f"epochs={epochs} is more than can be counted. Use math.inf for an endless run.")
+        finite_epochs = None if epochs == math.inf else int(epochs)
+        schedule = Schedule(
+            num_examples, self.global_batch_size, self.training, finite_epochs, self.remainder
+        )
+        if self.start_step > schedule.num_passes * schedule.steps_per_pass:
+            raise ValueError(
+                f"start_step={self.start_step} lies beyond the run's "
+                f"{schedule.num_passes * schedule.steps_per_pass} steps. Lower it, or raise epochs."
+            )
+        return schedule

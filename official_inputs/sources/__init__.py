@@ -1,0 +1,1 @@
+"""What there is to read: files, their index, and the sources made of them."""

@@ -1,0 +1,207 @@
+"""From the ways to name files to one sorted list of paths."""
+
+import collections
+import fnmatch
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+import tensorflow as tf
+
+from official_inputs.errors import DataError, warn
+
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+INDEX_SUFFIX = ".oi-index"
+# What people keep beside their records. Any other file in a folder has to be a TFRecord file.
+_COMPANIONS = re.compile(
+    rf"(\.(csv|idx|index|json|labels|log|md|model|pbtxt|py|sh|tsv|txt|vocab|xml|ya?ml)|{INDEX_SUFFIX}"
+    r"|^(_SUCCESS|README|LICENSE|Thumbs\.db|desktop\.ini))$",
+    re.IGNORECASE,
+)
+_SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "dev", "test"}
+_SHARD_SPEC = re.compile(r"(?P<stem>.+)@(?P<count>\d+)(?P<suffix>\.[^/]*)?")
+_SHARD_NAME = re.compile(r"(?P<stem>.*-)(?P<number>\d+)(?P<rest>-of-(?P<count>\d+)[^/]*)")
+_WILDCARD = re.compile(r"[*?[]")
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    path = os.fspath(path).removeprefix("file://")
+    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def find_files(files: Files, split: str | None = None) -> list[str]:
+    """The absolute paths that `files` names, sorted. Raises if a part of it names nothing."""
+    entries = [files] if isinstance(files, str | os.PathLike) else files
+    if not isinstance(entries, Iterable) or isinstance(entries, bytes | dict | tf.data.Dataset):
+        raise ValueError(f"files={files!r} must be a path, a pattern, a folder, or a list of them.")
+    paths = []
+    for entry in entries:
+        if not isinstance(entry, str | os.PathLike):
+            raise ValueError(f"files holds {entry!r}, which is not a path, a pattern or a folder.")
+        paths += _find_entry(os.fspath(entry), split)
+    if not paths:
+        raise ValueError(f"files={files!r} names no file. Give a path, a pattern or a folder.")
+    _refuse_repeats(paths)
+    return sorted(paths)
+
+
+def _find_entry(entry: str, split: str | None) -> list[str]:
+    # A comma may be part of a name, so it separates only where the whole names nothing.
+    found = _expand(entry, split) if entry.strip() else []
+    if found:
+        return found
+    for name in filter(None, map(str.strip, entry.split(","))):
+        paths = _expand(name, split)
+        if not paths:
+            raise DataError(_nothing_found(name))
+        found += paths
+    return found
+
+
+def _expand(name: str, split: str | None) -> list[str]:
+    path = absolute(name)
+    if tf.io.gfile.isdir(path):
+        return _in_folder(path, split)
+    if tf.io.gfile.exists(path):
+        found = [path]
+    elif spec := _SHARD_SPEC.fullmatch(path):
+        found = _shards(spec["stem"], int(spec["count"]), spec["suffix"])
+    else:
+        found = list(_glob(path))
+        _refuse_missing_shards(found, lambda missing: _matches_name(missing, path))
+    if found and split is not None:
+        raise ValueError(f"split={split!r} picks files in a folder, but {name!r} is not one. Leave it out.")
+    return found
+
+
+def _names_in(folder: str) -> list[str]:
+    """What a folder holds. TensorFlow's own glob would include hidden files, such as macOS's `._*`."""
+    if not tf.io.gfile.isdir(folder):
+        return []
+    try:
+        names = [name.rstrip("/") for name in tf.io.gfile.listdir(folder)]
+    except tf.errors.OpError as error:
+        raise DataError(f"{folder} can't be listed: {error.message}") from None
+    return [name for name in names if name and not name.startswith(".")]
+
+
+def _glob(pattern: str) -> Iterator[str]:
+    """The files that match. The longest leading part that exists is taken as it is, brackets and all."""
+    base, parts = pattern, collections.deque[str]()
+    while _WILDCARD.search(base) and not tf.io.gfile.isdir(base):
+        base, _, part = base.rpartition("/")
+        parts.appendleft(part)
+    if parts:
+        yield from _walk(base or "/", list(parts))
+
+
+def _walk(folder: str, parts: list[str]) -> Iterator[str]:
+    part, *rest = parts
+    if part == "**":
+        yield from _walk(folder, rest or ["*"])
+        for name in _names_in(folder):
+            yield from _walk(posixpath.join(folder, name), parts)
+        return
+    for name in _names_in(folder):
+        path = posixpath.join(folder, name)
+        if not _matches_name(name, part):
+            continue
+        if rest:
+            yield from _walk(path, rest)
+        elif _SHARD_NAME.fullmatch(name) or not tf.io.gfile.isdir(path):  # Spares a request for each shard.
+            yield path
+
+
+def _matches_name(path: str, pattern: str) -> bool:
+    name, wanted = posixpath.basename(path), posixpath.basename(pattern)
+    return (name == wanted or fnmatch.fnmatchcase(name, wanted)) and not name.endswith(INDEX_SUFFIX)
+
+
+def _shards(stem: str, count: int, suffix: str | None) -> list[str]:
+    """The files of `stem@count`. With no suffix given, any will do."""
+    folder, name = posixpath.split(stem)
+    ending = re.escape(suffix) if suffix else r"(\..*)?"
+    shard = re.compile(rf"{re.escape(name)}-\d+-of-0*{count}{ending}")
+    names = [n for n in _names_in(folder) if shard.fullmatch(n) and not _COMPANIONS.search(n)]
+    paths = [posixpath.join(folder, name) for name in names]
+    _refuse_missing_shards(paths)
+    return paths
+
+
+def _words(path: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", posixpath.basename(path).lower()))
+
+
+def _has_word(path: str, word: str) -> bool:
+    # A word ends where the letters do, so "train" picks train2017 but not pretrained.
+    pattern = rf"(?<![^\W\d_]){re.escape(word)}(?![^\W\d_])"
+    return re.search(pattern, posixpath.basename(path), re.IGNORECASE) is not None
+
+
+def _in_folder(folder: str, split: str | None) -> list[str]:
+    paths = [path for path in _walk(folder, ["*"]) if not _COMPANIONS.search(posixpath.basename(path))]
+    if not paths:
+        raise DataError(
+            f"The folder {folder} holds no record files. To look in its subfolders, use a pattern such as "
+            f"{posixpath.join(folder, '**', '*.tfrecord*')!r}."
+        )
+    words = [_words(path) for path in paths]
+    if split is not None:
+        paths = [path for path in paths if _has_word(path, split)]
+        if not paths:
+            raise DataError(
+                f"No file in {folder} has the word {split!r} in its name. "
+                f"Their names have: {', '.join(sorted(set.union(*words))[:20])}."
+            )
+    elif len(splits := (set.union(*words) - set.intersection(*words)) & _SPLIT_WORDS) > 1:
+        warn(
+            f"{folder} holds several splits ({', '.join(sorted(splits))}), and all of them will be read. "
+            "To read one, use oi.TFRecords(folder, split=...) or a pattern."
+        )
+    _refuse_missing_shards(paths)
+    return paths
+
+
+def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool] = lambda _: True) -> None:
+    """Raises if names of the form `-00003-of-00008` leave a gap that the user didn't ask for."""
+    sets = collections.defaultdict(list)
+    for shard in filter(None, map(_SHARD_NAME.fullmatch, paths)):
+        sets[shard["stem"], shard["rest"], int(shard["count"])].append(shard["number"])
+    for (stem, rest, count), digits in sets.items():
+        present = set(map(int, digits))
+        first = 1 if count in present else 0  # Some writers count from 1.
+        names = (
+            f"{stem}{n:0{min(map(len, digits))}}{rest}"
+            for n in range(first, first + count)
+            if n not in present
+        )
+        if missing := list(filter(is_wanted, names)):
+            others = f", and so are {len(missing) - 1} more of its {count} shards" if missing[1:] else ""
+            raise DataError(
+                f"{missing[0]} is missing{others}. Copy the data again, or list the files to read one by one."
+            )
+
+
+def _refuse_repeats(paths: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for path in paths:
+        real = path if is_remote(path) else os.path.realpath(path)
+        if real in seen:
+            alias = "" if seen[real] == path else f" (also as {seen[real]})"
+            raise ValueError(f"{path} is named twice{alias}, so its records would come twice. Name it once.")
+        seen[real] = path
+
+
+def _nothing_found(name: str) -> str:
+    folder = posixpath.dirname(absolute(name))
+    if not _WILDCARD.search(folder) and not tf.io.gfile.isdir(folder):
+        return f"No file matches {name!r}: the folder {folder} doesn't exist."
+    names = sorted(_names_in(folder))
+    shown = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+    return f"No file matches {name!r}." + (f" {folder} holds: {shown}." if names else " Check the path.")

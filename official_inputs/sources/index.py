@@ -1,0 +1,152 @@
+"""The index folder: one entry for each data file, built when it is missing or out of date.
+
+Entries are written atomically and hold the same facts whoever writes them, so hosts that share a folder
+need no lock.
+"""
+
+import concurrent.futures
+import hashlib
+import os
+import posixpath
+import random
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from official_inputs.errors import counted, warn
+from official_inputs.progress import progress_bar
+from official_inputs.sources import framing
+from official_inputs.sources.file_index import CHUNK_RECORDS, DamagedIndexError, FileIndex, NewerIndexError
+from official_inputs.sources.files import INDEX_SUFFIX, absolute, is_remote
+from official_inputs.sources.streams import naming_failures
+from official_inputs.storage import write_atomically
+
+Result = TypeVar("Result")
+
+# These threads mostly wait for the disk or the network. On object storage each holds 64 MiB.
+_THREADS = 8
+
+
+def _default_folder() -> str:
+    if folder := os.environ.get("OFFICIAL_INPUTS_CACHE"):
+        return absolute(folder)
+    return absolute(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "official_inputs"))
+
+
+def _stamp(path: str) -> list[Any]:
+    """The file's size, and something else that changes when it is rewritten."""
+    with naming_failures(path):
+        if not is_remote(path):  # gfile rounds times to a second.
+            status = os.stat(path)
+            return [status.st_size, status.st_mtime_ns]
+        remote = tf.io.gfile.stat(path)
+        if remote.mtime_nsec:
+            return [remote.length, remote.mtime_nsec]
+        with tf.io.gfile.GFile(path, "rb") as file:  # This file system keeps no times.
+            head = file.read(2**16)
+            file.seek(max(0, remote.length - 2**16))
+            return [remote.length, zlib.crc32(head + file.read())]
+
+
+class IndexFolder:
+    """Loads, builds and stores the indexes of data files."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = _default_folder() if folder is None else absolute(folder)
+        self.write_failure: str | None = None
+        self._problems: dict[str, str] = {}
+        self._newer: set[str] = set()
+        self._stopping = threading.Event()
+
+    def entry_path(self, path: str) -> str:
+        return posixpath.join(self.folder, hashlib.sha256(os.fsencode(path)).hexdigest()[:32] + INDEX_SUFFIX)
+
+    def indexes(self, paths: Sequence[str]) -> list[FileIndex]:
+        """The index of each of `paths`. Raises `DataError` for a file that is not whole."""
+        stamps = dict(zip(paths, self._for_each(_stamp, paths), strict=True))
+        loaded = self._for_each(lambda path: self._load(path, stamps[path]), paths)
+        found = {index.path: index for index in loaded if index is not None}
+        if missing := [path for path in paths if path not in found]:
+            found |= {index.path: index for index in self._build_all(missing, stamps)}
+        if self._problems:
+            first, *others = self._problems.values()
+            warn(first + f" {len(others)} more entries are unusable." * bool(others))
+        return [found[path] for path in paths]
+
+    def _for_each(self, function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
+        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+            futures = [pool.submit(function, path) for path in paths]
+            try:
+                for future in concurrent.futures.as_completed(futures):
+                    future.result()
+            except BaseException:  # The first bad file, or Ctrl-C, doesn't wait for the rest.
+                self._stopping.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return [future.result() for future in futures]
+
+    def _load(self, path: str, stamp: list[Any]) -> FileIndex | None:
+        entry = self.entry_path(path)
+        try:
+            with tf.io.gfile.GFile(entry, "rb") as file:
+                index = FileIndex(path, file.read())
+        except tf.errors.OpError:
+            return None
+        except DamagedIndexError as error:
+            self._problems[path] = f"The index {entry} of {path} was damaged ({error}), and is built anew."
+            return None
+        except NewerIndexError as error:
+            self._newer.add(path)
+            self._problems[path] = (
+                f"The index {entry} of {path} is from a newer release: {error}. It is left alone, and the "
+                "file is scanned in each run. Upgrade official-inputs, or use another index folder."
+            )
+            return None
+        return index if index.stamp == stamp else None
+
+    def _build_all(self, paths: list[str], stamps: dict[str, list[Any]]) -> list[FileIndex]:
+        # Looking at every file's start first names a stray file at once, however long the others take.
+        compressions = dict(zip(paths, self._for_each(framing.detect_compression, paths), strict=True))
+        total = sum(stamps[path][0] for path in paths)
+        title = f"Indexing {counted(len(paths), 'file')}"
+        with progress_bar(title, total=total, unit="B", unit_scale=True) as bar:
+
+            def build(path: str) -> FileIndex:
+                return self._build(path, stamps[path], compressions[path], bar.update)
+
+            # Hosts that start together go different ways, and so pick up each other's entries.
+            return self._for_each(build, random.SystemRandom().sample(paths, len(paths)))
+
+    def _build(
+        self, path: str, stamp: list[Any], compression: str, advance: Callable[[int], Any]
+    ) -> FileIndex:
+        unreported = stamp[0]
+
+        def chunks() -> Iterator[tuple[Any, bytearray]]:
+            nonlocal unreported
+            for lengths, checksums in framing.scan(path, compression, CHUNK_RECORDS):
+                if self._stopping.is_set():
+                    raise concurrent.futures.CancelledError
+                if not compression:
+                    scanned = sum(lengths) + framing.FRAMING_BYTES * len(lengths)
+                    advance(scanned)
+                    unreported -= scanned
+                yield lengths, checksums
+
+        index = self._load(path, stamp)  # Another host may have got here first.
+        if index is None:
+            index = FileIndex.build(path, stamp, compression, chunks())
+            self._store(index)
+        advance(unreported)
+        return index
+
+    def _store(self, index: FileIndex) -> None:
+        if index.path in self._newer or self.write_failure:
+            return
+        try:
+            write_atomically(self.entry_path(index.path), index.stored)
+        except tf.errors.OpError as error:
+            self.write_failure = f"The index can't be written to {self.folder} ({error.message})."

@@ -1,0 +1,79 @@
+"""TFRecord files as an indexed source."""
+
+import os
+
+from official_inputs.errors import DataError, as_int, check_choice, warn
+from official_inputs.order.geometry import default_block_bytes
+from official_inputs.sources.file_index import FileIndex
+from official_inputs.sources.files import Files, find_files, is_remote
+from official_inputs.sources.index import IndexFolder
+from official_inputs.sources.indexed import IndexedSource
+from official_inputs.sources.record_set import Part, RecordSet
+
+
+class TFRecords(IndexedSource):
+    """The records of some TFRecord files, taken in sorted path order.
+
+    Making one indexes each file that is new or has changed. Compressed files stay exact, but shuffle
+    less and resume more slowly.
+
+    Args:
+        files: A path, a glob (`**` too), `name@N`, a folder, a comma-separated string or a list of
+            these, on any `tf.io.gfile` file system.
+        split: In a folder, takes only the files with this word in their names.
+        compression: "auto" goes by each file's content. "none", "gzip" or "zlib" insists on one kind.
+        index: The folder for the index. By default `$OFFICIAL_INPUTS_CACHE`, or `~/.cache/official_inputs`.
+        block_bytes: The size of the runs of neighbouring records that are read together. By default at
+            most 64 KiB on a local disk, and 64 MiB elsewhere.
+
+    Raises:
+        DataError: A file is missing, cut short or not a TFRecord file.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        *,
+        split: str | None = None,
+        compression: str | None = "auto",
+        index: str | os.PathLike[str] | None = None,
+        block_bytes: int | None = None,
+    ) -> None:
+        expected = str(compression or "none").lower()  # TensorFlow spells "none" as "" or None.
+        check_choice("compression", expected, ["auto", "none", "gzip", "zlib"])
+        if block_bytes is not None:
+            block_bytes = as_int("block_bytes", block_bytes, minimum=1)
+        paths = find_files(files, split)
+        indexes = load_indexes(paths, index)
+        for file in indexes:
+            found = file.compression.lower() or "none"
+            if file.num_records and expected not in ("auto", found):
+                raise DataError(
+                    f"compression={compression!r}, but that of {file.path} is {found!r}. "
+                    "Leave the argument out, and each file is read as what it is."
+                )
+        parts = [Part(file, range(file.num_records)) for file in indexes]
+        others = f" and {len(paths) - 1:,} more" if paths[1:] else ""
+        super().__init__(record_set(parts, block_bytes), f"TFRecords {paths[0]}{others}")
+
+
+def load_indexes(paths: list[str], index: str | os.PathLike[str] | None) -> list[FileIndex]:
+    folder = IndexFolder(index)
+    indexes = folder.indexes(paths)
+    if folder.write_failure:
+        warn(
+            f"{folder.write_failure} The files will be scanned again in each run. To avoid that, set "
+            "OFFICIAL_INPUTS_CACHE or index= to a folder that you can write to."
+        )
+    return indexes
+
+
+def record_set(parts: list[Part], block_bytes: int | None) -> RecordSet:
+    """The records of `parts`, with a block size that suits their sizes and storage unless one is given."""
+    if block_bytes is None:
+        block_bytes = default_block_bytes(
+            sum(map(len, parts)),
+            sum(part.num_bytes() for part in parts),
+            remote=any(is_remote(part.file.path) for part in parts),
+        )
+    return RecordSet(parts, block_bytes)

@@ -1,0 +1,107 @@
+import concurrent.futures
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import official_inputs as oi
+from official_inputs.sources import file_index, framing
+from official_inputs.sources.file_index import FileIndex
+from tests.support import numbered, write_numbered, write_records
+
+
+@pytest.fixture
+def scanned(monkeypatch):
+    """The names of the files that have been scanned."""
+    names, scan = [], framing.scan
+
+    def spy(path, *arguments):
+        names.append(os.path.basename(path))
+        return scan(path, *arguments)
+
+    monkeypatch.setattr(framing, "scan", spy)
+    return names
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_only_new_and_changed_files_are_scanned(tmp_path, scanned, remote, capsys):
+    folder = write_numbered(f"ram://{tmp_path.name}" if remote else tmp_path, [2, 2, 2])
+    oi.TFRecords(folder)
+    assert "Indexing 3 files" in capsys.readouterr().err
+    scanned.clear()
+    assert len(oi.TFRecords(f"{folder}/part-00[01]")) == 4
+    assert (scanned, capsys.readouterr().err) == ([], "")
+
+    # One record takes the bytes of two, so the size doesn't tell.
+    merged = b"x" * (len(numbered(2) + numbered(3)) + 16)
+    tf.io.gfile.remove(f"{folder}/part-001")  # On ram://, writing to a file appends.
+    write_records(f"{folder}/part-001", [merged])
+    assert list(oi.TFRecords(folder))[2:4] == [merged, numbered(4)]
+    assert scanned == ["part-001"]
+
+
+def test_the_index_goes_where_it_is_told_and_not_beside_the_data(tmp_path, ten_records):
+    oi.TFRecords(ten_records, index=tmp_path / "shared" / "index")
+    assert len(os.listdir(tmp_path / "shared" / "index")) == len(os.listdir(ten_records)) == 3
+
+
+def test_hosts_can_build_it_at_the_same_time(tmp_path, scanned):
+    folder = write_numbered(tmp_path / "data", [500] * 12)
+    with concurrent.futures.ThreadPoolExecutor(6) as hosts:
+        lengths = list(hosts.map(lambda _: len(oi.TFRecords(folder, index=tmp_path / "index")), range(6)))
+    assert lengths == [6000] * 6
+    assert len(os.listdir(tmp_path / "index")) == 12
+    scanned.clear()
+    assert oi.TFRecords(folder, index=tmp_path / "index")[5999] == numbered(5999)
+    assert scanned == []
+
+
+def test_an_unwritable_folder_costs_one_warning(tmp_path, ten_records):
+    (tmp_path / "a file").touch()
+    with pytest.warns(UserWarning, match="can't be written to .*OFFICIAL_INPUTS_CACHE") as caught:
+        assert len(oi.TFRecords(ten_records, index=tmp_path / "a file" / "index")) == 10
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.* was damaged")
+def test_damage_anywhere_in_an_entry_is_never_believed(tmp_path):
+    path = write_records(tmp_path / "a", map(numbered, range(50)))
+    oi.TFRecords(path, index=tmp_path / "index")
+    (entry,) = (tmp_path / "index").iterdir()
+    sound = entry.read_bytes()
+    for place in range(0, len(sound), 7):
+        entry.write_bytes(sound[:place] + bytes([sound[place] ^ 0x10]) + sound[place + 1 :])
+        assert list(oi.TFRecords(path, index=entry.parent)) == [numbered(n) for n in range(50)]
+    entry.write_bytes(sound[:-30])
+    with pytest.warns(UserWarning, match=f"{entry.name} of .*/a was damaged"):
+        oi.TFRecords(path, index=entry.parent)
+
+
+def test_a_newer_entry_is_left_alone(tmp_path, monkeypatch):
+    path = write_records(tmp_path / "a", [b"a"])
+    with monkeypatch.context() as future:
+        future.setattr(file_index, "INDEX_VERSION", 2)
+        oi.TFRecords(path, index=tmp_path / "index")
+    (entry,) = (tmp_path / "index").iterdir()
+    newer = entry.read_bytes()
+    with pytest.warns(UserWarning, match="newer release: it has version 2"):
+        assert list(oi.TFRecords(path, index=entry.parent)) == [b"a"]
+    assert entry.read_bytes() == newer
+
+
+def test_offsets_and_cuts_across_chunks_agree_with_numpy():
+    rng, chunk = np.random.default_rng(0), file_index.CHUNK_RECORDS
+    lengths = rng.integers(0, 50, 2 * chunk + 5)
+    lengths[[7, chunk - 1, -1]] = 90_000
+    index = FileIndex.build(
+        "a", [], "", [(lengths[n : n + chunk], b"") for n in range(0, len(lengths), chunk)]
+    )
+    offsets = np.cumsum([0, *(lengths + 16)])
+    rows = np.unique([0, chunk - 1, chunk, len(lengths), *rng.integers(0, len(lengths), 50)])
+    np.testing.assert_array_equal(index.offsets(rows), offsets[rows])
+
+    edges = np.array([*index.cuts(range(3, len(lengths)), 50_000), len(lengths)])
+    assert edges[0] == 3
+    assert all((np.diff(offsets[edges]) <= 50_000) | (np.diff(edges) == 1))
+    assert all(offsets[edges[1:-1] + 1] - offsets[edges[:-2]] > 50_000)

@@ -1,0 +1,96 @@
+"""Promises 1 to 4, over counts, files, hosts and ways of reading."""
+
+import numpy as np
+import pytest
+
+import official_inputs as oi
+from tests.promises import check_promises
+from tests.support import batches, joined, numbered, steps, to_number, write_numbered
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
+
+# With `small_pool`, blocks of 1 byte hold one record, those of 60 or 90 are short, and those of 500 are long.
+CASES = [
+    # records, files, hosts, compression, block_bytes
+    (1, 1, 3, None, None),
+    (1, 3, 2, "GZIP", None),
+    (2, 1, 1, None, 1),
+    (5, 4, 4, None, 60),
+    (13, 2, 8, None, 1),
+    (31, 5, 5, None, 90),
+    (97, 3, 7, None, 60),
+    (211, 7, 6, None, 90),
+    (192, 2, 4, None, 90),
+    (307, 1, 3, None, 45),
+    (89, 3, 2, "ZLIB", None),
+    (211, 1, 2, "GZIP", None),
+    (401, 6, 4, "GZIP", None),
+    (257, 5, 3, "ZLIB", None),
+    (389, 3, 2, None, 500),
+    (193, 4, 1, None, 500),
+]
+
+
+def uneven_counts(total, files, seed):
+    """Random file sizes. Of three files or more, one is empty."""
+    cuts = np.sort(np.random.default_rng(seed).integers(0, total + 1, files - 1))
+    if files > 2:
+        cuts[1] = cuts[0]
+    return np.diff([0, *cuts, total]).tolist()
+
+
+@pytest.mark.parametrize(("total", "files", "hosts", "compression", "block_bytes"), CASES)
+@pytest.mark.usefixtures("small_pool")
+def test_promises(tmp_path, total, files, hosts, compression, block_bytes):
+    folder = write_numbered(tmp_path, uneven_counts(total, files, seed=total), compression)
+    source = oi.TFRecords(folder, block_bytes=block_bytes)
+    check_promises(source, [numbered(n) for n in range(total)], seed=total + files, hosts=hosts)
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_no_records_is_an_error_not_an_empty_run(tmp_path, mode):
+    source = oi.TFRecords(write_numbered(tmp_path, [0, 0]))
+    assert len(source) == 0
+    with pytest.raises(oi.DataError, match=r"part-000 and 1 more.* is empty"):
+        oi.InputFn(source, None, mode, 4)
+
+
+@pytest.mark.parametrize(("compression", "block_bytes"), [(None, 60), ("GZIP", None)])
+@pytest.mark.usefixtures("small_pool")
+def test_resuming_at_every_step_of_two_epochs(tmp_path, compression, block_bytes):
+    source = oi.TFRecords(write_numbered(tmp_path, [60, 0, 43, 30], compression), block_bytes=block_bytes)
+    fn = oi.InputFn(source, oi.Parser(batch=to_number), "train", 28, epochs=2)
+    whole = [batch.tolist() for batch in batches(fn())]
+    assert len(whole) == fn.num_steps == 10
+    for step in range(fn.num_steps + 1):
+        assert [batch.tolist() for batch in batches(fn.replace(start_step=step)())] == whole[step:]
+
+
+@pytest.mark.parametrize("block_bytes", [None, 2**20])
+def test_lanes_and_windows_of_the_real_size(tmp_path, block_bytes):
+    total = 420_011
+    source = oi.TFRecords(write_numbered(tmp_path, [150_000, 11, 270_000]), block_bytes=block_bytes)
+    fn = oi.InputFn(source, oi.Parser(batch=to_number), "train", 8192, epochs=1)
+    given = [joined(step) for step in steps(fn, hosts=2)]
+    np.testing.assert_array_equal(np.sort(np.concatenate(given)), np.arange(total))
+    starts = {f"{tmp_path}/part-00{file}": start for file, start in enumerate([0, 150_000, 150_011])}
+    assert sorted(starts[path] + row for path, row in fn.records_at(49)) == sorted(given[49])
+
+
+@pytest.mark.parametrize("compression", [None, "GZIP"])
+def test_a_far_step_holds_what_records_at_says(tmp_path, compression):
+    source = oi.TFRecords(write_numbered(tmp_path, [101], compression))
+    fn = oi.InputFn(source, to_number, "train", 16, start_step=10**9)
+    expected = [[row for _, row in fn.records_at(10**9 + step)] for step in range(8)]
+    assert [batch.tolist() for batch in batches(fn(), 8)] == expected
+
+
+def test_remote_files_are_read_in_long_blocks(tmp_path):
+    source = oi.TFRecords(write_numbered(f"ram://{tmp_path.name}", [20, 0, 33]))
+    assert source.block_bytes == 64 * 2**20
+    check_promises(source, [numbered(n) for n in range(53)], seed=1, hosts=2)
+
+    copy = oi.TFRecords(write_numbered(tmp_path, [20, 0, 33]), block_bytes=source.block_bytes)
+    remote, local = (oi.InputFn(each, None, "train", 8) for each in (source, copy))
+    assert [row for _, row in remote.records_at(9)] == [row for _, row in local.records_at(9)]
+    assert remote.fingerprint == local.fingerprint
