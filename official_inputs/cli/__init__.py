@@ -1,0 +1,1 @@
+"""The `official-inputs` command. Nothing here imports TensorFlow until a command runs."""

@@ -1,0 +1,38 @@
+"""Builds the index of TFRecord files ahead of time.
+
+Usage: official-inputs index FILES... [--index=FOLDER]
+
+FILES are paths, patterns, name@N or folders. For a cluster, run this once with a folder that all hosts
+can read, and give them the same folder as index= or OFFICIAL_INPUTS_CACHE.
+"""
+
+import warnings
+
+from absl import flags
+
+from official_inputs.errors import counted
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    folder = "The folder for the index. By default $OFFICIAL_INPUTS_CACHE, or ~/.cache/official_inputs."
+    flags.DEFINE_string("index", None, folder, flag_values=values)
+    flags.DEFINE_string(
+        "split", None, "In a folder, only the files with this word in their names.", flag_values=values
+    )
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    if not arguments:
+        raise flags.Error("Name the files to index")
+    from official_inputs.sources.files import find_files
+    from official_inputs.sources.index import IndexFolder
+
+    folder = IndexFolder(values.index)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* holds several splits")  # Each file has an index of its own.
+        paths = find_files(arguments, values.split)
+    indexes = folder.indexes(paths)
+    if folder.write_failure:
+        raise ValueError(f"{folder.write_failure} Give --index a folder that you can write to.")
+    records = sum(index.num_records for index in indexes)
+    print(f"Indexed {counted(records, 'record')} in {counted(len(indexes), 'file')}, into {folder.folder}")

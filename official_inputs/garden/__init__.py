@@ -1,0 +1,8 @@
+"""Model Garden and Orbit on this input pipeline. Importing it registers the tasks and experiments."""
+
+from official_inputs.garden import experiments  # noqa: F401
+from official_inputs.garden.classification import ClassificationTask, ClassificationTaskConfig
+from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.trainer import Trainer
+
+__all__ = ["ClassificationTask", "ClassificationTaskConfig", "DataConfig", "Trainer"]

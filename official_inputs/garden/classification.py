@@ -1,0 +1,129 @@
+"""Model Garden's image classification task on the `classification` parser."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+from official.core import task_factory
+from official.vision.configs import image_classification as configs
+from official.vision.tasks.image_classification import ImageClassificationTask
+
+from official_inputs.garden.data_config import DataConfig, input_fn
+from official_inputs.garden.handover import dataset_of
+from official_inputs.input_fn import InputFn
+
+_LOG = logging.getLogger(__name__)
+
+# Fields of Model Garden's data config that are the parser's options too.
+_SHARED_OPTIONS = (
+    "image_field_key",
+    "label_field_key",
+    "is_multilabel",
+    "aug_crop",
+    "aug_rand_hflip",
+    "crop_area_range",
+    "center_crop_fraction",
+    "tf_resize_method",
+    "dtype",
+)
+# Model Garden reads these from the training data's config, for validation too.
+_FROM_TRAINING = ("image_field_key", "label_field_key", "is_multilabel")
+
+
+@dataclasses.dataclass
+class ClassificationDataConfig(configs.DataConfig, DataConfig):
+    """Model Garden's fields for classification, and ours."""
+
+
+@dataclasses.dataclass
+class ClassificationTaskConfig(configs.ImageClassificationTask):
+    """The config of `ClassificationTask`."""
+
+    train_data: ClassificationDataConfig = dataclasses.field(
+        default_factory=lambda: ClassificationDataConfig(is_training=True)
+    )
+    validation_data: ClassificationDataConfig = dataclasses.field(
+        default_factory=lambda: ClassificationDataConfig(is_training=False)
+    )
+
+
+@task_factory.register_task_cls(ClassificationTaskConfig)
+class ClassificationTask(ImageClassificationTask):
+    """Takes our config or Model Garden's. Its evaluation counts every example once."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._input_fns: dict[str, InputFn] = {}
+
+    def build_inputs(
+        self, params: configs.DataConfig, input_context: tf.distribute.InputContext | None = None
+    ) -> tf.data.Dataset:
+        key = repr(params.as_dict())  # This is called for each host, and again after a restore.
+        if key not in self._input_fns:
+            self._input_fns[key] = self._input_fn(params)
+        return dataset_of(self._input_fns[key], input_context)
+
+    def _input_fn(self, data: configs.DataConfig) -> InputFn:
+        remainder = "partial"
+        if not data.is_training and data.drop_remainder and not data.get("remainder"):
+            remainder = "pad"  # Keeps the static shapes that dropping is for.
+        fn = input_fn(
+            data, data.get("parser") or "classification", remainder=remainder, params=self._options(data)
+        )
+        if remainder == "pad" and (dropped := fn.num_examples % fn.global_batch_size):
+            _LOG.info(
+                "drop_remainder would leave out %d of %d validation examples, so the last batch is padded.",
+                *(dropped, fn.num_examples),
+            )
+        return fn
+
+    def _options(self, data: configs.DataConfig) -> dict[str, Any]:
+        """The parser's options: what the model and the data config say, and then `params`."""
+        model, defaults = self.task_config.model, configs.DataConfig()
+        if len(model.input_size) != 3:
+            raise ValueError(f"task.model.input_size={model.input_size} must be [height, width, channels].")
+        options = {"output_size": model.input_size[:2], "num_channels": model.input_size[2]}
+        options["num_classes"] = model.num_classes
+        for name in _SHARED_OPTIONS:
+            owners = (data, self.task_config.train_data) if name in _FROM_TRAINING else (data,)
+            # A key that is left at its default is found from the records.
+            changed = [owner.get(name) for owner in owners if owner.get(name) != defaults.get(name)]
+            options |= {name: changed[0]} if changed else {}
+        extra = data.params.as_dict() if data.get("params") else {}
+        for name in extra.keys() & options.keys():
+            raise ValueError(
+                f"params.{name} is given by the task's config already, as {options[name]}. Remove it."
+            )
+        return options | extra
+
+    def build_metrics(self, training: bool = True) -> list[tf_keras.metrics.Metric]:
+        # The trainer's own loss is a mean over batches, which gives a short one too much weight.
+        return super().build_metrics(training) + (
+            [] if training else [tf_keras.metrics.Mean("validation_loss")]
+        )
+
+    def train_step(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
+        return super().train_step(inputs[:2], *args, **kwargs)  # Endless training is never padded.
+
+    def validation_step(
+        self, inputs: tuple[Any, ...], model: tf_keras.Model, metrics: list[Any] | None = None
+    ) -> Any:
+        images, labels, weights = tf_keras.utils.unpack_x_y_sample_weight(inputs)
+        config = self.task_config
+        if (config.losses.one_hot or config.losses.soft_labels) and not config.train_data.is_multilabel:
+            labels = tf.one_hot(labels, config.model.num_classes)
+        logits = tf.cast(self.inference_step(images, model), tf.float32)
+        losses = tf.vectorized_map(
+            lambda row: self.build_losses(row[0][None], row[1][None], model.losses), (labels, logits)
+        )
+        scores = tf.nn.softmax(logits) if config.model.output_softmax else logits
+        for metric in metrics or []:
+            if metric.name == "validation_loss":
+                metric.update_state(losses, sample_weight=weights)
+            else:
+                metric.update_state(labels, scores, sample_weight=weights)
+        return (
+            {} if metrics else {self.loss: tf.reduce_mean(losses if weights is None else losses[weights > 0])}
+        )

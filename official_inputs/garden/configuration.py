@@ -1,0 +1,48 @@
+"""An experiment's config, from its name, YAML files and overrides."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+import yaml
+from official.core import config_definitions, exp_factory
+from official.modeling import hyperparams
+
+from official_inputs.errors import check_choice, suggestion
+
+
+def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
+    """The registered `experiment`, changed by each file and then by `overrides`, as in Model Garden."""
+    check_choice("--experiment", experiment, exp_factory._REGISTERED_CONFIGS)
+    config = exp_factory.get_exp_config(experiment)
+    for path in config_files:
+        if not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
+            raise ValueError(f"--config_file={path} is not a file. Check the path.")
+        _override(config, path, f"--config_file={path}")
+    _override(config, overrides, "--params_override")
+    return config
+
+
+def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
+    try:
+        hyperparams.override_params_dict(config, changes, is_strict=True)
+    except KeyError as error:
+        unknown = re.search(r"key [`'](.*?)[`']", str(error))
+        key = unknown[1] if unknown else str(error)
+        nearest = suggestion(key, set(_keys(config.as_dict()))).partition("The choices")[0]
+        raise ValueError(
+            f"{origin}: the config has no key {key!r} at that place. {nearest}".strip()
+        ) from None
+    except (yaml.YAMLError, UnicodeDecodeError, TypeError, AttributeError, tf.errors.NotFoundError) as error:
+        raise ValueError(
+            f"{origin} must be a YAML mapping in UTF-8, or a list such as trainer.train_steps=100,"
+            f"task.train_data.seed=1. Reading it gave: {error}"
+        ) from None
+
+
+def _keys(config: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in config.items():
+        yield key
+        if isinstance(value, Mapping):
+            yield from _keys(value)

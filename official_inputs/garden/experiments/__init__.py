@@ -1,0 +1,3 @@
+"""The built-in experiments. Importing this registers them with Model Garden."""
+
+from official_inputs.garden.experiments import digits  # noqa: F401

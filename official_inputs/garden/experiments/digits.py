@@ -1,0 +1,63 @@
+"""`digits`: a small ResNet on scikit-learn's 1,797 handwritten digits. It needs no download."""
+
+import dataclasses
+import posixpath
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from official.core import config_definitions, exp_factory
+
+from official_inputs.garden.classification import ClassificationDataConfig, ClassificationTaskConfig
+from official_inputs.garden.experiments.small import adam_trainer, small_resnet
+from official_inputs.storage import atomic_path
+
+_VALIDATION_IMAGES = 360
+
+
+@dataclasses.dataclass
+class DigitsExperiment(config_definitions.ExperimentConfig):
+    def prepare(self, model_dir: str) -> None:
+        """Writes the records into `model_dir`, unless the config names others."""
+        for split, data in (("train", self.task.train_data), ("validation", self.task.validation_data)):
+            if not data.input_path:
+                data.input_path = posixpath.join(model_dir, "data", f"{split}.tfrecord")
+                if not tf.io.gfile.exists(data.input_path):
+                    _write_digits(split, data.input_path)
+
+
+@exp_factory.register_config_factory("digits")
+def digits() -> DigitsExperiment:
+    # A cropped or mirrored digit is another digit, or none.
+    data: dict[str, Any] = {
+        "global_batch_size": 64,
+        "aug_crop": False,
+        "aug_rand_hflip": False,
+        "drop_remainder": False,
+    }
+    return DigitsExperiment(
+        task=ClassificationTaskConfig(
+            model=small_resnet([16, 16, 3], num_classes=10, depth_multiplier=0.25),
+            train_data=ClassificationDataConfig(is_training=True, **data),
+            validation_data=ClassificationDataConfig(is_training=False, **data),
+        ),
+        trainer=adam_trainer(120, 0.01, steps_per_loop=10),
+    )
+
+
+def _write_digits(split: str, path: str) -> None:
+    from sklearn.datasets import load_digits  # It takes a second, which no other experiment should pay.
+
+    dataset = load_digits()
+    # The images come sorted by writer. `RandomState`'s stream is the one that NumPy never changes.
+    order = np.random.RandomState(0).permutation(len(dataset.images))
+    numbers = order[_VALIDATION_IMAGES:] if split == "train" else order[:_VALIDATION_IMAGES]
+    with atomic_path(path) as temporary, tf.io.TFRecordWriter(temporary) as writer:
+        for number in numbers:
+            pixels = np.round(dataset.images[number, :, :, None] * 255 / 16).astype(np.uint8)
+            example = tf.train.Example()
+            example.features.feature["image/encoded"].bytes_list.value.append(
+                tf.io.encode_png(pixels).numpy()
+            )
+            example.features.feature["image/class/label"].int64_list.value.append(dataset.target[number])
+            writer.write(example.SerializeToString())

@@ -1,0 +1,41 @@
+"""Carries the restored step to a task's input, past a `build_inputs` that has no argument for it."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from official_inputs.input_fn import InputFn, dataset_from
+
+
+@dataclasses.dataclass
+class Handover:
+    """The step goes one way, and the input functions that were used come back."""
+
+    start_step: int
+    input_fns: list[InputFn] = dataclasses.field(default_factory=list)
+
+
+_current: contextvars.ContextVar[Handover | None] = contextvars.ContextVar("handover", default=None)
+
+
+@contextlib.contextmanager
+def starting_at(step: int) -> Iterator[Handover]:
+    handover = Handover(step)
+    token = _current.set(handover)
+    try:
+        yield handover
+    finally:
+        _current.reset(token)
+
+
+def dataset_of(fn: InputFn, input_context: tf.distribute.InputContext | None) -> tf.data.Dataset:
+    """`fn(input_context)`, from the step that a trainer is handing over, if one is."""
+    handover = _current.get()
+    if handover is None:
+        return fn(input_context)
+    if fn not in handover.input_fns:
+        handover.input_fns.append(fn)
+    return dataset_from(fn, handover.start_step, input_context)

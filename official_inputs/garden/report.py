@@ -1,0 +1,67 @@
+"""What the user sees while an experiment runs."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from official_inputs.garden.trainer import Trainer
+from official_inputs.progress import progress_bar
+
+_LOG = logging.getLogger(__name__)
+
+
+class Report:
+    """A few lines and a progress bar, fed by Orbit's actions.
+
+    Attributes:
+        results: The metrics of the last validation.
+    """
+
+    def __init__(self, trainer: Trainer, step: int, model_dir: str, *, training: bool) -> None:
+        self.results: dict[str, float] = {}
+        self._trainer, task = trainer, trainer.config.task
+        for title, data in (("Training", task.train_data), ("Validation", task.validation_data)):
+            if fn := trainer.input_fn_of(data):
+                _LOG.info(
+                    "%s data: %s examples, in batches of %d.",
+                    title,
+                    f"{fn.num_examples:,}",
+                    fn.global_batch_size,
+                )
+        if step:
+            _LOG.info(
+                "%s the checkpoint of step %d in %s.",
+                "Continuing from" if training else "Using",
+                step,
+                model_dir,
+            )
+        else:
+            _LOG.info("Checkpoints and TensorBoard summaries go to %s.", model_dir)
+        total = trainer.config.trainer.train_steps
+        self._bar = progress_bar("Training", initial=step, total=total, unit="step", disable=not training)
+
+    def _step(self) -> int:
+        return int(self._trainer.global_step.numpy())
+
+    def _is_finished(self) -> bool:
+        return self._step() >= self._trainer.config.trainer.train_steps
+
+    def trained(self, logs: Mapping[str, Any]) -> None:
+        self._bar.set_postfix_str(f"loss {float(logs['training_loss']):.3f}", refresh=False)
+        self._bar.update(self._step() - self._bar.n)
+        if self._is_finished():
+            self._bar.close()
+
+    def evaluated(self, logs: Mapping[str, Any]) -> None:
+        self.results = {
+            name.removeprefix("validation_"): float(x) for name, x in logs.items() if np.ndim(x) == 0
+        }
+        if not self._is_finished():
+            numbers = ", ".join(f"{name} {value:.4f}" for name, value in self.results.items())
+            self._bar.write(f"Validation at step {self._step()}: {numbers}", file=sys.stderr)
+
+    def close(self) -> None:
+        self._bar.close()

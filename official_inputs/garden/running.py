@@ -1,0 +1,100 @@
+"""Runs an experiment with Model Garden's `run_experiment`."""
+
+import contextlib
+import functools
+import io
+import sys
+from collections.abc import Iterator
+from unittest import mock
+
+import tensorflow as tf
+import tf_keras
+from official.common import distribute_utils
+from official.core import base_task, config_definitions, task_factory, train_lib, train_utils
+from official.modeling import performance
+
+from official_inputs.garden.report import Report
+from official_inputs.garden.trainer import Trainer
+
+
+def run(
+    config: config_definitions.ExperimentConfig, mode: str, model_dir: str, *, verbose: bool
+) -> dict[str, float]:
+    """Returns the last validation's metrics. A config with a `prepare(model_dir)` method completes itself."""
+    runtime = config.runtime
+    # A multi-worker strategy has to be made before any other op runs.
+    strategy = (
+        distribute_utils.get_distribution_strategy(
+            distribution_strategy=runtime.distribution_strategy,
+            all_reduce_alg=runtime.all_reduce_alg,
+            num_gpus=runtime.num_gpus,
+            tpu_address=runtime.tpu,
+            **runtime.model_parallelism(),
+        )
+        or tf.distribute.get_strategy()
+    )
+    if mode == "eval" and not tf.train.latest_checkpoint(model_dir) and not config.task.init_checkpoint:
+        raise ValueError(
+            f"--mode=eval finds no checkpoint in {model_dir}. Train first, or check --model_dir."
+        )
+    if hasattr(config, "prepare"):
+        config.prepare(model_dir)
+    config.validate()
+    config.lock()
+    if runtime.mixed_precision_dtype:
+        performance.set_mixed_precision_policy(runtime.mixed_precision_dtype)
+    tf_keras.utils.set_random_seed((config.task.train_data.seed or 0) % 2**32)
+
+    with strategy.scope():
+        task = task_factory.get_task(config.task, logging_dir=model_dir)
+        trainer = _trainer(config, task, mode, model_dir)
+    if "train" in mode and strategy.extended.should_checkpoint:
+        train_utils.serialize_config(config, model_dir)
+
+    step = _restored_step(model_dir)
+    if mode == "train_and_eval" and step >= config.trainer.train_steps:
+        mode = "eval"  # Orbit would do nothing at all.
+    report = Report(trainer, step, model_dir, training="train" in mode)
+    with contextlib.redirect_stdout(sys.stderr) if verbose else _quietly(), contextlib.closing(report):
+        train_lib.run_experiment(
+            strategy,
+            task,
+            mode,
+            config,
+            model_dir,
+            trainer=trainer,
+            train_actions=[report.trained],
+            eval_actions=[report.evaluated],
+        )
+    return report.results
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    # Orbit prints each loop's numbers, which the progress bar shows too. Model Garden's count of FLOPs
+    # would go to a log that is off, but it takes seconds and makes C++ write to the terminal.
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        mock.patch.object(train_utils, "try_count_flops", return_value=None),
+    ):
+        yield
+
+
+def _restored_step(model_dir: str) -> int:
+    checkpoint = tf.train.latest_checkpoint(model_dir)
+    return (
+        int(tf.train.load_variable(checkpoint, "global_step/.ATTRIBUTES/VARIABLE_VALUE")) if checkpoint else 0
+    )
+
+
+def _trainer(
+    config: config_definitions.ExperimentConfig, task: base_task.Task, mode: str, model_dir: str
+) -> Trainer:
+    return train_utils.create_trainer(
+        config,
+        task,
+        train="train" in mode,
+        evaluate="eval" in mode,
+        checkpoint_exporter=train_utils.maybe_create_best_ckpt_exporter(config, model_dir),
+        trainer_cls=functools.partial(Trainer, model_dir=model_dir),
+    )

@@ -1,0 +1,81 @@
+"""Model Garden's trainer, with an input that continues where the checkpoint left off."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from official.core import base_trainer
+
+from official_inputs.fingerprints import compare_fingerprint, store_fingerprint
+from official_inputs.garden.handover import starting_at
+from official_inputs.input_fn import InputFn
+
+_LOG = logging.getLogger(__name__)
+
+
+class Trainer(base_trainer.Trainer):
+    """Hands the restored step to the task's input, and evaluates to the last example.
+
+    It takes the arguments of Model Garden's `Trainer`. The task has to build its input with
+    `oi.garden.InputReader`, as the built-in tasks do.
+
+    Args:
+        model_dir: Where the input's fingerprint is kept. By default the task's `logging_dir`.
+    """
+
+    def __init__(self, *args: Any, model_dir: str | None = None, **kwargs: Any) -> None:
+        self._input_fns: dict[int, list[InputFn]] = {}  # By the id of their data config.
+        super().__init__(*args, **kwargs)
+        self._model_dir = model_dir or self.task.logging_dir
+        self._input_step = 0
+        self._fingerprint_is_kept = False
+
+    def distribute_dataset(self, dataset_or_fn: Callable[..., Any], *args: Any, start_step: int = 0) -> Any:
+        with starting_at(start_step) as handover:
+            dataset = super().distribute_dataset(dataset_or_fn, *args)
+        self._input_fns[id(args[0])] = handover.input_fns
+        return dataset
+
+    def input_fn_of(self, data_config: Any) -> InputFn | None:
+        """The input function that the task made for `train_data` or `validation_data`, if it made one."""
+        return next(iter(self._input_fns.get(id(data_config), [])), None)
+
+    def train(self, num_steps: tf.Tensor) -> Any:
+        # Model Garden builds the input before it restores, so the step is known only now.
+        step, data = int(self.global_step.numpy()), self.config.task.train_data
+        if fn := self.input_fn_of(data):
+            self._keep_fingerprint(fn, step)
+            if step != self._input_step:
+                self.train_dataset = self.distribute_dataset(self.task.build_inputs, data, start_step=step)
+        elif step != self._input_step:
+            _LOG.warning(
+                "The model continues at step %d, but its input starts again, because %s doesn't build it "
+                "with oi.garden.InputReader.",
+                step,
+                type(self.task).__name__,
+            )
+        logs = super().train(num_steps)
+        self._input_step = step + int(num_steps)
+        return logs
+
+    def _keep_fingerprint(self, fn: InputFn, step: int) -> None:
+        if self._model_dir and not self._fingerprint_is_kept:
+            if step:
+                compare_fingerprint(fn, self._model_dir, step)
+            if self.strategy.extended.should_checkpoint:
+                store_fingerprint(fn, self._model_dir)
+            self._fingerprint_is_kept = True
+
+    def evaluate(self, num_steps: tf.Tensor) -> Any:
+        fn = self.input_fn_of(self.config.task.validation_data)
+        if fn and fn.num_steps is not None:
+            floored = int(num_steps) == fn.num_examples // fn.global_batch_size < fn.num_steps
+            if floored:
+                _LOG.info(
+                    "validation_steps=%d would leave out %d of %d examples, so %d steps are run.",
+                    *(int(num_steps), fn.num_examples % fn.global_batch_size, fn.num_examples, fn.num_steps),
+                )
+            if floored or not 0 <= int(num_steps) <= fn.num_steps:
+                num_steps = tf.constant(fn.num_steps)
+        return super().evaluate(num_steps)

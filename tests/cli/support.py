@@ -1,0 +1,27 @@
+"""Running the command."""
+
+import logging
+import os
+import subprocess
+import sys
+from unittest import mock
+
+from official_inputs.cli.main import run
+
+COMMAND = [sys.executable, "-m", "official_inputs"]
+
+
+def run_here(capsys, *arguments):
+    """In this process, which spares importing TensorFlow. Returns the status, the output and the errors."""
+    with mock.patch.multiple(logging.getLogger("official_inputs"), handlers=[], propagate=True):
+        status = run(list(arguments))
+    return status, *capsys.readouterr()
+
+
+def run_process(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    done = subprocess.run(
+        [*COMMAND, *arguments], capture_output=True, text=True, env=environment, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    return done
