@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from official_inputs import cluster
 from official_inputs.errors import DataError
 from official_inputs.modes import Mode
 
@@ -10,16 +11,34 @@ if TYPE_CHECKING:
     from official_inputs.input_fn import InputFn
     from official_inputs.parsers.parser import Parser
     from official_inputs.parsers.registry import make_parser, register_parser
+    from official_inputs.sources.mix import Mix
+    from official_inputs.sources.stream import Stream
+    from official_inputs.sources.tfds import Tfds
     from official_inputs.sources.tfrecords import TFRecords
 
 __version__ = "0.1.0"
 
-__all__ = ["DataError", "InputFn", "Mode", "Parser", "TFRecords", "make_parser", "register_parser"]
+__all__ = [
+    "DataError",
+    "InputFn",
+    "Mix",
+    "Mode",
+    "Parser",
+    "Stream",
+    "TFRecords",
+    "Tfds",
+    "cluster",
+    "make_parser",
+    "register_parser",
+]
 
 # These load on first use, because importing TensorFlow takes seconds and `--help` needs none of it.
 _HOMES = {
     "InputFn": "input_fn",
+    "Mix": "sources.mix",
     "Parser": "parsers.parser",
+    "Stream": "sources.stream",
+    "Tfds": "sources.tfds",
     "TFRecords": "sources.tfrecords",
     "make_parser": "parsers.registry",
     "register_parser": "parsers.registry",

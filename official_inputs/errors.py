@@ -63,6 +63,13 @@ def as_int(name: str, value: Any, minimum: int | None = None) -> int:
     return int(plain)
 
 
+def as_seed(value: Any) -> int:
+    seed = as_int("seed", value)
+    if not -(2**63) <= seed < 2**63:
+        raise ValueError(f"seed={seed} must fit in 64 bits, with a sign.")
+    return seed
+
+
 def check_bool(name: str, value: Any) -> None:
     if not isinstance(value, bool):
         raise ValueError(f"{name}={value!r} must be True or False.")

@@ -1,6 +1,8 @@
 """`InputFn`: the stages of the pipeline, in order."""
 
+import contextlib
 import copy
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -10,20 +12,26 @@ import tensorflow as tf
 import tf_keras
 
 from official_inputs.batching.parsing import parse
-from official_inputs.batching.steps import replica_batches
-from official_inputs.errors import DataError, as_int, suggestion
+from official_inputs.cluster import Place, current_place
+from official_inputs.errors import as_int, suggestion, warn
+from official_inputs.feeds.feed import Feed
+from official_inputs.feeds.indexed import IndexedFeed
+from official_inputs.feeds.mixed import MixedFeed
+from official_inputs.feeds.streamed import StreamFeed
 from official_inputs.modes import Mode
 from official_inputs.order.geometry import ORDER_VERSION
 from official_inputs.order.hosts import Host
 from official_inputs.order.steps import Remainder
-from official_inputs.parsers.parser import Parser, for_sample
+from official_inputs.parsers.parser import Parser, for_sample, wants_record_id
 from official_inputs.parsers.registry import as_parser
-from official_inputs.reading.choose import reader_for
 from official_inputs.settings import Settings
 from official_inputs.sources.files import Files
-from official_inputs.sources.indexed import IndexedSource, records_of
-from official_inputs.sources.record_set import RecordSet
+from official_inputs.sources.indexed import IndexedSource
+from official_inputs.sources.mix import Mix
+from official_inputs.sources.stream import Stream
 from official_inputs.sources.tfrecords import TFRecords
+
+Source = IndexedSource | Mix | Stream
 
 
 class InputFn(tf_keras.utils.experimental.DatasetCreator):
@@ -46,13 +54,14 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         shuffle: By default on in training only.
         remainder: What a short last step becomes: "partial" keeps it short, "pad" fills it with rows of
             weight 0, and "drop" leaves it out.
+        cache: Keeps the serialized records in each host's memory. It never changes the batches.
         threads: The size of a private thread pool.
         input_options: What Keras passes on to the strategy.
     """
 
     def __init__(
         self,
-        source: IndexedSource | Files,
+        source: Source | Files,
         parser: str | Parser | Callable[..., Any] | None,
         mode: Mode | str,
         global_batch_size: int,
@@ -64,6 +73,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         num_examples: int | None = None,
         shuffle: bool | None = None,
         remainder: str = "partial",
+        cache: bool = False,
         threads: int | None = None,
         input_options: tf.distribute.InputOptions | None = None,
     ) -> None:
@@ -78,23 +88,31 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             num_examples=num_examples,
             shuffle=shuffle,
             remainder=remainder,  # type: ignore[arg-type]
+            cache=cache,
             threads=threads,
             input_options=input_options,
         )
         super().__init__(self.__call__, input_options)
-        parser = as_parser(parser, params, settings.mode)
-        self._source = source if isinstance(source, IndexedSource) else TFRecords(source)
-        records = _first_records(self._source, settings.num_examples)
-        self._schedule = settings.schedule(len(records))
-        self._parser = for_sample(parser, lambda: records_of(self._source).sample)
-        self._reader = reader_for(records, settings.order_seed)
+        given = as_parser(parser, params, settings.mode)
+        self._source = source if isinstance(source, Source) else TFRecords(source)
+        self._feed = _feed_for(self._source, settings)
+        if self._feed.decoder and not isinstance(parser, str | Parser):
+            given = Parser(each=self._feed.decoder).then(each=given.each)
+        self._parser = for_sample(given, self._feed.sample)
+        if wants_record_id(self._parser) and not self._feed.knows_numbers:
+            raise ValueError(
+                "The parser takes a record_id, which a Stream doesn't know in training. Use oi.TFRecords."
+            )
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This pipeline's batches, one for each of its replicas at each step. None means one pipeline."""
+        if input_context is None:
+            with contextlib.suppress(ValueError):  # Variables that only look like a launcher's.
+                _warn_of_missing_context(current_place())
         return dataset_from(self, self.start_step, input_context)
 
     @property
-    def source(self) -> IndexedSource:
+    def source(self) -> Source:
         return self._source
 
     @property
@@ -116,17 +134,17 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
     @property
     def num_examples(self) -> int:
         """The examples of one epoch, over all hosts."""
-        return self._schedule.num_examples
+        return self._feed.num_examples()
 
     @property
     def steps_per_epoch(self) -> int:
         """`num_examples / global_batch_size`, rounded up, or down with `remainder="drop"`."""
-        return self._schedule.steps_per_epoch
+        return self._feed.steps_per_epoch()
 
     @property
     def num_steps(self) -> int | None:
-        """The steps of the whole run, counted from step 0. None if it is endless."""
-        return self._schedule.num_steps
+        """The steps of the whole run, counted from step 0. None if it is endless, or a `Stream`'s."""
+        return self._feed.num_steps
 
     @property
     def fingerprint(self) -> str:
@@ -148,12 +166,10 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         step = as_int("step", step, minimum=0)
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")
-        return self._reader.records.locate(self._reader.numbers_at(self._schedule.positions(step)))
+        return self._feed.records_at(step)
 
     def __repr__(self) -> str:
-        return (
-            f"<InputFn: {self.mode}, {self.num_examples:,} examples, global batch {self.global_batch_size}>"
-        )
+        return f"<InputFn: {self.mode}, global batch {self.global_batch_size}, from {self.source!r}>"
 
 
 @tf.autograph.experimental.do_not_convert  # Our functions need no AutoGraph, and it would take seconds.
@@ -162,7 +178,7 @@ def dataset_from(
 ) -> tf.data.Dataset:
     """The pipeline: this host's rows, cut into batches, parsed and prefetched."""
     settings, host = fn._settings, Host.of(input_context, fn.global_batch_size)
-    batches = replica_batches(fn._reader, fn._schedule, host, tf.constant(start_step, tf.int64))
+    batches = fn._feed.open(host)(tf.constant(start_step, tf.int64))
     batches = parse(
         batches,
         fn._parser,
@@ -171,37 +187,38 @@ def dataset_from(
         weighted=settings.remainder is Remainder.PAD and fn.mode is not Mode.PREDICT,
     )
     # A known length lets `len` work, and tells strategies that an endless run has no short batch.
-    length = tf.data.INFINITE_CARDINALITY
-    if fn.num_steps is not None:
+    if fn._feed.is_endless:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    elif fn.num_steps is not None:
         length = max(fn.num_steps - start_step, 0) * host.local_replicas
-    batches = batches.apply(tf.data.experimental.assert_cardinality(length))
+        batches = batches.apply(tf.data.experimental.assert_cardinality(length))
     return batches.prefetch(2 * host.local_replicas).with_options(_options(settings.threads))
 
 
 def order_facts(fn: InputFn) -> dict[str, Any]:
     """All that decides which records a step number stands for."""
-    records, seed, schedule = fn._reader.records, fn._settings.order_seed, fn._schedule
-    return {
+    general = {
         "order version": ORDER_VERSION,
-        "records": records.digest,
-        "num_examples": len(records),
+        "seed": fn._settings.order_seed,
         "global_batch_size": fn.global_batch_size,
-        "seed": seed,
-        "block_bytes": None if seed is None else records.block_bytes,
-        "steps in each pass": None if schedule.training else schedule.steps_per_pass,
     }
+    return general | fn._feed.facts()
 
 
-def _first_records(source: IndexedSource, num_examples: int | None) -> RecordSet:
-    records = records_of(source)
-    if not records:
-        raise DataError(f"{source!r} is empty, so there is nothing to give. Check the files.")
-    if num_examples is not None and num_examples > len(records):
-        raise ValueError(
-            f"num_examples={num_examples} is more than the source's {len(records)} records. "
-            "Lower it, or leave it out to use them all."
+def _feed_for(source: Source, settings: Settings) -> Feed:
+    if isinstance(source, Mix):
+        return MixedFeed(source, settings)
+    return StreamFeed(source, settings) if isinstance(source, Stream) else IndexedFeed(source, settings)
+
+
+@functools.cache  # So that it warns once.
+def _warn_of_missing_context(place: Place) -> None:
+    if place.size > 1:
+        warn(
+            f"This is one of {place.size} processes ({place.launcher}), but the InputFn was called with no "
+            "context, so each of them gets every example. To share them out, call "
+            "fn(oi.cluster.input_context())."
         )
-    return records if num_examples is None else records.head(num_examples)
 
 
 def _options(threads: int | None) -> tf.data.Options:

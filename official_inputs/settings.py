@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int, as_member, check_bool, is_int
+from official_inputs.errors import as_int, as_member, as_seed, check_bool, is_int
 from official_inputs.modes import Mode
 from official_inputs.order.steps import ENDLESS, Remainder, Schedule
 
@@ -26,6 +26,7 @@ class Settings:
     num_examples: int | None
     shuffle: bool | None
     remainder: Remainder
+    cache: bool
     threads: int | None
     input_options: tf.distribute.InputOptions | None
 
@@ -35,15 +36,14 @@ class Settings:
             "remainder": as_member("remainder", self.remainder, Remainder),
             "global_batch_size": as_int("global_batch_size", self.global_batch_size, minimum=1),
             "start_step": as_int("start_step", self.start_step, minimum=0),
-            "seed": as_int("seed", self.seed),
+            "seed": as_seed(self.seed),
         }
         for name in ("num_examples", "threads"):
             if getattr(self, name) is not None:
                 checked[name] = as_int(name, getattr(self, name), minimum=1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        if not -(2**63) <= self.seed < 2**63:
-            raise ValueError(f"seed={self.seed} must fit in 64 bits, with a sign.")
+        check_bool("cache", self.cache)
         if self.epochs not in (None, math.inf) and not (is_int(self.epochs) and self.epochs > 0):
             raise ValueError(
                 f"epochs={self.epochs!r} must be a whole number of at least 1, math.inf or None."
@@ -62,8 +62,12 @@ class Settings:
         """The seed of the order, or None for the order of the files."""
         return self.seed if (self.training if self.shuffle is None else self.shuffle) else None
 
+    @property
+    def epoch_count(self) -> float:
+        return self.epochs or (math.inf if self.training else 1)
+
     def schedule(self, num_examples: int) -> Schedule:
-        epochs = self.epochs or (math.inf if self.training else 1)
+        epochs = self.epoch_count
         if epochs != math.inf and epochs * num_examples > ENDLESS:
             raise ValueError(f"epochs={epochs} is more than can be counted. Use math.inf for an endless run.")
         finite_epochs = None if epochs == math.inf else int(epochs)

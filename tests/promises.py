@@ -25,7 +25,7 @@ def _can_be_partial(rows, batch, replicas):
 def check_training(source, records, hosts, replicas_per_host, replica_size, rng):
     replicas = hosts * replicas_per_host
     batch, size = replicas * replica_size, len(records)
-    fn = oi.InputFn(source, _with_seeds, "train", batch, seed=int(rng.integers(1000)))
+    fn = oi.InputFn(source, oi.Parser(each=_with_seeds), "train", batch, seed=int(rng.integers(1000)))
     count = -(-EPOCHS * size // batch)
 
     # 1: on one host, the rows come in the order of their positions.
@@ -47,7 +47,8 @@ def check_one_pass(source, records, hosts, replicas_per_host, replica_size, mode
     replicas = hosts * replicas_per_host
     batch, size = replicas * replica_size, len(records)
     remainder = "partial" if _can_be_partial(size, batch, replicas) else "pad"
-    fn = oi.InputFn(source, lambda record: (record, record), mode, batch, epochs=1, remainder=remainder)
+    parser = oi.Parser(batch=lambda records: (records, records))
+    fn = oi.InputFn(source, parser, mode, batch, epochs=1, remainder=remainder)
     given = steps(fn, hosts, replicas_per_host)
 
     assert len(given) == fn.steps_per_epoch == fn.num_steps == -(-size // batch)

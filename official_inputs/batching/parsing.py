@@ -5,10 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.batching.steps import PADDING
 from official_inputs.order.hashing import example_seeds
 from official_inputs.parsers.parser import Parser, Stage
-from official_inputs.reading.reader import Rows
+from official_inputs.reading.reader import PADDING, Rows
 
 # Enough rows at work to keep a large host's cores busy when its batches are small.
 _ROWS_IN_FLIGHT = 128
@@ -42,7 +41,7 @@ def parse(
         stacked = tf.data.Dataset.from_tensor_slices((rows.records, seeds, rows.numbers)).apply(
             _map_and_batch(
                 lambda record, seed, number: each(record, seed=seed, record_id=number),
-                rows.records.shape[0] or tf.size(rows.records, tf.int64),
+                rows.positions.shape[0] or tf.size(rows.positions, tf.int64),
                 drop_remainder=True,
                 num_parallel_calls=tf.data.AUTOTUNE,
             )

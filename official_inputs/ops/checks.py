@@ -1,8 +1,14 @@
-"""Checks that run in the graph."""
+"""Checks and rare cases in the graph, at little cost to the common case."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
+
+
+def rarely(branch: Callable[[], Any]) -> Callable[[], Any]:
+    """`branch` as one node. TensorFlow visits each op of a `tf.cond` branch even when it isn't taken."""
+    return tf.function(lambda: branch(), autograph=False, experimental_attributes={"_noinline": True})
 
 
 def require(
@@ -10,7 +16,8 @@ def require(
 ) -> tf.Tensor:
     """`value` if `condition` holds, and otherwise an `InvalidArgumentError`.
 
-    `message` returns strings and scalars to join. They are computed only on failure.
+    `message` returns strings and scalars to join. They are computed only on failure. TensorFlow puts a
+    backslash before each quotation mark, so messages do without them.
     """
 
     def fail() -> tf.Tensor:
@@ -19,4 +26,4 @@ def require(
         with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[text])]):
             return tf.identity(value)
 
-    return tf.cond(condition, lambda: value, fail)
+    return tf.cond(condition, lambda: value, rarely(fail))

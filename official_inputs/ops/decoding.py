@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from official_inputs.ops.checks import require
+from official_inputs.ops.checks import rarely, require
 
 # From an image's [height, width] to the [top, left, height, width] to keep, all int32.
 Cropper = Callable[[tf.Tensor], tf.Tensor]
@@ -25,7 +25,7 @@ def decode_image(encoded: tf.Tensor, channels: int, cropper: Cropper | None = No
         return _with_channels(_cropped(image, cropper), channels)
 
     is_jpeg = tf.strings.substr(encoded, 0, 3) == b"\xff\xd8\xff"
-    image = tf.cond(is_jpeg, lambda: _decode_jpeg(encoded, channels, cropper), other)
+    image = tf.cond(is_jpeg, lambda: _decode_jpeg(encoded, channels, cropper), rarely(other))
     return tf.ensure_shape(image, [None, None, channels])
 
 

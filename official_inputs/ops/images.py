@@ -1,9 +1,11 @@
 """Cropping, resizing and scaling of one `[height, width, channels]` image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
+
+from official_inputs.ops.checks import rarely
 
 RESIZE_METHODS = ("bilinear", "bicubic")
 
@@ -21,9 +23,9 @@ def random_window(
     seed: tf.Tensor,
     area: Sequence[float],
     aspect_ratio: Sequence[float],
-    fallback: tf.Tensor,
+    fallback: Callable[[], tf.Tensor],
 ) -> tf.Tensor:
-    """A window of random area and shape, or `fallback` where ten tries find none smaller than the image."""
+    """A window of random area and shape, or `fallback()` where ten tries find none smaller than the image."""
     corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
         tf.concat([size, [1]], 0),
         bounding_boxes=[[[0.0, 0.0, 1.0, 1.0]]],
@@ -33,8 +35,8 @@ def random_window(
         area_range=area,
         max_attempts=10,
     )
-    window = tf.concat([corner[:2], extent[:2]], 0)
-    return tf.where(tf.reduce_all(extent[:2] == size), fallback, window)
+    corner, extent = corner[:2], extent[:2]
+    return tf.cond(tf.reduce_all(extent == size), rarely(fallback), lambda: tf.concat([corner, extent], 0))
 
 
 def resize(image: tf.Tensor, size: Sequence[int] | tf.Tensor, method: str = "bilinear") -> tf.Tensor:

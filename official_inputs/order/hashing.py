@@ -19,6 +19,9 @@ class Purpose(enum.IntEnum):
     BLOCKS = 1
     WINDOWS = 2
     EXAMPLES = 3
+    SPLITS = 4
+    SOURCES = 5
+    STREAMS = 6
 
 
 def _u64(value: int) -> tf.Tensor:

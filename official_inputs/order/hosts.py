@@ -5,6 +5,8 @@ import dataclasses
 
 import tensorflow as tf
 
+from official_inputs.order.hashing import derive
+
 
 @dataclasses.dataclass(frozen=True)
 class Host:
@@ -53,8 +55,12 @@ class Share(abc.ABC):
     stop: tf.Tensor
 
     @abc.abstractmethod
+    def takes(self, positions: tf.Tensor) -> tf.Tensor: ...
+
     def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
         """The positions taken from `[low, high)`, ascending."""
+        positions = tf.range(low, high)
+        return positions if self.host.count == 1 else tf.boolean_mask(positions, self.takes(positions))
 
     def may_take(self, positions: tf.Tensor, period: int) -> tf.Tensor:
         """False where no position is taken that differs from this one by a multiple of `period`."""
@@ -64,6 +70,9 @@ class Share(abc.ABC):
 @dataclasses.dataclass(frozen=True)
 class StridedShare(Share):
     """Every `host.count`-th position. In training this keeps each host to lanes of its own."""
+
+    def takes(self, positions: tf.Tensor) -> tf.Tensor:
+        return positions % self.host.count == self.host.index
 
     def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
         first = low + (self.host.index - low) % self.host.count
@@ -82,8 +91,7 @@ class SlicedShare(Share):
     batch_size: int
     padded: bool
 
-    def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-        positions = tf.range(low, high)
+    def takes(self, positions: tf.Tensor) -> tf.Tensor:
         row = (positions - self.start) % self.batch_size
         step_rows = tf.constant(self.batch_size, tf.int64)
         if not self.padded:
@@ -91,4 +99,19 @@ class SlicedShare(Share):
         # The first `longer` slices have one row more than the others.
         shortest, longer = step_rows // self.host.replicas, step_rows % self.host.replicas
         slices = tf.maximum(row // (shortest + 1), (row - longer) // shortest)
-        return tf.boolean_mask(positions, slices % self.host.count == self.host.index)
+        return slices % self.host.count == self.host.index
+
+
+@dataclasses.dataclass(frozen=True)
+class RotatingShare(Share):
+    """Slices of whole steps, dealt from another host at each step.
+
+    For a mixture: each replica gets the sources in proportion, and no host falls in step with their pattern.
+    """
+
+    batch_size: int
+
+    def takes(self, positions: tf.Tensor) -> tf.Tensor:
+        slices = positions % self.batch_size // (self.batch_size // self.host.replicas)
+        first_host = derive(0, positions // self.batch_size) % self.host.count
+        return (first_host + slices) % self.host.count == self.host.index

@@ -1,6 +1,7 @@
 """The `classification` parser: `(image, label)` from Model Garden's ImageNet records and their like."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -96,16 +97,13 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
 
 def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor | None) -> tf.Tensor:
     """The image as the model takes it: augmented with a seed, and plain without."""
-    crop_seed, flip_seed = (
-        (None, None) if seed is None else tf.unstack(tf.random.split(seed, 2, alg="philox"))
-    )
 
     def window(size: tf.Tensor) -> tf.Tensor:
-        centre = images.centre_window(size, options.center_crop_fraction)
-        if crop_seed is None:
-            return centre
+        centre = functools.partial(images.centre_window, size, options.center_crop_fraction)
+        if seed is None:
+            return centre()
         return images.random_window(
-            size, crop_seed, options.crop_area_range, options.crop_aspect_ratio_range, centre
+            size, seed, options.crop_area_range, options.crop_aspect_ratio_range, centre
         )
 
     cropper = window if options.aug_crop else None
@@ -116,29 +114,35 @@ def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor |
     image = images.resize(image, options.output_size, options.tf_resize_method)
     if options.dtype == "uint8":
         image = images.to_uint8(image, clip=options.tf_resize_method != "bilinear")
-    if flip_seed is not None and options.aug_rand_hflip:
-        image = images.flip_if(flip_seed[0] % 2 == 1, image)
+    if seed is not None and options.aug_rand_hflip:
+        # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
+        image = images.flip_if(tf.reduce_sum(seed) % 2 == 1, image)
     return options.finish(image)
 
 
 def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Tensor:
-    if not options.is_multilabel:
-        count = tf.size(stored)
-        advice = " Each record needs one, or set is_multilabel=True for any number."
-        stored = require(stored, count == 1, lambda: ["The record has ", count, f" labels in {key}.{advice}"])
     labels, classes = stored + options.label_offset, options.num_classes
-    is_bad = (labels < 0) | (labels >= (classes or 2**31))
+    is_class = tf.cast(labels, tf.uint64) < (classes or 2**31)  # Negative numbers become huge.
+    is_sound = tf.reduce_all(is_class)
+    if not options.is_multilabel:
+        is_sound &= tf.size(stored) == 1
 
     def message() -> list[Any]:
         allowed = f"outside 0 to {classes - 1} (num_classes={classes})" if classes else "no class number"
-        return [
+        out_of_range = [
             "The label ",
-            tf.boolean_mask(stored, is_bad)[0],
+            tf.strings.reduce_join(tf.as_string(tf.boolean_mask(stored, ~is_class)[:1])),
             f" with label_offset={options.label_offset} is {allowed}. If the records count classes from 1, "
             "as ImageNet records do, set label_offset=-1 or add one to num_classes.",
         ]
+        miscounted = [
+            "The record has ",
+            tf.as_string(tf.size(stored)),
+            f" labels in {key}. Each record needs one, or set is_multilabel=True for any number.",
+        ]
+        return [tf.where(tf.reduce_all(is_class), *map(tf.strings.join, (miscounted, out_of_range)))]
 
-    labels = tf.cast(require(labels, ~tf.reduce_any(is_bad), message), tf.int32)
+    labels = tf.cast(require(labels, is_sound, message), tf.int32)
     if options.is_multilabel:
         return tf.minimum(tf.reduce_sum(tf.one_hot(labels, classes), 0), 1.0)
     label = tf.reshape(labels, [])

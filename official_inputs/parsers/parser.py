@@ -61,6 +61,10 @@ def for_sample(parser: Parser, sample: Callable[[], Sequence[bytes]]) -> Parser:
     return parser._from_sample(sample()) if parser._from_sample else parser
 
 
+def wants_record_id(parser: Parser) -> bool:
+    return any("record_id" in Stage(function).extras for function in (parser.each, parser.batch) if function)
+
+
 def _check_functions(each: Any, batch: Any) -> None:
     for name, function in (("each", each), ("batch", batch)):
         if function is not None and not callable(function):

@@ -3,11 +3,12 @@
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import Lanes
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import LongBlockOrder
 from official_inputs.reading.reader import Reader, Rows
-from official_inputs.reading.runs import Runs, batch_or_nothing
+from official_inputs.reading.runs import Runs
 from official_inputs.sources.record_set import Part, RecordSet
 
 # In file order the window is ours to choose, and a short one brings the first batch sooner.
@@ -113,4 +114,4 @@ class LongBlockReader(Reader):
             return tf.gather(found, wanted_rows[low:high] - row)
 
         chunk_rows = tf.data.Dataset.range(first_row, stop_row, chunk)
-        return tf.data.Dataset.zip(chunk_rows, batch_or_nothing(records, chunk)).map(keep_wanted)
+        return tf.data.Dataset.zip(chunk_rows, ending_empty(records.batch(chunk))).map(keep_wanted)

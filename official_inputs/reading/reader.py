@@ -1,7 +1,7 @@
 """What every way of reading gives."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,13 +10,16 @@ from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import Order
 from official_inputs.sources.record_set import RecordSet
 
+# The position of a row that only fills a batch.
+PADDING = -1
+
 
 class Rows(NamedTuple):
-    """Vectors of one length: positions, the numbers of their records, and the serialized records."""
+    """Positions, the numbers of their records, and the records, each stacked to one length."""
 
     positions: tf.Tensor
     numbers: tf.Tensor
-    records: tf.Tensor
+    records: Any  # Serialized, but for a `Stream` whatever its `dataset_fn` gives.
 
 
 class Reader(abc.ABC):
@@ -37,4 +40,27 @@ class Reader(abc.ABC):
                 self.order.numbers(tf.constant(e), tf.constant(places[epochs == e]))
                 for e in np.unique(epochs)
             ]
-        return np.concatenate(numbers)
+        return np.concatenate([np.zeros(0, np.int64), *numbers])
+
+    def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
+        return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))
+
+
+def stretches(share: Share, size: int, length: int, per_epoch: int) -> tf.data.Dataset:
+    """The share's positions in vectors, none empty, that cut each epoch of `size` into `per_epoch` stretches.
+
+    A stretch has `length` positions before the share is taken. The last of an epoch has what is left.
+    """
+
+    def stretch_of(position: tf.Tensor) -> tf.Tensor:
+        return position // size * per_epoch + tf.minimum(position % size // length, per_epoch - 1)
+
+    def start_of(stretch: tf.Tensor) -> tf.Tensor:
+        return stretch // per_epoch * size + stretch % per_epoch * length
+
+    def positions_in(stretch: tf.Tensor) -> tf.Tensor:
+        low = tf.maximum(start_of(stretch), share.start)
+        return share.between(low, tf.maximum(low, tf.minimum(start_of(stretch + 1), share.stop)))
+
+    numbers = tf.data.Dataset.range(stretch_of(share.start), stretch_of(share.stop - 1) + 1)
+    return numbers.map(positions_in).filter(lambda positions: tf.size(positions) > 0)

@@ -10,6 +10,10 @@ from official_inputs.sources.record_set import Part, RecordSet
 
 # TensorFlow's own default for reading a file from front to back.
 _MAX_BUFFER_BYTES = 2**18
+_ENDS_EARLY = (
+    ": the file ends before this record, so it changed after it was indexed. Restore it, or start again to "
+    "index it anew."
+)
 _RECORD = tf.TensorSpec([], tf.string)
 
 
@@ -69,40 +73,37 @@ class Runs:
             return tf.cast(tf.gather(self._rows, numbers), tf.int64)
         return numbers + tf.gather(self._row_shifts, run)
 
-    def open(self, run: tf.Tensor, offset: tf.Tensor, buffer_bytes: tf.Tensor) -> tf.data.Dataset:
-        """The records of `run`'s file from `offset` on. It works only inside a dataset function."""
-        owner = tf.gather(self._owners, run)
-        # Only the raw op can seek.
-        records = tf.raw_ops.TFRecordDatasetV2(
-            filenames=tf.gather(self._paths, owner)[None],
-            compression_type=tf.gather(self._compressions, owner),
-            buffer_size=tf.minimum(buffer_bytes, _MAX_BUFFER_BYTES),
-            byte_offsets=offset[None],
+    def path(self, run: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._paths, tf.gather(self._owners, run))
+
+    def name(self, run: tf.Tensor, row: tf.Tensor) -> list[tf.Tensor | str]:
+        """The start of a message about a record."""
+        return [self.path(run), ", record ", row]
+
+    def open(self, run: tf.Tensor, offset: tf.Tensor, num_bytes: tf.Tensor) -> tf.data.Dataset:
+        """The records of `run`'s file from `offset` on, of which about `num_bytes` will be read."""
+        compression = tf.gather(self._compressions, tf.gather(self._owners, run))
+        return open_records(
+            self.path(run)[None], compression, offset[None], tf.minimum(num_bytes, _MAX_BUFFER_BYTES)
         )
-        return tf.data.experimental.from_variant(records, _RECORD)
 
     def checked(
         self, records: tf.Tensor, run: tf.Tensor, first_row: tf.Tensor, count: tf.Tensor
     ) -> tf.Tensor:
         """`records`, if they are `count`. TensorFlow reports no error when a file has become shorter."""
         found = tf.size(records, tf.int64)
-        return require(
-            records,
-            found == count,
-            lambda: [
-                tf.gather(self._paths, tf.gather(self._owners, run)),
-                ", record ",
-                first_row + found,
-                ": the file ends before this record, so it changed after it was indexed. Restore it, or "
-                "start again to index it anew.",
-            ],
-        )
+        return require(records, found == count, lambda: [*self.name(run, first_row + found), _ENDS_EARLY])
 
 
 def _all_rows(part: Part, dtype: type[np.integer]) -> np.ndarray:
     return part.rows_at(np.arange(len(part))).astype(dtype)
 
 
-def batch_or_nothing(records: tf.data.Dataset, count: tf.Tensor) -> tf.data.Dataset:
-    """Batches of `count` records and then an empty one, so that an early end shows as a short batch."""
-    return records.batch(count).concatenate(tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)))
+def open_records(
+    paths: tf.Tensor, compression: tf.Tensor | str, offsets: tf.Tensor, buffer_bytes: tf.Tensor | int
+) -> tf.data.Dataset:
+    """The records of files from `offsets` on. Only the raw op can seek, and only in a dataset function."""
+    records = tf.raw_ops.TFRecordDatasetV2(
+        filenames=paths, compression_type=compression, buffer_size=buffer_bytes, byte_offsets=offsets
+    )
+    return tf.data.experimental.from_variant(records, _RECORD)

@@ -3,11 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.ops.checks import require
+from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import ShortBlockOrder
-from official_inputs.reading.reader import Reader, Rows
-from official_inputs.reading.runs import Runs, batch_or_nothing
+from official_inputs.reading.reader import Reader, Rows, stretches
+from official_inputs.reading.runs import Runs, open_records
 from official_inputs.sources.record_set import Part, RecordSet
 
 # Where the order leaves the choice, a host reads about this much at a time. A stretch costs a millisecond.
@@ -15,6 +17,10 @@ _STRETCH_BYTES = 8 * 2**20
 _STRETCH_BLOCKS = 256
 # Enough to hide the latency of a network disk.
 _READS_IN_FLIGHT = 16
+_UNREADABLE = (
+    ": the record cannot be read, and the log line before this one says why. The file is damaged, or it "
+    "changed after it was indexed. Copy it again."
+)
 
 
 class ShortBlockReader(Reader):
@@ -46,36 +52,32 @@ class ShortBlockReader(Reader):
             per_epoch = ceil_div(size, length)
         else:  # A round uses up the blocks that it touches.
             length, per_epoch = lanes.count * lanes.window, lanes.rounds
-
-        def stretch_of(position: tf.Tensor) -> tf.Tensor:
-            return position // size * per_epoch + tf.minimum(position % size // length, per_epoch - 1)
-
-        def start_of(stretch: tf.Tensor) -> tf.Tensor:
-            return stretch // per_epoch * size + stretch % per_epoch * length
-
-        def positions_in(stretch: tf.Tensor) -> tf.Tensor:
-            low = tf.maximum(start_of(stretch), share.start)
-            return share.between(low, tf.maximum(low, tf.minimum(start_of(stretch + 1), share.stop)))
-
-        stretches = tf.data.Dataset.range(stretch_of(share.start), stretch_of(share.stop - 1) + 1)
-        positions = stretches.map(positions_in).filter(lambda positions: tf.size(positions) > 0)
-        return positions.flat_map(self._read_stretch).prefetch(1)
+        return stretches(share, size, length, per_epoch).flat_map(self._read_stretch).prefetch(1)
 
     def _read_stretch(self, positions: tf.Tensor) -> tf.data.Dataset:
-        size = len(self.records)
-        numbers = self.order.numbers(positions[0] // size, positions % size)
+        numbers = self._numbers_in_stretch(positions)
         read = self._read_singly if self._block == 1 else self._read_blocks
-        return read(numbers).map(lambda records: Rows(positions, numbers, tf.reshape(records, [-1])))
+        return read(numbers).map(lambda records: Rows(positions, numbers, records))
 
     def _read_singly(self, numbers: tf.Tensor) -> tf.data.Dataset:
-        run = self._runs.run_of(numbers)
-        pieces = (run, self._runs.row(run, numbers), tf.gather(self._block_offsets, numbers))
-        one, unbuffered = tf.constant(1, tf.int64), tf.constant(0, tf.int64)
-        records = tf.data.Dataset.from_tensor_slices(pieces).map(
-            lambda run, row, offset: self._read_piece(run, row, offset, one, unbuffered),
-            num_parallel_calls=_READS_IN_FLIGHT,
-        )
-        return records.batch(tf.size(numbers, tf.int64))
+        """Here each op counts once for each record, so all that can be is done for the whole stretch."""
+        runs, run = self._runs, self._runs.run_of(numbers)
+        slots = tf.range(tf.size(numbers, tf.int64))
+
+        def read(slot: tf.Tensor, path: tf.Tensor, offset: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return slot, open_records(path, "", offset, buffer_bytes=0).take(1).get_single_element()
+
+        def all_there(found: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
+            def message() -> list[tf.Tensor | str]:
+                lost = tf.reduce_sum(tf.cast(found == slots[: tf.size(found)], tf.int64))
+                return [*runs.name(run[lost], runs.row(run[lost], numbers[lost])), _UNREADABLE]
+
+            return require(records, tf.size(found) == tf.size(slots), message)
+
+        pieces = (slots, runs.path(run)[:, None], tf.gather(self._block_offsets, numbers)[:, None])
+        found = tf.data.Dataset.from_tensor_slices(pieces).map(read, num_parallel_calls=_READS_IN_FLIGHT)
+        batches = found.ignore_errors(log_warning=True).batch(tf.size(slots, tf.int64))
+        return ending_empty(batches).take(1).map(all_there)
 
     def _read_blocks(self, numbers: tf.Tensor) -> tf.data.Dataset:
         runs, block = self._runs, self._block
@@ -107,5 +109,5 @@ class ShortBlockReader(Reader):
         buffer_bytes: tf.Tensor,
     ) -> tf.Tensor:
         # `get_single_element` in a parallel map costs a third less than `interleave` does.
-        batches = batch_or_nothing(self._runs.open(run, offset, buffer_bytes), count)
+        batches = ending_empty(self._runs.open(run, offset, buffer_bytes).batch(count))
         return self._runs.checked(batches.take(1).get_single_element(), run, first_row, count)

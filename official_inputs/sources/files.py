@@ -2,10 +2,11 @@
 
 import collections
 import fnmatch
+import functools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import tensorflow as tf
 
@@ -14,10 +15,10 @@ from official_inputs.errors import DataError, warn
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 INDEX_SUFFIX = ".oi-index"
+_NEVER_DATA = re.compile(r"^(_SUCCESS|README.*|LICENSE.*|Thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 # What people keep beside their records. Any other file in a folder has to be a TFRecord file.
 _COMPANIONS = re.compile(
-    rf"(\.(csv|idx|index|json|labels|log|md|model|pbtxt|py|sh|tsv|txt|vocab|xml|ya?ml)|{INDEX_SUFFIX}"
-    r"|^(_SUCCESS|README|LICENSE|Thumbs\.db|desktop\.ini))$",
+    rf"\.(csv|idx|index|json|labels|log|md|model|pbtxt|py|sh|tsv|txt|vocab|xml|ya?ml)$|{_NEVER_DATA.pattern}",
     re.IGNORECASE,
 )
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "dev", "test"}
@@ -35,8 +36,16 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 
-def find_files(files: Files, split: str | None = None) -> list[str]:
-    """The absolute paths that `files` names, sorted. Raises if a part of it names nothing."""
+def described(paths: Sequence[str]) -> str:
+    return paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+
+
+def find_files(files: Files, split: str | None = None, *, any_format: bool = False) -> list[str]:
+    """The absolute paths that `files` names, sorted. Raises if a part of it names nothing.
+
+    With `any_format`, text files and the like count as data in a folder.
+    """
+    expand = functools.partial(_expand, split=split, passed_over=_NEVER_DATA if any_format else _COMPANIONS)
     entries = [files] if isinstance(files, str | os.PathLike) else files
     if not isinstance(entries, Iterable) or isinstance(entries, bytes | dict | tf.data.Dataset):
         raise ValueError(f"files={files!r} must be a path, a pattern, a folder, or a list of them.")
@@ -44,34 +53,34 @@ def find_files(files: Files, split: str | None = None) -> list[str]:
     for entry in entries:
         if not isinstance(entry, str | os.PathLike):
             raise ValueError(f"files holds {entry!r}, which is not a path, a pattern or a folder.")
-        paths += _find_entry(os.fspath(entry), split)
+        paths += _find_entry(os.fspath(entry), expand)
     if not paths:
         raise ValueError(f"files={files!r} names no file. Give a path, a pattern or a folder.")
     _refuse_repeats(paths)
     return sorted(paths)
 
 
-def _find_entry(entry: str, split: str | None) -> list[str]:
+def _find_entry(entry: str, expand: Callable[[str], list[str]]) -> list[str]:
     # A comma may be part of a name, so it separates only where the whole names nothing.
-    found = _expand(entry, split) if entry.strip() else []
+    found = expand(entry) if entry.strip() else []
     if found:
         return found
     for name in filter(None, map(str.strip, entry.split(","))):
-        paths = _expand(name, split)
+        paths = expand(name)
         if not paths:
             raise DataError(_nothing_found(name))
         found += paths
     return found
 
 
-def _expand(name: str, split: str | None) -> list[str]:
+def _expand(name: str, split: str | None, passed_over: re.Pattern[str]) -> list[str]:
     path = absolute(name)
     if tf.io.gfile.isdir(path):
-        return _in_folder(path, split)
+        return _in_folder(path, split, passed_over)
     if tf.io.gfile.exists(path):
         found = [path]
     elif spec := _SHARD_SPEC.fullmatch(path):
-        found = _shards(spec["stem"], int(spec["count"]), spec["suffix"])
+        found = _shards(spec["stem"], int(spec["count"]), spec["suffix"], passed_over)
     else:
         found = list(_glob(path))
         _refuse_missing_shards(found, lambda missing: _matches_name(missing, path))
@@ -123,12 +132,12 @@ def _matches_name(path: str, pattern: str) -> bool:
     return (name == wanted or fnmatch.fnmatchcase(name, wanted)) and not name.endswith(INDEX_SUFFIX)
 
 
-def _shards(stem: str, count: int, suffix: str | None) -> list[str]:
+def _shards(stem: str, count: int, suffix: str | None, passed_over: re.Pattern[str]) -> list[str]:
     """The files of `stem@count`. With no suffix given, any will do."""
     folder, name = posixpath.split(stem)
     ending = re.escape(suffix) if suffix else r"(\..*)?"
     shard = re.compile(rf"{re.escape(name)}-\d+-of-0*{count}{ending}")
-    names = [n for n in _names_in(folder) if shard.fullmatch(n) and not _COMPANIONS.search(n)]
+    names = [n for n in _names_in(folder) if shard.fullmatch(n) and not passed_over.search(n)]
     paths = [posixpath.join(folder, name) for name in names]
     _refuse_missing_shards(paths)
     return paths
@@ -144,8 +153,8 @@ def _has_word(path: str, word: str) -> bool:
     return re.search(pattern, posixpath.basename(path), re.IGNORECASE) is not None
 
 
-def _in_folder(folder: str, split: str | None) -> list[str]:
-    paths = [path for path in _walk(folder, ["*"]) if not _COMPANIONS.search(posixpath.basename(path))]
+def _in_folder(folder: str, split: str | None, passed_over: re.Pattern[str]) -> list[str]:
+    paths = [path for path in _walk(folder, ["*"]) if not passed_over.search(posixpath.basename(path))]
     if not paths:
         raise DataError(
             f"The folder {folder} holds no record files. To look in its subfolders, use a pattern such as "

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -94,13 +95,7 @@ class RecordSet:
     @functools.cached_property
     def sample(self) -> tuple[bytes, ...]:
         """The first records, the same on every host."""
-        records, size = [], 0
-        for record in self.head(_SAMPLE_RECORDS):
-            records.append(record)
-            size += len(record)
-            if size > _SAMPLE_BYTES:
-                break
-        return tuple(records)
+        return leading_sample(self.head(_SAMPLE_RECORDS))
 
     @functools.cached_property
     def extent(self) -> Extent:
@@ -116,3 +111,13 @@ class RecordSet:
             if last - first >= len(part):
                 digest.update(np.asarray(part.rows, "<i8").tobytes())
         return digest.hexdigest()[:16]
+
+
+def leading_sample(records: Iterable[bytes]) -> tuple[bytes, ...]:
+    sample, size = [], 0
+    for record in itertools.islice(records, _SAMPLE_RECORDS):
+        sample.append(record)
+        size += len(record)
+        if size > _SAMPLE_BYTES:
+            break
+    return tuple(sample)

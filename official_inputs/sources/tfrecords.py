@@ -5,7 +5,7 @@ import os
 from official_inputs.errors import DataError, as_int, check_choice, warn
 from official_inputs.order.geometry import default_block_bytes
 from official_inputs.sources.file_index import FileIndex
-from official_inputs.sources.files import Files, find_files, is_remote
+from official_inputs.sources.files import Files, described, find_files, is_remote
 from official_inputs.sources.index import IndexFolder
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.record_set import Part, RecordSet
@@ -53,8 +53,7 @@ class TFRecords(IndexedSource):
                     "Leave the argument out, and each file is read as what it is."
                 )
         parts = [Part(file, range(file.num_records)) for file in indexes]
-        others = f" and {len(paths) - 1:,} more" if paths[1:] else ""
-        super().__init__(record_set(parts, block_bytes), f"TFRecords {paths[0]}{others}")
+        super().__init__(record_set(parts, block_bytes), f"TFRecords {described(paths)}")
 
 
 def load_indexes(paths: list[str], index: str | os.PathLike[str] | None) -> list[FileIndex]:

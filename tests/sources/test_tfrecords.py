@@ -95,5 +95,5 @@ def test_a_file_that_shrinks_after_indexing_ends_the_run_by_name(tmp_path, block
     path = write_records(tmp_path / "a", [b"record"] * 10)
     fn = oi.InputFn(oi.TFRecords(path, block_bytes=block_bytes), None, "eval", 10)
     write_records(path, [b"record"] * 6)
-    with pytest.raises(tf.errors.OpError, match="/a, record 6: the file ends before this record"):
+    with pytest.raises(tf.errors.OpError, match="/a, record 6: .*changed after it was indexed"):
         batches(fn())

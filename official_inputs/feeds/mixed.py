@@ -1,0 +1,98 @@
+"""A `Mix` of indexed sources."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.feeds.feed import Batches, Feed
+from official_inputs.feeds.indexed import nonempty_records, opened
+from official_inputs.order.hashing import Purpose, derive, root_key
+from official_inputs.order.hosts import Host, RotatingShare
+from official_inputs.order.mixing import Mixing
+from official_inputs.order.steps import ENDLESS
+from official_inputs.reading.caching import Caches
+from official_inputs.reading.choose import reader_for
+from official_inputs.reading.mixtures import mixed_rows
+from official_inputs.settings import Settings
+from official_inputs.sources.indexed import decoder_of
+from official_inputs.sources.mix import Mix
+
+
+class MixedFeed(Feed):
+    def __init__(self, mix: Mix, settings: Settings) -> None:
+        if not settings.training or settings.epochs not in (None, math.inf) or settings.num_examples:
+            raise ValueError(
+                "A Mix has no epochs of the whole, so it is for endless training: use Mode.TRAIN, and leave "
+                "epochs and num_examples unset. Evaluate each source by itself."
+            )
+        self._mixing, self._batch_size = Mixing(mix.weights), settings.global_batch_size
+        self._caches = Caches() if settings.cache else None
+        self._readers = [
+            reader_for(nonempty_records(source), _source_seed(settings.order_seed, number))
+            for number, source in enumerate(mix.sources)
+        ]
+        self._decoders = [decoder_of(source) for source in mix.sources]
+        self.decoder = self._decode if any(self._decoders) else None
+
+    def open(self, host: Host) -> Batches:
+        readers, size = [opened(reader, self._caches) for reader in self._readers], self._batch_size
+
+        def batches(start_step: tf.Tensor) -> tf.data.Dataset:
+            share = RotatingShare(host, start_step * size, tf.constant(ENDLESS, tf.int64), size)
+            return mixed_rows(readers, self._mixing, share, size // host.replicas)
+
+        return batches
+
+    @tf.autograph.experimental.do_not_convert
+    def _decode(self, record: tf.Tensor, record_id: tf.Tensor) -> Any:
+        ends = np.cumsum([len(reader.records) for reader in self._readers])
+        branches = [functools.partial(decode or tf.identity, record) for decode in self._decoders]
+        try:
+            return tf.switch_case(tf.searchsorted(ends, record_id[None], side="right")[0], branches)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ValueError(
+                "The sources of this Mix decode to different structures or types, so no one function can "
+                "take them all. Use as_supervised=True on each, or an oi.Parser for serialized records."
+            ) from error
+
+    def sample(self) -> Sequence[bytes]:
+        return [record for reader in self._readers for record in reader.records.sample]
+
+    def num_examples(self) -> int:
+        return sum(len(reader.records) for reader in self._readers)
+
+    def steps_per_epoch(self) -> int:
+        raise ValueError(
+            "A Mix has no steps_per_epoch, since each source has epochs of its own. Choose a number of "
+            "steps, such as fn.num_examples // fn.global_batch_size."
+        )
+
+    def records_at(self, step: int) -> list[tuple[str, int]]:
+        ends = tf.constant([step, step + 1], tf.int64) * self._batch_size
+        located = [
+            iter(
+                reader.records.locate(
+                    reader.numbers_at(range(*self._mixing.own_position(source, ends).numpy()))
+                )
+            )
+            for source, reader in enumerate(self._readers)
+        ]
+        return [next(located[source]) for source in self._mixing.source_at(tf.range(*ends)).numpy()]
+
+    def facts(self) -> dict[str, Any]:
+        sets = [reader.records for reader in self._readers]
+        return {
+            "records": [records.digest for records in sets],
+            "num_examples": [len(records) for records in sets],
+            "block_bytes": [records.block_bytes for records in sets],
+            "weights": self._mixing.signature(),
+        }
+
+
+def _source_seed(seed: int | None, source: int) -> int | None:
+    with tf.init_scope():
+        return None if seed is None else int(derive(root_key(seed, Purpose.SOURCES), source))

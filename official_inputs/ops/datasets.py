@@ -1,0 +1,19 @@
+"""Small pieces of datasets."""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def no_rows(chunks: tf.data.Dataset) -> Any:
+    """An element like those of `chunks`, of length 0."""
+
+    def empty(spec: tf.TensorSpec) -> tf.Tensor:
+        return tf.zeros([0, *(size or 0 for size in spec.shape[1:])], spec.dtype)
+
+    return tf.nest.map_structure(empty, chunks.element_spec)
+
+
+def ending_empty(chunks: tf.data.Dataset) -> tf.data.Dataset:
+    """`chunks` and then an empty one, so that a later stage can see the end and say if it came early."""
+    return chunks.concatenate(tf.data.Dataset.from_tensors(no_rows(chunks)))
