@@ -3,6 +3,7 @@
 import difflib
 import enum
 import inspect
+import math
 import numbers
 import warnings
 from collections.abc import Iterable
@@ -73,3 +74,17 @@ def as_seed(value: Any) -> int:
 def check_bool(name: str, value: Any) -> None:
     if not isinstance(value, bool):
         raise ValueError(f"{name}={value!r} must be True or False.")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def as_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> float:
+    """`value`, if it lies from `low` (or with `above`, from just above it) to `high`."""
+    if not is_number(value) or not low <= value <= high or (above and value == low):
+        upper = "" if high == math.inf else f" and at most {high:g}"
+        raise ValueError(
+            f"{name}={value!r} must be a number {'above' if above else 'of at least'} {low:g}{upper}."
+        )
+    return float(value)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from official_inputs.ops.checks import rarely, require
+from official_inputs.ops.images import grey
 
 # From an image's [height, width] to the [top, left, height, width] to keep, all int32.
 Cropper = Callable[[tf.Tensor], tf.Tensor]
@@ -51,7 +52,7 @@ def _decode_jpeg(encoded: tf.Tensor, channels: int, cropper: Cropper | None) -> 
     if channels == 3:
         return decode(3)
     # libjpeg can't turn CMYK into grey by itself.
-    return tf.cond(shape[2] == 1, lambda: decode(1), lambda: _grey(decode(3)))
+    return tf.cond(shape[2] == 1, lambda: decode(1), lambda: grey(decode(3)))
 
 
 def _safe_webp(encoded: tf.Tensor) -> tf.Tensor:
@@ -76,17 +77,12 @@ def _cropped(image: tf.Tensor, cropper: Cropper | None) -> tf.Tensor:
     return tf.slice(image, [top, left, 0], [height, width, -1])
 
 
-def _grey(rgb: tf.Tensor) -> tf.Tensor:
-    luma = tf.tensordot(tf.cast(rgb, tf.float32), tf.constant([[0.299], [0.587], [0.114]]), 1)
-    return tf.cast(luma + 0.5, tf.uint8)
-
-
 def _with_channels(image: tf.Tensor, channels: int) -> tf.Tensor:
     """Converts grey or colour, with or without alpha."""
     stored = tf.shape(image)[2]
 
     def convert() -> tf.Tensor:
         rgb = tf.gather(image, tf.range(3) * tf.cast(stored >= 3, tf.int32), axis=2)
-        return rgb if channels == 3 else _grey(rgb)
+        return rgb if channels == 3 else grey(rgb)
 
     return tf.ensure_shape(tf.cond(stored == channels, lambda: image, convert), [None, None, channels])

@@ -54,6 +54,12 @@ def to_uint8(image: tf.Tensor, *, clip: bool = True) -> tf.Tensor:
     return tf.cast((tf.clip_by_value(image, 0.0, 255.0) if clip else image) + 0.5, tf.uint8)
 
 
+def grey(rgb: tf.Tensor) -> tf.Tensor:
+    """The luma of a uint8 image, as one channel."""
+    luma = tf.matmul(tf.cast(tf.reshape(rgb, [-1, 3]), tf.float32), [[0.299], [0.587], [0.114]])
+    return tf.reshape(to_uint8(luma, clip=False), [*tf.unstack(tf.shape(rgb), 3)[:2], 1])
+
+
 def normalise(image: tf.Tensor, mean: Sequence[float], stddev: Sequence[float]) -> tf.Tensor:
     """`(image - mean) / stddev` for a float32 image of static shape, with one value for each channel."""
     height, width, channels = image.shape

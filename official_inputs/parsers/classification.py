@@ -1,24 +1,38 @@
 """The `classification` parser: `(image, label)` from Model Garden's ImageNet records and their like."""
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int, check_bool, check_choice
+from official_inputs.errors import as_int, as_number, check_bool, check_choice
 from official_inputs.modes import Mode
-from official_inputs.ops import decoding, images
+from official_inputs.ops import colours, decoding, images
 from official_inputs.ops.checks import require
-from official_inputs.parsers.options import as_interval, as_number, as_sizes, options_from
+from official_inputs.ops.erasing import RandomErasing
+from official_inputs.ops.mixup import MixupAndCutmix
+from official_inputs.ops.randaugment import RandAugment
+from official_inputs.order.hashing import derive
+from official_inputs.parsers.options import as_interval, as_mapping, as_sizes, options_from
 from official_inputs.parsers.parser import Parser
 from official_inputs.parsers.pixels import PixelOptions
 from official_inputs.parsers.sample import SampleKeys
 
 # Model Garden's, then TensorFlow Datasets'.
-_IMAGE_KEYS = ("image/encoded", "image")
-_LABEL_KEYS = ("image/class/label", "label")
+IMAGE_KEYS = ("image/encoded", "image")
+LABEL_KEYS = ("image/class/label", "label")
+
+
+class _Draws(enum.IntEnum):
+    """Gives each augmentation a seed of its own. `Parser.then` takes 0."""
+
+    JITTER = 1
+    RANDAUGMENT = 2
+    ERASING = 3
+    MIXING = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,6 +57,11 @@ class ClassificationOptions(PixelOptions):
     center_crop_fraction: float = 0.875
     tf_resize_method: str = "bilinear"
 
+    color_jitter: float = 0.0
+    aug_type: Any = None
+    random_erasing: Any = None
+    mixup_and_cutmix: Any = None
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("decode_jpeg_only", "one_hot", "is_multilabel", "aug_crop", "aug_rand_hflip"):
@@ -61,25 +80,45 @@ class ClassificationOptions(PixelOptions):
         as_int("label_offset", self.label_offset)
         if self.num_classes is not None:
             as_int("num_classes", self.num_classes, minimum=1)
-        elif self.one_hot or self.is_multilabel:
-            raise ValueError("one_hot and is_multilabel need num_classes, which is the length of a label.")
+        elif self.one_hot or self.is_multilabel or self.mixup_and_cutmix is not None:
+            raise ValueError(
+                "one_hot, is_multilabel and mixup_and_cutmix need num_classes, the length of a label."
+            )
         self._set("crop_area_range", as_interval("crop_area_range", self.crop_area_range, 1))
         self._set(
             "crop_aspect_ratio_range", as_interval("crop_aspect_ratio_range", self.crop_aspect_ratio_range)
         )
         as_number("center_crop_fraction", self.center_crop_fraction, 0, 1, above=True)
         check_choice("tf_resize_method", self.tf_resize_method, images.RESIZE_METHODS)
+        as_number("color_jitter", self.color_jitter, 0)
+        self._set("aug_type", _randaugment(self.aug_type))
+        for name, kind in (("random_erasing", RandomErasing), ("mixup_and_cutmix", MixupAndCutmix)):
+            if getattr(self, name) is not None:
+                self._set(name, options_from(kind, getattr(self, name), name))
+
+
+def _randaugment(aug_type: Any) -> RandAugment | None:
+    """From Model Garden's form, `{"type": "randaug", "randaug": {...}}`."""
+    given = {} if aug_type is None else as_mapping("aug_type", aug_type)
+    if not any(given.values()):
+        return None
+    if given.get("type") != "randaug" or given.keys() - {"type", "randaug"}:
+        raise ValueError(
+            f"aug_type={given!r} is not supported. RandAugment is: write "
+            "{'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}."
+        )
+    return options_from(RandAugment, given.get("randaug", {}), "randaug")
 
 
 def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
     options = options_from(ClassificationOptions, params, "The classification parser")
     keys = SampleKeys(sample)
-    image_key = keys.find("image_field_key", options.image_field_key, _IMAGE_KEYS, "bytes_list")
+    image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")
     features = {image_key: tf.io.FixedLenFeature([], tf.string)}
     label_key = None
     if mode is not Mode.PREDICT:
         advice = ", or use Mode.PREDICT, which needs no labels"
-        label_key = keys.find("label_field_key", options.label_field_key, _LABEL_KEYS, "int64_list", advice)
+        label_key = keys.find("label_field_key", options.label_field_key, LABEL_KEYS, "int64_list", advice)
         features[label_key] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
 
     @tf.autograph.experimental.do_not_convert
@@ -92,7 +131,17 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     def augment(record: tf.Tensor, seed: tf.Tensor) -> Any:
         return parse(record, seed)
 
-    return Parser(each=augment if mode is Mode.TRAIN else parse)
+    @tf.autograph.experimental.do_not_convert
+    def mix(pixels: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        labels = tf.one_hot(labels, options.num_classes) if labels.shape.rank == 1 else labels
+        channels_first = options.data_format == "channels_first"
+        return options.mixup_and_cutmix(
+            pixels, labels, derive(seed, _Draws.MIXING), channels_first=channels_first
+        )
+
+    if mode is not Mode.TRAIN:
+        return Parser(each=parse)
+    return Parser(each=augment, batch=mix if options.mixup_and_cutmix else None)
 
 
 def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor | None) -> tf.Tensor:
@@ -112,12 +161,24 @@ def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor |
     else:
         image = decoding.decode_raw(encoded, options.raw_shape, options.num_channels, cropper)
     image = images.resize(image, options.output_size, options.tf_resize_method)
-    if options.dtype == "uint8":
+    if options.dtype == "uint8" or (seed is not None and (options.color_jitter or options.aug_type)):
         image = images.to_uint8(image, clip=options.tf_resize_method != "bilinear")
-    if seed is not None and options.aug_rand_hflip:
+    return options.finish(image if seed is None else _augmented(image, options, tf.cast(seed, tf.int64)))
+
+
+def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor) -> tf.Tensor:
+    if options.aug_rand_hflip:
         # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
         image = images.flip_if(tf.reduce_sum(seed) % 2 == 1, image)
-    return options.finish(image)
+    if options.color_jitter:
+        image = colours.jitter(image, options.color_jitter, derive(seed, _Draws.JITTER))
+    if options.aug_type:
+        image = options.aug_type(image, derive(seed, _Draws.RANDAUGMENT))
+    if options.random_erasing:  # With noise that normalising turns into a standard normal one.
+        image = options.random_erasing(
+            tf.cast(image, tf.float32), derive(seed, _Draws.ERASING), *options.mean_and_stddev()
+        )
+    return image
 
 
 def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Tensor:

@@ -2,19 +2,27 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from official_inputs.errors import is_int, suggestion
+from official_inputs.errors import is_int, is_number, suggestion
 
 Options = TypeVar("Options")
 
 
-def options_from(cls: type[Options], params: Mapping[str, Any], owner: str) -> Options:
+def as_mapping(name: str, value: Any) -> dict[str, Any]:
+    if hasattr(value, "as_dict"):  # Model Garden's configs.
+        return value.as_dict()
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{name}={value!r} must be a dict of options. An empty one gives the defaults.")
+    return dict(value)
+
+
+def options_from(cls: type[Options], params: Any, owner: str) -> Options:
     """The dataclass `cls` made from `params`. An unknown option is an error that suggests the nearest."""
+    params = as_mapping(owner, params)
     known = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
     for name in params:
         if name not in known:
@@ -24,20 +32,6 @@ def options_from(cls: type[Options], params: Mapping[str, Any], owner: str) -> O
 
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def as_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> float:
-    """`value`, if it lies from `low` (or with `above`, from just above it) to `high`."""
-    if not is_number(value) or not low <= value <= high or (above and value == low):
-        upper = "" if high == math.inf else f" and at most {high:g}"
-        raise ValueError(
-            f"{name}={value!r} must be a number {'above' if above else 'of at least'} {low:g}{upper}."
-        )
-    return float(value)
 
 
 def as_sizes(name: str, value: Any, lengths: tuple[int, ...], form: str) -> tuple[int, ...]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int, check_choice
+from official_inputs.errors import as_int, as_number, check_choice
 from official_inputs.ops import images
-from official_inputs.parsers.options import as_number, per_channel
+from official_inputs.parsers.options import per_channel
 
 # ImageNet's, as in Model Garden. For grey images, the means of the three.
 _MEAN = {3: (123.675, 116.28, 103.53), 1: (114.495,)}

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from official_inputs.errors import as_member, check_choice
 from official_inputs.modes import Mode
+from official_inputs.parsers.options import as_mapping
 from official_inputs.parsers.parser import Parser, parameters_of
 
 Factory = TypeVar("Factory", bound=Callable[..., Parser])
@@ -41,7 +42,11 @@ def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -
 
     If its factory takes a `sample`, `InputFn` makes the parser anew for its source.
     """
-    factory, mode, options = _factory(name), as_member("mode", mode, Mode), _as_options(params)
+    factory, mode, options = (
+        _factory(name),
+        as_member("mode", mode, Mode),
+        as_mapping("params", {} if params is None else params),
+    )
 
     def make(**sample: Sequence[bytes]) -> Parser:
         parser = factory(dict(options), mode, **sample)
@@ -81,14 +86,6 @@ def _factory(name: str) -> Callable[..., Parser]:
     if name in _BUILT_IN:
         return getattr(importlib.import_module(f"official_inputs.parsers.{name}"), name)
     return _registered[name]
-
-
-def _as_options(params: Any) -> dict[str, Any]:
-    if hasattr(params, "as_dict"):  # Model Garden's configs.
-        return params.as_dict()
-    if params is not None and not isinstance(params, Mapping):
-        raise ValueError(f"params={params!r} must be a dict of the parser's options.")
-    return dict(params or {})
 
 
 def _origin(factory: Callable[..., Parser]) -> str:
