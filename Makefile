@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/official-inputs train --experiment=digits --model_dir=runs/demo
 
 test: .venv/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ BATCH = flags.DEFINE_integer("batch", 64, "The batch size.")
 TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
 SECONDS = flags.DEFINE_float("seconds", 6, "The length of one timing.")
 
+RANDAUGMENT = {"type": "randaug", "randaug": {"num_layers": 2, "magnitude": 9}}
 MAX_PHOTOS = 2000
 SHARDS = 8
 # Photos are repeated up to this many records, so that no pipeline is timed on its epoch boundaries.
@@ -50,8 +51,9 @@ def write_records(photos: list[bytes], folder: str) -> str:
     return f"{folder}/train-*"
 
 
-def model_garden(files: str) -> tf.data.Dataset:
+def model_garden(files: str, **options: object) -> tf.data.Dataset:
     data = configs.DataConfig(input_path=files, is_training=True, global_batch_size=BATCH.value)
+    data.override(options)
     model = configs.ImageClassificationModel(num_classes=1000, input_size=[SIZE.value, SIZE.value, 3])
     return ImageClassificationTask(
         configs.ImageClassificationTask(model=model, train_data=data)
@@ -83,22 +85,19 @@ def main(_: list[str]) -> None:
             "garden": lambda: model_garden(files),
             "float32": lambda: ours(files),
             "uint8": lambda: ours(files, dtype="uint8"),
+            "garden, RandAugment": lambda: model_garden(files, aug_type=RANDAUGMENT),
+            "RandAugment": lambda: ours(files, aug_type=RANDAUGMENT),
             "limit": lambda: crop_decode_alone(photos),
         }
         rates = timing.rates_in_turns(pipelines, BATCH.value, turns=TURNS.value, seconds=SECONDS.value)
-    garden = rates["garden"]
-    timing.print_table(
-        ["Training input", "Model Garden (float32)", "official_inputs", "The limit: crop-decode alone"],
-        [
-            [
-                f"Photos to {SIZE.value}, {dtype}",
-                timing.rate(garden),
-                timing.ratio(rates[dtype], garden),
-                timing.ratio(rates["limit"], garden),
-            ]
-            for dtype in ("float32", "uint8")
-        ],
-    )
+    peers = {"float32": "garden", "uint8": "garden", "RandAugment": "garden, RandAugment"}
+    rows = [
+        [f"Photos to {SIZE.value}, {name}", timing.rate(rates[peer])]
+        + [timing.ratio(rates[column], rates[peer]) for column in (name, "limit")]
+        for name, peer in peers.items()
+    ]
+    header = ["Training input", "Model Garden (float32)", "official_inputs", "The limit: crop-decode alone"]
+    timing.print_table(header, rows)
 
 
 if __name__ == "__main__":

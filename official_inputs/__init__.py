@@ -8,6 +8,8 @@ from official_inputs.errors import DataError
 from official_inputs.modes import Mode
 
 if TYPE_CHECKING:
+    from official_inputs import garden, legacy
+    from official_inputs.callbacks import BackupAndResume
     from official_inputs.input_fn import InputFn
     from official_inputs.parsers.parser import Parser
     from official_inputs.parsers.registry import make_parser, register_parser
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "BackupAndResume",
     "DataError",
     "InputFn",
     "Mix",
@@ -28,12 +31,15 @@ __all__ = [
     "TFRecords",
     "Tfds",
     "cluster",
+    "garden",
+    "legacy",
     "make_parser",
     "register_parser",
 ]
 
 # These load on first use, because importing TensorFlow takes seconds and `--help` needs none of it.
 _HOMES = {
+    "BackupAndResume": "callbacks",
     "InputFn": "input_fn",
     "Mix": "sources.mix",
     "Parser": "parsers.parser",
@@ -46,6 +52,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("garden", "legacy"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
+from official_inputs import slips
 from official_inputs.batching.parsing import parse
 from official_inputs.cluster import Place, current_place
 from official_inputs.errors import as_int, suggestion, warn
@@ -18,6 +19,7 @@ from official_inputs.feeds.feed import Feed
 from official_inputs.feeds.indexed import IndexedFeed
 from official_inputs.feeds.mixed import MixedFeed
 from official_inputs.feeds.streamed import StreamFeed
+from official_inputs.late_start import LateStart
 from official_inputs.modes import Mode
 from official_inputs.order.geometry import ORDER_VERSION
 from official_inputs.order.hosts import Host
@@ -38,7 +40,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
     """Gives every example exactly once an epoch, on any number of hosts, from any step.
 
     Hand it to tf_keras's `fit`, `evaluate` or `predict`, to `distribute_datasets_from_function` or to
-    Orbit, or call it for a `tf.data.Dataset`. It never changes: `replace` makes another.
+    Orbit, or call it for a `tf.data.Dataset`. Its arguments are fixed: `replace` makes another.
 
     Args:
         source: A source, or anything that `TFRecords` takes.
@@ -93,6 +95,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             input_options=input_options,
         )
         super().__init__(self.__call__, input_options)
+        self._late_start: LateStart | None = None
         given = as_parser(parser, params, settings.mode)
         self._source = source if isinstance(source, Source) else TFRecords(source)
         self._feed = _feed_for(self._source, settings)
@@ -169,6 +172,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         return self._feed.records_at(step)
 
     def __repr__(self) -> str:
+        slips.refuse_keras_3()
         return f"<InputFn: {self.mode}, global batch {self.global_batch_size}, from {self.source!r}>"
 
 
@@ -177,8 +181,14 @@ def dataset_from(
     fn: InputFn, start_step: int, input_context: tf.distribute.InputContext | None
 ) -> tf.data.Dataset:
     """The pipeline: this host's rows, cut into batches, parsed and prefetched."""
+    slips.refuse_parameter_server()
     settings, host = fn._settings, Host.of(input_context, fn.global_batch_size)
-    batches = fn._feed.open(host)(tf.constant(start_step, tf.int64))
+    from_step = fn._feed.open(host)
+    batches = (
+        fn._late_start.dataset(from_step, start_step)
+        if fn._late_start
+        else from_step(tf.constant(start_step, tf.int64))
+    )
     batches = parse(
         batches,
         fn._parser,
@@ -189,10 +199,20 @@ def dataset_from(
     # A known length lets `len` work, and tells strategies that an endless run has no short batch.
     if fn._feed.is_endless:
         batches = batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-    elif fn.num_steps is not None:
+    elif fn.num_steps is not None and not fn._late_start:
         length = max(fn.num_steps - start_step, 0) * host.local_replicas
         batches = batches.apply(tf.data.experimental.assert_cardinality(length))
     return batches.prefetch(2 * host.local_replicas).with_options(_options(settings.threads))
+
+
+def late_start_of(fn: InputFn) -> LateStart:
+    """From now on, `fn`'s datasets read their start step when their iterator starts."""
+    fn._late_start = fn._late_start or LateStart()
+    return fn._late_start
+
+
+def parser_of(fn: InputFn) -> Parser:
+    return fn._parser
 
 
 def order_facts(fn: InputFn) -> dict[str, Any]:

@@ -86,7 +86,6 @@ def _help(command: ModuleType, values: flags.FlagValues) -> str:
 
 def _set_up_logs(verbose: bool) -> None:
     """Lets through this package's messages and warnings, one line each, and keeps other libraries quiet."""
-    os.environ.setdefault("NO_GCE_CHECK", "true")  # Or TensorFlow asks Google's metadata server.
     ours = logging.getLogger("official_inputs")
     ours.handlers, ours.propagate = [logging.StreamHandler(sys.stderr)], False
     ours.setLevel(logging.INFO)

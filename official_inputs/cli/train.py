@@ -2,8 +2,13 @@
 
 Usage: official-inputs train --experiment=NAME --model_dir=FOLDER
 
-Try --experiment=digits, which needs no data. Started again with the same folder, a run continues.
+Try --experiment=digits, which needs no data, or --experiment=small_classifier --train_data=FILES on
+your own. Started again with the same folder, a run continues.
 """
+
+import importlib
+import os
+import sys
 
 from absl import flags
 
@@ -20,6 +25,17 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "params_override", "", "Changes after those, such as trainer.train_steps=100.", flag_values=values
     )
+    flags.DEFINE_string(
+        "train_data", None, "The training records, as task.train_data.input_path.", flag_values=values
+    )
+    flags.DEFINE_string("validation_data", None, "The validation records, likewise.", flag_values=values)
+    flags.DEFINE_string("tpu", None, "The name or address of the TPU to use.", flag_values=values)
+    flags.DEFINE_multi_string(
+        "import",
+        [],
+        "A module or .py file that registers parsers or experiments. It may be repeated.",
+        flag_values=values,
+    )
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
@@ -30,7 +46,24 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
             raise flags.Error(f"--{name} is required")
     from official_inputs.garden import configuration, running
 
+    for module in values["import"].value:
+        _import(module)
     config = configuration.load(values.experiment, values.config_file, values.params_override)
+    for name in ("train_data", "validation_data"):
+        if values[name].value:
+            config.task.get(name).override({"input_path": values[name].value, "tfds_name": ""})
+    config.runtime.tpu = values.tpu or config.runtime.tpu
     results = running.run(config, values.mode, values.model_dir, verbose=values.verbose)
     for name, value in results.items():
         print(f"Validation {name}: {value:.4f}")
+
+
+def _import(module: str) -> None:
+    folder, name = os.path.split(module.removesuffix(".py")) if module.endswith(".py") else ("", module)
+    sys.path.insert(0, os.path.abspath(folder))  # An installed command doesn't look in the current folder.
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"--import={module}: {error}. Give a .py file, or a module that Python can find."
+        ) from None

@@ -3,6 +3,7 @@
 from official_inputs.garden import experiments  # noqa: F401
 from official_inputs.garden.classification import ClassificationTask, ClassificationTaskConfig
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.input_reader import InputReader
 from official_inputs.garden.trainer import Trainer
 
-__all__ = ["ClassificationTask", "ClassificationTaskConfig", "DataConfig", "Trainer"]
+__all__ = ["ClassificationTask", "ClassificationTaskConfig", "DataConfig", "InputReader", "Trainer"]

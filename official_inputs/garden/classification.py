@@ -10,8 +10,8 @@ from official.core import task_factory
 from official.vision.configs import image_classification as configs
 from official.vision.tasks.image_classification import ImageClassificationTask
 
-from official_inputs.garden.data_config import DataConfig, input_fn
-from official_inputs.garden.handover import dataset_of
+from official_inputs.garden import reading
+from official_inputs.garden.data_config import DataConfig
 from official_inputs.input_fn import InputFn
 
 _LOG = logging.getLogger(__name__)
@@ -27,9 +27,19 @@ _SHARED_OPTIONS = (
     "center_crop_fraction",
     "tf_resize_method",
     "dtype",
+    "color_jitter",
+    "aug_type",
+    "random_erasing",
+    "mixup_and_cutmix",
 )
 # Model Garden reads these from the training data's config, for validation too.
 _FROM_TRAINING = ("image_field_key", "label_field_key", "is_multilabel")
+
+
+def changed_fields(data: configs.DataConfig) -> dict[str, Any]:
+    """The parser's options that `data` sets. A key left at its default is found from the records."""
+    given, defaults = data.as_dict(), configs.DataConfig().as_dict()
+    return {name: given[name] for name in _SHARED_OPTIONS if given[name] != defaults[name]}
 
 
 @dataclasses.dataclass
@@ -63,13 +73,15 @@ class ClassificationTask(ImageClassificationTask):
         key = repr(params.as_dict())  # This is called for each host, and again after a restore.
         if key not in self._input_fns:
             self._input_fns[key] = self._input_fn(params)
-        return dataset_of(self._input_fns[key], input_context)
+        return reading.dataset(params, self._input_fns[key], input_context)
 
     def _input_fn(self, data: configs.DataConfig) -> InputFn:
+        unsupported = ("three_augment", "repeated_augment", "aug_policy")
+        reading.refuse(data, unsupported, "the parser doesn't have it. RandAugment is there, under aug_type.")
         remainder = "partial"
         if not data.is_training and data.drop_remainder and not data.get("remainder"):
             remainder = "pad"  # Keeps the static shapes that dropping is for.
-        fn = input_fn(
+        fn = reading.input_fn(
             data, data.get("parser") or "classification", remainder=remainder, params=self._options(data)
         )
         if remainder == "pad" and (dropped := fn.num_examples % fn.global_batch_size):
@@ -81,16 +93,18 @@ class ClassificationTask(ImageClassificationTask):
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
         """The parser's options: what the model and the data config say, and then `params`."""
-        model, defaults = self.task_config.model, configs.DataConfig()
+        model = self.task_config.model
         if len(model.input_size) != 3:
             raise ValueError(f"task.model.input_size={model.input_size} must be [height, width, channels].")
-        options = {"output_size": model.input_size[:2], "num_channels": model.input_size[2]}
-        options["num_classes"] = model.num_classes
-        for name in _SHARED_OPTIONS:
-            owners = (data, self.task_config.train_data) if name in _FROM_TRAINING else (data,)
-            # A key that is left at its default is found from the records.
-            changed = [owner.get(name) for owner in owners if owner.get(name) != defaults.get(name)]
-            options |= {name: changed[0]} if changed else {}
+        options = {
+            "output_size": model.input_size[:2],
+            "num_channels": model.input_size[2],
+            "num_classes": model.num_classes,
+        }
+        training = changed_fields(self.task_config.train_data)
+        options |= {name: training[name] for name in _FROM_TRAINING if name in training} | changed_fields(
+            data
+        )
         extra = data.params.as_dict() if data.get("params") else {}
         for name in extra.keys() & options.keys():
             raise ValueError(

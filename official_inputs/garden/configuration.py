@@ -8,14 +8,18 @@ import tensorflow as tf
 import yaml
 from official.core import config_definitions, exp_factory
 from official.modeling import hyperparams
+from official.vision.configs.image_classification import ImageClassificationTask
 
 from official_inputs.errors import check_choice, suggestion
+from official_inputs.garden.classification import ClassificationTaskConfig
 
 
 def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
     """The registered `experiment`, changed by each file and then by `overrides`, as in Model Garden."""
     check_choice("--experiment", experiment, exp_factory._REGISTERED_CONFIGS)
     config = exp_factory.get_exp_config(experiment)
+    if type(config.task) is ImageClassificationTask:  # Model Garden's own, which then runs on our input.
+        config.task = ClassificationTaskConfig(default_params=config.task.as_dict())
     for path in config_files:
         if not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
             raise ValueError(f"--config_file={path} is not a file. Check the path.")
@@ -39,6 +43,10 @@ def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
             f"{origin} must be a YAML mapping in UTF-8, or a list such as trainer.train_steps=100,"
             f"task.train_data.seed=1. Reading it gave: {error}"
         ) from None
+
+
+def names_remote_place(config: config_definitions.ExperimentConfig, model_dir: str) -> bool:
+    return bool(config.runtime.tpu) or "://" in f"{model_dir} {config.as_dict()}"
 
 
 def _keys(config: Mapping[str, Any]) -> Iterator[str]:

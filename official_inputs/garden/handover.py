@@ -12,10 +12,11 @@ from official_inputs.input_fn import InputFn, dataset_from
 
 @dataclasses.dataclass
 class Handover:
-    """The step goes one way, and the input functions that were used come back."""
+    """The step goes one way, and the input function that was used comes back."""
 
     start_step: int
-    input_fns: list[InputFn] = dataclasses.field(default_factory=list)
+    input_fn: InputFn | None = None
+    rebatched: bool = False  # Whether the task makes batches of its own, so that the steps may differ.
 
 
 _current: contextvars.ContextVar[Handover | None] = contextvars.ContextVar("handover", default=None)
@@ -31,11 +32,12 @@ def starting_at(step: int) -> Iterator[Handover]:
         _current.reset(token)
 
 
-def dataset_of(fn: InputFn, input_context: tf.distribute.InputContext | None) -> tf.data.Dataset:
+def dataset_of(
+    fn: InputFn, input_context: tf.distribute.InputContext | None, rebatched: bool
+) -> tf.data.Dataset:
     """`fn(input_context)`, from the step that a trainer is handing over, if one is."""
     handover = _current.get()
     if handover is None:
         return fn(input_context)
-    if fn not in handover.input_fns:
-        handover.input_fns.append(fn)
+    handover.input_fn, handover.rebatched = handover.input_fn or fn, rebatched
     return dataset_from(fn, handover.start_step, input_context)

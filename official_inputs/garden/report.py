@@ -31,6 +31,11 @@ class Report:
                     f"{fn.num_examples:,}",
                     fn.global_batch_size,
                 )
+        if not (trainer.input_fn_of(task.train_data) or trainer.input_fn_of(task.validation_data)):
+            _LOG.warning(
+                "Warning: %s doesn't use oi.garden.InputReader, so its input is not exact or resumable.",
+                type(trainer.task).__name__,
+            )
         if step:
             _LOG.info(
                 "%s the checkpoint of step %d in %s.",

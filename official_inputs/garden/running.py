@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import os
 import sys
 from collections.abc import Iterator
 from unittest import mock
@@ -13,6 +14,7 @@ from official.common import distribute_utils
 from official.core import base_task, config_definitions, task_factory, train_lib, train_utils
 from official.modeling import performance
 
+from official_inputs.garden.configuration import names_remote_place
 from official_inputs.garden.report import Report
 from official_inputs.garden.trainer import Trainer
 
@@ -22,6 +24,9 @@ def run(
 ) -> dict[str, float]:
     """Returns the last validation's metrics. A config with a `prepare(model_dir)` method completes itself."""
     runtime = config.runtime
+    if not names_remote_place(config, model_dir):  # Both would ask Google's metadata server.
+        os.environ.setdefault("NO_GCE_CHECK", "true")
+        config.trainer.preemption_on_demand_checkpoint = False
     # A multi-worker strategy has to be made before any other op runs.
     strategy = (
         distribute_utils.get_distribution_strategy(

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 from official.core import base_trainer
 
-from official_inputs.fingerprints import compare_fingerprint, store_fingerprint
-from official_inputs.garden.handover import starting_at
+from official_inputs import fingerprints
+from official_inputs.garden.handover import Handover, starting_at
 from official_inputs.input_fn import InputFn
 
 _LOG = logging.getLogger(__name__)
@@ -25,21 +25,24 @@ class Trainer(base_trainer.Trainer):
     """
 
     def __init__(self, *args: Any, model_dir: str | None = None, **kwargs: Any) -> None:
-        self._input_fns: dict[int, list[InputFn]] = {}  # By the id of their data config.
+        self._handovers: dict[int, Handover] = {}  # By the id of their data config.
         super().__init__(*args, **kwargs)
         self._model_dir = model_dir or self.task.logging_dir
         self._input_step = 0
         self._fingerprint_is_kept = False
 
-    def distribute_dataset(self, dataset_or_fn: Callable[..., Any], *args: Any, start_step: int = 0) -> Any:
+    def distribute_dataset(
+        self, dataset_or_fn: Callable[..., Any], *args: Any, start_step: int = 0, **kwargs: Any
+    ) -> Any:
         with starting_at(start_step) as handover:
-            dataset = super().distribute_dataset(dataset_or_fn, *args)
-        self._input_fns[id(args[0])] = handover.input_fns
+            dataset = super().distribute_dataset(dataset_or_fn, *args, **kwargs)
+        if args:
+            self._handovers[id(args[0])] = handover
         return dataset
 
     def input_fn_of(self, data_config: Any) -> InputFn | None:
         """The input function that the task made for `train_data` or `validation_data`, if it made one."""
-        return next(iter(self._input_fns.get(id(data_config), [])), None)
+        return self._handovers.get(id(data_config), Handover(0)).input_fn
 
     def train(self, num_steps: tf.Tensor) -> Any:
         # Model Garden builds the input before it restores, so the step is known only now.
@@ -60,16 +63,15 @@ class Trainer(base_trainer.Trainer):
         return logs
 
     def _keep_fingerprint(self, fn: InputFn, step: int) -> None:
-        if self._model_dir and not self._fingerprint_is_kept:
+        if self._model_dir and self.strategy.extended.should_checkpoint and not self._fingerprint_is_kept:
             if step:
-                compare_fingerprint(fn, self._model_dir, step)
-            if self.strategy.extended.should_checkpoint:
-                store_fingerprint(fn, self._model_dir)
+                fingerprints.compare(fn, self._model_dir)
+            fingerprints.store(fn, self._model_dir)
             self._fingerprint_is_kept = True
 
     def evaluate(self, num_steps: tf.Tensor) -> Any:
-        fn = self.input_fn_of(self.config.task.validation_data)
-        if fn and fn.num_steps is not None:
+        handover = self._handovers.get(id(self.config.task.validation_data), Handover(0))
+        if (fn := handover.input_fn) and fn.num_steps is not None and not handover.rebatched:
             floored = int(num_steps) == fn.num_examples // fn.global_batch_size < fn.num_steps
             if floored:
                 _LOG.info(

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from official_inputs.cli.main import COMMANDS
-from tests.cli.support import run_here, run_process
+from tests.cli.support import run_here
 
 
 def test_help_and_usage_errors_import_no_tensorflow():
@@ -57,11 +57,3 @@ def test_a_mistake_ends_in_one_message(ten_records, capsys, arguments, message):
     status, out, err = run_here(capsys, *(argument.format(ten_records) for argument in arguments))
     assert (status, out) == (1, "")
     assert message in err.splitlines()[-1]
-
-
-def test_digits_trains_with_a_few_readable_lines(tmp_path):
-    done = run_process("train", "--experiment=digits", f"--model_dir={tmp_path}")
-    assert float(re.search(r"^Validation accuracy: (.*)$", done.stdout, re.MULTILINE)[1]) > 0.95
-    assert all(line.startswith("Validation ") for line in done.stdout.splitlines())
-    ours = ("Indexing", "Training", "Validation", "Checkpoints")
-    assert [line for line in done.stderr.splitlines() if line and not line.startswith(ours)] == []

@@ -65,7 +65,16 @@ def test_every_stretch_keeps_the_weights(weights, start):
 def test_the_mixture_is_pinned(large_and_small, ten_records):
     mix = oi.Mix([(large_and_small[0], 3), (large_and_small[1], 1), (ten_records, 1.5)])
     fn = oi.InputFn(mix, None, "train", 8, seed=7)
-    assert [(path.split("/")[-2], row) for path, row in fn.records_at(10**9)] == []
+    assert [(path.split("/")[-2], row) for path, row in fn.records_at(10**9)] == [
+        ("large", 1959),
+        ("ten", 2),
+        ("large", 1021),
+        ("ten", 3),
+        ("large", 358),
+        ("small", 70),
+        ("large", 205),
+        ("ten", 2),
+    ]
 
 
 def test_the_fingerprint_follows_the_ratio_of_the_weights(large_and_small):

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from official.core import config_definitions, exp_factory
+from official.core import exp_factory
 
 from official_inputs.garden.classification import ClassificationDataConfig, ClassificationTaskConfig
-from official_inputs.garden.experiments.small import adam_trainer, small_resnet
+from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
 from official_inputs.storage import atomic_path
 
 _VALIDATION_IMAGES = 360
 
 
 @dataclasses.dataclass
-class DigitsExperiment(config_definitions.ExperimentConfig):
+class DigitsExperiment(SmallExperiment):
     def prepare(self, model_dir: str) -> None:
         """Writes the records into `model_dir`, unless the config names others."""
         for split, data in (("train", self.task.train_data), ("validation", self.task.validation_data)):
@@ -24,6 +24,7 @@ class DigitsExperiment(config_definitions.ExperimentConfig):
                 data.input_path = posixpath.join(model_dir, "data", f"{split}.tfrecord")
                 if not tf.io.gfile.exists(data.input_path):
                     _write_digits(split, data.input_path)
+        super().prepare(model_dir)
 
 
 @exp_factory.register_config_factory("digits")

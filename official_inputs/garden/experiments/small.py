@@ -1,9 +1,20 @@
 """What the experiments that fit on a CPU share."""
 
+import dataclasses
+
 from official.core import config_definitions
 from official.modeling import optimization
 from official.vision.configs import backbones, common
 from official.vision.configs import image_classification as configs
+
+
+@dataclasses.dataclass
+class SmallExperiment(config_definitions.ExperimentConfig):
+    def prepare(self, model_dir: str) -> None:
+        """Lets the learning rate decay over the whole run, however long that was made."""
+        schedule = self.trainer.optimizer_config.learning_rate
+        if schedule.type == "cosine" and not schedule.cosine.decay_steps:
+            schedule.cosine.decay_steps = self.trainer.train_steps
 
 
 def small_resnet(
@@ -23,7 +34,7 @@ def small_resnet(
 def adam_trainer(
     steps: int, learning_rate: float, *, steps_per_loop: int
 ) -> config_definitions.TrainerConfig:
-    """Adam with a cosine decay over `steps`, a checkpoint after each loop, and validation at the end."""
+    """Adam with a cosine decay, a checkpoint after each loop, and validation at the end."""
     return config_definitions.TrainerConfig(
         train_steps=steps,
         steps_per_loop=steps_per_loop,
@@ -37,7 +48,7 @@ def adam_trainer(
                 "optimizer": {"type": "adam"},
                 "learning_rate": {
                     "type": "cosine",
-                    "cosine": {"initial_learning_rate": learning_rate, "decay_steps": steps},
+                    "cosine": {"initial_learning_rate": learning_rate},
                 },
             }
         ),

@@ -1,0 +1,130 @@
+"""`small_classifier`: a first model on one's own images, sized for a CPU. It needs only the records."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from official.core import exp_factory
+
+from official_inputs.garden.classification import (
+    ClassificationDataConfig,
+    ClassificationTaskConfig,
+    changed_fields,
+)
+from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
+from official_inputs.garden.reading import source_of
+from official_inputs.input_fn import InputFn
+from official_inputs.ops.decoding import decode_image
+from official_inputs.parsers.classification import IMAGE_KEYS, LABEL_KEYS
+from official_inputs.parsers.parser import Parser
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.progress import progress_bar
+from official_inputs.sources.indexed import IndexedSource, records_of
+
+_LOG = logging.getLogger(__name__)
+
+_HELD_OUT = 0.1
+_EPOCHS = 10
+_MIN_STEPS, _MAX_STEPS = 200, 20_000
+_MIN_SIDE, _MAX_SIDE = 16, 64
+_MAX_CLASSES = 100_000
+
+
+@dataclasses.dataclass
+class SmallClassifierExperiment(SmallExperiment):
+    def prepare(self, model_dir: str) -> None:
+        """Works out from the records whatever the config leaves open."""
+        model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
+        if not train.input_path and not train.tfds_name:
+            raise ValueError("small_classifier needs your records: pass --train_data=FILES.")
+        if not validation.input_path and not validation.tfds_name:
+            shared = ("input_path", "split", "index", "tfds_name", "tfds_split", "tfds_data_dir")
+            train.holdout = train.holdout or _HELD_OUT
+            validation.override({name: train.get(name) for name in (*shared, "holdout")})
+        validation.params = train.params.as_dict() | validation.params.as_dict()
+
+        records = _Records(train)
+        if not model.num_classes:
+            model.num_classes = 1 + max(records.highest_label(), _Records(validation, train).highest_label())
+        side = records.short_side()
+        if not model.input_size:
+            model.input_size = [*[int(np.clip(side, _MIN_SIDE, _MAX_SIDE))] * 2, 3]
+        for data in (train, validation):
+            for name in ("aug_crop", "aug_rand_hflip"):
+                if data.get(name) is None:  # Tiny images are often symbols, which a crop or a flip changes.
+                    data.override({name: side >= _MAX_SIDE})
+        if not self.trainer.train_steps:
+            steps = _EPOCHS * records.fn.num_examples // train.global_batch_size
+            self.trainer.train_steps = int(np.clip(steps, _MIN_STEPS, _MAX_STEPS))
+        _LOG.info(
+            "%d classes, images of %d by %d, %d steps.",
+            model.num_classes,
+            *model.input_size[:2],
+            self.trainer.train_steps,
+        )
+        super().prepare(model_dir)
+
+
+class _Records:
+    """What a data config's records hold. Keys are named in the training data's config, as in Model Garden."""
+
+    def __init__(self, data: ClassificationDataConfig, train: ClassificationDataConfig | None = None) -> None:
+        self._options = data.params.as_dict() | changed_fields(train or data)
+        source = source_of(data)
+        if not isinstance(source, IndexedSource):
+            raise ValueError("small_classifier takes one source for each split, not a dict of them.")
+        self.fn = InputFn(source, Parser(), "eval", 256)
+        self._sample = records_of(source).sample
+        self._keys = SampleKeys(self._sample)
+
+    def highest_label(self) -> int:
+        key = self._keys.find(
+            "label_field_key", self._options.get("label_field_key"), LABEL_KEYS, "int64_list"
+        )
+
+        def highest(records: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_max(
+                tf.io.parse_example(records, {key: tf.io.VarLenFeature(tf.int64)})[key].values
+            )
+
+        batches = self.fn.replace(parser=Parser(batch=highest))(tf.distribute.InputContext())
+        label = max(map(int, progress_bar("Counting classes", iterable=batches, unit="batch", delay=2)))
+        if label > _MAX_CLASSES:
+            raise ValueError(
+                f"The highest label is {label:,}, which looks like an id. Number the classes from 0."
+            )
+        return label + self._options.get("label_offset", 0)
+
+    def short_side(self) -> int:
+        """The median over the first images."""
+        if self._options.get("raw_shape"):
+            return min(self._options["raw_shape"][:2])
+        key = self._keys.find(
+            "image_field_key", self._options.get("image_field_key"), IMAGE_KEYS, "bytes_list"
+        )
+        examples = (
+            tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature([], tf.string)})
+            for record in self._sample[:9]
+        )
+        return int(np.median([min(decode_image(example[key], 3).shape[:2]) for example in examples]))
+
+
+@exp_factory.register_config_factory("small_classifier")
+def small_classifier() -> SmallClassifierExperiment:
+    data: dict[str, Any] = {
+        "global_batch_size": 64,
+        "aug_crop": None,
+        "aug_rand_hflip": None,
+        "crop_area_range": (0.5, 1.0),  # Harder crops pay only in long runs.
+        "drop_remainder": False,
+    }
+    return SmallClassifierExperiment(
+        task=ClassificationTaskConfig(
+            model=small_resnet([], num_classes=0, depth_multiplier=0.25),
+            train_data=ClassificationDataConfig(is_training=True, **data),
+            validation_data=ClassificationDataConfig(is_training=False, **data),
+        ),
+        trainer=adam_trainer(0, 0.005, steps_per_loop=20),
+    )

@@ -1,0 +1,100 @@
+"""Model Garden's `InputReader`, on this package's order."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from official.core.config_definitions import DataConfig
+
+from official_inputs.garden import reading
+from official_inputs.input_fn import parser_of
+from official_inputs.parsers.parser import Parser, Stage
+
+Function = Callable[..., Any]
+
+
+class InputReader:
+    """Takes the place of `official.core.input_reader.InputReader` in any task.
+
+    With `oi.garden.Trainer`, the input continues after a restart. What it can't honour is refused by name.
+
+    Args:
+        params: A `DataConfig`, Model Garden's or ours.
+        dataset_fn: Has to read TFRecord files, whose compression is found from their content.
+        decoder_fn: The first function of one record.
+        combine_fn: Only Model Garden's own for `params.weights`, whose work `oi.Mix` does.
+        sample_fn: Refused.
+        parser_fn: The second function of one record.
+        filter_fn: Refused.
+        transform_and_batch_fn: Gets this host's parsed examples and the input context, and batches them.
+            Resuming is exact if it makes one batch of each `global_batch_size / replicas` examples.
+        postprocess_fn: A function of each batch.
+    """
+
+    def __init__(
+        self,
+        params: DataConfig,
+        dataset_fn: Function = tf.data.TFRecordDataset,
+        decoder_fn: Function | None = None,
+        combine_fn: Function | None = None,
+        sample_fn: Function | None = None,
+        parser_fn: Function | None = None,
+        filter_fn: Function | None = None,
+        transform_and_batch_fn: Function | None = None,
+        postprocess_fn: Function | None = None,
+    ) -> None:
+        if getattr(dataset_fn, "func", dataset_fn) is not tf.data.TFRecordDataset:
+            _refuse("dataset_fn", "only TFRecord files can be indexed. Leave it out, or use oi.Stream")
+        if combine_fn and not getattr(combine_fn, "__qualname__", "").startswith(
+            "build_weighted_sampling_combine_fn"
+        ):
+            _refuse(
+                "combine_fn", "sources are mixed by the config's weights alone. Leave it out, and set those"
+            )
+        if sample_fn:
+            _refuse(
+                "sample_fn", "each step stands for fixed records. Use the config's num_examples or weights"
+            )
+        if filter_fn:
+            _refuse(
+                "filter_fn", "it would leave hosts with different steps. Use oi.InputFn on source.where(...)"
+            )
+        if decoder_fn or parser_fn or transform_and_batch_fn:
+            reading.refuse(params, ("parser",), "the task gives InputReader functions of its own. Remove it.")
+
+        options = params.params.as_dict() if params.get("params") else None
+        remainder = "drop" if params.drop_remainder else "partial"
+        fn = reading.input_fn(params, params.get("parser") or None, remainder=remainder, params=options)
+        parser = parser_of(fn).then(each=decoder_fn).then(each=parser_fn)
+        self._params, self._batch_fn, self._postprocess_fn = params, transform_and_batch_fn, postprocess_fn
+        if transform_and_batch_fn is None:
+            self._fn = fn.replace(parser=parser.then(batch=postprocess_fn), params=None)
+        else:  # The examples may differ in shape, so they are parsed after the rows are taken apart again.
+            self._each = Stage.of(parser.each)
+            self._fn = fn.replace(parser=Parser(each=_with_extras), params=None)
+
+    def read(
+        self, input_context: tf.distribute.InputContext | None = None, dataset: tf.data.Dataset | None = None
+    ) -> tf.data.Dataset:
+        """The dataset of one input pipeline."""
+        if dataset is not None:
+            _refuse("dataset", "a ready-made dataset has no index. Name the files in the config")
+        if self._batch_fn is None:
+            return reading.dataset(self._params, self._fn, input_context)
+
+        def parse(record: tf.Tensor, seed: tf.Tensor, number: tf.Tensor) -> Any:
+            return self._each(record, seed=seed, record_id=number) if self._each else record
+
+        examples = reading.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
+        batches = self._batch_fn(examples.map(parse, num_parallel_calls=tf.data.AUTOTUNE), input_context)
+        if self._postprocess_fn:
+            batches = batches.map(self._postprocess_fn, num_parallel_calls=tf.data.AUTOTUNE)
+        return batches.prefetch(2)
+
+
+def _with_extras(record: tf.Tensor, seed: tf.Tensor, record_id: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    return record, seed, record_id
+
+
+def _refuse(name: str, reason: str) -> None:
+    raise ValueError(f"InputReader can't honour {name}: {reason}.")

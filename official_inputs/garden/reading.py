@@ -1,0 +1,120 @@
+"""From a `DataConfig`, Model Garden's or ours, to an input function and its dataset."""
+
+import logging
+from typing import Any
+
+import tensorflow as tf
+from official.core.config_definitions import DataConfig
+from official.modeling import hyperparams
+
+from official_inputs.garden.handover import dataset_of
+from official_inputs.input_fn import InputFn, Source
+from official_inputs.modes import Mode
+from official_inputs.order.hosts import Host
+from official_inputs.sources.indexed import IndexedSource
+from official_inputs.sources.mix import Mix
+from official_inputs.sources.tfrecords import TFRecords
+
+_LOG = logging.getLogger(__name__)
+
+# They tune Model Garden's way of shuffling and buffering, which the order takes the place of.
+_SUPERSEDED = (
+    "shuffle_buffer_size",
+    "cycle_length",
+    "block_length",
+    "prefetch_buffer_size",
+    "ram_budget",
+    "autotune_algorithm",
+)
+_SERVICE = (
+    "enable_tf_data_service",
+    "enable_round_robin_tf_data_service",
+    "enable_shared_tf_data_service_between_parallel_trainers",
+    "apply_tf_data_service_before_batching",
+)
+
+
+def refuse(config: DataConfig, names: tuple[str, ...], reason: str) -> None:
+    for name in names:
+        if config.get(name):
+            raise ValueError(f"The data config's {name}={config.get(name)!r} can't be honoured: {reason}")
+
+
+def input_fn(
+    config: DataConfig, parser: Any, *, remainder: str, params: dict[str, Any] | None = None
+) -> InputFn:
+    """The input function for `config`. The config's own `remainder`, if it has one, comes first."""
+    refuse(config, _SERVICE, "the tf.data service is not supported. Turn it off.")
+    if config.get("file_type", "tfrecord") not in ("tfrecord", "tfrecord_compressed"):
+        refuse(config, ("file_type",), "only TFRecord files can be indexed. Convert the data.")
+    if config.is_training is None:
+        raise ValueError("The data config's is_training is not set. Set it to True or False.")
+    defaults = type(config)()
+    if superseded := [name for name in _SUPERSEDED if config.get(name) != defaults.get(name)]:
+        _LOG.info(
+            "Not needed here, where the order and the buffers follow from the index: %s.",
+            ", ".join(superseded),
+        )
+    return InputFn(
+        source_of(config),
+        parser,
+        Mode.TRAIN if config.is_training else Mode.EVAL,
+        config.global_batch_size,
+        params=params,
+        seed=config.seed or 0,
+        num_examples=config.get("num_examples"),
+        remainder=config.get("remainder") or remainder,
+        cache=config.cache,
+        threads=config.get("threads"),
+    )
+
+
+def dataset(
+    config: DataConfig, fn: InputFn, context: tf.distribute.InputContext | None, *, rebatched: bool = False
+) -> tf.data.Dataset:
+    """`fn`'s dataset. With `sharding=False`, each host goes through all the data in an order of its own."""
+    host = Host.of(context, fn.global_batch_size)
+    if config.sharding or host.count == 1:
+        return dataset_of(fn, context, rebatched)
+    alone = fn.replace(global_batch_size=fn.global_batch_size // host.count, seed=fn.seed + host.index)
+    return dataset_of(alone, tf.distribute.InputContext(1, 0, host.local_replicas), rebatched)
+
+
+def source_of(config: DataConfig) -> Source:
+    if bool(config.input_path) == bool(config.tfds_name):
+        raise ValueError("The data config needs either input_path or tfds_name, and not both.")
+    named, weights = config.input_path or config.tfds_name, config.get("weights")
+    if not isinstance(named, hyperparams.Config):
+        refuse(config, ("weights",), "they go with a dict of paths or TFDS names.")
+        return _one_source(config, named)
+    names, weights = named.as_dict(), weights.as_dict() if weights else {}
+    if names.keys() != weights.keys():
+        raise ValueError(
+            f"The data config's weights must have the keys of its sources, {sorted(names)}, "
+            f"not {sorted(weights)}."
+        )
+    return Mix([(_one_source(config, names[key]), weights[key]) for key in sorted(names) if weights[key]])
+
+
+def _one_source(config: DataConfig, name: Any) -> IndexedSource:
+    source: IndexedSource
+    if config.input_path:
+        refuse(config, ("tfds_as_supervised", "tfds_skip_decoding_feature"), "it goes with tfds_name.")
+        source = TFRecords(
+            name, split=config.get("split"), index=config.get("index"), block_bytes=config.get("block_bytes")
+        )
+    else:
+        from official_inputs.sources.tfds import Tfds
+
+        refuse(config, ("split", "index", "block_bytes"), "it goes with input_path.")
+        source = Tfds(
+            name,
+            config.tfds_split,
+            data_dir=config.tfds_data_dir or None,
+            skip_decoding=config.tfds_skip_decoding_feature,
+            as_supervised=config.tfds_as_supervised,
+        )
+    if config.get("holdout"):
+        rest, held = source.holdout(config.holdout)
+        return rest if config.is_training else held
+    return source

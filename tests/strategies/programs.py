@@ -1,0 +1,116 @@
+"""Programs that need a process of their own, since a cluster is set up before any other op runs.
+
+`python -m tests.strategies.programs NAME ARGUMENTS` prints what the function NAME returns, as JSON.
+"""
+
+import contextlib
+import json
+import os
+import sys
+import types
+from unittest import mock
+
+import tensorflow as tf
+import tf_keras
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+
+import official_inputs as oi
+from official_inputs.input_fn import late_start_of
+from tests.strategies.launch import free_addresses
+from tests.support import to_number
+from tests.test_callbacks import fit, recorder, stop_after
+
+
+def pair(record):
+    number = tf.cast(to_number(record), tf.float32)[None]
+    return number, number
+
+
+def worker(data, backup):
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+    def two_cpus(_, resolver, device):  # TensorFlow gives a worker several replicas only if they are GPUs.
+        return (f"{device}/device:CPU:0", f"{device}/device:CPU:1"), "CPU"
+
+    with mock.patch.object(CollectiveAllReduceExtended, "_initialize_local_devices", two_cpus):
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    with strategy.scope():
+        double = tf_keras.layers.Dense(
+            1, kernel_initializer=tf_keras.initializers.Constant(2), input_shape=[1]
+        )
+        doubler = tf_keras.Sequential([double])
+        doubler.compile("sgd", "mse", metrics=["mae"])
+    test = oi.InputFn(data, pair, "eval", 16)
+    evaluation = doubler.evaluate(test, steps=test.steps_per_epoch, verbose=0)
+    predictions = doubler.predict(test.replace(mode="predict"), steps=test.steps_per_epoch, verbose=0)
+    model = recorder(strategy)
+    with contextlib.suppress(KeyboardInterrupt):
+        fit(model, oi.InputFn(data, to_number, "train", 8), backup, stop_after(10), save_freq=4)
+    found = {"evaluation": evaluation, "predictions": predictions.ravel().tolist(), "sums": model.sums()}
+    return found | {"replicas": strategy.num_replicas_in_sync}
+
+
+def _start_servers(jobs):
+    cluster = tf.train.ClusterSpec({job: free_addresses(count) for job, count in jobs.items()})
+    servers = [
+        tf.distribute.Server(cluster, job, task) for job, count in jobs.items() for task in range(count)
+    ]
+    return tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc"), servers
+
+
+def tpu(data):
+    """A real `TPUStrategy` over two hosts that claim two cores each. Its input works, and `run` doesn't."""
+    resolver, _servers = _start_servers({"worker": 2})
+    tf.config.experimental_connect_to_cluster(resolver.cluster_spec())
+    names = [f"/job:worker/replica:0/task:{host}/device:TPU:{core}" for host in range(2) for core in range(2)]
+    devices = [types.SimpleNamespace(name=name) for name in names]
+    resolver.get_tpu_system_metadata = lambda: tf.tpu.experimental.TPUSystemMetadata(4, 2, 2, None, devices)
+    strategy = tf.distribute.TPUStrategy(resolver)
+
+    def distributed(fn):
+        with strategy.scope():
+            options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
+            dataset = strategy.distribute_datasets_from_function(fn, options)
+        specs = tf.nest.flatten(dataset.element_spec)
+        return dataset, [part.shape.as_list() for spec in specs for part in spec._component_specs]
+
+    def listed(step):
+        return [part.numpy().ravel().tolist() for part in step.values]
+
+    test, test_shapes = distributed(oi.InputFn(data, pair, "eval", 8, remainder="pad"))
+    train_fn = oi.InputFn(data, to_number, "train", 8)
+    late_start = late_start_of(train_fn)  # As `BackupAndResume` does.
+    train, train_shapes = distributed(train_fn)
+    late_start.set(5)
+    return {
+        "shapes": test_shapes + train_shapes,
+        "evaluation": [[listed(inputs), listed(weights)] for inputs, _, weights in test],
+        "step 5": listed(next(iter(train))),
+    }
+
+
+def parameter_server(data):
+    resolver, _servers = _start_servers({"worker": 1, "ps": 1})
+    strategy = tf.distribute.ParameterServerStrategy(resolver)
+    coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
+    fn = oi.InputFn(data, pair, "train", 8)
+    with strategy.scope():
+        model = tf_keras.Sequential([tf_keras.layers.Dense(1, input_shape=[1])])
+        model.compile("sgd", "mse")
+    errors = []
+    for attempt in (
+        lambda: model.fit(fn, steps_per_epoch=1, verbose=0),
+        lambda: coordinator.create_per_worker_dataset(lambda: strategy.distribute_datasets_from_function(fn)),
+    ):
+        try:
+            attempt()
+        except ValueError as error:
+            errors.append(str(error))
+    return errors
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)
+    if sys.argv[1] != "worker":
+        os._exit(0)  # TensorFlow's servers can't be stopped.

@@ -1,0 +1,72 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import official_inputs as oi
+from tests.strategies.launch import launch
+from tests.strategies.programs import pair
+from tests.support import to_number, write_numbered
+from tests.test_callbacks import fit, recorder, sums_at
+
+
+def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
+    data = write_numbered(tmp_path / "data", [50])  # The last step has two rows for four replicas.
+    train = oi.InputFn(data, to_number, "train", 8)
+    for found in launch("worker", data, tmp_path / "backup", workers=2):
+        assert found["replicas"] == 4
+        assert found["evaluation"] == pytest.approx([np.mean(np.arange(50) ** 2), 24.5])
+        assert found["predictions"] == list(range(0, 100, 2))
+        assert found["sums"] == sums_at(train, range(10))
+
+    assert tf.train.latest_checkpoint(tmp_path / "backup" / "chief")
+    model = recorder()
+    fit(model, train, tmp_path / "backup", save_freq=4)
+    assert model.sums() == sums_at(train, range(18))
+
+
+def test_a_tpu_strategy_distributes_static_shapes(tmp_path):
+    data = write_numbered(tmp_path, [11])
+    (found,) = launch("tpu", data)
+    assert found["shapes"] == [[2, 1]] * 8 + [[2]] * 8
+    assert found["evaluation"] == [
+        [[[0, 1], [4, 5], [2, 3], [6, 7]], [[1, 1]] * 4],
+        [[[8, 9], [10, 10], [10, 10], [10, 10]], [[1, 1], [0, 0], [1, 0], [0, 0]]],
+    ]
+    expected = [row for _, row in oi.InputFn(data, None, "train", 8).records_at(5)]
+    assert sorted(np.ravel(found["step 5"])) == sorted(expected)
+
+
+@pytest.mark.parametrize(("remainder", "compilations"), [("pad", 1), ("partial", 2)])
+def test_xla_compiles_once_with_padding(ten_records, remainder, compilations):
+    step = tf.function(lambda inputs, *_: tf.reduce_sum(inputs), jit_compile=True)
+    for batch in oi.InputFn(ten_records, pair, "eval", 4, remainder=remainder)():
+        step(*batch)
+    assert step.experimental_get_tracing_count() == compilations
+
+
+def test_parameter_servers_are_refused(ten_records):
+    (errors,) = launch("parameter_server", ten_records)
+    assert ["Use tf.distribute.MultiWorkerMirroredStrategy" in error for error in errors] == [True, True]
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_keras_3(ten_records, two_replicas, mirrored):
+    strategy = two_replicas if mirrored else tf.distribute.get_strategy()
+    train, test = oi.InputFn(ten_records, pair, "train", 4), oi.InputFn(ten_records, pair, "eval", 4)
+    with strategy.scope():
+        model = keras.Sequential(
+            [keras.Input([1]), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")]
+        )
+        model.compile(keras.optimizers.SGD(0.005), "mse", metrics=["mae"])
+    with pytest.raises(ValueError, match=r"Keras 3 .* Write model.fit\(fn\(\)"):
+        model.fit(train, steps_per_epoch=3)
+
+    model.fit(strategy.distribute_datasets_from_function(train), steps_per_epoch=3, epochs=2, verbose=0)
+    assert int(model.optimizer.iterations.numpy()) == 6
+    slope = model.get_weights()[0].item()
+    assert 0.5 < slope < 1
+    logs = model.evaluate(
+        strategy.distribute_datasets_from_function(test), steps=3, verbose=0, return_dict=True
+    )
+    assert logs["mae"] == pytest.approx(4.5 * (1 - slope))

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from official.legacy.detection.configs import factory
+from official.legacy.detection.dataloader import input_reader
+
+import official_inputs as oi
+from tests.support import batches, encode, example, picture, write_records
+
+MODES = ["train", "eval", "predict", "predict_with_gt"]
+# In Model Garden, the other models' parsers fail in "eval".
+PAIRS = [("retinanet", mode) for mode in MODES] + [
+    (model, mode) for model in ("mask_rcnn", "olnmask", "shapemask") for mode in MODES if mode != "eval"
+]
+
+
+def record(number):
+    mask = encode(picture(number).convert("1"), "PNG")
+    boxes = {"xmin": [0.1, 0.5], "ymin": [0.2, 0.1], "xmax": [0.6, 0.9], "ymax": [0.8, 0.4 + number / 50]}
+    objects = {f"bbox__{name}": values for name, values in boxes.items()}
+    objects |= {"class__label": [1, 2], "area": [900.0, 400.0], "is_crowd": [0, 0], "mask": [mask, mask]}
+    image = {"encoded": encode(picture(number)), "source_id": b"%d" % number, "height": 48, "width": 64}
+    return example(
+        **{f"image__{k}": v for k, v in image.items()},
+        **{f"image__object__{k}": v for k, v in objects.items()},
+    )
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return write_records(tmp_path_factory.mktemp("coco") / "records", map(record, range(8)))
+
+
+def params_for(model):
+    params = factory.config_generator(model)
+    params.get(params.architecture.parser).output_size = [128, 128]
+    return params
+
+
+@pytest.mark.parametrize(("model", "mode"), PAIRS)
+def test_it_gives_what_model_gardens_gives(files, model, mode):
+    theirs, ours = (
+        module.InputFn(files, params_for(model), mode, 2)() for module in (input_reader, oi.legacy)
+    )
+    assert ours.element_spec == theirs.element_spec
+    if mode == "train":
+        assert len(batches(ours, 5)) == 5
+    else:
+        np.testing.assert_equal(batches(ours), batches(theirs))
+
+
+def source_ids(dataset):
+    return [batch["groundtruths"]["source_id"].tolist() for _, batch in batches(dataset)]
+
+
+def test_the_batch_size_is_a_replicas_and_sharding_is_honoured(files):
+    params, context = params_for("retinanet"), tf.distribute.InputContext(2, 1, 4)
+    assert source_ids(oi.legacy.InputFn(files, params, "eval", 1)(context)) == [[1], [3], [5], [7]]
+    params.eval.input_sharding = False
+    with pytest.warns(UserWarning, match="last 1 of 7 examples are left out"):
+        dataset = oi.legacy.InputFn(files, params, "eval", 1, num_examples=7)(context, batch_size=3)
+    assert source_ids(dataset) == [[0, 1, 2], [3, 4, 5]]
