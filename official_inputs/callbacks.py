@@ -12,8 +12,8 @@ from official_inputs import fingerprints
 from official_inputs.errors import as_int
 from official_inputs.input_fn import InputFn, late_start_of, order_facts
 
-# The step at which each model's last `fit` ended. A new optimizer would forget it.
-_steps_reached: "weakref.WeakKeyDictionary[tf_keras.Model, int]" = weakref.WeakKeyDictionary()
+# The step at which each model's last `fit` ended, which a new optimizer would forget, and its `start_step`.
+_steps_reached: "weakref.WeakKeyDictionary[tf_keras.Model, tuple[int, int]]" = weakref.WeakKeyDictionary()
 
 
 class BackupAndResume(tf_keras.callbacks.BackupAndRestore):
@@ -50,6 +50,11 @@ class BackupAndResume(tf_keras.callbacks.BackupAndRestore):
         self._first_step = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
+        if not isinstance(self.model, tf_keras.Model):
+            raise ValueError(
+                "BackupAndResume is for tf_keras. With Keras 3, restore the model yourself, and then use "
+                "fn.replace(start_step=model.optimizer.iterations)."
+            )
         if not self._late_start.is_awaited:
             raise ValueError(
                 "fit was not given the InputFn of this BackupAndResume, so its data can't be continued. "
@@ -62,7 +67,8 @@ class BackupAndResume(tf_keras.callbacks.BackupAndRestore):
             stored = fingerprints.compare(self._fn, self.backup_dir)
             self._first_step = self._optimizer_steps() - done if stored is None else stored
         else:
-            self._first_step = _steps_reached.get(self.model, self._fn.start_step or self._optimizer_steps())
+            reached, earlier_start = _steps_reached.get(self.model, (self._optimizer_steps(), 0))
+            self._first_step = reached if self._fn.start_step in (0, earlier_start) else self._fn.start_step
         if self._is_chief():
             fingerprints.store(self._fn, self.backup_dir, self._first_step)
         # A snapshot, taken before the iterator exists: a live counter would race with the first step.
@@ -74,7 +80,7 @@ class BackupAndResume(tf_keras.callbacks.BackupAndRestore):
         super().on_train_batch_end(batch, logs)
 
     def on_train_end(self, logs: Any = None) -> None:
-        _steps_reached[self.model] = self._first_step + self._steps_in_this_fit()
+        _steps_reached[self.model] = self._first_step + self._steps_in_this_fit(), self._fn.start_step
         super().on_train_end(logs)
         if self.delete_checkpoint and self._is_chief():
             with contextlib.suppress(tf.errors.NotFoundError):

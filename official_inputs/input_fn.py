@@ -1,8 +1,6 @@
 """`InputFn`: the stages of the pipeline, in order."""
 
-import contextlib
 import copy
-import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -13,8 +11,7 @@ import tf_keras
 
 from official_inputs import slips
 from official_inputs.batching.parsing import parse
-from official_inputs.cluster import Place, current_place
-from official_inputs.errors import as_int, suggestion, warn
+from official_inputs.errors import as_int, suggestion
 from official_inputs.feeds.feed import Feed
 from official_inputs.feeds.indexed import IndexedFeed
 from official_inputs.feeds.mixed import MixedFeed
@@ -109,9 +106,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This pipeline's batches, one for each of its replicas at each step. None means one pipeline."""
-        if input_context is None:
-            with contextlib.suppress(ValueError):  # Variables that only look like a launcher's.
-                _warn_of_missing_context(current_place())
+        slips.warn_if_every_process_gets_everything(input_context)
         return dataset_from(self, self.start_step, input_context)
 
     @property
@@ -229,16 +224,6 @@ def _feed_for(source: Source, settings: Settings) -> Feed:
     if isinstance(source, Mix):
         return MixedFeed(source, settings)
     return StreamFeed(source, settings) if isinstance(source, Stream) else IndexedFeed(source, settings)
-
-
-@functools.cache  # So that it warns once.
-def _warn_of_missing_context(place: Place) -> None:
-    if place.size > 1:
-        warn(
-            f"This is one of {place.size} processes ({place.launcher}), but the InputFn was called with no "
-            "context, so each of them gets every example. To share them out, call "
-            "fn(oi.cluster.input_context())."
-        )
 
 
 def _options(threads: int | None) -> tf.data.Options:

@@ -1,5 +1,7 @@
 """A start step that is set after the dataset is made. Keras builds its input before any callback restores."""
 
+import weakref
+
 import tensorflow as tf
 
 from official_inputs.feeds.feed import Batches
@@ -9,10 +11,10 @@ _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 class LateStart:
-    """Sets the start step of the datasets that were made since it was last set."""
+    """Sets the start step of the datasets that were made since it was last set, and are still in use."""
 
     def __init__(self) -> None:
-        self._cells: list[tf.Tensor] = []
+        self._cells: weakref.WeakKeyDictionary[tf.data.Dataset, tf.Tensor] = weakref.WeakKeyDictionary()
 
     @property
     def is_awaited(self) -> bool:
@@ -22,13 +24,14 @@ class LateStart:
         # A bare variable on the host that reads: `tf.Variable` would be mirrored in a strategy's scope.
         cell = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=_ANONYMOUS)
         _assign(cell, default)
-        self._cells.append(cell)
         # Only inside a dataset function is a variable read when the iterator starts.
-        return tf.data.Dataset.from_tensors(0).flat_map(lambda _: batches(_read(cell)))
+        dataset = tf.data.Dataset.from_tensors(0).flat_map(lambda _: batches(_read(cell)))
+        self._cells[dataset] = cell
+        return dataset
 
     def set(self, step: int) -> None:
         while self._cells:
-            _assign(self._cells.pop(), step)
+            _assign(self._cells.popitem()[1], step)
 
 
 def _assign(cell: tf.Tensor, step: int) -> None:

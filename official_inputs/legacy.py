@@ -27,13 +27,22 @@ class InputFn:
         mode: One of the legacy mode keys.
         batch_size: The batch size of one replica.
         num_examples: If above 0, one pass over at most this many of the first records.
+        start_step: The restored step. Without it, a restart begins with the same examples again.
     """
 
     def __init__(
-        self, file_pattern: Files, params: Any, mode: str, batch_size: int, num_examples: int | None = -1
+        self,
+        file_pattern: Files,
+        params: Any,
+        mode: str,
+        batch_size: int,
+        num_examples: int | None = -1,
+        *,
+        start_step: int = 0,
     ) -> None:
         self._mode = as_member("mode", mode, Mode)
         self._batch_size = as_int("batch_size", batch_size, minimum=1)
+        self._start_step = as_int("start_step", start_step, minimum=0)
         self._parser = factory.parser_generator(params, self._mode.value)
         self._source = TFRecords(file_pattern)
         self._limit = min(num_examples, len(self._source)) if num_examples and num_examples > 0 else None
@@ -64,4 +73,6 @@ class InputFn:
                 f"The last {dropped} of {fn.num_examples} examples are left out, because they don't fill a "
                 f"step of {fn.global_batch_size}. To count them all, use a batch size that divides them."
             )
-        return fn(tf.distribute.InputContext(hosts, host, hosts * local_replicas))
+        return input_fn.dataset_from(
+            fn, self._start_step, tf.distribute.InputContext(hosts, host, hosts * local_replicas)
+        )

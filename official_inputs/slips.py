@@ -1,9 +1,14 @@
 """Notices uses of an `InputFn` that can't work, and says what to write instead."""
 
+import contextlib
+import functools
 import inspect
 from collections.abc import Iterator
 
 import tensorflow as tf
+
+from official_inputs.cluster import Place, current_place
+from official_inputs.errors import warn
 
 
 def _calling_modules() -> Iterator[str]:
@@ -31,4 +36,21 @@ def refuse_keras_3() -> None:
             "Keras 3 (which is also tf.keras) takes a dataset, not an InputFn. Write model.fit(fn(), "
             "steps_per_epoch=fn.steps_per_epoch), or under a strategy, strategy.distribute_datasets_from_"
             "function(fn) in place of fn(). Or `import tf_keras`, which takes an InputFn as it is."
+        )
+
+
+def warn_if_every_process_gets_everything(context: tf.distribute.InputContext | None) -> None:
+    """Under Horovod or MPI, Keras passes a context of one pipeline, which is as bad as none."""
+    if getattr(context, "num_input_pipelines", 1) == 1:
+        with contextlib.suppress(ValueError):  # Variables that only look like a launcher's.
+            _warn_once(current_place())
+
+
+@functools.cache
+def _warn_once(place: Place) -> None:
+    if place.size > 1:
+        warn(
+            f"This is one of {place.size} processes ({place.launcher}), but the InputFn was called as the "
+            "only pipeline, so each of them gets every example. To share them out, use the dataset "
+            "fn(oi.cluster.input_context())."
         )

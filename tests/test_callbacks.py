@@ -140,3 +140,10 @@ def test_a_killed_fit_ends_with_the_same_weights(tmp_path):
     )
     assert tf.train.latest_checkpoint(tmp_path / "killed" / "chief")
     np.testing.assert_equal(fit_weights(data, tmp_path / "killed"), fit_weights(data, tmp_path / "whole"))
+
+
+def test_a_new_start_step_comes_before_where_the_last_fit_ended(train, tmp_path):
+    model = recorder()
+    for fn in (train, *[train.replace(start_step=50)] * 2):
+        fit(model, fn, tmp_path / "backup", epochs=1)
+    assert model.sums() == sums_at(train, [*range(6), *range(50, 62)])

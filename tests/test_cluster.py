@@ -5,6 +5,7 @@ import sys
 import warnings
 
 import pytest
+import tensorflow as tf
 
 import official_inputs as oi
 from tests.support import write_numbered
@@ -87,13 +88,16 @@ def test_impossible_variables_are_named(launch, variables, message):
         oi.cluster.is_primary("local")
 
 
-def test_no_context_inside_a_launcher_warns_once(launch, ten_records):
-    launch({"RANK": 1, "WORLD_SIZE": 5})
+@pytest.mark.parametrize(("rank", "context"), [(1, None), (2, tf.distribute.InputContext())])  # Keras's
+def test_one_pipeline_inside_a_launcher_warns_once(launch, ten_records, rank, context):
+    launch({"RANK": rank, "WORLD_SIZE": 5})
     fn = oi.InputFn(ten_records, None, "train", 5)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for context in (oi.cluster.input_context(), None, None):
-            fn(context)
+        fn(oi.cluster.input_context())
+        assert not any("processes" in str(warning.message) for warning in caught)
+        fn(context)
+        fn(context)
     assert sum("one of 5 processes (torchrun)" in str(warning.message) for warning in caught) == 1
 
 

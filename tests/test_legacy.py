@@ -56,6 +56,7 @@ def source_ids(dataset):
 def test_the_batch_size_is_a_replicas_and_sharding_is_honoured(files):
     params, context = params_for("retinanet"), tf.distribute.InputContext(2, 1, 4)
     assert source_ids(oi.legacy.InputFn(files, params, "eval", 1)(context)) == [[1], [3], [5], [7]]
+    assert source_ids(oi.legacy.InputFn(files, params, "eval", 1, start_step=1)(context)) == [[5], [7]]
     params.eval.input_sharding = False
     with pytest.warns(UserWarning, match="last 1 of 7 examples are left out"):
         dataset = oi.legacy.InputFn(files, params, "eval", 1, num_examples=7)(context, batch_size=3)

@@ -40,7 +40,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if arguments:
-        raise flags.Error(f"{arguments[0]!r} is not a flag. Flags look like --experiment=digits")
+        raise flags.Error(f"{arguments[0]!r} is not a flag. If it comes from a pattern, put that in quotes")
     for name in ("experiment", "model_dir"):
         if not values[name].value:
             raise flags.Error(f"--{name} is required")
@@ -59,11 +59,17 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _import(module: str) -> None:
-    folder, name = os.path.split(module.removesuffix(".py")) if module.endswith(".py") else ("", module)
-    sys.path.insert(0, os.path.abspath(folder))  # An installed command doesn't look in the current folder.
+    is_file = module.endswith(".py")
+    # An installed command doesn't look in the current folder, and a file may import its neighbours.
+    sys.path.insert(0, os.path.abspath(os.path.dirname(module) if is_file else ""))
+    name = os.path.basename(module).removesuffix(".py") if is_file else module
+    if is_file and not os.path.isfile(module):
+        raise ValueError(f"--import={module} is not a file. Check the path.")
     try:
-        importlib.import_module(name)
+        found = getattr(importlib.import_module(name), "__file__", None)
     except ModuleNotFoundError as error:
         raise ValueError(
             f"--import={module}: {error}. Give a .py file, or a module that Python can find."
         ) from None
+    if is_file and not (found and os.path.samefile(found, module)):
+        raise ValueError(f"--import={module}: Python has another module named {name}. Rename the file.")

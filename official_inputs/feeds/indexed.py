@@ -60,6 +60,11 @@ class IndexedFeed(Feed):
         return self._schedule.num_examples
 
     def steps_per_epoch(self) -> int:
+        if not self._schedule.steps_per_epoch:
+            raise ValueError(
+                f"remainder='drop' leaves no step in an epoch of {self.num_examples()} examples. "
+                "Use a smaller batch, or remainder='partial'."
+            )
         return self._schedule.steps_per_epoch
 
     def records_at(self, step: int) -> list[tuple[str, int]]:

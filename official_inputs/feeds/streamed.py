@@ -1,5 +1,6 @@
 """A `Stream`: the classic chain in training, and exact steps otherwise."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -22,6 +23,7 @@ from official_inputs.sources.stream import Stream
 _PASS_POSITIONS = 2**40
 # With fewer files for each host, empty ones could leave a host with nothing, so they are looked for.
 _FEW_FILES = 4
+_MAX_EMPTY_BYTES = 4096  # A header, or an empty compressed stream.
 # From a number in a list of files to that file's records.
 _Opener = Callable[[tf.Tensor], tf.data.Dataset]
 
@@ -46,7 +48,8 @@ class StreamFeed(Feed):
         dataset = self._training(host) if self._settings.training else self._evaluation(host)
         return lambda start_step: dataset
 
-    def _opener(self, paths: tuple[str, ...]) -> _Opener:
+    def _opener(self, paths: tuple[str, ...]) -> tuple[_Opener, int]:
+        """What opens each file, and how many there are. The first `num_examples` records count as one."""
         read = tf.function(
             lambda path: self._stream.dataset_fn(path), input_signature=[tf.TensorSpec([], tf.string)]
         )
@@ -54,38 +57,53 @@ class StreamFeed(Feed):
             raise ValueError(
                 f"dataset_fn returned {given!r}. It must return a tf.data.Dataset of the file's records."
             )
-        if self._caches is None:
-            names = tf.constant(paths)
-            return lambda number: read(names[number])
+        names, limit = tf.constant(paths), self._settings.num_examples
+        count = 1 if limit else len(paths)
+
+        def open_file(number: tf.Tensor | int) -> tf.data.Dataset:
+            if limit:
+                return tf.data.Dataset.from_tensor_slices(names).flat_map(read).take(limit)
+            return read(names[number])
 
         # One cache for each file, so that the files can still come in a new order each epoch.
         def cached() -> tf.Tensor:
-            return tf.stack([tf.data.experimental.to_variant(read(path).cache()) for path in paths])
+            return tf.stack(
+                [tf.data.experimental.to_variant(open_file(number).cache()) for number in range(count)]
+            )
 
+        if self._caches is None:
+            return open_file, count
         files = self._caches.get(paths, cached)
-        return lambda number: tf.data.experimental.from_variant(files[number], given.element_spec)
+        return lambda number: tf.data.experimental.from_variant(files[number], given.element_spec), count
 
-    def _in_file_order(self, read: _Opener, num_files: int) -> tf.data.Dataset:
-        records = _numbers(num_files).flat_map(read)
-        return records.take(self._settings.num_examples) if self._settings.num_examples else records
+    @functools.cached_property
+    def _paths_with_records(self) -> tuple[str, ...]:
+        def has_records(path: str) -> bool:
+            if tf.io.gfile.stat(path).length > _MAX_EMPTY_BYTES:
+                return True
+            with tf.init_scope():
+                return any(True for _ in self._stream.dataset_fn(tf.constant(path)).take(1))
+
+        return tuple(filter(has_records, self._stream.paths))
 
     def _training(self, host: Host) -> tf.data.Dataset:
         stream, settings, seed = self._stream, self._settings, self._settings.order_seed
         paths = stream.paths
-        if len(paths) < _FEW_FILES * host.count:
-            paths = tuple(path for path in paths if tf.io.gfile.stat(path).length) or paths
+        if host.count > 1 and len(paths) < _FEW_FILES * host.count:
+            paths = self._paths_with_records or paths
         has_own_files = len(paths) >= host.count and settings.num_examples is None
         if has_own_files:
             paths = paths[host.index :: host.count]
-        read, cycle = self._opener(paths), min(stream.cycle_length, len(paths))
+        read, count = self._opener(paths)
+        cycle = min(stream.cycle_length, count)
 
         def one_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
             key = derive(root_key(seed or 0, Purpose.STREAMS), host.index, epoch)
-            if seed is None or settings.num_examples:
-                records = self._in_file_order(read, len(paths))
+            if seed is None:
+                records = _numbers(count).flat_map(read)
             else:
                 # Hosts that share files have to see them in one order, or their records would overlap.
-                files = _numbers(len(paths), key if has_own_files else None)
+                files = _numbers(count, key if has_own_files else None)
                 records = files.interleave(read, cycle, stream.block_length, num_parallel_calls=cycle)
             if not has_own_files:
                 records = records.shard(host.count, host.index)
@@ -100,7 +118,7 @@ class StreamFeed(Feed):
 
     def _evaluation(self, host: Host) -> tf.data.Dataset:
         settings, seed = self._settings, self._settings.order_seed
-        read, size = self._opener(self._stream.paths), settings.global_batch_size
+        (read, count), size = self._opener(self._stream.paths), settings.global_batch_size
         chunk = size if seed is None else self._stream.shuffle_buffer
 
         def one_pass(epoch: tf.Tensor) -> tf.data.Dataset:
@@ -118,7 +136,7 @@ class StreamFeed(Feed):
                     records = tf.nest.map_structure(lambda column: tf.gather(column, picked), records)
                 return Rows(epoch * _PASS_POSITIONS + index * chunk + places, index * chunk + picked, records)
 
-            chunks = self._in_file_order(read, len(self._stream.paths)).batch(chunk)
+            chunks = _numbers(count).flat_map(read).batch(chunk)
             nothing = f"There is no record in {described(self._stream.paths)}. Check the files."
             rows = streams.nonempty(chunks, nothing).enumerate().map(numbered)
             return streams.sliced_batches(rows.prefetch(1), host, size, settings.remainder)

@@ -81,8 +81,10 @@ class ClassificationTask(ImageClassificationTask):
         remainder = "partial"
         if not data.is_training and data.drop_remainder and not data.get("remainder"):
             remainder = "pad"  # Keeps the static shapes that dropping is for.
+        options = self._options(data)
+        self._check_labels(options)
         fn = reading.input_fn(
-            data, data.get("parser") or "classification", remainder=remainder, params=self._options(data)
+            data, data.get("parser") or "classification", remainder=remainder, params=options
         )
         if remainder == "pad" and (dropped := fn.num_examples % fn.global_batch_size):
             _LOG.info(
@@ -92,7 +94,7 @@ class ClassificationTask(ImageClassificationTask):
         return fn
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
-        """The parser's options: what the model and the data config say, and then `params`."""
+        """The parser's options: the model's, the data config's, and `params`, which validation inherits."""
         model = self.task_config.model
         if len(model.input_size) != 3:
             raise ValueError(f"task.model.input_size={model.input_size} must be [height, width, channels].")
@@ -110,7 +112,28 @@ class ClassificationTask(ImageClassificationTask):
             raise ValueError(
                 f"params.{name} is given by the task's config already, as {options[name]}. Remove it."
             )
-        return options | extra
+        train = self.task_config.train_data
+        inherited = (
+            train.params.as_dict()
+            if train.get("params") and train.get("parser") == data.get("parser")
+            else {}
+        )
+        return inherited | options | extra
+
+    def _check_labels(self, options: dict[str, Any]) -> None:
+        if options.get("one_hot"):
+            raise ValueError(
+                "params.one_hot would be done twice: the task does it, by losses.one_hot. Remove it."
+            )
+        losses = self.task_config.losses
+        takes_vectors = options.get("is_multilabel") or (
+            not losses.one_hot and (losses.soft_labels or losses.use_binary_cross_entropy)
+        )
+        if options.get("mixup_and_cutmix") is not None and not takes_vectors:
+            raise ValueError(
+                "mixup_and_cutmix makes soft labels. Set task.losses.one_hot=false and "
+                "task.losses.soft_labels=true."
+            )
 
     def build_metrics(self, training: bool = True) -> list[tf_keras.metrics.Metric]:
         # The trainer's own loss is a mean over batches, which gives a short one too much weight.

@@ -29,12 +29,15 @@ def load(experiment: str, config_files: Sequence[str], overrides: str) -> config
 
 
 def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
+    before = dict(_leaves(config.as_dict()))
     try:
         hyperparams.override_params_dict(config, changes, is_strict=True)
     except KeyError as error:
         unknown = re.search(r"key [`'](.*?)[`']", str(error))
         key = unknown[1] if unknown else str(error)
-        nearest = suggestion(key, set(_keys(config.as_dict()))).partition("The choices")[0]
+        nearest = suggestion(key, {part for name in before for part in name.split(".")}).partition(
+            "The choices"
+        )[0]
         raise ValueError(
             f"{origin}: the config has no key {key!r} at that place. {nearest}".strip()
         ) from None
@@ -43,14 +46,25 @@ def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
             f"{origin} must be a YAML mapping in UTF-8, or a list such as trainer.train_steps=100,"
             f"task.train_data.seed=1. Reading it gave: {error}"
         ) from None
+    # Model Garden checks no types, and the text "false" would count as true.
+    for name, value in _leaves(config.as_dict()):
+        if (
+            isinstance(value, str)
+            and isinstance(before.get(name), int | float)
+            and not name.endswith("loss_scale")
+        ):
+            raise ValueError(
+                f"{origin}: {name} is the text {value!r}. Write it like {before[name]}, with no quotes."
+            )
 
 
 def names_remote_place(config: config_definitions.ExperimentConfig, model_dir: str) -> bool:
     return bool(config.runtime.tpu) or "://" in f"{model_dir} {config.as_dict()}"
 
 
-def _keys(config: Mapping[str, Any]) -> Iterator[str]:
+def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
-        yield key
-        if isinstance(value, Mapping):
-            yield from _keys(value)
+        if isinstance(value, Mapping) and value:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

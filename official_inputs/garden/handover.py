@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from official_inputs.errors import warn
 from official_inputs.input_fn import InputFn, dataset_from
 
 
@@ -38,6 +39,11 @@ def dataset_of(
     """`fn(input_context)`, from the step that a trainer is handing over, if one is."""
     handover = _current.get()
     if handover is None:
-        return fn(input_context)
+        if fn.mode == "train":
+            warn(
+                "No oi.garden.Trainer is building this training input, so after a restart it begins again "
+                "with the same examples. Pass trainer_cls=oi.garden.Trainer to create_trainer."
+            )
+        return dataset_from(fn, 0, input_context)
     handover.input_fn, handover.rebatched = handover.input_fn or fn, rebatched
     return dataset_from(fn, handover.start_step, input_context)

@@ -63,7 +63,10 @@ class InputReader:
             reading.refuse(params, ("parser",), "the task gives InputReader functions of its own. Remove it.")
 
         options = params.params.as_dict() if params.get("params") else None
-        remainder = "drop" if params.drop_remainder else "partial"
+        if transform_and_batch_fn:
+            reading.refuse(params, ("remainder",), "transform_and_batch_fn makes the batches. Remove it.")
+        # As in Model Garden, a function that batches decides about the remainder too.
+        remainder = "drop" if params.drop_remainder and not transform_and_batch_fn else "partial"
         fn = reading.input_fn(params, params.get("parser") or None, remainder=remainder, params=options)
         parser = parser_of(fn).then(each=decoder_fn).then(each=parser_fn)
         self._params, self._batch_fn, self._postprocess_fn = params, transform_and_batch_fn, postprocess_fn

@@ -7,6 +7,7 @@ import tensorflow as tf
 from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
+from official_inputs import slips
 from official_inputs.garden.handover import dataset_of
 from official_inputs.input_fn import InputFn, Source
 from official_inputs.modes import Mode
@@ -74,6 +75,8 @@ def dataset(
 ) -> tf.data.Dataset:
     """`fn`'s dataset. With `sharding=False`, each host goes through all the data in an order of its own."""
     host = Host.of(context, fn.global_batch_size)
+    if config.sharding:
+        slips.warn_if_every_process_gets_everything(context)
     if config.sharding or host.count == 1:
         return dataset_of(fn, context, rebatched)
     alone = fn.replace(global_batch_size=fn.global_batch_size // host.count, seed=fn.seed + host.index)

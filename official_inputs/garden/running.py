@@ -14,6 +14,7 @@ from official.common import distribute_utils
 from official.core import base_task, config_definitions, task_factory, train_lib, train_utils
 from official.modeling import performance
 
+from official_inputs.errors import as_seed
 from official_inputs.garden.configuration import names_remote_place
 from official_inputs.garden.report import Report
 from official_inputs.garden.trainer import Trainer
@@ -48,7 +49,7 @@ def run(
     config.lock()
     if runtime.mixed_precision_dtype:
         performance.set_mixed_precision_policy(runtime.mixed_precision_dtype)
-    tf_keras.utils.set_random_seed((config.task.train_data.seed or 0) % 2**32)
+    tf_keras.utils.set_random_seed(as_seed(config.task.train_data.seed or 0) % 2**32)
 
     with strategy.scope():
         task = task_factory.get_task(config.task, logging_dir=model_dir)

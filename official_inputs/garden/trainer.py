@@ -1,5 +1,6 @@
 """Model Garden's trainer, with an input that continues where the checkpoint left off."""
 
+import functools
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import tensorflow as tf
 from official.core import base_trainer
 
 from official_inputs import fingerprints
+from official_inputs.errors import warn
 from official_inputs.garden.handover import Handover, starting_at
 from official_inputs.input_fn import InputFn
 
@@ -71,13 +73,26 @@ class Trainer(base_trainer.Trainer):
 
     def evaluate(self, num_steps: tf.Tensor) -> Any:
         handover = self._handovers.get(id(self.config.task.validation_data), Handover(0))
-        if (fn := handover.input_fn) and fn.num_steps is not None and not handover.rebatched:
-            floored = int(num_steps) == fn.num_examples // fn.global_batch_size < fn.num_steps
-            if floored:
-                _LOG.info(
-                    "validation_steps=%d would leave out %d of %d examples, so %d steps are run.",
-                    *(int(num_steps), fn.num_examples % fn.global_batch_size, fn.num_examples, fn.num_steps),
-                )
-            if floored or not 0 <= int(num_steps) <= fn.num_steps:
-                num_steps = tf.constant(fn.num_steps)
+        if (fn := handover.input_fn) and not handover.rebatched:
+            num_steps = tf.constant(_validation_steps(fn, int(num_steps)))
         return super().evaluate(num_steps)
+
+
+@functools.lru_cache(maxsize=1)  # So that it speaks at the first evaluation only.
+def _validation_steps(fn: InputFn, asked: int) -> int:
+    if fn.num_steps is None:
+        return asked
+    if not 0 <= asked < fn.num_steps:
+        return fn.num_steps
+    left_out = fn.num_examples - asked * fn.global_batch_size
+    if left_out < fn.global_batch_size:
+        _LOG.info(
+            "validation_steps=%d would leave out %d of %d examples, so %d steps are run.",
+            *(asked, left_out, fn.num_examples, fn.num_steps),
+        )
+        return fn.num_steps
+    warn(
+        f"validation_steps={asked} leaves out the last {left_out:,} of {fn.num_examples:,} examples. "
+        "To count them all, set trainer.validation_steps=-1."
+    )
+    return asked

@@ -15,7 +15,9 @@ from official_inputs.errors import DataError, warn
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 INDEX_SUFFIX = ".oi-index"
-_NEVER_DATA = re.compile(r"^(_SUCCESS|README.*|LICENSE.*|Thumbs\.db|desktop\.ini)$", re.IGNORECASE)
+_NEVER_DATA = re.compile(
+    r"^(_SUCCESS|(README|LICENSE)(\.(md|rst|txt))?|Thumbs\.db|desktop\.ini)$", re.IGNORECASE
+)
 # What people keep beside their records. Any other file in a folder has to be a TFRecord file.
 _COMPANIONS = re.compile(
     rf"\.(csv|idx|index|json|labels|log|md|model|pbtxt|py|sh|tsv|txt|vocab|xml|ya?ml)$|{_NEVER_DATA.pattern}",
@@ -135,10 +137,17 @@ def _matches_name(path: str, pattern: str) -> bool:
 def _shards(stem: str, count: int, suffix: str | None, passed_over: re.Pattern[str]) -> list[str]:
     """The files of `stem@count`. With no suffix given, any will do."""
     folder, name = posixpath.split(stem)
-    ending = re.escape(suffix) if suffix else r"(\..*)?"
-    shard = re.compile(rf"{re.escape(name)}-\d+-of-0*{count}{ending}")
-    names = [n for n in _names_in(folder) if shard.fullmatch(n) and not passed_over.search(n)]
-    paths = [posixpath.join(folder, name) for name in names]
+    ending = re.escape(suffix) if suffix else r"(?:\..*)?"
+    shard = re.compile(rf"{re.escape(name)}-\d+-of-0*{count}({ending})")
+    matches = [
+        match for n in _names_in(folder) if (match := shard.fullmatch(n)) and not passed_over.search(n)
+    ]
+    paths = [posixpath.join(folder, match[0]) for match in matches]
+    if len(endings := sorted({match[1] for match in matches})) > 1:
+        raise DataError(
+            f"{stem}@{count} matches shards with the endings {' and '.join(map(repr, endings))}, which "
+            f"may be copies. Name one, as in {stem}@{count}{endings[-1]}."
+        )
     _refuse_missing_shards(paths)
     return paths
 

@@ -1,12 +1,13 @@
 """Files of any format, read from front to back with no index."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int
-from official_inputs.sources.files import Files, described, find_files
+from official_inputs.errors import DataError, as_int
+from official_inputs.sources.files import Files, described, find_files, is_remote
 from official_inputs.sources.framing import detect_compression
 
 # Fixed numbers, so that a seed gives the same batches on any machine.
@@ -56,6 +57,14 @@ class Stream:
 
 
 def _tfrecord_reader(paths: tuple[str, ...]) -> Callable[[tf.Tensor], tf.data.Dataset]:
-    # Opening a file on object storage fetches 64 MiB, so one speaks for all.
-    first = next((path for path in paths if tf.io.gfile.stat(path).length), paths[0])
-    return functools.partial(tf.data.TFRecordDataset, compression_type=detect_compression(first))
+    # Opening a file on object storage fetches 64 MiB, so there one speaks for all.
+    nonempty = (path for path in paths if tf.io.gfile.stat(path).length)
+    kinds = {
+        detect_compression(path): path
+        for path in itertools.islice(nonempty, 1 if is_remote(paths[0]) else None)
+    }
+    if len(kinds) > 1:
+        raise DataError(
+            f"{' and '.join(kinds.values())} differ in compression, which only oi.TFRecords allows."
+        )
+    return functools.partial(tf.data.TFRecordDataset, compression_type=next(iter(kinds), ""))

@@ -72,3 +72,8 @@ def test_padding_zeroes_the_parsers_own_weights(ten_records):
 )
 def test_other_forms_get_no_weights(ten_records, mode, parser):
     assert len(oi.InputFn(ten_records, parser, mode, 4, remainder="pad")().element_spec) == 2
+
+
+def test_an_epoch_of_no_whole_step_is_an_error(ten_records):
+    with pytest.raises(ValueError, match="leaves no step in an epoch"):
+        _ = oi.InputFn(ten_records, None, "train", 11, remainder="drop").steps_per_epoch

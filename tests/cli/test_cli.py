@@ -36,6 +36,27 @@ def test_index_builds_ahead_of_time(tmp_path, ten_records, capsys):
     ("arguments", "message"),
     [
         (["index", "{}/nothing*"], "No file matches"),
+        (
+            ["train", "--experiment=digits", "--model_dir={}", "--import=missing.py"],
+            "missing.py is not a file",
+        ),
+        (
+            ["train", "--experiment=digits", "--model_dir={}", "--params_override=task.train_data.seed=a"],
+            "seed='a'",
+        ),
+        (
+            [
+                "train",
+                "--experiment=digits",
+                "--model_dir={}",
+                "--params_override=task.train_data.cache='no'",
+            ],
+            "task.train_data.cache is the text 'no'",
+        ),
+        (
+            ["train", "--experiment=digits", "--model_dir={}", "--import=no_such_module"],
+            "--import=no_such_module: No module",
+        ),
         (["index", "{}", "--index={}/part-000/index"], "can't be written to"),
         (["train", "--experiment=digit", "--model_dir={}"], "Did you mean 'digits'"),
         (["train", "--experiment=digits", "--model_dir={}", "--mode=eval"], "finds no checkpoint"),

@@ -10,6 +10,8 @@ from official.vision.dataloaders.input_reader import create_combine_fn
 import official_inputs as oi
 from tests.support import batches, joined, steps, to_number, write_numbered
 
+pytestmark = pytest.mark.filterwarnings("ignore:No oi.garden.Trainer")
+
 FUNCTIONS = {
     "decoder_fn": lambda record: {"n": to_number(record)},
     "parser_fn": lambda decoded: (decoded["n"], 2 * decoded["n"]),
@@ -31,7 +33,7 @@ def padded_batches(dataset, input_context):
         ({}, FUNCTIONS),
         ({"drop_remainder": False, "cache": True}, FUNCTIONS),
         (
-            {"drop_remainder": False},
+            {},
             {
                 "parser_fn": lambda record: tf.range(to_number(record)),
                 "transform_and_batch_fn": padded_batches,
@@ -49,7 +51,10 @@ def test_evaluation_on_one_host_equals_model_gardens(tmp_path, fields, arguments
 
 def test_training_is_on_our_order(ten_records, caplog):
     data = config([ten_records], is_training=True, seed=5, shuffle_buffer_size=7)
-    with caplog.at_level("INFO"):
+    with (
+        caplog.at_level("INFO", "official_inputs"),
+        pytest.warns(UserWarning, match="after a restart it begins again"),
+    ):
         given = steps(oi.garden.InputReader(data, parser_fn=to_number).read, hosts=2, limit=5)
     np.testing.assert_equal(
         given, steps(oi.InputFn(ten_records, to_number, "train", 4, seed=5), hosts=2, limit=5)
@@ -107,6 +112,7 @@ def test_our_config_names_a_parser_and_holds_out(ten_records):
         ({"tfds_name": "mnist"}, {}, "either input_path or tfds_name"),
         ({"input_path": {"a": "a"}}, {}, "weights must have the keys"),
         ({"parser": "classification"}, {"parser_fn": bool}, "parser='classification'"),
+        ({"remainder": "pad"}, {"transform_and_batch_fn": bool}, "remainder='pad'"),
         ({"params": {"a": 1}}, {}, "would be ignored"),
     ],
 )

@@ -97,9 +97,11 @@ def test_evaluation_counts_every_example_once(
         assert (override in caplog.text) == drop_remainder
 
 
+@pytest.mark.filterwarnings("ignore:No oi.garden.Trainer")
 def test_model_gardens_augmentation_fields_reach_the_parser(tmp_path):
     fields = {"aug_type": {"type": "randaug"}, "random_erasing": {"probability": 1.0}, "dtype": "bfloat16"}
     config = task_config(write_pictures(tmp_path / "a", 8), mixup_and_cutmix={"prob": 1.0}, **fields)
+    config.losses.override({"one_hot": False, "soft_labels": True})
     expected = {"output_size": 8, "num_classes": 10, "mixup_and_cutmix": {}, **fields}
     fn = oi.InputFn(tmp_path / "a", "classification", "train", 8, params=expected)
     np.testing.assert_equal(batches(LinearTask(config).build_inputs(config.train_data), 1), batches(fn(), 1))
@@ -110,6 +112,8 @@ def test_model_gardens_augmentation_fields_reach_the_parser(tmp_path):
     [
         ({"three_augment": True}, "three_augment=True can't be honoured"),
         ({"aug_type": {"type": "autoaug"}}, "aug_type=.*not supported"),
+        ({"mixup_and_cutmix": {"prob": 1.0}}, "task.losses.soft_labels=true"),
+        ({"params": {"one_hot": True}}, "would be done twice"),
         ({"file_type": "sstable"}, "file_type='sstable'"),
         (
             {"params": {"output_size": 8}},
@@ -124,3 +128,22 @@ def test_what_the_task_refuses(tmp_path, fields, message):
     config.train_data.override(fields)
     with pytest.raises(ValueError, match=message):
         LinearTask(config).build_inputs(config.train_data)
+
+
+def test_validation_inherits_the_parsers_options(tmp_path):
+    config = oi.garden.ClassificationTaskConfig(
+        default_params=task_config(write_pictures(tmp_path / "a", 8)).as_dict()
+    )
+    config.train_data.params.override({"label_offset": 1, "rescale": 1.0})
+    config.validation_data.params.override({"rescale": 0.001})
+    ((images, labels, _),) = batches(LinearTask(config).build_inputs(config.validation_data))
+    assert (labels.tolist(), images.max() < 1) == (list(range(1, 9)), True)
+
+
+def test_too_few_validation_steps_are_kept_with_a_warning(tmp_path):
+    config = config_definitions.ExperimentConfig(task=task_config(write_pictures(tmp_path / "a", 35)))
+    task = LinearTask(config.task)
+    trainer = oi.garden.Trainer(config, task, task.build_model(), None, train=False)
+    with pytest.warns(UserWarning, match="leaves out the last 19 of 35 examples"):
+        trainer.evaluate(tf.constant(2))
+    assert trainer.validation_metrics[0].count.numpy() == 16

@@ -37,3 +37,11 @@ def test_later_epochs_read_no_file_and_give_the_same_batches(tmp_path, name, mod
     rest = [next(iterator) for _ in expected[len(first_epoch) :]]
     np.testing.assert_equal(first_epoch + rest, expected)
     np.testing.assert_equal(batches(cached(context), 100), expected)
+
+
+def test_the_first_records_of_a_stream_are_cached(tmp_path):
+    fn = oi.InputFn(oi.Stream(write_numbered(tmp_path, [3, 9])), None, "eval", 4, num_examples=5, cache=True)
+    first = batches(fn())
+    shutil.rmtree(tmp_path)
+    assert [len(batch) for batch in first] == [4, 1]
+    np.testing.assert_equal(batches(fn()), first)

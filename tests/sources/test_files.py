@@ -102,3 +102,19 @@ def test_shards_may_count_from_one(tmp_path):
     for shard in (1, 2):
         write_records(tmp_path / f"train-0{shard}-of-02", [b""])
     assert len(oi.TFRecords(tmp_path)) == 2
+
+
+def test_only_real_companions_are_passed_over(tmp_path):
+    for name in ("license_plates.tfrecord", "readmes", "model_shots-00000-of-00001"):
+        write_records(tmp_path / name, [b""])
+    for name in ("LICENSE", "README.rst", "_SUCCESS", "dataset_info.json"):
+        (tmp_path / name).write_text("no records")
+    assert len(oi.TFRecords(tmp_path)) == 3
+
+
+def test_copies_of_a_shard_are_not_both_read(tmp_path):
+    write_records(tmp_path / "a-00000-of-00001.rec", [b""])
+    write_records(tmp_path / "a-00000-of-00001.rec.gz", [b""], "GZIP")
+    assert len(oi.TFRecords(f"{tmp_path}/a@1.rec")) == 1
+    with pytest.raises(oi.DataError, match="endings '.rec' and '.rec.gz'"):
+        oi.TFRecords(f"{tmp_path}/a@1")

@@ -117,3 +117,11 @@ def test_nothing_spins_or_ends_silently(tmp_path, counts, mode, context, message
 def test_what_needs_an_index_is_refused(ten_records, ask):
     with pytest.raises(ValueError, match="Stream .*oi.TFRecords"):
         ask(oi.InputFn(oi.Stream(ten_records), None, "train", 4))
+
+
+def test_compressed_files_may_be_empty_but_not_of_two_kinds(tmp_path):
+    fn = oi.InputFn(oi.Stream(write_numbered(tmp_path, [0, 6], "GZIP")), to_number, "train", 2, epochs=1)
+    assert sorted(np.concatenate(each_host(fn, 2))) == list(range(6))
+    write_numbered(tmp_path, [1])
+    with pytest.raises(oi.DataError, match="part-000 and .*part-001 differ in compression"):
+        oi.Stream(tmp_path)

@@ -15,7 +15,7 @@ from official_inputs.garden.classification import (
 )
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
 from official_inputs.garden.reading import source_of
-from official_inputs.input_fn import InputFn
+from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.classification import IMAGE_KEYS, LABEL_KEYS
 from official_inputs.parsers.parser import Parser
@@ -41,9 +41,8 @@ class SmallClassifierExperiment(SmallExperiment):
             raise ValueError("small_classifier needs your records: pass --train_data=FILES.")
         if not validation.input_path and not validation.tfds_name:
             shared = ("input_path", "split", "index", "tfds_name", "tfds_split", "tfds_data_dir")
-            train.holdout = train.holdout or _HELD_OUT
+            train.holdout = train.holdout or validation.holdout or _HELD_OUT
             validation.override({name: train.get(name) for name in (*shared, "holdout")})
-        validation.params = train.params.as_dict() | validation.params.as_dict()
 
         records = _Records(train)
         if not model.num_classes:
@@ -71,7 +70,9 @@ class _Records:
     """What a data config's records hold. Keys are named in the training data's config, as in Model Garden."""
 
     def __init__(self, data: ClassificationDataConfig, train: ClassificationDataConfig | None = None) -> None:
-        self._options = data.params.as_dict() | changed_fields(train or data)
+        self._options = (
+            (train or data).params.as_dict() | data.params.as_dict() | changed_fields(train or data)
+        )
         source = source_of(data)
         if not isinstance(source, IndexedSource):
             raise ValueError("small_classifier takes one source for each split, not a dict of them.")
@@ -89,7 +90,7 @@ class _Records:
                 tf.io.parse_example(records, {key: tf.io.VarLenFeature(tf.int64)})[key].values
             )
 
-        batches = self.fn.replace(parser=Parser(batch=highest))(tf.distribute.InputContext())
+        batches = dataset_from(self.fn.replace(parser=Parser(batch=highest)), 0, None)
         label = max(map(int, progress_bar("Counting classes", iterable=batches, unit="batch", delay=2)))
         if label > _MAX_CLASSES:
             raise ValueError(
