@@ -3,12 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.ops.checks import require
 from official_inputs.ops.datasets import ending_empty
-from official_inputs.order.geometry import Lanes
+from official_inputs.order.geometry import Lanes, ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import LongBlockOrder
 from official_inputs.reading.reader import Reader, Rows
-from official_inputs.reading.runs import Runs
+from official_inputs.reading.runs import Runs, count_readable, until_failure
 from official_inputs.sources.record_set import Part, RecordSet
 
 # In file order the window is ours to choose, and a short one brings the first batch sooner.
@@ -102,16 +103,25 @@ class LongBlockReader(Reader):
         """The records of `run` that are numbered from `start` to `stop`, in chunks."""
         runs, chunk = self.runs, self._chunk
         first_row, stop_row = runs.row(run, start), runs.row(run, stop - 1) + 1
-        records = runs.open(run, runs.offset(run), runs.end(run) - runs.offset(run))
-        records = records.skip(first_row - runs.row(run, runs.start(run))).take(stop_row - first_row)
         wanted_rows = runs.row(run, tf.range(start, stop)) if runs.has_gaps else None
 
+        def open_at(row: tf.Tensor) -> tf.data.Dataset:
+            records = runs.open(run, runs.offset(run), runs.end(run) - runs.offset(run))
+            return records.skip(row - runs.row(run, runs.start(run))).take(stop_row - row)
+
         def keep_wanted(row: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
-            found = runs.checked(found, run, row, tf.minimum(stop_row - row, chunk))
+            count = tf.minimum(stop_row - row, chunk)
+            is_whole = tf.size(found, tf.int64) == count
+            found = require(
+                found, is_whole, lambda: runs.unreadable(run, row + count_readable(open_at(row), count))
+            )
             if wanted_rows is None:
                 return found
             low, high = tf.unstack(tf.searchsorted(wanted_rows, [row, row + chunk]))
             return tf.gather(found, wanted_rows[low:high] - row)
 
+        chunks = until_failure(open_at(first_row).batch(chunk), ceil_div(stop_row - first_row, chunk))
         chunk_rows = tf.data.Dataset.range(first_row, stop_row, chunk)
-        return tf.data.Dataset.zip(chunk_rows, ending_empty(records.batch(chunk))).map(keep_wanted)
+        return tf.data.Dataset.zip(chunk_rows, ending_empty(chunks.map(lambda _, found: found))).map(
+            keep_wanted
+        )

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import require
+from official_inputs.ops.datasets import ending_empty
 from official_inputs.sources.record_set import Part, RecordSet
 
 # TensorFlow's own default for reading a file from front to back.
 _MAX_BUFFER_BYTES = 2**18
-_ENDS_EARLY = (
-    ": the file ends before this record, so it changed after it was indexed. Restore it, or start again to "
-    "index it anew."
+_UNREADABLE = (
+    ": the record cannot be read. The file is damaged, or it was removed or changed after it was indexed. "
+    "Copy it again. If TensorFlow logged a warning just before this, it gives the cause."
 )
 _RECORD = tf.TensorSpec([], tf.string)
 
@@ -76,9 +76,9 @@ class Runs:
     def path(self, run: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._paths, tf.gather(self._owners, run))
 
-    def name(self, run: tf.Tensor, row: tf.Tensor) -> list[tf.Tensor | str]:
-        """The start of a message about a record."""
-        return [self.path(run), ", record ", row]
+    def unreadable(self, run: tf.Tensor, row: tf.Tensor) -> list[tf.Tensor | str]:
+        """The message about a record. TensorFlow's own names no file, and has none for a file cut short."""
+        return [self.path(run), ", record ", row, _UNREADABLE]
 
     def open(self, run: tf.Tensor, offset: tf.Tensor, num_bytes: tf.Tensor) -> tf.data.Dataset:
         """The records of `run`'s file from `offset` on, of which about `num_bytes` will be read."""
@@ -86,13 +86,6 @@ class Runs:
         return open_records(
             self.path(run)[None], compression, offset[None], tf.minimum(num_bytes, _MAX_BUFFER_BYTES)
         )
-
-    def checked(
-        self, records: tf.Tensor, run: tf.Tensor, first_row: tf.Tensor, count: tf.Tensor
-    ) -> tf.Tensor:
-        """`records`, if they are `count`. TensorFlow reports no error when a file has become shorter."""
-        found = tf.size(records, tf.int64)
-        return require(records, found == count, lambda: [*self.name(run, first_row + found), _ENDS_EARLY])
 
 
 def _all_rows(part: Part, dtype: type[np.integer]) -> np.ndarray:
@@ -107,3 +100,17 @@ def open_records(
         filenames=paths, compression_type=compression, buffer_size=buffer_bytes, byte_offsets=offsets
     )
     return tf.data.experimental.from_variant(records, _RECORD)
+
+
+def until_failure(elements: tf.data.Dataset, limit: tf.Tensor) -> tf.data.Dataset:
+    """Up to `limit` elements of one file, each after its index. A failure is logged, and ends them.
+
+    The index also bounds the tries: `ignore_errors` alone would spin on a file that can't be opened.
+    """
+    return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors(log_warning=True)
+
+
+def count_readable(records: tf.data.Dataset, limit: tf.Tensor) -> tf.Tensor:
+    """Reads up to `limit` records again, one by one, to find which failed."""
+    indexes, _ = ending_empty(until_failure(records, limit).batch(limit)).take(1).get_single_element()
+    return tf.minimum(tf.size(indexes, tf.int64), limit - 1)

@@ -1,5 +1,7 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
+from typing import NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
@@ -9,7 +11,7 @@ from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import ShortBlockOrder
 from official_inputs.reading.reader import Reader, Rows, stretches
-from official_inputs.reading.runs import Runs, open_records
+from official_inputs.reading.runs import Runs, count_readable, open_records
 from official_inputs.sources.record_set import Part, RecordSet
 
 # Where the order leaves the choice, a host reads about this much at a time. A stretch costs a millisecond.
@@ -17,14 +19,21 @@ _STRETCH_BYTES = 8 * 2**20
 _STRETCH_BLOCKS = 256
 # Enough to hide the latency of a network disk.
 _READS_IN_FLIGHT = 16
-_UNREADABLE = (
-    ": the record cannot be read, and the log line before this one says why. The file is damaged, or it "
-    "changed after it was indexed. Copy it again."
-)
+
+
+class _Piece(NamedTuple):
+    """What a block has in one run. `slot` counts the pieces of a stretch."""
+
+    slot: tf.Tensor
+    run: tf.Tensor
+    first_row: tf.Tensor
+    offset: tf.Tensor
+    num_records: tf.Tensor
+    num_bytes: tf.Tensor
 
 
 class ShortBlockReader(Reader):
-    """Holds one offset for each block. A *piece* is what a block has in one run."""
+    """Holds one offset for each block."""
 
     def __init__(self, records: RecordSet, seed: int | None) -> None:
         extent = records.extent
@@ -70,7 +79,7 @@ class ShortBlockReader(Reader):
         def all_there(found: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
             def message() -> list[tf.Tensor | str]:
                 lost = tf.reduce_sum(tf.cast(found == slots[: tf.size(found)], tf.int64))
-                return [*runs.name(run[lost], runs.row(run[lost], numbers[lost])), _UNREADABLE]
+                return runs.unreadable(run[lost], runs.row(run[lost], numbers[lost]))
 
             return require(records, tf.size(found) == tf.size(slots), message)
 
@@ -93,21 +102,30 @@ class ShortBlockReader(Reader):
         first_rows = runs.row(run, firsts)
         counts = runs.row(run, tf.minimum(block_stops, run_stops) - 1) + 1 - first_rows
 
-        # A buffer of just the piece's size: the default reads many times too much.
-        pieces = tf.data.Dataset.from_tensor_slices((run, first_rows, offsets, counts, ends - offsets))
-        records = pieces.map(self._read_piece, num_parallel_calls=_READS_IN_FLIGHT)
+        pieces = _Piece(tf.range(tf.size(run)), run, first_rows, offsets, counts, ends - offsets)
         shifts = tf.cumsum(counts, exclusive=True) - first_rows
         cells = runs.row(run_of_row, numbers) + tf.gather(shifts, piece_of_row)
-        return records.rebatch(tf.reduce_sum(counts)).map(lambda pool: tf.gather(pool, cells))
+        pool = self._read_pieces(tf.data.Dataset.from_tensor_slices(pieces)).rebatch(tf.reduce_sum(counts))
+        return pool.map(lambda records: tf.gather(records, cells))
 
-    def _read_piece(
-        self,
-        run: tf.Tensor,
-        first_row: tf.Tensor,
-        offset: tf.Tensor,
-        count: tf.Tensor,
-        buffer_bytes: tf.Tensor,
-    ) -> tf.Tensor:
-        # `get_single_element` in a parallel map costs a third less than `interleave` does.
-        batches = ending_empty(self._runs.open(run, offset, buffer_bytes).batch(count))
-        return self._runs.checked(batches.take(1).get_single_element(), run, first_row, count)
+    def _read_pieces(self, pieces: tf.data.Dataset) -> tf.data.Dataset:
+        def open_piece(piece: _Piece) -> tf.data.Dataset:
+            # A buffer of just the piece's size: the default reads many times too much.
+            return self._runs.open(piece.run, piece.offset, piece.num_bytes)
+
+        def read(piece: _Piece) -> tuple[tf.Tensor, tf.Tensor]:
+            # `get_single_element` in a parallel map costs a third less than `interleave` does.
+            whole = open_piece(piece).batch(piece.num_records, drop_remainder=True)
+            return piece.slot[None], whole.take(1).get_single_element()
+
+        def checked(piece: _Piece, found: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            def message() -> list[tf.Tensor | str]:
+                return self._runs.unreadable(
+                    piece.run, piece.first_row + count_readable(open_piece(piece), piece.num_records)
+                )
+
+            slots, records = found
+            return require(records, tf.reduce_any(slots == piece.slot), message)
+
+        found = pieces.map(read, num_parallel_calls=_READS_IN_FLIGHT).ignore_errors(log_warning=True)
+        return tf.data.Dataset.zip(pieces, ending_empty(found)).map(checked)

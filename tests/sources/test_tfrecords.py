@@ -80,7 +80,7 @@ def test_a_garbage_length_is_named(tmp_path):
         (b"abc", "it holds only 3 bytes"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\x93NUMPY\x01\x00v\x00{'descr'", "a NumPy array"),
-        (gzip.compress(b"label,pixel1,pixel2\n1,0,0\n"), "it begins with b'label,pixel1"),
+        (gzip.compress(b"label,pixel1,pixel2\n1,0,0\n", mtime=0), "it begins with b'label,pixel1"),
     ],
 )
 def test_another_kind_of_file_is_named(tmp_path, content, message):
@@ -97,3 +97,22 @@ def test_a_file_that_shrinks_after_indexing_ends_the_run_by_name(tmp_path, block
     write_records(path, [b"record"] * 6)
     with pytest.raises(tf.errors.OpError, match="/a, record 6: .*changed after it was indexed"):
         batches(fn())
+
+
+@pytest.mark.parametrize("block_bytes", [1, 100, 10**9])
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_a_flipped_bit_and_a_removed_file_are_named(tmp_path, block_bytes, mode):
+    write_records(tmp_path / "a", [b"record"] * 7)
+    path = pathlib.Path(write_records(tmp_path / "b", [b"record"] * 20))
+    data = bytearray(path.read_bytes())
+    data[11 * 22 + 14] ^= 1
+    path.write_bytes(data)
+    source = oi.TFRecords(tmp_path, block_bytes=block_bytes)
+    dataset = oi.InputFn(source, None, mode, 3)()
+    with pytest.raises(tf.errors.OpError, match="/b, record 11: the record cannot be read"):
+        batches(dataset, 9)
+    with pytest.raises(oi.DataError, match=r"/b, record 11 \(byte 242\): the record is damaged"):
+        source[18]
+    path.unlink()
+    with pytest.raises(tf.errors.OpError, match=r"/b, record \d+: .*removed"):
+        batches(dataset, 9)
