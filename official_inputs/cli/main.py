@@ -109,7 +109,9 @@ def _users_mistake(error: Exception) -> str | None:
     tensorflow = sys.modules.get("tensorflow")
     if tensorflow and isinstance(error, tensorflow.errors.OpError):
         return graph_error_cause(error.message)
-    return str(error) if isinstance(error, ValueError | OSError) else None
+    # gin, which Model Garden uses, adds the calls that an error passed through.
+    message = str(error).partition("\n  In call to configurable")[0]
+    return message if isinstance(error, ValueError | OSError) else None
 
 
 def graph_error_cause(message: str) -> str:

@@ -102,10 +102,11 @@ class _Judge:
         return answer.item()
 
     def _trace(self) -> None:
-        def judge_all(records: tf.Tensor) -> tf.Tensor:
-            return tf.map_fn(
-                lambda record: tf.reshape(self._predicate(record), []), records, fn_output_signature=tf.bool
-            )
-
-        with contextlib.suppress(Exception):  # It mixes Python with ops, and has to be called as before.
-            self._traced = tf.function(judge_all).get_concrete_function(tf.TensorSpec([None], tf.string))
+        # Traced by itself first: an error inside `map_fn` leaves state behind that breaks strategies.
+        try:
+            judge = tf.function(lambda record: tf.reshape(self._predicate(record), []))
+            judge_one = judge.get_concrete_function(tf.TensorSpec([], tf.string))
+        except Exception:  # It mixes Python with ops, and has to be called as before.
+            return
+        judge_all = tf.function(lambda records: tf.map_fn(judge_one, records, fn_output_signature=tf.bool))
+        self._traced = judge_all.get_concrete_function(tf.TensorSpec([None], tf.string))

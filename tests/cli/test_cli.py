@@ -36,6 +36,11 @@ def test_index_builds_ahead_of_time(tmp_path, ten_records, capsys):
     ("arguments", "message"),
     [
         (["index", "{}/nothing*"], "No file matches"),
+        (["train", "--experiment=digits", "--model_dir={}", "--train_data=nothing*"], "No file matches"),
+        (
+            ["train", "--experiment=digits", "--model_dir={}", "--params_override=task.model.num_classes=9"],
+            "train: The label 9 with label_offset=0",
+        ),
         (
             ["train", "--experiment=digits", "--model_dir={}", "--import=missing.py"],
             "missing.py is not a file",

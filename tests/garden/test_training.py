@@ -143,7 +143,7 @@ def test_validation_inherits_the_parsers_options(tmp_path):
 def test_too_few_validation_steps_are_kept_with_a_warning(tmp_path):
     config = config_definitions.ExperimentConfig(task=task_config(write_pictures(tmp_path / "a", 35)))
     task = LinearTask(config.task)
-    trainer = oi.garden.Trainer(config, task, task.build_model(), None, train=False)
+    trainer = oi.garden.Trainer(config, task, task.build_model(), tf_keras.optimizers.SGD(), train=False)
     with pytest.warns(UserWarning, match="leaves out the last 19 of 35 examples"):
         trainer.evaluate(tf.constant(2))
     assert trainer.validation_metrics[0].count.numpy() == 16

@@ -51,6 +51,7 @@ def test_where_calls_a_python_predicate_once_for_each_record(thousand, capsys):
 )
 def test_where_takes_tensorflow_ops(thousand, predicate):
     assert numbers(thousand.where(predicate)) == list(range(7, 1000, 100))
+    assert tf.compat.v1.get_variable_scope().caching_device is None  # Or no strategy's scope can be entered.
 
 
 @pytest.mark.parametrize(
