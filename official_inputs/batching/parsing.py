@@ -1,6 +1,7 @@
 """Runs a parser on each replica's batch."""
 
 import inspect
+import os
 from typing import Any
 
 import tensorflow as tf
@@ -9,8 +10,8 @@ from official_inputs.order.hashing import example_seeds
 from official_inputs.parsers.parser import Parser, Stage
 from official_inputs.reading.reader import PADDING, Rows
 
-# Enough rows at work to keep a large host's cores busy when its batches are small.
-_ROWS_IN_FLIGHT = 128
+# Enough rows at work to keep the cores busy when batches are small. More only takes memory.
+_ROWS_IN_FLIGHT = 2 * (os.cpu_count() or 1)
 # Fused, each thread copies its own row into the batch. The deprecation notice that is unwrapped here says
 # to leave fusing to the optimizer, which is off because it delays the first batch.
 _map_and_batch = inspect.unwrap(tf.data.experimental.map_and_batch)

@@ -60,11 +60,31 @@ def grey(rgb: tf.Tensor) -> tf.Tensor:
     return tf.reshape(to_uint8(luma, clip=False), [*tf.unstack(tf.shape(rgb), 3)[:2], 1])
 
 
+def _as_rows(image: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(image, [image.shape[0] or tf.shape(image)[0], -1])
+
+
 def normalise(image: tf.Tensor, mean: Sequence[float], stddev: Sequence[float]) -> tf.Tensor:
-    """`(image - mean) / stddev` for a float32 image of static shape, with one value for each channel."""
-    height, width, channels = image.shape
+    """`(image - mean) / stddev` for a float32 image, with one value for each channel."""
+    width = [image.shape[1] or tf.shape(image)[1]]
     # Normalise whole rows: broadcasting over three channels is five times slower.
-    rows = tf.reshape(image, [height, width * channels])
+    rows = _as_rows(image)
     if any(mean):
-        rows -= np.tile(np.array(mean, np.float32), width)
-    return tf.reshape(rows * np.tile(1 / np.array(stddev, np.float32), width), image.shape)
+        rows -= tf.tile(np.array(mean, np.float32), width)
+    rows *= tf.tile(1 / np.array(stddev, np.float32), width)
+    return tf.reshape(rows, image.shape if image.shape.is_fully_defined() else tf.shape(image))
+
+
+def window(image: tf.Tensor, top: tf.Tensor, left: tf.Tensor, height: int, width: int) -> tf.Tensor:
+    """At most `height` by `width` from a corner on. Slicing rows is faster than slicing pixels."""
+    channels = image.shape[2]
+    size = tf.minimum(tf.shape(image)[:2] - [top, left], [height, width])
+    rows = tf.slice(_as_rows(image), [top, left * channels], size * [1, channels])
+    return tf.reshape(rows, [size[0], size[1], channels])
+
+
+def padded(image: tf.Tensor, size: Sequence[int], channels: int) -> tf.Tensor:
+    """`image` with zeros below it and to its right. Padding rows is faster than padding pixels."""
+    rows = _as_rows(image)
+    missing = [size[0], size[1] * channels] - tf.shape(rows)
+    return tf.reshape(tf.pad(rows, [[0, missing[0]], [0, missing[1]]]), [*size, channels])

@@ -59,10 +59,12 @@ class PixelOptions:
             )
         return mean, stddev
 
-    def finish(self, image: tf.Tensor) -> tf.Tensor:
+    def finish(self, image: tf.Tensor, padded_size: Sequence[int] | None = None) -> tf.Tensor:
         """A float32 image from 0 to 255, or a uint8 one, in the form that the options ask for."""
         if self.dtype == "uint8":
             image = image if image.dtype == tf.uint8 else images.to_uint8(image)
         else:
             image = tf.cast(images.normalise(tf.cast(image, tf.float32), *self.mean_and_stddev()), self.dtype)
+        if padded_size is not None:
+            image = images.padded(image, padded_size, self.num_channels)
         return image if self.data_format == "channels_last" else tf.transpose(image, [2, 0, 1])

@@ -13,7 +13,7 @@ from official_inputs.parsers.parser import Parser, parameters_of
 Factory = TypeVar("Factory", bound=Callable[..., Parser])
 
 # Each is the function of that name in the module of that name, imported when it is asked for.
-_BUILT_IN = ("classification",)
+_BUILT_IN = ("classification", "detection", "retinanet", "maskrcnn")
 _registered: dict[str, Callable[..., Parser]] = {}
 
 

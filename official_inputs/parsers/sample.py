@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
@@ -12,15 +13,22 @@ class SampleKeys:
 
     def __init__(self, sample: Sequence[bytes]) -> None:
         self.kinds: dict[str, set[str]] = {}
+        self._features = []
         for record in sample:
             with contextlib.suppress(DecodeError):
-                for key, feature in tf.train.Example.FromString(record).features.feature.items():
+                self._features.append(tf.train.Example.FromString(record).features.feature)
+                for key, feature in self._features[-1].items():
                     self.kinds.setdefault(key, set()).update(filter(None, [feature.WhichOneof("kind")]))
         if sample and not self.kinds:
             raise ValueError(
                 f"The records are not tf.train.Examples: the first begins with {sample[0][:24]!r}. "
                 "Give InputFn a function of your own as the parser."
             )
+
+    def values(self, key: str) -> list[list[Any]]:
+        """What each record that has `key` holds there."""
+        stored = (features[key] for features in self._features if key in features)
+        return [list(getattr(each, each.WhichOneof("kind") or "bytes_list").value) for each in stored]
 
     def find(self, option: str, given: str | None, usual: Sequence[str], kind: str, advice: str = "") -> str:
         """The key that `option` gives, or else the first of the `usual` ones that the records have."""

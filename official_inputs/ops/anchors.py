@@ -1,0 +1,119 @@
+"""Matches boxes to anchors with the result of Model Garden's `AnchorLabeler`, without its full IoU matrix.
+
+Anchors of one level and shape form a grid, so an anchor's overlap with a box is that of its row times that
+of its column. Rows and columns that can't reach a useful IoU are ruled out first, and the exact IoU is
+computed only for the few anchors that are left.
+"""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.ops import boxes as box_ops
+
+# Candidates are chosen with this much slack, so that rounding never rules out a tie.
+_SLACK = 1e-3
+
+
+class AnchorMatcher:
+    """`anchors` has, for each level, an array `[rows, columns, 4 * shapes]`."""
+
+    def __init__(
+        self,
+        anchors: Mapping[str, np.ndarray],
+        thresholds: tuple[float, float],
+        weights: Sequence[float] | None,
+    ) -> None:
+        """`thresholds` are the IoU below which an anchor is background, and from which it is matched."""
+        self._shapes = {level: array.shape[:2] for level, array in anchors.items()}
+        self._level_sizes = [array.size // 4 for array in anchors.values()]
+        self._unmatched_below, self._matched_from = thresholds
+        self._weights = weights
+        self._flat = np.concatenate([array.reshape(-1, 4) for array in anchors.values()])
+        longest = max(max(shape) for shape in self._shapes.values())
+        spans, steps = [], []
+        for array, first in zip(anchors.values(), np.cumsum([0, *self._level_sizes]), strict=False):
+            grids = array.reshape(*array.shape[:2], -1, 4)
+            for shape in range(grids.shape[2]):
+                lines = grids[:, 0, shape, 0::2], grids[0, :, shape, 1::2]
+                spans.append([np.pad(line, [(0, longest - len(line)), (0, 0)]) for line in lines])
+                steps.append([first + shape, grids.shape[1] * grids.shape[2], grids.shape[2]])
+        # By start or stop, axis, grid and line. A grid's lines beyond its last are empty.
+        self._starts, self._stops = np.transpose(spans, (3, 1, 0, 2))
+        self._grid_areas = np.prod((self._stops - self._starts)[:, :, 0], 0)
+        self._steps = np.array(steps, np.int64)
+        with tf.init_scope():
+            self._background_codes = box_ops.encode(
+                tf.zeros_like(self._flat), tf.constant(self._flat), weights
+            ).numpy()
+
+    def targets(self, boxes: tf.Tensor, classes: tf.Tensor) -> dict[str, Any]:
+        """Model Garden's dense targets for boxes that aren't empty."""
+        box, anchor = self._candidates(boxes)
+        anchors, owners, overlaps = self._match(boxes, box, anchor)
+        is_matched = overlaps >= self._matched_from
+        ignored = tf.boolean_mask(anchors, ~is_matched & (overlaps >= self._unmatched_below))[:, None]
+        anchors, owners = tf.boolean_mask(anchors, is_matched), tf.boolean_mask(owners, is_matched)
+        codes = box_ops.encode(tf.gather(boxes, owners), tf.gather(self._flat, anchors), self._weights)
+
+        count, at, put = len(self._flat), anchors[:, None], tf.tensor_scatter_nd_update
+        no_class = np.full(count, -1, classes.dtype.as_numpy_dtype)
+        return {
+            "cls_targets": self._by_level(put(no_class, at, tf.gather(classes, owners))),
+            "box_targets": self._by_level(put(self._background_codes, at, codes)),
+            "cls_weights": put(np.ones(count, np.float32), ignored, tf.zeros(tf.shape(ignored)[:1])),
+            "box_weights": put(np.zeros(count, np.float32), at, tf.ones(tf.shape(at)[:1])),
+        }
+
+    def _by_level(self, flat: tf.Tensor) -> dict[str, tf.Tensor]:
+        parts = zip(self._shapes.items(), tf.split(flat, self._level_sizes), strict=True)
+        return collections.OrderedDict(
+            (level, tf.reshape(part, [*shape, -1])) for (level, shape), part in parts
+        )
+
+    def _candidates(self, boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The pairs of a box and an anchor that may reach a threshold, or be the box's best."""
+        starts, stops = boxes[:, :2, None, None], boxes[:, 2:, None, None]
+        overlaps = tf.maximum(tf.minimum(stops, self._stops) - tf.maximum(starts, self._starts), 0.0)
+        most = tf.reduce_max(overlaps, 3, keepdims=True)  # By box, axis and grid.
+        both_areas = box_ops.areas(boxes)[:, None] + self._grid_areas
+        shared = most[:, 0, :, 0] * most[:, 1, :, 0]
+        best = tf.reduce_max(shared / (both_areas - shared), 1, keepdims=True)
+        useful = tf.minimum(best, self._unmatched_below) * (1 - _SLACK)
+        needed = (useful * both_areas / (1 + useful))[:, None, :, None]
+        can_reach = (overlaps * tf.reverse(most, [1]) >= needed) & (self._stops > self._starts)
+
+        rows = tf.where(can_reach[:, 0])
+        row, column = tf.unstack(tf.where(tf.gather_nd(can_reach[:, 1], rows[:, :2])), axis=1)
+        box, grid, line = tf.unstack(tf.gather(rows, row), axis=1)
+        first, row_step, column_step = tf.unstack(tf.gather(self._steps, grid), axis=1)
+        return box, first + line * row_step + column * column_step
+
+    def _match(self, boxes: tf.Tensor, box: tf.Tensor, anchor: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Each anchor among the candidates, its box, and their IoU. Ties go to the lower number."""
+        a, b = tf.gather(self._flat, anchor), tf.gather(boxes, box)
+        sides = tf.maximum(tf.minimum(a[:, 2:], b[:, 2:]) - tf.maximum(a[:, :2], b[:, :2]), 0.0)
+        shared = sides[:, 0] * sides[:, 1]
+        iou = shared / (box_ops.areas(a) + box_ops.areas(b) - shared)
+
+        anchors, slot = tf.unique(anchor, out_idx=tf.int64)
+        num_boxes, num_anchors = tf.shape(boxes, tf.int64)[0], tf.size(anchors, tf.int64)
+        overlaps, owners = _best_in_groups(iou, box, slot, num_anchors)
+        # Each box also takes its best anchor, however low their IoU.
+        _, favourites = _best_in_groups(iou, anchor, box, num_boxes)
+        claims = tf.where(anchor == tf.gather(favourites, box), box, num_boxes)
+        claimant = tf.math.unsorted_segment_min(claims, slot, num_anchors)
+        is_claimed = claimant < num_boxes
+        return anchors, tf.where(is_claimed, claimant, owners), tf.where(is_claimed, 1.0, overlaps)
+
+
+def _best_in_groups(
+    scores: tf.Tensor, names: tf.Tensor, groups: tf.Tensor, count: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each group's highest score, and the lowest name that has it."""
+    best = tf.math.unsorted_segment_max(scores, groups, count)
+    winners = tf.where(scores == tf.gather(best, groups), names, tf.int64.max)
+    return best, tf.math.unsorted_segment_min(winners, groups, count)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from official.vision.ops import anchor
+
+from official_inputs.ops.anchors import AnchorMatcher
+
+SIZE = (128, 192)
+
+
+def random_boxes(rng, anchors):
+    """Of every size down to a hundredth of a pixel, with copies of each other and of anchors for ties."""
+    count = rng.integers(0, 9)
+    corners, sides = rng.random((count, 2)) * SIZE, np.exp(rng.uniform(-4.6, 5.3, (count, 2)))
+    boxes = np.hstack([corners, corners + sides])
+    on_the_grid = np.hstack([corners // 8 * 8, corners // 8 * 8 + rng.choice([4, 8, 32], (count, 2))])
+    boxes = np.vstack([boxes, boxes[:1], on_the_grid[:2], rng.choice(anchors, min(count, 1))])
+    boxes = np.clip(boxes, 0, SIZE * 2).astype(np.float32)
+    return rng.permutation(boxes[(boxes[:, :2] < boxes[:, 2:]).all(1)])
+
+
+@pytest.mark.parametrize(
+    ("shapes", "thresholds", "weights"),
+    [((3, [0.5, 1.0, 2.0], 4.0), (0.5, 0.5), None), ((1, [1.0], 0.5), (0.3, 0.6), [10.0, 10.0, 5.0, 5.0])],
+)
+def test_the_targets_are_model_gardens(shapes, thresholds, weights):
+    anchors = anchor.build_anchor_generator(3, 6, *shapes)(SIZE)
+    signature = [tf.TensorSpec([None, 4]), tf.TensorSpec([None], tf.int64)]
+    matcher = AnchorMatcher({level: boxes.numpy() for level, boxes in anchors.items()}, thresholds, weights)
+    labeler = anchor.AnchorLabeler(thresholds[1], thresholds[0], weights)
+    ours = tf.function(matcher.targets, input_signature=signature, autograph=False)
+    theirs = tf.function(
+        lambda boxes, classes: labeler.label_anchors(anchors, boxes, classes[:, None]), signature
+    )
+
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        boxes = random_boxes(rng, anchors["3"].numpy().reshape(-1, 4))
+        classes = np.arange(1, len(boxes) + 1)
+        cls_targets, box_targets, _, cls_weights, box_weights = theirs(boxes, classes)
+        expected = {
+            "cls_targets": cls_targets,
+            "box_targets": box_targets,
+            "cls_weights": cls_weights,
+            "box_weights": box_weights,
+        }
+        tf.nest.map_structure(
+            lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours(boxes, classes), expected
+        )
