@@ -18,7 +18,7 @@ from official_inputs.errors import InputWarning, suggestion
 
 PROGRAM = "official-inputs"
 # Each module has a docstring for `--help`, `define_flags(values)` and `run(values, arguments)`.
-COMMANDS = ("train", "index")
+COMMANDS = ("train", "index", "convert")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -68,7 +68,7 @@ def _command(name: str) -> ModuleType:
 
 
 def _overview() -> str:
-    lines = [f"  {name:8}{str(_command(name).__doc__).splitlines()[0]}" for name in COMMANDS]
+    lines = [f"  {name:9}{str(_command(name).__doc__).splitlines()[0]}" for name in COMMANDS]
     return "\n".join(
         [f"Usage: {PROGRAM} COMMAND [FLAGS]", "", *lines, "", f"`{PROGRAM} COMMAND --help` says more."]
     )

@@ -1,0 +1,170 @@
+"""Annotated images as Model Garden's detection records."""
+
+import dataclasses
+import io
+import math
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+from official_inputs.convert.shards import Output, in_parallel
+from official_inputs.errors import DataError
+from official_inputs.order.geometry import ceil_div
+from official_inputs.parsers.label_maps import label_map_text
+from official_inputs.progress import progress_bar
+
+LABEL_MAP_SUFFIX = "_label_map.pbtxt"
+_SHARD_BYTES = 128 * 2**20
+_READABLE = ("JPEG", "MPO", "PNG", "GIF", "WEBP")
+
+
+@dataclasses.dataclass
+class Annotation:
+    """`box` is left, top, right, bottom, in pixels. `mask` makes an array for a height and a width."""
+
+    name: str
+    class_id: int
+    box: tuple[float, ...]
+    area: float | None = None
+    is_crowd: bool = False
+    difficult: bool = False
+    mask: Callable[[int, int], np.ndarray] | None = None
+
+
+@dataclasses.dataclass
+class AnnotatedImage:
+    """`size` is the width and height that the annotations were made for, if they say."""
+
+    name: str
+    path: str
+    source_id: str
+    size: tuple[int, int] | None
+    annotations: list[Annotation] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class AnnotatedSet:
+    """`left_out` has one line for each annotation that can't be used, beginning with its file's name."""
+
+    images: list[AnnotatedImage]
+    class_names: dict[int, str]
+    left_out: list[str]
+
+
+@dataclasses.dataclass
+class Written:
+    images: int = 0
+    objects: int = 0
+    left_out: list[str] = dataclasses.field(default_factory=list)
+
+
+def write_detection_records(dataset: AnnotatedSet, output: Output, num_shards: int | None) -> Written:
+    written = Written(left_out=list(dataset.left_out))
+    with_masks = any(each.mask for image in dataset.images for each in image.annotations)
+    total_bytes = sum(os.path.getsize(image.path) for image in dataset.images if os.path.isfile(image.path))
+    num_shards = num_shards or max(1, ceil_div(total_bytes, _SHARD_BYTES))
+
+    def records() -> Iterator[bytes]:
+        results = in_parallel(lambda image: _record(image, dataset.class_names, with_masks), dataset.images)
+        for record, objects, left_out in progress_bar(
+            "Converting", iterable=results, total=len(dataset.images), unit="image"
+        ):
+            written.left_out += left_out
+            if record:
+                written.images, written.objects = written.images + 1, written.objects + objects
+                yield record
+        if not written.images:
+            first = f" The first: {written.left_out[0]}" if written.left_out else ""
+            raise DataError(f"No image could be converted. Check --annotations and --images.{first}")
+
+    companions = {LABEL_MAP_SUFFIX: label_map_text(dataset.class_names)}
+    output.write(records(), ceil_div(len(dataset.images), num_shards), num_shards, companions)
+    return written
+
+
+def _record(
+    image: AnnotatedImage, names: dict[int, str], with_masks: bool
+) -> tuple[bytes | None, int, list[str]]:
+    """The record, the number of its objects, and what was left out."""
+    try:
+        encoded, image_format, (width, height) = _load(image)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        parts = ["the image", *(each.name for each in image.annotations)]
+        return None, 0, [f"{image.name}: {part}: {error}" for part in parts]
+
+    kept, boxes, left_out = [], [], []
+    for each in image.annotations:
+        box = np.clip(np.array(each.box) / [width, height, width, height], 0, 1)
+        if all(box[:2] < box[2:]) and all(map(math.isfinite, each.box)):
+            kept.append(each)
+            boxes.append(box)
+        else:
+            left_out.append(f"{image.name}: {each.name}: its box is empty, inverted or outside the image")
+    left, top, right, bottom = np.reshape(boxes, (-1, 4)).T
+    box_areas = (right - left) * (bottom - top) * width * height
+    features: dict[str, tuple[str, Any]] = {
+        "encoded": ("bytes", [encoded]),
+        "format": ("bytes", [image_format.encode()]),
+        "filename": ("bytes", [image.name.encode()]),
+        "source_id": ("bytes", [image.source_id.encode()]),
+        "height": ("int64", [height]),
+        "width": ("int64", [width]),
+        "object/bbox/xmin": ("float", left),
+        "object/bbox/ymin": ("float", top),
+        "object/bbox/xmax": ("float", right),
+        "object/bbox/ymax": ("float", bottom),
+        "object/class/label": ("int64", [each.class_id for each in kept]),
+        "object/class/text": ("bytes", [names[each.class_id].encode() for each in kept]),
+        "object/area": ("float", [each.area or area for each, area in zip(kept, box_areas, strict=True)]),
+        "object/is_crowd": ("int64", [int(each.is_crowd) for each in kept]),
+        "object/difficult": ("int64", [int(each.difficult) for each in kept]),
+    }
+    if with_masks:
+        features["object/mask"] = (
+            "bytes",
+            [_mask(each, height, width, image.name, left_out) for each in kept],
+        )
+    example = tf.train.Example()
+    for key, (kind, values) in features.items():
+        stored = getattr(example.features.feature[f"image/{key}"], f"{kind}_list")
+        stored.SetInParent()
+        stored.value.extend(values)
+    return example.SerializeToString(deterministic=True), len(kept), left_out
+
+
+def _png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_out: list[str]) -> bytes:
+    """The mask as a PNG. An empty string keeps the box usable, and stops a parser that needs the mask."""
+    try:
+        if annotation.mask is None:
+            raise ValueError("it has none")
+        return _png(Image.fromarray(annotation.mask(height, width)))
+    except ValueError as error:
+        left_out.append(f"{file_name}: the mask of {annotation.name}: {error}")
+        return b""
+
+
+def _load(image: AnnotatedImage) -> tuple[bytes, str, tuple[int, int]]:
+    """The file's bytes, encoded anew only where TensorFlow would not show what was annotated."""
+    with open(image.path, "rb") as file:
+        encoded = file.read()
+    try:
+        picture = Image.open(io.BytesIO(encoded))
+    except Image.UnidentifiedImageError:
+        raise ValueError(f"{image.path} is not an image") from None
+    if image.size in (None, picture.size) and picture.format in _READABLE:
+        return encoded, str(picture.format).lower(), picture.size
+    # Annotation tools show a photo turned as its EXIF data says, and TensorFlow doesn't turn it.
+    shown = picture if image.size in (None, picture.size) else ImageOps.exif_transpose(picture)
+    if image.size not in (None, shown.size):
+        raise ValueError(f"the annotations are for a size of {image.size}, but the image has {picture.size}")
+    return _png(shown.convert("RGB")), "png", shown.size
