@@ -3,7 +3,23 @@
 from official_inputs.garden import experiments  # noqa: F401
 from official_inputs.garden.classification import ClassificationTask, ClassificationTaskConfig
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.detection import (
+    MaskRCNNTask,
+    MaskRCNNTaskConfig,
+    RetinaNetTask,
+    RetinaNetTaskConfig,
+)
 from official_inputs.garden.input_reader import InputReader
 from official_inputs.garden.trainer import Trainer
 
-__all__ = ["ClassificationTask", "ClassificationTaskConfig", "DataConfig", "InputReader", "Trainer"]
+__all__ = [
+    "ClassificationTask",
+    "ClassificationTaskConfig",
+    "DataConfig",
+    "InputReader",
+    "MaskRCNNTask",
+    "MaskRCNNTaskConfig",
+    "RetinaNetTask",
+    "RetinaNetTaskConfig",
+    "Trainer",
+]

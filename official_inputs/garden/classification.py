@@ -1,7 +1,6 @@
 """Model Garden's image classification task on the `classification` parser."""
 
 import dataclasses
-import logging
 from typing import Any
 
 import tensorflow as tf
@@ -13,8 +12,6 @@ from official.vision.tasks.image_classification import ImageClassificationTask
 from official_inputs.garden import reading
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.input_fn import InputFn
-
-_LOG = logging.getLogger(__name__)
 
 # Fields of Model Garden's data config that are the parser's options too.
 _SHARED_OPTIONS = (
@@ -60,38 +57,15 @@ class ClassificationTaskConfig(configs.ImageClassificationTask):
 
 
 @task_factory.register_task_cls(ClassificationTaskConfig)
-class ClassificationTask(ImageClassificationTask):
+class ClassificationTask(reading.OwnInputs, ImageClassificationTask):
     """Takes our config or Model Garden's. Its evaluation counts every example once."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._input_fns: dict[str, InputFn] = {}
-
-    def build_inputs(
-        self, params: configs.DataConfig, input_context: tf.distribute.InputContext | None = None
-    ) -> tf.data.Dataset:
-        key = repr(params.as_dict())  # This is called for each host, and again after a restore.
-        if key not in self._input_fns:
-            self._input_fns[key] = self._input_fn(params)
-        return reading.dataset(params, self._input_fns[key], input_context)
-
-    def _input_fn(self, data: configs.DataConfig) -> InputFn:
+    def make_input_fn(self, data: configs.DataConfig) -> InputFn:
         unsupported = ("three_augment", "repeated_augment", "aug_policy")
         reading.refuse(data, unsupported, "the parser doesn't have it. RandAugment is there, under aug_type.")
-        remainder = "partial"
-        if not data.is_training and data.drop_remainder and not data.get("remainder"):
-            remainder = "pad"  # Keeps the static shapes that dropping is for.
         options = self._options(data)
         self._check_labels(options)
-        fn = reading.input_fn(
-            data, data.get("parser") or "classification", remainder=remainder, params=options
-        )
-        if remainder == "pad" and (dropped := fn.num_examples % fn.global_batch_size):
-            _LOG.info(
-                "drop_remainder would leave out %d of %d validation examples, so the last batch is padded.",
-                *(dropped, fn.num_examples),
-            )
-        return fn
+        return reading.exact_input_fn(data, data.get("parser") or "classification", options)
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
         """The parser's options: the model's, the data config's, and `params`, which validation inherits."""
@@ -107,18 +81,7 @@ class ClassificationTask(ImageClassificationTask):
         options |= {name: training[name] for name in _FROM_TRAINING if name in training} | changed_fields(
             data
         )
-        extra = data.params.as_dict() if data.get("params") else {}
-        for name in extra.keys() & options.keys():
-            raise ValueError(
-                f"params.{name} is given by the task's config already, as {options[name]}. Remove it."
-            )
-        train = self.task_config.train_data
-        inherited = (
-            train.params.as_dict()
-            if train.get("params") and train.get("parser") == data.get("parser")
-            else {}
-        )
-        return inherited | options | extra
+        return reading.with_params(options, data, self.task_config.train_data)
 
     def _check_labels(self, options: dict[str, Any]) -> None:
         if options.get("one_hot"):

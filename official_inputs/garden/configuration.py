@@ -8,18 +8,25 @@ import tensorflow as tf
 import yaml
 from official.core import config_definitions, exp_factory
 from official.modeling import hyperparams
-from official.vision.configs.image_classification import ImageClassificationTask
+from official.vision.configs import image_classification, maskrcnn, retinanet
 
 from official_inputs.errors import check_choice, suggestion
 from official_inputs.garden.classification import ClassificationTaskConfig
+from official_inputs.garden.detection import MaskRCNNTaskConfig, RetinaNetTaskConfig
+
+_OUR_CONFIGS = {
+    image_classification.ImageClassificationTask: ClassificationTaskConfig,
+    retinanet.RetinaNetTask: RetinaNetTaskConfig,
+    maskrcnn.MaskRCNNTask: MaskRCNNTaskConfig,
+}
 
 
 def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
     """The registered `experiment`, changed by each file and then by `overrides`, as in Model Garden."""
     check_choice("--experiment", experiment, exp_factory._REGISTERED_CONFIGS)
     config = exp_factory.get_exp_config(experiment)
-    if type(config.task) is ImageClassificationTask:  # Model Garden's own, which then runs on our input.
-        config.task = ClassificationTaskConfig(default_params=config.task.as_dict())
+    if ours := _OUR_CONFIGS.get(type(config.task)):  # Model Garden's own, which then runs on our input.
+        config.task = ours(default_params=config.task.as_dict())
     for path in config_files:
         if not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
             raise ValueError(f"--config_file={path} is not a file. Check the path.")

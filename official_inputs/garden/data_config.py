@@ -17,11 +17,10 @@ class ParserParams(hyperparams.Config):
 
 
 @dataclasses.dataclass
-class DataConfig(config_definitions.DataConfig):
+class InputFields(config_definitions.DataConfig):
     """Model Garden's fields, and those of `InputFn` and `TFRecords` that it lacks.
 
     Attributes:
-        parser: A registered parser's name. Left empty, the task's own.
         params: The parser's options, beyond those that the task takes from the model's config.
         remainder: "partial", "pad" or "drop". It takes the place of `drop_remainder`.
         num_examples: Uses only this many of the first records.
@@ -32,7 +31,6 @@ class DataConfig(config_definitions.DataConfig):
         threads: The size of a private thread pool.
     """
 
-    parser: str = ""
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
     remainder: str | None = None
     num_examples: int | None = None
@@ -41,3 +39,10 @@ class DataConfig(config_definitions.DataConfig):
     index: str | None = None
     block_bytes: int | None = None
     threads: int | None = None
+
+
+@dataclasses.dataclass
+class DataConfig(InputFields):
+    """Those fields, and `parser`: a registered parser's name, or if left empty, the task's own."""
+
+    parser: str = ""

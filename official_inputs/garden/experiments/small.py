@@ -16,6 +16,16 @@ class SmallExperiment(config_definitions.ExperimentConfig):
         if schedule.type == "cosine" and not schedule.cosine.decay_steps:
             schedule.cosine.decay_steps = self.trainer.train_steps
 
+    def require_data(self, name: str) -> None:
+        if not self.task.train_data.input_path and not self.task.train_data.tfds_name:
+            raise ValueError(f"{name} needs your records: pass --train_data=FILES.")
+
+    def validate_on_training_source(self, default_holdout: float | None = None) -> None:
+        train, validation = self.task.train_data, self.task.validation_data
+        train.holdout = train.holdout or validation.holdout or default_holdout
+        shared = ("input_path", "split", "index", "tfds_name", "tfds_split", "tfds_data_dir", "holdout")
+        validation.override({name: train.get(name) for name in shared})
+
 
 def small_resnet(
     input_size: list[int], num_classes: int, depth_multiplier: float

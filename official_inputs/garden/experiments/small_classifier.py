@@ -37,12 +37,9 @@ class SmallClassifierExperiment(SmallExperiment):
     def prepare(self, model_dir: str) -> None:
         """Works out from the records whatever the config leaves open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
-        if not train.input_path and not train.tfds_name:
-            raise ValueError("small_classifier needs your records: pass --train_data=FILES.")
+        self.require_data("small_classifier")
         if not validation.input_path and not validation.tfds_name:
-            shared = ("input_path", "split", "index", "tfds_name", "tfds_split", "tfds_data_dir")
-            train.holdout = train.holdout or validation.holdout or _HELD_OUT
-            validation.override({name: train.get(name) for name in (*shared, "holdout")})
+            self.validate_on_training_source(_HELD_OUT)
 
         records = _Records(train)
         if not model.num_classes:

@@ -1,0 +1,92 @@
+"""The annotation file that COCO evaluation scores against."""
+
+import io
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+from pycocotools import mask as rle
+
+from official_inputs.convert.coco import class_offset
+from official_inputs.input_fn import InputFn, dataset_from
+from official_inputs.modes import Mode
+from official_inputs.ops import boxes as box_ops
+from official_inputs.ops.decoding import decode_image
+from official_inputs.parsers.objects import ObjectOptions, RecordReader
+from official_inputs.parsers.parser import Parser
+from official_inputs.progress import progress_bar
+from official_inputs.sources.indexed import IndexedSource, records_of
+from official_inputs.sources.streams import naming_failures
+
+
+def from_file(path: str) -> dict[str, Any]:
+    """The user's file, with its classes numbered as `convert coco` numbers them."""
+    with naming_failures(path), tf.io.gfile.GFile(path, "rb") as file:
+        document = json.loads(file.read())
+    offset = class_offset(document)
+    for section, key in (("categories", "id"), ("annotations", "category_id")):
+        for entry in document[section]:
+            entry[key] += offset
+    return document
+
+
+def objects_in(
+    fn: InputFn, options: Mapping[str, Any], *, masks: bool, sizes: bool = True
+) -> Iterator[dict[str, Any]]:
+    """Each record's objects, whole: `max_num_instances` doesn't cut them."""
+    if not isinstance(fn.source, IndexedSource):
+        raise ValueError("This needs one source for each split, not a dict of them.")
+    names = ObjectOptions.__dataclass_fields__.keys() & options.keys()
+    own = ObjectOptions(**{name: options[name] for name in names})
+    reader = RecordReader(own, records_of(fn.source).sample, objects=True, masks=masks)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(record: tf.Tensor, record_id: tf.Tensor) -> dict[str, tf.Tensor]:
+        example = reader.parse(record)
+        objects = reader.objects(example)
+        size = (
+            tf.shape(decode_image(reader.encoded_image(example), 3))[:2] if sizes else tf.ones([2], tf.int32)
+        )
+        boxes = box_ops.in_format(objects.boxes * box_ops.twice(size), "xywh")
+        found = objects._replace(boxes=boxes, areas=objects.pixel_areas(size))._asdict()
+        return found | {"id": reader.source_id(example, record_id), "size": size}
+
+    singly = fn.replace(
+        parser=Parser(each=parse), params=None, mode=Mode.EVAL, global_batch_size=1, remainder="partial"
+    )
+    # Not `unbatch`, which crashes on a row with no objects.
+    batches = dataset_from(singly, 0, None).as_numpy_iterator()
+    records = ({name: column[0] for name, column in batch.items()} for batch in batches)
+    yield from progress_bar(
+        "Reading the objects", iterable=records, total=fn.num_examples, unit="image", delay=2
+    )
+
+
+def from_records(fn: InputFn, options: Mapping[str, Any], *, masks: bool) -> dict[str, Any]:
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for found in objects_in(fn, options, masks=masks):
+        images.append(
+            {"id": int(found["id"]), "height": int(found["size"][0]), "width": int(found["size"][1])}
+        )
+        for row, class_id in enumerate(found["classes"].tolist()):
+            entry = {"id": len(annotations) + 1, "image_id": images[-1]["id"], "category_id": class_id}
+            entry |= {"bbox": found["boxes"][row].tolist(), "area": float(found["areas"][row])}
+            entry |= {"iscrowd": int(found["is_crowd"][row])}
+            annotations.append(entry | ({"segmentation": _runs(found["masks"][row])} if masks else {}))
+    classes = sorted({entry["category_id"] for entry in annotations})
+    return {
+        "images": images,
+        "annotations": annotations,
+        "categories": [{"id": number} for number in classes],
+    }
+
+
+def _runs(encoded: bytes) -> dict[str, Any]:
+    runs = rle.encode(
+        np.asfortranarray(np.asarray(Image.open(io.BytesIO(encoded)).convert("L")) > 0, np.uint8)
+    )
+    return {"size": runs["size"], "counts": runs["counts"].decode()}

@@ -1,0 +1,172 @@
+"""Model Garden's RetinaNet and Mask R-CNN tasks on our parsers, with exact COCO evaluation."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import tempfile
+from typing import Any, ClassVar
+
+import tensorflow as tf
+import tf_keras
+from official.core import task_factory
+from official.vision.configs import maskrcnn as maskrcnn_configs
+from official.vision.configs import retinanet as retinanet_configs
+from official.vision.evaluation.coco_evaluator import COCOEvaluator
+from official.vision.tasks import maskrcnn, retinanet
+
+from official_inputs.garden import coco_truth, reading
+from official_inputs.garden.data_config import InputFields
+from official_inputs.input_fn import InputFn
+
+
+@dataclasses.dataclass
+class RetinaNetDataConfig(retinanet_configs.DataConfig, InputFields):
+    """Model Garden's fields, and ours."""
+
+
+@dataclasses.dataclass
+class RetinaNetTaskConfig(retinanet_configs.RetinaNetTask):
+    """The config of `RetinaNetTask`."""
+
+    train_data: RetinaNetDataConfig = dataclasses.field(
+        default_factory=lambda: RetinaNetDataConfig(is_training=True, dtype="float32")
+    )
+    validation_data: RetinaNetDataConfig = dataclasses.field(
+        default_factory=lambda: RetinaNetDataConfig(is_training=False, dtype="float32")
+    )
+
+
+@dataclasses.dataclass
+class MaskRCNNDataConfig(maskrcnn_configs.DataConfig, InputFields):
+    """Model Garden's fields, and ours."""
+
+
+@dataclasses.dataclass
+class MaskRCNNTaskConfig(maskrcnn_configs.MaskRCNNTask):
+    """The config of `MaskRCNNTask`."""
+
+    train_data: MaskRCNNDataConfig = dataclasses.field(
+        default_factory=lambda: MaskRCNNDataConfig(is_training=True, dtype="float32")
+    )
+    validation_data: MaskRCNNDataConfig = dataclasses.field(
+        default_factory=lambda: MaskRCNNDataConfig(is_training=False, dtype="float32")
+    )
+
+
+def decoder_options(data: Any) -> dict[str, Any]:
+    decoder = data.decoder.get()
+    reading.refuse(decoder, ("attribute_names",), "the parsers read no attributes.")
+    return {name: decoder.get(name) for name in ("label_map", "regenerate_source_id") if decoder.get(name)}
+
+
+class _DetectionTask(reading.OwnInputs):
+    """Comes before one of Model Garden's tasks in the bases."""
+
+    parser_name: ClassVar[str]
+    unused_parser_fields: ClassVar[tuple[str, ...]]
+    task_config: Any
+
+    def _model_options(self) -> dict[str, Any]:
+        model = self.task_config.model
+        if len(model.input_size) != 3 or any(side % 2**model.max_level for side in model.input_size[:2]):
+            raise ValueError(
+                f"task.model.input_size={model.input_size} must be [height, width, channels], with sides "
+                f"that are multiples of {2**model.max_level}, since max_level={model.max_level}."
+            )
+        sizes = {
+            "output_size": model.input_size[:2],
+            "num_channels": model.input_size[2],
+            "num_classes": model.num_classes,
+        }
+        return sizes | {"min_level": model.min_level, "max_level": model.max_level} | model.anchor.as_dict()
+
+    def _options(self, data: Any) -> dict[str, Any]:
+        reading.refuse(
+            data.parser, ("aug_type", "aug_policy", "aug_rand_jpeg"), "the parser doesn't have it."
+        )
+        skipped = ("aug_type", "aug_policy", "aug_rand_jpeg", "num_channels", *self.unused_parser_fields)
+        options = {name: value for name, value in data.parser.as_dict().items() if name not in skipped}
+        options |= self._model_options() | decoder_options(data) | {"dtype": data.dtype}
+        if not self.task_config.annotation_file:  # Then the ids only have to differ, and stored ones may not.
+            options["regenerate_source_id"] = True
+        return reading.with_params(options, data, self.task_config.train_data)
+
+    def make_input_fn(self, data: Any) -> InputFn:
+        return reading.exact_input_fn(data, self.parser_name, self._options(data))
+
+    def build_model(self) -> tf_keras.Model:
+        self._model_options()  # A wrong size would fail deep inside the feature pyramid.
+        return super().build_model()  # type: ignore[misc]
+
+    def _coco_evaluator(self, *, masks: bool, **options: Any) -> COCOEvaluator:
+        config = self.task_config
+        if config.annotation_file:
+            truth = coco_truth.from_file(config.annotation_file)
+        else:
+            data = config.validation_data
+            truth = coco_truth.from_records(self.input_fn(data), self._options(data), masks=masks)
+        # pycocotools prints its progress, and standard output is for results.
+        with (
+            tempfile.NamedTemporaryFile("w", suffix=".json") as file,
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            json.dump(truth, file)
+            file.flush()
+            return COCOEvaluator(
+                file.name, masks, per_category_metrics=config.per_category_metrics, **options
+            )
+
+    def train_step(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
+        return super().train_step(inputs[:2], *args, **kwargs)  # type: ignore[misc]
+
+    def validation_step(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
+        logs = super().validation_step(inputs[:2], *args, **kwargs)  # type: ignore[misc]
+        return logs | {"is_real": inputs[2] > 0} if len(inputs) == 3 else logs
+
+    def aggregate_logs(self, state: Any = None, step_outputs: Any = None) -> Any:
+        if "is_real" in step_outputs and self.task_config.use_coco_metrics:
+            name, is_real = self.coco_metric.name, tf.concat(step_outputs["is_real"], 0)  # type: ignore[attr-defined]
+            real = tuple(
+                {key: tf.concat(parts, 0)[is_real] for key, parts in each.items()}
+                for each in step_outputs[name]
+            )
+            step_outputs = step_outputs | {name: real}
+        return super().aggregate_logs(state, step_outputs)  # type: ignore[misc]
+
+
+@task_factory.register_task_cls(RetinaNetTaskConfig)
+class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
+    """Takes our config or Model Garden's."""
+
+    parser_name, unused_parser_fields = "retinanet", ()
+
+    def _model_options(self) -> dict[str, Any]:
+        weights = self.task_config.model.detection_generator.box_coder_weights
+        return super()._model_options() | {"box_coder_weights": weights}
+
+    def build_metrics(self, training: bool = True) -> list[tf_keras.metrics.Metric]:
+        reading.refuse(self.task_config, ("use_wod_metrics",), "only COCO's metrics are supported.")
+        if not training and self.task_config.use_coco_metrics:
+            self.coco_metric = self._coco_evaluator(
+                masks=False, max_num_eval_detections=self.task_config.max_num_eval_detections
+            )
+        return super().build_metrics(training=True)  # The losses, which are the same for both.
+
+
+@task_factory.register_task_cls(MaskRCNNTaskConfig)
+class MaskRCNNTask(_DetectionTask, maskrcnn.MaskRCNNTask):
+    """Takes our config or Model Garden's."""
+
+    parser_name, unused_parser_fields = "maskrcnn", ("match_threshold", "unmatched_threshold")
+
+    def _model_options(self) -> dict[str, Any]:
+        model = self.task_config.model
+        return super()._model_options() | {
+            "include_mask": model.include_mask,
+            "outer_boxes_scale": model.outer_boxes_scale,
+        }
+
+    def _build_coco_metrics(self) -> None:
+        reading.refuse(self.task_config, ("use_wod_metrics",), "only COCO's metrics are supported.")
+        self.coco_metric = self._coco_evaluator(masks=self.task_config.model.include_mask)

@@ -1,0 +1,141 @@
+import json
+import pathlib
+import re
+
+import pytest
+import tensorflow as tf
+import tf_keras
+from official.core import config_definitions
+
+import official_inputs as oi
+from tests.cli.support import run_here
+from tests.scenes import SIZE, rectangles, scene_record
+from tests.support import write_records
+
+EXPERIMENTS = pathlib.Path(__file__).parents[2] / "experiments"
+ONE_STEP = "trainer.train_steps=1,trainer.steps_per_loop=1,trainer.summary_interval=1"
+
+
+@pytest.fixture(autouse=True)
+def _restore_global_state():
+    yield
+    tf_keras.mixed_precision.set_global_policy("float32")
+    tf.random.set_seed(None)
+
+
+@pytest.fixture
+def files(tmp_path):
+    return write_records(tmp_path / "a", map(scene_record, range(1, 8)))
+
+
+class Oracle(oi.garden.RetinaNetTask):
+    """Answers with the ground truth, so that any image that is missed or counted twice lowers the score."""
+
+    def validation_step(self, inputs, model, metrics=None):
+        labels, truth = inputs[1], inputs[1]["groundtruths"]
+        outputs = {
+            "detection_boxes": truth["boxes"] * tf.tile(labels["image_info"][:, 2:3], [1, 1, 2]),
+            "detection_classes": truth["classes"],
+            "detection_scores": tf.cast(truth["classes"] > 0, tf.float32),
+            "num_detections": truth["num_detections"][:, 0],
+        }
+        self.build_losses = lambda **_: (0.0,) * 4
+        answer = lambda *_, **__: outputs  # noqa: E731
+        answer.losses = []
+        return super().validation_step(inputs, answer, metrics)
+
+
+@pytest.mark.parametrize(("drop_remainder", "annotated"), [(True, False), (False, True)])
+def test_coco_evaluation_counts_every_image_once(tmp_path, files, two_replicas, drop_remainder, annotated):
+    objects = [(100 + n, k, each) for n in range(1, 8) for k, each in enumerate(rectangles(n))]
+    truth = {
+        "images": [{"id": 100 + n, "height": SIZE[0], "width": SIZE[1]} for n in range(1, 8)],
+        "categories": [{"id": label - 1} for label in (1, 2, 7)],
+        "annotations": [
+            {
+                "id": n + 1,
+                "image_id": image,
+                "category_id": label - 1,
+                "bbox": [x, y, right - x, bottom - y],
+                "area": 500,
+                "iscrowd": int(k == 2),
+            }
+            for n, (image, k, (label, y, x, bottom, right)) in enumerate(objects)
+        ],
+    }
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    config = oi.garden.RetinaNetTaskConfig(
+        annotation_file=str(tmp_path / "truth.json") if annotated else None
+    )
+    data = {"input_path": files, "global_batch_size": 6, "drop_remainder": drop_remainder}
+    config.override(
+        {"model": {"num_classes": 8, "input_size": [64, 64, 3], "max_level": 4}, "validation_data": data}
+    )
+    with two_replicas.scope():
+        task = Oracle(config)
+        trainer = oi.garden.Trainer(
+            config_definitions.ExperimentConfig(task=config),
+            task,
+            tf_keras.Model(),
+            tf_keras.optimizers.SGD(),
+            train=False,
+        )
+        seen, update = [], task.coco_metric.update_state
+        task.coco_metric.update_state = lambda truth, found: (
+            seen.extend(tf.concat(found["source_id"], 0).numpy()),
+            update(truth, found),
+        )
+        assert trainer.evaluate(tf.constant(-1))["AP"] == pytest.approx(1)
+    assert seen == list(range(101, 108) if annotated else range(1, 8))
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("task.model.num_classes=7", "num_classes=7 is too few.*Use 8"),
+        ("task.model.input_size=[100,128,3]", "multiples of 32"),
+    ],
+)
+def test_small_retinanet_checks_before_it_traces(tmp_path, files, capsys, override, message):
+    arguments = ["--experiment=small_retinanet", f"--train_data={files}", f"--model_dir={tmp_path}/run"]
+    status, _, err = run_here(capsys, "train", *arguments, f"--params_override={override}")
+    assert status == 1
+    assert re.search(message, err.splitlines()[-1])
+
+
+TINY = (
+    "runtime.distribution_strategy=one_device,runtime.num_gpus=0,runtime.mixed_precision_dtype=float32,"
+    "task.init_checkpoint='',task.annotation_file='',task.model.num_classes=8,task.model.input_size=[64,64,3],"
+    "task.model.max_level=5,task.model.backbone.resnet.model_id=10,task.model.backbone.resnet.depth_multiplier=0.125,"
+    "task.model.decoder.fpn.num_filters=8,task.model.norm_activation.use_sync_bn=false,"
+    "task.model.detection_generator.nms_version=batched,trainer.validation_steps=-1,"
+    "task.train_data.global_batch_size=2,task.validation_data.global_batch_size=4,"
+    "task.train_data.dtype=float32,task.validation_data.dtype=float32"
+)
+TINY_RETINANET = "task.model.head.num_convs=1,task.model.head.num_filters=8"
+TINY_MASKRCNN = (
+    "task.model.rpn_head.num_filters=8,task.model.detection_head.num_convs=1,task.model.detection_head.num_filters=8,"
+    "task.model.detection_head.fc_dims=8,task.model.mask_head.num_convs=1,task.model.mask_head.num_filters=8,"
+    "task.model.roi_generator.use_batched_nms=true,task.model.roi_generator.test_num_proposals=20"
+)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "overrides", "metric"),
+    [
+        (["--experiment=small_retinanet"], ONE_STEP, "AP50"),
+        (
+            ["--experiment=retinanet_resnetfpn_coco", f"--config_file={EXPERIMENTS}/retinanet_coco_gpu.yaml"],
+            f"{ONE_STEP},{TINY},{TINY_RETINANET}",
+            "AP50",
+        ),
+        (["--experiment=maskrcnn_resnetfpn_coco"], f"{ONE_STEP},{TINY},{TINY_MASKRCNN}", "mask_AP50"),
+    ],
+    ids=["small", "full-size YAML", "Mask R-CNN"],
+)
+def test_a_training_and_an_evaluation_step(tmp_path, files, capsys, arguments, overrides, metric):
+    places = f"--train_data={files}", f"--validation_data={files}", f"--model_dir={tmp_path}/run"
+    status, out, err = run_here(capsys, "train", *arguments, *places, f"--params_override={overrides}")
+    assert status == 0, err
+    assert 0 <= float(re.search(f"^Validation {metric}: (.*)$", out, re.MULTILINE)[1]) <= 1
+    assert tf.train.latest_checkpoint(tmp_path / "run").endswith("ckpt-1")
