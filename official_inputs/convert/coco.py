@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as rle
 
-from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
+from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, class_name
 from official_inputs.errors import DataError
 
 
@@ -35,7 +35,7 @@ def read_coco(path: str, folder: str) -> AnnotatedSet:
     document = read_json(path)
     try:
         offset = class_offset(document)
-        names = _by_id(path, "categories", document, lambda entry: str(entry["name"]).strip())
+        names = _by_id(path, "categories", document, lambda entry: class_name(str(entry["name"])))
         class_names = {_whole(number) + offset: name for number, name in names.items()}
         images = _by_id(path, "images", document, functools.partial(_image, folder))
     except (KeyError, TypeError, ValueError) as error:

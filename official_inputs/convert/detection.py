@@ -4,6 +4,7 @@ import dataclasses
 import io
 import math
 import os
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -60,6 +61,11 @@ class Written:
     images: int = 0
     objects: int = 0
     left_out: list[str] = dataclasses.field(default_factory=list)
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look alike, so that no class is split in two by a no-break space."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def write_detection_records(dataset: AnnotatedSet, output: Output, num_shards: int | None) -> Written:

@@ -4,7 +4,7 @@ import os
 import pathlib
 from xml.etree import ElementTree
 
-from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
+from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, class_name
 from official_inputs.errors import DataError
 from official_inputs.parsers.label_maps import read_label_map
 
@@ -21,8 +21,9 @@ def read_voc(annotations: str, folder: str, label_map: str | None) -> AnnotatedS
     if not paths:
         raise DataError(f"--annotations={annotations} holds no .xml file. Give the folder that has them.")
     roots = [_parse(path) for path in paths]
-    found = {_text(each, "name") for root in roots for each in root.iterfind("{*}object")} - {""}
+    found = {class_name(_text(each, "name")) for root in roots for each in root.iterfind("{*}object")} - {""}
     ids = read_label_map(label_map) if label_map else {name: n for n, name in enumerate(sorted(found), 1)}
+    ids = {class_name(name): number for name, number in ids.items()}
     by_stem = {
         p.stem: p for p in sorted(pathlib.Path(folder).iterdir()) if p.suffix.lower() in _IMAGE_SUFFIXES
     }
@@ -78,7 +79,7 @@ def _size(path: pathlib.Path, root: ElementTree.Element) -> tuple[int, int] | No
 
 
 def _annotation(name: str, element: ElementTree.Element, ids: dict[str, int]) -> Annotation:
-    label, difficult = _text(element, "name"), _text(element, "difficult")
+    label, difficult = class_name(_text(element, "name")), _text(element, "difficult")
     if label not in ids:
         raise ValueError(f"its class {label!r} is not in the label map" if label else "it has no <name>")
     if difficult.lower() not in _FLAGS:

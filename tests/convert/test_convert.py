@@ -1,5 +1,6 @@
 import json
 import os
+import unicodedata
 
 import numpy as np
 import pytest
@@ -105,6 +106,7 @@ def test_other_tools_forms_give_the_same_records(tmp_path, coco, convert):
     expected = list(oi.TFRecords(tmp_path / "out"))
     for entry in coco["categories"]:
         entry["id"] -= 1
+        entry["name"] = unicodedata.normalize("NFD", entry["name"]).replace(" ", "\xa0") + " "
     for entry in coco["annotations"]:
         entry |= {
             "category_id": str(entry["category_id"] - 1),
