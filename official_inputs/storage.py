@@ -9,19 +9,25 @@ import tensorflow as tf
 
 
 @contextlib.contextmanager
-def atomic_path(path: str) -> Iterator[str]:
-    """Yields a hidden name beside `path` to write to, and moves it there unless the body raises."""
+def scratch_path(path: str) -> Iterator[str]:
+    """Yields a hidden name beside `path`, and at the end removes the file if it is still there."""
     folder, name = posixpath.split(path)
     if folder:
         tf.io.gfile.makedirs(folder)
     temporary = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}")
     try:
         yield temporary
-        tf.io.gfile.rename(temporary, path, overwrite=True)
-    except BaseException:
+    finally:
         with contextlib.suppress(tf.errors.OpError):
             tf.io.gfile.remove(temporary)
-        raise
+
+
+@contextlib.contextmanager
+def atomic_path(path: str) -> Iterator[str]:
+    """Yields a hidden name beside `path` to write to, and moves it there unless the body raises."""
+    with scratch_path(path) as temporary:
+        yield temporary
+        tf.io.gfile.rename(temporary, path, overwrite=True)
 
 
 def write_atomically(path: str, data: bytes | str) -> None:

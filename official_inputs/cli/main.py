@@ -17,8 +17,9 @@ import official_inputs
 from official_inputs.errors import InputWarning, suggestion
 
 PROGRAM = "official-inputs"
-# Each module has a docstring for `--help`, `define_flags(values)` and `run(values, arguments)`.
-COMMANDS = ("train", "index", "convert")
+# Each module has a docstring for `--help`, `define_flags(values)` and `run(values, arguments)`, which may
+# return a status. A package has `SUBCOMMANDS` in their place.
+COMMANDS = ("train", "index", "check", "preview", "bench", "convert", "export", "serve")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -27,18 +28,29 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def run(argv: list[str]) -> int:
     """Runs a command line, and returns its exit status: 1 for a failure, 2 for wrong usage."""
-    if not argv or argv[0] in ("-h", "--help", "help"):
-        print(_overview(), file=sys.stdout if argv else sys.stderr)
-        return 0 if argv else 2
-    if argv[0] == "--version":
+    if argv[:1] == ["--version"]:
         print(PROGRAM, official_inputs.__version__)
         return 0
-    name, *rest = argv
-    if name not in COMMANDS:
-        print(f"{PROGRAM}: there is no command {name!r}. {suggestion(name, COMMANDS)}", file=sys.stderr)
-        return 2
+    return _choose([], COMMANDS, argv)
 
-    command, values = _command(name), flags.FlagValues()
+
+def _choose(group: list[str], names: Sequence[str], argv: list[str]) -> int:
+    if not argv or argv[0] in ("-h", "--help", "help"):
+        print(_overview(group, names), file=sys.stdout if argv else sys.stderr)
+        return 0 if argv else 2
+    name, *rest = argv
+    if name not in names:
+        problem = f"there is no command {name!r}. {suggestion(name, names)}"
+        print(f"{' '.join([PROGRAM, *group])}: {problem}", file=sys.stderr)
+        return 2
+    command = _command([*group, name])
+    if hasattr(command, "SUBCOMMANDS"):
+        return _choose([*group, name], command.SUBCOMMANDS, rest)
+    return _run(command, " ".join([*group, name]), rest)
+
+
+def _run(command: ModuleType, name: str, rest: list[str]) -> int:
+    values = flags.FlagValues()
     command.define_flags(values)
     flags.DEFINE_bool("verbose", False, "Show TensorFlow's logs, and tracebacks.", flag_values=values)
     if {"-h", "--help"} & set(rest):
@@ -48,7 +60,7 @@ def run(argv: list[str]) -> int:
         arguments = values([name, *rest])[1:]
         with warnings.catch_warnings():
             _set_up_logs(values.verbose)
-            command.run(values, arguments)
+            return command.run(values, arguments) or 0
     except flags.Error as error:
         print(f"{PROGRAM} {name}: {str(error).rstrip('.?')}. See `{PROGRAM} {name} --help`.", file=sys.stderr)
         return 2
@@ -60,18 +72,16 @@ def run(argv: list[str]) -> int:
             raise
         print(f"{PROGRAM} {name}: {message}", file=sys.stderr)
         return 1
-    return 0
 
 
-def _command(name: str) -> ModuleType:
-    return importlib.import_module(f"official_inputs.cli.{name}")
+def _command(words: list[str]) -> ModuleType:
+    return importlib.import_module(".".join(["official_inputs.cli", *words]))
 
 
-def _overview() -> str:
-    lines = [f"  {name:9}{str(_command(name).__doc__).splitlines()[0]}" for name in COMMANDS]
-    return "\n".join(
-        [f"Usage: {PROGRAM} COMMAND [FLAGS]", "", *lines, "", f"`{PROGRAM} COMMAND --help` says more."]
-    )
+def _overview(group: list[str], names: Sequence[str]) -> str:
+    lines = [f"  {name:12}{str(_command([*group, name]).__doc__).splitlines()[0]}" for name in names]
+    start = " ".join([PROGRAM, *group, "COMMAND"])
+    return "\n".join([f"Usage: {start} [FLAGS]", "", *lines, "", f"`{start} --help` says more."])
 
 
 def _help(command: ModuleType, values: flags.FlagValues) -> str:

@@ -3,23 +3,19 @@
 import dataclasses
 import io
 import math
-import os
 import unicodedata
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image, ImageOps
 
+from official_inputs.convert.examples import Feature, serialized
 from official_inputs.convert.shards import Output, in_parallel
 from official_inputs.errors import DataError
-from official_inputs.order.geometry import ceil_div
 from official_inputs.parsers.label_maps import label_map_text
 from official_inputs.progress import progress_bar
 
 LABEL_MAP_SUFFIX = "_label_map.pbtxt"
-_SHARD_BYTES = 128 * 2**20
 _READABLE = ("JPEG", "MPO", "PNG", "GIF", "WEBP")
 
 
@@ -71,8 +67,6 @@ def class_name(text: str) -> str:
 def write_detection_records(dataset: AnnotatedSet, output: Output, num_shards: int | None) -> Written:
     written = Written(left_out=list(dataset.left_out))
     with_masks = any(each.mask for image in dataset.images for each in image.annotations)
-    total_bytes = sum(os.path.getsize(image.path) for image in dataset.images if os.path.isfile(image.path))
-    num_shards = num_shards or max(1, ceil_div(total_bytes, _SHARD_BYTES))
 
     def records() -> Iterator[bytes]:
         results = in_parallel(lambda image: _record(image, dataset.class_names, with_masks), dataset.images)
@@ -88,7 +82,7 @@ def write_detection_records(dataset: AnnotatedSet, output: Output, num_shards: i
             raise DataError(f"No image could be converted. Check --annotations and --images.{first}")
 
     companions = {LABEL_MAP_SUFFIX: label_map_text(dataset.class_names)}
-    output.write(records(), ceil_div(len(dataset.images), num_shards), num_shards, companions)
+    output.write(records(), lambda: companions, num_shards=num_shards, count=len(dataset.images))
     return written
 
 
@@ -112,7 +106,7 @@ def _record(
             left_out.append(f"{image.name}: {each.name}: its box is empty, inverted or outside the image")
     left, top, right, bottom = np.reshape(boxes, (-1, 4)).T
     box_areas = (right - left) * (bottom - top) * width * height
-    features: dict[str, tuple[str, Any]] = {
+    features: dict[str, Feature] = {
         "encoded": ("bytes", [encoded]),
         "format": ("bytes", [image_format.encode()]),
         "filename": ("bytes", [image.name.encode()]),
@@ -134,12 +128,7 @@ def _record(
             "bytes",
             [_mask(each, height, width, image.name, left_out) for each in kept],
         )
-    example = tf.train.Example()
-    for key, (kind, values) in features.items():
-        stored = getattr(example.features.feature[f"image/{key}"], f"{kind}_list")
-        stored.SetInParent()
-        stored.value.extend(values)
-    return example.SerializeToString(deterministic=True), len(kept), left_out
+    return serialized({f"image/{key}": feature for key, feature in features.items()}), len(kept), left_out
 
 
 def _png(image: Image.Image) -> bytes:

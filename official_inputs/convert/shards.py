@@ -13,10 +13,12 @@ from typing import TypeVar
 import tensorflow as tf
 
 from official_inputs.sources.files import absolute
-from official_inputs.storage import atomic_path
+from official_inputs.storage import atomic_path, scratch_path
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_SHARD_BYTES = 128 * 2**20
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -52,19 +54,52 @@ class Output:
             )
 
     def write(
-        self, records: Iterable[bytes], per_shard: int, num_shards: int, companions: Mapping[str, str]
+        self,
+        records: Iterable[bytes],
+        companions: Callable[[], Mapping[str, str | bytes]] = dict,
+        *,
+        num_shards: int | None = None,
+        count: int = 0,
     ) -> None:
-        paths = [f"{self.prefix}-{shard:05}-of-{num_shards:05}.tfrecord" for shard in range(num_shards)]
-        records = iter(records)
+        """Writes shards of 128 MiB, or else `num_shards` that share about `count` records evenly.
+
+        `companions` is called after the last record, and gives the content for each suffix.
+        """
+        paths: list[str] = []
         with contextlib.ExitStack() as renamed_at_the_end:
-            for path in paths:
-                with tf.io.TFRecordWriter(renamed_at_the_end.enter_context(atomic_path(path))) as writer:
-                    for record in records if path == paths[-1] else itertools.islice(records, per_shard):
+            staged = []
+            # The names hold the number of shards, which may be known only at the end.
+            for shard in _evenly(records, num_shards, count) if num_shards else _by_size(records):
+                staged.append(renamed_at_the_end.enter_context(scratch_path(self.prefix)))
+                with tf.io.TFRecordWriter(staged[-1]) as writer:
+                    for record in shard:
                         writer.write(record)
-            for suffix, text in companions.items():
+            for suffix, content in companions().items():
+                paths.append(self.prefix + suffix)
                 with tf.io.gfile.GFile(
-                    renamed_at_the_end.enter_context(atomic_path(self.prefix + suffix)), "wb"
+                    renamed_at_the_end.enter_context(atomic_path(paths[-1])), "wb"
                 ) as file:
-                    file.write(text)
-        for path in set(self._earlier) - {*paths, *(self.prefix + suffix for suffix in companions)}:
+                    file.write(content)
+            for number, path in enumerate(staged):
+                paths.append(f"{self.prefix}-{number:05}-of-{len(staged):05}.tfrecord")
+                tf.io.gfile.rename(path, paths[-1], overwrite=True)
+        for path in set(self._earlier) - set(paths):
             tf.io.gfile.remove(path)
+
+
+def _evenly(records: Iterable[bytes], num_shards: int, count: int) -> Iterator[Iterable[bytes]]:
+    records = iter(records)
+    for shard in range(num_shards - 1):
+        yield itertools.islice(records, count // num_shards + (shard < count % num_shards))
+    yield records
+
+
+def _by_size(records: Iterable[bytes]) -> Iterator[Iterable[bytes]]:
+    written = 0
+
+    def shard_of(record: bytes) -> int:
+        nonlocal written
+        before, written = written, written + len(record)
+        return before // _SHARD_BYTES
+
+    return (shard for _, shard in itertools.groupby(records, shard_of))

@@ -10,6 +10,8 @@ import tensorflow as tf
 from official_inputs.order.hashing import derive
 
 Function = Callable[..., Any]
+# Reads a source's first records.
+Sample = Callable[[], Sequence[bytes]]
 
 _EXTRAS = ("seed", "record_id")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -31,8 +33,8 @@ class Parser:
 
     each: Function | None = None
     batch: Function | None = None
-    # Makes the parser anew for a source's first records, if its factory looks at them.
-    _from_sample: Callable[[Sequence[bytes]], "Parser"] | None = dataclasses.field(default=None, repr=False)
+    # Makes the parser anew for a source's first records and its rows a record, if its factory takes them.
+    _fitted: Callable[[Sample, int], "Parser"] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         _check_functions(self.each, self.batch)
@@ -48,17 +50,17 @@ class Parser:
                 "then(each=...) can't follow this parser, whose rows are already stacked by its `batch` "
                 "function. Use then(batch=...)."
             )
-        remake = self._from_sample
+        remake = self._fitted
         return Parser(
             each=_chain(self.each, each),
             batch=_chain(self.batch, batch),
-            _from_sample=remake and (lambda sample: remake(sample).then(each=each, batch=batch)),
+            _fitted=remake and (lambda *source: remake(*source).then(each=each, batch=batch)),
         )
 
 
-def for_sample(parser: Parser, sample: Callable[[], Sequence[bytes]]) -> Parser:
+def for_sample(parser: Parser, sample: Sample, rows_per_record: int = 1) -> Parser:
     """`parser` fitted to the records that `sample` returns, which is called only if they matter."""
-    return parser._from_sample(sample()) if parser._from_sample else parser
+    return parser._fitted(sample, rows_per_record) if parser._fitted else parser
 
 
 def wants_record_id(parser: Parser) -> bool:

@@ -1,19 +1,27 @@
 """Parsers by name."""
 
 import importlib
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from official_inputs.errors import as_member, check_choice
 from official_inputs.modes import Mode
 from official_inputs.parsers.options import as_mapping
-from official_inputs.parsers.parser import Parser, parameters_of
+from official_inputs.parsers.parser import Parser, Sample, parameters_of
 
 Factory = TypeVar("Factory", bound=Callable[..., Parser])
 
 # Each is the function of that name in the module of that name, imported when it is asked for.
-_BUILT_IN = ("classification", "detection", "retinanet", "maskrcnn")
+_BUILT_IN = (
+    "classification",
+    "detection",
+    "retinanet",
+    "maskrcnn",
+    "features",
+    "click_logs",
+    "translation",
+    "language_model",
+)
 _registered: dict[str, Callable[..., Parser]] = {}
 
 
@@ -21,7 +29,7 @@ def register_parser(name: str) -> Callable[[Factory], Factory]:
     """Registers a factory `(params, mode) -> Parser` under `name`.
 
     A factory with a `sample` parameter is also given the source's first records, serialized and the same
-    on every host, to find keys or a schema.
+    on every host, to find keys or a schema. One with a `rows_per_record` parameter is given the source's.
     """
     if not isinstance(name, str) or not name:
         raise ValueError('register_parser takes a name: write @oi.register_parser("my_parser").')
@@ -40,7 +48,7 @@ def register_parser(name: str) -> Callable[[Factory], Factory]:
 def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -> Parser:
     """The registered parser `name` with the options `params`, to extend with `Parser.then`.
 
-    If its factory takes a `sample`, `InputFn` makes the parser anew for its source.
+    If its factory takes a `sample` or `rows_per_record`, `InputFn` makes the parser anew for its source.
     """
     factory, mode, options = (
         _factory(name),
@@ -48,8 +56,8 @@ def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -
         as_mapping("params", {} if params is None else params),
     )
 
-    def make(**sample: Sequence[bytes]) -> Parser:
-        parser = factory(dict(options), mode, **sample)
+    def make(**of_source: Any) -> Parser:
+        parser = factory(dict(options), mode, **of_source)
         if not isinstance(parser, Parser):
             raise ValueError(
                 f"The factory of {name!r} returned {parser!r}. Return oi.Parser(each=..., batch=...)."
@@ -59,11 +67,15 @@ def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -
     def needs_source(record: Any) -> Any:
         raise ValueError(f"The parser {name!r} needs a sample of its source. Hand it to oi.InputFn.")
 
-    parameter = parameters_of(factory).get("sample")
-    if parameter is None:
+    wanted = [p for name, p in parameters_of(factory).items() if name in ("sample", "rows_per_record")]
+    if not wanted:
         return make()
-    unfitted = Parser(each=needs_source) if parameter.default is inspect.Parameter.empty else make()
-    return Parser(each=unfitted.each, batch=unfitted.batch, _from_sample=lambda sample: make(sample=sample))
+
+    def fitted(sample: Sample, rows_per_record: int) -> Parser:
+        return make(**{p.name: sample() if p.name == "sample" else rows_per_record for p in wanted})
+
+    unfitted = Parser(each=needs_source) if any(p.default is p.empty for p in wanted) else make()
+    return Parser(each=unfitted.each, batch=unfitted.batch, _fitted=fitted)
 
 
 def as_parser(parser: Any, params: Mapping[str, Any] | None, mode: Mode) -> Parser:

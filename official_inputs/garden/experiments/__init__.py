@@ -1,3 +1,7 @@
 """The built-in experiments. Importing this registers them with Model Garden."""
 
-from official_inputs.garden.experiments import digits, small_classifier, small_retinanet  # noqa: F401
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,11 @@
+"""The flags that every converter has."""
+
+from absl import flags
+
+
+def define_output_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("output", None, "The start of the written files' names.", flag_values=values)
+    flags.DEFINE_integer(
+        "num_shards", None, "By default one for each 128 MiB.", lower_bound=1, flag_values=values
+    )
+    flags.DEFINE_bool("overwrite", False, "Replace the files of an earlier run.", flag_values=values)
