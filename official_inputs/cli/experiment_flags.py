@@ -1,0 +1,64 @@
+"""The flags that name an experiment and change its config, and `--import`."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from absl import flags
+
+CHANGES = ("config_file", "params_override", "train_data", "validation_data")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("experiment", None, "The name of a registered experiment.", flag_values=values)
+    flags.DEFINE_multi_string(
+        "config_file", [], "A YAML file that changes the experiment. It may be repeated.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "params_override", "", "Changes after those, such as trainer.train_steps=100.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "train_data", None, "The training records, as task.train_data.input_path.", flag_values=values
+    )
+    flags.DEFINE_string("validation_data", None, "The validation records, likewise.", flag_values=values)
+    flags.DEFINE_multi_string(
+        "import",
+        [],
+        "A module or .py file that registers parsers or experiments. It may be repeated.",
+        flag_values=values,
+    )
+
+
+def load_config(values: flags.FlagValues) -> Any:
+    """The experiment's config, with all changes but those of its own `prepare`."""
+    from official_inputs.garden import configuration
+
+    import_modules(values)
+    config = configuration.load(values.experiment, values.config_file, values.params_override)
+    for name in ("train_data", "validation_data"):
+        if values[name].value:
+            config.task.get(name).override({"input_path": values[name].value, "tfds_name": ""})
+    return config
+
+
+def import_modules(values: flags.FlagValues) -> None:
+    for module in values["import"].value:
+        _import(module)
+
+
+def _import(module: str) -> None:
+    is_file = module.endswith(".py")
+    # An installed command doesn't look in the current folder, and a file may import its neighbours.
+    sys.path.insert(0, os.path.abspath(os.path.dirname(module) if is_file else ""))
+    name = os.path.basename(module).removesuffix(".py") if is_file else module
+    if is_file and not os.path.isfile(module):
+        raise ValueError(f"--import={module} is not a file. Check the path.")
+    try:
+        found = getattr(importlib.import_module(name), "__file__", None)
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"--import={module}: {error}. Give a .py file, or a module that Python can find."
+        ) from None
+    if is_file and not (found and os.path.samefile(found, module)):
+        raise ValueError(f"--import={module}: Python has another module named {name}. Rename the file.")

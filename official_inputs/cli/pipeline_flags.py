@@ -1,0 +1,124 @@
+"""The flags that describe one input pipeline: files and a parser, or an experiment's config.
+
+A command calls `define_flags`, and then:
+
+    with pipeline_flags.opened(values, arguments) as pipeline:
+        fn = pipeline.input_fn
+"""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from official_inputs.cli import experiment_flags
+from official_inputs.modes import Mode
+
+if TYPE_CHECKING:
+    from official_inputs.inspection.pipelines import Pipeline
+
+_BATCH_SIZE = 64
+_WITH_FILES = ("split", "parser", "params", "global_batch_size", "seed", "rows_per_record", "bucket_lengths")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    here: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_string("split", None, "In a folder, only the files with this word in their names.", **here)
+    flags.DEFINE_string("parser", None, "The name of a registered parser.", **here)
+    params = "The parser's options: output_size=64,aug_crop=false, or YAML or JSON, or a file of that."
+    flags.DEFINE_string("params", None, params, **here)
+    mode = "What the input is for. With --experiment, eval takes its validation data."
+    flags.DEFINE_enum("mode", Mode.TRAIN.value, [each.value for each in Mode], mode, **here)
+    batch = f"The rows of a step. By default {_BATCH_SIZE}, rounded up to whole records."
+    flags.DEFINE_integer("global_batch_size", None, batch, lower_bound=1, **here)
+    flags.DEFINE_integer("seed", 0, "Decides the order and the augmentation.", **here)
+    flags.DEFINE_integer("rows_per_record", 1, "The rows that each record holds.", lower_bound=1, **here)
+    flags.DEFINE_list("bucket_lengths", None, "Batches sequences by length, such as 16,32,64.", **here)
+    experiment_flags.define_flags(values)
+    folder = "The folder for an experiment that writes its own data. By default a temporary one."
+    flags.DEFINE_string("model_dir", None, folder, **here)
+
+
+@contextlib.contextmanager
+def opened(values: flags.FlagValues, arguments: list[str]) -> Iterator["Pipeline"]:
+    """The pipeline that the flags and the files in `arguments` describe. Nothing is read until it is used.
+
+    Without `--model_dir`, the data that an experiment writes for itself is removed at the end.
+    """
+    if not values.experiment:
+        _check_with_files(values, arguments)
+        yield _of_files(values, arguments)
+        return
+    _check_with_experiment(values, arguments)
+    from official_inputs.inspection.experiments import ExperimentPipeline
+
+    config = experiment_flags.load_config(values)
+    with tempfile.TemporaryDirectory() as temporary:
+        yield ExperimentPipeline(config, Mode(values.mode), values.model_dir or temporary)
+
+
+def _check_with_files(values: flags.FlagValues, arguments: list[str]) -> None:
+    for name in (*experiment_flags.CHANGES, "model_dir"):
+        if values[name].present:
+            raise flags.Error(f"--{name} goes with --experiment")
+    if not arguments:
+        raise flags.Error("Name the files, or give --experiment")
+    if values.params and not values.parser:
+        raise flags.Error("--params goes with --parser")
+    if not all(length.isdecimal() for length in values.bucket_lengths or ()):
+        raise flags.Error("--bucket_lengths takes whole numbers, such as 16,32,64")
+
+
+def _check_with_experiment(values: flags.FlagValues, arguments: list[str]) -> None:
+    if values.mode not in (Mode.TRAIN, Mode.EVAL):
+        raise flags.Error(f"An experiment has no input for --mode={values.mode}. Use train or eval")
+    data = "train_data" if values.mode == Mode.TRAIN else "validation_data"
+    if arguments:
+        raise flags.Error(f"With --experiment, give {arguments[0]!r} as --{data}, with a pattern in quotes")
+    for name in _WITH_FILES:
+        if values[name].present:
+            raise flags.Error(
+                f"--{name} goes with files. With --experiment, change task.{data} by --params_override"
+            )
+
+
+def _of_files(values: flags.FlagValues, files: list[str]) -> "Pipeline":
+    from official_inputs.inspection.pipelines import FilePipeline
+
+    experiment_flags.import_modules(values)
+    rows = values.rows_per_record
+    return FilePipeline(
+        files=files,
+        split=values.split,
+        parser_name=values.parser,
+        params=_read_params(values.params) if values.params else {},
+        mode=Mode(values.mode),
+        global_batch_size=values.global_batch_size or -(-_BATCH_SIZE // rows) * rows,
+        seed=values.seed,
+        rows_per_record=rows,
+        bucket_lengths=[int(length) for length in values.bucket_lengths or ()],
+    )
+
+
+def _read_params(text: str) -> dict[str, Any]:
+    """Takes the forms that `--params_override` does."""
+    import tensorflow as tf
+    import yaml
+    from official.modeling import hyperparams
+
+    try:
+        return hyperparams.override_params_dict(hyperparams.ParamsDict(), text, is_strict=False).as_dict()
+    except (
+        yaml.YAMLError,
+        UnicodeDecodeError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        tf.errors.OpError,
+    ) as error:
+        raise ValueError(
+            "--params must be a list such as output_size=64,aug_crop=false, a YAML mapping, or a file of one "
+            f"in UTF-8. Reading it gave: {getattr(error, 'message', error)}"
+        ) from None

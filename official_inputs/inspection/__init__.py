@@ -1,0 +1,1 @@
+"""Looking at data before training: checking it, previewing it and timing its pipeline."""
