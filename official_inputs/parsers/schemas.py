@@ -1,0 +1,84 @@
+"""A table's schema, from a dict or from a JSON file such as MindSpore's."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import DataError, is_int
+from official_inputs.parsers.columns import Column, column_from
+from official_inputs.sources.files import absolute
+
+SCHEMA_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    columns: dict[str, Column]
+    num_rows: int | None = None  # MindSpore's limit on the rows that are read.
+
+
+def schema_from(given: Any) -> Schema:
+    if not isinstance(given, str | os.PathLike):
+        return _schema(given)
+    document = read_json(given)
+    try:
+        return _schema(document)
+    except ValueError as error:
+        raise DataError(f"{given}: {error}") from None
+
+
+def read_json(path: str | os.PathLike[str]) -> Any:
+    try:
+        with tf.io.gfile.GFile(absolute(path), "rb") as file:
+            return json.loads(file.read(), object_pairs_hook=_without_repeats)
+    except tf.errors.OpError as error:
+        raise DataError(f"{path} can't be read: {error.message}. Check the path.") from None
+    except json.JSONDecodeError as error:
+        found = error.doc[error.pos : error.pos + 20]
+        raise DataError(
+            f"{path} is not JSON: line {error.lineno} has {repr(found) if found else 'nothing more'} "
+            f"({error.msg}). JSON takes no comments, and no comma after a last item."
+        ) from None
+    except ValueError as error:
+        raise DataError(f"{path} can't be read as JSON in UTF-8: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice. Remove one.")
+        mapping[key] = value
+    return mapping
+
+
+def _schema(document: Any) -> Schema:
+    if not isinstance(document, Mapping) or not document:
+        raise ValueError(
+            f"schema={document!r:.80} must be a JSON file, or a dict of columns such as {{'age': 'int32'}}."
+        )
+    inner = document.get("columns")
+    if isinstance(inner, list | tuple):
+        if not all(isinstance(each, Mapping) and "name" in each for each in inner):
+            raise ValueError("Each entry in the schema's list of columns must be a dict with a name.")
+        inner = _without_repeats([(str(each["name"]), each) for each in inner])
+    # A table may have a column of that name, too.
+    elif not isinstance(inner, Mapping) or isinstance(inner.get("type"), str | tf.DType):
+        return Schema(_columns(document))
+    if document.get("version", SCHEMA_VERSION) != SCHEMA_VERSION:
+        raise ValueError(
+            f"The schema has version {document['version']!r}, and this release reads {SCHEMA_VERSION}. "
+            "Upgrade official-inputs."
+        )
+    num_rows = document.get("numRows")
+    return Schema(_columns(inner), num_rows if is_int(num_rows) else None)
+
+
+def _columns(described: Mapping[str, Any]) -> dict[str, Column]:
+    if not described:
+        raise ValueError("The schema has no columns. List them, or leave it out to have them found.")
+    return {str(name): column_from(str(name), each) for name, each in described.items()}
