@@ -1,0 +1,163 @@
+"""What the `translation` and `language_model` parsers share: from records to padded token ids."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import as_int, check_bool
+from official_inputs.modes import Mode
+from official_inputs.ops import sequences
+from official_inputs.ops.checks import require
+from official_inputs.parsers.parser import Parser
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.text_records import POSITION, SEGMENTATION, STAMP_KEY, stamp_of
+from official_inputs.parsers.vocabulary import Vocabulary
+
+Batch = dict[str, tf.Tensor]
+
+_USUAL_EOS_ID = 1
+_IDS = tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TokenOptions:
+    """See docs/text.md. The names are those of Model Garden's `WMTDataConfig`."""
+
+    sentencepiece_model_path: Any = None
+    max_seq_length: int | None = None
+    static_batch: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sentencepiece_model_path, str | os.PathLike | None):
+            raise ValueError(f"sentencepiece_model_path={self.sentencepiece_model_path!r} must be a path.")
+        check_bool("static_batch", self.static_batch)
+        if self.max_seq_length is not None:
+            object.__setattr__(self, "max_seq_length", as_int("max_seq_length", self.max_seq_length, 2))
+        elif self.static_batch:
+            raise ValueError("static_batch=True needs max_seq_length, the length that it pads to.")
+
+
+def find_key(keys: SampleKeys, option: str, given: Any, usual: tuple[str, ...]) -> str:
+    """The key of a sequence, which is stored as text or as token ids."""
+    if not isinstance(given, str | None):
+        hint = " In YAML, put no in quotes." * (given is False)
+        raise ValueError(f"{option}={given!r} must be the name of a feature.{hint}")
+    candidates = (given,) if given else usual
+    kinds = next((keys.kinds[key] for key in candidates if key in keys.kinds), set())
+    return keys.find(option, given or None, usual, "bytes_list" if "bytes_list" in kinds else "int64_list")
+
+
+class TokenReader:
+    """Parses a batch of records in one op.
+
+    Args:
+        stored: For each sequence of the result, its key in the records.
+    """
+
+    def __init__(self, options: TokenOptions, keys: SampleKeys, stored: Mapping[str, str]) -> None:
+        self._options, self._stored, self._stamp = options, stored, stamp_of(keys)
+        path = options.sentencepiece_model_path
+        self._vocabulary = Vocabulary.read(path) if path else None
+        self.eos_id = self._vocabulary.eos_id if self._vocabulary else _USUAL_EOS_ID
+        if self._stamp and self._vocabulary and self._stamp.vocabulary != self._vocabulary.checksum:
+            raise ValueError(
+                f"The records hold the ids of another SentencePiece model than {path}. Give the one beside "
+                f"them, or convert the text again with --sentencepiece_model={path}."
+            )
+        self._features: dict[str, Any] = {}
+        for key in stored.values():
+            if "bytes_list" in keys.kinds.get(key, ["bytes_list"] if path else []):
+                if not path:
+                    raise ValueError(
+                        f"The feature {key!r} holds text. Set sentencepiece_model_path to tokenize it."
+                    )
+                self._features[key] = tf.io.FixedLenFeature([], tf.string)
+            else:
+                packing = [key + suffix for suffix in (POSITION, SEGMENTATION) if key + suffix in keys.kinds]
+                self._features |= dict.fromkeys([key, *packing], _IDS)
+        if self._stamp:  # Records from elsewhere may be mixed in.
+            self._features[STAMP_KEY] = tf.io.FixedLenFeature([3], tf.int64, list(self._stamp))
+
+    def __call__(self, records: tf.Tensor) -> Batch:
+        parsed, batch = tf.io.parse_example(records, self._features), {}
+        for name, key in self._stored.items():
+            ids = self._ids(parsed, key)
+            packing = {end: parsed[key + end] for end in (POSITION, SEGMENTATION) if key + end in parsed}
+            batch[name] = self._packed(ids, key) if packing else self._single(ids, name)
+            for suffix, rows in packing.items():
+                batch[name + suffix] = self._packed(_alongside(rows, ids, key, suffix), key)
+        if self._stamp:
+            first = next(iter(batch))
+            batch[first] = require(
+                batch[first],
+                tf.reduce_all(parsed[STAMP_KEY] == list(self._stamp)),
+                lambda: [
+                    "It was converted with another SentencePiece model than the first records, or only one "
+                    "of them with --pack. Convert all files alike, or leave some out."
+                ],
+            )
+        for value in batch.values():
+            value.set_shape([records.shape[0], self._length])
+        return batch
+
+    @property
+    def _length(self) -> int | None:
+        return self._options.max_seq_length if self._options.static_batch else None
+
+    def _ids(self, parsed: Mapping[str, Any], key: str) -> tf.RaggedTensor:
+        rows = parsed[key]
+        if self._vocabulary and rows.dtype == tf.string:
+            return self._vocabulary.tokenize(rows)
+        end = self._vocabulary.size if self._vocabulary else 2**31
+        lowest, highest = tf.reduce_min(rows.values), tf.reduce_max(rows.values)
+        all_there = tf.reduce_all(rows.row_splits[1:] > rows.row_splits[:-1])
+
+        def problem() -> list[Any]:
+            outside = tf.as_string(tf.where(lowest < 0, lowest, highest))
+            wrong = tf.strings.join(["holds the id ", outside, f", but ids run from 0 to {end - 1}."])
+            return [f"The feature {key} ", tf.where(all_there, wrong, "is missing or empty.")]
+
+        values = require(tf.cast(rows.values, tf.int32), all_there & (lowest >= 0) & (highest < end), problem)
+        return rows.with_values(values)
+
+    def _single(self, ids: tf.RaggedTensor, name: str) -> tf.Tensor:
+        if self._options.max_seq_length is None:
+            return sequences.padded(ids)
+        dense = sequences.truncated(ids, self._options.max_seq_length, self.eos_id, name)
+        return tf.pad(dense, [[0, 0], [0, self._length - tf.shape(dense)[1]]]) if self._length else dense
+
+    def _packed(self, rows: tf.RaggedTensor, key: str) -> tf.Tensor:
+        """Never cut: that would lose whole examples, and not the same ones on both sides."""
+        dense, limit = sequences.padded(rows, self._length), self._options.max_seq_length
+        if limit is None:
+            return dense
+        longest = tf.reduce_max(rows.row_lengths())
+        advice = f" tokens, more than max_seq_length={limit}. Raise that, or convert with --pack={limit}."
+        return require(dense, longest <= limit, lambda: [f"The packed row of {key} has ", longest, advice])
+
+
+def _alongside(rows: tf.RaggedTensor, ids: tf.RaggedTensor, key: str, suffix: str) -> tf.RaggedTensor:
+    return rows.with_values(
+        require(
+            tf.cast(rows.values, tf.int32),
+            tf.reduce_all(rows.row_splits == ids.row_splits),
+            lambda: [f"The feature {key}{suffix} is missing, or not as long as {key}."],
+        )
+    )
+
+
+def parser_for(read: Callable[[tf.Tensor], Batch], mode: Mode) -> Parser:
+    """Outside training, rows carry their record's number, since a `Bucket` changes their order."""
+
+    @tf.autograph.experimental.do_not_convert
+    def plain(records: tf.Tensor) -> Batch:
+        return read(records)
+
+    @tf.autograph.experimental.do_not_convert
+    def numbered(records: tf.Tensor, record_id: tf.Tensor) -> Batch:
+        return read(records) | {"unique_id": tf.cast(record_id, tf.int32)}
+
+    return Parser(batch=plain if mode is Mode.TRAIN else numbered)
