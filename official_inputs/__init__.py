@@ -9,6 +9,7 @@ from official_inputs.modes import Mode
 
 if TYPE_CHECKING:
     from official_inputs import garden, legacy
+    from official_inputs.batching.buckets import Bucket
     from official_inputs.callbacks import BackupAndResume
     from official_inputs.input_fn import InputFn
     from official_inputs.parsers.parser import Parser
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BackupAndResume",
+    "Bucket",
     "DataError",
     "InputFn",
     "Mix",
@@ -40,6 +42,7 @@ __all__ = [
 # These load on first use, because importing TensorFlow takes seconds and `--help` needs none of it.
 _HOMES = {
     "BackupAndResume": "callbacks",
+    "Bucket": "batching.buckets",
     "InputFn": "input_fn",
     "Mix": "sources.mix",
     "Parser": "parsers.parser",

@@ -40,6 +40,11 @@ def suggestion(value: Any, known: Iterable[str]) -> str:
     return f"{guess}The choices are: {', '.join(names)}."
 
 
+def nearest_multiples(value: int, unit: int) -> str:
+    below = value - value % unit
+    return " or ".join(str(size) for size in (below, below + unit) if size)
+
+
 def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
     known = list(choices)
     if value not in known:

@@ -54,5 +54,5 @@ def compare(fn: InputFn, folder: str) -> int | None:
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    changed = (name for name in now if before.get(name) != now[name])
-    return [_IN_WORDS.get(name, f"{name} was {before.get(name)}, and is {now[name]}") for name in changed]
+    changed = (name for name in now | before if before.get(name) != now.get(name))
+    return [_IN_WORDS.get(name, f"{name} was {before.get(name)}, and is {now.get(name)}") for name in changed]

@@ -1,4 +1,4 @@
-"""`InputFn`: the stages of the pipeline, in order."""
+"""`InputFn`: the arguments, and what can be asked of a run. `pipeline` has the stages."""
 
 import copy
 import hashlib
@@ -10,27 +10,17 @@ import tensorflow as tf
 import tf_keras
 
 from official_inputs import slips
-from official_inputs.batching.parsing import parse
+from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_int, suggestion
-from official_inputs.feeds.feed import Feed
-from official_inputs.feeds.indexed import IndexedFeed
-from official_inputs.feeds.mixed import MixedFeed
-from official_inputs.feeds.streamed import StreamFeed
 from official_inputs.late_start import LateStart
 from official_inputs.modes import Mode
 from official_inputs.order.geometry import ORDER_VERSION
-from official_inputs.order.hosts import Host
-from official_inputs.order.steps import Remainder
-from official_inputs.parsers.parser import Parser, for_sample, wants_record_id
+from official_inputs.parsers.parser import Parser
 from official_inputs.parsers.registry import as_parser
+from official_inputs.pipeline import Pipeline, Source
 from official_inputs.settings import Settings
 from official_inputs.sources.files import Files
-from official_inputs.sources.indexed import IndexedSource
-from official_inputs.sources.mix import Mix
-from official_inputs.sources.stream import Stream
 from official_inputs.sources.tfrecords import TFRecords
-
-Source = IndexedSource | Mix | Stream
 
 
 class InputFn(tf_keras.utils.experimental.DatasetCreator):
@@ -53,7 +43,10 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         shuffle: By default on in training only.
         remainder: What a short last step becomes: "partial" keeps it short, "pad" fills it with rows of
             weight 0, and "drop" leaves it out.
+        on_error: "raise" names a bad record. "skip" logs it and gives up its slot, and no other: training
+            fills that with a good record, and evaluation leaves it out, or with "pad" gives it weight 0.
         cache: Keeps the serialized records in each host's memory. It never changes the batches.
+        batching: A `Bucket`, for sequences.
         threads: The size of a private thread pool.
         input_options: What Keras passes on to the strategy.
     """
@@ -72,7 +65,9 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         num_examples: int | None = None,
         shuffle: bool | None = None,
         remainder: str = "partial",
+        on_error: str = "raise",
         cache: bool = False,
+        batching: Bucket | None = None,
         threads: int | None = None,
         input_options: tf.distribute.InputOptions | None = None,
     ) -> None:
@@ -87,7 +82,9 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             num_examples=num_examples,
             shuffle=shuffle,
             remainder=remainder,  # type: ignore[arg-type]
+            on_error=on_error,
             cache=cache,
+            batching=batching,
             threads=threads,
             input_options=input_options,
         )
@@ -95,14 +92,8 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         self._late_start: LateStart | None = None
         given = as_parser(parser, params, settings.mode)
         self._source = source if isinstance(source, Source) else TFRecords(source)
-        self._feed = _feed_for(self._source, settings)
-        if self._feed.decoder and not isinstance(parser, str | Parser):
-            given = Parser(each=self._feed.decoder).then(each=given.each)
-        self._parser = for_sample(given, self._feed.sample)
-        if wants_record_id(self._parser) and not self._feed.knows_numbers:
-            raise ValueError(
-                "The parser takes a record_id, which a Stream doesn't know in training. Use oi.TFRecords."
-            )
+        self._pipeline = Pipeline(self._source, given, settings)
+        self._feed = self._pipeline.feed
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This pipeline's batches, one for each of its replicas at each step. None means one pipeline."""
@@ -132,7 +123,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
     @property
     def num_examples(self) -> int:
         """The examples of one epoch, over all hosts."""
-        return self._feed.num_examples()
+        return self._feed.num_examples() * self._pipeline.rows_per_record
 
     @property
     def steps_per_epoch(self) -> int:
@@ -162,6 +153,11 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         Record numbers count from 0 in each file. Padding is not listed.
         """
         step = as_int("step", step, minimum=0)
+        if self._settings.batching:
+            raise ValueError(
+                "With Bucket, a step's records depend on their lengths, so they can't be listed without "
+                "reading. fn.replace(batching=None).records_at gives those of the steps of its window."
+            )
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")
         return self._feed.records_at(step)
@@ -175,29 +171,20 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
 def dataset_from(
     fn: InputFn, start_step: int, input_context: tf.distribute.InputContext | None
 ) -> tf.data.Dataset:
-    """The pipeline: this host's rows, cut into batches, parsed and prefetched."""
+    """The pipeline of the host that `input_context` describes."""
     slips.refuse_parameter_server()
-    settings, host = fn._settings, Host.of(input_context, fn.global_batch_size)
-    from_step = fn._feed.open(host)
-    batches = (
-        fn._late_start.dataset(from_step, start_step)
-        if fn._late_start
-        else from_step(tf.constant(start_step, tf.int64))
-    )
-    batches = parse(
-        batches,
-        fn._parser,
-        seed=fn.seed,
-        replica_size=fn.global_batch_size // host.replicas,
-        weighted=settings.remainder is Remainder.PAD and fn.mode is not Mode.PREDICT,
-    )
-    # A known length lets `len` work, and tells strategies that an endless run has no short batch.
-    if fn._feed.is_endless:
-        batches = batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-    elif fn.num_steps is not None and not fn._late_start:
-        length = max(fn.num_steps - start_step, 0) * host.local_replicas
-        batches = batches.apply(tf.data.experimental.assert_cardinality(length))
-    return batches.prefetch(2 * host.local_replicas).with_options(_options(settings.threads))
+    pipeline = fn._pipeline
+    host = pipeline.host(input_context)
+    from_step = pipeline.rows(host)
+    if fn._late_start:
+        rows = fn._late_start.dataset(from_step, start_step)
+    else:
+        rows = from_step(tf.constant(start_step, tf.int64))
+    return pipeline.finished(pipeline.parsed(rows, host), host, None if fn._late_start else start_step)
+
+
+def pipeline_of(fn: InputFn) -> Pipeline:
+    return fn._pipeline
 
 
 def late_start_of(fn: InputFn) -> LateStart:
@@ -207,7 +194,7 @@ def late_start_of(fn: InputFn) -> LateStart:
 
 
 def parser_of(fn: InputFn) -> Parser:
-    return fn._parser
+    return fn._pipeline.parser
 
 
 def order_facts(fn: InputFn) -> dict[str, Any]:
@@ -217,26 +204,4 @@ def order_facts(fn: InputFn) -> dict[str, Any]:
         "seed": fn._settings.order_seed,
         "global_batch_size": fn.global_batch_size,
     }
-    return general | fn._feed.facts()
-
-
-def _feed_for(source: Source, settings: Settings) -> Feed:
-    if isinstance(source, Mix):
-        return MixedFeed(source, settings)
-    return StreamFeed(source, settings) if isinstance(source, Stream) else IndexedFeed(source, settings)
-
-
-def _options(threads: int | None) -> tf.data.Options:
-    options = tf.data.Options()
-    options.deterministic = True
-    # The dataset is this host's share already, and a strategy would shard it again.
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    # Every buffer has a fixed size, which keeps memory flat and spares the tuner's bookkeeping.
-    options.autotune.enabled = False
-    # The stages are arranged by hand. Rewriting them gains nothing, and delays the first batch.
-    options.experimental_optimization.apply_default_optimizations = False
-    # Rows are parsed in parallel, so threads within an op only add overhead.
-    options.threading.max_intra_op_parallelism = 1
-    if threads is not None:
-        options.threading.private_threadpool_size = threads
-    return options
+    return general | fn._pipeline.facts()

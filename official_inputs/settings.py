@@ -7,7 +7,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int, as_member, as_seed, check_bool, is_int
+from official_inputs.batching.buckets import Bucket
+from official_inputs.errors import (
+    as_int,
+    as_member,
+    as_seed,
+    check_bool,
+    check_choice,
+    is_int,
+    nearest_multiples,
+)
 from official_inputs.modes import Mode
 from official_inputs.order.steps import ENDLESS, Remainder, Schedule
 
@@ -26,7 +35,9 @@ class Settings:
     num_examples: int | None
     shuffle: bool | None
     remainder: Remainder
+    on_error: str
     cache: bool
+    batching: Bucket | None
     threads: int | None
     input_options: tf.distribute.InputOptions | None
 
@@ -44,6 +55,9 @@ class Settings:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         check_bool("cache", self.cache)
+        check_choice("on_error", self.on_error, ["raise", "skip"])
+        if not isinstance(self.batching, Bucket | None):
+            raise ValueError(f"batching={self.batching!r} must be an oi.Bucket(lengths), or None.")
         if self.epochs not in (None, math.inf) and not (is_int(self.epochs) and self.epochs > 0):
             raise ValueError(
                 f"epochs={self.epochs!r} must be a whole number of at least 1, math.inf or None."
@@ -56,6 +70,27 @@ class Settings:
     @property
     def training(self) -> bool:
         return self.mode is Mode.TRAIN
+
+    @property
+    def skips(self) -> bool:
+        return self.on_error == "skip"
+
+    def in_records(self, rows_per_record: int) -> "Settings":
+        """These settings with sizes that count records, where they counted rows."""
+        if rows_per_record > 1 and self.batching:
+            raise ValueError(
+                f"Bucket can't regroup rows that share a record (rows_per_record={rows_per_record})."
+            )
+        sizes = {
+            name: size for name in ("global_batch_size", "num_examples") if (size := getattr(self, name))
+        }
+        for name, size in sizes.items():
+            if size % rows_per_record:
+                raise ValueError(
+                    f"{name}={size} is no multiple of rows_per_record={rows_per_record}. "
+                    f"Use {nearest_multiples(size, rows_per_record)}."
+                )
+        return dataclasses.replace(self, **{name: size // rows_per_record for name, size in sizes.items()})
 
     @property
     def order_seed(self) -> int | None:

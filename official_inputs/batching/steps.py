@@ -20,8 +20,7 @@ class Cutter:
     ) -> None:
         """`last_row` gives the number and the record that padding repeats, as a host may have no row."""
         self._reader, self._schedule, self._host, self._last_row = reader, schedule, host, last_row
-        # Empty batches break real models, so a last step with fewer rows than replicas takes some more.
-        self._borrows = schedule.remainder is Remainder.PARTIAL and 0 < schedule.short_rows < host.replicas
+        self._borrows = schedule.borrows(host.replicas)
         if self._borrows and (schedule.steps_per_pass == 1 or schedule.batch_size == host.replicas):
             raise ValueError(
                 f"The last step has {schedule.short_rows} rows for {host.replicas} replicas, {CANT_BORROW}. "

@@ -35,12 +35,13 @@ def _padded(rows: Rows, size: int) -> Rows:
 def own_batches(
     chunks: tf.data.Dataset, host: Host, size: int, remainder: Remainder, *, endless: bool
 ) -> tf.data.Dataset:
-    """`Rows` in batches of `size` from chunks of records that are this host's alone."""
+    """`Rows` in batches of `size` from chunks of origins and records that are this host's alone."""
 
-    def as_rows(index: tf.Tensor, records: Any) -> Rows:
-        count = tf.nest.flatten(records)[0].shape[0] or length(records)
+    def as_rows(index: tf.Tensor, chunk: tuple[tf.Tensor, Any]) -> Rows:
+        origins, records = chunk
+        count = origins.shape[0] or length(origins)
         positions = (index * step + tf.range(count, dtype=tf.int64)) * host.count + host.index
-        return Rows(positions, tf.zeros_like(positions), records)
+        return Rows(positions, tf.zeros_like(positions), records, origins)
 
     if endless:
         step = size

@@ -126,6 +126,12 @@ def _users_mistake(error: Exception) -> str | None:
 
 def graph_error_cause(message: str) -> str:
     """What went wrong, without the stacks and node names that TensorFlow wraps around it."""
+    # A named record's error holds two: the name, and the parser's own.
+    if len(parts := re.split(r"\n  \(\d\) [A-Z_]+: ", message)[1:]) > 1:
+        causes = sorted(
+            set(map(graph_error_cause, parts)), key=lambda cause: ": the parser fails" not in cause
+        )
+        return "\nThe cause: ".join(causes)
     if own := re.search(r"assertion failed: \[(.*)\]\s*$", message, re.MULTILINE):
         return own[1]
     cause = re.search(r"^(.*)\n\s*\[\[", message, re.MULTILINE)

@@ -7,10 +7,13 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.order.hosts import Host
+from official_inputs.order.steps import Schedule
+from official_inputs.reading.reader import Rows
 from official_inputs.sources.indexed import Decoder
 
 # From a start step, an int64 scalar, to `Rows` for each of a host's replicas in turn.
 Batches = Callable[[tf.Tensor], tf.data.Dataset]
+NUM_SPARES = 32
 
 
 class Feed(abc.ABC):
@@ -21,12 +24,14 @@ class Feed(abc.ABC):
         num_steps: The steps of the whole run, or None if it is endless or they are unknown.
         is_endless: Whether the run never ends.
         knows_numbers: Whether rows carry the numbers of their records.
+        schedule: The run's steps, in records, where they are known ahead.
     """
 
     decoder: Decoder | None = None
     num_steps: int | None = None
     is_endless = True
     knows_numbers = True
+    schedule: Schedule | None = None
 
     @abc.abstractmethod
     def open(self, host: Host) -> Batches:
@@ -34,6 +39,14 @@ class Feed(abc.ABC):
 
     @abc.abstractmethod
     def sample(self) -> Sequence[bytes]: ...
+
+    @abc.abstractmethod
+    def spares(self) -> Rows:
+        """A few records, the same on every host, to stand in for bad ones and to show how many are bad."""
+
+    @abc.abstractmethod
+    def names(self, rows: Rows) -> tf.Tensor:
+        """The file and the record number of each row, as text."""
 
     @abc.abstractmethod
     def num_examples(self) -> int: ...

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.feeds.feed import Batches, Feed
-from official_inputs.feeds.indexed import nonempty_records, opened
+from official_inputs.feeds.feed import NUM_SPARES, Batches, Feed
+from official_inputs.feeds.indexed import as_rows, nonempty_records, opened, spare_records
+from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hashing import Purpose, derive, root_key
 from official_inputs.order.hosts import Host, RotatingShare
 from official_inputs.order.mixing import Mixing
@@ -17,6 +18,7 @@ from official_inputs.order.steps import ENDLESS
 from official_inputs.reading.caching import Caches
 from official_inputs.reading.choose import reader_for
 from official_inputs.reading.mixtures import mixed_rows
+from official_inputs.reading.reader import Rows
 from official_inputs.settings import Settings
 from official_inputs.sources.indexed import decoder_of
 from official_inputs.sources.mix import Mix
@@ -32,9 +34,13 @@ class MixedFeed(Feed):
         self._mixing, self._batch_size = Mixing(mix.weights), settings.global_batch_size
         self._caches = Caches() if settings.cache else None
         self._readers = [
-            reader_for(nonempty_records(source), _source_seed(settings.order_seed, number))
+            reader_for(
+                nonempty_records(source), _source_seed(settings.order_seed, number), tolerant=settings.skips
+            )
             for number, source in enumerate(mix.sources)
         ]
+        self._ends = np.cumsum([len(reader.records) for reader in self._readers])
+        self.schedule = settings.schedule(self.num_examples())
         self._decoders = [decoder_of(source) for source in mix.sources]
         self.decoder = self._decode if any(self._decoders) else None
 
@@ -49,10 +55,9 @@ class MixedFeed(Feed):
 
     @tf.autograph.experimental.do_not_convert
     def _decode(self, record: tf.Tensor, record_id: tf.Tensor) -> Any:
-        ends = np.cumsum([len(reader.records) for reader in self._readers])
         branches = [functools.partial(decode or tf.identity, record) for decode in self._decoders]
         try:
-            return tf.switch_case(tf.searchsorted(ends, record_id[None], side="right")[0], branches)
+            return tf.switch_case(tf.searchsorted(self._ends, record_id[None], side="right")[0], branches)
         except (AssertionError, TypeError, ValueError) as error:
             raise ValueError(
                 "The sources of this Mix decode to different structures or types, so no one function can "
@@ -62,8 +67,25 @@ class MixedFeed(Feed):
     def sample(self) -> Sequence[bytes]:
         return [record for reader in self._readers for record in reader.records.sample]
 
+    def spares(self) -> Rows:
+        found: dict[int, bytes] = {}
+        count = ceil_div(NUM_SPARES, len(self._readers))
+        for reader, end in zip(self._readers, self._ends, strict=True):
+            first = end - len(reader.records)
+            found |= {first + n: record for n, record in spare_records(reader.records, count).items()}
+        return as_rows(found)
+
+    def names(self, rows: Rows) -> tf.Tensor:
+        names = tf.zeros_like(rows.numbers, tf.string)
+        for reader, end in zip(self._readers, self._ends, strict=True):
+            own = rows.numbers - (end - len(reader.records))
+            names = tf.where(
+                own >= 0, reader.runs.names(tf.clip_by_value(own, 0, len(reader.records) - 1)), names
+            )
+        return names
+
     def num_examples(self) -> int:
-        return sum(len(reader.records) for reader in self._readers)
+        return int(self._ends[-1])
 
     def steps_per_epoch(self) -> int:
         raise ValueError(

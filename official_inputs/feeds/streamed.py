@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import tensorflow as tf
 
 from official_inputs.batching import streams
-from official_inputs.feeds.feed import Batches, Feed
+from official_inputs.feeds.feed import NUM_SPARES, Batches, Feed
+from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
 from official_inputs.order.hosts import Host
 from official_inputs.order.steps import ENDLESS
@@ -21,10 +23,12 @@ from official_inputs.sources.stream import Stream
 
 # Keeps the positions, and so the seeds, of one pass apart from the next, whose start isn't known.
 _PASS_POSITIONS = 2**40
+# An origin is the number of a file times this, plus the number of a record in it.
+_FILE_RECORDS = 2**40
 # With fewer files for each host, empty ones could leave a host with nothing, so they are looked for.
 _FEW_FILES = 4
 _MAX_EMPTY_BYTES = 4096  # A header, or an empty compressed stream.
-# From a number in a list of files to that file's records.
+# From a number in a list of files to that file's records, each after its origin.
 _Opener = Callable[[tf.Tensor], tf.data.Dataset]
 
 
@@ -38,6 +42,8 @@ class StreamFeed(Feed):
     def __init__(self, stream: Stream, settings: Settings) -> None:
         if settings.start_step:
             _refuse(f"start_step={settings.start_step}", "After a restart, give it another seed. ")
+        if settings.batching:
+            _refuse("Bucket", "Hosts that read different files can't agree on a length. ")
         self._stream, self._settings = stream, settings
         self._caches = Caches() if settings.cache else None
         self.is_endless = settings.epoch_count == math.inf
@@ -57,13 +63,18 @@ class StreamFeed(Feed):
             raise ValueError(
                 f"dataset_fn returned {given!r}. It must return a tf.data.Dataset of the file's records."
             )
-        names, limit = tf.constant(paths), self._settings.num_examples
+        every_path, limit = self._stream.paths, self._settings.num_examples
+        names, files_of = tf.constant(every_path), tf.constant(np.searchsorted(every_path, paths), tf.int64)
         count = 1 if limit else len(paths)
+
+        def with_origins(file: tf.Tensor) -> tf.data.Dataset:
+            origins = tf.data.Dataset.range(file * _FILE_RECORDS, (file + 1) * _FILE_RECORDS)
+            return tf.data.Dataset.zip(origins, read(names[file]))
 
         def open_file(number: tf.Tensor | int) -> tf.data.Dataset:
             if limit:
-                return tf.data.Dataset.from_tensor_slices(names).flat_map(read).take(limit)
-            return read(names[number])
+                return tf.data.Dataset.from_tensor_slices(files_of).flat_map(with_origins).take(limit)
+            return with_origins(files_of[number])
 
         # One cache for each file, so that the files can still come in a new order each epoch.
         def cached() -> tf.Tensor:
@@ -74,7 +85,8 @@ class StreamFeed(Feed):
         if self._caches is None:
             return open_file, count
         files = self._caches.get(paths, cached)
-        return lambda number: tf.data.experimental.from_variant(files[number], given.element_spec), count
+        spec = tf.TensorSpec([], tf.int64), given.element_spec
+        return lambda number: tf.data.experimental.from_variant(files[number], spec), count
 
     @functools.cached_property
     def _paths_with_records(self) -> tuple[str, ...]:
@@ -122,19 +134,15 @@ class StreamFeed(Feed):
         chunk = size if seed is None else self._stream.shuffle_buffer
 
         def one_pass(epoch: tf.Tensor) -> tf.data.Dataset:
-            def numbered(index: tf.Tensor, records: Any) -> Rows:
-                places = tf.range(streams.length(records))
-                picked = places
-                if (
-                    seed is not None
-                ):  # `Dataset.shuffle` depends on the global seed, which hosts may not share.
-                    picked = permute(
-                        places,
-                        tf.size(places, tf.int64),
-                        derive(root_key(seed, Purpose.STREAMS), epoch, index),
-                    )
-                    records = tf.nest.map_structure(lambda column: tf.gather(column, picked), records)
-                return Rows(epoch * _PASS_POSITIONS + index * chunk + places, index * chunk + picked, records)
+            def numbered(index: tf.Tensor, found: tuple[tf.Tensor, Any]) -> Rows:
+                picked = places = tf.range(streams.length(found))
+                # `Dataset.shuffle` depends on the global seed, which hosts may not share.
+                if seed is not None:
+                    key = derive(root_key(seed, Purpose.STREAMS), epoch, index)
+                    picked = permute(places, tf.size(places, tf.int64), key)
+                    found = tf.nest.map_structure(lambda column: tf.gather(column, picked), found)
+                first, (origins, records) = index * chunk, found
+                return Rows(epoch * _PASS_POSITIONS + first + places, first + picked, records, origins)
 
             chunks = _numbers(count).flat_map(read).batch(chunk)
             nothing = f"There is no record in {described(self._stream.paths)}. Check the files."
@@ -143,10 +151,21 @@ class StreamFeed(Feed):
 
         return tf.data.Dataset.range(self._epochs).flat_map(one_pass)
 
+    def _in_order(self) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices(list(self._stream.paths)).flat_map(self._stream.dataset_fn)
+
+    def spares(self) -> Rows:
+        with tf.init_scope():
+            records = next(iter(ending_empty(self._in_order().batch(NUM_SPARES))))
+            numbers = tf.range(streams.length(records))
+        return Rows(numbers, numbers, records)
+
+    def names(self, rows: Rows) -> tf.Tensor:
+        paths = tf.gather(self._stream.paths, rows.origins // _FILE_RECORDS)
+        return paths + ", record " + tf.as_string(rows.origins % _FILE_RECORDS)
+
     def sample(self) -> Sequence[bytes]:
-        records = tf.data.Dataset.from_tensor_slices(list(self._stream.paths)).flat_map(
-            self._stream.dataset_fn
-        )
+        records = self._in_order()
         is_serialized = records.element_spec == tf.TensorSpec([], tf.string)
         return leading_sample(records.as_numpy_iterator()) if is_serialized else ()
 

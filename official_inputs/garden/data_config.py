@@ -1,7 +1,7 @@
 """Model Garden's `DataConfig` with this package's options."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from official.core import config_definitions
@@ -28,6 +28,10 @@ class InputFields(config_definitions.DataConfig):
         split: In a folder, the word that picks the files.
         index: The folder for the index.
         block_bytes: See `TFRecords`.
+        rows_per_record: See `TFRecords`.
+        on_error: "raise" or "skip".
+        bucket_lengths: The lengths of a `Bucket`, if there is to be one.
+        bucket_window: Its window.
         threads: The size of a private thread pool.
     """
 
@@ -38,6 +42,10 @@ class InputFields(config_definitions.DataConfig):
     split: str | None = None
     index: str | None = None
     block_bytes: int | None = None
+    rows_per_record: int = 1
+    on_error: str = "raise"
+    bucket_lengths: Sequence[int] = ()
+    bucket_window: int = 32
     threads: int | None = None
 
 

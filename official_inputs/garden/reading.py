@@ -9,10 +9,12 @@ from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
 from official_inputs import slips
+from official_inputs.batching.buckets import Bucket
 from official_inputs.garden.handover import dataset_of
-from official_inputs.input_fn import InputFn, Source
+from official_inputs.input_fn import InputFn
 from official_inputs.modes import Mode
 from official_inputs.order.hosts import Host
+from official_inputs.pipeline import Source
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.mix import Mix
 from official_inputs.sources.tfrecords import TFRecords
@@ -57,6 +59,7 @@ def input_fn(
             "Not needed here, where the order and the buffers follow from the index: %s.",
             ", ".join(superseded),
         )
+    count, lengths = config.get("num_examples"), config.get("bucket_lengths")
     return InputFn(
         source_of(config),
         parser,
@@ -64,11 +67,11 @@ def input_fn(
         config.global_batch_size,
         params=params,
         seed=config.seed or 0,
-        num_examples=None
-        if config.get("num_examples") == -1
-        else config.get("num_examples"),  # Mask R-CNN's "all".
+        num_examples=None if count == -1 else count,  # Mask R-CNN's "all".
         remainder=config.get("remainder") or remainder,
+        on_error=config.get("on_error", "raise"),
         cache=config.cache,
+        batching=Bucket(lengths, window=config.bucket_window) if lengths else None,
         threads=config.get("threads"),
     )
 
@@ -152,13 +155,14 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
     source: IndexedSource
     if config.input_path:
         refuse(config, ("tfds_as_supervised", "tfds_skip_decoding_feature"), "it goes with tfds_name.")
-        source = TFRecords(
-            name, split=config.get("split"), index=config.get("index"), block_bytes=config.get("block_bytes")
-        )
+        options = {option: config.get(option) for option in ("split", "index", "block_bytes")}
+        source = TFRecords(name, rows_per_record=config.get("rows_per_record", 1), **options)
     else:
         from official_inputs.sources.tfds import Tfds
 
         refuse(config, ("split", "index", "block_bytes"), "it goes with input_path.")
+        if config.get("rows_per_record", 1) != 1:
+            refuse(config, ("rows_per_record",), "it goes with input_path.")
         source = Tfds(
             name,
             config.tfds_split,

@@ -14,6 +14,7 @@ def no_rows(chunks: tf.data.Dataset) -> Any:
     return tf.nest.map_structure(empty, chunks.element_spec)
 
 
-def ending_empty(chunks: tf.data.Dataset) -> tf.data.Dataset:
-    """`chunks` and then an empty one, so that a later stage can see the end and say if it came early."""
-    return chunks.concatenate(tf.data.Dataset.from_tensors(no_rows(chunks)))
+def ending_empty(chunks: tf.data.Dataset, count: tf.Tensor | None = None) -> tf.data.Dataset:
+    """`chunks` and then an empty one, or `count`, so that a later stage can see if the end came early."""
+    empty = tf.data.Dataset.from_tensors(no_rows(chunks))
+    return chunks.concatenate(empty if count is None else empty.repeat(count))

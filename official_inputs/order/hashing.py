@@ -22,6 +22,7 @@ class Purpose(enum.IntEnum):
     SPLITS = 4
     SOURCES = 5
     STREAMS = 6
+    BUCKETS = 7
 
 
 def _u64(value: int) -> tf.Tensor:

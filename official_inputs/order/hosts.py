@@ -5,6 +5,7 @@ import dataclasses
 
 import tensorflow as tf
 
+from official_inputs.errors import nearest_multiples
 from official_inputs.order.hashing import derive
 
 
@@ -17,7 +18,9 @@ class Host:
     replicas: int
 
     @classmethod
-    def of(cls, context: tf.distribute.InputContext | None, batch_size: int) -> "Host":
+    def of(
+        cls, context: tf.distribute.InputContext | None, batch_size: int, rows_per_record: int = 1
+    ) -> "Host":
         if context is None:
             return cls(0, 1, 1)
         if not isinstance(context, tf.distribute.InputContext):
@@ -33,11 +36,11 @@ class Host:
                 f"num_replicas_in_sync={replicas} can't be spread over num_input_pipelines={count}. "
                 f"It counts the replicas of all hosts: with one each, pass num_replicas_in_sync={count}."
             )
-        if batch_size % replicas:
-            below = batch_size - batch_size % replicas
-            fits = " or ".join(str(size) for size in (below, below + replicas) if size)
+        if batch_size % (replicas * rows_per_record):
+            whole = f" in whole records of {rows_per_record} rows" if rows_per_record > 1 else ""
             raise ValueError(
-                f"global_batch_size={batch_size} can't be split over {replicas} replicas. Use {fits}."
+                f"global_batch_size={batch_size} can't be split over {replicas} replicas{whole}. "
+                f"Use {nearest_multiples(batch_size, replicas * rows_per_record)}."
             )
         return cls(index, count, replicas)
 

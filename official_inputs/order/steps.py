@@ -76,6 +76,10 @@ class Schedule:
         """The rows of a pass's last step, or 0 if that is a whole one."""
         return self.rows_per_pass % self.batch_size
 
+    def borrows(self, replicas: int) -> bool:
+        """Empty batches break real models, so a last step with fewer rows than replicas takes some more."""
+        return self.remainder is Remainder.PARTIAL and 0 < self.short_rows < replicas
+
     def positions(self, step: int) -> range:
         number, step_in_pass = divmod(step, self.steps_per_pass)
         origin = number * self.pass_size

@@ -93,6 +93,8 @@ class Stage:
             p.kind is p.VAR_POSITIONAL for p in others
         )
         self._function = function
+        # The pipeline is built with AutoGraph off, which saves seconds. A user's `if` and `for` need it.
+        self._traced = tf.function(function)
 
     @classmethod
     def of(cls, function: Function | None) -> "Stage | None":
@@ -100,8 +102,7 @@ class Stage:
 
     def __call__(self, value: Any, **extras: tf.Tensor) -> Any:
         arguments = value if self._spreads and type(value) is tuple else (value,)
-        # The pipeline is built with AutoGraph off, which saves seconds. A user's `if` and `for` need it.
-        function = self._function if tf.executing_eagerly() else tf.function(self._function)
+        function = self._function if tf.executing_eagerly() else self._traced
         result = function(*arguments, **{name: extras[name] for name in self.extras})
         if result is None:
             raise ValueError(f"The parser's function {self._function!r} returned None. Return the example.")

@@ -33,10 +33,14 @@ class CachedReader(Reader):
     """Loads every record, in file order, before its first row, and gives them in the order of `reader`."""
 
     def __init__(self, reader: Reader) -> None:
-        super().__init__(reader.records, reader.order)
+        super().__init__(reader.records, reader.order, reader.runs, tolerant=reader.tolerant)
         size = len(self.records)
         everything = StridedShare(Host(0, 1, 1), tf.constant(0, tf.int64), tf.constant(size, tf.int64))
-        chunks = reader_for(self.records, None).rows(everything).map(lambda rows: rows.records)
+        chunks = (
+            reader_for(self.records, None, tolerant=self.tolerant)
+            .rows(everything)
+            .map(lambda rows: rows.records)
+        )
         # `rebatch` holds each record twice for a moment, and `batch` has 100 bytes of overhead for each.
         is_small = self.records.extent.total_bytes < 256 * size
         whole = chunks.rebatch(size) if is_small else chunks.unbatch().batch(size)

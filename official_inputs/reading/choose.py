@@ -7,7 +7,7 @@ from official_inputs.reading.short_blocks import ShortBlockReader
 from official_inputs.sources.record_set import RecordSet
 
 
-def reader_for(records: RecordSet, seed: int | None) -> Reader:
+def reader_for(records: RecordSet, seed: int | None, *, tolerant: bool = False) -> Reader:
     """A reader that shuffles by `seed`, or keeps the file order for None."""
     compressed = records.compressed_paths
     if compressed and seed is not None:
@@ -16,5 +16,5 @@ def reader_for(records: RecordSet, seed: int | None) -> Reader:
             "data shuffles less and resumes more slowly. Decompress it for the best of both."
         )
     if compressed or records.extent.has_long_blocks:
-        return LongBlockReader(records, seed)
-    return ShortBlockReader(records, seed)
+        return LongBlockReader(records, seed, tolerant=tolerant)
+    return ShortBlockReader(records, seed, tolerant=tolerant)

@@ -3,13 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import require
+from official_inputs.ops.checks import rarely, require
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import Lanes, ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import LongBlockOrder
 from official_inputs.reading.reader import Reader, Rows
-from official_inputs.reading.runs import Runs, count_readable, until_failure
+from official_inputs.reading.runs import Runs, count_readable, salvage, until_failure
 from official_inputs.sources.record_set import Part, RecordSet
 
 # In file order the window is ours to choose, and a short one brings the first batch sooner.
@@ -21,18 +21,14 @@ class LongBlockReader(Reader):
 
     order: LongBlockOrder
 
-    def __init__(self, records: RecordSet, seed: int | None) -> None:
+    def __init__(self, records: RecordSet, seed: int | None, *, tolerant: bool = False) -> None:
         extent = records.extent
         self._block_bytes = max(extent.block_bytes, extent.min_block_bytes)
-        self.runs = Runs(records, self._block_places)
+        runs = Runs(records, self._block_places)
         self._chunk = extent.records_in(_UNSHUFFLED_WINDOW_BYTES)
-        lanes = (
-            Lanes.even(len(records), 1, self._chunk)
-            if seed is None
-            else extent.streamed_lanes(len(self.runs))
-        )
+        lanes = Lanes.even(len(records), 1, self._chunk) if seed is None else extent.streamed_lanes(len(runs))
         self._chunk = min(self._chunk, lanes.window)
-        super().__init__(records, LongBlockOrder(lanes, seed, self.runs.starts))
+        super().__init__(records, LongBlockOrder(lanes, seed, runs.starts), runs, tolerant=tolerant)
 
     def _block_places(self, part: Part) -> np.ndarray:
         if part.file.compression:  # It can only be entered by decompressing all that comes before.
@@ -112,16 +108,19 @@ class LongBlockReader(Reader):
         def keep_wanted(row: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
             count = tf.minimum(stop_row - row, chunk)
             is_whole = tf.size(found, tf.int64) == count
-            found = require(
-                found, is_whole, lambda: runs.unreadable(run, row + count_readable(open_at(row), count))
-            )
+            if self.tolerant:
+                read = found
+                found = tf.cond(is_whole, lambda: read, rarely(lambda: salvage(open_at, row, count)))
+            else:
+                found = require(
+                    found, is_whole, lambda: runs.unreadable(run, row + count_readable(open_at(row), count))
+                )
             if wanted_rows is None:
                 return found
             low, high = tf.unstack(tf.searchsorted(wanted_rows, [row, row + chunk]))
             return tf.gather(found, wanted_rows[low:high] - row)
 
-        chunks = until_failure(open_at(first_row).batch(chunk), ceil_div(stop_row - first_row, chunk))
-        chunk_rows = tf.data.Dataset.range(first_row, stop_row, chunk)
-        return tf.data.Dataset.zip(chunk_rows, ending_empty(chunks.map(lambda _, found: found))).map(
-            keep_wanted
-        )
+        num_chunks = ceil_div(stop_row - first_row, chunk)
+        chunks = until_failure(open_at(first_row).batch(chunk), num_chunks, log=not self.tolerant)
+        chunks = ending_empty(chunks.map(lambda _, found: found), num_chunks)
+        return tf.data.Dataset.zip(tf.data.Dataset.range(first_row, stop_row, chunk), chunks).map(keep_wanted)

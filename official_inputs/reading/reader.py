@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import Order
+from official_inputs.reading.runs import Runs
 from official_inputs.sources.record_set import RecordSet
 
 # The position of a row that only fills a batch.
@@ -20,13 +21,16 @@ class Rows(NamedTuple):
     positions: tf.Tensor
     numbers: tf.Tensor
     records: Any  # Serialized, but for a `Stream` whatever its `dataset_fn` gives.
+    origins: Any = ()  # From a `Stream`, which has no index to look a record's file up in.
+    lengths: Any = ()  # What a `Bucket` pads the row to.
 
 
 class Reader(abc.ABC):
     """Reads `records` in `order`, epoch after epoch. Position `p` is place `p % N` of epoch `p // N`."""
 
-    def __init__(self, records: RecordSet, order: Order) -> None:
-        self.records, self.order = records, order
+    def __init__(self, records: RecordSet, order: Order, runs: Runs, *, tolerant: bool) -> None:
+        """A `tolerant` reader gives `LOST` for a record that can't be read, where others raise."""
+        self.records, self.order, self.runs, self.tolerant = records, order, runs, tolerant
 
     @abc.abstractmethod
     def rows(self, share: Share) -> tf.data.Dataset:

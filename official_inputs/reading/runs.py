@@ -12,8 +12,12 @@ from official_inputs.sources.record_set import Part, RecordSet
 _MAX_BUFFER_BYTES = 2**18
 _UNREADABLE = (
     ": the record cannot be read. The file is damaged, or it was removed or changed after it was indexed. "
-    "Copy it again. If TensorFlow logged a warning just before this, it gives the cause."
+    "Copy it again. `official-inputs check` lists all damage."
 )
+# What stands for a record that can't be read, with on_error="skip".
+LOST = b"\x00official_inputs: a lost record\x00"
+# After a damaged header, nothing more of a run can be found.
+_MAX_LOST_IN_A_ROW = 16
 _RECORD = tf.TensorSpec([], tf.string)
 
 
@@ -76,6 +80,10 @@ class Runs:
     def path(self, run: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._paths, tf.gather(self._owners, run))
 
+    def names(self, numbers: tf.Tensor) -> tf.Tensor:
+        run = self.run_of(numbers)
+        return self.path(run) + ", record " + tf.as_string(self.row(run, numbers))
+
     def unreadable(self, run: tf.Tensor, row: tf.Tensor) -> list[tf.Tensor | str]:
         """The message about a record. TensorFlow's own names no file, and has none for a file cut short."""
         return [self.path(run), ", record ", row, _UNREADABLE]
@@ -102,15 +110,34 @@ def open_records(
     return tf.data.experimental.from_variant(records, _RECORD)
 
 
-def until_failure(elements: tf.data.Dataset, limit: tf.Tensor) -> tf.data.Dataset:
-    """Up to `limit` elements of one file, each after its index. A failure is logged, and ends them.
+def until_failure(elements: tf.data.Dataset, limit: tf.Tensor, *, log: bool = False) -> tf.data.Dataset:
+    """Up to `limit` elements of one file, each after its index. A failure ends them.
 
     The index also bounds the tries: `ignore_errors` alone would spin on a file that can't be opened.
     """
-    return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors(log_warning=True)
+    return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors(log_warning=log)
 
 
 def count_readable(records: tf.data.Dataset, limit: tf.Tensor) -> tf.Tensor:
     """Reads up to `limit` records again, one by one, to find which failed."""
     indexes, _ = ending_empty(until_failure(records, limit).batch(limit)).take(1).get_single_element()
     return tf.minimum(tf.size(indexes, tf.int64), limit - 1)
+
+
+def salvage(open_at: Callable[[tf.Tensor], tf.data.Dataset], row: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """`count` records from `row` on, with `LOST` for the damaged. Skipping one doesn't check its payload."""
+
+    def read_on(found: tf.Tensor, failures: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        done = tf.size(found, tf.int64)
+        tries = until_failure(open_at(row + done), count - done).batch(count)
+        indexes, more = ending_empty(tries).take(1).get_single_element()
+        more = more[: tf.reduce_sum(tf.cast(indexes == tf.range(tf.size(indexes, tf.int64)), tf.int32))]
+        return tf.concat([found, more, [LOST]], 0), tf.where(tf.size(more) > 0, 1, failures + 1)
+
+    found, _ = tf.while_loop(
+        lambda found, failures: (tf.size(found, tf.int64) < count) & (failures < _MAX_LOST_IN_A_ROW),
+        read_on,
+        (tf.zeros([0], tf.string), 0),
+        shape_invariants=(tf.TensorShape([None]), tf.TensorShape([])),
+    )
+    return tf.concat([found, tf.fill([count], LOST)], 0)[:count]

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import require
+from official_inputs.ops.checks import rarely, require
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import ShortBlockOrder
 from official_inputs.reading.reader import Reader, Rows, stretches
-from official_inputs.reading.runs import Runs, count_readable, open_records
+from official_inputs.reading.runs import LOST, Runs, count_readable, open_records, salvage, until_failure
 from official_inputs.sources.record_set import Part, RecordSet
 
 # Where the order leaves the choice, a host reads about this much at a time. A stretch costs a millisecond.
@@ -35,11 +35,11 @@ class _Piece(NamedTuple):
 class ShortBlockReader(Reader):
     """Holds one offset for each block."""
 
-    def __init__(self, records: RecordSet, seed: int | None) -> None:
+    def __init__(self, records: RecordSet, seed: int | None, *, tolerant: bool = False) -> None:
         extent = records.extent
         self._block = extent.block_records
-        super().__init__(records, ShortBlockOrder(extent.block_lanes(), seed, self._block))
-        self._runs = Runs(records, self._run_places)
+        order = ShortBlockOrder(extent.block_lanes(), seed, self._block)
+        super().__init__(records, order, Runs(records, self._run_places), tolerant=tolerant)
         self._stretch_rows = min(extent.records_in(_STRETCH_BYTES), _STRETCH_BLOCKS * self._block)
         offsets = [
             part.file.offsets(part.rows_at(np.arange(-start % self._block, len(part), self._block)))
@@ -70,7 +70,7 @@ class ShortBlockReader(Reader):
 
     def _read_singly(self, numbers: tf.Tensor) -> tf.data.Dataset:
         """Here each op counts once for each record, so all that can be is done for the whole stretch."""
-        runs, run = self._runs, self._runs.run_of(numbers)
+        runs, run = self.runs, self.runs.run_of(numbers)
         slots = tf.range(tf.size(numbers, tf.int64))
 
         def read(slot: tf.Tensor, path: tf.Tensor, offset: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -81,15 +81,17 @@ class ShortBlockReader(Reader):
                 lost = tf.reduce_sum(tf.cast(found == slots[: tf.size(found)], tf.int64))
                 return runs.unreadable(run[lost], runs.row(run[lost], numbers[lost]))
 
+            if self.tolerant:
+                return tf.tensor_scatter_nd_update(tf.fill(tf.shape(slots), LOST), found[:, None], records)
             return require(records, tf.size(found) == tf.size(slots), message)
 
         pieces = (slots, runs.path(run)[:, None], tf.gather(self._block_offsets, numbers)[:, None])
         found = tf.data.Dataset.from_tensor_slices(pieces).map(read, num_parallel_calls=_READS_IN_FLIGHT)
-        batches = found.ignore_errors(log_warning=True).batch(tf.size(slots, tf.int64))
+        batches = found.ignore_errors(log_warning=not self.tolerant).batch(tf.size(slots, tf.int64))
         return ending_empty(batches).take(1).map(all_there)
 
     def _read_blocks(self, numbers: tf.Tensor) -> tf.data.Dataset:
-        runs, block = self._runs, self._block
+        runs, block = self.runs, self._block
         run_of_row = runs.run_of(numbers)
         firsts, piece_of_row = tf.unique(tf.maximum(numbers // block * block, runs.start(run_of_row)))
 
@@ -111,7 +113,7 @@ class ShortBlockReader(Reader):
     def _read_pieces(self, pieces: tf.data.Dataset) -> tf.data.Dataset:
         def open_piece(piece: _Piece) -> tf.data.Dataset:
             # A buffer of just the piece's size: the default reads many times too much.
-            return self._runs.open(piece.run, piece.offset, piece.num_bytes)
+            return self.runs.open(piece.run, piece.offset, piece.num_bytes)
 
         def read(piece: _Piece) -> tuple[tf.Tensor, tf.Tensor]:
             # `get_single_element` in a parallel map costs a third less than `interleave` does.
@@ -120,12 +122,21 @@ class ShortBlockReader(Reader):
 
         def checked(piece: _Piece, found: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             def message() -> list[tf.Tensor | str]:
-                return self._runs.unreadable(
+                return self.runs.unreadable(
                     piece.run, piece.first_row + count_readable(open_piece(piece), piece.num_records)
                 )
 
             slots, records = found
             return require(records, tf.reduce_any(slots == piece.slot), message)
 
+        def read_or_salvage(piece: _Piece) -> tf.Tensor:
+            count = piece.num_records
+            tries = until_failure(open_piece(piece).batch(count, drop_remainder=True), 1)
+            _, records = ending_empty(tries.batch(1)).take(1).get_single_element()
+            mend = rarely(lambda: salvage(open_piece(piece).skip, tf.constant(0, tf.int64), count))
+            return tf.cond(tf.size(records) > 0, lambda: records[0], mend)
+
+        if self.tolerant:
+            return pieces.map(read_or_salvage, num_parallel_calls=_READS_IN_FLIGHT)
         found = pieces.map(read, num_parallel_calls=_READS_IN_FLIGHT).ignore_errors(log_warning=True)
         return tf.data.Dataset.zip(pieces, ending_empty(found)).map(checked)

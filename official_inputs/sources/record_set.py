@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from official_inputs.errors import DataError
 from official_inputs.order.geometry import Extent
 from official_inputs.sources import framing
 from official_inputs.sources.file_index import FileIndex
@@ -52,10 +53,10 @@ class Part:
 class RecordSet:
     """Records numbered from 0 across `parts`."""
 
-    def __init__(self, parts: Iterable[Part], block_bytes: int) -> None:
+    def __init__(self, parts: Iterable[Part], block_bytes: int, rows_per_record: int = 1) -> None:
         self.parts = [part for part in parts if len(part)]
         self.starts = np.cumsum([0, *map(len, self.parts)])
-        self.block_bytes = block_bytes
+        self.block_bytes, self.rows_per_record = block_bytes, rows_per_record
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -67,14 +68,14 @@ class RecordSet:
     def head(self, count: int) -> "RecordSet":
         sizes = np.maximum(count - self.starts[:-1], 0)
         parts = (Part(part.file, part.rows[:size]) for part, size in zip(self.parts, sizes, strict=True))
-        return RecordSet(parts, self.block_bytes)
+        return RecordSet(parts, self.block_bytes, self.rows_per_record)
 
     def take(self, numbers: np.ndarray) -> "RecordSet":
         """The records with these numbers, which ascend."""
         edges = np.searchsorted(numbers, self.starts)
         owners = np.flatnonzero(np.diff(edges))
         parts = (self.parts[i].take(numbers[edges[i] : edges[i + 1]] - self.starts[i]) for i in owners)
-        return RecordSet(parts, self.block_bytes)
+        return RecordSet(parts, self.block_bytes, self.rows_per_record)
 
     def record(self, number: int) -> bytes:
         (record,) = self.take(np.array([number]))
@@ -95,7 +96,18 @@ class RecordSet:
     @functools.cached_property
     def sample(self) -> tuple[bytes, ...]:
         """The first records, the same on every host."""
-        return leading_sample(self.head(_SAMPLE_RECORDS))
+        return leading_sample(self.head(_SAMPLE_RECORDS)._undamaged())
+
+    def _undamaged(self) -> Iterator[bytes]:
+        """The pipeline names or skips a damaged record, so it must not stop the pipeline from being made."""
+        done = 0
+        while done < len(self):
+            try:
+                for record in self.take(np.arange(done, len(self))):
+                    done += 1
+                    yield record
+            except DataError:
+                done += 1
 
     @functools.cached_property
     def extent(self) -> Extent:

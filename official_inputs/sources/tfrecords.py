@@ -25,6 +25,8 @@ class TFRecords(IndexedSource):
         index: The folder for the index. By default `$OFFICIAL_INPUTS_CACHE`, or `~/.cache/official_inputs`.
         block_bytes: The size of the runs of neighbouring records that are read together. By default at
             most 64 KiB on a local disk, and 64 MiB elsewhere.
+        rows_per_record: How many rows of a table each record holds. Batch sizes and `num_examples` count
+            rows, and `len` counts records.
 
     Raises:
         DataError: A file is missing, cut short or not a TFRecord file.
@@ -38,11 +40,13 @@ class TFRecords(IndexedSource):
         compression: str | None = "auto",
         index: str | os.PathLike[str] | None = None,
         block_bytes: int | None = None,
+        rows_per_record: int = 1,
     ) -> None:
         expected = str(compression or "none").lower()  # TensorFlow spells "none" as "" or None.
         check_choice("compression", expected, ["auto", "none", "gzip", "zlib"])
         if block_bytes is not None:
             block_bytes = as_int("block_bytes", block_bytes, minimum=1)
+        rows_per_record = as_int("rows_per_record", rows_per_record, minimum=1)
         paths = find_files(files, split)
         indexes = load_indexes(paths, index)
         for file in indexes:
@@ -53,7 +57,7 @@ class TFRecords(IndexedSource):
                     "Leave the argument out, and each file is read as what it is."
                 )
         parts = [Part(file, range(file.num_records)) for file in indexes]
-        super().__init__(record_set(parts, block_bytes), f"TFRecords {described(paths)}")
+        super().__init__(record_set(parts, block_bytes, rows_per_record), f"TFRecords {described(paths)}")
 
 
 def load_indexes(paths: list[str], index: str | os.PathLike[str] | None) -> list[FileIndex]:
@@ -67,7 +71,7 @@ def load_indexes(paths: list[str], index: str | os.PathLike[str] | None) -> list
     return indexes
 
 
-def record_set(parts: list[Part], block_bytes: int | None) -> RecordSet:
+def record_set(parts: list[Part], block_bytes: int | None, rows_per_record: int = 1) -> RecordSet:
     """The records of `parts`, with a block size that suits their sizes and storage unless one is given."""
     if block_bytes is None:
         block_bytes = default_block_bytes(
@@ -75,4 +79,4 @@ def record_set(parts: list[Part], block_bytes: int | None) -> RecordSet:
             sum(part.num_bytes() for part in parts),
             remote=any(is_remote(part.file.path) for part in parts),
         )
-    return RecordSet(parts, block_bytes)
+    return RecordSet(parts, block_bytes, rows_per_record)

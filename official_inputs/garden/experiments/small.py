@@ -23,7 +23,17 @@ class SmallExperiment(config_definitions.ExperimentConfig):
     def validate_on_training_source(self, default_holdout: float | None = None) -> None:
         train, validation = self.task.train_data, self.task.validation_data
         train.holdout = train.holdout or validation.holdout or default_holdout
-        shared = ("input_path", "split", "index", "tfds_name", "tfds_split", "tfds_data_dir", "holdout")
+        shared = (
+            "input_path",
+            "split",
+            "index",
+            "tfds_name",
+            "tfds_split",
+            "tfds_data_dir",
+            "holdout",
+            "rows_per_record",
+            "on_error",
+        )
         validation.override({name: train.get(name) for name in shared})
 
 

@@ -1,0 +1,150 @@
+"""Runs a parser on one replica's batch, or on one of its records alone."""
+
+import inspect
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from official_inputs.batching import lengths
+from official_inputs.ops.checks import require
+from official_inputs.parsers.parser import Parser, Stage
+
+# Fused, each thread copies its own row into the batch. The deprecation notice that is unwrapped here says
+# to leave fusing to the optimizer, which is off because it delays the first batch.
+_map_and_batch = inspect.unwrap(tf.data.experimental.map_and_batch)
+
+
+class Inputs(NamedTuple):
+    """What a parser is given, for one record or stacked."""
+
+    records: Any
+    seeds: tf.Tensor
+    numbers: tf.Tensor
+
+
+class Stacker:
+    """With `weighted`, tuples gain a weight that is 0 on padding. A `length` is a `Bucket`'s, or None."""
+
+    def __init__(self, parser: Parser, rows_per_record: int, *, weighted: bool) -> None:
+        self.each, self.batch = Stage.of(parser.each), Stage.of(parser.batch)
+        self.rows_per_record, self._weighted = rows_per_record, weighted
+        # As a function it is traced once, for both the first try and the one after a failure.
+        self.whole = tf.function(self._whole, autograph=False)
+
+    def _whole(self, inputs: Inputs, is_real: tf.Tensor, length: tf.Tensor | None) -> tf.data.Dataset:
+        """A dataset of the one parsed batch."""
+        if self.each is None:
+            return tf.data.Dataset.from_tensors(inputs).map(
+                lambda inputs: self.finish(inputs.records, inputs, is_real, length)
+            )
+        stacked = tf.data.Dataset.from_tensor_slices(inputs).apply(
+            _map_and_batch(
+                lambda one: self._each(one, length),
+                is_real.shape[0] or tf.size(is_real, tf.int64),
+                drop_remainder=True,
+                num_parallel_calls=tf.data.AUTOTUNE,
+            )
+        )
+        if not self.batch and not self._weighted and self.rows_per_record == 1:
+            return stacked
+        # The pair keeps `map` from spreading a tuple over the parameters.
+        return stacked.enumerate().map(lambda _, value: self.finish(value, inputs, is_real, length))
+
+    def _each(self, one: Inputs, length: tf.Tensor | None) -> Any:
+        if self.each is None:
+            return one.records
+        value = self.each(one.records, seed=one.seeds, record_id=one.numbers)
+        return value if length is None else lengths.padded(value, length, first_axis=0)
+
+    def finish(self, value: Any, inputs: Inputs, is_real: tf.Tensor, length: tf.Tensor | None) -> Any:
+        """What follows once the results of `each`, or else the records, are stacked."""
+        numbers, rows = inputs.numbers, self.rows_per_record
+        if rows > 1 and (self.each or self.batch):
+            is_real = tf.repeat(is_real, rows)
+        if rows > 1 and self.each:
+            value = tf.nest.map_structure(lambda column: _as_rows(column, rows), value)
+            numbers = tf.repeat(numbers, rows)
+        if self.batch:
+            value = self.batch(value, seed=inputs.seeds[0], record_id=numbers)
+        if self.batch and not self.each:
+            value = _counted(value, is_real, rows) if rows > 1 else value
+            value = value if length is None else lengths.padded(value, length, first_axis=1)
+        return _with_weights(value, is_real) if self._weighted else value
+
+    def length_of(self, one: Inputs) -> tf.Tensor:
+        """The longest of a parsed example's variable-length tensors."""
+        if self.batch and not self.each:
+            alone = _repeated(one, 1)
+            return lengths.longest(self.batch(alone.records, seed=one.seeds, record_id=alone.numbers), 1)
+        return lengths.longest(self._each(one, None), 0)
+
+    def try_alone(
+        self, one: Inputs, length: tf.Tensor | None, size: int | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Parses one record. Returns a number that needs all of the result, and the shapes to be stacked."""
+        value = self._each(one, length)
+        dense = [x for x in tf.nest.flatten(value) if isinstance(x, tf.Tensor)]
+        shapes = tf.strings.join(
+            ["", *(tf.strings.format("{}", tf.shape(x), summarize=-1) for x in dense)], " "
+        )
+
+        def as_batch(count: int) -> Any:
+            stacked = tf.nest.map_structure(lambda x: _copies(x, count), value)
+            return self.finish(stacked, _repeated(one, count), tf.ones([count], tf.bool), length)
+
+        if self.batch and not any(isinstance(x, tf.SparseTensor) for x in tf.nest.flatten(value)):
+            try:
+                value = as_batch(1)
+            except Exception:  # The function was written for one batch size.
+                value = as_batch(size or 1)
+        results = tf.nest.flatten(value, expand_composites=True)
+        sizes = [tf.strings.length(tf.io.serialize_tensor(x)) for x in results if x is not None]
+        return tf.add_n(sizes), shapes
+
+
+def _copies(value: Any, count: int) -> Any:
+    if isinstance(value, tf.RaggedTensor):
+        return tf.stack([value] * count)
+    return None if value is None else tf.gather(tf.expand_dims(value, 0), [0] * count)
+
+
+def _repeated(one: Inputs, count: int) -> Inputs:
+    return tf.nest.map_structure(lambda column: _copies(column, count), one)
+
+
+def _as_rows(stacked: tf.Tensor, rows: int) -> tf.Tensor:
+    """From `[records, rows, ...]` or `[records, rows * width]` to `[records * rows, ...]`."""
+    shape = stacked.shape[1:]
+    if not isinstance(stacked, tf.Tensor) or not shape.is_fully_defined() or not shape or shape[0] % rows:
+        raise ValueError(
+            f"With rows_per_record={rows}, the parser must return tensors of the fixed shape [{rows}, ...] "
+            f"or [{rows} * width] for each record, and one has {shape}."
+        )
+    width = [shape[0] // rows] if shape[0] > rows else []
+    return tf.reshape(stacked, [-1, *width, *shape[1:]])
+
+
+def _counted(value: Any, is_real: tf.Tensor, rows: int) -> Any:
+    """`value`, if the `batch` function made all the rows of its records."""
+    first, *others = tf.nest.flatten(value)
+    if not isinstance(first, tf.Tensor):
+        return value
+    given, wanted = tf.shape(first)[0], tf.size(is_real)
+    advice = f". With rows_per_record={rows}, it must reshape each record into {rows} rows."
+    first = require(
+        first, given == wanted, lambda: ["The batch function gave ", given, " rows, not ", wanted, advice]
+    )
+    return tf.nest.pack_sequence_as(value, [first, *others])
+
+
+def _with_weights(value: Any, is_real: tf.Tensor) -> Any:
+    if type(value) is not tuple or len(value) not in (2, 3):
+        return value
+    if len(value) == 2:
+        return (*value, tf.cast(is_real, tf.float32))
+
+    def zero_padding(weight: tf.Tensor) -> tf.Tensor:
+        mask = is_real[(slice(None), *[None] * (weight.shape.rank - 1))]
+        return weight * tf.cast(mask, weight.dtype)
+
+    return (*value[:2], tf.nest.map_structure(zero_padding, value[2]))

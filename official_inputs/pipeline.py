@@ -1,0 +1,115 @@
+"""The stages of the pipeline, in order: a host's rows, parsed, and prefetched."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.batching.buckets import Regrouping
+from official_inputs.batching.parsing import Parsing, Skipping
+from official_inputs.batching.stacking import Stacker
+from official_inputs.feeds.feed import Batches, Feed
+from official_inputs.feeds.indexed import IndexedFeed
+from official_inputs.feeds.mixed import MixedFeed
+from official_inputs.feeds.streamed import StreamFeed
+from official_inputs.modes import Mode
+from official_inputs.order.hosts import Host
+from official_inputs.order.steps import Remainder
+from official_inputs.parsers.parser import Parser, for_sample, wants_record_id
+from official_inputs.settings import Settings
+from official_inputs.sources.indexed import IndexedSource, records_of
+from official_inputs.sources.mix import Mix
+from official_inputs.sources.stream import Stream
+
+Source = IndexedSource | Mix | Stream
+
+
+class Pipeline:
+    """Call its stages with AutoGraph off. The feed counts records, where the settings count rows."""
+
+    def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
+        self.settings, self.rows_per_record = settings, _rows_per_record(source)
+        self.feed = feed = _feed_for(source, settings.in_records(self.rows_per_record))
+        if feed.decoder and not isinstance(settings.parser, str | Parser):
+            parser = Parser(each=feed.decoder).then(each=parser.each)
+        self.parser = for_sample(parser, feed.sample, self.rows_per_record)
+        if wants_record_id(self.parser) and not feed.knows_numbers:
+            raise ValueError(
+                "The parser takes a record_id, which a Stream doesn't know in training. Use oi.TFRecords."
+            )
+        self._pads = settings.remainder is Remainder.PAD
+        weighted = self._pads and settings.mode is not Mode.PREDICT
+        self._stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted)
+
+    def host(self, input_context: tf.distribute.InputContext | None) -> Host:
+        return Host.of(input_context, self.settings.global_batch_size, self.rows_per_record)
+
+    def rows(self, host: Host) -> Batches:
+        """From a start step to the serialized records of each of `host`'s replicas in turn."""
+        settings, feed = self.settings, self.feed
+        own = feed.open(host)  # It also checks that the steps can be dealt to the replicas.
+        if not (settings.batching and feed.schedule):
+            return own
+        whole, shuffles = feed.open(Host(0, 1, 1)), settings.order_seed is not None
+        return Regrouping(
+            settings.batching, whole, feed.schedule, host, self._stacker, settings.seed, shuffles
+        ).batches
+
+    def parsed(self, rows: tf.data.Dataset, host: Host) -> tf.data.Dataset:
+        settings, skip = self.settings, None
+        if settings.skips:
+            drops = not settings.training and not self._pads
+            skip = Skipping(self.feed.spares(), counts_filler=settings.training, drops_filler=drops)
+        replica_size = settings.global_batch_size // self.rows_per_record // host.replicas
+        return Parsing(self._stacker, settings.seed, self.feed.names, skip).apply(rows, replica_size)
+
+    def finished(self, batches: tf.data.Dataset, host: Host, start_step: int | None) -> tf.data.Dataset:
+        """Adds the length, where it is known, a buffer and the options."""
+        # A known length lets `len` work, and tells strategies that an endless run has no short batch.
+        if self.feed.is_endless:
+            batches = batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+        elif self.feed.num_steps is not None and start_step is not None:
+            length = max(self.feed.num_steps - start_step, 0) * host.local_replicas
+            batches = batches.apply(tf.data.experimental.assert_cardinality(length))
+        return batches.prefetch(2 * host.local_replicas).with_options(_options(self.settings.threads))
+
+    def facts(self) -> dict[str, Any]:
+        """What decides, beside the seed and the batch size, which records a step stands for."""
+        facts, bucket = self.feed.facts(), self.settings.batching
+        if self.rows_per_record > 1:
+            facts["rows_per_record"] = self.rows_per_record
+        if bucket:
+            facts |= {"the Bucket's lengths": list(bucket.lengths), "the Bucket's window": bucket.window}
+        return facts
+
+
+def _rows_per_record(source: Source) -> int:
+    if isinstance(source, Stream):
+        return 1
+    counts = {
+        records_of(each).rows_per_record for each in (source.sources if isinstance(source, Mix) else [source])
+    }
+    if len(counts) > 1:
+        raise ValueError(f"The sources of a Mix must have the same rows_per_record, not {sorted(counts)}.")
+    return counts.pop()
+
+
+def _feed_for(source: Source, settings: Settings) -> Feed:
+    if isinstance(source, Mix):
+        return MixedFeed(source, settings)
+    return StreamFeed(source, settings) if isinstance(source, Stream) else IndexedFeed(source, settings)
+
+
+def _options(threads: int | None) -> tf.data.Options:
+    options = tf.data.Options()
+    options.deterministic = True
+    # The dataset is this host's share already, and a strategy would shard it again.
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    # Every buffer has a fixed size, which keeps memory flat and spares the tuner's bookkeeping.
+    options.autotune.enabled = False
+    # The stages are arranged by hand. Rewriting them gains nothing, and delays the first batch.
+    options.experimental_optimization.apply_default_optimizations = False
+    # Rows are parsed in parallel, so threads within an op only add overhead.
+    options.threading.max_intra_op_parallelism = 1
+    if threads is not None:
+        options.threading.private_threadpool_size = threads
+    return options

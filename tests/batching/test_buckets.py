@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import official_inputs as oi
+from tests.support import batches, joined, steps, write_records
+
+LENGTHS = [4, 8, 16]
+SIZES = np.random.default_rng(0).integers(1, 17, 97)
+
+
+def sequences(folder, sizes=SIZES):
+    """Record `n` is the number `n + 1`, repeated."""
+    return write_records(folder / "sequences", (b"%d " % (n + 1) * size for n, size in enumerate(sizes)))
+
+
+def tokens(records):
+    return tf.strings.to_number(tf.strings.split(records), tf.int32)
+
+
+def numbers_in(step):
+    return sorted(joined(step)[:, 0] - 1)
+
+
+def test_steps_are_alike_in_length_and_the_same_on_any_topology(tmp_path):
+    fn = oi.InputFn(sequences(tmp_path), tokens, "train", 6, batching=oi.Bucket(LENGTHS, window=5))
+    alone = steps(fn, limit=20)
+    for (batch,) in alone:
+        sizes = np.count_nonzero(batch, axis=1)
+        assert list(sizes) == list(SIZES[batch[:, 0] - 1])
+        assert batch.shape == (6, min(length for length in LENGTHS if length >= sizes.max()))
+    plain = fn.replace(batching=None)
+    for first in range(0, 20, 5):
+        window = [record for step in range(first, first + 5) for _, record in plain.records_at(step)]
+        assert sorted(n for step in alone[first : first + 5] for n in numbers_in(step)) == sorted(window)
+
+    # `joined` fails unless all replicas have one length.
+    resumed = steps(fn.replace(start_step=7, parser=oi.Parser(batch=tokens)), 2, 3, limit=13)
+    assert [numbers_in(step) for step in resumed] == [numbers_in(step) for step in alone[7:]]
+    assert fn.fingerprint != plain.fingerprint
+
+
+def test_the_order_is_pinned(tmp_path):
+    source = sequences(tmp_path, [1, 9, 5, 2, 16, 7, 3, 12])
+    fn = oi.InputFn(source, tokens, "train", 2, batching=oi.Bucket(LENGTHS, window=4))
+    assert [list(batch[:, 0] - 1) for batch in batches(fn(), 8)] == [
+        [5, 1],
+        [6, 0],
+        [7, 4],
+        [3, 2],
+        [3, 0],
+        [4, 7],
+        [5, 1],
+        [6, 2],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("remainder", "last_sizes"), [("partial", [[2, 1, 1], [1, 1, 1]]), ("pad", [[2] * 3] * 2)]
+)
+def test_each_pass_gives_every_example_and_no_empty_batch(tmp_path, remainder, last_sizes):
+    parser = oi.Parser(each=tokens, batch=lambda rows: (rows, rows[:, 0] - 1))
+    bucket = oi.Bucket(LENGTHS, window=4)  # The 17th step would be a window of one row.
+    fn = oi.InputFn(sequences(tmp_path), parser, "eval", 6, epochs=2, remainder=remainder, batching=bucket)
+    given = steps(fn, replicas_per_host=3)
+    for one_pass in (given[:17], given[17:]):
+        columns = [joined(step) for step in one_pass]
+        real = [n for each in columns for n in (each[1][each[2] > 0] if remainder == "pad" else each[1])]
+        assert sorted(real) == list(range(97))
+        assert [[len(part[1]) for part in step] for step in one_pass[-2:]] == last_sizes
+
+
+def test_a_sequence_over_the_last_length_is_a_bad_record(tmp_path):
+    path = sequences(tmp_path, [3, 16, 17, 2])
+    fn = oi.InputFn(path, oi.Parser(batch=tokens), "eval", 2, batching=oi.Bucket(LENGTHS))
+    with pytest.raises(tf.errors.OpError, match="has length 17, and the limit is 16") as caught:
+        batches(fn())
+    assert f"{path}, record 2" in caught.value.message
+    assert [batch.shape for batch in batches(fn.replace(on_error="skip")())] == [(2, 4), (1, 16)]
+
+
+def test_what_bucket_refuses(tmp_path):
+    path, bucket = sequences(tmp_path), oi.Bucket(LENGTHS)
+    for lengths in ([], [8, 4], [0, 4], 8, [2.5]):
+        with pytest.raises(ValueError, match="must be whole numbers above 0 that ascend"):
+            oi.Bucket(lengths)
+    with pytest.raises(ValueError, match="Bucket needs an index"):
+        oi.InputFn(oi.Stream(path), tokens, "train", 2, batching=bucket)
+    with pytest.raises(ValueError, match="can't be listed without reading"):
+        oi.InputFn(path, tokens, "train", 2, batching=bucket).records_at(0)
+    with pytest.raises(ValueError, match="nothing to group by"):
+        oi.InputFn(path, tf.strings.length, "train", 2, batching=bucket)()
