@@ -1,14 +1,14 @@
 """Annotated images as Model Garden's detection records."""
 
 import dataclasses
-import io
 import math
 import unicodedata
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from official_inputs.convert import pictures
 from official_inputs.convert.examples import Feature, serialized
 from official_inputs.convert.shards import Output, in_parallel
 from official_inputs.errors import DataError
@@ -16,7 +16,6 @@ from official_inputs.parsers.label_maps import label_map_text
 from official_inputs.progress import progress_bar
 
 LABEL_MAP_SUFFIX = "_label_map.pbtxt"
-_READABLE = ("JPEG", "MPO", "PNG", "GIF", "WEBP")
 
 
 @dataclasses.dataclass
@@ -92,7 +91,7 @@ def _record(
     """The record, the number of its objects, and what was left out."""
     try:
         encoded, image_format, (width, height) = _load(image)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError) as error:
         parts = ["the image", *(each.name for each in image.annotations)]
         return None, 0, [f"{image.name}: {part}: {error}" for part in parts]
 
@@ -131,35 +130,23 @@ def _record(
     return serialized({f"image/{key}": feature for key, feature in features.items()}), len(kept), left_out
 
 
-def _png(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG")
-    return buffer.getvalue()
-
-
 def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_out: list[str]) -> bytes:
     """The mask as a PNG. An empty string keeps the box usable, and stops a parser that needs the mask."""
     try:
         if annotation.mask is None:
             raise ValueError("it has none")
-        return _png(Image.fromarray(annotation.mask(height, width)))
+        return pictures.as_png(Image.fromarray(annotation.mask(height, width)))
     except ValueError as error:
         left_out.append(f"{file_name}: the mask of {annotation.name}: {error}")
         return b""
 
 
-def _load(image: AnnotatedImage) -> tuple[bytes, str, tuple[int, int]]:
+def _load(image: AnnotatedImage) -> pictures.Stored:
     """The file's bytes, encoded anew only where TensorFlow would not show what was annotated."""
-    with open(image.path, "rb") as file:
-        encoded = file.read()
-    try:
-        picture = Image.open(io.BytesIO(encoded))
-    except Image.UnidentifiedImageError:
-        raise ValueError(f"{image.path} is not an image") from None
-    if image.size in (None, picture.size) and picture.format in _READABLE:
-        return encoded, str(picture.format).lower(), picture.size
+    encoded = pictures.read_file(image.path)
+    size = pictures.opened(encoded).size
     # Annotation tools show a photo turned as its EXIF data says, and TensorFlow doesn't turn it.
-    shown = picture if image.size in (None, picture.size) else ImageOps.exif_transpose(picture)
-    if image.size not in (None, shown.size):
-        raise ValueError(f"the annotations are for a size of {image.size}, but the image has {picture.size}")
-    return _png(shown.convert("RGB")), "png", shown.size
+    stored = pictures.for_tensorflow(encoded, upright=image.size not in (None, size))
+    if image.size not in (None, stored.size):
+        raise ValueError(f"the annotations are for a size of {image.size}, but the image has {size}")
+    return stored

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from official_inputs.ops import headers
 from official_inputs.ops.checks import rarely, require
 from official_inputs.ops.images import grey
 
@@ -13,21 +14,22 @@ Cropper = Callable[[tf.Tensor], tf.Tensor]
 
 
 def decode_image(encoded: tf.Tensor, channels: int, cropper: Cropper | None = None) -> tf.Tensor:
-    """Decodes JPEG, PNG, BMP, GIF or WebP. An animation gives its first frame, and alpha is dropped."""
+    """Decodes JPEG, PNG, BMP, GIF or WebP. An animation gives its first frame, and alpha is dropped.
+
+    An image of more than `headers.MAX_PIXELS` is refused before it is decoded.
+    """
+
+    def png() -> tf.Tensor:
+        return tf.io.decode_image(headers.checked_png(encoded), channels=channels, expand_animations=False)
 
     def other() -> tf.Tensor:
-        # BMP, GIF and WebP each refuse some channel counts, so the image comes as it is stored.
-        is_png = tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
-        image = tf.cond(
-            is_png,
-            lambda: tf.io.decode_image(encoded, channels=channels, expand_animations=False),
-            lambda: tf.io.decode_image(_safe_webp(encoded), channels=0, expand_animations=False),
-        )
+        image = tf.cond(tf.strings.substr(encoded, 0, 4) == b"\x89PNG", png, lambda: _as_stored(encoded))
         return _with_channels(_cropped(image, cropper), channels)
 
     is_jpeg = tf.strings.substr(encoded, 0, 3) == b"\xff\xd8\xff"
     image = tf.cond(is_jpeg, lambda: _decode_jpeg(encoded, channels, cropper), rarely(other))
-    return tf.ensure_shape(image, [None, None, channels])
+    image.set_shape([None, None, channels])  # `tf.ensure_shape` would be one more op for each image.
+    return image
 
 
 def decode_raw(
@@ -42,17 +44,29 @@ def decode_raw(
 
 
 def _decode_jpeg(encoded: tf.Tensor, channels: int, cropper: Cropper | None) -> tf.Tensor:
-    shape = tf.io.extract_jpeg_shape(encoded)
+    height, width, stored_channels = tf.unstack(tf.io.extract_jpeg_shape(encoded), 3)
+    encoded = headers.within_limit(encoded, width, height)
 
     def decode(channels: int) -> tf.Tensor:
         if cropper is None:
             return tf.io.decode_jpeg(encoded, channels=channels)
-        return tf.io.decode_and_crop_jpeg(encoded, cropper(shape[:2]), channels=channels)
+        return tf.io.decode_and_crop_jpeg(encoded, cropper(tf.stack([height, width])), channels=channels)
 
     if channels == 3:
         return decode(3)
     # libjpeg can't turn CMYK into grey by itself.
-    return tf.cond(shape[2] == 1, lambda: decode(1), lambda: grey(decode(3)))
+    return tf.cond(stored_channels == 1, lambda: decode(1), lambda: grey(decode(3)))
+
+
+# One node, as with `rarely`, but traced only once in a process.
+@tf.function(
+    input_signature=[tf.TensorSpec([], tf.string)],
+    autograph=False,
+    experimental_attributes={"_noinline": True},
+)
+def _as_stored(encoded: tf.Tensor) -> tf.Tensor:
+    """Decodes BMP, GIF or WebP, each of which refuses some channel counts."""
+    return tf.io.decode_image(_safe_webp(headers.checked_other(encoded)), channels=0, expand_animations=False)
 
 
 def _safe_webp(encoded: tf.Tensor) -> tf.Tensor:

@@ -1,0 +1,60 @@
+"""Existing records, written anew for speed: resharded, decompressed, and with smaller images.
+
+Usage: official-inputs convert records --input=FILES --output=PREFIX [--short_side=288]
+
+It keeps every record and feature, and their order. Sizes, areas and masks follow the image.
+"""
+
+from absl import flags
+
+from official_inputs.cli.convert.output_flags import define_output_flags
+from official_inputs.cli.convert.shrinking_flags import define_shrinking_flags
+from official_inputs.cli.usage import refuse_arguments, require_flags
+from official_inputs.errors import counted, warn
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("input", None, "A path, a pattern in quotes, name@N or a folder.", flag_values=values)
+    define_output_flags(values)
+    define_shrinking_flags(values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    refuse_arguments(arguments)
+    require_flags(values, "input", "output")
+    from official_inputs.convert import records, shards, shrinking
+    from official_inputs.sources.files import find_files
+    from official_inputs.sources.indexed import records_of
+    from official_inputs.sources.tfrecords import TFRecords
+
+    paths = find_files(values.input)
+    if own := records.shards_among(paths, values.output):
+        raise ValueError(
+            f"--output={values.output} would replace {own[0]}, which --input names. Choose another."
+        )
+    companions = records.companions_of(paths)
+    output = shards.Output(values.output, companions, overwrite=values.overwrite)
+    source, asked = records_of(TFRecords(paths)), shrinking.Shrinking(values.short_side, values.quality)
+    rewritten = records.rewrite_records(source, output, companions, asked, values.num_shards)
+
+    written = records.shards_of(output)
+    for line in rewritten.unchanged:
+        print(f"Copied as it is: {line}")
+    images = f", with {counted(rewritten.images, 'image')} encoded anew" if asked else ""
+    print(f"Wrote {counted(len(source), 'record')} to {values.output}-*{images}.")
+    print(f"Before: {_size(paths)}\nAfter:  {_size(written)}")
+    if rewritten.has_boxes and rewritten.images and values.short_side:
+        print(
+            "An annotation file for the old sizes doesn't fit these images. To score against one, evaluate "
+            "on the old records."
+        )
+    if set(written) & set(find_files(values.input)):
+        warn(f"{values.input} now names the new files too. Move them, or each record will be read twice.")
+
+
+def _size(paths: list[str]) -> str:
+    import tensorflow as tf
+    import tqdm
+
+    size = sum(tf.io.gfile.stat(path).length for path in paths)
+    return f"{tqdm.tqdm.format_sizeof(size, 'B')} in {counted(len(paths), 'file')}"

@@ -1,0 +1,10 @@
+"""The flags that make images smaller."""
+
+from absl import flags
+
+
+def define_shrinking_flags(values: flags.FlagValues) -> None:
+    side = "Shrinks each larger image to this short side, and writes it as JPEG."
+    flags.DEFINE_integer("short_side", None, side, lower_bound=1, flag_values=values)
+    quality = "Writes every image as JPEG of this quality. Without it, those that shrink get 90."
+    flags.DEFINE_integer("quality", None, quality, lower_bound=1, upper_bound=100, flag_values=values)

@@ -1,0 +1,60 @@
+"""Class lists: one name a line, with label n on line n + 1."""
+
+import collections
+import contextlib
+import glob
+import os
+from collections.abc import Iterable, Sequence
+
+from official_inputs.convert.detection import class_name
+from official_inputs.errors import DataError, warn
+
+CLASSES_SUFFIX = "_classes.txt"
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise DataError(f"{path} is not UTF-8 text: it holds zero bytes, as UTF-16 does. Save it as UTF-8.")
+    return text
+
+
+def read_class_list(path: str) -> list[str]:
+    lines: dict[str, int] = {}
+    for line, name in enumerate(map(class_name, read_text(path).rstrip().split("\n")), 1):
+        if not name:
+            raise DataError(f"{path}, line {line} is blank, but each line is a label. Name it or remove it.")
+        if lines.setdefault(name, line) != line:
+            raise DataError(f"{path} has {name!r} on lines {lines[name]} and {line}. Rename one.")
+    return list(lines)
+
+
+def class_list_text(names: Sequence[str]) -> str:
+    return "".join(f"{name}\n" for name in names)
+
+
+def in_label_order(names: Iterable[str]) -> list[str]:
+    """Sorted, and by value if all are numbers, so that classes called 0 to 10 get those labels."""
+    ordered = sorted(set(names))
+    spellings = collections.defaultdict(list)
+    for name in ordered:
+        spellings[name.casefold()].append(name)
+    for first, *others in spellings.values():
+        if others:
+            warn(f"{first!r} and {others[0]!r} are two classes. If they are one, spell them alike.")
+    return sorted(ordered, key=int) if all(name.isdecimal() for name in ordered) else ordered
+
+
+def lists_that_disagree(prefix: str, names: Sequence[str]) -> list[str]:
+    """The other class lists in the folder of `prefix` that give one of `names` another label."""
+    labels, found = {name: label for label, name in enumerate(names)}, []
+    pattern = os.path.join(glob.escape(os.path.dirname(prefix)), "*" + CLASSES_SUFFIX)
+    for path in sorted(set(glob.glob(pattern)) - {prefix + CLASSES_SUFFIX}):
+        with contextlib.suppress(DataError, OSError):  # It need not be one of ours.
+            if any(labels.get(name, label) != label for label, name in enumerate(read_class_list(path))):
+                found.append(path)
+    return found

@@ -1,0 +1,101 @@
+"""Labelled images as Model Garden's classification records."""
+
+import collections
+import dataclasses
+import hashlib
+import os
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from official_inputs.convert import class_lists, pictures
+from official_inputs.convert.examples import serialized
+from official_inputs.convert.shards import Output, in_parallel
+from official_inputs.convert.shrinking import Shrinking
+from official_inputs.errors import DataError
+from official_inputs.progress import progress_bar
+
+
+class LabelledImage(NamedTuple):
+    name: str  # As the user knows it: within the folder, or as the table has it.
+    path: str
+    class_name: str
+
+
+@dataclasses.dataclass
+class LabelledSet:
+    """`left_out` has one line for each file or row that can't be used, beginning with its name."""
+
+    images: list[LabelledImage] = dataclasses.field(default_factory=list)
+    class_names: set[str] = dataclasses.field(default_factory=set)
+    left_out: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Written:
+    per_class: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    encoded_anew: int = 0
+    left_out: list[str] = dataclasses.field(default_factory=list)
+
+
+def write_classification_records(
+    dataset: LabelledSet, classes: list[str], output: Output, shrinking: Shrinking, num_shards: int | None
+) -> Written:
+    written, labels = Written(), {name: label for label, name in enumerate(classes)}
+    images = sorted(dataset.images, key=_place)
+
+    def attempt(image: LabelledImage) -> tuple[bytes, bool] | str:
+        try:
+            return _record(image, labels[image.class_name], shrinking)
+        except OSError as error:
+            return f"it can't be read: {error.strerror}"
+        except ValueError as error:
+            return str(error)
+
+    def records() -> Iterator[bytes]:
+        results = progress_bar(
+            "Converting", iterable=in_parallel(attempt, images), total=len(images), unit="image"
+        )
+        for result, image in zip(results, images, strict=True):
+            if isinstance(result, str):
+                written.left_out.append(f"{image.name}: {result}")
+                continue
+            record, is_new = result
+            written.per_class[image.class_name] += 1
+            written.encoded_anew += is_new
+            yield record
+        written.left_out = dataset.left_out + sorted(written.left_out)
+        if not written.per_class:
+            first = f" The first: {written.left_out[0]}" if written.left_out else ""
+            raise DataError(f"No image could be converted. Check --input.{first}")
+
+    companions = {class_lists.CLASSES_SUFFIX: class_lists.class_list_text(classes)}
+    output.write(records(), lambda: companions, num_shards=num_shards, count=len(images))
+    return written
+
+
+def _place(image: LabelledImage) -> bytes:
+    """Shuffles by name, so that the same files give the same order on any machine."""
+    return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", image.name))).digest()
+
+
+def _record(image: LabelledImage, label: int, shrinking: Shrinking) -> tuple[bytes, bool]:
+    """The record, and whether its image was encoded anew."""
+    encoded = pictures.read_file(image.path)
+    picture = pictures.opened(encoded)
+    if shrinking.changes(picture):
+        stored = shrinking.applied(pictures.as_shown(picture, upright=True))
+    else:
+        stored = pictures.for_tensorflow(encoded, upright=True)
+    record = serialized(
+        {
+            "image/encoded": ("bytes", [stored.encoded]),
+            "image/format": ("bytes", [stored.format.encode()]),
+            "image/filename": ("bytes", [os.fsencode(image.name)]),
+            "image/width": ("int64", [stored.size[0]]),
+            "image/height": ("int64", [stored.size[1]]),
+            "image/class/label": ("int64", [label]),
+            "image/class/text": ("bytes", [image.class_name.encode()]),
+        }
+    )
+    return record, stored.encoded is not encoded

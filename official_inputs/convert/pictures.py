@@ -1,0 +1,150 @@
+"""Image files as people have them, in a form that TensorFlow decodes and shows rightly.
+
+Each `ValueError` here ends a sentence about one image, as in "cat.jpg: it is empty".
+"""
+
+import contextlib
+import io
+import re
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from PIL import ExifTags, Image, ImageOps
+
+from official_inputs.ops.decoding import decode_image
+from official_inputs.ops.headers import OVER_THE_LIMIT
+
+# Pillow knows more, but hands some to other programs and takes stray files for others.
+_FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
+# Not BMP, where TensorFlow takes a palette's indexes for grey. MPO is the JPEG of many phones.
+_DECODED_AS = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "GIF": "gif", "WEBP": "webp"}
+_PHOTOS = ("JPEG", "MPO", "AVIF")
+
+
+class Stored(NamedTuple):
+    encoded: bytes
+    format: str
+    size: tuple[int, int]  # Width and height.
+
+
+def read_file(path: str) -> bytes:
+    with open(path, "rb") as file:
+        _identified(file)  # Before a film is read whole.
+        file.seek(0)
+        return file.read()
+
+
+def opened(encoded: bytes) -> Image.Image:
+    """Reads only the header."""
+    return _identified(io.BytesIO(encoded))
+
+
+def _identified(file: BinaryIO) -> Image.Image:
+    head = file.read(12)
+    Image.init()
+    with naming_damage():
+        try:
+            return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+        except Image.UnidentifiedImageError:
+            pass
+    if head[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        raise ValueError("it is a HEIC image, which can't be read. Export it as JPEG.")
+    raise ValueError(f"it is not an image: it begins with {head!r}" if head else "it is empty")
+
+
+@contextlib.contextmanager
+def naming_damage() -> Iterator[None]:
+    """Goes around calls of Pillow, whose decoders raise many kinds of error."""
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        pixels = int(re.findall(r"\d+", str(error))[0])
+        raise ValueError(f"it has {pixels:,} pixels, {OVER_THE_LIMIT}") from None
+    except Exception as error:
+        raise ValueError(f"it is damaged or cut short ({error}). Copy it again.") from None
+
+
+def for_tensorflow(encoded: bytes, *, upright: bool) -> Stored:
+    """`encoded` itself where that will do. With `upright`, a photo is turned as its EXIF data says."""
+    picture = opened(encoded)
+    stored_as = _DECODED_AS.get(str(picture.format))
+    with naming_damage():
+        looks_right = not (upright and is_turned(picture)) and not _has_transparency(picture)
+    if stored_as and looks_right and _tensorflow_decodes(encoded):
+        return Stored(encoded, stored_as, picture.size)
+    pixels = as_shown(picture, upright=upright)
+    if picture.format in _PHOTOS:
+        return Stored(as_jpeg(pixels, quality=95, subsampling="4:4:4"), "jpeg", pixels.size)
+    return Stored(as_png(pixels), "png", pixels.size)
+
+
+def is_turned(picture: Image.Image) -> bool:
+    return picture.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+
+
+def _may_be_transparent(picture: Image.Image) -> bool:
+    return picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info
+
+
+def _has_transparency(picture: Image.Image) -> bool:
+    return _may_be_transparent(picture) and picture.convert("RGBA").getchannel("A").getextrema() != (255, 255)
+
+
+@tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+def _decoded_shape(encoded: tf.Tensor) -> tf.Tensor:
+    return tf.shape(decode_image(encoded, 3))
+
+
+def _tensorflow_decodes(encoded: bytes) -> bool:
+    try:
+        _decoded_shape(encoded)
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+def as_shown(picture: Image.Image, *, upright: bool) -> Image.Image:
+    """What a viewer shows on a white page, in 8-bit grey or colour."""
+    pixels = plain(picture)
+    with naming_damage():
+        if _has_transparency(picture):
+            page = Image.new(pixels.mode, pixels.size, "white")
+            pixels = Image.composite(pixels, page, picture.convert("RGBA").getchannel("A"))
+        if upright and is_turned(picture):
+            # Only the orientation: Pillow can't write back all the EXIF data that cameras write.
+            pixels.info = {}
+            pixels.getexif()[ExifTags.Base.Orientation] = picture.getexif()[ExifTags.Base.Orientation]
+            ImageOps.exif_transpose(pixels, in_place=True)
+    return pixels
+
+
+def plain(picture: Image.Image) -> Image.Image:
+    """What the parsers make of it: 8-bit grey or colour, with no heed to alpha or EXIF data."""
+    has_16_bits = picture.mode.startswith("I;16") or (
+        picture.mode == "I" and picture.format in ("PNG", "PPM")
+    )
+    if picture.mode in ("I", "F") and not has_16_bits:
+        raise ValueError(
+            "its pixels are signed or 32-bit numbers, of no known range. Save it with 8 or 16 bits."
+        )
+    with naming_damage():
+        if has_16_bits:  # Pillow would clip them at 255.
+            return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        pixels = picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
+    pixels.info = {}  # Or Pillow would write some of it again.
+    return pixels
+
+
+def as_jpeg(pixels: Image.Image, quality: int, subsampling: str) -> bytes:
+    """Baseline: a progressive JPEG takes three times as long to decode."""
+    buffer = io.BytesIO()
+    pixels.save(buffer, "JPEG", quality=quality, subsampling=subsampling, optimize=True)
+    return buffer.getvalue()
+
+
+def as_png(pixels: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    pixels.save(buffer, "PNG")
+    return buffer.getvalue()

@@ -1,0 +1,103 @@
+"""Existing records written anew: resharded, decompressed, and with smaller images."""
+
+import dataclasses
+import posixpath
+import re
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from official_inputs.convert import shrunk_examples
+from official_inputs.convert.class_lists import CLASSES_SUFFIX
+from official_inputs.convert.detection import LABEL_MAP_SUFFIX
+from official_inputs.convert.shards import Output, in_parallel
+from official_inputs.convert.shrinking import Shrinking
+from official_inputs.errors import DataError
+from official_inputs.parsers.classification import IMAGE_KEYS
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.progress import progress_bar
+from official_inputs.sources.files import absolute
+from official_inputs.sources.record_set import RecordSet
+
+_SHARD_ENDING = re.compile(r"-\d{5}-of-\d{5}\.tfrecord$")
+
+
+@dataclasses.dataclass
+class Rewritten:
+    """`unchanged` has one line for each record whose image should have changed and could not."""
+
+    images: int = 0
+    has_boxes: bool = False
+    unchanged: list[str] = dataclasses.field(default_factory=list)
+
+
+def shards_among(paths: list[str], prefix: str) -> list[str]:
+    """Those of `paths` that have the names that a converter gives the shards of `prefix`."""
+    return [path for path in paths if path != _SHARD_ENDING.sub("", path) == absolute(prefix)]
+
+
+def shards_of(output: Output) -> list[str]:
+    folder = posixpath.dirname(output.prefix)
+    return shards_among([posixpath.join(folder, name) for name in tf.io.gfile.listdir(folder)], output.prefix)
+
+
+def companions_of(paths: list[str]) -> dict[str, bytes]:
+    """The class list or label map that a converter wrote beside these shards, by its suffix."""
+    prefix, *others = {_SHARD_ENDING.sub("", path) for path in paths}
+    found = {}
+    for suffix in (CLASSES_SUFFIX, LABEL_MAP_SUFFIX):
+        if not others and tf.io.gfile.exists(prefix + suffix):
+            with tf.io.gfile.GFile(prefix + suffix, "rb") as file:
+                found[suffix] = file.read()
+    return found
+
+
+def rewrite_records(
+    source: RecordSet,
+    output: Output,
+    companions: dict[str, bytes],
+    shrinking: Shrinking,
+    num_shards: int | None,
+) -> Rewritten:
+    """Keeps every record, and their order."""
+    if not len(source):
+        raise DataError("The files of --input hold no record. Check the path.")
+    rewritten = Rewritten()
+    records = _shrunk(source, shrinking, rewritten) if shrinking else source
+    shown = progress_bar("Converting", iterable=records, total=len(source), unit="record")
+    output.write(shown, lambda: companions, num_shards=num_shards, count=len(source))
+    return rewritten
+
+
+def _shrunk(source: RecordSet, shrinking: Shrinking, rewritten: Rewritten) -> Iterator[bytes]:
+    keys = _keys_of_images(source)
+    rewritten.has_boxes = any("bbox" in key for key in keys)
+
+    def attempt(record: bytes) -> tuple[bytes, bytes | ValueError]:
+        try:
+            return record, shrunk_examples.shrunk(record, shrinking)
+        except ValueError as error:
+            return record, error
+
+    places = ((part.file.path, row) for part in source.parts for row in part.rows)
+    for (path, row), (record, result) in zip(places, in_parallel(attempt, source), strict=True):
+        if isinstance(result, ValueError):
+            rewritten.unchanged.append(f"{path}, record {row}: {result}")
+            yield record
+        else:
+            rewritten.images += result is not record
+            yield result
+    if len(rewritten.unchanged) == len(source):
+        raise DataError(f"No image could be written anew. The first: {rewritten.unchanged[0]}")
+
+
+def _keys_of_images(source: RecordSet) -> list[str]:
+    advice = "Leave out --short_side and --quality to copy the records as they are."
+    try:
+        keys = sorted(SampleKeys(source.sample).kinds)
+    except ValueError:
+        raise DataError(f"The records are not tf.train.Examples. {advice}") from None
+    if not set(keys) & set(IMAGE_KEYS):
+        usual = " or ".join(map(repr, IMAGE_KEYS))
+        raise DataError(f"The records have no image in {usual}. They have: {', '.join(keys)}. {advice}")
+    return keys
