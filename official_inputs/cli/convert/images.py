@@ -76,8 +76,8 @@ def _classes(values: flags.FlagValues, dataset: "LabelledSet", prefix: str) -> l
         classes = class_lists.read_class_list(values.classes)
         if unknown := sorted({image.class_name for image in dataset.images} - set(classes)):
             raise DataError(
-                f"{values.input} has {_some(unknown)}, which {values.classes} lacks. Correct the name, or add "
-                "it at the end of the list."
+                f"{values.input} has {_some(unknown)}, which {values.classes} lacks. Correct the name, or "
+                "add it at the end of the list."
             )
         return classes
     classes = class_lists.in_label_order(dataset.class_names)
