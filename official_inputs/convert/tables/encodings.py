@@ -1,0 +1,121 @@
+"""How each column's cells become numbers, and the vocabulary file that keeps this for other splits."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from official_inputs.convert.tables.cells import Cells
+from official_inputs.errors import DataError, as_number, check_bool, check_choice
+from official_inputs.parsers.options import options_from
+from official_inputs.parsers.schemas import read_json
+
+VOCABULARY_SUFFIX = "_vocabulary.json"
+_VERSION = 1
+# Each kind of column, and its type in a schema.
+TYPES = {
+    "whole": "int64",
+    "float": "float32",
+    "scaled": "float32",
+    "count": "float32",
+    "text": "string",
+    "category": "int32",
+    "class": "int32",
+}
+
+
+@dataclasses.dataclass(kw_only=True)
+class Encoding:
+    """One column of the vocabulary file, which docs/tables.md describes."""
+
+    name: str
+    kind: str
+    label: bool = False
+    marks_blanks: bool = False
+    offset: float = 0
+    scale: float = 1
+    values: Any = None  # An Arrow array, which takes a tenth of the memory of a list.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise ValueError(f"name={self.name!r} must be text.")
+        check_choice("kind", self.kind, TYPES)
+        check_bool("label", self.label)
+        check_bool("marks_blanks", self.marks_blanks)
+        as_number("offset", self.offset, -np.inf)
+        as_number("scale", self.scale, 0, above=True)
+        if self.kind in ("category", "class") and not isinstance(self.values, pa.Array):
+            if not isinstance(self.values, list) or not all(isinstance(each, str) for each in self.values):
+                raise ValueError(f"The values of {self.name!r} must be a list of texts.")
+            self.values = pa.array(self.values, pa.string())
+            if pc.count_distinct(self.values).as_py() < len(self.values):
+                raise ValueError(f"The values of {self.name!r} hold one text twice.")
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("whole", "float", "scaled", "count")
+
+    def encode(self, cells: Cells, advice: str) -> np.ndarray | pa.Array:
+        """A value for each row. `advice` is for a cell that is not the number that it should be."""
+        if self.label:
+            blank = cells.blank if self.is_number else cells.matches("^$")
+            cells.refuse(blank, "is no label. Fill it in, or remove the row.")
+        if self.kind == "text":
+            return cells.texts.take(cells.picks)
+        if self.kind == "whole":
+            return cells.wholes(advice)[cells.picks]
+        if self.is_number:
+            numbers = compressed(cells.floats(advice)) if self.kind == "count" else cells.floats(advice)
+            return np.nan_to_num((numbers - self.offset) / self.scale).astype(np.float32)[cells.picks]
+        places = self._places(cells.texts)
+        if self.kind == "class":
+            cells.refuse(
+                places < 0, "is a label that the training data doesn't have. Correct or remove the row."
+            )
+        return (places + (self.kind == "category"))[cells.picks]
+
+    def _places(self, texts: pa.Array) -> np.ndarray:
+        """Each text's place among the values, or -1. Arrow builds a table on each call, so of the texts."""
+        found = pc.index_in(self.values, texts).fill_null(-1).to_numpy()
+        places = np.full(len(texts), -1)
+        places[found[found >= 0]] = np.flatnonzero(found >= 0)
+        return places
+
+
+def compressed(counts: np.ndarray) -> np.ndarray:
+    """The logarithm, with the sign kept."""
+    return np.sign(counts) * np.log1p(np.abs(counts))
+
+
+def vocabulary_text(converter: str, encodings: Sequence[Encoding]) -> str:
+    def line(encoding: Encoding) -> str:
+        fields = ((field, getattr(encoding, field.name)) for field in dataclasses.fields(Encoding))
+        given = {field.name: value for field, value in fields if value != field.default}
+        return json.dumps(given, ensure_ascii=False, default=lambda values: values.to_pylist())
+
+    columns = ",\n  ".join(map(line, encodings))
+    return f'{{"version": {_VERSION}, "converter": "{converter}", "columns": [\n  {columns}\n]}}\n'
+
+
+def read_vocabulary(path: str, converter: str) -> list[Encoding]:
+    document = read_json(path)
+    advice = (
+        f"Give the file ending in {VOCABULARY_SUFFIX} that `convert {converter}` wrote for the training data."
+    )
+    if not isinstance(document, dict) or document.get("converter") != converter:
+        raise DataError(f"{path} is not a vocabulary of this converter. {advice}")
+    if document.get("version") != _VERSION:
+        raise DataError(
+            f"{path} has version {document.get('version')!r}, and this release reads {_VERSION}. "
+            "Upgrade official-inputs, or convert the training data again."
+        )
+    try:
+        if not document.get("columns") or not isinstance(document["columns"], list):
+            raise ValueError("It lists no columns.")
+        return [options_from(Encoding, column, "A column") for column in document["columns"]]
+    except (ValueError, TypeError) as error:
+        raise DataError(f"{path}: {str(error).rstrip('.')}. {advice}") from None

@@ -1,0 +1,110 @@
+"""The columns of a set of CSV files, by name, a stretch of rows at a time."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from official_inputs.convert.shards import in_parallel
+from official_inputs.convert.tables.cells import Cells, distinct
+from official_inputs.convert.tables.layout import Dialect, Layout, Namer, layout_of
+from official_inputs.convert.tables.stretches import stretches
+from official_inputs.errors import DataError, suggestion
+from official_inputs.progress import progress_bar
+from official_inputs.sources.files import find_files, is_remote
+
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+
+Chunk = dict[str, Cells]
+
+
+class TableFiles:
+    """Files with the same columns, in any order.
+
+    Attributes:
+        notes: What the user should know about the files, as keys, by the time they have been read.
+    """
+
+    def __init__(self, files: str, dialect: Dialect, namer: Namer) -> None:
+        if is_remote(files):
+            raise ValueError(f"--input={files} is not a local file. Copy it here first.")
+        self._dialect = dialect
+        self._layouts = {path: layout_of(path, dialect, namer) for path in find_files(files, any_format=True)}
+        self.notes: dict[str, None] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return [_composed(name) for name in next(iter(self._layouts.values())).names if name]
+
+    def has(self, name: str) -> bool:
+        return any(_place(layout, name) is not None for layout in self._layouts.values())
+
+    def chunks(self, names: Collection[str], activity: str) -> Iterator[Chunk]:
+        """The columns `names`. Rows that are all blank are passed over."""
+        places = {path: self._places(path, names) for path in self._layouts}
+        with progress_bar(activity, unit="row", unit_scale=True, delay=1) as bar:
+            for path, layout in self._layouts.items():
+                for columns in self._columns(path, layout):
+                    self._check_unnamed(columns)
+                    yield {name: columns[place] for name, place in places[path].items()}
+                    bar.update(len(columns[0].rows))
+
+    def _places(self, path: str, names: Collection[str]) -> dict[str, int]:
+        layout, places = self._layouts[path], {}
+        for name in names:
+            if (place := _place(layout, name)) is None:
+                raise DataError(
+                    f"{path} has no column {name!r}. {suggestion(name, filter(None, layout.names))}"
+                )
+            places[name] = place
+        for place, name in enumerate(layout.names):
+            if name and place not in places.values():
+                self.notes[f"Left out: the column {name}, which is not one of the training data's."] = None
+        return places
+
+    def _columns(self, path: str, layout: Layout) -> Iterator[list[Cells]]:
+        columns: list[Cells] = []
+        for table, rows in stretches(path, layout, self._dialect):
+            encoded = list(in_parallel(distinct, table.columns))
+            filled = np.zeros(len(rows), bool)
+            for texts, picks in encoded:
+                filled |= (pc.binary_length(texts).to_numpy() > 0)[picks]
+                if filled.all():
+                    break
+            if filled.any():
+                rows, comma = rows[filled], self._dialect.decimal_comma
+                columns = [
+                    Cells(path, name, rows, texts, picks[filled], comma)
+                    for name, (texts, picks) in zip(layout.names, encoded, strict=True)
+                ]
+                yield columns
+        last = (cells.texts[cells.picks[-1]].as_py() for cells in columns)
+        if _TOTAL.fullmatch(word := next(filter(None, last), "")):
+            note = (
+                f"{path} ends in a row that begins with {word!r}. It was kept: if it is a total, remove it."
+            )
+            self.notes[note] = None
+
+    def _check_unnamed(self, columns: list[Cells]) -> None:
+        for place, cells in enumerate(columns):
+            if cells.name or not (filled := cells.matches(r"\S")).any():
+                continue
+            if place or np.isnan(cells.numbers[filled]).any():
+                raise DataError(
+                    f"{cells.path}: column {place + 1} has values, but no name in the header. Give it one, "
+                    "or if the names are further down, pass --skip_rows."
+                )
+            self.notes["Left out: the first column, whose numbers have no name, as with an index."] = None
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _place(layout: Layout, name: str) -> int | None:
+    """Letter case matters only between columns that differ in nothing else."""
+    names = list(map(_composed, layout.names))
+    alike = [place for place, each in enumerate(names) if each.casefold() == name.casefold()]
+    return names.index(name) if name in names else next(iter(alike), None)

@@ -1,0 +1,283 @@
+"""`convert csv` and `convert criteo`."""
+
+import gzip
+import json
+import math
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+from sklearn.preprocessing import StandardScaler
+
+import official_inputs as oi
+from official_inputs.convert.tables import learning, stretches
+from official_inputs.convert.tables.examples import examples
+from official_inputs.parsers.parser import for_sample
+from tests.cli.support import run_here
+from tests.support import example
+
+TABLE = 'id,city,price,note\n1,Zürich,12.5,"a, b"\n2,Paris,,NA\n-3,Paris,1e3,\n'
+ROWS = {
+    "id": [1, 2, -3],
+    "city": ["Zürich".encode(), b"Paris", b"Paris"],
+    "price": [12.5, 0, 1000],
+    "price_is_blank": [0, 1, 0],
+    "note": [b"a, b", b"NA", b""],
+}
+
+
+@pytest.fixture
+def convert(tmp_path, capsys):
+    """Runs a converter on a text, and returns all that it printed."""
+
+    def run(text, *flags, kind="csv", split="train", status=0, suffix=".csv"):
+        path = tmp_path / f"input{suffix}"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        output = [f"--output={tmp_path}/{split}", "--overwrite"]
+        result, out, err = run_here(capsys, "convert", kind, f"--input={path}", *output, *flags)
+        assert result == status, err
+        assert status == 0 or not list(tmp_path.glob(f"*{split}*"))
+        return out + err
+
+    return run
+
+
+@pytest.fixture
+def _small_stretches(monkeypatch):
+    monkeypatch.setattr(stretches, "_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(stretches, "_STRETCH_BYTES", 4000)
+    monkeypatch.setattr(learning, "_ALWAYS_COUNTED", 15)
+
+
+def parsed(folder, split, parser, params, rows=1, mode="eval"):
+    paths = sorted(map(str, folder.glob(f"{split}-*")))
+    records = [record for path in paths for record in tf.compat.v1.io.tf_record_iterator(path)]
+    table = for_sample(oi.make_parser(parser, params, mode), lambda: records[:1], rows).batch(records)
+    return tf.nest.map_structure(lambda column: column.numpy().tolist(), table)
+
+
+def read(folder, split="train", rows=1):
+    return parsed(folder, split, "features", {"schema": folder / f"{split}_schema.json"}, rows)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 60])
+def test_records_are_those_that_protobuf_would_make(rows):
+    random = np.random.default_rng(rows)
+    columns = {
+        "whole": random.integers(-(2**63), 2**63, 60) >> random.integers(0, 64, 60),
+        "small": random.integers(0, 300, 60),
+        "flöat": random.normal(size=60).astype(np.float32),
+        "text": np.array(["é" * n for n in random.integers(0, 200, 60)], object),
+    }
+    for number, record in enumerate(records := list(examples(pa.table(columns), rows))):
+        part = {name: x[number * rows :][:rows].tolist() for name, x in columns.items()}
+        expected = example(**part | {"text": [text.encode() for text in part["text"]]})
+        assert tf.train.Example.FromString(record) == tf.train.Example.FromString(expected)
+    assert len(records) == 60 // rows
+
+
+SEMICOLONS = TABLE.replace(",", ";").replace("a; b", "a, b")
+FORMS = {
+    "plain": (TABLE,),
+    "semicolons": (SEMICOLONS,),
+    "tabs": (SEMICOLONS.replace(";", "\t"),),
+    "own separator": (SEMICOLONS.replace(";", ":"), "--separator=:"),
+    "byte-order mark, Windows": ("\ufeff" + TABLE.replace("\n", "\r\n"),),
+    "empty rows": ("\n" + TABLE.replace("\n2", "\n\n  \n,,,\n2") + ",,,\n\n",),
+    "spaces, accents": (TABLE.replace("Paris,1e3", " Paris , 1e3").replace("ü", "u\u0308"),),
+    "trailing separator": (TABLE.replace("\n", ",\n"),),
+    "index": ("".join(f"{n or ''},{line}\n" for n, line in enumerate(TABLE.splitlines())),),
+    "points": (TABLE.replace("\n2,", "\n2.0,"),),
+    "title": ("Sales\n\n" + TABLE, "--skip_rows=1"),
+    "no header": (TABLE.partition("\n")[2], "--header=id,city,price,note"),
+    "decimal comma": (SEMICOLONS.replace(".", ","), "--decimal_comma"),
+    "UTF-16": (TABLE.encode("utf-16"), "--encoding=utf-16"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_one_table(convert, tmp_path, form):
+    assert "Blank numbers became 0: 1 in price." in convert(*FORMS[form])
+    assert read(tmp_path) == ROWS
+
+
+def test_gzip(convert, tmp_path):
+    convert(gzip.compress(TABLE.encode()), suffix=".csv.gz")
+    assert read(tmp_path) == ROWS
+    assert "can't be read" in convert(b"plain", suffix=".csv.gz", split="other", status=1)
+
+
+REFUSED = {
+    "If it is a title, pass --skip_rows=2": ("Sales,,,\n\n" + TABLE,),
+    "'12,5' is not a plain number. If that is a decimal comma": (SEMICOLONS.replace(".", ","),),
+    "can't hold a point": ("a;b\n1,5;1.200\n2;3\n", "--decimal_comma"),
+    "row 6, column id: 'two' is not a plain number": (TABLE.replace("\n2", "\n\n \n,,,\ntwo"),),
+    "row 2, column a: '$5' is not": ("a,b\n$5,x\n$6,y\n",),
+    "row 5 has 2 cells, not 4": (TABLE + "4,Oslo\n",),
+    "too large for int64": ("a\n9223372036854775808\n",),
+    "too large for float32": ("a\n0.5\n1e39\n",),
+    "is not text in utf-8": (TABLE.encode("cp1252"),),
+    "pass its --encoding": (b"a,b\n" + b"1,x\n" * 5000 + b"2,\xe9\n",),
+    "seems to have no header": ("5,x\n7,y\n",),
+    "but --header names 1": ("5,x\n", "--header=a"),
+    "two columns named 'a'": ("a,a\n1,2\n",),
+    "column 1 has values, but no name": (",a\nx,2\n",),
+    "space between a separator and an opening quotation mark": ('a, b\n1, "x"\n',),
+    "is empty": ("",),
+    "no rows": ("a,b\n",),
+    "more than the 3 rows": (TABLE, "--rows_per_record=4"),
+    "row 3, column price: '' is no label": (TABLE, "--label=price"),
+    "Did you mean 'city'": (TABLE, "--categorical=cty"),
+    "both --categorical and --text": (TABLE, "--categorical=id", "--text=id"),
+    "rename the column a_is_blank": ("a,a_is_blank\n1,0\n,1\n",),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_table_that_would_be_misread_is_refused(convert, message):
+    assert message in convert(*REFUSED[message], status=1)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--separator=ab", "--encoding=klingon", "--header=a,a", "--vocabulary=v --scale=id"]
+)
+def test_wrong_usage(convert, flags):
+    assert flags.partition("=")[0] in convert(TABLE, *flags.split(), status=2)
+
+
+def test_what_looks_like_a_slip_is_pointed_out(convert):
+    printed = convert('a,b,c\nx,Oslo,"one\ny,Oslo,two"\nTotal,OSLO,\n', "--categorical=b", split="test")
+    for note in ("span several lines", "begins with 'Total'", "look alike", "pass its --vocabulary"):
+        assert note in printed
+
+
+def test_large_numbers_and_codes_keep_every_digit(convert, tmp_path):
+    convert("big,zip,2020,2021\n9223372036854775807,01234,1,2\n-9007199254740993,99999,3,4\n", "--text=2021")
+    assert list(read(tmp_path).values()) == [
+        [2**63 - 1, -(2**53) - 1],
+        [b"01234", b"99999"],
+        [1, 3],
+        [b"2", b"4"],
+    ]
+
+
+def test_other_splits_use_what_was_learned_from_training(convert, tmp_path):
+    flags = ["--categorical=city", "--scale=price", "--label=y", "--min_count=2"]
+    convert("city,price,n,y\nOslo,1,1,no\nRome,3,2,yes\nRome,1,3,no\nOslo,3,4,no\nBern,,5,no\n", *flags)
+    assert read(tmp_path)["city"] == [1, 2, 2, 1, 0]
+    reuse = f"--vocabulary={tmp_path}/train_vocabulary.json"
+    printed = convert("Y,extra,PRICE,n,city\nyes,x,12,1,Rome\nno,x,,2,Lima\n", reuse, split="dev")
+    assert "Left out: the column extra" in printed
+    assert "unknown categories became 0: 1 in city" in printed
+    expected = {"city": [2, 0], "price": [10, 0], "price_is_blank": [0, 1], "n": [1, 2], "y": [1, 0]}
+    assert read(tmp_path, "dev") == expected
+    assert "no labels" in convert("city,price,n\nRome,1,1\n", reuse, split="test")
+    assert "y" not in read(tmp_path, "test")
+    for text, message in [
+        ("city,price,n,y\nRome,1,1,maybe\n", "'maybe' is a label that the training data doesn't have"),
+        ("city,price,n,y\nRome,1,1.5,no\n", "'1.5' is not a whole number"),
+        ("town,price,n,y\nRome,1,1,no\n", "has no column 'city'"),
+    ]:
+        assert message in convert(text, reuse, split="bad", status=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "has version 2"),
+        ({"converter": "criteo"}, "not a vocabulary of this converter"),
+        ({"columns": []}, "no columns"),
+        ({"columns": [{"name": "id", "kind": "scaled", "scale": 0}]}, "scale=0 must be"),
+        ({"columns": [{"name": "id", "kind": "category", "values": [1]}]}, "a list of texts"),
+        ({"columns": [{"name": "id", "kind": "category", "values": ["1", "1"]}]}, "twice"),
+    ],
+)
+def test_a_bad_vocabulary_is_named(convert, tmp_path, changes, message):
+    stored = {"version": 1, "converter": "csv", "columns": [{"name": "id", "kind": "whole"}]}
+    (tmp_path / "v.json").write_text(json.dumps(stored | changes))
+    assert message in convert(TABLE, f"--vocabulary={tmp_path}/v.json", status=1)
+
+
+@pytest.mark.usefixtures("_small_stretches")
+def test_a_table_of_many_stretches(convert, tmp_path):
+    random = np.random.default_rng(0)
+    numbers, words = random.normal(1e9, 2, 1003), random.zipf(1.5, 1003)
+    text = "n,x,word\n" + "".join(
+        f"{n},{x},w{w}\n" for n, (x, w) in enumerate(zip(numbers, words, strict=True))
+    )
+    flags = [
+        "--scale=x",
+        "--categorical=word",
+        "--max_vocabulary=3",
+        "--rows_per_record=20",
+        "--num_shards=3",
+    ]
+    assert "the last 3 rows, too few for a record. --rows_per_record=17 would keep all" in convert(
+        text, *flags
+    )
+    table = read(tmp_path, rows=20)
+    assert table["n"] == list(range(1000))
+    np.testing.assert_allclose(
+        table["x"], StandardScaler().fit_transform(numbers[:, None])[:1000, 0], atol=1e-5
+    )
+    assert table["word"] == np.where(words <= 3, words, 0)[:1000].tolist()
+    assert len(list(tmp_path.glob("train-*-of-00003.tfrecord"))) == 3
+    assert "row 1,005, column n" in convert(text + "x,1,w\n", split="bad", status=1)
+    assert "quotation mark left open" in convert(text.replace("\n200,", '\n"200,'), split="bad", status=1)
+
+
+def click_rows(count):
+    random = np.random.default_rng(0)
+    counts, words = ["", "-2", "0", "7", "300"], ["", "0a1b", "00000012", "12345678", "1e5"]
+    return [[str(n % 2), *random.choice(counts, 13), *random.choice(words, 26)] for n in range(count)]
+
+
+def as_text(rows, separator="\t"):
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+HEADER = ["Label", *(f"I{n + 1}" for n in range(13)), *(f"C{n + 1}" for n in range(26))]
+
+
+def test_criteo(convert, tmp_path):
+    rows = click_rows(60)
+    printed = convert(as_text(rows), "--min_count=1", kind="criteo")
+    assert f"num_ids={13 + 26 * 6}, vocab_sizes={[6] * 26}" in printed
+    x, y = parsed(tmp_path, "train", "click_logs", {"num_ids": 13 + 26 * 6})
+    stored = json.loads((tmp_path / "train_vocabulary.json").read_text())["columns"]
+    scaled = {"": 0, "-2": -math.log(3, 301), "0": 0, "7": math.log(8, 301), "300": 1}
+    for row, ids, values, label in zip(rows, x["feat_ids"], x["feat_vals"], y, strict=True):
+        assert label == [int(row[0])]
+        assert values == pytest.approx([scaled[cell] for cell in row[1:14]] + [1] * 26)
+        assert ids[:13] == list(range(13))
+        assert [stored[14 + n]["values"][each - 14 - 6 * n] for n, each in enumerate(ids[13:])] == row[14:]
+
+    convert(
+        as_text([HEADER, *rows], ","), "--min_count=1", "--rows_per_record=10", kind="criteo", split="ten"
+    )
+    assert parsed(tmp_path, "ten", "click_logs", {}, rows=10) == (x, y)
+
+    reuse = f"--vocabulary={tmp_path}/train_vocabulary.json"
+    convert(as_text([[*rows[0][1:-1], "new"]]), reuse, kind="criteo", split="test")
+    ranking = parsed(
+        tmp_path, "test", "click_logs", {"layout": "ranking", "vocab_sizes": [6] * 26}, mode="predict"
+    )
+    assert ranking["dense_features"] == [x["feat_vals"][0][:13]]
+    assert (ranking["sparse_features"]["0"], ranking["sparse_features"]["25"]) == (
+        [x["feat_ids"][0][13] - 13],
+        [0],
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda row: ["2", *row[1:]], "row 1, column label: '2' is not 0 or 1"),
+        (lambda row: row[1:], "has no labels"),
+        (lambda row: row[:5], "use `convert csv`"),
+    ],
+    ids=["label", "no labels", "narrow"],
+)
+def test_what_is_not_criteo_training_data(convert, change, message):
+    assert message in convert(as_text(map(change, click_rows(3))), kind="criteo", status=1)
