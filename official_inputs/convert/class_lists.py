@@ -4,6 +4,7 @@ import collections
 import contextlib
 import glob
 import os
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from official_inputs.convert.detection import class_name
@@ -42,11 +43,14 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     ordered = sorted(set(names))
     spellings = collections.defaultdict(list)
     for name in ordered:
-        spellings[name.casefold()].append(name)
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
     for first, *others in spellings.values():
         if others:
             warn(f"{first!r} and {others[0]!r} are two classes. If they are one, spell them alike.")
-    return sorted(ordered, key=int) if all(name.isdecimal() for name in ordered) else ordered
+    words = [name for name in ordered if not name.isdecimal()]
+    if 0 < 2 * len(words) < len(ordered):
+        warn(f"{words[0]!r} is a class among numbers. If it stands for no label, remove its images.")
+    return ordered if words else sorted(ordered, key=int)
 
 
 def lists_that_disagree(prefix: str, names: Sequence[str]) -> list[str]:

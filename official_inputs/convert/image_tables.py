@@ -39,8 +39,7 @@ def read_image_table(path: str, folder: str) -> LabelledSet:
         if line <= layout.header_line:
             continue
         cells += [""] * (layout.width - len(cells))
-        # A column of whole numbers comes back from pandas as 1.0 once a cell is blank.
-        name, label = cells[layout.path], re.sub(r"^(\d+)\.0+$", r"\1", class_name(cells[layout.label]))
+        name, label = cells[layout.path], _label(cells[layout.label])
         try:
             if any(cells[layout.width :]):
                 raise ValueError(
@@ -69,6 +68,13 @@ def read_image_table(path: str, folder: str) -> LabelledSet:
             f"{path} names no file in {folder}. Give --images the folder that paths start from.{first}"
         )
     return dataset
+
+
+def _label(cell: str) -> str:
+    """Whole numbers come back from pandas as 1.0, and from some spreadsheets as 1E+00."""
+    if re.fullmatch(r"\d+\.0+|\d(\.\d+)?[Ee]\+0\d", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return class_name(cell)
 
 
 def _rows(path: str, text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
@@ -139,15 +145,19 @@ class _Finder:
         if os.path.exists(path) or not name:
             return [path]
         folders = filter(os.path.isdir, self._spellings(folder or "."))
-        key = unicodedata.normalize("NFC", name)
+        key = _comparable(name)
         return [os.path.join(each, real) for each in folders for real in self._listing(each).get(key, [])]
 
 
+def _comparable(name: str) -> str:
+    """The same for macOS's accents and others', and for a space and a no-break space."""
+    return unicodedata.normalize("NFKC", name)
+
+
 def _listing(folder: str) -> dict[str, list[str]]:
-    """The names in `folder` by their composed form, with and without the extension."""
+    """The names in `folder` in comparable form, with and without the extension."""
     names = collections.defaultdict(list)
     for name in sorted(os.listdir(folder)):
-        composed = unicodedata.normalize("NFC", name)
-        for key in {composed, os.path.splitext(composed)[0]}:
+        for key in {_comparable(name), _comparable(os.path.splitext(name)[0])}:
             names[key].append(name)
     return names

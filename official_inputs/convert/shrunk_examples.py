@@ -55,7 +55,7 @@ def _follow(key: str, feature: tf.train.Feature, old: Size, new: Size) -> None:
         raise ValueError(
             f"{key} is in pixels. Divide the boxes by the height and the width, to run from 0 to 1."
         )
-    if words[-1] == "area":  # A negative one stands for none.
+    if words[-1] == "area" and "object" in key:  # A negative one stands for none.
         scale = new[0] * new[1] / (old[0] * old[1])
         _replace(floats, [area * scale if area > 0 else area for area in floats])
         _replace(integers, [max(1, round(area * scale)) if area > 0 else area for area in integers])

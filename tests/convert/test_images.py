@@ -183,7 +183,7 @@ TABLES = {
     " cat ;1,5;img\\a.jpg\r\n2.0;;img\\é b.jpg\r\n;;\r\n",
     "pandas": ',id,image_path,label\n0,7,"img/a.jpg",cat\n1,8,./img/e\u0301 b.jpg,2\n',
     "kaggle": "id,breed\nimg/a,cat\nimg/é b,2\n",
-    "tabs": "label\tpicture\ncat\timg/a.jpg\n2\timg/é b.jpg\n",
+    "tabs": "label\tpicture\ncat\timg/a.jpg\n2E+00\timg/é\xa0b.jpg\n",
 }
 
 
@@ -208,6 +208,11 @@ def test_rows_that_are_left_out_make_no_class(tmp_path, convert):
         assert f"t.csv, line {expected}" in out
     assert "a column for the split" in err
     assert (tmp_path / "out/train_classes.txt").read_text() == "cat\n"
+
+
+def test_a_word_among_numbers_is_pointed_out(convert):
+    files = dict.fromkeys("abc", JPEG) | {"in": "a,0\nb,NaN\nc,1"}
+    assert "'NaN' is a class among numbers" in convert(files)[2]
 
 
 MISTAKES = {

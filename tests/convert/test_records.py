@@ -97,7 +97,7 @@ def test_model_garden_finds_boxes_masks_and_areas_in_agreement(tmp_path, convert
         image__object__mask=encode(Image.fromarray(MASK), "PNG"),
         **{f"image__object__bbox__{edge}": value for edge, value in edges.items()},
     )
-    assert "An annotation file for the old sizes doesn't fit" in convert([record], "--short_side=24")[1]
+    assert "A COCO annotation file for the old sizes doesn't fit" in convert([record], "--short_side=24")[1]
     (result,) = results(tmp_path)
     found = TfExampleDecoder(include_mask=True).decode(result)
     (mask,), (box,), (area,) = (
@@ -118,6 +118,7 @@ def test_other_layouts_of_areas_and_masks(tmp_path, convert):
         image=JPEG,
         height=96,
         width=5,
+        area=80.0,
         objects__bbox=[0.0, 0.0, 1.0, 1.0],
         objects__area=[1600, 2, -1],
         objects__mask=[b"", other_size],
@@ -135,6 +136,7 @@ def test_other_layouts_of_areas_and_masks(tmp_path, convert):
         [100, 1, -1],
         [],
     ]
+    assert found["area"] == [80]
     assert found["objects/mask"] == [b"", other_size]
     np.testing.assert_array_equal(pixels(found["segmentation"][0]), small * 200)
     np.testing.assert_array_equal(pixels(found["depth"][0]), small * 40000)

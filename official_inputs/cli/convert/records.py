@@ -45,8 +45,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     print(f"Before: {_size(paths)}\nAfter:  {_size(written)}")
     if rewritten.has_boxes and rewritten.images and values.short_side:
         print(
-            "An annotation file for the old sizes doesn't fit these images. To score against one, evaluate "
-            "on the old records."
+            "A COCO annotation file for the old sizes doesn't fit these images. To score against one, "
+            "evaluate on the old records."
         )
     if set(written) & set(find_files(values.input)):
         warn(f"{values.input} now names the new files too. Move them, or each record will be read twice.")
