@@ -199,6 +199,16 @@ def test_a_bad_vocabulary_is_named(convert, tmp_path, changes, message):
     assert message in convert(TABLE, f"--vocabulary={tmp_path}/v.json", status=1)
 
 
+def test_a_vocabulary_may_be_empty_or_edited(convert, tmp_path):
+    columns = [
+        {"name": "city", "kind": "category", "values": ["Oslo", "Zu\u0308rich "]},
+        {"name": "note", "kind": "category", "values": []},
+    ]
+    (tmp_path / "v.json").write_text(json.dumps({"version": 1, "converter": "csv", "columns": columns}))
+    convert(TABLE, f"--vocabulary={tmp_path}/v.json")
+    assert read(tmp_path) == {"city": [2, 0, 0], "note": [0, 0, 0]}
+
+
 @pytest.mark.usefixtures("_small_stretches")
 def test_a_table_of_many_stretches(convert, tmp_path):
     random = np.random.default_rng(0)

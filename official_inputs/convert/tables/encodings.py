@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs.convert.tables.cells import Cells
-from official_inputs.errors import DataError, as_number, check_bool, check_choice
+from official_inputs.convert.tables.cells import Cells, distinct
+from official_inputs.errors import DataError, as_number, check_bool, check_choice, is_number
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.schemas import read_json
 
@@ -38,7 +38,7 @@ class Encoding:
     marks_blanks: bool = False
     offset: float = 0
     scale: float = 1
-    values: Any = None  # An Arrow array, which takes a tenth of the memory of a list.
+    values: Any = None  # An Arrow array, which takes far less memory than a list.
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -46,13 +46,14 @@ class Encoding:
         check_choice("kind", self.kind, TYPES)
         check_bool("label", self.label)
         check_bool("marks_blanks", self.marks_blanks)
-        as_number("offset", self.offset, -np.inf)
+        if not is_number(self.offset):
+            raise ValueError(f"offset={self.offset!r} must be a number.")
         as_number("scale", self.scale, 0, above=True)
         if self.kind in ("category", "class") and not isinstance(self.values, pa.Array):
             if not isinstance(self.values, list) or not all(isinstance(each, str) for each in self.values):
                 raise ValueError(f"The values of {self.name!r} must be a list of texts.")
-            self.values = pa.array(self.values, pa.string())
-            if pc.count_distinct(self.values).as_py() < len(self.values):
+            self.values, picks = distinct(pa.chunked_array([self.values], pa.string()))
+            if len(self.values) < len(picks):
                 raise ValueError(f"The values of {self.name!r} hold one text twice.")
 
     @property

@@ -1,7 +1,7 @@
 """Serializes many `tf.train.Example`s at once.
 
 A protobuf message is fields of a tag, a length and a payload, so whole columns can be joined with array
-operations. Filling in one message after another is several times slower.
+operations, with no Python for each row.
 """
 
 from collections.abc import Iterator

@@ -1,0 +1,114 @@
+"""Training input for click logs: ours, Model Garden's, and tf.data written by hand.
+
+python -m benchmarks.tables
+"""
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from absl import app, flags
+from official.core import config_definitions, input_reader
+
+import official_inputs as oi
+from benchmarks import timing
+from official_inputs.convert import shards
+from official_inputs.convert.tables.examples import examples
+
+ROWS = flags.DEFINE_integer("rows", 400_000, "How many rows to make up.", lower_bound=8000)
+TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
+SECONDS = flags.DEFINE_float("seconds", 4, "The length of one timing.")
+
+COUNTS, CATEGORIES = 13, 26
+FIELDS = COUNTS + CATEGORIES
+FILES = 8
+# The batch size for each number of rows a record.
+BATCH = {1: 4096, 1000: 4000}
+
+
+def made_up_rows(count: int) -> pa.Table:
+    """Shaped like Criteo's: a few fields have most of the ids, and low ids are the most frequent."""
+    random = np.random.default_rng(0)
+    sizes = np.concatenate(
+        [np.ones(COUNTS), random.permutation(np.geomspace(4, 300_000, CATEGORIES))]
+    ).round()
+    ids = (sizes ** random.random((count, FIELDS)) - 1 + np.cumsum(sizes) - sizes).astype(np.int64)
+    values = np.where(np.arange(FIELDS) < COUNTS, random.random((count, FIELDS), np.float32), np.float32(1))
+    return pa.table(
+        {
+            "feat_ids": pa.FixedSizeListArray.from_arrays(ids.ravel(), FIELDS),
+            "feat_vals": pa.FixedSizeListArray.from_arrays(values.ravel(), FIELDS),
+            "label": (random.random(count) < 0.25).astype(np.float32),
+        }
+    )
+
+
+def write_records(folder: str, table: pa.Table, rows: int) -> str:
+    output = shards.Output(f"{folder}/by{rows}", [], overwrite=False)
+    output.write(examples(table, rows), num_shards=FILES, count=len(table) // rows)
+    return f"{output.prefix}-*"
+
+
+def decode(records: tf.Tensor, rows: int = 1) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    """One record or a batch of them, with no check of the ids' range."""
+    features = {
+        "feat_ids": tf.io.FixedLenFeature([rows * FIELDS], tf.int64),
+        "feat_vals": tf.io.FixedLenFeature([rows * FIELDS], tf.float32),
+        "label": tf.io.FixedLenFeature([rows], tf.float32),
+    }
+    parsed = tf.io.parse_example(records, features)
+    parsed["feat_ids"] = tf.cast(parsed["feat_ids"], tf.int32)
+    if rows > 1:
+        parsed = {name: tf.reshape(x, [BATCH[rows], -1]) for name, x in parsed.items()}
+    label = parsed.pop("label")
+    return parsed, label
+
+
+def garden(files: str) -> tf.data.Dataset:
+    config = config_definitions.DataConfig(input_path=files, is_training=True, global_batch_size=BATCH[1])
+    return input_reader.InputReader(config, decoder_fn=decode).read()
+
+
+def by_hand(files: str, rows: int) -> tf.data.Dataset:
+    """Batches before it parses. It shuffles within 16,000 rows only, and can't resume."""
+    return (
+        tf.data.Dataset.list_files(files)
+        .repeat()
+        # Reading in parallel hands each record from one thread to another, which pays only for large ones.
+        .interleave(tf.data.TFRecordDataset, FILES, num_parallel_calls=tf.data.AUTOTUNE if rows > 1 else None)
+        .shuffle(16_000 // rows)
+        .batch(BATCH[rows] // rows, drop_remainder=True)
+        .map(lambda records: decode(records, rows), num_parallel_calls=tf.data.AUTOTUNE)
+        .prefetch(tf.data.AUTOTUNE)
+    )
+
+
+def ours(files: str, rows: int) -> tf.data.Dataset:
+    return oi.InputFn(oi.TFRecords(files, rows_per_record=rows), "click_logs", "train", BATCH[rows])()
+
+
+def main(_: list[str]) -> None:
+    with timing.scratch_folder() as folder:
+        table = made_up_rows(ROWS.value // 1000 * 1000)
+        single, many = (write_records(folder, table, rows) for rows in BATCH)
+        pipelines = {
+            ("Model Garden, a decoder for each record", 1): lambda: garden(single),
+            ("tf.data by hand", 1): lambda: by_hand(single, 1),
+            ("official_inputs", 1): lambda: ours(single, 1),
+            ("tf.data by hand", 1000): lambda: by_hand(many, 1000),
+            ("official_inputs", 1000): lambda: ours(many, 1000),
+        }
+        named = {str(key): make for key, make in pipelines.items()}
+        batches = timing.rates_in_turns(named, 1, turns=TURNS.value, seconds=SECONDS.value)
+    rates = {key: [rate * BATCH[key[1]] for rate in batches[str(key)]] for key in pipelines}
+    baseline = next(iter(rates.values()))
+    timing.print_table(
+        ["Click logs", "Rows a record", "Batch", "Rows", "Against Model Garden"],
+        [
+            [name, f"{rows:,}", f"{BATCH[rows]:,}", timing.rate(turns), timing.ratio(turns, baseline)]
+            for (name, rows), turns in rates.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    app.run(main)
