@@ -6,6 +6,7 @@ computed only for the few anchors that are left.
 """
 
 import collections
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -69,9 +70,12 @@ class AnchorMatcher:
         }
 
     def _by_level(self, flat: tf.Tensor) -> dict[str, tf.Tensor]:
-        parts = zip(self._shapes.items(), tf.split(flat, self._level_sizes), strict=True)
+        # A slice of a vector shares its memory, where `tf.split` and a slice of a matrix would copy.
+        vector = tf.reshape(flat, [-1])
+        edges = np.cumsum([0, *self._level_sizes]) * (vector.shape[0] // len(self._flat))
         return collections.OrderedDict(
-            (level, tf.reshape(part, [*shape, -1])) for (level, shape), part in parts
+            (level, tf.reshape(tf.slice(vector, [start], [stop - start]), [*shape, -1]))
+            for (level, shape), (start, stop) in zip(self._shapes.items(), itertools.pairwise(edges), strict=True)
         )
 
     def _candidates(self, boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
