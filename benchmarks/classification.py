@@ -1,10 +1,12 @@
-"""Training input for image classification: ours, Model Garden's, and the limit.
+"""Training input for image classification: ours, the peers', and the limit.
 
 python -m benchmarks.classification --photos=FOLDER
 """
 
 import contextlib
+import importlib.util
 import pathlib
+import sys
 
 import tensorflow as tf
 from absl import app, flags
@@ -13,7 +15,8 @@ from official.vision.ops import preprocess_ops
 from official.vision.tasks.image_classification import ImageClassificationTask
 
 import official_inputs as oi
-from benchmarks import timing
+from benchmarks import peers, timing
+from official_inputs.cli.main import run
 
 PHOTOS = flags.DEFINE_string(
     "photos", None, "A folder of JPEG files, searched with its subfolders.", required=True
@@ -21,7 +24,7 @@ PHOTOS = flags.DEFINE_string(
 SIZE = flags.DEFINE_integer("size", 224, "The side of the output images.")
 BATCH = flags.DEFINE_integer("batch", 64, "The batch size.")
 TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 6, "The length of one timing.")
+SECONDS = flags.DEFINE_float("seconds", 3, "The length of one timing.")
 
 RANDAUGMENT = {"type": "randaug", "randaug": {"num_layers": 2, "magnitude": 9}}
 MAX_PHOTOS = 2000
@@ -77,27 +80,39 @@ def crop_decode_alone(photos: list[bytes]) -> tf.data.Dataset:
     )
 
 
+def prepared(files: str, folder: str) -> str:
+    if run(["convert", "records", f"--input={files}", f"--output={folder}/small/train", "--short_side=288"]):
+        raise RuntimeError("The photos could not be prepared.")
+    return f"{folder}/small/train-*"
+
+
 def main(_: list[str]) -> None:
-    photos = read_photos(PHOTOS.value)
+    photos, size, batch = read_photos(PHOTOS.value), SIZE.value, BATCH.value
     with timing.scratch_folder() as folder:
         files = write_records(photos, folder)
+        with contextlib.redirect_stdout(sys.stderr):
+            small = prepared(files, folder)
+        # Pipelines that are compared stand side by side, and so are timed soon after each other.
         pipelines = {
-            "garden": lambda: model_garden(files),
-            "float32": lambda: ours(files),
-            "uint8": lambda: ours(files, dtype="uint8"),
-            "garden, RandAugment": lambda: model_garden(files, aug_type=RANDAUGMENT),
-            "RandAugment": lambda: ours(files, aug_type=RANDAUGMENT),
-            "limit": lambda: crop_decode_alone(photos),
+            "Ours, prepared at short side 288, uint8": lambda: ours(small, dtype="uint8"),
+            "Model Garden": lambda: model_garden(files),
+            "Ours": lambda: ours(files),
+            "Hand-written tf.data": lambda: peers.photos_by_hand(files, size, batch),
+            "Ours, uint8": lambda: ours(files, dtype="uint8"),
+            "The limit: crop-decode alone": lambda: crop_decode_alone(photos),
         }
-        rates = timing.rates_in_turns(pipelines, BATCH.value, turns=TURNS.value, seconds=SECONDS.value)
-    peers = {"float32": "garden", "uint8": "garden", "RandAugment": "garden, RandAugment"}
-    rows = [
-        [f"Photos to {SIZE.value}, {name}", timing.rate(rates[peer])]
-        + [timing.ratio(rates[column], rates[peer]) for column in (name, "limit")]
-        for name, peer in peers.items()
-    ]
-    header = ["Training input", "Model Garden (float32)", "official_inputs", "The limit: crop-decode alone"]
-    timing.print_table(header, rows)
+        if importlib.util.find_spec("grain"):
+            pipelines["Grain"] = lambda: peers.photos_with_grain(files, f"{folder}/grain", size, batch)
+        augmented = {
+            "Model Garden, RandAugment": lambda: model_garden(files, aug_type=RANDAUGMENT),
+            "Ours, RandAugment": lambda: ours(files, aug_type=RANDAUGMENT),
+        }
+        rates = timing.rates_in_turns(pipelines | augmented, batch, turns=TURNS.value, seconds=SECONDS.value)
+    baselines = dict.fromkeys(pipelines, "Model Garden") | dict.fromkeys(
+        augmented, "Model Garden, RandAugment"
+    )
+    timing.print_ratios(f"Photos to {size}", rates, baselines)
+    print(f"\nOurs has {timing.ratio(rates['Ours'], rates['Hand-written tf.data'])} the hand-written rate.")
 
 
 if __name__ == "__main__":

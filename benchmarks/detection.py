@@ -1,4 +1,4 @@
-"""Training input for RetinaNet with dense targets: ours, Model Garden's, and the limit.
+"""Training input for RetinaNet with dense targets: ours, the peers', and the limit.
 
 python -m benchmarks.detection --annotations=instances.json --images=FOLDER
 """
@@ -9,14 +9,15 @@ from official.vision.configs import retinanet as configs
 from official.vision.tasks.retinanet import RetinaNetTask
 
 import official_inputs as oi
-from benchmarks import timing
+from benchmarks import peers, timing
 from official_inputs.convert import coco, detection, shards
+from official_inputs.input_fn import parser_of
 
 ANNOTATIONS = flags.DEFINE_string("annotations", None, "A COCO JSON file.", required=True)
 IMAGES = flags.DEFINE_string("images", None, "The folder of its images.", required=True)
 BATCH = flags.DEFINE_integer("batch", 8, "The batch size.")
 TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 6, "The length of one timing.")
+SECONDS = flags.DEFINE_float("seconds", 3, "The length of one timing.")
 
 SIZE = 640
 RECORDS = 1000
@@ -57,15 +58,19 @@ def pixels_alone(files: str) -> tf.data.Dataset:
 def main(_: list[str]) -> None:
     with timing.scratch_folder() as folder:
         config = task_config(write_records(folder))
+        data, task = config.train_data, oi.garden.RetinaNetTask(config)
         pipelines = {
-            "garden": lambda: RetinaNetTask(config).build_inputs(config.train_data),
-            "ours": lambda: oi.garden.RetinaNetTask(config).build_inputs(config.train_data),
-            "limit": lambda: pixels_alone(config.train_data.input_path),
+            "Model Garden": lambda: RetinaNetTask(config).build_inputs(data),
+            "Ours": lambda: task.input_fn(data)(),
+            "Hand-written tf.data around our parser": lambda: peers.chain_by_hand(
+                data.input_path, peers.with_random_seed(parser_of(task.input_fn(data)).each), BATCH.value
+            ),
+            "The limit: decode and resize alone": lambda: pixels_alone(data.input_path),
         }
         rates = timing.rates_in_turns(pipelines, BATCH.value, turns=TURNS.value, seconds=SECONDS.value)
-    ratios = [timing.ratio(rates[name], rates["garden"]) for name in ("ours", "limit")]
-    header = ["Training input", "Model Garden", "official_inputs", "The limit: decode and resize alone"]
-    timing.print_table(header, [[f"RetinaNet {SIZE}, dense targets", timing.rate(rates["garden"]), *ratios]])
+    timing.print_ratios(f"RetinaNet {SIZE}, dense targets", rates, dict.fromkeys(pipelines, "Model Garden"))
+    by_hand = rates["Hand-written tf.data around our parser"]
+    print(f"\nOurs has {timing.ratio(rates['Ours'], by_hand)} the hand-written rate.")
 
 
 if __name__ == "__main__":

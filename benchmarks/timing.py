@@ -5,11 +5,9 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-import tensorflow as tf
-
-Pipeline = Callable[[], tf.data.Dataset]
+Pipeline = Callable[[], Iterable[object]]
 
 
 @contextlib.contextmanager
@@ -20,7 +18,7 @@ def scratch_folder() -> Iterator[str]:
         yield folder
 
 
-def batches_per_second(dataset: tf.data.Dataset, seconds: float) -> float:
+def batches_per_second(dataset: Iterable[object], seconds: float) -> float:
     iterator = iter(dataset)
     # Warming up fills shuffle buffers and lets the autotuner settle.
     _consume(iterator, seconds / 2)
@@ -61,3 +59,12 @@ def ratio(rates: Sequence[float], baseline: Sequence[float]) -> str:
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def print_ratios(title: str, rates: Mapping[str, Sequence[float]], baselines: Mapping[str, str]) -> None:
+    """One row for each pipeline, with its ratio to the pipeline that `baselines` names for it."""
+    rows = [
+        [name, rate(rates[name]), "1" if name == baseline else ratio(rates[name], rates[baseline])]
+        for name, baseline in baselines.items()
+    ]
+    print_table([title, "Rate", "Against Model Garden"], sorted(rows, key=lambda row: baselines[row[0]]))

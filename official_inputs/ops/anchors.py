@@ -75,7 +75,9 @@ class AnchorMatcher:
         edges = np.cumsum([0, *self._level_sizes]) * (vector.shape[0] // len(self._flat))
         return collections.OrderedDict(
             (level, tf.reshape(tf.slice(vector, [start], [stop - start]), [*shape, -1]))
-            for (level, shape), (start, stop) in zip(self._shapes.items(), itertools.pairwise(edges), strict=True)
+            for (level, shape), (start, stop) in zip(
+                self._shapes.items(), itertools.pairwise(edges), strict=True
+            )
         )
 
     def _candidates(self, boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

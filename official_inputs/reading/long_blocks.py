@@ -10,6 +10,7 @@ from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import LongBlockOrder
 from official_inputs.reading.reader import Reader, Rows
 from official_inputs.reading.runs import Runs, count_readable, salvage, until_failure
+from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
 
 # In file order the window is ours to choose, and a short one brings the first batch sooner.
@@ -24,7 +25,7 @@ class LongBlockReader(Reader):
     def __init__(self, records: RecordSet, seed: int | None, *, tolerant: bool = False) -> None:
         extent = records.extent
         self._block_bytes = max(extent.block_bytes, extent.min_block_bytes)
-        runs = Runs(records, self._block_places)
+        runs = Runs(records, f"of {self._block_bytes} bytes", self._block_places)
         self._chunk = extent.records_in(_UNSHUFFLED_WINDOW_BYTES)
         lanes = Lanes.even(len(records), 1, self._chunk) if seed is None else extent.streamed_lanes(len(runs))
         self._chunk = min(self._chunk, lanes.window)
@@ -41,6 +42,7 @@ class LongBlockReader(Reader):
         )
 
     def rows(self, share: Share) -> tf.data.Dataset:
+        refuse_changed(part.file for part in self.records.parts)
         size = len(self.records)
         stop = tf.where(share.start < share.stop, (share.stop - 1) // size + 1, 0)
         epochs = tf.data.Dataset.range(share.start // size, stop)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.sources.record_set import Part, RecordSet
+from official_inputs.sources.seek_tables import kept
 
 # TensorFlow's own default for reading a file from front to back.
 _MAX_BUFFER_BYTES = 2**18
@@ -33,15 +34,10 @@ class Runs:
         has_gaps: Whether any run passes over rows.
     """
 
-    def __init__(self, records: RecordSet, first_places: Callable[[Part], np.ndarray]) -> None:
-        """`first_places` gives the places in a part at which its runs begin. The first is 0."""
-        columns = []
-        for number, part in enumerate(records.parts):
-            places = first_places(part)
-            rows, last_rows = part.rows_at(places), part.rows_at(np.append(places[1:], len(part)) - 1)
-            offsets, ends = part.file.offsets(rows), part.file.offsets(last_rows + 1)
-            columns.append([records.starts[number] + places, np.full_like(rows, number), rows, offsets, ends])
-        starts, owners, first_rows, self.offsets, self.ends = map(np.concatenate, zip(*columns, strict=True))
+    def __init__(self, records: RecordSet, rule: str, first_places: Callable[[Part], np.ndarray]) -> None:
+        """`first_places` gives the places in a part at which its runs begin, from 0. `rule` names it."""
+        table = kept(records, f"runs {rule}", lambda: _table_of_runs(records, first_places))
+        starts, owners, first_rows, self.offsets, self.ends = table
         self.starts = np.append(starts, len(records))
         self.has_gaps = any(isinstance(part.rows, np.ndarray) for part in records.parts)
 
@@ -94,6 +90,16 @@ class Runs:
         return open_records(
             self.path(run)[None], compression, offset[None], tf.minimum(num_bytes, _MAX_BUFFER_BYTES)
         )
+
+
+def _table_of_runs(records: RecordSet, first_places: Callable[[Part], np.ndarray]) -> np.ndarray:
+    columns = []
+    for number, part in enumerate(records.parts):
+        places = first_places(part)
+        rows, last_rows = part.rows_at(places), part.rows_at(np.append(places[1:], len(part)) - 1)
+        offsets, ends = part.file.offsets(rows), part.file.offsets(last_rows + 1)
+        columns.append([records.starts[number] + places, np.full_like(rows, number), rows, offsets, ends])
+    return np.concatenate(columns, 1)
 
 
 def _all_rows(part: Part, dtype: type[np.integer]) -> np.ndarray:

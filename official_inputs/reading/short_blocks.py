@@ -12,7 +12,9 @@ from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import ShortBlockOrder
 from official_inputs.reading.reader import Reader, Rows, stretches
 from official_inputs.reading.runs import LOST, Runs, count_readable, open_records, salvage, until_failure
+from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
+from official_inputs.sources.seek_tables import kept
 
 # Where the order leaves the choice, a host reads about this much at a time. A stretch costs a millisecond.
 _STRETCH_BYTES = 8 * 2**20
@@ -39,14 +41,19 @@ class ShortBlockReader(Reader):
         extent = records.extent
         self._block = extent.block_records
         order = ShortBlockOrder(extent.block_lanes(), seed, self._block)
-        super().__init__(records, order, Runs(records, self._run_places), tolerant=tolerant)
+        super().__init__(
+            records, order, Runs(records, f"with gaps of {self._block}", self._run_places), tolerant=tolerant
+        )
         self._stretch_rows = min(extent.records_in(_STRETCH_BYTES), _STRETCH_BLOCKS * self._block)
+        with tf.init_scope():
+            self._block_offsets = tf.constant(kept(records, f"blocks of {self._block}", self._offsets))
+
+    def _offsets(self) -> np.ndarray:
         offsets = [
             part.file.offsets(part.rows_at(np.arange(-start % self._block, len(part), self._block)))
-            for part, start in zip(records.parts, records.starts, strict=False)
+            for part, start in zip(self.records.parts, self.records.starts, strict=False)
         ]
-        with tf.init_scope():
-            self._block_offsets = tf.constant(np.concatenate([*offsets, [0]]))
+        return np.concatenate([*offsets, [0]])
 
     def _run_places(self, part: Part) -> np.ndarray:
         if isinstance(part.rows, range) or self._block == 1:
@@ -55,6 +62,7 @@ class ShortBlockReader(Reader):
         return np.append(0, np.flatnonzero(np.diff(part.rows) > self._block) + 1)
 
     def rows(self, share: Share) -> tf.data.Dataset:
+        refuse_changed(part.file for part in self.records.parts)
         size, lanes = len(self.records), self.order.lanes
         if self.order.seed is None or self._block == 1:
             length = ceil_div(self._stretch_rows * share.host.count, self._block) * self._block

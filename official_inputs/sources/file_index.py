@@ -1,19 +1,22 @@
 """The index of one file, and its stored form (docs/formats.md)."""
 
+import contextlib
 import hashlib
 import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from official_inputs.errors import DataError
 from official_inputs.sources.framing import FRAMING_BYTES
 
 INDEX_VERSION = 1
-# Lengths stay compressed in memory, and are unpacked one chunk at a time.
+# Lengths stay compressed, and are unpacked one chunk at a time.
 CHUNK_RECORDS = 2**16
 _LENGTH_TYPE = "<u4"
 
@@ -27,28 +30,51 @@ class DamagedIndexError(Exception):
 
 
 class FileIndex:
-    """Where each record of a file begins. In a compressed file, offsets count uncompressed bytes."""
+    """Where each record of a file begins. In a compressed file, offsets count uncompressed bytes.
 
-    def __init__(self, path: str, stored: bytes) -> None:
-        self.path, self.stored = path, stored
+    `entry` is the stored index, or its path. Given a path, only the header is held in memory.
+    """
+
+    def __init__(self, path: str, entry: bytes | str) -> None:
+        self.path, self.entry = path, entry
         try:
-            archive = zipfile.ZipFile(io.BytesIO(stored))
-            header = json.loads(archive.read("header.json"))
-            if header["version"] > INDEX_VERSION:
-                raise NewerIndexError(
-                    f"it has version {header['version']}, and this release reads {INDEX_VERSION}"
-                )
-            self.stamp: list[Any] = header["stamp"]
-            self.compression: str = header["compression"]
-            self.num_records: int = header["num_records"]
-            self.digest: str = header["digest"]
-            self._chunk_offsets = np.array(header["chunk_offsets"], np.int64)
-            for chunk in range(len(self._chunk_offsets) - 1):
-                archive.read(f"lengths/{chunk}")  # Checks its CRC.
+            with self._archive() as archive:
+                header = json.loads(archive.read("header.json"))
+                if header["version"] > INDEX_VERSION:
+                    raise NewerIndexError(
+                        f"it has version {header['version']}, and this release reads {INDEX_VERSION}"
+                    )
+                self.stamp: list[Any] = header["stamp"]
+                self.compression: str = header["compression"]
+                self.num_records: int = header["num_records"]
+                self.digest: str = header["digest"]
+                self._chunk_offsets = np.array(header["chunk_offsets"], np.int64)
+                for chunk in range(len(self._chunk_offsets) - 1 if isinstance(entry, bytes) else 0):
+                    archive.read(f"lengths/{chunk}")  # Checks its CRC.
         except NewerIndexError:
             raise
         except Exception as error:  # `zipfile` raises a dozen kinds, by where the damage lies.
             raise DamagedIndexError(str(error)) from None
+
+    @contextlib.contextmanager
+    def _archive(self) -> Iterator[zipfile.ZipFile]:
+        entry = self.entry
+        with io.BytesIO(entry) if isinstance(entry, bytes) else tf.io.gfile.GFile(entry, "rb") as file:
+            yield zipfile.ZipFile(file)
+
+    @contextlib.contextmanager
+    def _lengths(self) -> Iterator[zipfile.ZipFile]:
+        """The archive, which on disk may have been damaged or replaced since its header was read."""
+        try:
+            with self._archive() as archive:
+                if json.loads(archive.read("header.json"))["digest"] != self.digest:
+                    raise ValueError("the file has changed")
+                yield archive
+        except Exception as error:
+            raise DataError(
+                f"The index {self.entry!r} of {self.path} can no longer be used ({error}). "
+                "Delete it, and start again."
+            ) from None
 
     @classmethod
     def build(
@@ -87,23 +113,23 @@ class FileIndex:
         offsets = np.where(rows == self.num_records, self._chunk_offsets[-1], 0)
         inner = slice(*np.searchsorted(rows, [1, self.num_records]))
         if inner.start < inner.stop:
-            archive = zipfile.ZipFile(io.BytesIO(self.stored))
             edges = np.searchsorted(rows, np.arange(len(self._chunk_offsets)) * CHUNK_RECORDS)
             edges = np.clip(edges, inner.start, inner.stop)
-            for chunk in np.flatnonzero(np.diff(edges)).tolist():
-                here = slice(edges[chunk], edges[chunk + 1])
-                offsets[here] = self._offsets_in(archive, chunk)[rows[here] % CHUNK_RECORDS]
+            with self._lengths() as archive:
+                for chunk in np.flatnonzero(np.diff(edges)).tolist():
+                    here = slice(edges[chunk], edges[chunk + 1])
+                    offsets[here] = self._offsets_in(archive, chunk)[rows[here] % CHUNK_RECORDS]
         return offsets
 
     def cuts(self, rows: range, max_bytes: int) -> list[int]:
         """The first rows of stretches that cover `rows`, each as long as fits in `max_bytes`."""
-        archive = zipfile.ZipFile(io.BytesIO(self.stored))
         offset, end = self.offsets(np.array([rows.start, rows.stop]))
         cuts, chunk, offsets = [rows.start], -1, np.empty(0, np.int64)
         while offset + max_bytes < end:
             wanted = int(np.searchsorted(self._chunk_offsets, offset + max_bytes, side="right")) - 1
             if wanted != chunk:
-                chunk, offsets = wanted, self._offsets_in(archive, wanted)
+                with self._lengths() as archive:
+                    chunk, offsets = wanted, self._offsets_in(archive, wanted)
             fits = int(np.searchsorted(offsets, offset + max_bytes, side="right")) - 1
             fits = max(fits, cuts[-1] + 1 - chunk * CHUNK_RECORDS)  # One record may exceed the limit.
             offset = offsets[fits]

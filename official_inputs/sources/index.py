@@ -11,12 +11,12 @@ import posixpath
 import random
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from official_inputs.errors import counted, warn
+from official_inputs.errors import DataError, counted, warn
 from official_inputs.progress import progress_bar
 from official_inputs.sources import framing
 from official_inputs.sources.file_index import CHUNK_RECORDS, DamagedIndexError, FileIndex, NewerIndexError
@@ -28,6 +28,8 @@ Result = TypeVar("Result")
 
 # These threads mostly wait for the disk or the network. On object storage each holds 64 MiB.
 _THREADS = 8
+# Beyond this, the records' lengths stay on disk: a billion of them take a gigabyte.
+_HELD_BYTES = 64 * 2**20
 
 
 def _default_folder() -> str:
@@ -51,6 +53,15 @@ def _stamp(path: str) -> list[Any]:
             return [remote.length, zlib.crc32(head + file.read())]
 
 
+def refuse_changed(files: Iterable[FileIndex]) -> None:
+    """Old offsets may fit a new file. Remote files are left out, since each would cost a request."""
+    for file in files:
+        if not is_remote(file.path) and _stamp(file.path) != file.stamp:
+            raise DataError(
+                f"{file.path} was changed after it was indexed. Make the source and the InputFn anew."
+            )
+
+
 class IndexFolder:
     """Loads, builds and stores the indexes of data files."""
 
@@ -60,12 +71,14 @@ class IndexFolder:
         self._problems: dict[str, str] = {}
         self._newer: set[str] = set()
         self._stopping = threading.Event()
+        self._held_bytes = _HELD_BYTES  # For one entry.
 
     def entry_path(self, path: str) -> str:
         return posixpath.join(self.folder, hashlib.sha256(os.fsencode(path)).hexdigest()[:32] + INDEX_SUFFIX)
 
     def indexes(self, paths: Sequence[str]) -> list[FileIndex]:
         """The index of each of `paths`. Raises `DataError` for a file that is not whole."""
+        self._held_bytes = _HELD_BYTES // max(len(paths), 1)
         stamps = dict(zip(paths, self._for_each(_stamp, paths), strict=True))
         loaded = self._for_each(lambda path: self._load(path, stamps[path]), paths)
         found = {index.path: index for index in loaded if index is not None}
@@ -92,7 +105,7 @@ class IndexFolder:
         entry = self.entry_path(path)
         try:
             with tf.io.gfile.GFile(entry, "rb") as file:
-                index = FileIndex(path, file.read())
+                index = FileIndex(path, file.read() if file.size() <= self._held_bytes else entry)
         except tf.errors.OpError:
             return None
         except DamagedIndexError as error:
@@ -139,14 +152,16 @@ class IndexFolder:
         index = self._load(path, stamp)  # Another host may have got here first.
         if index is None:
             index = FileIndex.build(path, stamp, compression, chunks())
-            self._store(index)
+            if self._store(index) and len(index.entry) > self._held_bytes:
+                index = FileIndex(path, self.entry_path(path))
         advance(unreported)
         return index
 
-    def _store(self, index: FileIndex) -> None:
+    def _store(self, index: FileIndex) -> bool:
         if index.path in self._newer or self.write_failure:
-            return
+            return False
         try:
-            write_atomically(self.entry_path(index.path), index.stored)
+            write_atomically(self.entry_path(index.path), index.entry)
         except tf.errors.OpError as error:
             self.write_failure = f"The index can't be written to {self.folder} ({error.message})."
+        return not self.write_failure

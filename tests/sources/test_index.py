@@ -1,14 +1,15 @@
 import concurrent.futures
 import os
+import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.sources import file_index, framing
+from official_inputs.sources import file_index, framing, index
 from official_inputs.sources.file_index import FileIndex
-from tests.support import numbered, write_numbered, write_records
+from tests.support import batches, numbered, write_numbered, write_records
 
 
 @pytest.fixture
@@ -94,14 +95,36 @@ def test_offsets_and_cuts_across_chunks_agree_with_numpy():
     rng, chunk = np.random.default_rng(0), file_index.CHUNK_RECORDS
     lengths = rng.integers(0, 50, 2 * chunk + 5)
     lengths[[7, chunk - 1, -1]] = 90_000
-    index = FileIndex.build(
+    built = FileIndex.build(
         "a", [], "", [(lengths[n : n + chunk], b"") for n in range(0, len(lengths), chunk)]
     )
     offsets = np.cumsum([0, *(lengths + 16)])
     rows = np.unique([0, chunk - 1, chunk, len(lengths), *rng.integers(0, len(lengths), 50)])
-    np.testing.assert_array_equal(index.offsets(rows), offsets[rows])
+    np.testing.assert_array_equal(built.offsets(rows), offsets[rows])
 
-    edges = np.array([*index.cuts(range(3, len(lengths)), 50_000), len(lengths)])
+    edges = np.array([*built.cuts(range(3, len(lengths)), 50_000), len(lengths)])
     assert edges[0] == 3
     assert all((np.diff(offsets[edges]) <= 50_000) | (np.diff(edges) == 1))
     assert all(offsets[edges[1:-1] + 1] - offsets[edges[:-2]] > 50_000)
+
+
+@pytest.mark.parametrize("block_bytes", [100, 10**9])
+def test_the_lengths_of_a_huge_source_stay_on_disk_and_a_start_reads_none(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(index, "_HELD_BYTES", 0)
+    folder, shared = write_numbered(tmp_path / "data", [40, 60]), tmp_path / "index"
+
+    def start():
+        return oi.InputFn(oi.TFRecords(folder, index=shared, block_bytes=block_bytes), None, "eval", 100)
+
+    start()
+    for table in shared.glob("*.table.*"):
+        table.write_bytes(table.read_bytes()[:-9])
+    start()
+    with monkeypatch.context() as patch:
+        patch.delattr(FileIndex, "_offsets_in")
+        fn = start()
+        assert batches(fn())[0].tolist() == [numbered(n) for n in range(100)]
+    assert fn.source[57] == numbered(57)
+    shutil.rmtree(shared)
+    with pytest.raises(oi.DataError, match="of .*part-001 can no longer be used"):
+        fn.source[57]

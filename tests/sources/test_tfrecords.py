@@ -88,31 +88,3 @@ def test_another_kind_of_file_is_named(tmp_path, content, message):
     (tmp_path / "stray").write_bytes(content)
     with pytest.raises(oi.DataError, match=f"stray is not a TFRecord file.*{message}"):
         oi.TFRecords(f"{tmp_path}/*")
-
-
-@pytest.mark.parametrize("block_bytes", [1, 100, 10**9])
-def test_a_file_that_shrinks_after_indexing_ends_the_run_by_name(tmp_path, block_bytes):
-    path = write_records(tmp_path / "a", [b"record"] * 10)
-    fn = oi.InputFn(oi.TFRecords(path, block_bytes=block_bytes), None, "eval", 10)
-    write_records(path, [b"record"] * 6)
-    with pytest.raises(tf.errors.OpError, match="/a, record 6: .*changed after it was indexed"):
-        batches(fn())
-
-
-@pytest.mark.parametrize("block_bytes", [1, 100, 10**9])
-@pytest.mark.parametrize("mode", ["train", "eval"])
-def test_a_flipped_bit_and_a_removed_file_are_named(tmp_path, block_bytes, mode):
-    write_records(tmp_path / "a", [b"record"] * 7)
-    path = pathlib.Path(write_records(tmp_path / "b", [b"record"] * 20))
-    data = bytearray(path.read_bytes())
-    data[11 * 22 + 14] ^= 1
-    path.write_bytes(data)
-    source = oi.TFRecords(tmp_path, block_bytes=block_bytes)
-    dataset = oi.InputFn(source, None, mode, 3)()
-    with pytest.raises(tf.errors.OpError, match="/b, record 11: the record cannot be read"):
-        batches(dataset, 9)
-    with pytest.raises(oi.DataError, match=r"/b, record 11 \(byte 242\): the record is damaged"):
-        source[18]
-    path.unlink()
-    with pytest.raises(tf.errors.OpError, match=r"/b, record \d+: .*removed"):
-        batches(dataset, 9)

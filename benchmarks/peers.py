@@ -1,0 +1,80 @@
+"""Image pipelines that keep none of our promises, written to be as fast as we know how."""
+
+import io
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+MEAN = np.array([123.675, 116.28, 103.53], np.float32)
+STDDEV = np.array([58.395, 57.12, 57.375], np.float32)
+FEATURES = {
+    "image/encoded": tf.io.FixedLenFeature([], tf.string),
+    "image/class/label": tf.io.FixedLenFeature([], tf.int64),
+}
+
+
+def chain_by_hand(files: str, parse: Callable[[tf.Tensor], Any], batch: int) -> tf.data.Dataset:
+    """The usual chain, with a small shuffle buffer, and rows in whatever order they are ready."""
+    options = tf.data.Options()
+    options.deterministic = False
+    options.threading.max_intra_op_parallelism = 1
+    paths = tf.data.Dataset.list_files(files).repeat()
+    records = paths.interleave(tf.data.TFRecordDataset, cycle_length=4, num_parallel_calls=tf.data.AUTOTUNE)
+    examples = records.shuffle(1000).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+    return examples.batch(batch, drop_remainder=True).prefetch(2).with_options(options)
+
+
+def with_random_seed(parse: Callable[..., Any]) -> Callable[[tf.Tensor], Any]:
+    return lambda record: parse(record, tf.random.uniform([2], maxval=2**62, dtype=tf.int64))
+
+
+def photos_by_hand(files: str, size: int, batch: int) -> tf.data.Dataset:
+    def parse(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        example = tf.io.parse_single_example(record, FEATURES)
+        jpeg = example["image/encoded"]
+        corner, extent, _ = tf.image.sample_distorted_bounding_box(
+            tf.io.extract_jpeg_shape(jpeg),
+            [[[0.0, 0.0, 1.0, 1.0]]],
+            min_object_covered=0.08,
+            area_range=(0.08, 1.0),
+            max_attempts=10,
+        )
+        crop = tf.io.decode_and_crop_jpeg(jpeg, tf.concat([corner[:2], extent[:2]], 0), channels=3)
+        image = tf.raw_ops.ResizeBilinear(images=crop[None], size=[size, size], half_pixel_centers=True)[0]
+        image = tf.cond(tf.random.uniform([]) < 0.5, lambda: tf.reverse(image, [1]), lambda: image)
+        rows = (tf.reshape(image, [size, -1]) - np.tile(MEAN, size)) * np.tile(1 / STDDEV, size)
+        return tf.reshape(rows, [size, size, 3]), example["image/class/label"]
+
+    return chain_by_hand(files, parse, batch)
+
+
+def photos_with_grain(files: str, path: str, size: int, batch: int) -> Iterable[Any]:
+    """The same records as an uncompressed ArrayRecord file, decoded by Pillow, which can't decode a crop."""
+    import grain
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    writer = ArrayRecordWriter(path, "group_size:1,uncompressed")
+    for record in tf.data.TFRecordDataset(tf.io.gfile.glob(files)).as_numpy_iterator():
+        writer.write(record)
+    writer.close()
+    mean, scale = np.tile(MEAN, size), np.tile(1 / STDDEV, size)
+
+    def parse(record: bytes, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        features = tf.train.Example.FromString(record).features.feature
+        image = Image.open(io.BytesIO(features["image/encoded"].bytes_list.value[0]))
+        area, aspect = rng.uniform(0.08, 1) * image.width * image.height, rng.uniform(3 / 4, 4 / 3)
+        extent = np.minimum(np.sqrt([area * aspect, area / aspect]), image.size)
+        corner = rng.random(2) * (image.size - extent)
+        image = image.resize((size, size), Image.Resampling.BILINEAR, (*corner, *(corner + extent)))
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else image
+        rows = (np.asarray(image.convert("RGB")).reshape(size, -1) - mean) * scale
+        return rows.reshape(size, size, 3), features["image/class/label"].int64_list.value[0]
+
+    records = grain.MapDataset.source(grain.sources.ArrayRecordDataSource(path)).seed(0).shuffle().repeat()
+    # Pillow and NumPy let other threads run.
+    threads = grain.ReadOptions(num_threads=2 * (os.cpu_count() or 1), prefetch_buffer_size=2 * batch)
+    return records.random_map(parse).to_iter_dataset(threads).batch(batch)
