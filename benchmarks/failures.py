@@ -1,0 +1,75 @@
+"""What it costs, on clean data, to be able to name or skip a bad record.
+
+python -m benchmarks.failures --photos=FOLDER
+
+The cost is too small to show in the rate of a real pipeline. So it is timed with a parser that does nothing,
+and set against the processor time of a real batch.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from unittest import mock
+
+import tensorflow as tf
+from absl import app
+
+import official_inputs as oi
+from benchmarks import classification, timing
+from official_inputs.batching.parsing import Parsing
+from official_inputs.convert.examples import serialized
+
+TURNS = 7
+
+
+def unguarded(self: Parsing, batches: tf.data.Dataset, replica_size: int) -> tf.data.Dataset:
+    """The cheapest way to run the parser, with which a failure would have no name."""
+    stacker = self.stacker
+    if stacker.each:
+        return batches.interleave(lambda rows: stacker.whole(*self._arguments(rows)), 2, num_parallel_calls=2)
+    return batches.map(lambda rows: stacker.finish(rows.records, *self._arguments(rows)), num_parallel_calls=2)
+
+
+def timer(fn: oi.InputFn, count: int) -> Callable[[], float]:
+    """Returns a function that gives the processor milliseconds of one more batch, over `count` of them."""
+    iterator = iter(fn())
+
+    def milliseconds() -> float:
+        start = time.process_time()
+        for _ in range(count):
+            next(iterator)
+        time.sleep(0.5)  # The buffers fill up again.
+        return (time.process_time() - start) * 1000 / count
+
+    milliseconds()
+    return milliseconds
+
+
+def costs(title: str, idle: oi.InputFn, real: oi.InputFn, count: int) -> list[str]:
+    with mock.patch.object(Parsing, "apply", unguarded):
+        plain = timer(idle, 500)
+    timers = [plain, timer(idle, 500), timer(idle.replace(on_error="skip"), 500), timer(real, count)]
+    turns = [[milliseconds() for milliseconds in timers] for _ in range(TURNS)]
+    whole = statistics.median(turn[3] for turn in turns)
+    extras = [statistics.median(turn[kind] - turn[0] for turn in turns) for kind in (1, 2)]
+    return [title, f"{whole:.1f} ms", *(f"{extra:.2f} ms, {extra / whole:.1%}" for extra in extras)]
+
+
+def main(_: list[str]) -> None:
+    with timing.scratch_folder() as folder:
+        photos = classification.write_records(classification.read_photos(classification.PHOTOS.value), folder)
+        row = {"feat_ids": ("int64", range(0, 39_000, 1000)), "feat_vals": ("float", [1] * 39), "label": ("float", [0])}
+        with tf.io.TFRecordWriter(clicks := f"{folder}/clicks") as writer:
+            for record in [serialized(row)] * 400_000:
+                writer.write(record)
+        idle = oi.InputFn(clicks, tf.strings.length, "train", 8, num_examples=10_000, cache=True)
+        idle_batch = idle.replace(parser=oi.Parser(batch=tf.strings.length))
+        rows = [
+            costs("64 photos", idle, oi.InputFn(photos, "classification", "train", 64), 10),
+            costs("4,096 click-log rows", idle_batch, oi.InputFn(clicks, "click_logs", "train", 4096), 96),
+        ]
+    timing.print_table(["A batch of", "Processor time", "Of it, for naming", 'With `"skip"`'], rows)
+
+
+if __name__ == "__main__":
+    app.run(main)
