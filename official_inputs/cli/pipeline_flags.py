@@ -17,9 +17,9 @@ from official_inputs.cli import experiment_flags
 from official_inputs.modes import Mode
 
 if TYPE_CHECKING:
-    from official_inputs.inspection.pipelines import Pipeline
+    from official_inputs.inspection.pipelines import PipelineSpec
 
-_BATCH_SIZE = 64
+_BATCH_SIZE = 16  # Small, since an image with its masks can take 50 MB.
 _WITH_FILES = ("split", "parser", "params", "global_batch_size", "seed", "rows_per_record", "bucket_lengths")
 
 
@@ -42,7 +42,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 @contextlib.contextmanager
-def opened(values: flags.FlagValues, arguments: list[str]) -> Iterator["Pipeline"]:
+def opened(values: flags.FlagValues, arguments: list[str]) -> Iterator["PipelineSpec"]:
     """The pipeline that the flags and the files in `arguments` describe. Nothing is read until it is used.
 
     Without `--model_dir`, the data that an experiment writes for itself is removed at the end.
@@ -84,7 +84,7 @@ def _check_with_experiment(values: flags.FlagValues, arguments: list[str]) -> No
             )
 
 
-def _of_files(values: flags.FlagValues, files: list[str]) -> "Pipeline":
+def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
     from official_inputs.inspection.pipelines import FilePipeline
 
     experiment_flags.import_modules(values)

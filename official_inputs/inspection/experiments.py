@@ -2,18 +2,34 @@
 
 import functools
 import os
+from typing import NamedTuple
+from unittest import mock
 
 import tensorflow as tf
 from official.core import base_task, config_definitions, task_factory
+from official.modeling import hyperparams
 
 from official_inputs.garden.configuration import names_remote_place
-from official_inputs.garden.handover import Handover, starting_at
-from official_inputs.input_fn import InputFn
+from official_inputs.garden.handover import starting_at
+from official_inputs.garden.input_reader import InputReader
+from official_inputs.garden.reading import source_of
+from official_inputs.input_fn import InputFn, parser_of, pipeline_of
+from official_inputs.inspection.pipelines import Recipe
+from official_inputs.inspection.stored import record_sets
 from official_inputs.modes import Mode
+from official_inputs.parsers.options import as_mapping
+from official_inputs.parsers.parser import Parser
+
+
+class _Built(NamedTuple):
+    dataset: tf.data.Dataset
+    fn: InputFn
+    parser: Parser
+    rebatched: bool
 
 
 class ExperimentPipeline:
-    """The `Pipeline` of an experiment's training data, or in `Mode.EVAL`, of its validation data."""
+    """The `PipelineSpec` of an experiment's training data, or in `Mode.EVAL`, of its validation data."""
 
     def __init__(self, config: config_definitions.ExperimentConfig, mode: Mode, model_dir: str) -> None:
         self._config, self._model_dir, self.mode = config, model_dir, mode
@@ -30,28 +46,63 @@ class ExperimentPipeline:
             self._config.prepare(self._model_dir)
         return task_factory.get_task(self._config.task, logging_dir=self._model_dir)
 
-    def _build(self, start_step: int) -> tuple[InputFn, Handover, tf.data.Dataset]:
+    def _build(self, start_step: int) -> _Built:
         task = self._task
-        with starting_at(start_step) as handover:
+        with (
+            starting_at(start_step) as handover,
+            mock.patch.object(InputReader, "read", autospec=True, side_effect=InputReader.read) as read,
+        ):
             dataset = task.build_inputs(self._data, None)
         if handover.input_fn is None:
             raise ValueError(
                 f"{type(task).__name__} builds its input without this package. In its build_inputs, use "
                 "oi.garden.InputReader in place of Model Garden's."
             )
-        return handover.input_fn, handover, dataset
+        parser = parser_of(handover.input_fn)
+        if handover.rebatched:  # Then only the reader knows the function of one record.
+            each = read.call_args.args[0]._each
+            parser = Parser(each=each and each._function)
+        return _Built(dataset, handover.input_fn, parser, handover.rebatched)
 
     @functools.cached_property
-    def _from_start(self) -> tuple[InputFn, Handover, tf.data.Dataset]:
+    def _from_start(self) -> _Built:
         return self._build(0)
 
     @property
     def input_fn(self) -> InputFn:
-        return self._from_start[0]
+        return self._from_start.fn
 
     @property
     def rebatched(self) -> bool:
-        return self._from_start[1].rebatched
+        return self._from_start.rebatched
+
+    @property
+    def recipe(self) -> Recipe:
+        pipeline, data = pipeline_of(self.input_fn), self._data
+        settings = pipeline.settings
+        name, params = settings.parser, settings.params
+        if not isinstance(name, str):  # InputReader has extended the parser that the config names.
+            name, params = data.get("parser"), data.get("params")
+        return Recipe(
+            parser=self._from_start.parser,
+            name=name if name and isinstance(name, str) else None,
+            params=as_mapping("params", params or {}),
+            global_batch_size=settings.global_batch_size,
+            seed=settings.seed,
+            rows_per_record=pipeline.rows_per_record,
+            bucket=settings.batching,
+            rebatched=self.rebatched,
+        )
+
+    def named_files(self) -> tuple[list[str], str | None]:
+        """An experiment that names its files in `prepare` does so only once its input has been asked for."""
+        named = self._data.input_path
+        if not named:
+            sets = record_sets(source_of(self._data))
+            return sorted({part.file.path for records in sets for part in records.parts}), None
+        entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]
+        names = [name for each in entries for name in (each if isinstance(each, list | tuple) else [each])]
+        return names, self._data.get("split")
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
-        return (self._build(start_step) if start_step else self._from_start)[2]
+        return (self._build(start_step) if start_step else self._from_start).dataset

@@ -2,18 +2,47 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import tensorflow as tf
 
-import official_inputs as oi
+from official_inputs.batching.buckets import Bucket
+from official_inputs.errors import as_seed
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
+from official_inputs.parsers.parser import Parser
+from official_inputs.parsers.registry import as_parser
 from official_inputs.sources.tfrecords import TFRecords
 
 
-class Pipeline(Protocol):
-    """It reads nothing until it is asked for its input function, which damaged files may deny it."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What becomes of a pipeline's records.
+
+    Attributes:
+        parser: It may still have to be fitted to a sample. For no parser, it has no function.
+        name: The parser's, if it was given by name.
+    """
+
+    parser: Parser
+    name: str | None
+    params: Mapping[str, Any]
+    global_batch_size: int
+    seed: int
+    rows_per_record: int
+    bucket: Bucket | None
+    rebatched: bool = False
+
+
+class PipelineSpec(Protocol):
+    """It reads nothing until it is asked for something, which damaged files may deny it."""
+
+    @property
+    def mode(self) -> Mode: ...
+
+    @property
+    def recipe(self) -> Recipe: ...
 
     @property
     def input_fn(self) -> InputFn: ...
@@ -21,6 +50,9 @@ class Pipeline(Protocol):
     @property
     def rebatched(self) -> bool:
         """Whether a task parses and batches by itself, so that `input_fn` only gives it the records."""
+
+    def named_files(self) -> tuple[list[str], str | None]:
+        """The paths, patterns and folders that it reads, and the split that is picked in a folder."""
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         """What the model gets, on one replica."""
@@ -41,20 +73,32 @@ class FilePipeline:
     rebatched = False
 
     @functools.cached_property
+    def recipe(self) -> Recipe:
+        return Recipe(
+            parser=as_parser(self.parser_name, self.params, self.mode),
+            name=self.parser_name,
+            params=self.params,
+            global_batch_size=self.global_batch_size,
+            seed=as_seed(self.seed),
+            rows_per_record=self.rows_per_record,
+            bucket=Bucket(self.bucket_lengths) if self.bucket_lengths else None,
+        )
+
+    @functools.cached_property
     def input_fn(self) -> InputFn:
-        if self.parser_name:  # A wrong option is named before the files are indexed.
-            oi.make_parser(self.parser_name, self.params, self.mode)
-        rows: dict[str, Any] = {"rows_per_record": self.rows_per_record} if self.rows_per_record > 1 else {}
-        buckets: dict[str, Any] = {"batching": oi.Bucket(self.bucket_lengths)} if self.bucket_lengths else {}
+        recipe = self.recipe  # A wrong option is named before the files are indexed.
         return InputFn(
-            TFRecords(self.files, split=self.split, **rows),
-            self.parser_name,
+            TFRecords(self.files, split=self.split, rows_per_record=self.rows_per_record),
+            recipe.name,
             self.mode,
             self.global_batch_size,
             params=self.params,
             seed=self.seed,
-            **buckets,
+            batching=recipe.bucket,
         )
+
+    def named_files(self) -> tuple[list[str], str | None]:
+        return self.files, self.split
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         return dataset_from(self.input_fn, start_step, None)

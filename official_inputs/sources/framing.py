@@ -21,6 +21,8 @@ CHECKSUM_BYTES = 4
 FRAMING_BYTES = HEADER_BYTES + CHECKSUM_BYTES
 MAX_RECORD_BYTES = 2**31 - 1  # The limit of a protocol buffer.
 
+SEE_CHECK = " `official-inputs check` lists all damage."
+
 _COPY_AGAIN = "Copy or write the file again."
 _CUT_SHORT = f"the file ends inside this record. It was probably cut short while being copied. {_COPY_AGAIN}"
 # Deflate with any window and no dictionary; the two bytes are a multiple of 31.
@@ -47,7 +49,17 @@ def _length_in(header: bytes) -> int | None:
 
 
 def _record_error(path: str, record: int, offset: int, problem: str) -> DataError:
-    return DataError(f"{path}, record {record} (byte {offset:,}): {problem}")
+    return DataError(f"{path}, record {record} (byte {offset:,}): {problem}{SEE_CHECK}")
+
+
+def _header_problem(header: bytes) -> str:
+    if (length := _length_in(header)) is not None:
+        return f"the record has {length:,} bytes, and the limit is 2 GiB. Split it up."
+    return _CUT_SHORT if len(header) < HEADER_BYTES else f"the record's header is damaged. {_COPY_AGAIN}"
+
+
+def _inflating_problem(compression: str, cause: zlib.error) -> str:
+    return f"the {compression} data is damaged here or soon after ({cause}). {_COPY_AGAIN}"
 
 
 def detect_compression(path: str) -> str:
@@ -70,11 +82,11 @@ def _not_records(path: str, head: bytes) -> DataError:
     if len(head) < HEADER_BYTES:
         return DataError(
             f"{path} is not a TFRecord file, or was cut short: it holds only {len(head)} bytes. "
-            "Copy it again, or narrow the pattern to leave it out."
+            f"Copy it again, or narrow the pattern to leave it out.{SEE_CHECK}"
         )
     return DataError(
         f"{path} is not a TFRecord file, or its start is damaged: it begins with {head[:16]!r}. "
-        "Narrow the pattern to leave it out."
+        f"Narrow the pattern to leave it out.{SEE_CHECK}"
     )
 
 
@@ -97,11 +109,8 @@ def scan(path: str, compression: str, chunk_records: int) -> Iterator[tuple[arra
                 raise _not_records(path, header + stream.read(32))
             while header:
                 length = _length_in(header)
-                if length is None:
-                    cut = len(header) < HEADER_BYTES
-                    raise error(_CUT_SHORT if cut else f"the record's header is damaged. {_COPY_AGAIN}")
-                if length > MAX_RECORD_BYTES:
-                    raise error(f"the record has {length:,} bytes, and the limit is 2 GiB. Split it up.")
+                if length is None or length > MAX_RECORD_BYTES:
+                    raise error(_header_problem(header))
                 stream.seek(length, io.SEEK_CUR)
                 gap = stream.read(FRAMING_BYTES)  # This record's checksum and the next one's header.
                 if len(gap) < CHECKSUM_BYTES:
@@ -117,9 +126,35 @@ def scan(path: str, compression: str, chunk_records: int) -> Iterator[tuple[arra
         except EOFError:
             raise error(_CUT_SHORT) from None
         except zlib.error as cause:
-            raise error(
-                f"the {compression} data is damaged here or soon after ({cause}). {_COPY_AGAIN}"
-            ) from None
+            raise error(_inflating_problem(compression, cause)) from None
+
+
+def read_file(path: str) -> Iterator[bytes | DataError]:
+    """Each record's payload in turn, or in place of a damaged one, the error that names it.
+
+    Raises where the damage hides the records that follow.
+    """
+    compression, record, offset = detect_compression(path), 0, 0
+    with open_stream(path, compression) as stream:
+        try:
+            while header := stream.read(HEADER_BYTES):
+                length = _length_in(header)
+                if length is None and not record:
+                    raise _not_records(path, header + stream.read(32))
+                if length is None or length > MAX_RECORD_BYTES:
+                    raise _record_error(path, record, offset, _header_problem(header))
+                payload, checksum = stream.read(length), stream.read(CHECKSUM_BYTES)
+                if len(checksum) < CHECKSUM_BYTES:
+                    raise EOFError
+                if _checksum(payload) == checksum:
+                    yield payload
+                else:
+                    yield _record_error(path, record, offset, f"the record fails its checksum. {_COPY_AGAIN}")
+                record, offset = record + 1, offset + length + FRAMING_BYTES
+        except EOFError:
+            raise _record_error(path, record, offset, _CUT_SHORT) from None
+        except zlib.error as cause:
+            raise _record_error(path, record, offset, _inflating_problem(compression, cause)) from None
 
 
 def read_records(path: str, compression: str, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:

@@ -1,0 +1,73 @@
+"""Reads all records, lists all damage, and sums up what is there.
+
+Usage: official-inputs check FILES... [--parser=NAME] [--against=FILES] [--json]
+       official-inputs check --experiment=NAME [--mode=eval]
+
+With a parser, it also lists each record that the parser fails on, and why. The status is 1 if anything
+is listed.
+"""
+
+import json
+from typing import TYPE_CHECKING
+
+import tqdm
+from absl import flags
+
+from official_inputs.cli import pipeline_flags
+from official_inputs.cli.main import graph_error_cause
+from official_inputs.errors import counted
+from official_inputs.inspection.summary_text import summary_text
+from official_inputs.inspection.terminal import printable
+
+if TYPE_CHECKING:
+    from official_inputs.inspection.whole_files import Damage
+
+JSON_VERSION = 1
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    against = "Another split's files, with a pattern in quotes. Counts the records that are in both."
+    flags.DEFINE_multi_string("against", [], against, flag_values=values)
+    flags.DEFINE_bool("json", False, "Prints the damage and the summary as JSON.", flag_values=values)
+    pipeline_flags.define_flags(values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> int:
+    found, kept = 0, []
+
+    def report(damage: "Damage") -> None:
+        nonlocal found
+        found += 1
+        if values.json:
+            kept.append(damage._asdict())
+        else:
+            with tqdm.tqdm.external_write_mode():  # Keeps the line clear of the progress bar.
+                print(printable(damage.message), flush=True)
+
+    with pipeline_flags.opened(values, arguments) as pipeline:
+        from official_inputs.inspection.checking import check
+
+        summary = check(pipeline, values.against, report, _worded)
+    obstacle = summary["parser"] and summary["parser"]["not_tried"]
+    if values.json:
+        print(json.dumps({"version": JSON_VERSION, "damage": kept, **summary}, indent=2))
+    else:
+        print("\n" * bool(found) + summary_text(summary), end="\n\n")
+        print(_verdict(found, bool(summary["parser"]), obstacle))
+    return int(bool(found or obstacle))
+
+
+def _worded(error: Exception) -> str:
+    import tensorflow as tf
+
+    message = graph_error_cause(error.message) if isinstance(error, tf.errors.OpError) else str(error)
+    return message.replace("\n", " ")
+
+
+def _verdict(found: int, has_parser: bool, obstacle: str | None) -> str:
+    damage = f"Found {counted(found, 'problem')}, listed at the top." if found else "Found no damage."
+    if obstacle:
+        return f"{damage}\nThe parser could not be tried: {printable(obstacle)}"
+    if not has_parser:
+        return f"{damage} With --parser, each record is decoded too."
+    return damage if found else f"{damage} The parser takes every record."

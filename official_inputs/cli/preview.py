@@ -1,0 +1,40 @@
+"""Shows what the model gets at a step: a contact sheet of images, or a table.
+
+Usage: official-inputs preview FILES... --parser=NAME [--step=N] [--output=FILE.png]
+       official-inputs preview --experiment=NAME [--mode=eval]
+
+Images are shown as they are after augmentation, with their labels, boxes and masks.
+"""
+
+import shutil
+
+from absl import flags
+
+from official_inputs.cli import pipeline_flags
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_integer("step", 0, "The step to show, counted from 0.", lower_bound=0, flag_values=values)
+    flags.DEFINE_integer("count", 16, "How many of its examples to show.", lower_bound=1, flag_values=values)
+    flags.DEFINE_string("output", "preview.png", "The file for the contact sheet.", flag_values=values)
+    names = "A label map, or a text file with a name on each line, for records that don't name their classes."
+    flags.DEFINE_string("class_names", None, names, flag_values=values)
+    pipeline_flags.define_flags(values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    if not values.output.lower().endswith(".png"):
+        raise flags.Error(f"--output={values.output} must end in .png")
+    with pipeline_flags.opened(values, arguments) as pipeline:
+        from official_inputs.inspection.previewing import preview
+        from official_inputs.sources.files import absolute
+        from official_inputs.storage import write_atomically
+
+        width = shutil.get_terminal_size((120, 24)).columns
+        text, sheet = preview(pipeline, values.step, values.count, values.class_names, width)
+    if sheet:
+        write_atomically(absolute(values.output), sheet)
+        text += f"\n\nWrote {values.output}"
+    elif values["output"].present:
+        text += f"\n\nThe step holds no images, so {values.output} was not written."
+    print(text)

@@ -1,0 +1,93 @@
+"""Reads all of a pipeline's files, reports all damage, and sums up what is there."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import DataError
+from official_inputs.inspection.classes import Classes
+from official_inputs.inspection.columns import tables_of
+from official_inputs.inspection.duplicates import Digests
+from official_inputs.inspection.image_statistics import Boxes, Images, image_keys
+from official_inputs.inspection.pipelines import PipelineSpec
+from official_inputs.inspection.schema import Schema
+from official_inputs.inspection.spread import Spread
+from official_inputs.inspection.trial import Trial
+from official_inputs.inspection.whole_files import Chunk, Damage, Report, present_files, read_chunks, without_pointer
+from official_inputs.sources.record_set import leading_sample
+
+
+def check(pipeline: PipelineSpec, against: Sequence[str], report: Report, worded: Callable[[Exception], str]) -> dict[str, Any]:
+    """Gives `report` each damage as it is found, and returns the summary that docs/inspecting.md describes.
+
+    `worded` gives an error's message.
+    """
+    recipe, obstacle = None, None
+    try:
+        recipe = pipeline.recipe
+    except (DataError, tf.errors.OpError) as error:  # An experiment reads its files to make its parser.
+        obstacle = without_pointer(worded(error))
+    paths = present_files(*pipeline.named_files(), report)
+    other_paths = present_files(against, None, report) if against else []
+    if both := sorted(set(paths) & set(other_paths)):
+        raise ValueError(f"--against names {both[0]}, which is one of the files to check. Narrow the patterns.")
+
+    contents, trial = _Contents(recipe.params if recipe else {}), None
+    chunks = read_chunks(paths, report)
+    if recipe and (recipe.parser.each or recipe.parser.batch):
+        chunks, ahead = itertools.tee(chunks)
+        try:
+            trial = Trial(recipe, pipeline.mode, leading_sample(r for chunk in ahead for r in chunk.records))
+        except ValueError as error:  # It doesn't fit the records, and the summary shows what they hold.
+            obstacle = without_pointer(worded(error))
+        del ahead  # It would keep every chunk.
+    failed = 0
+    for chunk in chunks:
+        for index, cause in trial.failures(chunk.records, contents.sizes.count) if trial else ():
+            number, failed = chunk.numbers[index], failed + 1
+            report(Damage("parser", chunk.path, number, f"{chunk.path}, record {number}: {worded(cause)}"))
+        contents.add(chunk)
+
+    others = Digests(contents.image_keys)
+    for chunk in read_chunks(other_paths, report):
+        others.add(chunk)
+    return {
+        "files": len(paths),
+        **contents.summary(),
+        "shared": contents.digests.shared_with(others) if against else None,
+        "parser": {"failed": failed, "not_tried": obstacle} if trial or obstacle else None,
+    }
+
+
+class _Contents:
+    """What the sound records hold. `params` are the parser's, which may name keys."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        self.image_keys = image_keys(params)
+        self.sizes, self.digests = Spread(), Digests(self.image_keys)
+        self._schema, self._classes = Schema(), Classes(params)
+        self._images, self._boxes = Images(self.image_keys), Boxes()
+
+    def add(self, chunk: Chunk) -> None:
+        self.sizes.add(np.fromiter(map(len, chunk.records), np.int64))
+        self.digests.add(chunk)
+        for table in tables_of(chunk.records):
+            for part in (self._schema, self._classes, self._images, self._boxes):
+                part.add(table)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "records": self.sizes.count,
+            "bytes": int(self.sizes.total),
+            "record_bytes": self.sizes.summary(),
+            "examples": self._schema.examples,
+            "features": self._schema.summary(),
+            "feature_lists": sorted(self._schema.feature_lists),
+            "classes": self._classes.summary(),
+            "images": self._images.summary(),
+            "boxes": self._boxes.summary(self.sizes.count),
+            "duplicates": self.digests.duplicates(),
+        }

@@ -1,0 +1,71 @@
+"""Many `tf.train.Example`s as one array for each feature, which makes statistics on them quick."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+_TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
+
+
+class Column(NamedTuple):
+    kind: str  # "bytes", "float" or "int64".
+    values: np.ndarray  # Those of all records, joined.
+    lengths: np.ndarray  # How many each record has.
+
+
+@dataclasses.dataclass
+class Table:
+    columns: dict[str, Column]
+    feature_lists: list[str]  # A `SequenceExample`'s.
+
+    def of_kind(self, key: str, kind: str) -> Column | None:
+        column = self.columns.get(key)
+        return column if column and column.kind == kind else None
+
+
+def tables_of(records: Sequence[bytes]) -> Iterator[Table]:
+    """One table, or several if a key has several types. Records that are no Examples are passed over."""
+    try:
+        yield _table(records)
+    except (DecodeError, tf.errors.InvalidArgumentError):
+        alike = collections.defaultdict(list)
+        for record in records:
+            with contextlib.suppress(DecodeError):
+                alike[frozenset(_kinds(tf.train.SequenceExample.FromString(record)).items())].append(record)
+        for group in alike.values():
+            with contextlib.suppress(tf.errors.InvalidArgumentError):  # TensorFlow is the stricter reader.
+                yield _table(group)
+
+
+def _kinds(example: tf.train.SequenceExample) -> dict[str, str | None]:
+    return {key: feature.WhichOneof("kind") for key, feature in example.context.feature.items()}
+
+
+def _table(records: Sequence[bytes]) -> Table:
+    # Joined messages are read as one that has all their keys, and an Example as a SequenceExample's context.
+    merged = tf.train.SequenceExample.FromString(b"".join(records))
+    kinds = {key: kind or "bytes_list" for key, kind in _kinds(merged).items()}
+    columns = {}
+    if kinds:
+        parsed = tf.raw_ops.ParseExampleV2(
+            serialized=tf.constant(records),
+            names=[],
+            sparse_keys=[],
+            dense_keys=[],
+            ragged_keys=list(kinds),
+            dense_defaults=[],
+            num_sparse=0,
+            sparse_types=[],
+            ragged_value_types=[_TYPES[kind] for kind in kinds.values()],
+            ragged_split_types=[tf.int64] * len(kinds),
+            dense_shapes=[],
+        )
+        for key, values, splits in zip(kinds, parsed.ragged_values, parsed.ragged_row_splits, strict=True):
+            columns[key] = Column(kinds[key].removesuffix("_list"), values.numpy(), np.diff(splits.numpy()))
+    return Table(columns, list(merged.feature_lists.feature_list))

@@ -1,0 +1,81 @@
+"""Draws tiles side by side, as one PNG."""
+
+import colorsys
+import io
+import math
+import os
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from official_inputs.inspection.marks import Mark
+from official_inputs.inspection.tiles import Tile
+
+_SIDE, _SIDE_WITH_MARKS = 224, 400
+_GAP, _CAPTION = 6, 20
+# Pillow's own font has no letters beyond English.
+_FONT = os.path.join(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+
+
+def contact_sheet(tiles: Sequence[Tile]) -> bytes:
+    side = _SIDE_WITH_MARKS if any(tile.marks for tile in tiles) else _SIDE
+    scale = side / max(max(tile.pixels.shape[:2]) for tile in tiles)
+    font, small_font = ImageFont.truetype(_FONT, 13), ImageFont.truetype(_FONT, 11)
+    pictures = [_picture(tile, scale, small_font) for tile in tiles]
+    width = max(picture.width for picture in pictures) + _GAP
+    height = max(picture.height for picture in pictures) + _CAPTION + _GAP
+    across = min(len(tiles), max(4, math.ceil(math.sqrt(len(tiles)))))
+    sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(tiles) / across) * height + _GAP), "white")
+    for row, (tile, picture) in enumerate(zip(tiles, pictures, strict=True)):
+        left, top = row % across * width + _GAP, row // across * height + _GAP
+        sheet.paste(picture, (left, top))
+        caption = _fitted(f"{row}: {tile.caption}" if tile.caption else str(row), font, width - _GAP)
+        ImageDraw.Draw(sheet).text((left, top + picture.height + 3), caption, "black", font)
+    file = io.BytesIO()
+    sheet.save(file, "PNG")
+    return file.getvalue()
+
+
+def _fitted(text: str, font: ImageFont.FreeTypeFont, width: int) -> str:
+    text = text[:200]
+    while len(text) > 1 and font.getlength(text) > width:
+        text = text[:-2] + "\N{HORIZONTAL ELLIPSIS}"
+    return text
+
+
+def _picture(tile: Tile, scale: float, font: ImageFont.FreeTypeFont) -> Image.Image:
+    height, width = (max(round(side * scale), 1) for side in tile.pixels.shape[:2])
+    # Smoothing a small image would show more than the model gets.
+    method = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS
+    picture = Image.fromarray(tile.pixels).resize((width, height), method)
+    for mark, _ in tile.marks:
+        _tint(picture, mark, scale)
+    draw = ImageDraw.Draw(picture)
+    for mark, _ in tile.marks:
+        draw.rectangle(_corners(mark.box, scale), outline=_colour(mark.label), width=2)
+    for mark, name in tile.marks:  # Last, so that no line crosses a name.
+        left, top, _, _ = _corners(mark.box, scale)
+        place = max(min(left, width - round(font.getlength(name))), 0), max(top - font.size - 2, 0)
+        draw.rectangle(draw.textbbox(place, name, font), fill=_colour(mark.label))
+        draw.text(place, name, "black", font)
+    return picture
+
+
+def _tint(picture: Image.Image, mark: Mark, scale: float) -> None:
+    if mark.mask is None or mark.mask_box is None:
+        return
+    left, top, right, bottom = _corners(mark.mask_box, scale)
+    if left < right and top < bottom:
+        opacity = Image.fromarray(mark.mask.astype(np.uint8) * 128).resize((right - left, bottom - top))
+        picture.paste(_colour(mark.label), (left, top, right, bottom), opacity)
+
+
+def _corners(box: np.ndarray, scale: float) -> tuple[int, ...]:
+    return tuple(round(float(box[edge]) * scale) for edge in (1, 0, 3, 2))
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    # Steps of the golden ratio keep neighbouring classes far apart in hue.
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.6, 1))

@@ -1,0 +1,94 @@
+"""`check`'s summary, for people."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from official_inputs.errors import counted
+from official_inputs.inspection.terminal import aligned, number, printable
+
+Summary = Mapping[str, Any]
+
+_INDENT = "  "
+_CLASSES_SHOWN = 30
+_MATCHES_SHOWN = 5
+
+
+def summary_text(summary: Summary) -> str:
+    sections = (_records, _features, _classes, _images, _boxes, _equals)
+    return "\n\n".join(filter(None, ("\n".join(section(summary)) for section in sections)))
+
+
+def _range(spread: Mapping[str, float] | None, *, mean: bool = True) -> str:
+    if spread is None:
+        return ""
+    if spread["min"] == spread["max"]:
+        return number(spread["min"])
+    return f"{number(spread['min'])} to {number(spread['max'])}" + f" (mean {number(spread['mean'])})" * mean
+
+
+def _records(summary: Summary) -> Iterator[str]:
+    records, sizes = summary["records"], summary["record_bytes"]
+    yield f"Read {counted(records, 'record')} in {counted(summary['files'], 'file')}."
+    if sizes:
+        yield f"They have {_range(sizes)} bytes each, and {summary['bytes']:,} in all."
+    if others := records - summary["examples"]:
+        yield f"Records with no feature of a tf.train.Example: {others:,}."
+    if summary["feature_lists"]:
+        yield f"Feature lists, of a SequenceExample: {printable(', '.join(summary['feature_lists']))}."
+
+
+def _features(summary: Summary) -> Iterator[str]:
+    rows = [["Feature", "Type", "Records", "Length", "Values"]]
+    for each in summary["features"]:
+        values = _range(each["values"], mean=False) + " bytes" * (each["type"] == "bytes")
+        odd = f"{each['not_finite']:,} NaN or infinite" if each["not_finite"] else ""
+        counts = [number(each["records"]), _range(each["length"], mean=False)]
+        rows.append([printable(each["key"]), each["type"], *counts, ", ".join(filter(None, [values, odd]))])
+    yield from aligned(rows) if rows[1:] else ()
+
+
+def _classes(summary: Summary) -> Iterator[str]:
+    if not summary["classes"]:
+        return
+    counts, heading = summary["classes"]["counts"], f"Classes in {printable(summary['classes']['key'])}"
+    if len(counts) > _CLASSES_SHOWN:
+        yield f"{heading}: {len(counts):,}. These are the commonest and the rarest, and --json has all."
+        ranked = sorted(counts, key=lambda each: -each["count"])
+        counts = ranked[:5] + ranked[-5:]
+    else:
+        yield f"{heading}: {len(counts):,}"
+    shown = [key for key in ("label", "name", "count") if any(each[key] is not None for each in counts)]
+    rows = [["" if each[key] is None else printable(str(each[key])) for key in shown] for each in counts]
+    yield from aligned([[key.capitalize() for key in shown], *rows], _INDENT)
+
+
+def _images(summary: Summary) -> Iterator[str]:
+    if images := summary["images"]:
+        yield "Images: " + ", ".join(f"{count:,} {name}" for name, count in images["formats"].items())
+        yield from aligned(([key.capitalize(), _range(images[key])] for key in ("height", "width") if images[key]), _INDENT)
+
+
+def _boxes(summary: Summary) -> Iterator[str]:
+    if boxes := summary["boxes"]:
+        yield f"Boxes: {boxes['count']:,}"
+        rows = [
+            ["In a record that has some", _range(boxes["per_record"])],
+            ["Records with none", number(boxes["records_without"])],
+            ["Height, where the image's is 1", _range(boxes["height"])],
+            ["Width, likewise", _range(boxes["width"])],
+            ["Empty or inverted", number(boxes["empty"])],
+            ["Reaching outside the image", number(boxes["outside"])],
+        ]
+        yield from aligned(rows, _INDENT)
+
+
+def _equals(summary: Summary) -> Iterator[str]:
+    for key, heading in (("duplicates", "Duplicates"), ("shared", "Shared with --against")):
+        if matches := summary[key]:
+            yield f"{heading}: {matches['count']:,}" + ", such as" * (matches["count"] > _MATCHES_SHOWN)
+            for each in matches["first"][:_MATCHES_SHOWN]:
+                yield f"{_INDENT}{_place(each)} is the same as {_place(each['same_as'])}"
+
+
+def _place(place: Mapping[str, Any]) -> str:
+    return f"{printable(place['file'])}, record {place['record']}"

@@ -1,0 +1,41 @@
+"""Tables and values as plain text."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str | bytes) -> str:
+    """`text` on one line, with no character that a terminal would act on."""
+    text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if isinstance(value, int) or 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+def in_blocks(columns: Sequence[Sequence[str]], width: int) -> list[str]:
+    """A table that goes on below where it would be too wide. Each block repeats the first column."""
+    first, *others = columns
+    room = max(width - max(map(len, first)), 20)
+    blocks: list[list[list[str]]] = []
+    left = 0
+    for column in others:
+        cells = [shortened(cell, room - 2) for cell in column]
+        needed = max(map(len, cells)) + 2
+        if needed > left:
+            blocks.append([])
+            left = room
+        blocks[-1].append(cells)
+        left -= needed
+    return [line for block in blocks for line in ("", *aligned(zip(first, *block, strict=True)))][1:]

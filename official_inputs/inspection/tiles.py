@@ -1,0 +1,91 @@
+"""From parsed examples back to pictures with captions."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.inspection.marks import Mark, marks_of
+from official_inputs.inspection.pipelines import Recipe
+from official_inputs.inspection.terminal import printable
+from official_inputs.parsers.pixels import PixelOptions
+
+IMAGE_PARSERS = ("classification", "detection", "retinanet", "maskrcnn")
+_CHANNELS = (1, 3)
+_MIN_SIDE = 4
+
+
+class Tile(NamedTuple):
+    pixels: np.ndarray  # uint8, `[height, width, 3]`.
+    caption: str
+    marks: list[tuple[Mark, str]]  # With their classes' names.
+
+
+def tiles_of(examples: Sequence[Any], recipe: Recipe, names: Mapping[int, str]) -> list[Tile]:
+    """One for each example, or none if they hold no image."""
+    params = recipe.params if recipe.name in IMAGE_PARSERS else {}
+    tiles = []
+    for example, pixels in zip(examples, _pixels(examples, recipe), strict=False):
+        labels = example[1] if isinstance(example, tuple) and example[1:] else None
+        found = marks_of(labels, params, pixels.shape[:2]) if isinstance(labels, Mapping) else []
+        marks = [(mark, printable(names.get(mark.label, str(mark.label)))) for mark in found]
+        if isinstance(labels, np.ndarray):
+            caption = _class_caption(labels, names)
+        else:
+            counts = collections.Counter(name for _, name in marks).most_common()
+            caption = ", ".join(f"{name} x{count}" if count > 1 else name for name, count in counts)
+        tiles.append(Tile(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), caption, marks))
+    return tiles
+
+
+def _pixels(examples: Sequence[Any], recipe: Recipe) -> list[np.ndarray]:
+    """The images with normalisation undone. For a parser of one's own, that goes by their range."""
+    if recipe.name in IMAGE_PARSERS:
+        fields = (field.name for field in dataclasses.fields(PixelOptions))
+        options = PixelOptions(**{name: recipe.params[name] for name in fields if name in recipe.params})
+        images = [each[0] if isinstance(each, tuple) else each for each in examples]
+        images = [each["image"] if isinstance(each, Mapping) else each for each in images]
+        if options.data_format == "channels_first":
+            images = [np.moveaxis(image, 0, -1) for image in images]
+        mean, stddev = (0, 1) if options.dtype == "uint8" else options.mean_and_stddev()
+        return [_as_uint8(image * np.float32(stddev) + np.float32(mean)) for image in images]
+    images = [image for image in map(_image_in, examples) if image is not None]
+    if len(images) < len(examples) or not images:
+        return []
+    finite = [np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0) for image in images]
+    low, high = min(image.min() for image in finite), max(image.max() for image in finite)
+    if low >= 0 and high <= 255:
+        low, high = 0, 1 if high <= 1 and images[0].dtype.kind == "f" else 255
+    return [_as_uint8((image - low) * 255 / (high - low or 1)) for image in finite]
+
+
+def _image_in(example: Any) -> np.ndarray | None:
+    """The first of the inputs that has the shape of an image, with its channels last."""
+    for x in tf.nest.flatten(example[0] if isinstance(example, tuple) else example):
+        if x is not None and x.ndim == 3 and x.dtype.kind in "fiu":
+            for image in (x, np.moveaxis(x, 0, -1)):
+                if image.shape[2] in _CHANNELS and min(image.shape[:2]) >= _MIN_SIDE:
+                    return image
+    return None
+
+
+def _as_uint8(image: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(image), 0, 255).astype(np.uint8)
+
+
+def _class_caption(label: np.ndarray, names: Mapping[int, str]) -> str:
+    def named(number: int) -> str:
+        return printable(f"{names[number]} ({number})" if number in names else str(number))
+
+    if label.size == 1:
+        value = label.item()
+        return named(value) if isinstance(value, int) else printable(value if isinstance(value, bytes) else f"{value:.4g}")
+    if label.ndim != 1 or label.dtype.kind != "f" or label.min(initial=0) < 0:
+        return ""
+    # Label smoothing gives every class a little.
+    floor = label.min() if label.min() < label.max() and np.sum(label == label.min()) > 1 else 0
+    numbers = sorted(np.flatnonzero(label > floor).tolist(), key=lambda number: -label[number])
+    return ", ".join(named(n) + ("" if label[n] == 1 else f" {label[n]:.0%}") for n in numbers)

@@ -1,0 +1,113 @@
+"""Finds and reads files as the pipeline does, but goes on after damage."""
+
+import contextlib
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+from unittest import mock
+
+import tensorflow as tf
+
+from official_inputs.errors import DataError
+from official_inputs.progress import progress_bar
+from official_inputs.sources import files, framing
+
+# Enough to spread the cost of calling TensorFlow, and little to hold.
+_CHUNK_RECORDS = 4096
+_CHUNK_BYTES = 8 * 2**20
+
+
+class Damage(NamedTuple):
+    """`message` names the place too. `record` is None for damage to a whole file."""
+
+    kind: str  # "missing", "file", "record" or "parser".
+    file: str
+    record: int | None
+    message: str
+
+
+class Chunk(NamedTuple):
+    """Some sound records of one file, at least one, and their numbers in it."""
+
+    path: str
+    numbers: list[int]
+    records: list[bytes]
+
+
+Report = Callable[[Damage], None]
+
+
+def without_pointer(message: object) -> str:
+    return str(message).replace(framing.SEE_CHECK, "")
+
+
+def present_files(names: Sequence[str], split: str | None, report: Report) -> list[str]:
+    """The files that are there. Raises if there is none."""
+    with mock.patch.object(files, "_refuse_missing_shards"):  # It would hide the shards that are there.
+        try:
+            paths = files.find_files(names, split)
+        except DataError:
+            paths, missing = _one_by_one(names, split)
+            if not paths:
+                raise
+            for damage in missing:
+                report(damage)
+    for path in _missing_shards(paths):
+        report(Damage("missing", path, None, f"{path} is missing. Copy the data again."))
+    return paths
+
+
+def _one_by_one(names: Sequence[str], split: str | None) -> tuple[list[str], list[Damage]]:
+    paths, missing = [], []
+    for name in names:
+        try:
+            paths += files.find_files(name, split)
+        except DataError as error:
+            if "," not in name:
+                missing.append(Damage("missing", name, None, str(error)))
+                continue
+            found, absent = _one_by_one([part.strip() for part in name.split(",") if part.strip()], split)
+            paths, missing = paths + found, missing + absent
+    return sorted(paths), missing
+
+
+def _missing_shards(paths: Sequence[str]) -> Iterator[str]:
+    """Looks beside the files, since a shell that expands a pattern leaves no trace of what didn't match."""
+    shards = filter(None, map(files._SHARD_NAME.fullmatch, paths))
+    sets = {(shard["stem"], shard["rest"], int(shard["count"])): len(shard["number"]) for shard in shards}
+    for (stem, rest, count), digits in sets.items():
+        folder = posixpath.dirname(stem)
+        present = {posixpath.join(folder, name) for name in tf.io.gfile.listdir(folder)}
+        names = [f"{stem}{number:0{digits}}{rest}" for number in range(count + 1)]
+        expected = names[1:] if names[-1] in present else names[:-1]  # Some writers count from 1.
+        yield from (name for name in expected if name not in present)
+
+
+def read_chunks(paths: Sequence[str], report: Report) -> Iterator[Chunk]:
+    with progress_bar("Checking", unit=" records", unit_scale=True, delay=1, leave=False) as bar:
+        for done, path in enumerate(paths):
+            bar.set_postfix_str(f"file {done + 1:,} of {len(paths):,}", refresh=False)
+            for chunk in _chunks_of(path, report):
+                yield chunk
+                bar.update(len(chunk.records))
+
+
+def _chunks_of(path: str, report: Report) -> Iterator[Chunk]:
+    chunk, size, number, end = Chunk(path, [], []), 0, -1, None
+    try:
+        for number, record in enumerate(framing.read_file(path)):
+            if isinstance(record, DataError):
+                report(Damage("record", path, number, without_pointer(record)))
+                continue
+            chunk.numbers.append(number)
+            chunk.records.append(record)
+            size += len(record)
+            if len(chunk.records) == _CHUNK_RECORDS or size >= _CHUNK_BYTES:
+                yield chunk
+                chunk, size = Chunk(path, [], []), 0
+    except DataError as error:
+        end = without_pointer(error) + (" Nothing after it in this file can be read." if number >= 0 else "")
+    if chunk.records:
+        yield chunk
+    if end:
+        report(Damage("file", path, number + 1 if number >= 0 else None, end))

@@ -1,0 +1,43 @@
+import re
+
+import pytest
+import tensorflow as tf
+
+import official_inputs as oi
+from official_inputs.inspection.timing import Timing, limiting_stage
+from tests.cli.support import run_here
+from tests.support import to_number
+
+
+def costly(number):
+    matrix = tf.random.stateless_normal([300, 300], [number, 0])
+    return tf.reduce_sum(matrix @ matrix)
+
+
+@pytest.mark.parametrize(
+    ("stage", "parser"),
+    [
+        ("parsing", oi.Parser(each=lambda record: (record, costly(to_number(record))))),
+        ("batching", oi.Parser(each=to_number, batch=lambda numbers: tf.map_fn(costly, numbers, tf.float32))),
+    ],
+    ids=["parsing", "batching"],
+)
+def test_the_slow_stage_is_named(ten_records, capsys, stage, parser):
+    oi.register_parser("slow")(lambda params, mode: parser)
+    status, out, _ = run_here(capsys, "bench", ten_records, "--parser=slow", "--seconds=0.1")
+    assert status == 0
+    assert re.findall(r"^(\w+) +[\d,]+ .*%$", out, re.MULTILINE) == ["reading", "parsing", "batching"]
+    assert f"The limit is {stage}." in out
+
+
+@pytest.mark.parametrize(
+    ("rates", "cpu", "limit"),
+    [
+        ((1000, 950, 940), (1, 8, 9), "reading"),  # It waits for storage, and the cores are idle.
+        ((1000, 600, 590), (1, 8, 9), "parsing"),
+        ((1000, 600, 200), (1, 3, 9), "batching"),
+        ((1000, 700, 710), (6, 9, 8), "reading"),
+    ],
+)
+def test_which_stage_limits(rates, cpu, limit):
+    assert limiting_stage(list(map(Timing, ("reading", "parsing", "batching"), rates, cpu))) == limit
