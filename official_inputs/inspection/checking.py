@@ -16,11 +16,20 @@ from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.schema import Schema
 from official_inputs.inspection.spread import Spread
 from official_inputs.inspection.trial import Trial
-from official_inputs.inspection.whole_files import Chunk, Damage, Report, present_files, read_chunks, without_pointer
+from official_inputs.inspection.whole_files import (
+    Chunk,
+    Damage,
+    Report,
+    present_files,
+    read_chunks,
+    without_pointer,
+)
 from official_inputs.sources.record_set import leading_sample
 
 
-def check(pipeline: PipelineSpec, against: Sequence[str], report: Report, worded: Callable[[Exception], str]) -> dict[str, Any]:
+def check(
+    pipeline: PipelineSpec, against: Sequence[str], report: Report, worded: Callable[[Exception], str]
+) -> dict[str, Any]:
     """Gives `report` each damage as it is found, and returns the summary that docs/inspecting.md describes.
 
     `worded` gives an error's message.
@@ -33,7 +42,9 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report, worded
     paths = present_files(*pipeline.named_files(), report)
     other_paths = present_files(against, None, report) if against else []
     if both := sorted(set(paths) & set(other_paths)):
-        raise ValueError(f"--against names {both[0]}, which is one of the files to check. Narrow the patterns.")
+        raise ValueError(
+            f"--against names {both[0]}, which is one of the files to check. Narrow the patterns."
+        )
 
     contents, trial = _Contents(recipe.params if recipe else {}), None
     chunks = read_chunks(paths, report)

@@ -14,7 +14,7 @@ from official_inputs.inspection.marks import Mark
 from official_inputs.inspection.tiles import Tile
 
 _SIDE, _SIDE_WITH_MARKS = 224, 400
-_GAP, _CAPTION = 6, 20
+_GAP, _LINE = 6, 17
 # Pillow's own font has no letters beyond English.
 _FONT = os.path.join(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 
@@ -25,17 +25,25 @@ def contact_sheet(tiles: Sequence[Tile]) -> bytes:
     font, small_font = ImageFont.truetype(_FONT, 13), ImageFont.truetype(_FONT, 11)
     pictures = [_picture(tile, scale, small_font) for tile in tiles]
     width = max(picture.width for picture in pictures) + _GAP
-    height = max(picture.height for picture in pictures) + _CAPTION + _GAP
+    captions = [_lines(f"{row}: {tile.caption}", font, width - _GAP) for row, tile in enumerate(tiles)]
+    height = max(picture.height for picture in pictures) + _LINE * max(map(len, captions)) + _GAP
     across = min(len(tiles), max(4, math.ceil(math.sqrt(len(tiles)))))
     sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(tiles) / across) * height + _GAP), "white")
-    for row, (tile, picture) in enumerate(zip(tiles, pictures, strict=True)):
+    for row, (caption, picture) in enumerate(zip(captions, pictures, strict=True)):
         left, top = row % across * width + _GAP, row // across * height + _GAP
         sheet.paste(picture, (left, top))
-        caption = _fitted(f"{row}: {tile.caption}" if tile.caption else str(row), font, width - _GAP)
-        ImageDraw.Draw(sheet).text((left, top + picture.height + 3), caption, "black", font)
+        ImageDraw.Draw(sheet).text((left, top + picture.height + 3), "\n".join(caption), "black", font)
     file = io.BytesIO()
     sheet.save(file, "PNG")
     return file.getvalue()
+
+
+def _lines(caption: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
+    """One or two, parted between classes."""
+    first, *rest = caption.removesuffix(": ").split(", ")
+    while rest and font.getlength(f"{first}, {rest[0]}") <= width:
+        first += f", {rest.pop(0)}"
+    return [_fitted(line, font, width) for line in (first, ", ".join(rest)) if line]
 
 
 def _fitted(text: str, font: ImageFont.FreeTypeFont, width: int) -> str:

@@ -21,7 +21,12 @@ def marks_of(labels: Labels, params: Mapping[str, Any], size: tuple[int, ...]) -
     if {"boxes", "classes"} <= labels.keys() and labels["boxes"].shape == (*labels["classes"].shape, 4):
         return _listed(labels, params, size)
     if {"gt_boxes", "gt_classes"} <= labels.keys():
-        return _marks(labels["gt_classes"], labels["gt_boxes"], labels.get("gt_masks"), labels.get("gt_outer_boxes", labels["gt_boxes"]))
+        return _marks(
+            labels["gt_classes"],
+            labels["gt_boxes"],
+            labels.get("gt_masks"),
+            labels.get("gt_outer_boxes", labels["gt_boxes"]),
+        )
     if {"groundtruths", "image_info"} <= labels.keys():
         truth, (_, _, scale, offset) = labels["groundtruths"], np.tile(labels["image_info"], 2)
         boxes = truth["boxes"] * scale - offset
@@ -47,7 +52,9 @@ def _listed(labels: Labels, params: Mapping[str, Any], size: tuple[int, ...]) ->
         boxes = np.hstack([start, second if box_format == "xyxy" else start + second])
     if params.get("normalized_boxes"):
         boxes = boxes * np.tile(size, 2)
-    return _marks(labels["classes"].ravel(), boxes, labels.get("masks"), np.tile([0, 0, *size], (len(boxes), 1)))
+    return _marks(
+        labels["classes"].ravel(), boxes, labels.get("masks"), np.tile([0, 0, *size], (len(boxes), 1))
+    )
 
 
 def _from_anchors(labels: Labels, weights: Any) -> list[Mark]:
@@ -63,6 +70,8 @@ def _from_anchors(labels: Labels, weights: Any) -> list[Mark]:
     centres, sizes = anchors[:, :2] + anchor_sizes * (0.5 + codes[:, :2]), anchor_sizes * np.exp(codes[:, 2:])
     marks: list[Mark] = []
     for mark in _marks(classes[is_matched], np.hstack([centres - sizes / 2, centres + sizes / 2])):
-        if not any(mark.label == known.label and np.abs(mark.box - known.box).max() < 0.05 for known in marks):
+        if not any(
+            mark.label == known.label and np.abs(mark.box - known.box).max() < 0.05 for known in marks
+        ):
             marks.append(mark)
     return marks

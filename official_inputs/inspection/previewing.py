@@ -4,8 +4,6 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from official_inputs.convert.class_lists import read_class_list
 from official_inputs.errors import counted
 from official_inputs.input_fn import InputFn, pipeline_of
@@ -15,7 +13,7 @@ from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.pipelines import PipelineSpec, Recipe
 from official_inputs.inspection.stored import read_places
-from official_inputs.inspection.terminal import aligned, in_blocks, printable
+from official_inputs.inspection.terminal import aligned, in_blocks, printable, shortened
 from official_inputs.parsers.label_maps import read_label_map
 from official_inputs.parsers.vocabulary import Vocabulary
 
@@ -43,7 +41,7 @@ def preview(
         columns.append(["File, record", *[*named, *["padding"] * size][: len(examples)]])
     shown = tiles.tiles_of(examples, recipe, _names_in_records(fn, recipe, places) | given_names)
     if shown and recipe.name in tiles.IMAGE_PARSERS:
-        columns.append(["Labels", *(tile.caption for tile in shown)])
+        columns.append(["Labels", *(shortened(tile.caption, width // 2) for tile in shown)])
     else:
         columns += _texts(examples, recipe.params) + batches.columns_of(examples)
     heading = f"Step {step:,} has {counted(size, 'row')}:"

@@ -65,7 +65,9 @@ def _classes(summary: Summary) -> Iterator[str]:
 def _images(summary: Summary) -> Iterator[str]:
     if images := summary["images"]:
         yield "Images: " + ", ".join(f"{count:,} {name}" for name, count in images["formats"].items())
-        yield from aligned(([key.capitalize(), _range(images[key])] for key in ("height", "width") if images[key]), _INDENT)
+        yield from aligned(
+            ([key.capitalize(), _range(images[key])] for key in ("height", "width") if images[key]), _INDENT
+        )
 
 
 def _boxes(summary: Summary) -> Iterator[str]:

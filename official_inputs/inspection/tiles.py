@@ -51,7 +51,7 @@ def _pixels(examples: Sequence[Any], recipe: Recipe) -> list[np.ndarray]:
         if options.data_format == "channels_first":
             images = [np.moveaxis(image, 0, -1) for image in images]
         mean, stddev = (0, 1) if options.dtype == "uint8" else options.mean_and_stddev()
-        return [_as_uint8(image * np.float32(stddev) + np.float32(mean)) for image in images]
+        return [_as_uint8(image * np.array(stddev, float) + mean) for image in images]
     images = [image for image in map(_image_in, examples) if image is not None]
     if len(images) < len(examples) or not images:
         return []
@@ -82,7 +82,11 @@ def _class_caption(label: np.ndarray, names: Mapping[int, str]) -> str:
 
     if label.size == 1:
         value = label.item()
-        return named(value) if isinstance(value, int) else printable(value if isinstance(value, bytes) else f"{value:.4g}")
+        return (
+            named(value)
+            if isinstance(value, int)
+            else printable(value if isinstance(value, bytes) else f"{value:.4g}")
+        )
     if label.ndim != 1 or label.dtype.kind != "f" or label.min(initial=0) < 0:
         return ""
     # Label smoothing gives every class a little.

@@ -20,7 +20,7 @@ from official_inputs.progress import progress_bar
 _CLOSE = 0.8
 _ADVICE = {
     "reading": "Try cache=True, uncompressed files, faster storage, or for small records a larger batch.",
-    "parsing": "Try more cores, smaller stored images, less augmentation, or for small records a larger batch.",
+    "parsing": "Try more cores, smaller stored images, less augmentation, or for tables a larger batch.",
     "batching": "Try smaller examples (dtype='uint8'), or less work on whole batches.",
 }
 
@@ -37,7 +37,9 @@ def time_stages(pipeline: PipelineSpec, seconds: float) -> list[Timing]:
     stages = list(_stages(pipeline))
     return [
         Timing(name, *_time(dataset, examples_per_row, seconds))
-        for name, dataset, examples_per_row in progress_bar("Timing", iterable=stages, unit="stage", leave=False)
+        for name, dataset, examples_per_row in progress_bar(
+            "Timing", iterable=stages, unit="stage", leave=False
+        )
     ]
 
 
@@ -59,7 +61,11 @@ def _stages(pipeline: PipelineSpec) -> Iterator[tuple[str, tf.data.Dataset, int]
 
     yield "reading", ending_with(Parser()), rows
     if parser.each or parser.batch:
-        yield "parsing", ending_with(Parser(each=parser.each).then(each=reduced) if parser.each else parser), 1
+        yield (
+            "parsing",
+            ending_with(Parser(each=parser.each).then(each=reduced) if parser.each else parser),
+            1,
+        )
         yield "batching", pipeline.dataset(0), 1
 
 
@@ -103,5 +109,7 @@ def timing_text(timings: Sequence[Timing], global_batch_size: int) -> str:
     cores = f"{whole.rate * whole.cpu:.1f} of {counted(os.cpu_count() or 1, 'core')}"
     steps = f"{whole.rate / global_batch_size:,.1f} steps of {global_batch_size:,}"
     result = f"The pipeline gives {whole.rate:,.0f} examples a second ({steps}), and keeps {cores} busy."
-    verdict = f"The limit is {limit}. {_ADVICE[limit]}" if timings[1:] else "With --parser, parsing is timed too."
+    verdict = (
+        f"The limit is {limit}. {_ADVICE[limit]}" if timings[1:] else "With --parser, parsing is timed too."
+    )
     return "\n".join([*table, "", result, verdict])

@@ -48,7 +48,11 @@ class Trial:
         if passed and self._usual_shapes is None:
             self._usual_shapes = collections.Counter(passed.values()).most_common(1)[0][0]
         for index in suspects.tolist():
-            cause = self._misfit(passed[index]) if index in passed else self._cause(records[index], first_id + index)
+            cause = (
+                self._misfit(passed[index])
+                if index in passed
+                else self._cause(records[index], first_id + index)
+            )
             if cause:
                 yield index, cause
 
@@ -77,7 +81,9 @@ class Trial:
 
     def _try_batch(self, records: tf.Tensor, ids: tf.Tensor) -> tuple[Any, tf.Tensor]:
         is_real = tf.ones([self._size], tf.bool)
-        return self._stacker.finish(records, self._inputs(records, ids), is_real, self._length), tf.constant("")
+        return self._stacker.finish(records, self._inputs(records, ids), is_real, self._length), tf.constant(
+            ""
+        )
 
 
 def _sieve(attempt: Callable[..., tuple[Any, tf.Tensor]], shape: list[int]) -> Callable[..., Any]:
@@ -90,7 +96,9 @@ def _sieve(attempt: Callable[..., tuple[Any, tf.Tensor]], shape: list[int]) -> C
     def passing(records: tf.Tensor, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         rows = tf.data.Dataset.from_tensor_slices((records, ids))
         # The result leaves the first function, or TensorFlow would prune the work that makes it.
-        tried = rows.map(lambda record, n: (n, *attempt(record, n)), num_parallel_calls=2 * (os.cpu_count() or 1))
+        tried = rows.map(
+            lambda record, n: (n, *attempt(record, n)), num_parallel_calls=2 * (os.cpu_count() or 1)
+        )
         passed = tried.ignore_errors().map(lambda n, _, shapes: (n, shapes)).batch(tf.size(ids, tf.int64))
         none = tf.zeros([0, *shape], tf.int64), tf.zeros([0], tf.string)
         return passed.with_options(options).reduce(none, lambda _, batch: batch)

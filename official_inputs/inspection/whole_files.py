@@ -1,6 +1,5 @@
 """Finds and reads files as the pipeline does, but goes on after damage."""
 
-import contextlib
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

@@ -196,7 +196,10 @@ def test_duplicates_go_by_the_image_or_else_by_all_features(tmp_path, capsys):
     def pair(path, record, other_path, other_record):
         return {"file": path, "record": record, "same_as": {"file": other_path, "record": other_record}}
 
-    assert result["duplicates"] == {"count": 2, "first": [pair(second, 1, first, 2), pair(second, 2, first, 1)]}
+    assert result["duplicates"] == {
+        "count": 2,
+        "first": [pair(second, 1, first, 2), pair(second, 2, first, 1)],
+    }
     assert result["shared"] == {"count": 1, "first": [pair(second, 0, held, 1)]}
     status, out, _ = run_here(capsys, "check", second, f"--against={held}")
     assert status == 0
@@ -210,7 +213,9 @@ def test_duplicates_are_counted_as_a_set_would(tmp_path, capsys):
     assert result["duplicates"]["count"] == 5000 - len(set(numbers[0]))
     assert result["shared"]["count"] == np.isin(*numbers).sum()
     assert len(result["shared"]["first"]) == 1000
-    assert all(numbers[0, x["record"]] == numbers[1, x["same_as"]["record"]] for x in result["shared"]["first"])
+    assert all(
+        numbers[0, x["record"]] == numbers[1, x["same_as"]["record"]] for x in result["shared"]["first"]
+    )
 
 
 def test_an_empty_file(tmp_path, capsys):

@@ -63,7 +63,9 @@ def test_an_experiment_whose_files_are_damaged(tmp_path, capsys):
             file.write(b"cut")
     status, out, _ = run_here(capsys, "check", "--experiment=small_classifier", f"--train_data={tmp_path}")
     assert status == 1
-    assert [line.partition(" (")[0] for line in out.splitlines()[:2]] == [f"{tmp_path}/{n}, record 3" for n in "ab"]
+    assert [line.partition(" (")[0] for line in out.splitlines()[:2]] == [
+        f"{tmp_path}/{n}, record 3" for n in "ab"
+    ]
     assert "The parser could not be tried" in out
     assert "official-inputs check" not in out
 

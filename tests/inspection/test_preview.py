@@ -16,7 +16,9 @@ from tests.support import encode, example, image_record, picture, write_records
 def tile_of(record, name, params, mode="train"):
     """Without a pipeline, which would take a second."""
     parser = oi.make_parser(name, params, mode)
-    parsed = Stage(parser.each)(tf.constant(record), seed=tf.constant([1, 2], tf.int64), record_id=tf.constant(0, tf.int64))
+    parsed = Stage(parser.each)(
+        tf.constant(record), seed=tf.constant([1, 2], tf.int64), record_id=tf.constant(0, tf.int64)
+    )
     batch = tf.nest.map_structure(lambda x: tf.expand_dims(x, 0), parsed)
     return tiles.tiles_of([batches.example_at(batch, 0)], recipe(name, params), {1: "red"})[0]
 
@@ -61,7 +63,9 @@ def test_normalisation_is_undone(params):
 def test_boxes_and_masks_lie_on_their_objects(name, mode, params):
     tile = tile_of(scene_record(2), name, params | {"output_size": [192, 240]}, mode)
     assert sorted(tile.caption.split(", ")) == ["2", "red"]
-    for (mark, _), (label, *box) in zip(sorted(tile.marks, key=lambda m: m[0].label), rectangles(2), strict=True):
+    for (mark, _), (label, *box) in zip(
+        sorted(tile.marks, key=lambda m: m[0].label), rectangles(2), strict=True
+    ):
         np.testing.assert_allclose(mark.box, np.multiply(box, 2), atol=0.01)
         assert tuple(tile.pixels[box[0] + box[2], box[1] + box[3]]) == COLOURS[label]
         assert (mark.mask is not None) == params.get("include_mask", False)
@@ -86,7 +90,9 @@ def test_captions(label, caption):
     assert tile.caption == caption
 
 
-@pytest.mark.parametrize("scaled", [lambda x: x, lambda x: x / 255, lambda x: x.transpose(2, 0, 1) / 127.5 - 1])
+@pytest.mark.parametrize(
+    "scaled", [lambda x: x, lambda x: x / 255, lambda x: x.transpose(2, 0, 1) / 127.5 - 1]
+)
 def test_images_of_ones_own_parser_are_found_and_scaled(scaled):
     pixels = np.linspace(0, 255, 8 * 6 * 3).astype(np.uint8).reshape(8, 6, 3)
     (tile,) = tiles.tiles_of([{"id": np.array(3), "photo": scaled(pixels)}], recipe(), {})
@@ -129,7 +135,9 @@ def test_the_step_is_the_one_that_training_gets(tmp_path, capsys):
 def test_a_table_with_several_rows_a_record(tmp_path, capsys):
     path = write_records(tmp_path / "a", [example(x=[n + 0.5, n + 0.75], y=[n, -n]) for n in range(3)])
     flags = [path, "--parser=features", "--params=label=y", "--rows_per_record=2", "--mode=eval"]
-    _, out, _ = run_here(capsys, "preview", *flags, "--global_batch_size=4", "--step=1", f"--output={tmp_path}/a.png")
+    _, out, _ = run_here(
+        capsys, "preview", *flags, "--global_batch_size=4", "--step=1", f"--output={tmp_path}/a.png"
+    )
     assert [line.split() for line in out.split("\n\n")[1].splitlines()] == [
         ["Row", "File,", "record", "x", "labels"],
         ["0", "a,", "2", "2.5", "2"],
@@ -143,10 +151,19 @@ def test_a_table_with_several_rows_a_record(tmp_path, capsys):
 def test_ids_are_shown_as_text(tmp_path, capsys):
     lines = ["ein Hund läuft", "zwei Katzen schlafen lange"]
     (tmp_path / "text").write_text("\n".join(lines * 20))
-    assert run_here(capsys, "convert", "text", f"--input={tmp_path}/text", f"--output={tmp_path}/out/t")[0] == 0
+    assert (
+        run_here(capsys, "convert", "text", f"--input={tmp_path}/text", f"--output={tmp_path}/out/t")[0] == 0
+    )
     (model,) = (tmp_path / "out").glob("*.model")
     _, out, _ = run_here(
-        *(capsys, "preview", f"{tmp_path}/out", "--parser=language_model", "--bucket_lengths=40", "--mode=eval"),
+        *(
+            capsys,
+            "preview",
+            f"{tmp_path}/out",
+            "--parser=language_model",
+            "--bucket_lengths=40",
+            "--mode=eval",
+        ),
         *(f"--params=sentencepiece_model_path={model}", "--global_batch_size=40", "--count=40"),
     )
     assert "[40, 40]" in out
