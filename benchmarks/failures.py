@@ -27,7 +27,9 @@ def unguarded(self: Parsing, batches: tf.data.Dataset, replica_size: int) -> tf.
     stacker = self.stacker
     if stacker.each:
         return batches.interleave(lambda rows: stacker.whole(*self._arguments(rows)), 2, num_parallel_calls=2)
-    return batches.map(lambda rows: stacker.finish(rows.records, *self._arguments(rows)), num_parallel_calls=2)
+    return batches.map(
+        lambda rows: stacker.finish(rows.records, *self._arguments(rows)), num_parallel_calls=2
+    )
 
 
 def timer(fn: oi.InputFn, count: int) -> Callable[[], float]:
@@ -58,7 +60,11 @@ def costs(title: str, idle: oi.InputFn, real: oi.InputFn, count: int) -> list[st
 def main(_: list[str]) -> None:
     with timing.scratch_folder() as folder:
         photos = classification.write_records(classification.read_photos(classification.PHOTOS.value), folder)
-        row = {"feat_ids": ("int64", range(0, 39_000, 1000)), "feat_vals": ("float", [1] * 39), "label": ("float", [0])}
+        row = {
+            "feat_ids": ("int64", range(0, 39_000, 1000)),
+            "feat_vals": ("float", [1] * 39),
+            "label": ("float", [0]),
+        }
         with tf.io.TFRecordWriter(clicks := f"{folder}/clicks") as writer:
             for record in [serialized(row)] * 400_000:
                 writer.write(record)

@@ -3,6 +3,8 @@
 python -m benchmarks.tables
 """
 
+import os
+
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
@@ -21,6 +23,7 @@ SECONDS = flags.DEFINE_float("seconds", 4, "The length of one timing.")
 COUNTS, CATEGORIES = 13, 26
 FIELDS = COUNTS + CATEGORIES
 FILES = 8
+CORES = os.cpu_count() or 1
 # The batch size for each number of rows a record.
 BATCH = {1: 4096, 1000: 4000}
 
@@ -69,16 +72,25 @@ def garden(files: str) -> tf.data.Dataset:
 
 
 def by_hand(files: str, rows: int) -> tf.data.Dataset:
-    """Batches before it parses. It shuffles within 16,000 rows only, and can't resume."""
+    """Tuned for speed alone. It shuffles only runs of rows, within 16,000, and can't resume."""
+    # Passing small records on one by one would take twice the CPU time.
+    run = max(64 // rows, 1)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1
     return (
         tf.data.Dataset.list_files(files)
         .repeat()
-        # Reading in parallel hands each record from one thread to another, which pays only for large ones.
-        .interleave(tf.data.TFRecordDataset, FILES, num_parallel_calls=tf.data.AUTOTUNE if rows > 1 else None)
-        .shuffle(16_000 // rows)
-        .batch(BATCH[rows] // rows, drop_remainder=True)
-        .map(lambda records: decode(records, rows), num_parallel_calls=tf.data.AUTOTUNE)
-        .prefetch(tf.data.AUTOTUNE)
+        .interleave(
+            lambda path: tf.data.TFRecordDataset(path).batch(run, drop_remainder=True),
+            FILES,
+            num_parallel_calls=min(CORES, FILES),
+        )
+        .shuffle(16_000 // (rows * run))
+        .batch(BATCH[rows] // (rows * run), drop_remainder=True)
+        .map(lambda runs: decode(tf.reshape(runs, [-1]), rows), num_parallel_calls=CORES)
+        .prefetch(2)
+        .with_options(options)
     )
 
 
