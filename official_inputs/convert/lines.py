@@ -27,7 +27,8 @@ def lines_of(path: str) -> Iterator[str]:
                     ) from None
                 if "\0" in line:
                     raise DataError(
-                        f"{path}, line {number:,}: there is a zero byte, as in UTF-16. {_SAVE_AS_UTF_8}"
+                        f"{path}, line {number:,}: there is a zero byte. Remove it, or if this is UTF-16, "
+                        "save the file as UTF-8."
                     )
                 line = line.rstrip("\r\n")
                 if number == 1 and "\r" in line and not raw.endswith(b"\n"):

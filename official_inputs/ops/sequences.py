@@ -19,14 +19,17 @@ def padded(rows: tf.RaggedTensor, length: int | None = None) -> tf.Tensor:
     return dense
 
 
-def truncated(rows: tf.RaggedTensor, limit: int, eos_id: int, name: str) -> tf.Tensor:
-    """The rows padded to the longest, and cut to `limit`. One that ended with `eos_id` still does."""
+def truncated(rows: tf.RaggedTensor, limit: int, eos_id: int, name: str, *, fill: bool) -> tf.Tensor:
+    """The rows cut to `limit`, and padded to the longest, or with `fill` to `limit`.
+
+    One that ended with `eos_id` still does.
+    """
     dense = padded(rows)
     longest = tf.shape(dense)[1]
 
     def cut() -> tf.Tensor:
         lengths = rows.row_lengths()
-        loses_end = (lengths > limit) & (tf.gather(dense, lengths - 1, batch_dims=1) == eos_id)
+        loses_end = (lengths > limit) & (tf.gather(rows.values, rows.row_splits[1:] - 1) == eos_id)
         last = tf.where(loses_end, eos_id, dense[:, limit - 1])
         # Only this op counts its own calls. A variable would tie the graph to this process.
         return tf.raw_ops.Print(
@@ -37,7 +40,7 @@ def truncated(rows: tf.RaggedTensor, limit: int, eos_id: int, name: str) -> tf.T
             first_n=1,
         )
 
-    return tf.cond(longest > limit, rarely(cut), lambda: dense)
+    return tf.cond(longest > limit, rarely(cut), lambda: padded(rows, limit) if fill else dense)
 
 
 def shifted_right(ids: tf.Tensor, positions: tf.Tensor | None, eos_id: int) -> tf.Tensor:

@@ -10,7 +10,6 @@ import tensorflow as tf
 from official_inputs.errors import as_int, check_bool
 from official_inputs.modes import Mode
 from official_inputs.ops import sequences
-from official_inputs.ops.checks import require
 from official_inputs.parsers.parser import Parser
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text_records import POSITION, SEGMENTATION, STAMP_KEY, stamp_of
@@ -83,70 +82,51 @@ class TokenReader:
 
     def __call__(self, records: tf.Tensor) -> Batch:
         parsed, batch = tf.io.parse_example(records, self._features), {}
-        for name, key in self._stored.items():
-            ids = self._ids(parsed, key)
-            packing = {end: parsed[key + end] for end in (POSITION, SEGMENTATION) if key + end in parsed}
-            batch[name] = self._packed(ids, key) if packing else self._single(ids, name)
-            for suffix, rows in packing.items():
-                batch[name + suffix] = self._packed(_alongside(rows, ids, key, suffix), key)
         if self._stamp:
-            first = next(iter(batch))
-            batch[first] = require(
-                batch[first],
-                tf.reduce_all(parsed[STAMP_KEY] == list(self._stamp)),
-                lambda: [
-                    "It was converted with another SentencePiece model than the first records, or only one "
-                    "of them with --pack. Convert all files alike, or leave some out."
-                ],
+            _check(
+                parsed[STAMP_KEY] == list(self._stamp),
+                "It was converted with another SentencePiece model than the first records, or only one of "
+                "them with --pack. Convert all files alike, or leave some out.",
             )
+        limit = self._options.max_seq_length
+        length = limit if self._options.static_batch else None
+        for name, key in self._stored.items():
+            ids = self._ids(parsed[key], key)
+            packing = {end: parsed[key + end] for end in (POSITION, SEGMENTATION) if key + end in parsed}
+            if limit and not packing:
+                batch[name] = sequences.truncated(ids, limit, self.eos_id, name, fill=bool(length))
+                continue
+            if limit:  # A cut would lose whole examples, and not the same ones on both sides.
+                _check(
+                    ids.row_lengths() <= limit,
+                    f"The packed row of {key} is longer than max_seq_length={limit}. Raise that, or convert "
+                    f"with --pack={limit}.",
+                )
+            batch[name] = sequences.padded(ids, length)
+            for suffix, rows in packing.items():
+                _check(
+                    rows.row_splits == ids.row_splits,
+                    f"The feature {key}{suffix} is missing, or not as long as {key}.",
+                )
+                batch[name + suffix] = tf.cast(sequences.padded(rows, length), tf.int32)
         for value in batch.values():
-            value.set_shape([records.shape[0], self._length])
+            value.set_shape([records.shape[0], length])
         return batch
 
-    @property
-    def _length(self) -> int | None:
-        return self._options.max_seq_length if self._options.static_batch else None
-
-    def _ids(self, parsed: Mapping[str, Any], key: str) -> tf.RaggedTensor:
-        rows = parsed[key]
+    def _ids(self, rows: Any, key: str) -> tf.RaggedTensor:
         if self._vocabulary and rows.dtype == tf.string:
             return self._vocabulary.tokenize(rows)
         end = self._vocabulary.size if self._vocabulary else 2**31
-        lowest, highest = tf.reduce_min(rows.values), tf.reduce_max(rows.values)
-        all_there = tf.reduce_all(rows.row_splits[1:] > rows.row_splits[:-1])
-
-        def problem() -> list[Any]:
-            outside = tf.as_string(tf.where(lowest < 0, lowest, highest))
-            wrong = tf.strings.join(["holds the id ", outside, f", but ids run from 0 to {end - 1}."])
-            return [f"The feature {key} ", tf.where(all_there, wrong, "is missing or empty.")]
-
-        values = require(tf.cast(rows.values, tf.int32), all_there & (lowest >= 0) & (highest < end), problem)
-        return rows.with_values(values)
-
-    def _single(self, ids: tf.RaggedTensor, name: str) -> tf.Tensor:
-        if self._options.max_seq_length is None:
-            return sequences.padded(ids)
-        dense = sequences.truncated(ids, self._options.max_seq_length, self.eos_id, name)
-        return tf.pad(dense, [[0, 0], [0, self._length - tf.shape(dense)[1]]]) if self._length else dense
-
-    def _packed(self, rows: tf.RaggedTensor, key: str) -> tf.Tensor:
-        """Never cut: that would lose whole examples, and not the same ones on both sides."""
-        dense, limit = sequences.padded(rows, self._length), self._options.max_seq_length
-        if limit is None:
-            return dense
-        longest = tf.reduce_max(rows.row_lengths())
-        advice = f" tokens, more than max_seq_length={limit}. Raise that, or convert with --pack={limit}."
-        return require(dense, longest <= limit, lambda: [f"The packed row of {key} has ", longest, advice])
-
-
-def _alongside(rows: tf.RaggedTensor, ids: tf.RaggedTensor, key: str, suffix: str) -> tf.RaggedTensor:
-    return rows.with_values(
-        require(
-            tf.cast(rows.values, tf.int32),
-            tf.reduce_all(rows.row_splits == ids.row_splits),
-            lambda: [f"The feature {key}{suffix} is missing, or not as long as {key}."],
+        _check(rows.row_splits[1:] > rows.row_splits[:-1], f"The feature {key} is missing or empty.")
+        _check(
+            (rows.values >= 0) & (rows.values < end), f"The feature {key} holds an id outside 0 to {end - 1}."
         )
-    )
+        return tf.cast(rows, tf.int32)
+
+
+def _check(conditions: tf.Tensor, message: str) -> None:
+    """With a fixed message it needs no branch, as `require` does. Those add seconds to a pipeline's start."""
+    tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[message])
 
 
 def parser_for(read: Callable[[tf.Tensor], Batch], mode: Mode) -> Parser:

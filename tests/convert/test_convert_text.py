@@ -1,0 +1,177 @@
+import gzip
+import random
+
+import pytest
+import sentencepiece
+import tensorflow as tf
+
+from official_inputs.convert import text
+from official_inputs.convert.packing import packed
+from tests.cli.support import run_here
+from tests.sentences import as_file, convert, convert_pairs, ids_of, model_bytes, pairs, write_model
+
+CLEAN = "one two\nzwölf\nsix\n".encode()
+
+
+def stored(folder, name="train"):
+    records = tf.data.TFRecordDataset(sorted(map(str, folder.glob(f"{name}-*")))).as_numpy_iterator()
+    return [
+        {
+            key: [*feature.int64_list.value, *map(bytes.decode, feature.bytes_list.value)]
+            for key, feature in tf.train.Example.FromString(record).features.feature.items()
+        }
+        for record in records
+    ]
+
+
+def texts(folder, key="inputs"):
+    return [line for record in stored(folder) for line in record[f"{key}_pretokenized"]]
+
+
+def test_a_trained_model_spells_any_text_and_serves_other_splits(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_TRAINING_CHARACTERS", 3000)
+    examples = [*pairs(150), ("naïve 猫", "zwölf 🙂")]
+    convert_pairs(capsys, tmp_path, examples, "--num_shards=3", trains=True)
+    model = sentencepiece.SentencePieceProcessor(f"{tmp_path}/train.model")
+    assert (model.pad_id(), model.eos_id(), model.unk_id()) == (0, 1, 2)
+    records = stored(tmp_path)
+    assert [(model.Decode(r["inputs"]), model.Decode(r["targets"])) for r in records] == examples
+    assert {r[key][-1] for r in records for key in ("inputs", "targets")} == {1}
+    assert len(list(tmp_path.glob("train-*-of-00003.tfrecord"))) == 3
+
+    flag = f"--sentencepiece_model={tmp_path}/train.model"
+    convert_pairs(capsys, tmp_path, examples[:5], flag, name="test", trains=True)
+    assert stored(tmp_path, "test") == records[:5]
+
+
+def test_a_model_is_learned_from_lines_longer_than_sentencepiece_takes(capsys, tmp_path):
+    line = " ".join(english for english, _ in pairs(200))
+    assert len(line) > 4192
+    assert convert(capsys, tmp_path, [line.encode()], trains=True)[0] == 0
+    model = sentencepiece.SentencePieceProcessor(f"{tmp_path}/train.model")
+    assert not any(map(model.IsByte, stored(tmp_path)[0]["inputs"]))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(CLEAN.replace(b"\n", b"\r\n"), id="windows"),
+        pytest.param(b"\xef\xbb\xbf" + CLEAN, id="byte-order mark"),
+        pytest.param(CLEAN[:-1], id="no last line end"),
+        pytest.param(CLEAN + b"\n \n", id="blank lines at the end"),
+        pytest.param(gzip.compress(CLEAN[:9]) + gzip.compress(CLEAN[9:]), id="gzip in two parts"),
+    ],
+)
+def test_forms_of_a_file_give_the_same_records(capsys, tmp_path, content):
+    convert(capsys, tmp_path, [CLEAN, CLEAN], name="clean")
+    status, output, _ = convert(capsys, tmp_path, [content, CLEAN])
+    assert (status, stored(tmp_path)) == (0, stored(tmp_path, "clean"))
+    assert "Wrote 3 pairs" in output
+    assert "Left out" not in output
+
+
+def test_only_a_line_feed_ends_a_line(capsys, tmp_path):
+    lines = ["one\rtwo", "one\ttwo", "one\u2028two\x0b\x0c\x1c\x85six", '"one']
+    assert convert(capsys, tmp_path, [as_file(lines), as_file("abcd")])[0] == 0
+    assert (texts(tmp_path), texts(tmp_path, "targets")) == (lines, list("abcd"))
+
+
+def test_a_pair_with_a_blank_side_is_left_out_and_reported(capsys, tmp_path):
+    _, output, _ = convert(capsys, tmp_path, [b"one\n\nthree\nfour\n", b"eins\nzwei\n \nvier\n"])
+    assert (texts(tmp_path), texts(tmp_path, "targets")) == (["one", "four"], ["eins", "vier"])
+    assert "Left out: 2 pairs with a blank side. The first is line 2." in output
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        pytest.param([CLEAN, CLEAN + b"more\n"], "input.txt has 3 lines and ", id="unequal"),
+        pytest.param([b"\n" + CLEAN, CLEAN], "target.txt has 3 lines", id="out of step"),
+        pytest.param([CLEAN.decode().encode("cp1252")], "line 2: the byte 0xf6 is not UTF-8", id="cp1252"),
+        pytest.param([CLEAN.decode().encode("utf-16")], "Save the file as UTF-8", id="utf-16"),
+        pytest.param([CLEAN.decode().encode("utf-16-le")], "zero byte", id="utf-16 unmarked"),
+        pytest.param([CLEAN.replace(b"\n", b"\r")], "only carriage returns", id="old mac"),
+        pytest.param([gzip.compress(CLEAN)[:-9]], "damaged gzip", id="cut gzip"),
+        pytest.param([b"\n\n"], "no line with text", id="blank"),
+    ],
+)
+def test_a_bad_file_is_named_and_nothing_is_written(capsys, tmp_path, contents, message):
+    status, _, errors = convert(capsys, tmp_path, contents)
+    assert (status, list(tmp_path.glob("*train*"))) == (1, [])
+    assert message in errors
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--vocab_size=100"], "--vocab_size=100 is too small"),
+        (["--vocab_size=1"], "--vocab_size=1 "),
+        (["--vocab_size=500", "--sentencepiece_model=a.model"], "is for training a model"),
+        (["--sentencepiece_model=missing.model"], "missing.model is not a file"),
+        (["--sentencepiece_model=in.txt"], "not a SentencePiece model"),
+        (["--sentencepiece_model=endless.model"], "no end token"),
+        (["--sentencepiece_model=no_pad.model"], "id 0 is a piece of text"),
+        (["--target=."], "--target=. is not a regular file"),
+    ],
+)
+def test_bad_flags_are_named(capsys, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.txt").write_bytes(CLEAN)
+    write_model(tmp_path, "endless.model", eos_id=-1)
+    write_model(tmp_path, "no_pad.model", pad_id=-1)
+    status, _, errors = run_here(capsys, "convert", "text", "--input=in.txt", "--output=out", *flags)
+    assert status
+    assert message in errors
+
+
+def test_a_model_whose_unknown_piece_looks_like_padding_is_warned_of(capsys, tmp_path):
+    flag = f"--sentencepiece_model={write_model(tmp_path, unk_id=0, pad_id=-1)}"
+    status, _, errors = convert(capsys, tmp_path, [CLEAN], flag, trains=True)
+    assert status == 0
+    assert "look like padding" in errors
+
+
+def segments(record, key):
+    columns = list(zip(record[key], record[f"{key}_position"], record[f"{key}_segmentation"], strict=True))
+    assert record[f"{key}_segmentation"] == sorted(record[f"{key}_segmentation"])
+    for segment in range(1, columns[-1][2] + 1):
+        ids, positions, _ = zip(*(column for column in columns if column[2] == segment), strict=True)
+        assert positions == tuple(range(len(ids)))
+        yield list(ids)
+
+
+def test_packed_rows_hold_every_pair_once_and_are_full(capsys, tmp_path):
+    examples = pairs(700, longest=6)
+    contents = [as_file(side) for side in zip(*examples, strict=True)]
+    _, output, _ = convert(capsys, tmp_path, contents, "--pack=48", "--num_shards=2")
+    rows = stored(tmp_path)
+    found = [p for row in rows for p in zip(segments(row, "inputs"), segments(row, "targets"), strict=True)]
+    assert sorted(found) == sorted(zip(*(ids_of(list(s)) for s in zip(*examples, strict=True)), strict=True))
+    lengths = [len(row[key]) for row in rows for key in ("inputs", "targets")]
+    assert max(lengths) == 48
+    assert f"{len(rows)} rows of 48, {sum(lengths) / 48 / len(lengths):.1%} full" in output
+    assert len(stored(tmp_path, "train-00000")) == (len(rows) + 1) // 2
+    assert (tmp_path / "train.model").read_bytes() == model_bytes()
+
+
+def test_what_no_row_has_room_for_is_split_or_cut_and_reported(capsys, tmp_path):
+    line = "one two three four five six seven"
+    ids = ids_of(line)
+    _, output, _ = convert(capsys, tmp_path, [line.encode()], "--pack=3")
+    assert [token for row in stored(tmp_path) for token in row["inputs"]] == ids
+    assert "Split: 1 line of more than 3 tokens." in output
+    _, output, _ = convert(capsys, tmp_path, [line.encode(), b"eins"], "--pack=5", "--overwrite")
+    assert [(r["inputs"], r["targets"]) for r in stored(tmp_path)] == [([*ids[:4], 1], ids_of("eins"))]
+    assert "Cut: 1 pair of more than 5 tokens." in output
+
+
+@pytest.mark.parametrize(("sides", "limit"), [(1, 40), (2, 64), (2, 300)])
+def test_packing_loses_nothing_and_fills_rows(sides, limit):
+    draw = random.Random(limit)
+    bases = [draw.randint(6, 30) for _ in range(2000)]
+    examples = [(n, [base + draw.randint(-4, 4) for _ in range(sides)]) for n, base in enumerate(bases)]
+    rows = list(packed(examples, lambda example: example[1], limit))
+    assert sorted(example for row in rows for example in row) == examples
+    sums = [sum(lengths[side] for _, lengths in row) for row in rows for side in range(sides)]
+    assert max(sums) <= limit
+    assert sum(sums) / len(sums) / limit > 0.95

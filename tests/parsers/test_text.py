@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
+
+import official_inputs as oi
+from official_inputs.parsers.parser import Stage, for_sample
+from tests.sentences import convert_pairs, ids_of, pairs, write_model
+from tests.support import batches, example, steps, write_records
+
+TWO = [example(inputs=[5, 6, 7, 1], targets=[8, 1]), example(inputs=[9, 1], targets=[3, 4, 1])]
+PACKED = example(inputs=[5, 1, 6, 7, 1], inputs_position=[0, 1, 0, 1, 2], inputs_segmentation=[1, 1, 2, 2, 2])
+
+
+def parse(name, records, mode="train", sample=None, **params):
+    parser = for_sample(oi.make_parser(name, params, mode), lambda: sample or records[:1])
+    batch = Stage(parser.batch)(tf.constant(records), record_id=tf.range(len(records), dtype=tf.int64) + 7)
+    assert {value.dtype for value in batch.values()} == {tf.int32}
+    return {key: value.numpy().tolist() for key, value in batch.items()}
+
+
+@pytest.mark.parametrize(
+    ("mode", "params", "expected"),
+    [
+        ("train", {}, {"inputs": [[5, 6, 7, 1], [9, 1, 0, 0]], "targets": [[8, 1, 0], [3, 4, 1]]}),
+        ("predict", {"reverse_translation": True}, {"inputs": [[8, 1, 0], [3, 4, 1]], "unique_id": [7, 8]}),
+        (
+            "eval",
+            {"max_seq_length": 3},
+            {"inputs": [[5, 6, 1], [9, 1, 0]], "targets": [[8, 1, 0], [3, 4, 1]], "unique_id": [7, 8]},
+        ),
+        (
+            "predict",
+            {"max_seq_length": 5, "static_batch": True},
+            {"inputs": [[5, 6, 7, 1, 0], [9, 1, 0, 0, 0]], "unique_id": [7, 8]},
+        ),
+    ],
+)
+def test_translation_of_ids(mode, params, expected):
+    assert parse("translation", TWO, mode, **params) == expected
+
+
+def test_prediction_needs_no_targets_and_a_cut_adds_no_end_token():
+    assert parse("translation", [example(inputs=[5, 6, 7])], "predict", max_seq_length=2)["inputs"] == [
+        [5, 6]
+    ]
+
+
+def test_language_model(tmp_path):
+    ids = [[8, 1, 0], [3, 4, 1]]
+    assert parse("language_model", TWO) == {"inputs": ids, "targets": ids}
+    assert parse("language_model", TWO, shift_inputs=True) == {
+        "inputs": [[0, 8, 0], [0, 3, 4]],
+        "targets": ids,
+    }
+    model, records = write_model(tmp_path), [example(text=b"one two")]
+    found = parse("language_model", records, "predict", sentencepiece_model_path=model)
+    assert found == {"inputs": [ids_of("one two")], "unique_id": [7]}
+
+
+def test_packed_rows_keep_their_examples_apart():
+    position, segmentation = [[0, 1, 0, 1, 2, 0]], [[1, 1, 2, 2, 2, 0]]
+    assert parse("language_model", [PACKED], shift_inputs=True, max_seq_length=6, static_batch=True) == {
+        "inputs": [[0, 5, 0, 6, 7, 0]],
+        "targets": [[5, 1, 6, 7, 1, 0]],
+        "inputs_position": position,
+        "targets_position": position,
+        "inputs_segmentation": segmentation,
+        "targets_segmentation": segmentation,
+    }
+
+
+def test_text_gives_model_gardens_batches(tmp_path):
+    records = (example(en=english.encode(), de=german.encode()) for english, german in pairs(8))
+    path = write_records(tmp_path / "pairs", records)
+    options = {"src_lang": "en", "tgt_lang": "de", "max_seq_length": 8, "static_batch": True}
+    options["sentencepiece_model_path"] = write_model(tmp_path)
+    config = WMTDataConfig(input_path=path, is_training=False, global_batch_size=4, **options)
+    dataset = oi.InputFn(path, "translation", "eval", 4, params=options, remainder="drop")()
+    assert dataset.element_spec["inputs"].shape == [4, 8]
+    ours = batches(dataset)
+    assert [batch.pop("unique_id").tolist() for batch in ours] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    np.testing.assert_equal(ours, batches(WMTDataLoader(config).load()))
+
+
+def test_a_graph_of_plain_ops_reports_cuts_once_and_names_a_bad_record(tmp_path, capfd):
+    path = write_records(tmp_path / "ids", [*TWO * 20, example(targets=[1])])
+    params = {"max_seq_length": 3, "sentencepiece_model_path": write_model(tmp_path)}
+    dataset = oi.InputFn(path, "translation", "eval", 2, params=params)()
+    with pytest.raises(tf.errors.OpError, match="(?s)record 40.*inputs is missing or empty"):
+        batches(dataset)
+    assert capfd.readouterr().err.count("inputs of more than max_seq_length=3 tokens are cut") == 1
+    graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
+    ops = {node.op for function in graph.library.function for node in function.node_def}
+    assert "ParseExampleV2" in ops
+    assert [op for op in ops if not hasattr(tf.raw_ops, op) or "Var" in op.replace("Variant", "")] == []
+
+
+@pytest.mark.parametrize(
+    ("records", "params", "message"),
+    [
+        ([TWO[0], example(targets=[1])], {}, "inputs is missing or empty"),
+        ([example(inputs=[2**31])], {}, "an id outside 0 to 2147483647"),
+        ([example(inputs=[4, -1])], {}, "an id outside"),
+        ([PACKED, TWO[0]], {}, "inputs_position is missing"),
+        ([PACKED], {"max_seq_length": 4}, "longer than max_seq_length=4"),
+        ([example(inputs=1, text_format=[1, n, 0]) for n in (1, 2)], {}, "another SentencePiece model"),
+    ],
+    ids=["missing", "too high", "negative", "unpacked", "packed too long", "two vocabularies"],
+)
+def test_a_bad_record_is_an_error(records, params, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        parse("translation", records, "predict", **params)
+
+
+@pytest.mark.parametrize(
+    ("record", "params", "message"),
+    [
+        (example(en=b"a", de=b"b"), {}, "Set src_lang to one of 'de', 'en'"),
+        (example(en=b"a", de=b"b"), {"src_lang": "en", "tgt_lang": "de"}, "Set sentencepiece_model_path"),
+        (example(inputs=1.5), {}, "stored as float_list"),
+        (example(inputs=1, targets=1, text_format=[2, 0, 0]), {}, "Upgrade official_inputs"),
+        (TWO[0], {"static_batch": True}, "needs max_seq_length"),
+        (TWO[0], {"max_seq_length": 0}, "at least 2"),
+        (TWO[0], {"src_lang": False}, "put no in quotes"),
+        (TWO[0], {"sentencepiece_model_path": 3}, "must be a path"),
+    ],
+    ids=["no keys", "no model", "floats", "newer", "no length", "zero", "norwegian", "no path"],
+)
+def test_options_that_dont_fit_are_named(record, params, message):
+    with pytest.raises(ValueError, match=message):
+        parse("translation", [record], **params)
+
+
+def test_ids_are_checked_against_a_given_model(tmp_path):
+    model = write_model(tmp_path)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"an id outside 0 to \d\d\."):
+        parse("language_model", [example(inputs=[900])], sentencepiece_model_path=model)
+    with pytest.raises(ValueError, match="ids of another SentencePiece model"):
+        parse("language_model", [example(inputs=1, text_format=[1, 5, 0])], sentencepiece_model_path=model)
+
+
+def test_converted_pairs_arrive_once_in_buckets_that_the_replicas_share(capsys, tmp_path):
+    examples = pairs(64)
+    files = convert_pairs(capsys, tmp_path, examples)
+    fn = oi.InputFn(files, "translation", "train", 8, epochs=1, batching=oi.Bucket([8, 16, 64], window=4))
+    found, widths = [], set()
+    for step in steps(fn, replicas_per_host=2):
+        (width,) = {value.shape[1] for batch in step for value in batch.values()}
+        widths.add(width)
+        rows = (row for batch in step for row in zip(batch["inputs"], batch["targets"], strict=True))
+        found += [[np.trim_zeros(ids).tolist() for ids in row] for row in rows]
+    assert sorted(found) == sorted(ids_of(list(pair)) for pair in examples)
+    assert len(widths) > 1
