@@ -8,22 +8,27 @@ import tensorflow as tf
 import yaml
 from official.core import config_definitions, exp_factory
 from official.modeling import hyperparams
+from official.nlp.tasks import translation
 from official.vision.configs import image_classification, maskrcnn, retinanet
 
 from official_inputs.errors import check_choice, suggestion
 from official_inputs.garden.classification import ClassificationTaskConfig
 from official_inputs.garden.detection import MaskRCNNTaskConfig, RetinaNetTaskConfig
+from official_inputs.garden.translation import TranslationTaskConfig
 
 _OUR_CONFIGS = {
     image_classification.ImageClassificationTask: ClassificationTaskConfig,
     retinanet.RetinaNetTask: RetinaNetTaskConfig,
     maskrcnn.MaskRCNNTask: MaskRCNNTaskConfig,
+    translation.TranslationConfig: TranslationTaskConfig,
 }
 
 
 def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
     """The registered `experiment`, changed by each file and then by `overrides`, as in Model Garden."""
-    check_choice("--experiment", experiment, exp_factory._REGISTERED_CONFIGS)
+    # A name with a slash, such as wmt_transformer/large, is registered as nested dicts.
+    names = (name for name, _ in _leaves(exp_factory._REGISTERED_CONFIGS, separator="/"))
+    check_choice("--experiment", experiment, names)
     config = exp_factory.get_exp_config(experiment)
     if ours := _OUR_CONFIGS.get(type(config.task)):  # Model Garden's own, which then runs on our input.
         config.task = ours(default_params=config.task.as_dict())
@@ -69,9 +74,9 @@ def names_remote_place(config: config_definitions.ExperimentConfig, model_dir: s
     return bool(config.runtime.tpu) or "://" in f"{model_dir} {config.as_dict()}"
 
 
-def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(config: Mapping[str, Any], prefix: str = "", separator: str = ".") -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
         if isinstance(value, Mapping) and value:
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from _leaves(value, f"{prefix}{key}{separator}", separator)
         else:
             yield f"{prefix}{key}", value

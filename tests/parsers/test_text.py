@@ -87,7 +87,7 @@ def test_a_graph_of_plain_ops_reports_cuts_once_and_names_a_bad_record(tmp_path,
     path = write_records(tmp_path / "ids", [*TWO * 20, example(targets=[1])])
     params = {"max_seq_length": 3, "sentencepiece_model_path": write_model(tmp_path)}
     dataset = oi.InputFn(path, "translation", "eval", 2, params=params)()
-    with pytest.raises(tf.errors.OpError, match="(?s)record 40.*inputs is missing or empty"):
+    with pytest.raises(tf.errors.OpError, match="(?s)(?=.*record 40).*inputs is missing or empty"):
         batches(dataset)
     assert capfd.readouterr().err.count("inputs of more than max_seq_length=3 tokens are cut") == 1
     graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())

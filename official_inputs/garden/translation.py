@@ -1,0 +1,146 @@
+"""Model Garden's translation task on the `translation` parser."""
+
+import dataclasses
+from typing import Any, cast
+
+import tensorflow as tf
+import tf_keras
+from official.core import task_factory
+from official.nlp.configs import wmt_transformer_experiments  # noqa: F401  # Registers its experiment.
+from official.nlp.data.wmt_dataloader import WMTDataConfig
+from official.nlp.tasks import translation
+
+from official_inputs.garden import reading
+from official_inputs.garden.data_config import DataConfig
+from official_inputs.input_fn import InputFn
+from official_inputs.modes import Mode
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.text_records import SEGMENTATION, TEXT
+from official_inputs.parsers.translation import TranslationOptions
+from official_inputs.parsers.vocabulary import Vocabulary
+from official_inputs.sources.indexed import IndexedSource
+
+
+@dataclasses.dataclass
+class TranslationDataConfig(WMTDataConfig, DataConfig):
+    """Model Garden's fields for translation, and ours.
+
+    Attributes:
+        batch_in_tokens: In training, `global_batch_size` counts tokens, as in Model Garden, and not pairs.
+    """
+
+    batch_in_tokens: bool = True
+
+
+@dataclasses.dataclass
+class TranslationTaskConfig(translation.TranslationConfig):
+    """The config of `TranslationTask`."""
+
+    train_data: TranslationDataConfig = dataclasses.field(
+        default_factory=lambda: TranslationDataConfig(is_training=True)
+    )
+    validation_data: TranslationDataConfig = dataclasses.field(
+        default_factory=lambda: TranslationDataConfig(is_training=False)
+    )
+
+
+@task_factory.register_task_cls(TranslationTaskConfig)
+class TranslationTask(reading.OwnInputs, translation.TranslationTask):
+    """Takes our config or Model Garden's. Its loss and BLEU count every validation pair once."""
+
+    def __init__(self, params: Any, logging_dir: str | None = None, name: str | None = None) -> None:
+        if not params.sentencepiece_model_path:
+            raise ValueError("Set task.sentencepiece_model_path to the SentencePiece model's file.")
+        self._vocabulary = Vocabulary.read(params.sentencepiece_model_path)
+        # Given a folder, it would copy the validation data there, to number and pad it.
+        super().__init__(params, None, name)
+        self._logging_dir = logging_dir
+        self._replicas = tf.distribute.get_strategy().num_replicas_in_sync
+
+    def make_input_fn(self, data: WMTDataConfig) -> InputFn:
+        if data.is_training and data.get("batch_in_tokens", True):
+            data = data.replace(global_batch_size=self._pairs_in(data))
+        fn = reading.exact_input_fn(data, data.get("parser") or "translation", self._options(data))
+        if isinstance(fn.source, IndexedSource) and any(
+            key.endswith(SEGMENTATION) for key in SampleKeys([fn.source[0]]).kinds
+        ):
+            raise ValueError(
+                "The records are packed, but Model Garden's Transformer would let a row's examples attend "
+                "to each other. Convert the text without --pack."
+            )
+        return fn
+
+    def _pairs_in(self, data: WMTDataConfig) -> int:
+        """As many as Model Garden puts into a static batch."""
+        least = self._replicas * data.max_seq_length
+        if data.global_batch_size < least:
+            raise ValueError(
+                f"global_batch_size={data.global_batch_size} counts tokens here, and one pair for each "
+                f"replica may take {least}. Raise it, or set batch_in_tokens=false to count pairs."
+            )
+        return data.global_batch_size // least * self._replicas
+
+    def _options(self, data: WMTDataConfig) -> dict[str, Any]:
+        training = self.task_config.train_data
+        options = {
+            "sentencepiece_model_path": self.task_config.sentencepiece_model_path,
+            "max_seq_length": data.max_seq_length,
+            "static_batch": data.static_batch,
+            "src_lang": data.src_lang or training.get("src_lang"),
+            "tgt_lang": data.tgt_lang or training.get("tgt_lang"),
+        }
+        return reading.with_params(options, data, training)
+
+    def validation_step(
+        self, inputs: dict[str, tf.Tensor], model: tf_keras.Model, metrics: Any = None
+    ) -> Any:
+        sources, targets = inputs["inputs"], inputs["targets"]
+        losses, weights = translation._padded_cross_entropy_loss(
+            model({"inputs": sources, "targets": targets}, training=False),
+            targets,
+            self.task_config.model.label_smoothing,
+            self._vocab_size,
+        )
+        return {
+            "unique_ids": inputs["unique_id"],
+            "inputs": sources,
+            "outputs": model({"inputs": sources}, training=False)["outputs"],
+            "losses": tf.reduce_sum(losses, axis=1),
+            "tokens": tf.reduce_sum(weights, axis=1),
+        }
+
+    def aggregate_logs(self, state: Any = None, step_outputs: Any = None) -> dict[int, Any]:
+        """Kept by record number, so that a row of padding, which repeats a real one, doesn't count."""
+        state = {} if state is None else state
+        columns = (step_outputs[name] for name in ("unique_ids", "inputs", "outputs", "losses", "tokens"))
+        for replica in zip(*columns, strict=True):
+            for number, *row in zip(*(column.numpy() for column in replica), strict=True):
+                state[int(number)] = row
+        return state
+
+    def reduce_aggregated_logs(self, aggregated_logs: Any, global_step: Any = None) -> dict[str, float]:
+        numbers = sorted(aggregated_logs)
+        sources, outputs, losses, tokens = zip(*(aggregated_logs[n] for n in numbers), strict=True)
+        references = self._read_references()
+        self._references = [references[number] for number in numbers]
+        scores = super().reduce_aggregated_logs(dict(enumerate(zip(sources, outputs, strict=True))))
+        return {"validation_loss": float(sum(losses) / sum(tokens)), **scores}
+
+    def _read_references(self) -> list[str]:
+        """The targets as they were written, where the records still have that, and never truncated."""
+        data = self.task_config.validation_data
+        source = cast(IndexedSource, self.input_fn(data).source)  # A Mix is for training only.
+        given = self._options(data)
+        names = [field.name for field in dataclasses.fields(TranslationOptions)]
+        options = TranslationOptions(**{name: given[name] for name in names if name in given})
+        key = options.stored_keys(SampleKeys([source[0]]), Mode.EVAL)["targets"]
+
+        def reference(record: bytes) -> str:
+            features = tf.train.Example.FromString(record).features.feature
+            texts = features[key + TEXT].bytes_list.value or features[key].bytes_list.value
+            ids = features[key].int64_list.value
+            return (
+                texts[0].decode(errors="replace") if texts else self._vocabulary.processor.Decode(list(ids))
+            )
+
+        return list(map(reference, source))
