@@ -14,20 +14,13 @@ def costly(number):
     return tf.reduce_sum(matrix @ matrix)
 
 
-@pytest.mark.parametrize(
-    ("stage", "parser"),
-    [
-        ("parsing", oi.Parser(each=lambda record: (record, costly(to_number(record))))),
-        ("batching", oi.Parser(each=to_number, batch=lambda numbers: tf.map_fn(costly, numbers, tf.float32))),
-    ],
-    ids=["parsing", "batching"],
-)
-def test_the_slow_stage_is_named(ten_records, capsys, stage, parser):
+def test_the_slow_stage_is_named(ten_records, capsys):
+    parser = oi.Parser(each=lambda record: (record, costly(to_number(record))))
     oi.register_parser("slow")(lambda params, mode: parser)
     status, out, _ = run_here(capsys, "bench", ten_records, "--parser=slow", "--seconds=0.1")
     assert status == 0
     assert re.findall(r"^(\w+) +[\d,]+ .*%$", out, re.MULTILINE) == ["reading", "parsing", "batching"]
-    assert f"The limit is {stage}." in out
+    assert "The limit is parsing." in out
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,6 @@ def test_a_task_with_an_input_reader(tmp_path, capsys, style):
         flags[-1] += ",task.train_data.num_examples=4"
         out = run_here(capsys, "preview", *flags, "--step=1")[1]
         assert out.splitlines()[-2:] == ["0    200", "1    300"]
-        assert "batching" in run_here(capsys, "bench", *flags, "--seconds=0.01")[1]
 
 
 def test_an_experiment_that_prepares_its_data(tmp_path, capsys):

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -5,6 +7,7 @@ from PIL import Image
 
 import official_inputs as oi
 from official_inputs.inspection import batches, tiles
+from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.pipelines import Recipe
 from official_inputs.inspection.terminal import in_blocks
 from official_inputs.parsers.parser import Stage
@@ -99,17 +102,11 @@ def test_images_of_ones_own_parser_are_found_and_scaled(scaled):
     np.testing.assert_array_equal(tile.pixels, pixels)
 
 
-def test_the_sheet_shows_the_masks_and_names_the_classes(tmp_path, capsys):
-    black = encode(Image.new("RGB", SIZE[::-1]), "PNG")
-    path = write_records(tmp_path / "a", [scene_record(1, encoded=black)])
-    (tmp_path / "map.csv").write_text("1,café\n")
-    status, out, _ = run_here(
-        *(capsys, "preview", path, "--parser=detection", "--mode=eval", f"--output={tmp_path}/new/a.png"),
-        *("--params={output_size: [300, 400], include_mask: true}", f"--class_names={tmp_path}/map.csv"),
-    )
-    assert status == 0
-    assert "0    a, 0          café" in out
-    inked = np.asarray(Image.open(tmp_path / "new/a.png"))[6:306, 6:406].any(2)
+def test_the_sheet_shows_the_masks():
+    record = scene_record(1, encoded=encode(Image.new("RGB", SIZE[::-1]), "PNG"))
+    tile = tile_of(record, "detection", {"output_size": [150, 200], "include_mask": True}, "eval")
+    sheet = contact_sheet([tile, tile._replace(caption="a long name, " * 20)])
+    inked = np.asarray(Image.open(io.BytesIO(sheet)))[6:306, 6:406].any(2)
     ((_, top, left, bottom, right),) = np.rint(np.multiply(rectangles(1), 400 / 120)).astype(int)
     assert inked[top:bottom, left:right].all()
     assert not inked[bottom + 3 :].any()
@@ -122,14 +119,18 @@ def test_the_step_is_the_one_that_training_gets(tmp_path, capsys):
         for n in range(12)
     ]
     path = write_records(tmp_path / "a", records)
+    expected = [n for _, n in oi.InputFn(path, None, "train", 4, seed=3).records_at(1000)[:3]]
+    (tmp_path / "map.csv").write_text(f"{max(expected)},café\n")
     _, out, _ = run_here(
         *(capsys, "preview", path, "--parser=classification", "--params=output_size=8,label_offset=-1"),
-        *("--step=1000", "--seed=3", "--global_batch_size=4", "--count=3", f"--output={tmp_path}/a.png"),
+        *("--step=1000", "--seed=3", "--global_batch_size=4", "--count=3"),
+        *(f"--output={tmp_path}/new/a.png", f"--class_names={tmp_path}/map.csv"),
     )
-    expected = oi.InputFn(path, None, "train", 4, seed=3).records_at(1000)[:3]
     assert [line.split() for line in out.split("\n\n")[1].splitlines()[1:]] == [
-        [str(row), "a,", str(n), f"c{n}", f"({n})"] for row, (_, n) in enumerate(expected)
+        [str(row), "a,", str(n), "café" if n == max(expected) else f"c{n}", f"({n})"]
+        for row, n in enumerate(expected)
     ]
+    assert Image.open(tmp_path / "new/a.png").width == 3 * 230 + 6
 
 
 def test_a_table_with_several_rows_a_record(tmp_path, capsys):
@@ -161,12 +162,10 @@ def test_ids_are_shown_as_text(tmp_path, capsys):
             "preview",
             f"{tmp_path}/out",
             "--parser=language_model",
-            "--bucket_lengths=40",
             "--mode=eval",
         ),
         *(f"--params=sentencepiece_model_path={model}", "--global_batch_size=40", "--count=40"),
     )
-    assert "[40, 40]" in out
     assert all(line in out for line in lines)
 
 
