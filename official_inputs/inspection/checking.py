@@ -1,7 +1,7 @@
 """Reads all of a pipeline's files, reports all damage, and sums up what is there."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,11 @@ def check(
     contents, trial = _Contents(recipe.params if recipe else {}), None
     chunks = read_chunks(paths, report)
     if recipe and (recipe.parser.each or recipe.parser.batch):
-        chunks, ahead = itertools.tee(chunks)
+        sample, chunks = _with_sample(chunks)
         try:
-            trial = Trial(recipe, pipeline.mode, leading_sample(r for chunk in ahead for r in chunk.records))
+            trial = Trial(recipe, pipeline.mode, sample)
         except ValueError as error:  # It doesn't fit the records, and the summary shows what they hold.
             obstacle = without_pointer(worded(error))
-        del ahead  # It would keep every chunk.
     failed = 0
     for chunk in chunks:
         for index, cause in trial.failures(chunk.records, contents.sizes.count) if trial else ():
@@ -71,6 +70,18 @@ def check(
         "shared": contents.digests.shared_with(others) if against else None,
         "parser": {"failed": failed, "not_tried": obstacle} if trial or obstacle else None,
     }
+
+
+def _with_sample(chunks: Iterator[Chunk]) -> tuple[Sequence[bytes], Iterator[Chunk]]:
+    """The first records, and all chunks again. `itertools.tee` would hold dozens of them at a time."""
+    taken = []
+
+    def records() -> Iterator[bytes]:
+        for chunk in chunks:
+            taken.append(chunk)
+            yield from chunk.records
+
+    return leading_sample(records()), itertools.chain(taken, chunks)
 
 
 class _Contents:
