@@ -118,7 +118,7 @@ def test_parsers_of_batches_and_of_sequences(tmp_path, capsys):
     path = write_records(tmp_path / "a", rows)
     _, result = checked(capsys, path, "--parser=translation", "--bucket_lengths=4,8")
     assert places(result) == [("parser", "a", 7), ("parser", "a", 40)]
-    assert "holds the id -1" in result["damage"][0]["message"]
+    assert "The feature targets holds" in result["damage"][0]["message"]
     assert "length 9, and the limit is 8" in result["damage"][1]["message"]
 
 
