@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from official_inputs.order.hosts import Host, Share, SlicedShare, StridedShare
+from official_inputs.order.hosts import Count, Host, Share, SlicedShare, StridedShare, is_one
 from official_inputs.order.shuffles import even_start
 from official_inputs.order.steps import Remainder, Schedule
 from official_inputs.reading.reader import PADDING, Reader, Rows
@@ -67,13 +67,15 @@ class Cutter:
             rows = rows.concatenate(tf.data.Dataset.from_tensors(filler).repeat(step_size).batch(step_size))
             steps = (stop - start - 1) // schedule.batch_size + 1
             return rows.rebatch(replica_size, drop_remainder=True).take(steps * host.local_replicas)
-        if host.local_replicas == 1:
+        if is_one(host.local_replicas):
             return rows.rebatch(step_size)
         return rows.rebatch(step_size).flat_map(lambda step: slices(step, host.local_replicas))
 
 
-def slices(step: Rows, count: int, first: int = 0, stride: int = 1) -> tf.data.Dataset:
+def slices(step: Rows, count: Count, first: Count = 0, stride: Count = 1) -> tf.data.Dataset:
     """Some of the `count` slices of `step`, of which the longer ones come first."""
-    edges = even_start(tf.range(count + 1, dtype=tf.int64), tf.size(step.positions, tf.int64), count)
-    bounds = tf.data.Dataset.from_tensor_slices((edges[first:-1:stride], edges[first + 1 :: stride]))
+    parts, size = tf.range(first, count, stride, dtype=tf.int64), tf.size(step.positions, tf.int64)
+    bounds = tf.data.Dataset.from_tensor_slices(
+        (even_start(parts, size, count), even_start(parts + 1, size, count))
+    )
     return bounds.map(lambda start, stop: tf.nest.map_structure(lambda column: column[start:stop], step))

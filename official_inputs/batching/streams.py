@@ -7,7 +7,7 @@ import tensorflow as tf
 from official_inputs.batching.steps import CANT_BORROW, slices
 from official_inputs.ops.checks import require
 from official_inputs.ops.datasets import ending_empty, no_rows
-from official_inputs.order.hosts import Host
+from official_inputs.order.hosts import Count, Host, is_one
 from official_inputs.order.steps import Remainder
 from official_inputs.reading.reader import PADDING, Rows
 
@@ -16,17 +16,17 @@ def length(stacked: Any) -> tf.Tensor:
     return tf.shape(tf.nest.flatten(stacked)[0], tf.int64)[0]
 
 
-def nonempty(chunks: tf.data.Dataset, message: str) -> tf.data.Dataset:
+def nonempty(chunks: tf.data.Dataset, *message: str | Count) -> tf.data.Dataset:
     """`chunks`, or an error if there is none. Repeating nothing would spin for ever."""
 
     def goes_on(index: tf.Tensor, chunk: Any) -> tf.Tensor:
         has_rows = length(chunk) > 0
-        return require(has_rows, has_rows | (index > 0), lambda: [message])
+        return require(has_rows, has_rows | (index > 0), lambda: message)
 
     return ending_empty(chunks).enumerate().take_while(goes_on).map(lambda _, chunk: chunk)
 
 
-def _padded(rows: Rows, size: int) -> Rows:
+def _padded(rows: Rows, size: Count) -> Rows:
     slots, count = tf.range(size, dtype=tf.int64), length(rows)
     rows = tf.nest.map_structure(lambda column: tf.gather(column, tf.minimum(slots, count - 1)), rows)
     return rows._replace(positions=tf.where(slots < count, rows.positions, PADDING))
@@ -48,31 +48,29 @@ def own_batches(
         return chunks.rebatch(size, drop_remainder=True).enumerate().map(as_rows)
     step = size * host.local_replicas
     alone = Host(0, 1, host.local_replicas)
-    return sliced_batches(chunks.rebatch(step).enumerate().map(as_rows), alone, step, remainder)
+    return sliced_batches(chunks.rebatch(step).enumerate().map(as_rows), alone, size, remainder)
 
 
-def sliced_batches(
-    rows: tf.data.Dataset, host: Host, batch_size: int, remainder: Remainder
-) -> tf.data.Dataset:
-    """This host's slices of each step, from chunks of `Rows` that all hosts read alike."""
+def sliced_batches(rows: tf.data.Dataset, host: Host, size: int, remainder: Remainder) -> tf.data.Dataset:
+    """This host's slices of each step, of `size` rows, from chunks of `Rows` that all hosts read alike."""
+    batch_size = size * host.replicas
     steps = rows.rebatch(batch_size, drop_remainder=remainder is Remainder.DROP)
     if remainder is Remainder.DROP:
-        steps = nonempty(steps, f"remainder=drop leaves no step of {batch_size} rows. Use partial or pad.")
+        steps = nonempty(steps, "remainder=drop leaves no step of ", batch_size, " rows. Use partial or pad.")
     elif remainder is Remainder.PAD:
         steps = steps.map(lambda step: _padded(step, batch_size))
-    elif host.replicas > 1:
+    elif not is_one(host.replicas):
         steps = _borrowing(steps, host.replicas)
-    if host.replicas > 1:
+    if not is_one(host.replicas):
         steps = steps.flat_map(lambda step: slices(step, host.replicas, host.index, host.count))
     if remainder is Remainder.PARTIAL:
         return steps
-    size = batch_size // host.replicas
     return steps.map(
         lambda batch: tf.nest.map_structure(lambda x: tf.ensure_shape(x, [size, *x.shape[1:]]), batch)
     )
 
 
-def _borrowing(steps: tf.data.Dataset, replicas: int) -> tf.data.Dataset:
+def _borrowing(steps: tf.data.Dataset, replicas: Count) -> tf.data.Dataset:
     """Holds each step back until the next is known, and moves rows to a last one that is too short."""
 
     def hold(held: Rows, step: Rows) -> tuple[Rows, Rows]:
@@ -86,7 +84,9 @@ def _borrowing(steps: tf.data.Dataset, replicas: int) -> tf.data.Dataset:
                 lambda: [
                     "The last step has ",
                     count,
-                    f" rows for {replicas} replicas, {CANT_BORROW}. Use remainder=pad.",
+                    " rows for ",
+                    replicas,
+                    f" replicas, {CANT_BORROW}. Use remainder=pad.",
                 ],
             )
             longer = tf.nest.map_structure(

@@ -9,6 +9,7 @@ import tensorflow as tf
 from official_inputs.order.hosts import Host
 from official_inputs.order.steps import Schedule
 from official_inputs.reading.reader import Rows
+from official_inputs.sources.file_index import FileIndex
 from official_inputs.sources.indexed import Decoder
 
 # From a start step, an int64 scalar, to `Rows` for each of a host's replicas in turn.
@@ -36,6 +37,10 @@ class Feed(abc.ABC):
     @abc.abstractmethod
     def open(self, host: Host) -> Batches:
         """Does what belongs outside a dataset function, where the result may be called."""
+
+    @abc.abstractmethod
+    def indexes(self) -> list[FileIndex]:
+        """Those of the files that are read by their offsets."""
 
     @abc.abstractmethod
     def sample(self) -> Sequence[bytes]: ...

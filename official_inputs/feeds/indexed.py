@@ -18,6 +18,7 @@ from official_inputs.reading.choose import reader_for
 from official_inputs.reading.reader import Reader, Rows
 from official_inputs.reading.runs import LOST
 from official_inputs.settings import Settings
+from official_inputs.sources.file_index import FileIndex
 from official_inputs.sources.indexed import IndexedSource, decoder_of, records_of
 from official_inputs.sources.record_set import RecordSet
 
@@ -100,6 +101,9 @@ class IndexedFeed(Feed):
 
     def names(self, rows: Rows) -> tf.Tensor:
         return self._reader.runs.names(rows.numbers)
+
+    def indexes(self) -> list[FileIndex]:
+        return [part.file for part in self._reader.records.parts]
 
     def sample(self) -> Sequence[bytes]:
         return self._whole.sample

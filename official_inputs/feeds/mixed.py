@@ -20,6 +20,7 @@ from official_inputs.reading.choose import reader_for
 from official_inputs.reading.mixtures import mixed_rows
 from official_inputs.reading.reader import Rows
 from official_inputs.settings import Settings
+from official_inputs.sources.file_index import FileIndex
 from official_inputs.sources.indexed import decoder_of
 from official_inputs.sources.mix import Mix
 
@@ -63,6 +64,9 @@ class MixedFeed(Feed):
                 "The sources of this Mix decode to different structures or types, so no one function can "
                 "take them all. Use as_supervised=True on each, or an oi.Parser for serialized records."
             ) from error
+
+    def indexes(self) -> list[FileIndex]:
+        return [part.file for reader in self._readers for part in reader.records.parts]
 
     def sample(self) -> Sequence[bytes]:
         return [record for reader in self._readers for record in reader.records.sample]

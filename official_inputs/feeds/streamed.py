@@ -17,6 +17,7 @@ from official_inputs.order.steps import ENDLESS
 from official_inputs.reading.caching import Caches
 from official_inputs.reading.reader import Rows
 from official_inputs.settings import Settings
+from official_inputs.sources.file_index import FileIndex
 from official_inputs.sources.files import described
 from official_inputs.sources.record_set import leading_sample
 from official_inputs.sources.stream import Stream
@@ -28,7 +29,7 @@ _FILE_RECORDS = 2**40
 # With fewer files for each host, empty ones could leave a host with nothing, so they are looked for.
 _FEW_FILES = 4
 _MAX_EMPTY_BYTES = 4096  # A header, or an empty compressed stream.
-# From a number in a list of files to that file's records, each after its origin.
+# From the number of a file to its records, each after its origin.
 _Opener = Callable[[tf.Tensor], tf.data.Dataset]
 
 
@@ -54,8 +55,8 @@ class StreamFeed(Feed):
         dataset = self._training(host) if self._settings.training else self._evaluation(host)
         return lambda start_step: dataset
 
-    def _opener(self, paths: tuple[str, ...]) -> tuple[_Opener, int]:
-        """What opens each file, and how many there are. The first `num_examples` records count as one."""
+    def _opener(self, files: tf.Tensor) -> tuple[_Opener, tf.Tensor]:
+        """What opens each of `files`, and their numbers. The first `num_examples` records count as one."""
         read = tf.function(
             lambda path: self._stream.dataset_fn(path), input_signature=[tf.TensorSpec([], tf.string)]
         )
@@ -63,74 +64,95 @@ class StreamFeed(Feed):
             raise ValueError(
                 f"dataset_fn returned {given!r}. It must return a tf.data.Dataset of the file's records."
             )
-        every_path, limit = self._stream.paths, self._settings.num_examples
-        names, files_of = tf.constant(every_path), tf.constant(np.searchsorted(every_path, paths), tf.int64)
-        count = 1 if limit else len(paths)
+        names, limit = tf.constant(self._stream.paths), self._settings.num_examples
+        numbers = tf.constant([0], tf.int64) if limit else files
 
         def with_origins(file: tf.Tensor) -> tf.data.Dataset:
             origins = tf.data.Dataset.range(file * _FILE_RECORDS, (file + 1) * _FILE_RECORDS)
             return tf.data.Dataset.zip(origins, read(names[file]))
 
-        def open_file(number: tf.Tensor | int) -> tf.data.Dataset:
+        def open_file(number: tf.Tensor) -> tf.data.Dataset:
             if limit:
-                return tf.data.Dataset.from_tensor_slices(files_of).flat_map(with_origins).take(limit)
-            return with_origins(files_of[number])
+                return tf.data.Dataset.from_tensor_slices(files).flat_map(with_origins).take(limit)
+            return with_origins(number)
+
+        if self._caches is None:
+            return open_file, numbers
+        known = tf.get_static_value(numbers)  # A saved pipeline may be given any of the files.
+        kept = np.arange(len(self._stream.paths), dtype=np.int64) if known is None else known
 
         # One cache for each file, so that the files can still come in a new order each epoch.
         def cached() -> tf.Tensor:
-            return tf.stack(
-                [tf.data.experimental.to_variant(open_file(number).cache()) for number in range(count)]
-            )
+            return tf.stack([tf.data.experimental.to_variant(open_file(number).cache()) for number in kept])
 
-        if self._caches is None:
-            return open_file, count
-        files = self._caches.get(paths, cached)
+        caches = self._caches.get(kept.tobytes(), cached)
         spec = tf.TensorSpec([], tf.int64), given.element_spec
-        return lambda number: tf.data.experimental.from_variant(files[number], spec), count
+
+        def open_cached(number: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.experimental.from_variant(caches[tf.searchsorted(kept, number[None])[0]], spec)
+
+        return open_cached, numbers
+
+    def _every_file(self) -> tf.Tensor:
+        return tf.constant(np.arange(len(self._stream.paths)), tf.int64)
 
     @functools.cached_property
-    def _paths_with_records(self) -> tuple[str, ...]:
+    def _has_records(self) -> list[bool]:
         def has_records(path: str) -> bool:
             if tf.io.gfile.stat(path).length > _MAX_EMPTY_BYTES:
                 return True
             with tf.init_scope():
                 return any(True for _ in self._stream.dataset_fn(tf.constant(path)).take(1))
 
-        return tuple(filter(has_records, self._stream.paths))
+        return list(map(has_records, self._stream.paths))
+
+    def _files_of(self, host: Host) -> tuple[tf.Tensor, tf.Tensor]:
+        """The numbers of the files that `host` reads in training, and whether they are its alone."""
+        files, total = self._every_file(), len(self._stream.paths)
+        most_hosts = host.replicas if tf.is_tensor(host.count) else host.count
+        if most_hosts > 1 and total < _FEW_FILES * most_hosts and any(self._has_records):
+            are_few = tf.logical_and(host.count > 1, total < _FEW_FILES * host.count)
+            files = tf.boolean_mask(files, ~are_few | self._has_records)
+        count = tf.size(files, tf.int64)
+        are_own = (count >= host.count) & (self._settings.num_examples is None)
+        return tf.boolean_mask(files, ~are_own | (tf.range(count) % host.count == host.index)), are_own
 
     def _training(self, host: Host) -> tf.data.Dataset:
         stream, settings, seed = self._stream, self._settings, self._settings.order_seed
-        paths = stream.paths
-        if host.count > 1 and len(paths) < _FEW_FILES * host.count:
-            paths = self._paths_with_records or paths
-        has_own_files = len(paths) >= host.count and settings.num_examples is None
-        if has_own_files:
-            paths = paths[host.index :: host.count]
-        read, count = self._opener(paths)
-        cycle = min(stream.cycle_length, count)
+        files, are_own = self._files_of(host)
+        read, files = self._opener(files)
+        places = tf.range(count := tf.size(files, tf.int64))
+        cycle = tf.minimum(count, stream.cycle_length)
+        shares = tf.cast(~are_own, tf.int64)
 
         def one_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
             key = derive(root_key(seed or 0, Purpose.STREAMS), host.index, epoch)
             if seed is None:
-                records = _numbers(count).flat_map(read)
+                records = tf.data.Dataset.from_tensor_slices(files).flat_map(read)
             else:
                 # Hosts that share files have to see them in one order, or their records would overlap.
-                files = _numbers(count, key if has_own_files else None)
-                records = files.interleave(read, cycle, stream.block_length, num_parallel_calls=cycle)
-            if not has_own_files:
-                records = records.shard(host.count, host.index)
+                order = tf.gather(files, tf.where(are_own, permute(places, count, key), places))
+                records = tf.data.Dataset.from_tensor_slices(order).interleave(
+                    read, cycle, stream.block_length, num_parallel_calls=cycle
+                )
+            if not tf.get_static_value(are_own):
+                records = records.shard(1 + shares * (host.count - 1), shares * host.index)
             return records if seed is None else records.shuffle(stream.shuffle_buffer, seed=key)
 
         size = settings.global_batch_size // host.replicas
-        nothing = f"Host {host.index} found no record in {described(paths)}. Check the files."
+        nothing = (
+            "Host ",
+            host.index,
+            f" found no record in its part of {described(stream.paths)}. Check the files.",
+        )
         chunks = tf.data.Dataset.range(self._epochs).flat_map(
-            lambda epoch: streams.nonempty(one_epoch(epoch).batch(size), nothing)
+            lambda epoch: streams.nonempty(one_epoch(epoch).batch(size), *nothing)
         )
         return streams.own_batches(chunks, host, size, settings.remainder, endless=self.is_endless)
 
     def _evaluation(self, host: Host) -> tf.data.Dataset:
         settings, seed = self._settings, self._settings.order_seed
-        (read, count), size = self._opener(self._stream.paths), settings.global_batch_size
+        (read, files), size = self._opener(self._every_file()), settings.global_batch_size
         chunk = size if seed is None else self._stream.shuffle_buffer
 
         def one_pass(epoch: tf.Tensor) -> tf.data.Dataset:
@@ -144,10 +166,10 @@ class StreamFeed(Feed):
                 first, (origins, records) = index * chunk, found
                 return Rows(epoch * _PASS_POSITIONS + first + places, first + picked, records, origins)
 
-            chunks = _numbers(count).flat_map(read).batch(chunk)
+            chunks = tf.data.Dataset.from_tensor_slices(files).flat_map(read).batch(chunk)
             nothing = f"There is no record in {described(self._stream.paths)}. Check the files."
             rows = streams.nonempty(chunks, nothing).enumerate().map(numbered)
-            return streams.sliced_batches(rows.prefetch(1), host, size, settings.remainder)
+            return streams.sliced_batches(rows.prefetch(1), host, size // host.replicas, settings.remainder)
 
         return tf.data.Dataset.range(self._epochs).flat_map(one_pass)
 
@@ -163,6 +185,9 @@ class StreamFeed(Feed):
     def names(self, rows: Rows) -> tf.Tensor:
         paths = tf.gather(self._stream.paths, rows.origins // _FILE_RECORDS)
         return paths + ", record " + tf.as_string(rows.origins % _FILE_RECORDS)
+
+    def indexes(self) -> list[FileIndex]:
+        return []
 
     def sample(self) -> Sequence[bytes]:
         records = self._in_order()
@@ -180,8 +205,3 @@ class StreamFeed(Feed):
 
     def facts(self) -> dict[str, Any]:
         _refuse("A fingerprint, like resuming,")
-
-
-def _numbers(count: int, key: tf.Tensor | None = None) -> tf.data.Dataset:
-    numbers = tf.range(count, dtype=tf.int64)
-    return tf.data.Dataset.from_tensor_slices(numbers if key is None else permute(numbers, count, key))

@@ -2,19 +2,28 @@
 
 import abc
 import dataclasses
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from official_inputs.errors import nearest_multiples
 from official_inputs.order.hashing import derive
 
+# An int64 scalar in a saved pipeline, whose hosts are chosen when it is loaded.
+Count: TypeAlias = int | tf.Tensor
+
+
+def is_one(count: Count) -> bool:
+    """Whether that is known already, so that a stage can be left out."""
+    return not tf.is_tensor(count) and count == 1
+
 
 @dataclasses.dataclass(frozen=True)
 class Host:
     """One of `count` input pipelines, which together feed `replicas` replicas."""
 
-    index: int
-    count: int
+    index: Count
+    count: Count
     replicas: int
 
     @classmethod
@@ -45,7 +54,7 @@ class Host:
         return cls(index, count, replicas)
 
     @property
-    def local_replicas(self) -> int:
+    def local_replicas(self) -> Count:
         return self.replicas // self.count
 
 
@@ -63,7 +72,7 @@ class Share(abc.ABC):
     def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
         """The positions taken from `[low, high)`, ascending."""
         positions = tf.range(low, high)
-        return positions if self.host.count == 1 else tf.boolean_mask(positions, self.takes(positions))
+        return positions if is_one(self.host.count) else tf.boolean_mask(positions, self.takes(positions))
 
     def may_take(self, positions: tf.Tensor, period: int) -> tf.Tensor:
         """False where no position is taken that differs from this one by a multiple of `period`."""

@@ -1,0 +1,84 @@
+"""Writes a whole input pipeline into one file, which runs with TensorFlow alone.
+
+Usage: official-inputs export --experiment=NAME --output=FILE [--num_replicas=N]
+       official-inputs export FILES... --parser=NAME --output=FILE [--num_replicas=N]
+
+The file holds the index, the parser and its tables. The records stay where they are. oi.load or
+tf.saved_model.load runs it for any host and start step. With --format=graphdef it is the bare dataset
+graph of one host and start step, for DatasetFromGraph and TensorFlow's standalone C++ runtime.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from official_inputs.cli import pipeline_flags
+from official_inputs.cli.usage import require_flags
+from official_inputs.errors import counted
+
+if TYPE_CHECKING:
+    from official_inputs.input_fn import InputFn
+
+_WITH_GRAPHDEF = ("host", "num_hosts", "start_step")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    here: dict[str, Any] = {"flag_values": values}
+    flags.DEFINE_string("output", None, "The file to write.", **here)
+    replicas = "The replicas of all hosts, which fixes the batches' shapes. By default one for each host."
+    flags.DEFINE_integer("num_replicas", None, replicas, lower_bound=1, **here)
+    flags.DEFINE_enum("format", "pipeline", ["pipeline", "graphdef"], "What kind of file.", **here)
+    flags.DEFINE_integer("host", 0, "For a graphdef: its host, counted from 0.", lower_bound=0, **here)
+    flags.DEFINE_integer("num_hosts", 1, "For a graphdef: how many hosts there are.", lower_bound=1, **here)
+    flags.DEFINE_integer("start_step", 0, "For a graphdef: its first step.", lower_bound=0, **here)
+    pipeline_flags.define_flags(values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    replicas = values.num_replicas or values.num_hosts
+    _check(values, replicas)
+    fn = _input_fn(values, arguments)
+    import tensorflow as tf
+
+    from official_inputs.saving.writing import save, save_graph
+
+    if values.format == "graphdef":
+        context = tf.distribute.InputContext(values.num_hosts, values.host, replicas)
+        spec = save_graph(fn, values.output, context, values.start_step)
+        print(
+            f"Wrote {values.output}: host {values.host} of {values.num_hosts}, from step {values.start_step}"
+        )
+        print(f"Its elements: {spec}")
+    else:
+        save(fn, values.output, num_replicas=replicas)
+        sizes = f"{counted(fn.num_examples, 'example')}, global batch {fn.global_batch_size}"
+        print(f"Wrote {values.output}: {fn.mode.value}, {sizes}, for {counted(replicas, 'replica')}")
+
+
+def _check(values: flags.FlagValues, replicas: int) -> None:
+    require_flags(values, "output")
+    for name in _WITH_GRAPHDEF:
+        if values[name].present and values.format != "graphdef":
+            raise flags.Error(f"--{name} goes with --format=graphdef. Otherwise it is chosen when loading")
+    if values.host >= values.num_hosts:
+        raise flags.Error(f"--host={values.host} is not one of --num_hosts={values.num_hosts}. Count from 0")
+    if replicas % values.num_hosts:
+        raise flags.Error(f"--num_replicas={replicas} must be a multiple of --num_hosts={values.num_hosts}")
+
+
+def _input_fn(values: flags.FlagValues, arguments: list[str]) -> "InputFn":
+    with pipeline_flags.opened(values, arguments) as pipeline:
+        fn = pipeline.input_fn
+        if pipeline.rebatched:
+            raise ValueError(
+                "This task parses and batches by itself, with a transform_and_batch_fn, so its input can't "
+                "be exported. Export the files with --parser, or use oi.save."
+            )
+    if values.experiment and not values.model_dir:
+        import tensorflow as tf
+
+        from official_inputs.input_fn import pipeline_of
+
+        if not all(tf.io.gfile.exists(file.path) for file in pipeline_of(fn).feed.indexes()):
+            raise flags.Error("This experiment writes its own data. Give --model_dir, where that can stay")
+    return fn

@@ -1,0 +1,105 @@
+"""`load`, and the input function that it returns."""
+
+import contextlib
+import importlib
+import os
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from official_inputs import slips
+from official_inputs.errors import as_int
+from official_inputs.modes import Mode
+from official_inputs.order.hosts import Host
+from official_inputs.saving import archive, data_files, graphs
+from official_inputs.sources.files import absolute
+
+
+def load(path: str | os.PathLike[str]) -> "SavedInputFn":
+    """The input function in a file from `save`. The file is a program, so load only what you trust.
+
+    Raises:
+        DataError: The file is damaged or from a newer release, or the data has moved or changed.
+    """
+    path = absolute(path)
+    with tempfile.TemporaryDirectory() as folder:
+        header = archive.unpack(path, folder)
+        data_files.compare(header["files"])
+        if header["added_ops"]:
+            with contextlib.suppress(ImportError):
+                importlib.import_module("tensorflow_text")
+        try:
+            module = tf.saved_model.load(folder)
+        except (RuntimeError, FileNotFoundError) as error:
+            if "Op type not registered" not in str(error):
+                raise
+            raise ValueError(
+                f"{path} uses an op that this process doesn't have. It was saved with TensorFlow "
+                f"{header['tensorflow']} and the added ops {header['added_ops']}. Install that version, and "
+                "import the library of those ops before loading."
+            ) from error
+    return SavedInputFn(path, header, module, header["start_step"])
+
+
+def _input_options(header: dict[str, Any]) -> tf.distribute.InputOptions | None:
+    if "input_options" not in header:
+        return None
+    options = tf.distribute.InputOptions(**header["input_options"])
+    mode = tf.distribute.InputReplicationMode(options.experimental_replication_mode)
+    return options._replace(experimental_replication_mode=mode)
+
+
+class SavedInputFn(tf_keras.utils.experimental.DatasetCreator):
+    """Goes wherever an `InputFn` does, and gives the same batches. Only its start step can be changed."""
+
+    def __init__(self, path: str, header: dict[str, Any], module: Any, start_step: int) -> None:
+        super().__init__(self.__call__, _input_options(header))
+        self._path, self._header, self._module, self._start_step = path, header, module, start_step
+
+    def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        """This pipeline's batches, one for each of its replicas at each step. None means one pipeline."""
+        slips.refuse_parameter_server()
+        slips.warn_if_every_process_gets_everything(input_context)
+        host = Host.of(input_context, batch_size=0)  # That was checked when saving.
+        if host.replicas != self.num_replicas:
+            raise ValueError(
+                f"{self._path} was saved with num_replicas={self.num_replicas}, but is called for "
+                f"{host.replicas}. Call it with an InputContext of num_replicas_in_sync={self.num_replicas}, "
+                f"or save it again with num_replicas={host.replicas}."
+            )
+        return self._module.dataset(host.index, host.count, self._start_step)
+
+    def replace(self, **changes: Any) -> "SavedInputFn":
+        """A copy with another `start_step`."""
+        for name in changes.keys() - {"start_step"}:
+            raise ValueError(f"Of a saved pipeline only start_step can be changed, not {name}. Save it anew.")
+        start_step = as_int("start_step", changes.get("start_step", self._start_step), minimum=0)
+        graphs.check_start(start_step, self._header["last_start_step"])
+        return SavedInputFn(self._path, self._header, self._module, start_step)
+
+    @property
+    def start_step(self) -> int:
+        return self._start_step
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(self._header["mode"])
+
+    def _fact(self, name: str) -> Any:
+        if name not in self._header:
+            raise ValueError(f"{self._path} has no {name}, like the input function that it was saved from.")
+        return self._header[name]
+
+    num_replicas = property(lambda self: self._fact("num_replicas"))
+    global_batch_size = property(lambda self: self._fact("global_batch_size"))
+    seed = property(lambda self: self._fact("seed"))
+    num_examples = property(lambda self: self._fact("num_examples"))
+    steps_per_epoch = property(lambda self: self._fact("steps_per_epoch"))
+    num_steps = property(lambda self: self._fact("num_steps"))
+    fingerprint = property(lambda self: self._fact("fingerprint"))
+
+    def __repr__(self) -> str:
+        slips.refuse_keras_3()
+        return f"<Saved InputFn: {self.mode}, global batch {self.global_batch_size}, from {self._path}>"

@@ -1,0 +1,111 @@
+"""`save`, and the same pipeline as a bare dataset graph."""
+
+import contextlib
+import os
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+import official_inputs
+from official_inputs.errors import as_int, warn
+from official_inputs.input_fn import InputFn, pipeline_of
+from official_inputs.pipeline import Pipeline
+from official_inputs.saving import archive, data_files, graphs
+from official_inputs.sources.files import absolute
+from official_inputs.storage import write_atomically
+
+
+def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) -> None:
+    """Writes `fn` as one file, with its index, its parser and the parser's tables, but without the records.
+
+    The file runs for any host and start step, through `load` or with TensorFlow alone.
+
+    Args:
+        fn: The input function. Its parser must not call back into Python.
+        path: The file to write, on any `tf.io.gfile` file system.
+        num_replicas: The replicas of all hosts. It is fixed, because the batches' shapes are.
+    """
+    pipeline, path = _saveable(fn), _destination(path)
+    replicas = as_int("num_replicas", num_replicas, minimum=1)
+    pipeline.host(tf.distribute.InputContext(1, 0, replicas))  # Checks that the batch can be split.
+    module = tf.Module()
+    module.dataset = graphs.for_any_host(pipeline, replicas)
+    traced = module.dataset.get_concrete_function()
+    graph = traced.graph.as_graph_def()
+    graphs.refuse_python(graph)
+    module.resources = [_owner(each) for each in traced.captured_inputs if each.dtype == tf.resource]
+    header = _facts(fn) | {
+        "num_replicas": replicas,
+        "last_start_step": graphs.last_start(pipeline),
+        "added_ops": graphs.added_ops(graph),
+        "files": data_files.described(pipeline.feed.indexes()),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, folder, signatures={}, options=options)
+        archive.pack(header, folder, path)
+
+
+def save_graph(fn: InputFn, path: str, context: tf.distribute.InputContext, start_step: int = 0) -> Any:
+    """Writes one host's dataset as the `GraphDef` that `DatasetFromGraph` takes. Returns its element spec."""
+    pipeline, path = _saveable(fn), _destination(path)
+    graphs.check_start(start_step, graphs.last_start(pipeline))
+    dataset = graphs.dataset_of(pipeline, pipeline.host(context), tf.constant(start_step, tf.int64))
+    stored = tf.raw_ops.DatasetToGraphV2(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE.value,
+        strip_device_assignment=True,
+    ).numpy()
+    graph = tf.compat.v1.GraphDef.FromString(stored)
+    graphs.refuse_python(graph)
+    if any(node.op.startswith("InitializeTableFromTextFile") for node in graph.node):
+        warn(
+            "The parser fills a table from a text file. A bare graph holds only that file's path, so the "
+            "file has to stay there. The default format holds the file itself."
+        )
+    write_atomically(path, stored)
+    return dataset.element_spec
+
+
+def _saveable(fn: InputFn) -> Pipeline:
+    if not isinstance(fn, InputFn):
+        raise ValueError(f"fn={fn!r} must be an oi.InputFn. Give the function itself, not its dataset.")
+    pipeline = pipeline_of(fn)
+    if getattr(pipeline.settings, "service", None):
+        raise ValueError(
+            "A saved pipeline reads the files by itself, so it can't have a service. Save "
+            "fn.replace(service=None), or turn enable_tf_data_service off in the config."
+        )
+    data_files.compare(data_files.described(pipeline.feed.indexes()))
+    return pipeline
+
+
+def _destination(path: str | os.PathLike[str]) -> str:
+    if not isinstance(path, str | os.PathLike) or tf.io.gfile.isdir(absolute(path)):
+        raise ValueError(f"path={path!r} must name the file to write, such as train.oi, and not a folder.")
+    return absolute(path)
+
+
+def _owner(handle: tf.Tensor) -> Any:
+    """The table or variable behind a handle. A SavedModel holds only those that it is handed."""
+    owner = getattr(handle, "_parent_trackable", lambda: None)()
+    if owner is None:
+        raise ValueError(
+            "The pipeline can't be saved, because its parser uses a table or another resource whose Python "
+            "object is gone. Make it outside the parser's function, and use it from there."
+        )
+    return owner
+
+
+def _facts(fn: InputFn) -> dict[str, Any]:
+    facts = {"release": official_inputs.__version__, "tensorflow": tf.__version__, "mode": fn.mode.value}
+    for name in ("global_batch_size", "seed", "start_step", "num_steps"):
+        facts[name] = getattr(fn, name)
+    for name in ("num_examples", "steps_per_epoch", "fingerprint"):
+        with contextlib.suppress(ValueError):  # A Mix or a Stream doesn't have them all.
+            facts[name] = getattr(fn, name)
+    if options := fn.input_options:
+        mode = options.experimental_replication_mode.value
+        facts["input_options"] = options._replace(experimental_replication_mode=mode)._asdict()
+    return facts
