@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from official_inputs.input_fn import InputFn
     from official_inputs.parsers.parser import Parser
     from official_inputs.parsers.registry import make_parser, register_parser
+    from official_inputs.saving import load, save
+    from official_inputs.service.options import Service
     from official_inputs.sources.mix import Mix
     from official_inputs.sources.stream import Stream
     from official_inputs.sources.tfds import Tfds
@@ -29,14 +31,17 @@ __all__ = [
     "Mix",
     "Mode",
     "Parser",
+    "Service",
     "Stream",
     "TFRecords",
     "Tfds",
     "cluster",
     "garden",
     "legacy",
+    "load",
     "make_parser",
     "register_parser",
+    "save",
 ]
 
 # These load on first use, because importing TensorFlow takes seconds and `--help` needs none of it.
@@ -46,11 +51,14 @@ _HOMES = {
     "InputFn": "input_fn",
     "Mix": "sources.mix",
     "Parser": "parsers.parser",
+    "Service": "service.options",
     "Stream": "sources.stream",
     "Tfds": "sources.tfds",
     "TFRecords": "sources.tfrecords",
+    "load": "saving",
     "make_parser": "parsers.registry",
     "register_parser": "parsers.registry",
+    "save": "saving",
 }
 
 

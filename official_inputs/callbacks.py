@@ -20,7 +20,7 @@ class BackupAndResume(tf_keras.callbacks.BackupAndRestore):
     """Keras's `BackupAndRestore`, which also continues `fn` at the restored step.
 
     A later `fit` of the same model continues the data too. If the input has changed since the backup, a
-    warning says how.
+    warning says how. With a `Service`, the data continues near that step, not exactly at it.
 
     Args:
         fn: The training `InputFn` that is handed to `fit`.

@@ -12,12 +12,15 @@ import tf_keras
 from official_inputs import slips
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_int, suggestion
+from official_inputs.feeds.feed import Batches
 from official_inputs.late_start import LateStart
 from official_inputs.modes import Mode
 from official_inputs.order.geometry import ORDER_VERSION
 from official_inputs.parsers.parser import Parser
 from official_inputs.parsers.registry import as_parser
 from official_inputs.pipeline import Pipeline, Source
+from official_inputs.service.jobs import Job
+from official_inputs.service.options import Service
 from official_inputs.settings import Settings
 from official_inputs.sources.files import Files
 from official_inputs.sources.tfrecords import TFRecords
@@ -47,6 +50,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             fills that with a good record, and evaluation leaves it out, or with "pad" gives it weight 0.
         cache: Keeps the serialized records in each host's memory. It never changes the batches.
         batching: A `Bucket`, for sequences.
+        service: A `Service`, whose workers then read and parse.
         threads: The size of a private thread pool.
         input_options: What Keras passes on to the strategy.
     """
@@ -68,6 +72,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         on_error: str = "raise",
         cache: bool = False,
         batching: Bucket | None = None,
+        service: Service | None = None,
         threads: int | None = None,
         input_options: tf.distribute.InputOptions | None = None,
     ) -> None:
@@ -85,6 +90,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             on_error=on_error,
             cache=cache,
             batching=batching,
+            service=service,
             threads=threads,
             input_options=input_options,
         )
@@ -97,7 +103,8 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This pipeline's batches, one for each of its replicas at each step. None means one pipeline."""
-        slips.warn_if_every_process_gets_everything(input_context)
+        if not shares_a_stream(self):
+            slips.warn_if_every_process_gets_everything(input_context)
         return dataset_from(self, self.start_step, input_context)
 
     @property
@@ -158,6 +165,11 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
                 "With Bucket, a step's records depend on their lengths, so they can't be listed without "
                 "reading. fn.replace(batching=None).records_at gives those of the steps of its window."
             )
+        if self._settings.service and self._settings.training:
+            raise ValueError(
+                "With a Service, batches come as the workers finish them, so a step has no fixed records. "
+                "To know a batch's records, let the parser take and return their record_id."
+            )
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")
         return self._feed.records_at(step)
@@ -172,15 +184,28 @@ def dataset_from(
     fn: InputFn, start_step: int, input_context: tf.distribute.InputContext | None
 ) -> tf.data.Dataset:
     """The pipeline of the host that `input_context` describes."""
-    slips.refuse_parameter_server()
-    pipeline = fn._pipeline
-    host = pipeline.host(input_context)
-    from_step = pipeline.rows(host)
-    if fn._late_start:
-        rows = fn._late_start.dataset(from_step, start_step)
-    else:
-        rows = from_step(tf.constant(start_step, tf.int64))
-    return pipeline.finished(pipeline.parsed(rows, host), host, None if fn._late_start else start_step)
+    pipeline, late_start = fn._pipeline, fn._late_start
+    if is_copied := slips.under_parameter_server():
+        slips.check_for_parameter_server(pipeline.settings, starts_late=bool(late_start))
+    host, known_start = pipeline.host(input_context), None if late_start else start_step
+
+    def started(from_step: Batches) -> tf.data.Dataset:
+        if late_start:
+            return late_start.dataset(from_step, start_step)
+        return from_step(tf.constant(start_step, tf.int64))
+
+    if not pipeline.settings.service:
+        return pipeline.finished(pipeline.parsed(started(pipeline.rows(host)), host), host, known_start)
+    job = Job(pipeline, host, is_copied=is_copied)
+    known_start = None if job.is_shared else known_start
+    batches = started(lambda step: job.batches(step, pipeline.length(host, known_start)))
+    return pipeline.finished(batches, host, known_start)
+
+
+def shares_a_stream(fn: InputFn) -> bool:
+    """Whether processes that each call `fn` as the only pipeline get different examples all the same."""
+    service = fn._settings.service
+    return bool(service and service.job_name and not service.coordinated and fn._settings.training)
 
 
 def pipeline_of(fn: InputFn) -> Pipeline:

@@ -27,7 +27,12 @@ class Pipeline:
     """Call its stages with AutoGraph off. The feed counts records, where the settings count rows."""
 
     def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
-        self.settings, self.rows_per_record = settings, _rows_per_record(source)
+        if settings.service and settings.training and isinstance(source, Stream):
+            raise ValueError(
+                "Training through a Service needs an index to share out the work, and a Stream has none. "
+                "For TFRecord files, use oi.TFRecords."
+            )
+        self.source, self.settings, self.rows_per_record = source, settings, _rows_per_record(source)
         self.feed = feed = _feed_for(source, settings.in_records(self.rows_per_record))
         if feed.decoder and not isinstance(settings.parser, str | Parser):
             parser = Parser(each=feed.decoder).then(each=parser.each)
@@ -62,13 +67,18 @@ class Pipeline:
         replica_size = settings.global_batch_size // self.rows_per_record // host.replicas
         return Parsing(self._stacker, settings.seed, self.feed.names, skip).apply(rows, replica_size)
 
+    def length(self, host: Host, start_step: int | None) -> int | None:
+        """How many batches `host` gets, if the run is finite and its steps and start are known."""
+        if self.feed.num_steps is None or start_step is None:
+            return None
+        return max(self.feed.num_steps - start_step, 0) * host.local_replicas
+
     def finished(self, batches: tf.data.Dataset, host: Host, start_step: int | None) -> tf.data.Dataset:
         """Adds the length, where it is known, a buffer and the options."""
         # A known length lets `len` work, and tells strategies that an endless run has no short batch.
         if self.feed.is_endless:
             batches = batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-        elif self.feed.num_steps is not None and start_step is not None:
-            length = max(self.feed.num_steps - start_step, 0) * host.local_replicas
+        elif (length := self.length(host, start_step)) is not None:
             batches = batches.apply(tf.data.experimental.assert_cardinality(length))
         return batches.prefetch(2 * host.local_replicas).with_options(_options(self.settings.threads))
 

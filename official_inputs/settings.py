@@ -19,6 +19,7 @@ from official_inputs.errors import (
 )
 from official_inputs.modes import Mode
 from official_inputs.order.steps import ENDLESS, Remainder, Schedule
+from official_inputs.service.options import Service
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Settings:
     on_error: str
     cache: bool
     batching: Bucket | None
+    service: Service | None
     threads: int | None
     input_options: tf.distribute.InputOptions | None
 
@@ -66,6 +68,13 @@ class Settings:
             check_bool("shuffle", self.shuffle)
         if not isinstance(self.input_options, tf.distribute.InputOptions | None):
             raise ValueError(f"input_options={self.input_options!r} must be a tf.distribute.InputOptions.")
+        if not isinstance(self.service, Service | None):
+            raise ValueError(f"service={self.service!r} must be an oi.Service(address), or None.")
+        if self.service and self.service.coordinated and not (self.training and self.epoch_count == math.inf):
+            raise ValueError(
+                "coordinated=True needs endless training: use Mode.TRAIN, and leave epochs unset. For "
+                "anything else, use a Service without it."
+            )
 
     @property
     def training(self) -> bool:

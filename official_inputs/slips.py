@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from official_inputs.cluster import Place, current_place
 from official_inputs.errors import warn
+from official_inputs.settings import Settings
 
 
 def _calling_modules() -> Iterator[str]:
@@ -18,14 +19,38 @@ def _calling_modules() -> Iterator[str]:
         frame = frame.f_back
 
 
-def refuse_parameter_server() -> None:
+def under_parameter_server() -> bool:
     """That strategy traces the function once, as pipeline 0 of 1, and not always inside its scope."""
     tracers = ("distribute.parameter_server_strategy_v2", "distribute.coordinator.values")
     in_scope = isinstance(tf.distribute.get_strategy(), tf.distribute.ParameterServerStrategy)
-    if in_scope or any(module.endswith(tracers) for module in _calling_modules()):
+    return in_scope or any(module.endswith(tracers) for module in _calling_modules())
+
+
+def refuse_parameter_server(other_way: str = "") -> None:
+    if under_parameter_server():
         raise ValueError(
             "ParameterServerStrategy doesn't tell an input function which worker it is on, so every worker "
-            "would get the same batches. Use tf.distribute.MultiWorkerMirroredStrategy."
+            f"would get the same batches. Use tf.distribute.MultiWorkerMirroredStrategy{other_way}."
+        )
+
+
+def check_for_parameter_server(settings: Settings, *, starts_late: bool) -> None:
+    if not settings.training:
+        raise ValueError(
+            "ParameterServerStrategy gives each step to whichever worker is free, so an evaluation can't "
+            "count each example once. Evaluate the checkpoints in a process of their own."
+        )
+    if not settings.service:
+        refuse_parameter_server(", or let the workers share a stream with service=oi.Service(address)")
+    elif settings.service.coordinated:
+        raise ValueError(
+            "coordinated=True is for replicas that run in step, and ParameterServerStrategy's don't. "
+            "Leave it out."
+        )
+    if starts_late:
+        raise ValueError(
+            "BackupAndResume can't set the step on ParameterServerStrategy's workers. Use Keras's "
+            "BackupAndRestore and a job_name: the dispatcher keeps the stream's place."
         )
 
 

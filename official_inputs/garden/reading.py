@@ -11,10 +11,11 @@ from official.modeling import hyperparams
 from official_inputs import slips
 from official_inputs.batching.buckets import Bucket
 from official_inputs.garden.handover import dataset_of
-from official_inputs.input_fn import InputFn
+from official_inputs.input_fn import InputFn, shares_a_stream
 from official_inputs.modes import Mode
 from official_inputs.order.hosts import Host
 from official_inputs.pipeline import Source
+from official_inputs.service.options import Service, host_and_port
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.mix import Mix
 from official_inputs.sources.tfrecords import TFRecords
@@ -30,9 +31,8 @@ _SUPERSEDED = (
     "ram_budget",
     "autotune_algorithm",
 )
-_SERVICE = (
-    "enable_tf_data_service",
-    "enable_round_robin_tf_data_service",
+_ROUND_ROBIN = "enable_round_robin_tf_data_service"
+_CROSS_TRAINER_CACHE = (
     "enable_shared_tf_data_service_between_parallel_trainers",
     "apply_tf_data_service_before_batching",
 )
@@ -48,7 +48,7 @@ def input_fn(
     config: DataConfig, parser: Any, *, remainder: str, params: dict[str, Any] | None = None
 ) -> InputFn:
     """The input function for `config`. The config's own `remainder`, if it has one, comes first."""
-    refuse(config, _SERVICE, "the tf.data service is not supported. Turn it off.")
+    service = _service_of(config)
     if config.get("file_type", "tfrecord") not in ("tfrecord", "tfrecord_compressed"):
         refuse(config, ("file_type",), "only TFRecord files can be indexed. Convert the data.")
     if config.is_training is None:
@@ -72,7 +72,28 @@ def input_fn(
         on_error=config.get("on_error", "raise"),
         cache=config.cache,
         batching=Bucket(lengths, window=config.bucket_window) if lengths else None,
+        service=service,
         threads=config.get("threads"),
+    )
+
+
+def _service_of(config: DataConfig) -> Service | None:
+    refuse(config, _CROSS_TRAINER_CACHE, "trainers that share a cache skip examples. Turn it off.")
+    if not config.enable_tf_data_service:
+        refuse(config, (_ROUND_ROBIN,), "it goes with enable_tf_data_service.")
+        return None
+    if not config.tf_data_service_address:
+        refuse(config, ("enable_tf_data_service",), "set tf_data_service_address to the dispatcher's.")
+    if not config.is_training:
+        refuse(config, (_ROUND_ROBIN,), "it needs endless training. Turn it off for validation.")
+    if not config.sharding:
+        refuse(config, (_ROUND_ROBIN,), "with sharding=False the hosts have no steps in common.")
+    if not config.tf_data_service_job_name:
+        refuse(config, (_ROUND_ROBIN,), "set tf_data_service_job_name, to a new name for each run.")
+    return Service(
+        host_and_port("tf_data_service_address", config.tf_data_service_address),
+        job_name=config.tf_data_service_job_name or None,
+        coordinated=bool(config.get(_ROUND_ROBIN)),
     )
 
 
@@ -127,7 +148,10 @@ def dataset(
 ) -> tf.data.Dataset:
     """`fn`'s dataset. With `sharding=False`, each host goes through all the data in an order of its own."""
     host = Host.of(context, fn.global_batch_size)
-    if config.sharding:
+    if rebatched:
+        reason = "with transform_and_batch_fn the examples are parsed on the trainer. Turn it off."
+        refuse(config, ("enable_tf_data_service",), reason)
+    if config.sharding and not shares_a_stream(fn):
         slips.warn_if_every_process_gets_everything(context)
     if config.sharding or host.count == 1:
         return dataset_of(fn, context, rebatched)

@@ -1,0 +1,30 @@
+"""The dispatcher, which hands out the work. A service has one.
+
+Usage: official-inputs serve dispatcher [--port=5050] [--journal=FOLDER]
+
+It listens on every network interface and has no authentication. It prints a line when it is ready, and
+runs until SIGTERM or Ctrl-C.
+"""
+
+import socket
+
+from absl import flags
+
+from official_inputs.cli.serve import lifetime
+from official_inputs.cli.usage import refuse_arguments
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    lifetime.define_port(values, lifetime.DISPATCHER_PORT, "The port. 0 takes a free one.")
+    journal = "A folder for its state. Restarted with the same folder and port, it continues all jobs."
+    flags.DEFINE_string("journal", None, journal, flag_values=values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    refuse_arguments(arguments)
+    with lifetime.until_stopped() as closing:
+        from official_inputs.service import servers
+
+        dispatcher = servers.start_dispatcher(values.port, values.journal)
+        closing.callback(dispatcher.stop)
+        lifetime.announce_and_wait("dispatcher", f"{socket.gethostname()}:{servers.port_of(dispatcher)}")

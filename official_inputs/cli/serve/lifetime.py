@@ -1,0 +1,55 @@
+"""What the servers' commands share: the port, the warning, the line that says ready, and the stop."""
+
+import contextlib
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator
+
+from absl import flags
+
+_LOG = logging.getLogger(__name__)
+DISPATCHER_PORT = 5050
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class _Stop(BaseException):
+    """A scheduler or the user has asked the server to stop."""
+
+
+def define_port(values: flags.FlagValues, default: int, text: str) -> None:
+    flags.DEFINE_integer("port", default, text, lower_bound=0, upper_bound=2**16 - 1, flag_values=values)
+
+
+@contextlib.contextmanager
+def until_stopped() -> Iterator[contextlib.ExitStack]:
+    """Gives a stack of what to close at SIGTERM or Ctrl-C, after which the process ends with status 0."""
+
+    def stop(*_: object) -> None:
+        for number in _SIGNALS:  # A second signal ends it at once.
+            signal.signal(number, signal.SIG_DFL)
+        raise _Stop
+
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # A trainer on this machine needs the GPU's memory.
+    _LOG.warning(
+        "Warning: this server listens on every network interface and has no authentication. Whoever can "
+        "reach it can run code and read files as you. Keep it behind a firewall."
+    )
+    handlers = {number: signal.signal(number, stop) for number in _SIGNALS}
+    try:
+        with contextlib.ExitStack() as closing:
+            yield closing
+    except _Stop:
+        _LOG.info("Stopped.")
+        # A worker has no state to save, and its own `stop` waits for ever if the dispatcher went first.
+        os._exit(0)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def announce_and_wait(what: str, address: str) -> None:
+    print(f"The {what} is ready at {address}", flush=True)
+    while True:  # A signal that reaches another thread doesn't end a sleep.
+        time.sleep(0.2)

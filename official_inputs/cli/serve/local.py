@@ -1,0 +1,28 @@
+"""A dispatcher and a worker in one process, for trainers on this machine.
+
+Usage: official-inputs serve local [--port=5050]
+
+Both still listen on every network interface, and have no authentication. It prints a line when they are
+ready, and runs until SIGTERM or Ctrl-C.
+"""
+
+from absl import flags
+
+from official_inputs.cli.serve import lifetime
+from official_inputs.cli.usage import refuse_arguments
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    lifetime.define_port(values, lifetime.DISPATCHER_PORT, "The dispatcher's port. 0 takes a free one.")
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    refuse_arguments(arguments)
+    with lifetime.until_stopped() as closing:
+        from official_inputs.service import servers
+
+        dispatcher = servers.start_dispatcher(values.port, journal=None)
+        closing.callback(dispatcher.stop)
+        address = f"localhost:{servers.port_of(dispatcher)}"
+        _worker = servers.start_worker(address, "localhost", 0)  # It runs for as long as it is held.
+        lifetime.announce_and_wait("service", address)

@@ -1,0 +1,160 @@
+import pathlib
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from official.core import config_definitions
+from tensorflow.python.data.experimental.ops import testing
+
+import official_inputs as oi
+from official_inputs.garden import reading
+from official_inputs.input_fn import pipeline_of
+from official_inputs.service.splits import steps_in_a_split
+from official_inputs.service.watchdog import watched
+from tests.cli.support import run_here
+from tests.support import batches, write_records
+
+# No test here connects to it.
+ADDRESS = "localhost:5050"
+SERVICE = oi.Service(ADDRESS, timeout=1)
+COORDINATED = oi.Service(ADDRESS, job_name="a", coordinated=True)
+FIELDS = {"enable_tf_data_service": True, "tf_data_service_address": f"grpc://{ADDRESS}"}
+ROUND_ROBIN = FIELDS | {"enable_round_robin_tf_data_service": True, "tf_data_service_job_name": "a"}
+
+
+def test_with_servers(tmp_path):
+    tests = pathlib.Path(__file__).with_name("with_servers.py")
+    command = [sys.executable, "-m", "benchmarks.servers", "pytest", tests, f"--basetemp={tmp_path}/inner"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout[-10_000:] + done.stderr[-2000:]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"address": "localhost"}, "must be a dispatcher's HOST:PORT"),
+        ({"address": "http://localhost:5050"}, "must be a dispatcher's HOST:PORT"),
+        ({"address": "localhost:65536"}, "must be a dispatcher's HOST:PORT"),
+        ({"job_name": ""}, "job_name='' must be a string"),
+        ({"coordinated": True}, "needs a job_name"),
+        ({"timeout": 0}, "timeout=0 must be a number above 0"),
+    ],
+)
+def test_bad_options(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        oi.Service(**{"address": ADDRESS} | arguments)
+
+
+def test_what_cannot_work_is_refused_up_front(ten_records):
+    fn = oi.InputFn(ten_records, None, "train", 4, service=COORDINATED)
+    for changes, message in [
+        ({"epochs": 1}, "needs endless training"),
+        ({"mode": "eval"}, "needs endless training"),
+        ({"service": ADDRESS}, "must be an oi.Service"),
+        ({"source": oi.Stream(ten_records)}, "a Stream has none"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fn.replace(**changes)
+    with pytest.raises(ValueError, match="a step has no fixed records"):
+        fn.records_at(0)
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "options", "steps"),
+    [
+        (100, 10, {}, 8),  # The fewest.
+        (4000, 10, {}, 125),  # An eighth of an epoch.
+        (4000, 10, {"block_bytes": 1}, 125),
+        (20_000, 10, {"block_bytes": 1}, 256),  # 1,024 records that are read singly.
+        (4000, 10, {"window": 10}, 130),  # Whole windows.
+        (100, 10, {"window": 10}, 40),
+    ],
+)
+def test_a_splits_length(tmp_path, count, size, options, steps):
+    path = write_records(tmp_path / "data", [b"x" * size] * count)
+    source = oi.TFRecords(path, block_bytes=options.get("block_bytes"))
+    bucket = oi.Bucket([8], window=options["window"]) if "window" in options else None
+    assert steps_in_a_split(pipeline_of(oi.InputFn(source, None, "train", 4, batching=bucket))) == steps
+
+
+def stalling_after(count):
+    return tf.data.Dataset.range(count).concatenate(tf.data.Dataset.range(1).apply(testing.sleep(10**9)))
+
+
+def test_only_time_spent_waiting_counts_towards_the_timeout():
+    given = watched(stalling_after(3), SERVICE, None).as_numpy_iterator()
+    assert next(given) == 0
+    time.sleep(1.5)  # The trainer evaluates, say.
+    assert [next(given), next(given)] == [1, 2]
+    start = time.monotonic()
+    with pytest.raises(tf.errors.OpError, match="localhost:5050 sent no batch for 1 s, after 3 batches"):
+        next(given)
+    assert 0.7 < time.monotonic() - start < 5
+
+
+def test_a_known_length_ends_a_stream_and_fewer_batches_are_an_error():
+    assert batches(watched(stalling_after(3), SERVICE, 3)) == [0, 1, 2]
+    with pytest.raises(tf.errors.OpError, match="sent only 2 of 3 batches"):
+        batches(watched(tf.data.Dataset.range(2), SERVICE, 3))
+
+
+def test_any_structure_passes_the_watchdog():
+    batch = {"ragged": tf.ragged.constant([[1], []]), "sparse": tf.sparse.eye(2)}, tf.zeros([2, 0])
+    dataset = tf.data.Dataset.from_tensors(batch)
+    assert watched(dataset, SERVICE, 1).element_spec == dataset.element_spec
+    ((features, empty),) = watched(dataset, SERVICE, 1)
+    assert features["ragged"].to_list() == [[1], []]
+    np.testing.assert_equal(tf.sparse.to_dense(features["sparse"]).numpy(), np.eye(2))
+    assert empty.shape == [2, 0]
+
+
+def service_for(files, fields):
+    config = config_definitions.DataConfig(input_path=files, global_batch_size=4, is_training=True)
+    config.override(fields, is_strict=False)
+    return pipeline_of(reading.input_fn(config, None, remainder="partial")).settings.service
+
+
+def test_model_gardens_fields(ten_records):
+    assert service_for(ten_records, FIELDS) == oi.Service(ADDRESS)
+    assert service_for(ten_records, ROUND_ROBIN) == COORDINATED
+    assert service_for(ten_records, FIELDS | {"enable_tf_data_service": False}) is None
+    for fields, message in [
+        (FIELDS | {"tf_data_service_address": "nowhere"}, "tf_data_service_address='nowhere' must be"),
+        (FIELDS | {"enable_shared_tf_data_service_between_parallel_trainers": True}, "skip examples"),
+        (ROUND_ROBIN | {"enable_tf_data_service": False}, "it goes with enable_tf_data_service"),
+        (ROUND_ROBIN | {"tf_data_service_job_name": None}, "set tf_data_service_job_name"),
+        (ROUND_ROBIN | {"is_training": False}, "Turn it off for validation"),
+        (ROUND_ROBIN | {"sharding": False}, "no steps in common"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            service_for(ten_records, fields)
+
+
+def test_batching_on_the_trainer_is_refused(ten_records):
+    config = config_definitions.DataConfig(input_path=ten_records, global_batch_size=4, is_training=True, **FIELDS)
+    with pytest.raises(ValueError, match=r"enable_tf_data_service=True .* transform_and_batch_fn"):
+        oi.garden.InputReader(config, transform_and_batch_fn=lambda examples, _: examples.batch(4)).read()
+
+
+@pytest.mark.parametrize("server", ["dispatcher", "worker", "local"])
+def test_help_says_that_servers_are_open(capsys, server):
+    status, output, _ = run_here(capsys, "serve", server, "--help")
+    assert status == 0
+    assert "no authentication" in output
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--dispatcher is required"),
+        (["--dispatcher=5050"], "--dispatcher='5050' must be"),
+        ([f"--dispatcher={ADDRESS}", "--host=name:1"], "must be without a port"),
+    ],
+)
+def test_a_workers_flags_are_checked(capsys, flags, message):
+    status, _, errors = run_here(capsys, "serve", "worker", *flags)
+    assert status
+    assert message in errors

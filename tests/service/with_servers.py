@@ -1,0 +1,249 @@
+"""The tests that need servers. `test_service.py` runs them in one process with a network of its own."""
+
+import collections
+import itertools
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+import official_inputs as oi
+from benchmarks import servers
+from official_inputs.input_fn import pipeline_of
+from official_inputs.service import servers as in_process
+from official_inputs.service.splits import steps_in_a_split
+from tests.cli.support import run_here
+from tests.support import batches, to_number, write_numbered
+from tests.test_callbacks import recorder
+
+RECORDS = 20_480
+NUMBERS = oi.Parser(batch=to_number)
+
+
+def sequence(record):
+    """The record's number, from 1 to 64 times."""
+    number = to_number(record)
+    return tf.fill([number * 37 % 64 + 1], number)
+
+
+def context(host, hosts, replicas):
+    return tf.distribute.InputContext(hosts, host, replicas)
+
+
+def read_together(datasets, limit=None):
+    with ThreadPoolExecutor(len(datasets)) as threads:
+        return list(threads.map(lambda dataset: batches(dataset, limit), datasets))
+
+
+def flat(given):
+    return np.concatenate(given).tolist()
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return oi.TFRecords(write_numbered(tmp_path_factory.mktemp("data"), [9000, 480, 11_000]))
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with servers.running(str(tmp_path_factory.mktemp("journal")), workers=2) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def address():
+    """Of a service with one worker, which keeps the order."""
+    dispatcher = in_process.start_dispatcher(0, None)
+    address = f"127.0.0.1:{in_process.port_of(dispatcher)}"
+    worker = in_process.start_worker(address, "127.0.0.1", 0)
+    yield address
+    worker.stop()
+    dispatcher.stop()
+
+
+def test_an_epoch_arrives_once_at_one_trainer(data, cluster):
+    fn = oi.InputFn(data, NUMBERS, "train", 64, epochs=1, service=oi.Service(cluster.address))
+    dataset = fn()
+    assert len(dataset) == 320
+    given = flat(batches(dataset))
+    assert sorted(given) == list(range(RECORDS))
+    assert given != flat(batches(fn.replace(service=None)())), "Only one worker had a part in it."
+
+
+def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster, capfd):
+    def make(source):
+        service = oi.Service(cluster.address, job_name="shared")
+        return oi.InputFn(source, NUMBERS, "train", 64, epochs=1, service=service)()
+
+    late, iterators = make(data), [make(data).as_numpy_iterator() for _ in range(2)]
+    firsts = [next(each) for each in iterators]
+    with ThreadPoolExecutor(2) as threads:
+        one, other = threads.map(list, iterators)
+    assert sorted(flat(firsts + one + other)) == list(range(RECORDS))
+    assert sorted(flat(batches(make(data.select(range(100)))))) == list(range(100))
+    assert batches(late) == []
+    assert "give this one a new job_name" in capfd.readouterr().err
+
+
+def test_four_coordinated_consumers_agree_on_the_length(data, cluster):
+    service = oi.Service(cluster.address, job_name="in step", coordinated=True)
+    bucket = oi.Bucket([8, 16, 32, 64], window=8)
+    fn = oi.InputFn(data, sequence, "train", 32, batching=bucket, service=service)
+    hosts = read_together([fn(context(host, 2, 4)) for host in range(2)], limit=400)
+    steps = [[batch for host in hosts for batch in host[at : at + 2]] for at in range(0, 400, 2)]
+    lengths = [{batch.shape[1] for batch in step} for step in steps]
+    assert [len(each) for each in lengths] == [1] * 200
+    assert set.union(*lengths) == {8, 16, 32, 64}
+    assert len({number for step in steps for batch in step for number in batch[:, 0]}) == 200 * 32
+
+
+def test_evaluation_stays_exact_and_in_order_each_time(data, cluster):
+    service = oi.Service(cluster.address, job_name="not for evaluation")
+    fn = oi.InputFn(data, NUMBERS, "eval", 64, num_examples=1001, service=service)
+    second = fn(context(1, 2, 2))
+    hosts = [batches(fn(context(0, 2, 2))), batches(second)]
+    assert flat([batch for step in zip(*hosts, strict=True) for batch in step]) == list(range(1001))
+    assert flat(batches(second)) == flat(hosts[1])
+
+
+@pytest.mark.parametrize("case", ["bucket", "mix", "cache"])
+def test_splits_join_up_to_the_local_batches(data, address, case):
+    few = data.select(range(301))
+    fn, limit = {
+        "bucket": lambda: (
+            oi.InputFn(few, sequence, "train", 4, epochs=1, batching=oi.Bucket([16, 64], window=3)),
+            None,
+        ),
+        "mix": lambda: (oi.InputFn(oi.Mix([(few, 1), (few, 2)]), None, "train", 8), 30),
+        "cache": lambda: (oi.InputFn(few, None, "train", 8, epochs=2, cache=True, remainder="pad"), None),
+    }[case]()
+    fn, host = fn.replace(start_step=5), context(1, 2, 2)
+    assert steps_in_a_split(pipeline_of(fn)) < 15
+    served, local = (batches(each(host), limit) for each in (fn.replace(service=oi.Service(address)), fn))
+    np.testing.assert_equal(served, local)
+
+
+def test_a_bad_record_is_named_from_the_worker(data, address):
+    def parse(record):
+        return tf.debugging.check_numerics(1 / tf.cast(to_number(record) - 9001, tf.float32), "a pole")
+
+    with pytest.raises(tf.errors.OpError, match="part-001, record 1: the parser fails"):
+        batches(oi.InputFn(data, parse, "eval", 100, start_step=90, service=oi.Service(address))())
+
+
+def test_a_parser_that_calls_python_is_refused(data, address):
+    fn = oi.InputFn(data, lambda r: tf.py_function(len, [r], tf.int32), "train", 4, service=oi.Service(address))
+    with pytest.raises(ValueError, match="calls Python"):
+        fn()
+
+
+def test_backup_and_resume_continues_the_stream(data, address, tmp_path):
+    local = oi.InputFn(data, NUMBERS, "train", 4, num_examples=1000)
+    fn, model = local.replace(service=oi.Service(address, job_name="keras")), recorder()
+    for _ in range(2):
+        model.fit(fn, steps_per_epoch=5, verbose=0, callbacks=[oi.BackupAndResume(fn, tmp_path)])
+    assert model.sums() == [sum(row for _, row in local.records_at(step)) for step in range(10)]
+
+
+def test_what_is_missing_is_named_within_the_timeout(data):
+    def error_at(port):
+        fn = oi.InputFn(data, None, "train", 4, service=oi.Service(f"127.0.0.1:{port}", timeout=1))
+        start = time.monotonic()
+        with pytest.raises(ValueError, match=f"127.0.0.1:{port}") as caught:
+            fn()
+        assert time.monotonic() - start < 3
+        return str(caught.value)
+
+    assert "No tf.data dispatcher answered" in error_at(servers.closed_port())
+    dispatcher = in_process.start_dispatcher(0, None)
+    port = in_process.port_of(dispatcher)
+    assert "has no workers after 1 s" in error_at(port)
+    worker = in_process.start_worker(f"127.0.0.1:{port}", "127.0.0.1", 0)
+    assert "is no tf.data dispatcher" in error_at(in_process.port_of(worker))
+    worker.stop()
+    assert "no workers that answer" in error_at(port)
+
+
+def test_a_port_in_use_or_a_damaged_journal_is_one_message(address, tmp_path, capsys):
+    status, _, errors = run_here(capsys, "serve", "local", f"--port={address.partition(':')[2]}")
+    assert status == 1
+    assert "can't be used: Address already in use" in errors
+    (tmp_path / "file").touch()
+    status, _, errors = run_here(capsys, "serve", "dispatcher", "--port=0", f"--journal={tmp_path}/file")
+    assert status == 1
+    assert "Give --journal a new folder" in errors
+
+
+def test_training_outlives_faults_and_servers_stop_cleanly(data, cluster):
+    dispatcher, first, second = cluster.processes
+    fn = oi.InputFn(data, oi.Parser(batch=seeds), "train", 64, service=oi.Service(cluster.address, timeout=100))
+    stream, seen = fn().as_numpy_iterator(), collections.Counter()
+
+    def goes_on():
+        for batch in itertools.islice(stream, 200):  # Far more than the buffers hold.
+            seen[batch.tobytes()] += 1
+
+    goes_on()
+    first.kill()
+    goes_on()
+    dispatcher.kill()
+    dispatcher.wait()
+    dispatcher = cluster.start_dispatcher()
+    cluster.ready()
+    goes_on()
+    added = in_process.start_worker(cluster.address, "127.0.0.1", 0)
+    second.send_signal(signal.SIGTERM)
+    assert second.wait(30) == 0
+    goes_on()
+    assert list(seen.values()) == [1] * 800
+
+    del stream
+    added.stop()
+    dispatcher.send_signal(signal.SIGTERM)
+    assert dispatcher.wait(30) == 0
+    assert "every network interface and has no authentication" in dispatcher.stderr.read()
+
+
+def seeds(records, seed):
+    """What tells a batch from every other, of whatever epoch."""
+    return seed
+
+
+# This one comes last, since a process can't leave a cluster.
+def test_parameter_server_workers_share_a_stream(data, address, tmp_path):
+    jobs = {"worker": 2, "ps": 1}
+    spec = tf.train.ClusterSpec({job: [f"127.0.0.1:{servers.closed_port()}" for _ in range(n)] for job, n in jobs.items()})
+    _servers = [tf.distribute.Server(spec, job, task) for job, n in jobs.items() for task in range(n)]
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(spec, rpc_layer="grpc")
+    strategy = tf.distribute.ParameterServerStrategy(resolver)
+    with strategy.scope():
+        model = Counter()
+        model.compile("sgd")
+    fn = oi.InputFn(data, NUMBERS, "train", 8, service=oi.Service(address))
+    model.fit(fn, steps_per_epoch=40, verbose=0)
+    assert collections.Counter(model.times_seen.numpy().tolist()) == {1: 320, 0: RECORDS - 320}
+
+    resumed = fn.replace()
+    oi.BackupAndResume(resumed, tmp_path)
+    for refused, message in [
+        (fn.replace(mode="eval"), "in a process of their own"),
+        (fn.replace(service=oi.Service(address, job_name="a", coordinated=True)), "replicas that run in step"),
+        (resumed, "BackupAndRestore and a job_name"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(refused, steps_per_epoch=1, verbose=0)
+
+
+class Counter(tf_keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.times_seen = tf.Variable(tf.zeros(RECORDS), aggregation=tf.VariableAggregation.SUM)
+        self.built = True
+
+    def train_step(self, numbers):
+        self.times_seen.assign_add(tf.scatter_nd(numbers[:, None], tf.ones([8]), [RECORDS]))
+        return {"rows": tf.size(numbers)}
