@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,9 @@ from official_inputs.service.splits import steps_in_a_split
 from tests.cli.support import run_here
 from tests.support import batches, to_number, write_numbered
 from tests.test_callbacks import recorder
+
+# The workers of a strategy share one pool here, and on two cores they would block all of its threads.
+os.environ["TF_NUM_INTEROP_THREADS"] = "8"
 
 RECORDS = 20_480
 NUMBERS = oi.Parser(batch=to_number)
