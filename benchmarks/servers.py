@@ -26,7 +26,9 @@ def enter_own_network() -> None:
         command = ["unshare", "-rn", sys.executable, *sys.orig_argv[1:]]
         os.execvpe("unshare", command, os.environ | {_ISOLATED: "1"})
     else:
-        print("`unshare -rn` is not allowed here, so the servers use this machine's network.", file=sys.stderr)
+        print(
+            "`unshare -rn` is not allowed here, so the servers use this machine's network.", file=sys.stderr
+        )
 
 
 def closed_port() -> int:

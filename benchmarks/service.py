@@ -70,12 +70,16 @@ def overhead(folder: str, cluster: servers.Cluster) -> None:
     rows = []
     for name, fn in inputs.items():
         pipelines = {"local": fn, "served": fn.replace(service=oi.Service(cluster.address))}
-        rates = timing.rates_in_turns(pipelines, fn.global_batch_size, turns=TURNS.value, seconds=SECONDS.value)
+        rates = timing.rates_in_turns(
+            pipelines, fn.global_batch_size, turns=TURNS.value, seconds=SECONDS.value
+        )
         rows.append([name, *map(timing.rate, rates.values()), timing.ratio(rates["served"], rates["local"])])
     timing.print_table(["Input", "Local", "Through the service", "Ratio"], rows)
 
 
-def attention_step(strategy: tf.distribute.Strategy) -> Callable[[tf.distribute.DistributedIterator], tf.Tensor]:
+def attention_step(
+    strategy: tf.distribute.Strategy,
+) -> Callable[[tf.distribute.DistributedIterator], tf.Tensor]:
     """Trains one Transformer layer for a step, and returns the length that each replica had."""
     with strategy.scope():
         tokens = tf_keras.Input([None], dtype=tf.int32)
@@ -101,9 +105,13 @@ def coordination(folder: str, cluster: servers.Cluster) -> None:
     strategy, rng = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), np.random.default_rng(0)
     lengths = rng.lognormal(3.3, 0.8, RECORDS).clip(1, BUCKET.lengths[-1]).astype(int)
     data = write(f"{folder}/tokens", map(rng.bytes, lengths))
-    fn = oi.InputFn(data, lambda r: tf.cast(tf.io.decode_raw(r, tf.uint8), tf.int32), "train", 64, batching=BUCKET)
+    fn = oi.InputFn(
+        data, lambda r: tf.cast(tf.io.decode_raw(r, tf.uint8), tf.int32), "train", 64, batching=BUCKET
+    )
     services = [oi.Service(cluster.address, job_name="steps", coordinated=each) for each in (False, True)]
-    streams = [iter(strategy.distribute_datasets_from_function(fn.replace(service=each))) for each in services]
+    streams = [
+        iter(strategy.distribute_datasets_from_function(fn.replace(service=each))) for each in services
+    ]
     step, seconds, agreed = attention_step(strategy), ([], []), [0, 0]
     for stream in streams * BUCKET.window:
         step(stream)
@@ -112,7 +120,12 @@ def coordination(folder: str, cluster: servers.Cluster) -> None:
         agreed[kind] += sum(len(set(step(stream).numpy())) == 1 for _ in range(TIMED_STEPS))
         seconds[kind].append((time.perf_counter() - start) / TIMED_STEPS)
     rows = [
-        [name, f"{count} of {TURNS.value * TIMED_STEPS}", f"{1000 * statistics.median(own):.1f} ms", timing.ratio(own, seconds[0])]
+        [
+            name,
+            f"{count} of {TURNS.value * TIMED_STEPS}",
+            f"{1000 * statistics.median(own):.1f} ms",
+            timing.ratio(own, seconds[0]),
+        ]
         for name, count, own in zip(("Uncoordinated", "Coordinated"), agreed, seconds, strict=True)
     ]
     timing.print_table(["Reads", "Steps with one length", "Step time", "Ratio"], rows)
@@ -149,7 +162,10 @@ def faults(folder: str, cluster: servers.Cluster) -> None:
     data = write(f"{folder}/numbers", (b"%d" % number for number in range(RECORDS)))
     fn = oi.InputFn(data, oi.Parser(batch=lambda records, seed: seed), "train", 64)
     split = steps_in_a_split(pipeline_of(fn))
-    tallies = [Tally(fn, oi.Service(cluster.address, job_name="faults", coordinated=each)) for each in (False, True)]
+    tallies = [
+        Tally(fn, oi.Service(cluster.address, job_name="faults", coordinated=each, timeout=300))
+        for each in (False, True)
+    ]
     dispatcher, *workers = cluster.processes
 
     def train(steps: int) -> None:
@@ -181,7 +197,10 @@ def faults(folder: str, cluster: servers.Cluster) -> None:
         train(4 * split)
         reached = [tally.reached() for tally in tallies]
         train(8 * split)  # What was only on its way arrives.
-        counts = ["{:,} / {:,}".format(*each.lost_and_repeated(end)) for each, end in zip(tallies, reached, strict=True)]
+        counts = [
+            "{:,} / {:,}".format(*each.lost_and_repeated(end))
+            for each, end in zip(tallies, reached, strict=True)
+        ]
         print(f"| {name} | {' | '.join(counts)} |", flush=True)
 
 

@@ -37,7 +37,7 @@ class Job:
         self._name = self._service.job_name if settings.training else None
         if host.count > 1 and not pipeline.feed.is_endless:
             self._name = None  # Hosts that run in step need as many batches, so each gets its own share.
-        if is_copied and not self._name or self._service.coordinated and host.count == 1:
+        if (is_copied and not self._name) or (self._service.coordinated and host.count == 1):
             self._name = uuid.uuid4().hex  # All who read are here, so no earlier run can be in the way.
         self.is_shared = self._name is not None
         wait_for_a_worker(self._service.address, self._service.timeout)
@@ -48,7 +48,7 @@ class Job:
         service, host, work = self._service, self._host, self._work(start_step)
         _refuse_python(work)
         spec, address = work.element_spec, f"grpc://{service.address}"
-        dataset_id = tf.data.experimental.service.register_dataset(address, work, compression=COMPRESSION)
+        dataset_id = tf.data.experimental.service.register_dataset(address, work)
         name = self._full_name(spec, start_step)
 
         def read(**consumer: Any) -> tf.data.Dataset:
@@ -85,9 +85,6 @@ class Job:
             _times_joined[name, self._host] += 1
             name += f"/coordinated-{_times_joined[name, self._host]}"
         return tf.strings.join([name, "/step-", tf.as_string(start_step)])
-
-
-COMPRESSION = os.environ.get("CMP") or None
 
 
 def _digest(pipeline: Pipeline, replicas: int, spec: Any) -> str:

@@ -2,14 +2,15 @@
 
 import importlib
 import socket
+from typing import TypeAlias
 
 import tensorflow as tf
 from tensorflow.core.protobuf import service_config_pb2
 
 from official_inputs.service.health import registered_workers
 
-Dispatcher = tf.data.experimental.service.DispatchServer
-Worker = tf.data.experimental.service.WorkerServer
+Dispatcher: TypeAlias = tf.data.experimental.service.DispatchServer
+Worker: TypeAlias = tf.data.experimental.service.WorkerServer
 
 _DISPATCHER_WAIT_SECONDS = 60
 # A worker learns of the jobs that it missed with its next heartbeat. TensorFlow's default is 30 seconds.
@@ -32,7 +33,8 @@ def start_dispatcher(port: int, journal: str | None) -> Dispatcher:
         if not journal:
             raise
         raise ValueError(
-            f"The journal in {journal} can't be used: {error}. Give --journal a new folder that you can write to."
+            f"The journal in {journal} can't be used: {error}. "
+            "Give --journal a new folder that you can write to."
         ) from error
 
 

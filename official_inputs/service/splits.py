@@ -10,6 +10,7 @@ from official_inputs.pipeline import Pipeline
 from official_inputs.sources.indexed import records_of
 from official_inputs.sources.mix import Mix
 from official_inputs.sources.record_set import RecordSet
+from official_inputs.sources.stream import Stream
 
 # A split fetches about two read-aheads that it doesn't use, so this many read 1.5 times the data.
 _READ_AHEADS = 4
@@ -36,6 +37,7 @@ def steps_in_a_split(pipeline: Pipeline) -> int:
     """Short splits read the same blocks again and again. Long ones lose more when a worker dies."""
     source, schedule, bucket = pipeline.source, pipeline.feed.schedule, pipeline.settings.batching
     assert schedule
+    assert not isinstance(source, Stream)
     sources = source.sources if isinstance(source, Mix) else [source]
     read_ahead = sum(_read_ahead(records_of(each)) for each in sources)
     records = min(_READ_AHEADS * read_ahead, schedule.num_examples // _MIN_SPLITS_AN_EPOCH)

@@ -134,7 +134,9 @@ def test_model_gardens_fields(ten_records):
 
 
 def test_batching_on_the_trainer_is_refused(ten_records):
-    config = config_definitions.DataConfig(input_path=ten_records, global_batch_size=4, is_training=True, **FIELDS)
+    config = config_definitions.DataConfig(
+        input_path=ten_records, global_batch_size=4, is_training=True, **FIELDS
+    )
     with pytest.raises(ValueError, match=r"enable_tf_data_service=True .* transform_and_batch_fn"):
         oi.garden.InputReader(config, transform_and_batch_fn=lambda examples, _: examples.batch(4)).read()
 

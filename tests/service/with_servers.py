@@ -140,7 +140,9 @@ def test_a_bad_record_is_named_from_the_worker(data, address):
 
 
 def test_a_parser_that_calls_python_is_refused(data, address):
-    fn = oi.InputFn(data, lambda r: tf.py_function(len, [r], tf.int32), "train", 4, service=oi.Service(address))
+    fn = oi.InputFn(
+        data, lambda r: tf.py_function(len, [r], tf.int32), "train", 4, service=oi.Service(address)
+    )
     with pytest.raises(ValueError, match="calls Python"):
         fn()
 
@@ -184,7 +186,9 @@ def test_a_port_in_use_or_a_damaged_journal_is_one_message(address, tmp_path, ca
 
 def test_training_outlives_faults_and_servers_stop_cleanly(data, cluster):
     dispatcher, first, second = cluster.processes
-    fn = oi.InputFn(data, oi.Parser(batch=seeds), "train", 64, service=oi.Service(cluster.address, timeout=100))
+    fn = oi.InputFn(
+        data, oi.Parser(batch=seeds), "train", 64, service=oi.Service(cluster.address, timeout=100)
+    )
     stream, seen = fn().as_numpy_iterator(), collections.Counter()
 
     def goes_on():
@@ -205,7 +209,6 @@ def test_training_outlives_faults_and_servers_stop_cleanly(data, cluster):
     goes_on()
     assert list(seen.values()) == [1] * 800
 
-    del stream
     added.stop()
     dispatcher.send_signal(signal.SIGTERM)
     assert dispatcher.wait(30) == 0
@@ -220,7 +223,9 @@ def seeds(records, seed):
 # This one comes last, since a process can't leave a cluster.
 def test_parameter_server_workers_share_a_stream(data, address, tmp_path):
     jobs = {"worker": 2, "ps": 1}
-    spec = tf.train.ClusterSpec({job: [f"127.0.0.1:{servers.closed_port()}" for _ in range(n)] for job, n in jobs.items()})
+    spec = tf.train.ClusterSpec(
+        {job: [f"127.0.0.1:{servers.closed_port()}" for _ in range(n)] for job, n in jobs.items()}
+    )
     _servers = [tf.distribute.Server(spec, job, task) for job, n in jobs.items() for task in range(n)]
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(spec, rpc_layer="grpc")
     strategy = tf.distribute.ParameterServerStrategy(resolver)
@@ -235,7 +240,10 @@ def test_parameter_server_workers_share_a_stream(data, address, tmp_path):
     oi.BackupAndResume(resumed, tmp_path)
     for refused, message in [
         (fn.replace(mode="eval"), "in a process of their own"),
-        (fn.replace(service=oi.Service(address, job_name="a", coordinated=True)), "replicas that run in step"),
+        (
+            fn.replace(service=oi.Service(address, job_name="a", coordinated=True)),
+            "replicas that run in step",
+        ),
         (resumed, "BackupAndRestore and a job_name"),
     ]:
         with pytest.raises(ValueError, match=message):
