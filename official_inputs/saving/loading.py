@@ -1,5 +1,6 @@
 """`load`, and the input function that it returns."""
 
+import concurrent.futures
 import contextlib
 import importlib
 import os
@@ -31,7 +32,9 @@ def load(path: str | os.PathLike[str]) -> "SavedInputFn":
             with contextlib.suppress(ImportError):
                 importlib.import_module("tensorflow_text")
         try:
-            module = tf.saved_model.load(folder)
+            # A strategy's scope would mirror the parser's variables, and another thread is outside it.
+            with concurrent.futures.ThreadPoolExecutor(1) as thread:
+                module = thread.submit(tf.saved_model.load, folder).result()
         except (RuntimeError, FileNotFoundError) as error:
             if "Op type not registered" not in str(error):
                 raise

@@ -72,7 +72,7 @@ def _saveable(fn: InputFn) -> Pipeline:
     if not isinstance(fn, InputFn):
         raise ValueError(f"fn={fn!r} must be an oi.InputFn. Give the function itself, not its dataset.")
     pipeline = pipeline_of(fn)
-    if getattr(pipeline.settings, "service", None):
+    if pipeline.settings.service:
         raise ValueError(
             "A saved pipeline reads the files by itself, so it can't have a service. Save "
             "fn.replace(service=None), or turn enable_tf_data_service off in the config."

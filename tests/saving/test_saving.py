@@ -15,7 +15,7 @@ import tensorflow as tf
 import official_inputs as oi
 from official_inputs.cli.main import graph_error_cause, run
 from official_inputs.input_fn import pipeline_of
-from official_inputs.saving import data_files, load, save
+from official_inputs.saving import data_files
 from tests.cli.support import run_here
 from tests.support import batches, example, numbered, to_number, write_numbered, write_pictures, write_records
 
@@ -59,7 +59,7 @@ def folder(tmp_path_factory):
 def photos(folder):
     records = write_pictures(folder / "photos", 50)
     fn = oi.InputFn(records, "classification", "train", 12, params={"output_size": 8}, seed=3)
-    save(fn, folder / "classification/train.oi", num_replicas=6)
+    oi.save(fn, folder / "classification/train.oi", num_replicas=6)
     return fn
 
 
@@ -112,7 +112,7 @@ def test_a_bare_graph_gives_its_hosts_slices_and_names_a_bad_record(from_strange
 
 def test_a_loaded_pipeline_works_like_its_original(photos, saved, from_stranger):
     os.utime(photos.records_at(0)[0][0], (1, 1))  # As if it had been copied.
-    loaded = load(saved)
+    loaded = oi.load(saved)
     for name in ("mode", "global_batch_size", "seed", "num_examples", "steps_per_epoch", "fingerprint"):
         assert getattr(loaded, name) == getattr(photos, name)
     assert "train.oi" in repr(loaded)
@@ -131,10 +131,10 @@ def test_a_loaded_pipeline_works_like_its_original(photos, saved, from_stranger)
             loaded._module.dataset(*arguments)
 
 
-def test_a_stream_with_a_table_is_saved_whole(tmp_path):
+def test_a_stream_with_a_table_and_a_variable_is_saved_whole(tmp_path, two_replicas):
     (tmp_path / "words").write_text("2\n1\n")
     words = tf.lookup.TextFileInitializer(str(tmp_path / "words"), tf.string, -2, tf.int64, -1)
-    table = tf.lookup.StaticHashTable(words, -1)
+    table, one = tf.lookup.StaticHashTable(words, -1), tf.Variable(1, dtype=tf.int64)
     files = [
         write_records(tmp_path / "a", map(numbered, range(5))),
         write_records(tmp_path / "b", [b"5", b"bad"]),
@@ -142,14 +142,20 @@ def test_a_stream_with_a_table_is_saved_whole(tmp_path):
     options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=3)
     fn = oi.InputFn(
         oi.Stream(files),
-        lambda record: (to_number(record), table.lookup(tf.strings.strip(record))),
-        *("train", 4),
-        **{"epochs": 1, "shuffle": False, "cache": True, "input_options": options},
+        lambda record: (to_number(record) * one, table.lookup(tf.strings.strip(record))),
+        "train",
+        4,
+        epochs=1,
+        shuffle=False,
+        cache=True,
+        input_options=options,
     )
-    save(fn, "ram://saved/stream.oi", num_replicas=2)
+    oi.save(fn, "ram://saved/stream.oi", num_replicas=2)
     (tmp_path / "words").unlink()
-    loaded = load("ram://saved/stream.oi")
-    given = [[list(part) for part in batch] for batch in batches(loaded(Context(2, 0, 2)))]
+    with two_replicas.scope():
+        loaded = oi.load("ram://saved/stream.oi")
+        dataset = loaded(Context(2, 0, 2))
+    given = [[list(part) for part in batch] for batch in batches(dataset)]
     assert given == [[[0, 1], [-1, 1]], [[2, 3], [0, -1]], [[4], [-1]]]
     with pytest.raises(tf.errors.OpError) as caught:
         batches(loaded(Context(2, 1, 2)))
@@ -183,7 +189,7 @@ def test_data_that_moved_or_changed_is_named(tmp_path):
     is_named(paths[1])
     is_named(write_records(paths[0], records * 9, "GZIP"))
     with pytest.raises(oi.DataError, match="was moved or changed"):
-        save(fn, tmp_path / "late.oi")
+        oi.save(fn, tmp_path / "late.oi")
 
 
 def test_the_format_is_pinned_and_other_files_get_a_clear_error(saved, tmp_path):
@@ -196,7 +202,7 @@ def test_the_format_is_pinned_and_other_files_get_a_clear_error(saved, tmp_path)
 
     def refusal():
         with pytest.raises(oi.DataError, match=str(path)) as caught:
-            load(path)
+            oi.load(path)
         return str(caught.value)
 
     assert "can't be read" in refusal()
@@ -219,10 +225,11 @@ def test_what_cannot_be_saved_is_refused(tmp_path):
     source, path = oi.Stream(write_numbered(tmp_path / "data", [4])), tmp_path / "out.oi"
     fn = oi.InputFn(source, lambda record: tf.numpy_function(len, [record], tf.int64), "eval", 4)
     for call, message in [
-        (lambda: save(fn, path), "calls back into Python"),
-        (lambda: save(fn, path, num_replicas=3), "can't be split over 3 replicas"),
-        (lambda: save(fn, tmp_path), "not a folder"),
-        (lambda: save(tf.data.Dataset.range(1), path), "not its dataset"),
+        (lambda: oi.save(fn, path), "calls back into Python"),
+        (lambda: oi.save(fn, path, num_replicas=3), "can't be split over 3 replicas"),
+        (lambda: oi.save(fn, tmp_path), "not a folder"),
+        (lambda: oi.save(fn.replace(service=oi.Service("localhost:1")), path), "can't have a service"),
+        (lambda: oi.save(tf.data.Dataset.range(1), path), "not its dataset"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
