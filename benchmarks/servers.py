@@ -6,6 +6,7 @@
 import contextlib
 import fcntl
 import os
+import pathlib
 import shutil
 import socket
 import struct
@@ -57,6 +58,11 @@ class Cluster:
         self.processes.append(process)
         self._starting.append(process)
         return process
+
+    def cpu_seconds(self) -> float:
+        """Of all servers so far, in user and in system mode."""
+        stats = [pathlib.Path(f"/proc/{process.pid}/stat").read_text().split() for process in self.processes]
+        return sum(int(stat[13]) + int(stat[14]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
     def ready(self) -> list[str]:
         """The line that each printed."""

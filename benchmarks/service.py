@@ -3,6 +3,8 @@
 python -m benchmarks.service overhead --photos=FOLDER
 python -m benchmarks.service coordination
 python -m benchmarks.service faults
+
+The faults: a worker is `added` or `killed`, or the dispatcher is killed and `restarted` from its journal.
 """
 
 import collections
@@ -10,7 +12,7 @@ import itertools
 import pathlib
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import servers
@@ -30,13 +32,14 @@ from official_inputs.service.splits import steps_in_a_split
 
 PHOTOS = flags.DEFINE_string("photos", None, "For `overhead`: a folder of JPEG files.")
 TURNS = flags.DEFINE_integer("turns", 3, "How often each pipeline is timed, or each fault is made.")
-SECONDS = flags.DEFINE_float("seconds", 3, "The length of one timing of `overhead`.")
+FAULTS = flags.DEFINE_list("faults", "added,killed,restarted", "For `faults`: which to make, in each turn.")
 
 RECORDS = 20_480
-PHOTO_RECORDS = 8000
-SMALL_RECORDS = 1_000_000
+PHOTO_RECORDS = 2000
+SMALL_RECORDS = 200_000
 BUCKET = oi.Bucket([16, 32, 64, 128])
-TIMED_STEPS = 4 * BUCKET.window
+REPLICAS = 4
+STEPS = 8 * BUCKET.window
 
 
 def write(path: str, records: Iterable[bytes]) -> str:
@@ -59,76 +62,72 @@ def photo_records() -> Iterator[bytes]:
     return itertools.islice(itertools.cycle(photo + label for photo in photos), PHOTO_RECORDS)
 
 
+def cpu_per_batch(dataset: tf.data.Dataset, count: int, cluster: servers.Cluster) -> np.ndarray:
+    """Each turn's CPU milliseconds, in this process and in the servers."""
+    batches = iter(dataset)
+    spent = []
+    for length in [count // 4] + [count] * TURNS.value:  # The first turn warms up.
+        collections.deque(itertools.islice(batches, length), maxlen=0)
+        spent.append([time.process_time(), cluster.cpu_seconds()])
+    return 1000 * np.diff(spent, axis=0) / count
+
+
 def overhead(folder: str, cluster: servers.Cluster) -> None:
+    """In CPU time, since a rate would only show how the servers and the trainer share these cores."""
     photos = write(f"{folder}/photos", photo_records())
     row = example("values", "float_list", [1.0] * 39).SerializeToString()
     small = write(f"{folder}/small", itertools.repeat(row, SMALL_RECORDS))
-    inputs = {
-        "Photos to 224, float32, batch 64": oi.InputFn(photos, "classification", "train", 64),
-        "Records of 39 numbers, batch 1,024": oi.InputFn(small, "features", "train", 1024),
-    }
-    rows = []
-    for name, fn in inputs.items():
-        pipelines = {"local": fn, "served": fn.replace(service=oi.Service(cluster.address))}
-        rates = timing.rates_in_turns(
-            pipelines, fn.global_batch_size, turns=TURNS.value, seconds=SECONDS.value
-        )
-        rows.append([name, *map(timing.rate, rates.values()), timing.ratio(rates["served"], rates["local"])])
-    timing.print_table(["Input", "Local", "Through the service", "Ratio"], rows)
+    timing.print_table(["A batch of", "Local", "Trainer", "Servers", "Both, against local"], [])
+    for name, fn, count in [
+        ("64 photos, to 224 in float32", oi.InputFn(photos, "classification", "train", 64), 16),
+        ("1,024 records of 39 numbers", oi.InputFn(small, "features", "train", 1024), 200),
+    ]:
+        local = cpu_per_batch(fn(), count, cluster)[:, 0]
+        served = cpu_per_batch(fn.replace(service=oi.Service(cluster.address))(), count, cluster)
+        times = [f"{each.mean():.1f} ms" for each in (local, *served.T)]
+        print(f"| {name} | {' | '.join(times)} | {timing.ratio(served.sum(1), local)} |", flush=True)
 
 
-def attention_step(
-    strategy: tf.distribute.Strategy,
-) -> Callable[[tf.distribute.DistributedIterator], tf.Tensor]:
-    """Trains one Transformer layer for a step, and returns the length that each replica had."""
-    with strategy.scope():
-        tokens = tf_keras.Input([None], dtype=tf.int32)
-        x = tf_keras.layers.Embedding(256, 64)(tokens)
-        x += tf_keras.layers.MultiHeadAttention(4, 16)(x, x)
-        model = tf_keras.Model(tokens, tf_keras.layers.Dense(256)(tf_keras.layers.Dense(256, "relu")(x)))
-        optimizer = tf_keras.optimizers.SGD(1e-3)
+def training_cost(rows: int) -> dict[int, float]:
+    """For each length, the CPU milliseconds that one replica takes to train a Transformer layer."""
+    tokens = tf_keras.Input([None], dtype=tf.int32)
+    x = tf_keras.layers.Embedding(256, 128)(tokens)
+    x += tf_keras.layers.MultiHeadAttention(4, 32)(x, x)
+    model = tf_keras.Model(tokens, tf_keras.layers.Dense(256)(tf_keras.layers.Dense(512, "relu")(x)))
+    optimizer = tf_keras.optimizers.SGD(1e-3)
 
-    def replica_step(ids: tf.Tensor) -> tf.Tensor:
+    @tf.function(input_signature=[tf.TensorSpec([rows, None], tf.int32)])
+    def step(ids: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(ids, model(ids)))
         optimizer.minimize(loss, model.trainable_variables, tape)
-        return tf.shape(ids)[1:]
 
-    return tf.function(lambda batches: strategy.gather(strategy.run(replica_step, (next(batches),)), 0))
+    def once(length: int) -> float:
+        start = time.process_time()
+        step(tf.ones([rows, length], tf.int32))
+        return 1000 * (time.process_time() - start)
+
+    return {length: statistics.median(once(length) for _ in range(9)) for length in BUCKET.lengths}
 
 
 def coordination(folder: str, cluster: servers.Cluster) -> None:
-    # With a core for each replica, a step takes as long as its longest batch, as it does on accelerators.
+    """A step takes as long as its slowest replica. That is computed, as there is no core for each."""
     tf.config.threading.set_intra_op_parallelism_threads(1)
-    cpu = tf.config.list_physical_devices("CPU")[0]
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    strategy, rng = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), np.random.default_rng(0)
-    lengths = rng.lognormal(3.3, 0.8, RECORDS).clip(1, BUCKET.lengths[-1]).astype(int)
-    data = write(f"{folder}/tokens", map(rng.bytes, lengths))
-    fn = oi.InputFn(
-        data, lambda r: tf.cast(tf.io.decode_raw(r, tf.uint8), tf.int32), "train", 64, batching=BUCKET
-    )
-    services = [oi.Service(cluster.address, job_name="steps", coordinated=each) for each in (False, True)]
-    streams = [
-        iter(strategy.distribute_datasets_from_function(fn.replace(service=each))) for each in services
-    ]
-    step, seconds, agreed = attention_step(strategy), ([], []), [0, 0]
-    for stream in streams * BUCKET.window:
-        step(stream)
-    for _, (kind, stream) in itertools.product(range(TURNS.value), enumerate(streams)):
-        start = time.perf_counter()
-        agreed[kind] += sum(len(set(step(stream).numpy())) == 1 for _ in range(TIMED_STEPS))
-        seconds[kind].append((time.perf_counter() - start) / TIMED_STEPS)
-    rows = [
-        [
-            name,
-            f"{count} of {TURNS.value * TIMED_STEPS}",
-            f"{1000 * statistics.median(own):.1f} ms",
-            timing.ratio(own, seconds[0]),
-        ]
-        for name, count, own in zip(("Uncoordinated", "Coordinated"), agreed, seconds, strict=True)
-    ]
-    timing.print_table(["Reads", "Steps with one length", "Step time", "Ratio"], rows)
+    rng, cost = np.random.default_rng(0), training_cost(64 // REPLICAS)
+    sizes = rng.lognormal(3.3, 0.8, RECORDS).clip(1, BUCKET.lengths[-1]).astype(int)
+    data = write(f"{folder}/tokens", map(rng.bytes, sizes))
+    fn = oi.InputFn(data, lambda record: tf.io.decode_raw(record, tf.uint8), "train", 64, batching=BUCKET)
+    print("One replica's step:", ", ".join(f"{ms:.1f} ms at length {length}" for length, ms in cost.items()))
+    timing.print_table(["Reads", "Steps with one length", "Step time"], [])
+    for name, coordinated in ("Uncoordinated", False), ("Coordinated", True):
+        served = fn.replace(service=oi.Service(cluster.address, job_name=name, coordinated=coordinated))
+        batches = served(tf.distribute.InputContext(num_replicas_in_sync=REPLICAS)).take(STEPS * REPLICAS)
+        steps = np.reshape([batch.shape[1] for batch in batches], [STEPS, REPLICAS])
+        agreed, mean = (
+            sum(len(set(step)) == 1 for step in steps),
+            np.mean([cost[max(step)] for step in steps]),
+        )
+        print(f"| {name} | {agreed} of {STEPS} | {mean:.1f} ms |", flush=True)
 
 
 class Tally:
@@ -180,23 +179,23 @@ def faults(folder: str, cluster: servers.Cluster) -> None:
         dispatcher = cluster.start_dispatcher()
 
     events = {
-        "A worker is added": lambda: workers.append(cluster.start_worker()),
-        "A worker is killed": lambda: workers.pop(0).kill(),
-        "The dispatcher is killed, and restarted from its journal": restart_dispatcher,
+        "added": lambda: workers.append(cluster.start_worker()),
+        "killed": lambda: workers.pop(0).kill(),
+        "restarted": restart_dispatcher,
     }
     train(split)
     print(f"A split has {split * fn.global_batch_size:,} records. Lost / repeated:")
     timing.print_table(["Fault", "Uncoordinated", "Coordinated"], [])
-    for _, (name, cause) in itertools.product(range(TURNS.value), events.items()):
-        cause()
+    for name in FAULTS.value * TURNS.value:
+        events[name]()
         with ThreadPoolExecutor(1) as thread:
             ready = thread.submit(cluster.ready)
             while not ready.done():
                 train(1)
             ready.result()
-        train(4 * split)
+        train(2 * split)
         reached = [tally.reached() for tally in tallies]
-        train(8 * split)  # What was only on its way arrives.
+        train(5 * split)  # What was only on its way arrives.
         counts = [
             "{:,} / {:,}".format(*each.lost_and_repeated(end))
             for each, end in zip(tallies, reached, strict=True)

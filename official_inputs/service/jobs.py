@@ -16,8 +16,6 @@ from official_inputs.service.health import wait_for_a_worker
 from official_inputs.service.splits import shared_work
 from official_inputs.service.watchdog import watched
 
-# How soon a trainer learns of a new worker, or of the stream's end. TensorFlow's default is a second.
-_REFRESH_MS = 250
 # A coordinated job can't be joined twice. Hosts that run in step count their datasets alike.
 _times_joined: collections.Counter[tuple[str, Host]] = collections.Counter()
 
@@ -59,7 +57,6 @@ class Job:
                 dataset_id,
                 spec,
                 job_name=name,
-                task_refresh_interval_hint_ms=_REFRESH_MS,
                 **consumer,
             )
 
