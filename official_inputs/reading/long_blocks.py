@@ -3,13 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import rarely, require
+from official_inputs.ops.checks import rarely
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import Lanes, ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import LongBlockOrder
 from official_inputs.reading.reader import Reader, Rows
-from official_inputs.reading.runs import Runs, count_readable, salvage, until_failure
+from official_inputs.reading.runs import Runs, salvage, until_failure
 from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
 
@@ -108,21 +108,21 @@ class LongBlockReader(Reader):
             return records.skip(row - runs.row(run, runs.start(run))).take(stop_row - row)
 
         def keep_wanted(row: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
-            count = tf.minimum(stop_row - row, chunk)
-            is_whole = tf.size(found, tf.int64) == count
-            if self.tolerant:
-                read = found
-                found = tf.cond(is_whole, lambda: read, rarely(lambda: salvage(open_at, row, count)))
-            else:
-                found = require(
-                    found, is_whole, lambda: runs.unreadable(run, row + count_readable(open_at(row), count))
-                )
-            if wanted_rows is None:
-                return found
-            low, high = tf.unstack(tf.searchsorted(wanted_rows, [row, row + chunk]))
-            return tf.gather(found, wanted_rows[low:high] - row)
+            count, first, cells = tf.minimum(stop_row - row, chunk), start + row - first_row, None
+            if wanted_rows is not None:
+                low, high = tf.unstack(tf.searchsorted(wanted_rows, [row, row + chunk], out_type=tf.int64))
+                first, cells = start + low, wanted_rows[low:high] - row
+
+            def pick(records: tf.Tensor) -> tf.Tensor:
+                return records if cells is None else tf.gather(records, cells)
+
+            def read_again() -> tf.Tensor:
+                records = pick(salvage(open_at(row), count))
+                return self._unless_lost(records, first + tf.range(tf.size(records, tf.int64)))
+
+            return tf.cond(tf.size(found, tf.int64) == count, lambda: pick(found), rarely(read_again))
 
         num_chunks = ceil_div(stop_row - first_row, chunk)
-        chunks = until_failure(open_at(first_row).batch(chunk), num_chunks, log=not self.tolerant)
+        chunks = until_failure(open_at(first_row).batch(chunk), num_chunks)
         chunks = ending_empty(chunks.map(lambda _, found: found), num_chunks)
         return tf.data.Dataset.zip(tf.data.Dataset.range(first_row, stop_row, chunk), chunks).map(keep_wanted)

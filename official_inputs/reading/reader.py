@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.ops.checks import require
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import Order
-from official_inputs.reading.runs import Runs
+from official_inputs.reading.runs import LOST, UNREADABLE, Runs
 from official_inputs.sources.record_set import RecordSet
 
 # The position of a row that only fills a batch.
@@ -45,6 +46,13 @@ class Reader(abc.ABC):
                 for e in np.unique(epochs)
             ]
         return np.concatenate([np.zeros(0, np.int64), *numbers])
+
+    def _unless_lost(self, records: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+        if self.tolerant:
+            return records
+        is_lost = records == LOST
+        first = tf.reduce_min(tf.where(is_lost, numbers, tf.int64.max), keepdims=True)
+        return require(records, ~tf.reduce_any(is_lost), lambda: [self.runs.names(first)[0], UNREADABLE])
 
     def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
         return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))

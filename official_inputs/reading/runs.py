@@ -10,8 +10,9 @@ from official_inputs.sources.record_set import Part, RecordSet
 from official_inputs.sources.seek_tables import kept
 
 # TensorFlow's own default for reading a file from front to back.
-_MAX_BUFFER_BYTES = 2**18
-_UNREADABLE = (
+MAX_BUFFER_BYTES = 2**18
+# TensorFlow's own message names no file, and there is none for a file cut short.
+UNREADABLE = (
     ": the record cannot be read. The file is damaged, or it was removed or changed after it was indexed. "
     "Copy it again. `official-inputs check` lists all damage."
 )
@@ -80,15 +81,11 @@ class Runs:
         run = self.run_of(numbers)
         return self.path(run) + ", record " + tf.as_string(self.row(run, numbers))
 
-    def unreadable(self, run: tf.Tensor, row: tf.Tensor) -> list[tf.Tensor | str]:
-        """The message about a record. TensorFlow's own names no file, and has none for a file cut short."""
-        return [self.path(run), ", record ", row, _UNREADABLE]
-
     def open(self, run: tf.Tensor, offset: tf.Tensor, num_bytes: tf.Tensor) -> tf.data.Dataset:
         """The records of `run`'s file from `offset` on, of which about `num_bytes` will be read."""
         compression = tf.gather(self._compressions, tf.gather(self._owners, run))
         return open_records(
-            self.path(run)[None], compression, offset[None], tf.minimum(num_bytes, _MAX_BUFFER_BYTES)
+            self.path(run)[None], compression, offset[None], tf.minimum(num_bytes, MAX_BUFFER_BYTES)
         )
 
 
@@ -116,26 +113,20 @@ def open_records(
     return tf.data.experimental.from_variant(records, _RECORD)
 
 
-def until_failure(elements: tf.data.Dataset, limit: tf.Tensor, *, log: bool = False) -> tf.data.Dataset:
+def until_failure(elements: tf.data.Dataset, limit: tf.Tensor) -> tf.data.Dataset:
     """Up to `limit` elements of one file, each after its index. A failure ends them.
 
     The index also bounds the tries: `ignore_errors` alone would spin on a file that can't be opened.
     """
-    return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors(log_warning=log)
+    return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors()
 
 
-def count_readable(records: tf.data.Dataset, limit: tf.Tensor) -> tf.Tensor:
-    """Reads up to `limit` records again, one by one, to find which failed."""
-    indexes, _ = ending_empty(until_failure(records, limit).batch(limit)).take(1).get_single_element()
-    return tf.minimum(tf.size(indexes, tf.int64), limit - 1)
-
-
-def salvage(open_at: Callable[[tf.Tensor], tf.data.Dataset], row: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """`count` records from `row` on, with `LOST` for the damaged. Skipping one doesn't check its payload."""
+def salvage(records: tf.data.Dataset, count: tf.Tensor) -> tf.Tensor:
+    """The first `count` of `records`, with `LOST` for the damaged. Skipping one doesn't check its payload."""
 
     def read_on(found: tf.Tensor, failures: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         done = tf.size(found, tf.int64)
-        tries = until_failure(open_at(row + done), count - done).batch(count)
+        tries = until_failure(records.skip(done), count - done).batch(count)
         indexes, more = ending_empty(tries).take(1).get_single_element()
         more = more[: tf.reduce_sum(tf.cast(indexes == tf.range(tf.size(indexes, tf.int64)), tf.int32))]
         return tf.concat([found, more, [LOST]], 0), tf.where(tf.size(more) > 0, 1, failures + 1)

@@ -1,17 +1,18 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import rarely, require
+from official_inputs.ops.checks import rarely
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import ShortBlockOrder
 from official_inputs.reading.reader import Reader, Rows, stretches
-from official_inputs.reading.runs import LOST, Runs, count_readable, open_records, salvage, until_failure
+from official_inputs.reading.runs import MAX_BUFFER_BYTES, Runs, open_records, salvage
 from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
 from official_inputs.sources.seek_tables import kept
@@ -24,14 +25,15 @@ _READS_IN_FLIGHT = 16
 
 
 class _Piece(NamedTuple):
-    """What a block has in one run. `slot` counts the pieces of a stretch."""
+    """What a block has in one run. The path and the offset are vectors of one, as the op takes them."""
 
-    slot: tf.Tensor
-    run: tf.Tensor
-    first_row: tf.Tensor
+    path: tf.Tensor
     offset: tf.Tensor
     num_records: tf.Tensor
-    num_bytes: tf.Tensor
+    buffer_bytes: tf.Tensor
+
+    def open(self) -> tf.data.Dataset:
+        return open_records(self.path, "", self.offset, self.buffer_bytes)
 
 
 class ShortBlockReader(Reader):
@@ -78,25 +80,11 @@ class ShortBlockReader(Reader):
 
     def _read_singly(self, numbers: tf.Tensor) -> tf.data.Dataset:
         """Here each op counts once for each record, so all that can be is done for the whole stretch."""
-        runs, run = self.runs, self.runs.run_of(numbers)
-        slots = tf.range(tf.size(numbers, tf.int64))
-
-        def read(slot: tf.Tensor, path: tf.Tensor, offset: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return slot, open_records(path, "", offset, buffer_bytes=0).take(1).get_single_element()
-
-        def all_there(found: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
-            def message() -> list[tf.Tensor | str]:
-                lost = tf.reduce_sum(tf.cast(found == slots[: tf.size(found)], tf.int64))
-                return runs.unreadable(run[lost], runs.row(run[lost], numbers[lost]))
-
-            if self.tolerant:
-                return tf.tensor_scatter_nd_update(tf.fill(tf.shape(slots), LOST), found[:, None], records)
-            return require(records, tf.size(found) == tf.size(slots), message)
-
-        pieces = (slots, runs.path(run)[:, None], tf.gather(self._block_offsets, numbers)[:, None])
-        found = tf.data.Dataset.from_tensor_slices(pieces).map(read, num_parallel_calls=_READS_IN_FLIGHT)
-        batches = found.ignore_errors(log_warning=not self.tolerant).batch(tf.size(slots, tf.int64))
-        return ending_empty(batches).take(1).map(all_there)
+        size, paths = tf.size(numbers, tf.int64), self.runs.path(self.runs.run_of(numbers))
+        offsets, ones = tf.gather(self._block_offsets, numbers), tf.ones_like(numbers)
+        pieces = _Piece(paths[:, None], offsets[:, None], ones, tf.zeros_like(numbers))
+        found = _read_each(pieces, lambda piece: piece.open().take(1).get_single_element()).batch(size)
+        return self._checked(found, pieces, numbers, None)
 
     def _read_blocks(self, numbers: tf.Tensor) -> tf.data.Dataset:
         runs, block = self.runs, self._block
@@ -111,40 +99,46 @@ class ShortBlockReader(Reader):
         ends = tf.where(run_stops <= block_stops, runs.end(run), tf.gather(self._block_offsets, blocks + 1))
         first_rows = runs.row(run, firsts)
         counts = runs.row(run, tf.minimum(block_stops, run_stops) - 1) + 1 - first_rows
-
-        pieces = _Piece(tf.range(tf.size(run)), run, first_rows, offsets, counts, ends - offsets)
         shifts = tf.cumsum(counts, exclusive=True) - first_rows
         cells = runs.row(run_of_row, numbers) + tf.gather(shifts, piece_of_row)
-        pool = self._read_pieces(tf.data.Dataset.from_tensor_slices(pieces)).rebatch(tf.reduce_sum(counts))
-        return pool.map(lambda records: tf.gather(records, cells))
 
-    def _read_pieces(self, pieces: tf.data.Dataset) -> tf.data.Dataset:
-        def open_piece(piece: _Piece) -> tf.data.Dataset:
-            # A buffer of just the piece's size: the default reads many times too much.
-            return self.runs.open(piece.run, piece.offset, piece.num_bytes)
-
-        def read(piece: _Piece) -> tuple[tf.Tensor, tf.Tensor]:
+        def read(piece: _Piece) -> tf.Tensor:
             # `get_single_element` in a parallel map costs a third less than `interleave` does.
-            whole = open_piece(piece).batch(piece.num_records, drop_remainder=True)
-            return piece.slot[None], whole.take(1).get_single_element()
+            return piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
 
-        def checked(piece: _Piece, found: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-            def message() -> list[tf.Tensor | str]:
-                return self.runs.unreadable(
-                    piece.run, piece.first_row + count_readable(open_piece(piece), piece.num_records)
-                )
+        # A buffer of just the piece's size: the default reads many times too much.
+        buffers = tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
+        pieces = _Piece(runs.path(run)[:, None], offsets[:, None], counts, buffers)
+        return self._checked(_read_each(pieces, read).rebatch(tf.reduce_sum(counts)), pieces, numbers, cells)
 
-            slots, records = found
-            return require(records, tf.reduce_any(slots == piece.slot), message)
+    def _checked(
+        self, found: tf.data.Dataset, pieces: _Piece, numbers: tf.Tensor, cells: tf.Tensor | None
+    ) -> tf.data.Dataset:
+        """The records at `cells` of the pieces. If one piece has failed, all are read again with care."""
 
-        def read_or_salvage(piece: _Piece) -> tf.Tensor:
-            count = piece.num_records
-            tries = until_failure(open_piece(piece).batch(count, drop_remainder=True), 1)
-            _, records = ending_empty(tries.batch(1)).take(1).get_single_element()
-            mend = rarely(lambda: salvage(open_piece(piece).skip, tf.constant(0, tf.int64), count))
-            return tf.cond(tf.size(records) > 0, lambda: records[0], mend)
+        def pick(pool: tf.Tensor) -> tf.Tensor:
+            return pool if cells is None else tf.gather(pool, cells)
 
-        if self.tolerant:
-            return pieces.map(read_or_salvage, num_parallel_calls=_READS_IN_FLIGHT)
-        found = pieces.map(read, num_parallel_calls=_READS_IN_FLIGHT).ignore_errors(log_warning=True)
-        return tf.data.Dataset.zip(pieces, ending_empty(found)).map(checked)
+        def read_again() -> tf.Tensor:
+            return self._unless_lost(pick(_salvage_each(pieces)), numbers)
+
+        def whole(pool: tf.Tensor) -> tf.Tensor:
+            is_whole = tf.size(pool, tf.int64) == tf.reduce_sum(pieces.num_records)
+            return tf.cond(is_whole, lambda: pick(pool), rarely(read_again))
+
+        return ending_empty(found).take(1).map(whole)
+
+
+def _read_each(pieces: _Piece, read: Callable[[_Piece], tf.Tensor]) -> tf.data.Dataset:
+    found = tf.data.Dataset.from_tensor_slices(pieces).map(read, num_parallel_calls=_READS_IN_FLIGHT)
+    return found.ignore_errors()
+
+
+def _salvage_each(pieces: _Piece) -> tf.Tensor:
+    def read(slot: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        piece = _Piece(*(tf.gather(column, slot) for column in pieces))
+        return slot + 1, found.write(slot, salvage(piece.open(), piece.num_records))
+
+    count = tf.size(pieces.num_records)
+    empty = tf.TensorArray(tf.string, count, infer_shape=False, element_shape=[None])
+    return tf.while_loop(lambda slot, _: slot < count, read, (0, empty))[1].concat()
