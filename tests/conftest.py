@@ -5,6 +5,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from official_inputs.order import geometry
 from official_inputs.parsers import registry
@@ -23,6 +24,14 @@ def _own_index_folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_parser_registry(monkeypatch):
     monkeypatch.setattr(registry, "_registered", {})
+
+
+@pytest.fixture(autouse=True)
+def _restore_global_state():
+    """Training an experiment sets both."""
+    yield
+    tf_keras.mixed_precision.set_global_policy("float32")
+    tf.random.set_seed(None)
 
 
 @pytest.fixture

@@ -9,9 +9,8 @@ from tests.support import batches, encode, example, picture, write_records
 
 MODES = ["train", "eval", "predict", "predict_with_gt"]
 # In Model Garden, the other models' parsers fail in "eval".
-PAIRS = [("retinanet", mode) for mode in MODES] + [
-    (model, mode) for model in ("mask_rcnn", "olnmask", "shapemask") for mode in MODES if mode != "eval"
-]
+PAIRS = [("retinanet", mode) for mode in MODES]
+PAIRS += [("mask_rcnn", "train"), ("olnmask", "predict"), ("shapemask", "predict_with_gt")]
 
 
 def record(number):

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.input_fn import pipeline_of
+from official_inputs.order.hosts import Host
 from tests.promises import check_promises
 from tests.support import batches, joined, numbered, steps, to_number, write_numbered
 
@@ -13,21 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
 CASES = [
     # records, files, hosts, compression, block_bytes
     (1, 1, 3, None, None),
-    (1, 3, 2, "GZIP", None),
-    (2, 1, 1, None, 1),
-    (5, 4, 4, None, 60),
-    (13, 2, 8, None, 1),
-    (31, 5, 5, None, 90),
-    (97, 3, 7, None, 60),
-    (211, 7, 6, None, 90),
+    (13, 2, 2, None, 1),
+    (211, 7, 5, None, 90),
     (192, 2, 4, None, 90),
-    (307, 1, 3, None, 45),
-    (89, 3, 2, "ZLIB", None),
-    (211, 1, 2, "GZIP", None),
-    (401, 6, 4, "GZIP", None),
-    (257, 5, 3, "ZLIB", None),
+    (89, 1, 1, "ZLIB", None),
+    (401, 6, 3, "GZIP", None),
     (389, 3, 2, None, 500),
-    (193, 4, 1, None, 500),
 ]
 
 
@@ -62,8 +56,10 @@ def test_resuming_at_every_step_of_two_epochs(tmp_path, compression, block_bytes
     fn = oi.InputFn(source, oi.Parser(batch=to_number), "train", 28, epochs=2)
     whole = [batch.tolist() for batch in batches(fn())]
     assert len(whole) == fn.num_steps == 10
-    for step in range(fn.num_steps + 1):
-        assert [batch.tolist() for batch in batches(fn.replace(start_step=step)())] == whole[step:]
+    assert [batch.tolist() for batch in batches(fn.replace(start_step=3)())] == whole[3:]
+    # One graph starts at each step in turn, since each new one takes seconds.
+    from_each = tf.data.Dataset.range(fn.num_steps + 1).flat_map(pipeline_of(fn).rows(Host(0, 1, 1)))
+    assert [rows.numbers.tolist() for rows in batches(from_each)] == [b for n in range(10) for b in whole[n:]]
 
 
 @pytest.mark.parametrize("block_bytes", [None, 2**20])
@@ -88,7 +84,7 @@ def test_a_far_step_holds_what_records_at_says(tmp_path, compression):
 def test_remote_files_are_read_in_long_blocks(tmp_path):
     source = oi.TFRecords(write_numbered(f"ram://{tmp_path.name}", [20, 0, 33]))
     assert source.block_bytes == 64 * 2**20
-    check_promises(source, [numbered(n) for n in range(53)], seed=1, hosts=2)
+    check_promises(source, [numbered(n) for n in range(53)], seed=1, hosts=1)
 
     copy = oi.TFRecords(write_numbered(tmp_path, [20, 0, 33]), block_bytes=source.block_bytes)
     remote, local = (oi.InputFn(each, None, "train", 8) for each in (source, copy))

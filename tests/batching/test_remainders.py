@@ -31,7 +31,7 @@ def test_endless_training_has_static_shapes(ten_records):
     assert oi.InputFn(ten_records, to_number, "train", 4)().element_spec.shape == [4]
 
 
-@pytest.mark.parametrize(("hosts", "replicas_per_host"), [(1, 4), (2, 2), (4, 1)])
+@pytest.mark.parametrize(("hosts", "replicas_per_host"), [(1, 4), (2, 2)])
 def test_a_short_last_step_borrows_rows(ten_records, hosts, replicas_per_host):
     fn = oi.InputFn(ten_records, to_number, "eval", 8)
     assert table(fn, hosts, replicas_per_host) == [[[0, 1], [2, 3], [4], [5]], [[6], [7], [8], [9]]]

@@ -21,13 +21,6 @@ EXPERIMENTS = pathlib.Path(__file__).parents[2] / "experiments"
 TWO_STEPS = "trainer.train_steps=2,trainer.steps_per_loop=1,trainer.summary_interval=1"
 
 
-@pytest.fixture(autouse=True)
-def _restore_global_state():
-    yield
-    tf_keras.mixed_precision.set_global_policy("float32")
-    tf.random.set_seed(None)
-
-
 def accuracy(output):
     return float(re.search(r"^Validation accuracy: (.*)$", output, re.MULTILINE)[1])
 

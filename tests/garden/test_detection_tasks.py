@@ -16,13 +16,6 @@ EXPERIMENTS = pathlib.Path(__file__).parents[2] / "experiments"
 ONE_STEP = "trainer.train_steps=1,trainer.steps_per_loop=1,trainer.summary_interval=1"
 
 
-@pytest.fixture(autouse=True)
-def _restore_global_state():
-    yield
-    tf_keras.mixed_precision.set_global_policy("float32")
-    tf.random.set_seed(None)
-
-
 @pytest.fixture
 def files(tmp_path):
     return write_records(tmp_path / "a", map(scene_record, range(1, 8)))

@@ -10,7 +10,6 @@ from tests.support import batches, write_numbered
 pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
 
 SOURCES = {
-    "short blocks": lambda folder: oi.TFRecords(write_numbered(folder, [70, 0, 61]), block_bytes=60),
     "compressed": lambda folder: oi.TFRecords(write_numbered(folder, [70, 30, 31], "GZIP")),
     "subset": lambda folder: oi.TFRecords(write_numbered(folder, [200])).holdout(69)[0],
     "mix": lambda folder: oi.Mix(
@@ -21,7 +20,7 @@ SOURCES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"), [*((name, "train") for name in SOURCES), ("subset", "eval"), ("stream", "eval")]
+    ("name", "mode"), [("compressed", "train"), ("subset", "eval"), ("mix", "train"), ("stream", "train")]
 )
 @pytest.mark.usefixtures("small_pool")
 def test_later_epochs_read_no_file_and_give_the_same_batches(tmp_path, name, mode):

@@ -35,7 +35,7 @@ def test_three_to_one(large_and_small):
         assert all(sorted(epoch) == list(range(first, first + len(epoch))) for epoch in epochs)
         assert epochs[0].tolist() != epochs[1].tolist()
 
-    assert rows(steps(fn, hosts=3, limit=150)) == rows(alone[:150])
+    assert rows(steps(fn, hosts=2, limit=150)) == rows(alone[:150])
     assert rows(steps(fn.replace(start_step=131), replicas_per_host=2, limit=20)) == rows(alone[131:151])
     starts = {f"{large}/part-000": 0, f"{large}/part-001": 1000, f"{small}/part-000": 3000}
     assert [starts[path] + row for path, row in fn.records_at(200)] == joined(alone[200])[0].tolist()

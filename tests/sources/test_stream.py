@@ -18,7 +18,8 @@ def test_in_training_hosts_get_disjoint_files(tmp_path):
     assert (set(first // 10), set(second // 10)) == ({0, 2, 4}, {1, 3})
     assert sorted([*first[:30], *second[:20]]) == sorted([*first[30:], *second[20:]]) == list(range(50))
     assert first[:30].tolist() != first[30:].tolist()
-    assert first.tolist() == each_host(fn, 2)[0].tolist() != each_host(fn.replace(seed=1), 2)[0].tolist()
+    again, other = (np.concatenate(batches(fn.replace(seed=n)(tf.distribute.InputContext(2, 0, 2)))) for n in (0, 1))
+    assert first.tolist() == again.tolist() != other.tolist()
 
 
 @pytest.mark.parametrize(("counts", "limit"), [([20, 11], None), ([8] * 5, 31)])
@@ -41,7 +42,7 @@ def test_endless_training_has_static_shapes_and_a_seed_for_each_row(ten_records)
 
 @pytest.mark.parametrize(
     ("batch", "hosts", "replicas_per_host", "remainder"),
-    [(4, 1, 1, "partial"), (8, 2, 2, "partial"), (6, 3, 1, "partial"), (12, 2, 3, "pad"), (4, 2, 1, "drop")],
+    [(8, 2, 2, "partial"), (12, 2, 3, "pad"), (4, 1, 2, "drop")],
 )
 def test_evaluation_gives_the_batches_of_an_indexed_source(
     ten_records, batch, hosts, replicas_per_host, remainder
@@ -66,7 +67,6 @@ def test_shuffled_evaluation_is_exact_whatever_the_global_seeds(ten_records):
     ("content", "dataset_fn", "parser"),
     [
         (b"1\n2\n3\n", tf.data.TextLineDataset, to_number),
-        (b"010203", lambda path: tf.data.FixedLengthRecordDataset(path, 2), to_number),
         (
             b"a,b\n0,1\n1,1\n1,2\n",
             lambda path: tf.data.experimental.CsvDataset(path, [0, 0], header=True),

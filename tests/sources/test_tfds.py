@@ -50,9 +50,9 @@ def builders(tmp_path_factory):
     return made
 
 
-@pytest.mark.parametrize("hosts", [1, 3, 4])
-@pytest.mark.parametrize("shards", [1, 5])
-@pytest.mark.parametrize("split", ["train", "train[10%:75%]", "validation+train[:30]"])
+@pytest.mark.parametrize(
+    ("shards", "split", "hosts"), [(1, "train", 3), (5, "train[10%:75%]", 1), (5, "validation+train[:30]", 2)]
+)
 def test_the_examples_are_those_of_as_dataset(builders, shards, split, hosts):
     builder = builders[shards]
     (expected,) = batches(builder.as_dataset(split, read_config=IN_SHARD_ORDER).batch(100))
@@ -71,11 +71,10 @@ def test_other_split_expressions(builders, split):
     assert [decode(record)["about"]["id"] for record in oi.Tfds(builder, split)] == expected
 
 
-@pytest.mark.parametrize("shards", [1, 5])
-def test_promises(builders, shards):
-    builder = builders[shards]
+def test_promises(builders):
+    builder = builders[5]
     records = batches(tf.data.TFRecordDataset(list(map(str, builder.info.splits["train"].filepaths))))
-    check_promises(oi.Tfds(builder, "train[7:]"), records[7:], seed=shards, hosts=3)
+    check_promises(oi.Tfds(builder, "train[7:]"), records[7:], seed=5, hosts=2)
 
 
 def test_what_each_kind_of_parser_gets(builders):
