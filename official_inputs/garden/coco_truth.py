@@ -21,6 +21,9 @@ from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import IndexedSource, records_of
 from official_inputs.sources.streams import naming_failures
 
+_IMAGES_CHECKED = 16
+_WITHOUT_FILE = "Use the file that the records were made from, or set it to '' to score against the records."
+
 
 def from_file(path: str) -> dict[str, Any]:
     """The user's file, with its classes numbered as `convert coco` numbers them."""
@@ -59,10 +62,26 @@ def objects_in(
     )
     # Not `unbatch`, which crashes on a row with no objects.
     batches = dataset_from(singly, 0, None).as_numpy_iterator()
-    records = ({name: column[0] for name, column in batch.items()} for batch in batches)
+    # A record that was skipped leaves its batch empty.
+    records = ({name: column[0] for name, column in batch.items()} for batch in batches if len(batch["id"]))
     yield from progress_bar(
         "Reading the objects", iterable=records, total=fn.num_examples, unit="image", delay=2
     )
+
+
+def check_against_records(truth: Mapping[str, Any], fn: InputFn, options: Mapping[str, Any]) -> None:
+    """A file for other sizes, as after `convert records --short_side`, would give wrong scores silently."""
+    sizes = {image["id"]: (image.get("height"), image.get("width")) for image in truth["images"]}
+    first = fn.replace(num_examples=min(fn.num_examples, _IMAGES_CHECKED))
+    for found in objects_in(first, options, masks=False):
+        number, size = int(found["id"]), tuple(found["size"].tolist())
+        if number not in sizes:
+            raise ValueError(f"task.annotation_file has no image with the id {number}. {_WITHOUT_FILE}")
+        if all(sizes[number]) and sizes[number] != size:
+            raise ValueError(
+                f"Image {number} has the height and width {size} in the records, but {sizes[number]} in "
+                f"task.annotation_file. {_WITHOUT_FILE}"
+            )
 
 
 def from_records(fn: InputFn, options: Mapping[str, Any], *, masks: bool) -> dict[str, Any]:

@@ -57,6 +57,9 @@ class MaskRCNNTaskConfig(maskrcnn_configs.MaskRCNNTask):
 def decoder_options(data: Any) -> dict[str, Any]:
     decoder = data.decoder.get()
     reading.refuse(decoder, ("attribute_names",), "the parsers read no attributes.")
+    reading.refuse(
+        decoder, ("mask_binarize_threshold",), "a mask is wherever its value is above 0. Remove it."
+    )
     return {name: decoder.get(name) for name in ("label_map", "regenerate_source_id") if decoder.get(name)}
 
 
@@ -100,11 +103,11 @@ class _DetectionTask(reading.OwnInputs):
         return super().build_model()  # type: ignore[misc]
 
     def _coco_evaluator(self, *, masks: bool, **options: Any) -> COCOEvaluator:
-        config = self.task_config
+        config, data = self.task_config, self.task_config.validation_data
         if config.annotation_file:
             truth = coco_truth.from_file(config.annotation_file)
+            coco_truth.check_against_records(truth, self.input_fn(data), self._options(data))
         else:
-            data = config.validation_data
             truth = coco_truth.from_records(self.input_fn(data), self._options(data), masks=masks)
         # pycocotools prints its progress, and standard output is for results.
         with (

@@ -9,20 +9,16 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.images import grey, to_uint8
-
-
-def _rows(image: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(image, [image.shape[0], -1])
+from official_inputs.ops.images import as_rows, grey, to_uint8
 
 
 def _scale_channels(image: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
     scale, shift = (tf.tile(tf.broadcast_to(x, image.shape[2:]), image.shape[1:2]) for x in (scale, shift))
-    return tf.reshape(to_uint8(tf.cast(_rows(image), tf.float32) * scale + shift), image.shape)
+    return tf.reshape(to_uint8(tf.cast(as_rows(image), tf.float32) * scale + shift), image.shape)
 
 
 def _per_channel(reduce: Callable[..., tf.Tensor], image: tf.Tensor) -> tf.Tensor:
-    return tf.cast(reduce(tf.reshape(reduce(_rows(image), 0), image.shape[1:]), 0), tf.float32)
+    return tf.cast(reduce(tf.reshape(reduce(as_rows(image), 0), image.shape[1:]), 0), tf.float32)
 
 
 def _blend(plain: tf.Tensor, image: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
@@ -51,7 +47,7 @@ def sharpness(image: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     height, width, step = image.shape
     if min(height, width) < 3:
         return image
-    rows = tf.cast(_rows(image), tf.float32)
+    rows = tf.cast(as_rows(image), tf.float32)
     # Sums of shifted copies: a depthwise convolution over three channels is far slower.
     tall = rows[:-2] + rows[1:-1] + rows[2:]
     box = tall[:, : -2 * step] + tall[:, step:-step] + tall[:, 2 * step :]
@@ -68,7 +64,7 @@ def autocontrast(image: tf.Tensor) -> tf.Tensor:
 def equalize(image: tf.Tensor) -> tf.Tensor:
     """Flattens each channel's histogram, with Pillow's rounding."""
     _, width, channels = image.shape
-    bins = tf.cast(_rows(image), tf.int32) + np.tile(256 * np.arange(channels, dtype=np.int32), width)
+    bins = tf.cast(as_rows(image), tf.int32) + np.tile(256 * np.arange(channels, dtype=np.int32), width)
     counts = tf.raw_ops.Bincount(arr=bins, size=256 * channels, weights=tf.zeros([0], tf.int32))
     darker = tf.cumsum(tf.reshape(counts, [channels, 256]), axis=1, exclusive=True)
     # The pixels below the brightest value that occurs are spread over 255 steps.

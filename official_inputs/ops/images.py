@@ -60,7 +60,7 @@ def grey(rgb: tf.Tensor) -> tf.Tensor:
     return tf.reshape(to_uint8(luma, clip=False), [*tf.unstack(tf.shape(rgb), 3)[:2], 1])
 
 
-def _as_rows(image: tf.Tensor) -> tf.Tensor:
+def as_rows(image: tf.Tensor) -> tf.Tensor:
     return tf.reshape(image, [image.shape[0] or tf.shape(image)[0], -1])
 
 
@@ -68,7 +68,7 @@ def normalise(image: tf.Tensor, mean: Sequence[float], stddev: Sequence[float]) 
     """`(image - mean) / stddev` for a float32 image, with one value for each channel."""
     width = [image.shape[1] or tf.shape(image)[1]]
     # Normalise whole rows: broadcasting over three channels is five times slower.
-    rows = _as_rows(image)
+    rows = as_rows(image)
     if any(mean):
         rows -= tf.tile(np.array(mean, np.float32), width)
     rows *= tf.tile(1 / np.array(stddev, np.float32), width)
@@ -79,12 +79,12 @@ def window(image: tf.Tensor, top: tf.Tensor, left: tf.Tensor, height: int, width
     """At most `height` by `width` from a corner on. Slicing rows is faster than slicing pixels."""
     channels = image.shape[2]
     size = tf.minimum(tf.shape(image)[:2] - [top, left], [height, width])
-    rows = tf.slice(_as_rows(image), [top, left * channels], size * [1, channels])
+    rows = tf.slice(as_rows(image), [top, left * channels], size * [1, channels])
     return tf.reshape(rows, [size[0], size[1], channels])
 
 
 def padded(image: tf.Tensor, size: Sequence[int], channels: int) -> tf.Tensor:
     """`image` with zeros below it and to its right. Padding rows is faster than padding pixels."""
-    rows = _as_rows(image)
+    rows = as_rows(image)
     missing = [size[0], size[1] * channels] - tf.shape(rows)
     return tf.reshape(tf.pad(rows, [[0, missing[0]], [0, missing[1]]]), [*size, channels])

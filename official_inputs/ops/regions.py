@@ -4,6 +4,8 @@ import math
 
 import tensorflow as tf
 
+from official_inputs.ops.images import as_rows
+
 _FILL = 128
 
 
@@ -19,7 +21,7 @@ def _warp(image: tf.Tensor, x_from: tuple[tf.Tensor, ...], y_from: tuple[tf.Tens
         # Counted in the framed image, whose edge stands for everything outside.
         return tf.cast(tf.clip_by_value(a * columns + (b * rows + (c + 1.5)), 0, size + 1), tf.int32)
 
-    flat = tf.reshape(image, [height, width * channels])
+    flat = as_rows(image)
     framed = tf.pad(flat, [[1, 1], [channels, channels]], constant_values=_FILL)
     cells = nearest(height, *y_from) * (width + 2) + nearest(width, *x_from)
     return tf.gather(tf.reshape(framed, [-1, channels]), cells)

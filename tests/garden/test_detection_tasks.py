@@ -132,3 +132,17 @@ def test_a_training_and_an_evaluation_step(tmp_path, files, capsys, arguments, o
     assert status == 0, err
     assert 0 <= float(re.search(f"^Validation {metric}: (.*)$", out, re.MULTILINE)[1]) <= 1
     assert tf.train.latest_checkpoint(tmp_path / "run").endswith("ckpt-1")
+
+
+def test_an_annotation_file_for_other_sizes_is_refused(tmp_path, files):
+    truth = {
+        "images": [{"id": 101, "height": 2 * SIZE[0], "width": 2 * SIZE[1]}],
+        "categories": [],
+        "annotations": [],
+    }
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    config = oi.garden.RetinaNetTaskConfig(annotation_file=str(tmp_path / "truth.json"))
+    data = {"input_path": files, "global_batch_size": 1}
+    config.override({"model": {"num_classes": 8, "input_size": [128, 128, 3]}, "validation_data": data})
+    with pytest.raises(ValueError, match="Image 101 has the height and width"):
+        oi.garden.RetinaNetTask(config).build_metrics(training=False)

@@ -18,7 +18,9 @@ def test_in_training_hosts_get_disjoint_files(tmp_path):
     assert (set(first // 10), set(second // 10)) == ({0, 2, 4}, {1, 3})
     assert sorted([*first[:30], *second[:20]]) == sorted([*first[30:], *second[20:]]) == list(range(50))
     assert first[:30].tolist() != first[30:].tolist()
-    again, other = (np.concatenate(batches(fn.replace(seed=n)(tf.distribute.InputContext(2, 0, 2)))) for n in (0, 1))
+    again, other = (
+        np.concatenate(batches(fn.replace(seed=n)(tf.distribute.InputContext(2, 0, 2)))) for n in (0, 1)
+    )
     assert first.tolist() == again.tolist() != other.tolist()
 
 

@@ -27,7 +27,12 @@ def test_promises(tmp_path, compression, block_bytes, density):
     source = oi.TFRecords(write_numbered(tmp_path, [211, 0, 40, 350], compression), block_bytes=block_bytes)
     chosen = np.flatnonzero(np.random.default_rng(0).random(601) < density)
     chosen = chosen[(chosen < 205) | (chosen > 260)]  # One file is left out whole.
-    check_promises(source.select(chosen), [numbered(n) for n in chosen], seed=int(100 * density), hosts=1 + (block_bytes == 90))
+    check_promises(
+        source.select(chosen),
+        [numbered(n) for n in chosen],
+        seed=int(100 * density),
+        hosts=1 + (block_bytes == 90),
+    )
 
 
 def test_subsets_compose_and_name_their_records_by_file(thousand, tmp_path):

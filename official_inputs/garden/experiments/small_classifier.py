@@ -1,5 +1,6 @@
 """`small_classifier`: a first model on one's own images, sized for a CPU. It needs only the records."""
 
+import contextlib
 import dataclasses
 import logging
 from typing import Any
@@ -73,9 +74,8 @@ class _Records:
         source = source_of(data)
         if not isinstance(source, IndexedSource):
             raise ValueError("small_classifier takes one source for each split, not a dict of them.")
-        self.fn = InputFn(source, Parser(), "eval", 256)
-        self._sample = records_of(source).sample
-        self._keys = SampleKeys(self._sample)
+        self.fn = InputFn(source, Parser(), "eval", 256, on_error=data.on_error)
+        self._keys = SampleKeys(records_of(source).sample)
 
     def highest_label(self) -> int:
         key = self._keys.find(
@@ -102,11 +102,11 @@ class _Records:
         key = self._keys.find(
             "image_field_key", self._options.get("image_field_key"), IMAGE_KEYS, "bytes_list"
         )
-        examples = (
-            tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature([], tf.string)})
-            for record in self._sample[:9]
-        )
-        return int(np.median([min(decode_image(example[key], 3).shape[:2]) for example in examples]))
+        sides = []
+        for encoded, *_ in filter(None, self._keys.values(key)[:9]):
+            with contextlib.suppress(tf.errors.OpError):  # Training names a bad image, or skips it.
+                sides.append(min(decode_image(tf.constant(encoded), 3).shape[:2]))
+        return int(np.median(sides or [_MAX_SIDE]))
 
 
 @exp_factory.register_config_factory("small_classifier")

@@ -25,14 +25,16 @@ class SmallRetinaNetExperiment(SmallExperiment):
         """Counts the classes and the steps, where the config leaves them open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("small_retinanet")
+        splits = [train, validation]
         if not validation.input_path and not validation.tfds_name:
             self.validate_on_training_source()
             if not train.holdout:
+                splits = [train]
                 _LOG.info("No --validation_data was given, so the scores are those on the training images.")
 
         highest = 0
-        for data in (train, validation):
-            fn = InputFn(source_of(data), Parser(), "eval", 1)
+        for data in splits:
+            fn = InputFn(source_of(data), Parser(), "eval", 1, on_error=data.on_error)
             options = train.params.as_dict() | decoder_options(data) | data.params.as_dict()
             for found in coco_truth.objects_in(fn, options, masks=False, sizes=False):
                 highest = max(highest, int(found["classes"].max(initial=0)))
