@@ -117,8 +117,8 @@ class LongBlockReader(Reader):
                 return records if cells is None else tf.gather(records, cells)
 
             def read_again() -> tf.Tensor:
-                records = pick(salvage(open_at(row), count))
-                return self._unless_lost(records, first + tf.range(tf.size(records, tf.int64)))
+                records = pick(salvage(lambda done: open_at(row + done), count))
+                return self._unless_lost(records, records, first + tf.range(tf.size(records, tf.int64)))
 
             return tf.cond(tf.size(found, tf.int64) == count, lambda: pick(found), rarely(read_again))
 

@@ -47,12 +47,13 @@ class Reader(abc.ABC):
             ]
         return np.concatenate([np.zeros(0, np.int64), *numbers])
 
-    def _unless_lost(self, records: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+    def _unless_lost(self, value: tf.Tensor, records: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+        """`value`, or an error that names the first of `records` that is lost."""
         if self.tolerant:
-            return records
+            return value
         is_lost = records == LOST
         first = tf.reduce_min(tf.where(is_lost, numbers, tf.int64.max), keepdims=True)
-        return require(records, ~tf.reduce_any(is_lost), lambda: [self.runs.names(first)[0], UNREADABLE])
+        return require(value, ~tf.reduce_any(is_lost), lambda: [self.runs.names(first)[0], UNREADABLE])
 
     def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
         return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))

@@ -121,12 +121,15 @@ def until_failure(elements: tf.data.Dataset, limit: tf.Tensor) -> tf.data.Datase
     return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors()
 
 
-def salvage(records: tf.data.Dataset, count: tf.Tensor) -> tf.Tensor:
-    """The first `count` of `records`, with `LOST` for the damaged. Skipping one doesn't check its payload."""
+def salvage(after: Callable[[tf.Tensor], tf.data.Dataset], count: tf.Tensor) -> tf.Tensor:
+    """`count` records, with `LOST` for the damaged. `after(n)` opens them, and skips the first `n`.
+
+    Applied straight to a file's dataset, `skip` doesn't check payloads, and so gets past a damaged one.
+    """
 
     def read_on(found: tf.Tensor, failures: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         done = tf.size(found, tf.int64)
-        tries = until_failure(records.skip(done), count - done).batch(count)
+        tries = until_failure(after(done), count - done).batch(count)
         indexes, more = ending_empty(tries).take(1).get_single_element()
         more = more[: tf.reduce_sum(tf.cast(indexes == tf.range(tf.size(indexes, tf.int64)), tf.int32))]
         return tf.concat([found, more, [LOST]], 0), tf.where(tf.size(more) > 0, 1, failures + 1)

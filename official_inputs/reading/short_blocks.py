@@ -22,6 +22,8 @@ _STRETCH_BYTES = 8 * 2**20
 _STRETCH_BLOCKS = 256
 # Enough to hide the latency of a network disk.
 _READS_IN_FLIGHT = 16
+# Records are copied out of the pool so many at a time, so that they are still in the cache when parsed.
+_PICKED_RECORDS = 2**15
 
 
 class _Piece(NamedTuple):
@@ -71,23 +73,27 @@ class ShortBlockReader(Reader):
             per_epoch = ceil_div(size, length)
         else:  # A round uses up the blocks that it touches.
             length, per_epoch = lanes.count * lanes.window, lanes.rounds
-        return stretches(share, size, length, per_epoch).flat_map(self._read_stretch).prefetch(1)
+        positions = stretches(share, size, length, per_epoch)
+        if self._block == 1:
+            return positions.flat_map(self._read_singly).prefetch(1)
+        return positions.flat_map(self._read_blocks).prefetch(1).flat_map(_picked)
 
-    def _read_stretch(self, positions: tf.Tensor) -> tf.data.Dataset:
+    def _read_singly(self, positions: tf.Tensor) -> tf.data.Dataset:
+        """`Rows`. Here each op counts once for each record, so all that can be is done for the stretch."""
         numbers = self._numbers_in_stretch(positions)
-        read = self._read_singly if self._block == 1 else self._read_blocks
-        return read(numbers).map(lambda records: Rows(positions, numbers, records))
+        paths, offsets = self.runs.path(self.runs.run_of(numbers)), tf.gather(self._block_offsets, numbers)
+        pieces = _Piece(paths[:, None], offsets[:, None], tf.ones_like(numbers), tf.zeros_like(numbers))
 
-    def _read_singly(self, numbers: tf.Tensor) -> tf.data.Dataset:
-        """Here each op counts once for each record, so all that can be is done for the whole stretch."""
-        size, paths = tf.size(numbers, tf.int64), self.runs.path(self.runs.run_of(numbers))
-        offsets, ones = tf.gather(self._block_offsets, numbers), tf.ones_like(numbers)
-        pieces = _Piece(paths[:, None], offsets[:, None], ones, tf.zeros_like(numbers))
-        found = _read_each(pieces, lambda piece: piece.open().take(1).get_single_element()).batch(size)
-        return self._checked(found, pieces, numbers, None)
+        def read(piece: _Piece) -> tf.Tensor:
+            return piece.open().take(1).get_single_element()
 
-    def _read_blocks(self, numbers: tf.Tensor) -> tf.data.Dataset:
-        runs, block = self.runs, self._block
+        return self._pool(pieces, read, numbers, tf.range(tf.size(numbers))).map(
+            lambda pool: Rows(positions, numbers, pool)
+        )
+
+    def _read_blocks(self, positions: tf.Tensor) -> tf.data.Dataset:
+        """`Rows` that hold their records' cells in a pool, and that pool."""
+        runs, block, numbers = self.runs, self._block, self._numbers_in_stretch(positions)
         run_of_row = runs.run_of(numbers)
         firsts, piece_of_row = tf.unique(tf.maximum(numbers // block * block, runs.start(run_of_row)))
 
@@ -99,46 +105,59 @@ class ShortBlockReader(Reader):
         ends = tf.where(run_stops <= block_stops, runs.end(run), tf.gather(self._block_offsets, blocks + 1))
         first_rows = runs.row(run, firsts)
         counts = runs.row(run, tf.minimum(block_stops, run_stops) - 1) + 1 - first_rows
-        shifts = tf.cumsum(counts, exclusive=True) - first_rows
+        # Pieces of one length can be stacked, which moves their records where joining would copy them.
+        width = tf.reduce_max(counts)
+        shifts = tf.range(tf.size(counts, tf.int64)) * width - first_rows
         cells = runs.row(run_of_row, numbers) + tf.gather(shifts, piece_of_row)
 
         def read(piece: _Piece) -> tf.Tensor:
             # `get_single_element` in a parallel map costs a third less than `interleave` does.
-            return piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
+            records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
+            return _padded(records, piece, width)
 
         # A buffer of just the piece's size: the default reads many times too much.
         buffers = tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
         pieces = _Piece(runs.path(run)[:, None], offsets[:, None], counts, buffers)
-        return self._checked(_read_each(pieces, read).rebatch(tf.reduce_sum(counts)), pieces, numbers, cells)
+        return self._pool(pieces, read, numbers, cells).map(
+            lambda pool: (Rows(positions, numbers, cells), pool)
+        )
 
-    def _checked(
-        self, found: tf.data.Dataset, pieces: _Piece, numbers: tf.Tensor, cells: tf.Tensor | None
+    def _pool(
+        self, pieces: _Piece, read: Callable[[_Piece], tf.Tensor], numbers: tf.Tensor, cells: tf.Tensor
     ) -> tf.data.Dataset:
-        """The records at `cells` of the pieces. If one piece has failed, all are read again with care."""
-
-        def pick(pool: tf.Tensor) -> tf.Tensor:
-            return pool if cells is None else tf.gather(pool, cells)
+        """One vector of all pieces. If one has failed, all are read again with care."""
+        count = tf.size(pieces.num_records, tf.int64)
 
         def read_again() -> tf.Tensor:
-            return self._unless_lost(pick(_salvage_each(pieces)), numbers)
+            pool = _salvage_each(pieces)
+            return self._unless_lost(pool, tf.gather(pool, cells), numbers)
 
-        def whole(pool: tf.Tensor) -> tf.Tensor:
-            is_whole = tf.size(pool, tf.int64) == tf.reduce_sum(pieces.num_records)
-            return tf.cond(is_whole, lambda: pick(pool), rarely(read_again))
+        def whole(found: tf.Tensor) -> tf.Tensor:
+            is_whole = tf.shape(found, tf.int64)[0] == count
+            return tf.cond(is_whole, lambda: tf.reshape(found, [-1]), rarely(read_again))
 
-        return ending_empty(found).take(1).map(whole)
+        found = tf.data.Dataset.from_tensor_slices(pieces).map(read, num_parallel_calls=_READS_IN_FLIGHT)
+        return ending_empty(found.ignore_errors().batch(count)).take(1).map(whole)
 
 
-def _read_each(pieces: _Piece, read: Callable[[_Piece], tf.Tensor]) -> tf.data.Dataset:
-    found = tf.data.Dataset.from_tensor_slices(pieces).map(read, num_parallel_calls=_READS_IN_FLIGHT)
-    return found.ignore_errors()
+def _picked(rows: Rows, pool: tf.Tensor) -> tf.data.Dataset:
+    chunks = tf.data.Dataset.from_tensors(rows).rebatch(_PICKED_RECORDS)
+    return chunks.map(lambda chunk: chunk._replace(records=tf.gather(pool, chunk.records)))
+
+
+def _padded(records: tf.Tensor, piece: _Piece, width: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.PadV2(
+        input=records, paddings=(width - piece.num_records) * [[0, 1]], constant_values=""
+    )
 
 
 def _salvage_each(pieces: _Piece) -> tf.Tensor:
     def read(slot: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         piece = _Piece(*(tf.gather(column, slot) for column in pieces))
-        return slot + 1, found.write(slot, salvage(piece.open(), piece.num_records))
+        return slot + 1, found.write(
+            slot, _padded(salvage(piece.open().skip, piece.num_records), piece, width)
+        )
 
-    count = tf.size(pieces.num_records)
+    count, width = tf.size(pieces.num_records), tf.reduce_max(pieces.num_records)
     empty = tf.TensorArray(tf.string, count, infer_shape=False, element_shape=[None])
     return tf.while_loop(lambda slot, _: slot < count, read, (0, empty))[1].concat()

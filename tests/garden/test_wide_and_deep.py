@@ -14,12 +14,6 @@ from tests.cli.support import run_here
 from tests.support import example, write_records
 
 
-@pytest.fixture(autouse=True)
-def _restore_global_seed():
-    yield
-    tf.random.set_seed(None)
-
-
 def test_it_learns_from_converted_logs_with_no_settings(tmp_path, capsys):
     random = np.random.default_rng(0)
     rows = [random.integers(0, 4, 39) for _ in range(500)]
