@@ -1,4 +1,4 @@
-"""Measurements behind docs/performance.md. Run each as `python -m benchmarks.NAME`."""
+"""Measurements behind docs/performance.md. Run all as `python -m benchmarks`, or one by its name."""
 
 import os
 

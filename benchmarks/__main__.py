@@ -1,0 +1,49 @@
+"""Runs every benchmark, each in a process of its own, and prints the tables of docs/performance.md.
+
+python -m benchmarks --photos=FOLDER --annotations=instances.json --images=FOLDER --input=a.en --target=a.de
+
+One whose data is not given is left out.
+"""
+
+import subprocess
+import sys
+
+from absl import app, flags
+
+DATA = {
+    "photos": "A folder of JPEG files.",
+    "annotations": "A COCO JSON file.",
+    "images": "The folder of its images.",
+    "input": "A text file.",
+    "target": "Its translation.",
+}
+NEEDS = {
+    "classification": ["photos"],
+    "detection": ["annotations", "images"],
+    "tables": [],
+    "text": ["input", "target"],
+    "training": ["photos"],
+    "sources": [],
+    "correctness": [],
+    "failures": ["photos"],
+    "scale": [],
+}
+for flag, meaning in DATA.items():
+    flags.DEFINE_string(flag, None, meaning)
+
+
+def main(_: list[str]) -> int:
+    status = 0
+    for name, needs in NEEDS.items():
+        print(f"\n## {name}\n", flush=True)
+        given = {need: flags.FLAGS[need].value for need in needs}
+        if all(given.values()):
+            arguments = [f"--{need}={value}" for need, value in given.items()]
+            status |= subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode != 0
+        else:
+            print(f"Left out. It needs --{' and --'.join(needs)}.")
+    return status
+
+
+if __name__ == "__main__":
+    app.run(main)
