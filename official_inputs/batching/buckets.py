@@ -98,9 +98,12 @@ class Regrouping:
         """The window by ascending bucket. A bad record counts as long, so that any other can fill in."""
         size, lengths = tf.size(rows.positions, tf.int64), self.bucket.lengths
         slots = tf.range(size)
-        measured = tf.data.Dataset.from_tensor_slices((slots, inputs_of(rows, self.seed))).map(
-            lambda slot, one: (slot, self.stacker.length_of(one)), num_parallel_calls=tf.data.AUTOTUNE
-        )
+
+        def singly(rows: Rows) -> tf.data.Dataset:
+            measured = tf.data.Dataset.from_tensor_slices((slots, inputs_of(rows, self.seed))).map(
+                lambda slot, one: (slot, self.stacker.length_of(one)), num_parallel_calls=tf.data.AUTOTUNE
+            )
+            return ending_empty(measured.ignore_errors().batch(size))
 
         def sort(good: tf.Tensor, found: tf.Tensor) -> Rows:
             found = tf.tensor_scatter_nd_update(tf.fill([size], lengths[-1]), good[:, None], found)
@@ -111,7 +114,12 @@ class Regrouping:
             labelled = rows._replace(lengths=tf.gather(lengths, buckets))
             return tf.nest.map_structure(lambda column: tf.gather(column, order), labelled)
 
-        return ending_empty(measured.ignore_errors().batch(size)).take(1).map(sort)
+        window = tf.data.Dataset.from_tensors(rows)
+        measured = window.flat_map(singly)
+        if lengths_of := self.stacker.lengths_of:  # Far cheaper, and it fails only if a record is bad.
+            at_once = window.map(lambda rows: (slots, lengths_of(rows.records)))
+            measured = at_once.ignore_errors().concatenate(measured)
+        return measured.take(1).map(sort)
 
     def _cut(self, first_step: tf.Tensor, rows: Rows) -> tf.data.Dataset:
         schedule, host = self.schedule, self.host

@@ -27,6 +27,7 @@ class Stacker:
 
     def __init__(self, parser: Parser, rows_per_record: int, *, weighted: bool) -> None:
         self.each, self.batch = Stage.of(parser.each), Stage.of(parser.batch)
+        self.lengths_of = parser._lengths
         self.rows_per_record, self._weighted = rows_per_record, weighted
         # As a function it is traced once, for both the first try and the one after a failure.
         self.whole = tf.function(self._whole, autograph=False)

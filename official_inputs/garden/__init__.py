@@ -11,6 +11,7 @@ from official_inputs.garden.detection import (
 )
 from official_inputs.garden.input_reader import InputReader
 from official_inputs.garden.trainer import Trainer
+from official_inputs.garden.translation import TranslationTask, TranslationTaskConfig
 
 __all__ = [
     "ClassificationTask",
@@ -22,4 +23,6 @@ __all__ = [
     "RetinaNetTask",
     "RetinaNetTaskConfig",
     "Trainer",
+    "TranslationTask",
+    "TranslationTaskConfig",
 ]

@@ -43,4 +43,4 @@ def language_model(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
             batch["inputs"] = shifted_right(batch["inputs"], batch.get("inputs" + POSITION), reader.eos_id)
         return batch
 
-    return parser_for(read, mode)
+    return parser_for(read, reader, mode)

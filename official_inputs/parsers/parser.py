@@ -35,6 +35,8 @@ class Parser:
     batch: Function | None = None
     # Makes the parser anew for a source's first records and its rows a record, if its factory takes them.
     _fitted: Callable[[Sample, int], "Parser"] | None = dataclasses.field(default=None, repr=False)
+    # For a `Bucket`: from serialized records to the length of each, at once. It fails where `batch` would.
+    _lengths: Function | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         _check_functions(self.each, self.batch)

@@ -80,7 +80,7 @@ class TokenReader:
         if self._stamp:  # Records from elsewhere may be mixed in.
             self._features[STAMP_KEY] = tf.io.FixedLenFeature([3], tf.int64, list(self._stamp))
 
-    def __call__(self, records: tf.Tensor) -> Batch:
+    def _checked(self, records: tf.Tensor) -> dict[str, tf.RaggedTensor]:
         parsed, batch = tf.io.parse_example(records, self._features), {}
         if self._stamp:
             _check(
@@ -89,29 +89,41 @@ class TokenReader:
                 "them with --pack. Convert all files alike, or leave some out.",
             )
         limit = self._options.max_seq_length
-        length = limit if self._options.static_batch else None
         for name, key in self._stored.items():
             ids = self._ids(parsed[key], key)
             packing = {end: parsed[key + end] for end in (POSITION, SEGMENTATION) if key + end in parsed}
-            if limit and not packing:
-                batch[name] = sequences.truncated(ids, limit, self.eos_id, name, fill=bool(length))
-                continue
-            if limit:  # A cut would lose whole examples, and not the same ones on both sides.
+            if limit and packing:  # A cut would lose whole examples, and not the same ones on both sides.
                 _check(
                     ids.row_lengths() <= limit,
                     f"The packed row of {key} is longer than max_seq_length={limit}. Raise that, or convert "
                     f"with --pack={limit}.",
                 )
-            batch[name] = sequences.padded(ids, length)
+            batch[name] = ids
             for suffix, rows in packing.items():
                 _check(
                     rows.row_splits == ids.row_splits,
                     f"The feature {key}{suffix} is missing, or not as long as {key}.",
                 )
-                batch[name + suffix] = tf.cast(sequences.padded(rows, length), tf.int32)
-        for value in batch.values():
-            value.set_shape([records.shape[0], length])
+                batch[name + suffix] = tf.cast(rows, tf.int32)
         return batch
+
+    def __call__(self, records: tf.Tensor) -> Batch:
+        limit, static = self._options.max_seq_length, self._options.static_batch
+        length, checked, batch = limit if static else None, self._checked(records), {}
+        for name, rows in checked.items():
+            if limit and name in self._stored and not {name + POSITION, name + SEGMENTATION} & checked.keys():
+                batch[name] = sequences.truncated(rows, limit, self.eos_id, name, fill=static)
+            else:
+                batch[name] = sequences.padded(rows, length)
+            batch[name].set_shape([records.shape[0], length])
+        return batch
+
+    def lengths(self, records: tf.Tensor) -> tf.Tensor:
+        """The width that each record would give a batch of its own."""
+        rows = self._checked(records).values()
+        longest = tf.cast(tf.reduce_max([each.row_lengths() for each in rows], axis=0), tf.int32)
+        limit = self._options.max_seq_length
+        return tf.minimum(longest, limit) if limit else longest
 
     def _ids(self, rows: Any, key: str) -> tf.RaggedTensor:
         if self._vocabulary and rows.dtype == tf.string:
@@ -129,7 +141,7 @@ def _check(conditions: tf.Tensor, message: str) -> None:
     tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[message])
 
 
-def parser_for(read: Callable[[tf.Tensor], Batch], mode: Mode) -> Parser:
+def parser_for(read: Callable[[tf.Tensor], Batch], reader: TokenReader, mode: Mode) -> Parser:
     """Outside training, rows carry their record's number, since a `Bucket` changes their order."""
 
     @tf.autograph.experimental.do_not_convert
@@ -140,4 +152,4 @@ def parser_for(read: Callable[[tf.Tensor], Batch], mode: Mode) -> Parser:
     def numbered(records: tf.Tensor, record_id: tf.Tensor) -> Batch:
         return read(records) | {"unique_id": tf.cast(record_id, tf.int32)}
 
-    return Parser(batch=plain if mode is Mode.TRAIN else numbered)
+    return Parser(batch=plain if mode is Mode.TRAIN else numbered, _lengths=reader.lengths)

@@ -35,4 +35,5 @@ class TranslationOptions(TokenOptions):
 
 def translation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
     options, keys = options_from(TranslationOptions, params, "translation"), SampleKeys(sample)
-    return parser_for(TokenReader(options, keys, options.stored_keys(keys, mode)), mode)
+    reader = TokenReader(options, keys, options.stored_keys(keys, mode))
+    return parser_for(reader, reader, mode)
