@@ -22,7 +22,7 @@ from official_inputs.convert.examples import serialized
 TURNS = 7
 
 
-def unguarded(self: Parsing, batches: tf.data.Dataset, replica_size: int) -> tf.data.Dataset:
+def unguarded(self: Parsing, batches: tf.data.Dataset) -> tf.data.Dataset:
     """The cheapest way to run the parser, with which a failure would have no name."""
     stacker = self.stacker
     if stacker.each:

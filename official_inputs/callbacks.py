@@ -82,6 +82,7 @@ class BackupAndResume(tf_keras.callbacks.BackupAndRestore):
     def on_train_end(self, logs: Any = None) -> None:
         _steps_reached[self.model] = self._first_step + self._steps_in_this_fit(), self._fn.start_step
         super().on_train_end(logs)
+        self.model._training_state = None  # Keras deletes it, and a later `fit` with no backup then fails.
         if self.delete_checkpoint and self._is_chief():
             with contextlib.suppress(tf.errors.NotFoundError):
                 tf.io.gfile.remove(fingerprints.path_in(self.backup_dir))

@@ -5,6 +5,7 @@ import enum
 import inspect
 import math
 import numbers
+import re
 import warnings
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -26,6 +27,21 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("official_inputs."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, InputWarning, stacklevel=level)
+
+
+def graph_error_cause(message: str) -> str:
+    """What went wrong, without the stacks and node names that TensorFlow wraps around it."""
+    # A named record's error holds two: the name, and the parser's own.
+    if len(parts := re.split(r"\n  \(\d\) [A-Z_]+: ", message)[1:]) > 1:
+        causes = sorted(
+            set(map(graph_error_cause, parts)), key=lambda cause: ": the parser fails" not in cause
+        )
+        return "\nThe cause: ".join(causes)
+    if own := re.search(r"assertion failed: \[(.*)\]\s*$", message, re.MULTILINE):
+        return own[1]
+    cause = re.search(r"^(.*)\n\s*\[\[", message, re.MULTILINE)
+    text = cause[1] if cause else message
+    return re.sub(r"\{\{.*?\}\}|Error in user-defined function .*?Iterator::\S+", "", text).strip()
 
 
 def counted(count: int, noun: str) -> str:

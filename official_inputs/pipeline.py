@@ -65,7 +65,7 @@ class Pipeline:
             drops = not settings.training and not self._pads
             skip = Skipping(self.feed.spares(), counts_filler=settings.training, drops_filler=drops)
         replica_size = settings.global_batch_size // self.rows_per_record // host.replicas
-        return Parsing(self._stacker, settings.seed, self.feed.names, skip).apply(rows, replica_size)
+        return Parsing(self._stacker, settings.seed, self.feed.names, skip, replica_size).apply(rows)
 
     def length(self, host: Host, start_step: int | None) -> int | None:
         """How many batches `host` gets, if the run is finite and its steps and start are known."""

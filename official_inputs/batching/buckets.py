@@ -95,7 +95,7 @@ class Regrouping:
         )
 
     def _sorted(self, rows: Rows) -> tf.data.Dataset:
-        """The window by ascending bucket. A bad record counts as long, so that any other can fill in."""
+        """The window by ascending bucket."""
         size, lengths = tf.size(rows.positions, tf.int64), self.bucket.lengths
         slots = tf.range(size)
 
@@ -106,11 +106,13 @@ class Regrouping:
             return ending_empty(measured.ignore_errors().batch(size))
 
         def sort(good: tf.Tensor, found: tf.Tensor) -> Rows:
-            found = tf.tensor_scatter_nd_update(tf.fill([size], lengths[-1]), good[:, None], found)
+            found = tf.tensor_scatter_nd_update(tf.fill([size], lengths[-1] + 1), good[:, None], found)
             buckets = tf.searchsorted(lengths, tf.minimum(found, lengths[-1]), out_type=tf.int64)
-            order = tf.argsort(
-                tf.where(rows.positions == PADDING, tf.cast(len(lengths), tf.int64), buckets) * size + slots
-            )
+            # A bad record goes with its neighbour, or the bad ones would make whole batches. It counts as
+            # long, so that any other can fill in.
+            groups = tf.where(found > lengths[-1], tf.roll(buckets, 1, 0), buckets)
+            groups = tf.where(rows.positions == PADDING, tf.cast(len(lengths), tf.int64), groups)
+            order = tf.argsort(groups * size + slots)
             labelled = rows._replace(lengths=tf.gather(lengths, buckets))
             return tf.nest.map_structure(lambda column: tf.gather(column, order), labelled)
 

@@ -24,7 +24,7 @@ def row_of(inputs: Inputs, slot: tf.Tensor) -> Inputs:
 class Examiner:
     """Tries the records of one failed batch singly."""
 
-    def __init__(self, stacker: Stacker, length: tf.Tensor | None, size: int | None) -> None:
+    def __init__(self, stacker: Stacker, length: tf.Tensor | None, size: int) -> None:
         self._length = length
         self._try = tf.function(lambda one, length: stacker.try_alone(one, length, size), autograph=False)
 

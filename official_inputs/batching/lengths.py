@@ -8,12 +8,16 @@ from official_inputs.ops.checks import require
 
 
 def _dense(value: Any) -> Any:
+    if value is None:
+        return None
     if isinstance(value, tf.RaggedTensor):
         return value.to_tensor()
     return tf.sparse.to_dense(value) if isinstance(value, tf.SparseTensor) else tf.convert_to_tensor(value)
 
 
 def _variable_axes(tensor: tf.Tensor, first_axis: int) -> list[int]:
+    if tensor is None:
+        return []
     if tensor.shape.rank is None:
         raise ValueError(
             "Bucket needs to know the rank of each of the parser's tensors. Use tf.ensure_shape."

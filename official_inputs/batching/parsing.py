@@ -11,8 +11,8 @@ from official_inputs.batching import skipping
 from official_inputs.batching.failures import Examiner, Survey, after, row_of, with_equal_shapes
 from official_inputs.batching.stacking import Inputs, Stacker
 from official_inputs.order.hashing import example_seeds
+from official_inputs.reading.pieces import LOST
 from official_inputs.reading.reader import PADDING, Rows
-from official_inputs.reading.runs import LOST
 
 _CORES = os.cpu_count() or 1
 _FAILS = ": the parser fails on this record. `official-inputs check` lists all that do."
@@ -49,16 +49,17 @@ class Parsing:
     seed: int
     names: Callable[[Rows], tf.Tensor]
     skip: Skipping | None
+    replica_size: int  # In records, for a whole step.
 
-    def apply(self, batches: tf.data.Dataset, replica_size: int) -> tf.data.Dataset:
+    def apply(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Parses each batch of `Rows`."""
         if not (self.stacker.each or self.stacker.batch or self.skip):
             return batches.map(lambda rows: self.stacker.finish(rows.records, *self._arguments(rows)))
         # With `each`, the rows of a batch are parsed in parallel, so a second batch only covers the gap
         # between two. More than keeps the cores busy would only take memory.
-        in_flight = min(max(2, 2 * _CORES // replica_size if self.stacker.each else _CORES), 32)
+        in_flight = min(max(2, 2 * _CORES // self.replica_size if self.stacker.each else _CORES), 32)
         parsed = batches.interleave(self._guarded, cycle_length=in_flight, num_parallel_calls=in_flight)
-        return skipping.logged(parsed) if self.skip else parsed
+        return skipping.logged(parsed, self.replica_size, self.skip.counts_filler) if self.skip else parsed
 
     def _arguments(self, rows: Rows) -> tuple[Inputs, tf.Tensor, tf.Tensor | None]:
         length = rows.lengths[0] if tf.is_tensor(rows.lengths) else None
@@ -76,7 +77,7 @@ class Parsing:
     def _named(self, rows: Rows) -> tf.data.Dataset:
         """Names the first bad record. If there is none, the batch fails again, with its own error."""
         inputs, is_real, length = self._arguments(rows)
-        examiner = Examiner(self.stacker, length, is_real.shape[0])
+        examiner = Examiner(self.stacker, length, self.replica_size)
 
         def retry(survey: Survey) -> tf.data.Dataset:
             first, names = tf.argmin(tf.cast(survey.is_good, tf.int32)), self.names(rows)
@@ -94,7 +95,7 @@ class Parsing:
         """A dataset of one pair: the batch with its bad records replaced, and their names."""
         assert self.skip
         skip, (inputs, is_real, length) = self.skip, self._arguments(rows)
-        examiner, size = Examiner(self.stacker, length, is_real.shape[0]), tf.size(is_real)
+        examiner, size = Examiner(self.stacker, length, self.replica_size), tf.size(is_real)
         spares = inputs_of(skip.spares, self.seed)
 
         def with_spares(own: Survey) -> tf.data.Dataset:

@@ -1,6 +1,7 @@
 """Runs a parser on one replica's batch, or on one of its records alone."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -79,11 +80,9 @@ class Stacker:
             return lengths.longest(self.batch(alone.records, seed=one.seeds, record_id=alone.numbers), 1)
         return lengths.longest(self._each(one, None), 0)
 
-    def try_alone(
-        self, one: Inputs, length: tf.Tensor | None, size: int | None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def try_alone(self, one: Inputs, length: tf.Tensor | None, size: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Parses one record. Returns a number that needs all of the result, and the shapes to be stacked."""
-        value = self._each(one, length)
+        value = _as_element(self._each(one, length))
         dense = [x for x in tf.nest.flatten(value) if isinstance(x, tf.Tensor)]
         shapes = tf.strings.join(
             ["", *(tf.strings.format("{}", tf.shape(x), summarize=-1) for x in dense)], " "
@@ -93,17 +92,28 @@ class Stacker:
             stacked = tf.nest.map_structure(lambda x: _copies(x, count), value)
             return self.finish(stacked, _repeated(one, count), tf.ones([count], tf.bool), length)
 
-        if self.batch and not any(isinstance(x, tf.SparseTensor) for x in tf.nest.flatten(value)):
+        if self.batch:
             try:
                 value = as_batch(1)
             except Exception:  # The function was written for one batch size.
-                value = as_batch(size or 1)
+                value = as_batch(size)
         results = tf.nest.flatten(value, expand_composites=True)
         sizes = [tf.strings.length(tf.io.serialize_tensor(x)) for x in results if x is not None]
         return tf.add_n(sizes), shapes
 
 
+def _as_element(value: Any) -> Any:
+    """As tf.data takes it: a list is one tensor, not a structure."""
+    if isinstance(value, Mapping):
+        return type(value)((key, _as_element(each)) for key, each in value.items())  # type: ignore[call-arg]
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(_as_element, value))
+    return tf.convert_to_tensor(value) if isinstance(value, list) else value
+
+
 def _copies(value: Any, count: int) -> Any:
+    if isinstance(value, tf.SparseTensor):
+        return tf.sparse.concat(0, [tf.sparse.expand_dims(value, 0)] * count)
     if isinstance(value, tf.RaggedTensor):
         return tf.stack([value] * count)
     return None if value is None else tf.gather(tf.expand_dims(value, 0), [0] * count)

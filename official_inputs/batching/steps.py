@@ -42,6 +42,10 @@ class Cutter:
             spans = tf.data.Dataset.from_tensor_slices((tf.stack([start, cut]), tf.stack([cut, stop])))
             return spans.filter(tf.less).flat_map(self._steps)
 
+        if schedule.num_passes == 1:  # Each level of nested functions delays the first batch.
+            return one_pass(tf.constant(0, tf.int64)).take(
+                -tf.cast(start_step < schedule.steps_per_pass, tf.int64)
+            )
         return tf.data.Dataset.range(start_step // schedule.steps_per_pass, schedule.num_passes).flat_map(
             one_pass
         )

@@ -14,8 +14,7 @@ import tqdm
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
-from official_inputs.cli.main import graph_error_cause
-from official_inputs.errors import counted
+from official_inputs.errors import counted, graph_error_cause
 from official_inputs.inspection.summary_text import summary_text
 from official_inputs.inspection.terminal import printable
 

@@ -3,7 +3,6 @@
 import importlib
 import logging
 import os
-import re
 import sys
 import textwrap
 import warnings
@@ -14,7 +13,7 @@ from typing import Any
 from absl import flags
 
 import official_inputs
-from official_inputs.errors import InputWarning, suggestion
+from official_inputs.errors import InputWarning, graph_error_cause, suggestion
 
 PROGRAM = "official-inputs"
 # Each module has a docstring for `--help`, `define_flags(values)` and `run(values, arguments)`, which may
@@ -122,18 +121,3 @@ def _users_mistake(error: Exception) -> str | None:
     # gin, which Model Garden uses, adds the calls that an error passed through.
     message = str(error).partition("\n  In call to configurable")[0]
     return message if isinstance(error, ValueError | OSError) else None
-
-
-def graph_error_cause(message: str) -> str:
-    """What went wrong, without the stacks and node names that TensorFlow wraps around it."""
-    # A named record's error holds two: the name, and the parser's own.
-    if len(parts := re.split(r"\n  \(\d\) [A-Z_]+: ", message)[1:]) > 1:
-        causes = sorted(
-            set(map(graph_error_cause, parts)), key=lambda cause: ": the parser fails" not in cause
-        )
-        return "\nThe cause: ".join(causes)
-    if own := re.search(r"assertion failed: \[(.*)\]\s*$", message, re.MULTILINE):
-        return own[1]
-    cause = re.search(r"^(.*)\n\s*\[\[", message, re.MULTILINE)
-    text = cause[1] if cause else message
-    return re.sub(r"\{\{.*?\}\}|Error in user-defined function .*?Iterator::\S+", "", text).strip()

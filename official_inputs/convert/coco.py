@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import pathlib
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,14 @@ from pycocotools import mask as rle
 
 from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, class_name
 from official_inputs.errors import DataError
+from official_inputs.sources.streams import open_stream
 
 
 def read_json(path: str) -> dict[str, Any]:
+    with open_stream(path) as file:
+        stored = file.read()
     try:
-        document = json.loads(pathlib.Path(path).read_bytes())
+        document = json.loads(stored)
     except ValueError as error:
         raise DataError(
             f"{path} is not JSON: {error}. Correct that place, or export the file again."
@@ -28,7 +30,7 @@ def read_json(path: str) -> dict[str, Any]:
 
 def class_offset(document: dict[str, Any]) -> int:
     """1 if the category ids start at 0, which is the background in records, and otherwise 0."""
-    return int(any(_whole(category["id"]) == 0 for category in document["categories"]))
+    return int(any(whole_number(category["id"]) == 0 for category in document["categories"]))
 
 
 def read_coco(path: str, folder: str) -> AnnotatedSet:
@@ -36,7 +38,7 @@ def read_coco(path: str, folder: str) -> AnnotatedSet:
     try:
         offset = class_offset(document)
         names = _by_id(path, "categories", document, lambda entry: class_name(str(entry["name"])))
-        class_names = {_whole(number) + offset: name for number, name in names.items()}
+        class_names = {whole_number(number) + offset: name for number, name in names.items()}
         images = _by_id(path, "images", document, functools.partial(_image, folder))
     except (KeyError, TypeError, ValueError) as error:
         if isinstance(error, DataError):
@@ -54,20 +56,29 @@ def read_coco(path: str, folder: str) -> AnnotatedSet:
             image = images.get(_key(entry["image_id"]))
             if image is None:
                 raise ValueError(f"no image has the id {entry['image_id']!r}")
-            class_id = _whole(entry["category_id"]) + offset
+            class_id = whole_number(entry["category_id"]) + offset
             if class_id not in class_names:
                 raise ValueError(f"no category has the id {entry['category_id']!r}")
             image.annotations.append(_annotation(name, class_id, entry))
         except (KeyError, TypeError, ValueError) as error:
             left_out.append(f"{image.name if image else path}: {name}: {_cause(error)}")
-    return AnnotatedSet(list(images.values()), class_names, left_out)
+    used = {each.class_id for image in images.values() for each in image.annotations}
+    return AnnotatedSet(list(images.values()), _distinct(class_names, used), left_out)
+
+
+def _distinct(names: dict[int, str], used: set[int]) -> dict[int, str]:
+    """A label map needs each name once. Roboflow's exports give an unused category the name of a class."""
+    owners = {names[number]: number for number in sorted(names, key=lambda number: (number in used, -number))}
+    return {
+        number: name if owners[name] == number else f"{name} ({number})" for number, name in names.items()
+    }
 
 
 def _cause(error: Exception) -> str:
     return f"it has no {error}" if isinstance(error, KeyError) else str(error)
 
 
-def _whole(value: Any) -> int:
+def whole_number(value: Any) -> int:
     if float(value) != int(float(value)):
         raise ValueError(f"{value!r} is not a whole number")
     return int(float(value))
@@ -75,7 +86,7 @@ def _whole(value: Any) -> int:
 
 def _key(value: Any) -> str:
     """An id, which some tools write as text or as 1.0."""
-    return str(_whole(value) if isinstance(value, float) else value)
+    return str(whole_number(value) if isinstance(value, float) else value)
 
 
 def _by_id(path: str, section: str, document: dict[str, Any], read: Any) -> dict[str, Any]:
@@ -97,7 +108,7 @@ def _image(folder: str, entry: dict[str, Any]) -> AnnotatedImage:
     ):  # A path on the annotator's machine.
         path = os.path.join(folder, os.path.basename(name))
     size = (
-        (_whole(entry["width"]), _whole(entry["height"]))
+        (whole_number(entry["width"]), whole_number(entry["height"]))
         if entry.get("width") and entry.get("height")
         else None
     )
@@ -113,7 +124,7 @@ def _annotation(name: str, class_id: int, entry: dict[str, Any]) -> Annotation:
         class_id,
         (left, top, left + width, top + height),
         area=float(entry.get("area") or 0),
-        is_crowd=bool(_whole(entry.get("iscrowd") or 0)),
+        is_crowd=bool(whole_number(entry.get("iscrowd") or 0)),
         mask=functools.partial(_mask, entry["segmentation"]) if entry.get("segmentation") else None,
     )
 
@@ -121,11 +132,13 @@ def _annotation(name: str, class_id: int, entry: dict[str, Any]) -> Annotation:
 def _mask(segmentation: Any, height: int, width: int) -> np.ndarray:
     try:
         if isinstance(segmentation, dict):
-            if list(map(_whole, segmentation["size"])) != [height, width]:
+            if list(map(whole_number, segmentation["size"])) != [height, width]:
                 raise ValueError(f"its size is {segmentation['size']}, and the image's is {[height, width]}")
             runs = {"size": [height, width], "counts": segmentation["counts"]}
             if isinstance(runs["counts"], list):
-                runs = rle.frPyObjects(runs | {"counts": list(map(_whole, runs["counts"]))}, height, width)
+                runs = rle.frPyObjects(
+                    runs | {"counts": list(map(whole_number, runs["counts"]))}, height, width
+                )
             return np.ascontiguousarray(rle.decode(runs))
         nested = segmentation if isinstance(segmentation[0], list) else [segmentation]
         # pycocotools would take four numbers for a box.

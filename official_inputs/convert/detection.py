@@ -1,7 +1,6 @@
 """Annotated images as Model Garden's detection records."""
 
 import dataclasses
-import math
 import unicodedata
 from collections.abc import Callable, Iterator
 
@@ -13,6 +12,7 @@ from official_inputs.convert.examples import Feature, serialized
 from official_inputs.convert.shards import Output, in_parallel
 from official_inputs.errors import DataError
 from official_inputs.parsers.label_maps import label_map_text
+from official_inputs.parsers.objects import OVERHANG
 from official_inputs.progress import progress_bar
 
 LABEL_MAP_SUFFIX = "_label_map.pbtxt"
@@ -64,6 +64,11 @@ def class_name(text: str) -> str:
 
 
 def write_detection_records(dataset: AnnotatedSet, output: Output, num_shards: int | None) -> Written:
+    boxes = [each.box for image in dataset.images for each in image.annotations]
+    if boxes and all(0 <= edge <= 1 for box in boxes for edge in box[:2]) and np.nanmax(boxes) <= 2:
+        raise DataError(
+            "All boxes lie from 0 to 1, but they have to be in pixels. Multiply them by each image's size."
+        )
     written = Written(left_out=list(dataset.left_out))
     with_masks = any(each.mask for image in dataset.images for each in image.annotations)
 
@@ -97,8 +102,9 @@ def _record(
 
     kept, boxes, left_out = [], [], []
     for each in image.annotations:
-        box = np.clip(np.array(each.box) / [width, height, width, height], 0, 1)
-        if all(box[:2] < box[2:]) and all(map(math.isfinite, each.box)):
+        given = np.array(each.box) / [width, height, width, height]
+        box = np.clip(given, 0, 1)
+        if all(box[:2] < box[2:]) and all(abs(given - box) <= OVERHANG):  # False for NaN too.
             kept.append(each)
             boxes.append(box)
         else:

@@ -15,8 +15,8 @@ from official_inputs.order.hosts import Host
 from official_inputs.order.steps import Schedule
 from official_inputs.reading.caching import CachedReader, Caches
 from official_inputs.reading.choose import reader_for
+from official_inputs.reading.pieces import LOST
 from official_inputs.reading.reader import Reader, Rows
-from official_inputs.reading.runs import LOST
 from official_inputs.settings import Settings
 from official_inputs.sources.file_index import FileIndex
 from official_inputs.sources.indexed import IndexedSource, decoder_of, records_of

@@ -1,7 +1,7 @@
 """The annotation file that COCO evaluation scores against."""
 
+import collections
 import io
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +10,8 @@ import tensorflow as tf
 from PIL import Image
 from pycocotools import mask as rle
 
-from official_inputs.convert.coco import class_offset
+from official_inputs.convert.coco import class_offset, read_json, whole_number
+from official_inputs.errors import DataError
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
 from official_inputs.ops import boxes as box_ops
@@ -19,7 +20,6 @@ from official_inputs.parsers.objects import ObjectOptions, RecordReader
 from official_inputs.parsers.parser import Parser
 from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import IndexedSource, records_of
-from official_inputs.sources.streams import naming_failures
 
 _IMAGES_CHECKED = 16
 _WITHOUT_FILE = "Use the file that the records were made from, or set it to '' to score against the records."
@@ -27,12 +27,26 @@ _WITHOUT_FILE = "Use the file that the records were made from, or set it to '' t
 
 def from_file(path: str) -> dict[str, Any]:
     """The user's file, with its classes numbered as `convert coco` numbers them."""
-    with naming_failures(path), tf.io.gfile.GFile(path, "rb") as file:
-        document = json.loads(file.read())
-    offset = class_offset(document)
-    for section, key in (("categories", "id"), ("annotations", "category_id")):
-        for entry in document[section]:
-            entry[key] += offset
+    document = read_json(path)
+    try:
+        offset = class_offset(document)
+        for image in document["images"]:
+            image["id"] = whole_number(image["id"])
+        for category in document["categories"]:
+            category["id"] = whole_number(category["id"]) + offset
+        # pycocotools takes the id 0 for "not matched".
+        for number, entry in enumerate(document["annotations"], 1):
+            box = list(map(float, entry["bbox"]))
+            entry |= {"id": number, "image_id": whole_number(entry["image_id"]), "bbox": box}
+            entry |= {"category_id": whole_number(entry["category_id"]) + offset}
+            entry |= {
+                "iscrowd": whole_number(entry.get("iscrowd") or 0),
+                "area": float(entry.get("area") or box[2] * box[3]),
+            }
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise DataError(
+            f"{path}: an entry is incomplete, or an id is no number ({error!r}). {_WITHOUT_FILE}"
+        ) from None
     return document
 
 
@@ -70,9 +84,12 @@ def objects_in(
 
 
 def check_against_records(truth: Mapping[str, Any], fn: InputFn, options: Mapping[str, Any]) -> None:
-    """A file for other sizes, as after `convert records --short_side`, would give wrong scores silently."""
+    """A file with other ids, classes or sizes than the records' would give wrong scores silently."""
     sizes = {image["id"]: (image.get("height"), image.get("width")) for image in truth["images"]}
     first = fn.replace(num_examples=min(fn.num_examples, _IMAGES_CHECKED))
+    annotations, is_matched = collections.defaultdict(list), []
+    for entry in truth["annotations"]:
+        annotations[entry["image_id"], entry["category_id"]].append(entry["bbox"])
     for found in objects_in(first, options, masks=False):
         number, size = int(found["id"]), tuple(found["size"].tolist())
         if number not in sizes:
@@ -82,6 +99,15 @@ def check_against_records(truth: Mapping[str, Any], fn: InputFn, options: Mappin
                 f"Image {number} has the height and width {size} in the records, but {sizes[number]} in "
                 f"task.annotation_file. {_WITHOUT_FILE}"
             )
+        for class_id, box in zip(found["classes"].tolist(), found["boxes"], strict=True):
+            is_matched.append(
+                any(np.abs(box - other).max() < max(size) / 20 for other in annotations[number, class_id])
+            )
+    if 10 * sum(is_matched) < 8 * len(is_matched):  # A few may have been clipped.
+        raise ValueError(
+            f"Only {sum(is_matched)} of the first {len(is_matched)} objects of the records are in "
+            f"task.annotation_file with the same image id, class and box. {_WITHOUT_FILE}"
+        )
 
 
 def from_records(fn: InputFn, options: Mapping[str, Any], *, masks: bool) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import tensorflow as tf
 
@@ -18,6 +19,7 @@ class Handover:
     start_step: int
     input_fn: InputFn | None = None
     rebatched: bool = False  # Whether the task makes batches of its own, so that the steps may differ.
+    each: Callable[..., Any] | None = None  # What such a task then does to one record.
 
 
 _current: contextvars.ContextVar[Handover | None] = contextvars.ContextVar("handover", default=None)
@@ -31,6 +33,11 @@ def starting_at(step: int) -> Iterator[Handover]:
         yield handover
     finally:
         _current.reset(token)
+
+
+def note_each(each: Callable[..., Any] | None) -> None:
+    if handover := _current.get():
+        handover.each = each
 
 
 def dataset_of(

@@ -7,6 +7,7 @@ import tensorflow as tf
 from official.core.config_definitions import DataConfig
 
 from official_inputs.garden import reading
+from official_inputs.garden.handover import note_each
 from official_inputs.input_fn import parser_of
 from official_inputs.parsers.parser import Parser, Stage
 
@@ -73,7 +74,7 @@ class InputReader:
         if transform_and_batch_fn is None:
             self._fn = fn.replace(parser=parser.then(batch=postprocess_fn), params=None)
         else:  # The examples may differ in shape, so they are parsed after the rows are taken apart again.
-            self._each = Stage.of(parser.each)
+            self._each = parser.each
             self._fn = fn.replace(parser=Parser(each=_with_extras), params=None)
 
     def read(
@@ -85,8 +86,11 @@ class InputReader:
         if self._batch_fn is None:
             return reading.dataset(self._params, self._fn, input_context)
 
+        each = Stage.of(self._each)
+        note_each(self._each)
+
         def parse(record: tf.Tensor, seed: tf.Tensor, number: tf.Tensor) -> Any:
-            return self._each(record, seed=seed, record_id=number) if self._each else record
+            return each(record, seed=seed, record_id=number) if each else record
 
         examples = reading.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
         batches = self._batch_fn(examples.map(parse, num_parallel_calls=tf.data.AUTOTUNE), input_context)

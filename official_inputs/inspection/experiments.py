@@ -3,7 +3,6 @@
 import functools
 import os
 from typing import NamedTuple
-from unittest import mock
 
 import tensorflow as tf
 from official.core import base_task, config_definitions, task_factory
@@ -11,7 +10,6 @@ from official.modeling import hyperparams
 
 from official_inputs.garden.configuration import names_remote_place
 from official_inputs.garden.handover import starting_at
-from official_inputs.garden.input_reader import InputReader
 from official_inputs.garden.reading import source_of
 from official_inputs.input_fn import InputFn, parser_of, pipeline_of
 from official_inputs.inspection.pipelines import Recipe
@@ -48,20 +46,14 @@ class ExperimentPipeline:
 
     def _build(self, start_step: int) -> _Built:
         task = self._task
-        with (
-            starting_at(start_step) as handover,
-            mock.patch.object(InputReader, "read", autospec=True, side_effect=InputReader.read) as read,
-        ):
+        with starting_at(start_step) as handover:
             dataset = task.build_inputs(self._data, None)
         if handover.input_fn is None:
             raise ValueError(
                 f"{type(task).__name__} builds its input without this package. In its build_inputs, use "
                 "oi.garden.InputReader in place of Model Garden's."
             )
-        parser = parser_of(handover.input_fn)
-        if handover.rebatched:  # Then only the reader knows the function of one record.
-            each = read.call_args.args[0]._each
-            parser = Parser(each=each and each._function)
+        parser = Parser(each=handover.each) if handover.rebatched else parser_of(handover.input_fn)
         return _Built(dataset, handover.input_fn, parser, handover.rebatched)
 
     @functools.cached_property

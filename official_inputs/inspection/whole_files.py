@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
-from unittest import mock
 
 import tensorflow as tf
 
@@ -42,15 +41,14 @@ def without_pointer(message: object) -> str:
 
 def present_files(names: Sequence[str], split: str | None, report: Report) -> list[str]:
     """The files that are there. Raises if there is none."""
-    with mock.patch.object(files, "_refuse_missing_shards"):  # It would hide the shards that are there.
-        try:
-            paths = files.find_files(names, split)
-        except DataError:
-            paths, missing = _one_by_one(names, split)
-            if not paths:
-                raise
-            for damage in missing:
-                report(damage)
+    try:
+        paths = files.find_files(names, split, allow_gaps=True)
+    except DataError:
+        paths, missing = _one_by_one(names, split)
+        if not paths:
+            raise
+        for damage in missing:
+            report(damage)
     for path in _missing_shards(paths):
         report(Damage("missing", path, None, f"{path} is missing. Copy the data again."))
     return paths
@@ -60,7 +58,7 @@ def _one_by_one(names: Sequence[str], split: str | None) -> tuple[list[str], lis
     paths, missing = [], []
     for name in names:
         try:
-            paths += files.find_files(name, split)
+            paths += files.find_files(name, split, allow_gaps=True)
         except DataError as error:
             if "," not in name:
                 missing.append(Damage("missing", name, None, str(error)))
@@ -72,7 +70,7 @@ def _one_by_one(names: Sequence[str], split: str | None) -> tuple[list[str], lis
 
 def _missing_shards(paths: Sequence[str]) -> Iterator[str]:
     """Looks beside the files, since a shell that expands a pattern leaves no trace of what didn't match."""
-    shards = filter(None, map(files._SHARD_NAME.fullmatch, paths))
+    shards = filter(None, map(files.SHARD_NAME.fullmatch, paths))
     sets = {(shard["stem"], shard["rest"], int(shard["count"])): len(shard["number"]) for shard in shards}
     for (stem, rest, count), digits in sets.items():
         folder = posixpath.dirname(stem)

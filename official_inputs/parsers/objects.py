@@ -1,6 +1,7 @@
 """Reads and checks a detection record, in any of the layouts that people write."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +14,11 @@ from official_inputs.parsers.label_maps import read_label_map
 from official_inputs.parsers.sample import SampleKeys
 
 # A normalised box may reach this far outside the image, and is clipped. More is a mistake.
-_OVERHANG = 0.25
+OVERHANG = 0.25
 # Above any id that a dataset gives, so that an image whose own can't be used collides with none.
 _SPARE_IDS = 2**48
+# Keys that show labels in a layout that we don't read, which must not pass for images with no object.
+_OF_OBJECTS = re.compile("label|box|xmin|class|categor", re.IGNORECASE)
 _DIGITS = r"\d{1,14}"
 
 
@@ -207,7 +210,7 @@ class RecordReader:
 
 def _check_sample(keys: SampleKeys, layout: _Layout, *, objects: bool, has_label_map: bool) -> None:
     if layout.image not in keys.kinds or (
-        objects and layout.boxes[0] not in keys.kinds and "label" in " ".join(keys.kinds)
+        objects and layout.boxes[0] not in keys.kinds and _OF_OBJECTS.search(" ".join(keys.kinds))
     ):
         raise ValueError(
             f"The records are not laid out for detection, with {layout.image!r} and {layout.boxes[0]!r}. "
@@ -227,7 +230,7 @@ def _check_sample(keys: SampleKeys, layout: _Layout, *, objects: bool, has_label
 
 
 def _checked_boxes(boxes: tf.Tensor) -> tf.Tensor:
-    is_near = tf.reduce_all(tf.abs(boxes - 0.5) <= 0.5 + _OVERHANG, 1)  # False for NaN too.
+    is_near = tf.reduce_all(tf.abs(boxes - 0.5) <= 0.5 + OVERHANG, 1)  # False for NaN too.
     is_sound = is_near & tf.reduce_all(boxes[:, :2] <= boxes[:, 2:], 1)
 
     def message() -> list[Any]:

@@ -8,8 +8,9 @@ from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import Lanes, ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import LongBlockOrder
+from official_inputs.reading.pieces import MAX_BUFFER_BYTES, Piece, salvage, until_failure
 from official_inputs.reading.reader import Reader, Rows
-from official_inputs.reading.runs import Runs, salvage, until_failure
+from official_inputs.reading.runs import Runs
 from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
 
@@ -103,9 +104,9 @@ class LongBlockReader(Reader):
         first_row, stop_row = runs.row(run, start), runs.row(run, stop - 1) + 1
         wanted_rows = runs.row(run, tf.range(start, stop)) if runs.has_gaps else None
 
-        def open_at(row: tf.Tensor) -> tf.data.Dataset:
-            records = runs.open(run, runs.offset(run), runs.end(run) - runs.offset(run))
-            return records.skip(row - runs.row(run, runs.start(run))).take(stop_row - row)
+        offset, compression, origin = runs.offset(run), runs.compression(run), runs.row(run, runs.start(run))
+        buffer = tf.minimum(runs.end(run) - offset, MAX_BUFFER_BYTES)
+        piece = Piece(runs.path(run)[None], offset[None], stop_row - first_row, buffer)
 
         def keep_wanted(row: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
             count, first, cells = tf.minimum(stop_row - row, chunk), start + row - first_row, None
@@ -117,12 +118,14 @@ class LongBlockReader(Reader):
                 return records if cells is None else tf.gather(records, cells)
 
             def read_again() -> tf.Tensor:
-                records = pick(salvage(lambda done: open_at(row + done), count))
+                alone = Piece(*(column[None] for column in piece._replace(num_records=count)))
+                records = pick(salvage(alone, compression, row - origin))
                 return self._unless_lost(records, records, first + tf.range(tf.size(records, tf.int64)))
 
             return tf.cond(tf.size(found, tf.int64) == count, lambda: pick(found), rarely(read_again))
 
         num_chunks = ceil_div(stop_row - first_row, chunk)
-        chunks = until_failure(open_at(first_row).batch(chunk), num_chunks)
+        records = piece.open(compression).skip(first_row - origin).take(piece.num_records)
+        chunks = until_failure(records.batch(chunk), num_chunks)
         chunks = ending_empty(chunks.map(lambda _, found: found), num_chunks)
         return tf.data.Dataset.zip(tf.data.Dataset.range(first_row, stop_row, chunk), chunks).map(keep_wanted)

@@ -9,11 +9,17 @@ import tensorflow as tf
 from official_inputs.ops.checks import require
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import Order
-from official_inputs.reading.runs import LOST, UNREADABLE, Runs
+from official_inputs.reading.pieces import LOST
+from official_inputs.reading.runs import Runs
 from official_inputs.sources.record_set import RecordSet
 
 # The position of a row that only fills a batch.
 PADDING = -1
+# TensorFlow's own message names no file, and there is none for a file cut short.
+_UNREADABLE = (
+    ": the record cannot be read. The file is damaged, or it was removed or changed after it was indexed. "
+    "Copy it again. `official-inputs check` lists all damage."
+)
 
 
 class Rows(NamedTuple):
@@ -53,7 +59,7 @@ class Reader(abc.ABC):
             return value
         is_lost = records == LOST
         first = tf.reduce_min(tf.where(is_lost, numbers, tf.int64.max), keepdims=True)
-        return require(value, ~tf.reduce_any(is_lost), lambda: [self.runs.names(first)[0], UNREADABLE])
+        return require(value, ~tf.reduce_any(is_lost), lambda: [self.runs.names(first)[0], _UNREADABLE])
 
     def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
         return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))

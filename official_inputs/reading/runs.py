@@ -5,22 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.datasets import ending_empty
 from official_inputs.sources.record_set import Part, RecordSet
 from official_inputs.sources.seek_tables import kept
-
-# TensorFlow's own default for reading a file from front to back.
-MAX_BUFFER_BYTES = 2**18
-# TensorFlow's own message names no file, and there is none for a file cut short.
-UNREADABLE = (
-    ": the record cannot be read. The file is damaged, or it was removed or changed after it was indexed. "
-    "Copy it again. `official-inputs check` lists all damage."
-)
-# What stands for a record that can't be read, with on_error="skip".
-LOST = b"\x00official_inputs: a lost record\x00"
-# After a damaged header, nothing more of a run can be found.
-_MAX_LOST_IN_A_ROW = 16
-_RECORD = tf.TensorSpec([], tf.string)
 
 
 class Runs:
@@ -81,12 +67,8 @@ class Runs:
         run = self.run_of(numbers)
         return self.path(run) + ", record " + tf.as_string(self.row(run, numbers))
 
-    def open(self, run: tf.Tensor, offset: tf.Tensor, num_bytes: tf.Tensor) -> tf.data.Dataset:
-        """The records of `run`'s file from `offset` on, of which about `num_bytes` will be read."""
-        compression = tf.gather(self._compressions, tf.gather(self._owners, run))
-        return open_records(
-            self.path(run)[None], compression, offset[None], tf.minimum(num_bytes, MAX_BUFFER_BYTES)
-        )
+    def compression(self, run: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._compressions, tf.gather(self._owners, run))
 
 
 def _table_of_runs(records: RecordSet, first_places: Callable[[Part], np.ndarray]) -> np.ndarray:
@@ -101,43 +83,3 @@ def _table_of_runs(records: RecordSet, first_places: Callable[[Part], np.ndarray
 
 def _all_rows(part: Part, dtype: type[np.integer]) -> np.ndarray:
     return part.rows_at(np.arange(len(part))).astype(dtype)
-
-
-def open_records(
-    paths: tf.Tensor, compression: tf.Tensor | str, offsets: tf.Tensor, buffer_bytes: tf.Tensor | int
-) -> tf.data.Dataset:
-    """The records of files from `offsets` on. Only the raw op can seek, and only in a dataset function."""
-    records = tf.raw_ops.TFRecordDatasetV2(
-        filenames=paths, compression_type=compression, buffer_size=buffer_bytes, byte_offsets=offsets
-    )
-    return tf.data.experimental.from_variant(records, _RECORD)
-
-
-def until_failure(elements: tf.data.Dataset, limit: tf.Tensor) -> tf.data.Dataset:
-    """Up to `limit` elements of one file, each after its index. A failure ends them.
-
-    The index also bounds the tries: `ignore_errors` alone would spin on a file that can't be opened.
-    """
-    return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors()
-
-
-def salvage(after: Callable[[tf.Tensor], tf.data.Dataset], count: tf.Tensor) -> tf.Tensor:
-    """`count` records, with `LOST` for the damaged. `after(n)` opens them, and skips the first `n`.
-
-    Applied straight to a file's dataset, `skip` doesn't check payloads, and so gets past a damaged one.
-    """
-
-    def read_on(found: tf.Tensor, failures: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        done = tf.size(found, tf.int64)
-        tries = until_failure(after(done), count - done).batch(count)
-        indexes, more = ending_empty(tries).take(1).get_single_element()
-        more = more[: tf.reduce_sum(tf.cast(indexes == tf.range(tf.size(indexes, tf.int64)), tf.int32))]
-        return tf.concat([found, more, [LOST]], 0), tf.where(tf.size(more) > 0, 1, failures + 1)
-
-    found, _ = tf.while_loop(
-        lambda found, failures: (tf.size(found, tf.int64) < count) & (failures < _MAX_LOST_IN_A_ROW),
-        read_on,
-        (tf.zeros([0], tf.string), 0),
-        shape_invariants=(tf.TensorShape([None]), tf.TensorShape([])),
-    )
-    return tf.concat([found, tf.fill([count], LOST)], 0)[:count]

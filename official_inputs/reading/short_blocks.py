@@ -1,7 +1,7 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +11,9 @@ from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import ShortBlockOrder
+from official_inputs.reading.pieces import MAX_BUFFER_BYTES, Piece, salvage
 from official_inputs.reading.reader import Reader, Rows, stretches
-from official_inputs.reading.runs import MAX_BUFFER_BYTES, Runs, open_records, salvage
+from official_inputs.reading.runs import Runs
 from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
 from official_inputs.sources.seek_tables import kept
@@ -24,18 +25,6 @@ _STRETCH_BLOCKS = 256
 _READS_IN_FLIGHT = 16
 # Records are copied out of the pool so many at a time, so that they are still in the cache when parsed.
 _PICKED_RECORDS = 2**15
-
-
-class _Piece(NamedTuple):
-    """What a block has in one run. The path and the offset are vectors of one, as the op takes them."""
-
-    path: tf.Tensor
-    offset: tf.Tensor
-    num_records: tf.Tensor
-    buffer_bytes: tf.Tensor
-
-    def open(self) -> tf.data.Dataset:
-        return open_records(self.path, "", self.offset, self.buffer_bytes)
 
 
 class ShortBlockReader(Reader):
@@ -82,14 +71,14 @@ class ShortBlockReader(Reader):
         """`Rows`. Here each op counts once for each record, so all that can be is done for the stretch."""
         numbers = self._numbers_in_stretch(positions)
         paths, offsets = self.runs.path(self.runs.run_of(numbers)), tf.gather(self._block_offsets, numbers)
-        pieces = _Piece(paths[:, None], offsets[:, None], tf.ones_like(numbers), tf.zeros_like(numbers))
+        pieces = Piece(paths[:, None], offsets[:, None], tf.ones_like(numbers), tf.zeros_like(numbers))
 
-        def read(piece: _Piece) -> tf.Tensor:
-            return piece.open().take(1).get_single_element()
+        def again() -> tf.Tensor:
+            records = _salvaged(pieces)
+            return self._unless_lost(records, records, numbers)
 
-        return self._pool(pieces, read, numbers, tf.range(tf.size(numbers))).map(
-            lambda pool: Rows(positions, numbers, pool)
-        )
+        pool = _pool(pieces, lambda piece: piece.open().take(1).get_single_element(), again)
+        return pool.map(lambda records: Rows(positions, numbers, records))
 
     def _read_blocks(self, positions: tf.Tensor) -> tf.data.Dataset:
         """`Rows` that hold their records' cells in a pool, and that pool."""
@@ -103,61 +92,51 @@ class ShortBlockReader(Reader):
             firsts == runs.start(run), runs.offset(run), tf.gather(self._block_offsets, blocks)
         )
         ends = tf.where(run_stops <= block_stops, runs.end(run), tf.gather(self._block_offsets, blocks + 1))
-        first_rows = runs.row(run, firsts)
-        counts = runs.row(run, tf.minimum(block_stops, run_stops) - 1) + 1 - first_rows
+        lasts, first_rows = tf.minimum(block_stops, run_stops) - 1, runs.row(run, firsts)
+        counts = runs.row(run, lasts) + 1 - first_rows
+        # A buffer of just the piece's size: the default reads many times too much.
+        pieces = Piece(
+            runs.path(run)[:, None], offsets[:, None], counts, tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
+        )
         # Pieces of one length can be stacked, which moves their records where joining would copy them.
-        width = tf.reduce_max(counts)
-        shifts = tf.range(tf.size(counts, tf.int64)) * width - first_rows
-        cells = runs.row(run_of_row, numbers) + tf.gather(shifts, piece_of_row)
+        width, slots = tf.reduce_max(lasts - firsts) + 1, tf.cast(piece_of_row, tf.int64)
+        cells = slots * width + numbers - tf.gather(firsts, slots)
 
-        def read(piece: _Piece) -> tf.Tensor:
+        def read(piece: Piece, *span: tf.Tensor) -> tf.Tensor:
             # `get_single_element` in a parallel map costs a third less than `interleave` does.
             records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
-            return _padded(records, piece, width)
+            if not span:
+                return piece.filled(records, width)
+            rows = runs.row(run, tf.minimum(span[0] + tf.range(width), span[1]))
+            return tf.gather(records, rows - rows[0])  # What lies in a subset's gaps is not held.
 
-        # A buffer of just the piece's size: the default reads many times too much.
-        buffers = tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
-        pieces = _Piece(runs.path(run)[:, None], offsets[:, None], counts, buffers)
-        return self._pool(pieces, read, numbers, cells).map(
-            lambda pool: (Rows(positions, numbers, cells), pool)
-        )
+        def again() -> tf.Tensor:
+            rows = runs.row(run_of_row, numbers) - tf.gather(first_rows, slots)
+            records = tf.gather(_salvaged(pieces), slots * tf.reduce_max(counts) + rows)
+            blank = tf.zeros([tf.size(counts, tf.int64) * width], tf.string)
+            return self._unless_lost(
+                tf.tensor_scatter_nd_update(blank, cells[:, None], records), records, numbers
+            )
 
-    def _pool(
-        self, pieces: _Piece, read: Callable[[_Piece], tf.Tensor], numbers: tf.Tensor, cells: tf.Tensor
-    ) -> tf.data.Dataset:
-        """One vector of all pieces. If one has failed, all are read again with care."""
-        count = tf.size(pieces.num_records, tf.int64)
+        pool = _pool((pieces, firsts, lasts) if runs.has_gaps else pieces, read, again)
+        return pool.map(lambda records: (Rows(positions, numbers, cells), records))
 
-        def read_again() -> tf.Tensor:
-            pool = _salvage_each(pieces)
-            return self._unless_lost(pool, tf.gather(pool, cells), numbers)
 
-        def whole(found: tf.Tensor) -> tf.Tensor:
-            is_whole = tf.shape(found, tf.int64)[0] == count
-            return tf.cond(is_whole, lambda: tf.reshape(found, [-1]), rarely(read_again))
+def _pool(arguments: Any, read: Callable[..., tf.Tensor], again: Callable[[], tf.Tensor]) -> tf.data.Dataset:
+    """One vector of what `read` gives for each row of `arguments`, or if any fails, what `again` gives."""
+    count = tf.shape(tf.nest.flatten(arguments)[0], tf.int64)[0]
 
-        found = tf.data.Dataset.from_tensor_slices(pieces).map(read, num_parallel_calls=_READS_IN_FLIGHT)
-        return ending_empty(found.ignore_errors().batch(count)).take(1).map(whole)
+    def whole(found: tf.Tensor) -> tf.Tensor:
+        return tf.cond(tf.shape(found, tf.int64)[0] == count, lambda: tf.reshape(found, [-1]), rarely(again))
+
+    found = tf.data.Dataset.from_tensor_slices(arguments).map(read, num_parallel_calls=_READS_IN_FLIGHT)
+    return ending_empty(found.ignore_errors().batch(count)).take(1).map(whole)
+
+
+def _salvaged(pieces: Piece) -> tf.Tensor:
+    return salvage(pieces, "", tf.constant(0, tf.int64))
 
 
 def _picked(rows: Rows, pool: tf.Tensor) -> tf.data.Dataset:
     chunks = tf.data.Dataset.from_tensors(rows).rebatch(_PICKED_RECORDS)
     return chunks.map(lambda chunk: chunk._replace(records=tf.gather(pool, chunk.records)))
-
-
-def _padded(records: tf.Tensor, piece: _Piece, width: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.PadV2(
-        input=records, paddings=(width - piece.num_records) * [[0, 1]], constant_values=""
-    )
-
-
-def _salvage_each(pieces: _Piece) -> tf.Tensor:
-    def read(slot: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        piece = _Piece(*(tf.gather(column, slot) for column in pieces))
-        return slot + 1, found.write(
-            slot, _padded(salvage(piece.open().skip, piece.num_records), piece, width)
-        )
-
-    count, width = tf.size(pieces.num_records), tf.reduce_max(pieces.num_records)
-    empty = tf.TensorArray(tf.string, count, infer_shape=False, element_shape=[None])
-    return tf.while_loop(lambda slot, _: slot < count, read, (0, empty))[1].concat()

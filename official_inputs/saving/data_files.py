@@ -10,7 +10,7 @@ import tensorflow as tf
 from official_inputs.errors import DataError
 from official_inputs.ops.checks import require
 from official_inputs.ops.datasets import ending_empty
-from official_inputs.reading.runs import open_records
+from official_inputs.reading.pieces import Piece
 from official_inputs.sources import framing
 from official_inputs.sources.file_index import FileIndex
 from official_inputs.sources.index import IndexFolder, _stamp
@@ -79,7 +79,7 @@ def _look_at(
     nothing = tf.raw_ops.FixedLengthRecordDataset(
         filenames=path, header_bytes=0, record_bytes=2**62, footer_bytes=size, buffer_size=1
     )
-    last = open_records(path[None], "", tf.maximum(offset, 0)[None], buffer_bytes=0)
+    last = Piece(path[None], tf.maximum(offset, 0)[None], num_records=1, buffer_bytes=0).open()
     last = last.take(tf.cast(offset != _NO_RECORD, tf.int64))
     records = tf.data.experimental.from_variant(nothing, last.element_spec).concatenate(last)
     record = records.concatenate(tf.data.Dataset.from_tensors("")).take(1).get_single_element()

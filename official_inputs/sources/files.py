@@ -2,7 +2,6 @@
 
 import collections
 import fnmatch
-import functools
 import os
 import posixpath
 import re
@@ -25,7 +24,7 @@ _COMPANIONS = re.compile(
 )
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "dev", "test"}
 _SHARD_SPEC = re.compile(r"(?P<stem>.+)@(?P<count>\d+)(?P<suffix>\.[^/]*)?")
-_SHARD_NAME = re.compile(r"(?P<stem>.*-)(?P<number>\d+)(?P<rest>-of-(?P<count>\d+)[^/]*)")
+SHARD_NAME = re.compile(r"(?P<stem>.*-)(?P<number>\d+)(?P<rest>-of-(?P<count>\d+)[^/]*)")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -42,12 +41,22 @@ def described(paths: Sequence[str]) -> str:
     return paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
 
 
-def find_files(files: Files, split: str | None = None, *, any_format: bool = False) -> list[str]:
+def find_files(
+    files: Files, split: str | None = None, *, any_format: bool = False, allow_gaps: bool = False
+) -> list[str]:
     """The absolute paths that `files` names, sorted. Raises if a part of it names nothing.
 
-    With `any_format`, text files and the like count as data in a folder.
+    With `any_format`, text files and the like count as data in a folder. With `allow_gaps`, some shards of a
+    set may be missing.
     """
-    expand = functools.partial(_expand, split=split, passed_over=_NEVER_DATA if any_format else _COMPANIONS)
+    passed_over = _NEVER_DATA if any_format else _COMPANIONS
+
+    def expand(name: str) -> list[str]:
+        found, is_wanted = _expand(name, split, passed_over)
+        if not allow_gaps:
+            _refuse_missing_shards(found, is_wanted)
+        return found
+
     entries = [files] if isinstance(files, str | os.PathLike) else files
     if not isinstance(entries, Iterable) or isinstance(entries, bytes | dict | tf.data.Dataset):
         raise ValueError(f"files={files!r} must be a path, a pattern, a folder, or a list of them.")
@@ -75,20 +84,23 @@ def _find_entry(entry: str, expand: Callable[[str], list[str]]) -> list[str]:
     return found
 
 
-def _expand(name: str, split: str | None, passed_over: re.Pattern[str]) -> list[str]:
+def _expand(
+    name: str, split: str | None, passed_over: re.Pattern[str]
+) -> tuple[list[str], Callable[[str], bool]]:
+    """The files that `name` names, and whether it would name a further shard of theirs."""
     path = absolute(name)
     if tf.io.gfile.isdir(path):
-        return _in_folder(path, split, passed_over)
+        return _in_folder(path, split, passed_over), lambda _: True
+    pattern = path
     if tf.io.gfile.exists(path):
         found = [path]
     elif spec := _SHARD_SPEC.fullmatch(path):
-        found = _shards(spec["stem"], int(spec["count"]), spec["suffix"], passed_over)
+        found, pattern = _shards(spec["stem"], int(spec["count"]), spec["suffix"], passed_over), "*"
     else:
         found = list(_glob(path))
-        _refuse_missing_shards(found, lambda missing: _matches_name(missing, path))
     if found and split is not None:
         raise ValueError(f"split={split!r} picks files in a folder, but {name!r} is not one. Leave it out.")
-    return found
+    return found, lambda missing: _matches_name(missing, pattern)
 
 
 def _names_in(folder: str) -> list[str]:
@@ -125,7 +137,7 @@ def _walk(folder: str, parts: list[str]) -> Iterator[str]:
             continue
         if rest:
             yield from _walk(path, rest)
-        elif _SHARD_NAME.fullmatch(name) or not tf.io.gfile.isdir(path):  # Spares a request for each shard.
+        elif SHARD_NAME.fullmatch(name) or not tf.io.gfile.isdir(path):  # Spares a request for each shard.
             yield path
 
 
@@ -148,7 +160,6 @@ def _shards(stem: str, count: int, suffix: str | None, passed_over: re.Pattern[s
             f"{stem}@{count} matches shards with the endings {' and '.join(map(repr, endings))}, which "
             f"may be copies. Name one, as in {stem}@{count}{endings[-1]}."
         )
-    _refuse_missing_shards(paths)
     return paths
 
 
@@ -182,14 +193,13 @@ def _in_folder(folder: str, split: str | None, passed_over: re.Pattern[str]) -> 
             f"{folder} holds several splits ({', '.join(sorted(splits))}), and all of them will be read. "
             "To read one, use oi.TFRecords(folder, split=...) or a pattern."
         )
-    _refuse_missing_shards(paths)
     return paths
 
 
-def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool] = lambda _: True) -> None:
+def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool]) -> None:
     """Raises if names of the form `-00003-of-00008` leave a gap that the user didn't ask for."""
     sets = collections.defaultdict(list)
-    for shard in filter(None, map(_SHARD_NAME.fullmatch, paths)):
+    for shard in filter(None, map(SHARD_NAME.fullmatch, paths)):
         sets[shard["stem"], shard["rest"], int(shard["count"])].append(shard["number"])
     for (stem, rest, count), digits in sets.items():
         present = set(map(int, digits))

@@ -16,6 +16,8 @@ from official_inputs.sources.file_index import FileIndex
 # Enough to find keys or a schema, and quick to read.
 _SAMPLE_RECORDS = 100
 _SAMPLE_BYTES = 4 * 2**20
+# Fewer would not show what varies between records, so they may be large.
+_FEW_RECORDS = 8
 # Bounds the memory for offsets while a whole file is read.
 _READ_RECORDS = 2**20
 
@@ -130,6 +132,6 @@ def leading_sample(records: Iterable[bytes]) -> tuple[bytes, ...]:
     for record in itertools.islice(records, _SAMPLE_RECORDS):
         sample.append(record)
         size += len(record)
-        if size > _SAMPLE_BYTES:
+        if size > _SAMPLE_BYTES * (1 if len(sample) >= _FEW_RECORDS else 64):
             break
     return tuple(sample)

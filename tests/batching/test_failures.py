@@ -1,9 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.cli.main import graph_error_cause
+from official_inputs.errors import graph_error_cause
 from tests.support import (
     batches,
     encode,
@@ -121,3 +123,25 @@ def test_many_skipped_records_do_not_flood_the_log(tmp_path, capfd):
     log = capfd.readouterr().err
     assert log.count("Skipped ") == 50
     assert "270 records were skipped so far" in log
+
+
+def test_skipping_stops_when_the_files_are_gone(tmp_path):
+    path = with_bad(tmp_path, 100, ())
+    dataset = oi.InputFn(path, None, "train", 256, on_error="skip")()
+    os.remove(path)
+    with pytest.raises(
+        tf.errors.OpError, match=f"{path}, record .* 1024 of the last 1024 records were skipped"
+    ):
+        batches(dataset, 10)
+
+
+def test_lists_and_sparse_tensors_on_their_way_to_a_batch_function(tmp_path):
+    def each(record):
+        return {"pair": [record, record], "words": tf.strings.split([record]).to_sparse()}
+
+    def batch(rows):
+        return to_number(rows["pair"][:, 0]), tf.transpose(to_number(tf.sparse.to_dense(rows["words"])[:, 0]))
+
+    path = with_bad(tmp_path, 4, {2})
+    fn = oi.InputFn(path, oi.Parser(each=each, batch=batch), "eval", 4, on_error="skip")
+    assert "the first axis of one of the tensors of the parser is not its rows" in failure_of(fn)

@@ -187,3 +187,17 @@ def test_voc(tmp_path, capsys):
     out = run_here(capsys, *command, "--overwrite", f"--label_map={tmp_path}/map.csv")[1]
     assert "a.xml: object 2: its class 'ant' is not in the label map" in out
     assert decoded(tmp_path / "out")[0]["groundtruth_classes"].tolist() == [5]
+
+
+def test_boxes_in_other_units_are_not_kept_silently(coco, convert):
+    coco["annotations"][0]["bbox"] = [20, 20, 300, 300]
+    assert "annotation 1: its box is empty, inverted or outside the image" in convert(coco)[1]
+    for entry in coco["annotations"]:
+        entry["bbox"] = [0.1, 0.1, 0.5, 0.5]
+    assert "they have to be in pixels" in convert(coco, "--overwrite")[2]
+
+
+def test_a_name_that_two_categories_have_goes_to_the_one_in_use(tmp_path, coco, convert):
+    coco["categories"] = [{"id": 0, "name": "fish"}, {"id": 1, "name": "fish"}, {"id": 4, "name": "crab"}]
+    convert(coco)
+    assert read_label_map(tmp_path / "out/train_label_map.pbtxt") == {"fish (1)": 1, "fish": 2, "crab": 5}

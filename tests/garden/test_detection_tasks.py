@@ -46,8 +46,8 @@ def test_coco_evaluation_counts_every_image_once(tmp_path, files, two_replicas, 
         "categories": [{"id": label - 1} for label in (1, 2, 7)],
         "annotations": [
             {
-                "id": n + 1,
-                "image_id": image,
+                "id": n,
+                "image_id": str(image),
                 "category_id": label - 1,
                 "bbox": [x, y, right - x, bottom - y],
                 "area": 500,
@@ -134,15 +134,14 @@ def test_a_training_and_an_evaluation_step(tmp_path, files, capsys, arguments, o
     assert tf.train.latest_checkpoint(tmp_path / "run").endswith("ckpt-1")
 
 
-def test_an_annotation_file_for_other_sizes_is_refused(tmp_path, files):
-    truth = {
-        "images": [{"id": 101, "height": 2 * SIZE[0], "width": 2 * SIZE[1]}],
-        "categories": [],
-        "annotations": [],
-    }
-    (tmp_path / "truth.json").write_text(json.dumps(truth))
+@pytest.mark.parametrize(
+    ("scale", "message"), [(2, "Image 101 has the height and width"), (1, "Only 0 of the first 12")]
+)
+def test_an_annotation_file_for_other_records_is_refused(tmp_path, files, scale, message):
+    images = [{"id": 100 + n, "height": scale * SIZE[0], "width": scale * SIZE[1]} for n in range(1, 8)]
+    (tmp_path / "truth.json").write_text(json.dumps({"images": images, "categories": [], "annotations": []}))
     config = oi.garden.RetinaNetTaskConfig(annotation_file=str(tmp_path / "truth.json"))
     data = {"input_path": files, "global_batch_size": 1}
     config.override({"model": {"num_classes": 8, "input_size": [128, 128, 3]}, "validation_data": data})
-    with pytest.raises(ValueError, match="Image 101 has the height and width"):
+    with pytest.raises(ValueError, match=message):
         oi.garden.RetinaNetTask(config).build_metrics(training=False)

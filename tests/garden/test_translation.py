@@ -9,12 +9,6 @@ from tests.sentences import convert_pairs, ids_of, pairs, write_model
 from tests.support import batches, example, write_records
 
 
-@pytest.fixture(autouse=True)
-def _restore_global_state():
-    yield
-    tf.random.set_seed(None)
-
-
 def small_task(files, overrides=""):
     config = configuration.load("small_translation", [], overrides)
     config.task.train_data.input_path = files

@@ -215,3 +215,9 @@ def test_predicting_needs_no_objects(tmp_path, name):
         (1, 128, 128, 3),
         [75 / 48, 100 / 64],
     )
+
+
+def test_objects_in_an_unknown_layout_do_not_pass_for_none(tmp_path):
+    path = write_records(tmp_path / "a", [example(image=b"jpeg", faces__bbox=[0.0, 0.0, 1.0, 1.0])])
+    with pytest.raises(ValueError, match="not laid out for detection.*faces/bbox"):
+        oi.InputFn(path, "detection", "train", 1)

@@ -56,6 +56,14 @@ def test_skipping_loses_only_the_damaged_records(tmp_path, block_bytes, capfd):
     assert re.findall(r"Skipped .*/a, record (\d+)", capfd.readouterr().err) == ["0", "13", "14", "29"]
 
 
+def test_skipping_in_a_subset(tmp_path):
+    path = records_of_22_bytes(tmp_path / "a", 30)
+    flip(path, *(record * 22 + 14 for record in (7, 12)))
+    subset = oi.TFRecords(path, block_bytes=100).select(range(0, 30, 3))
+    (batch,) = batches(oi.InputFn(subset, None, "eval", 10, on_error="skip")())
+    assert list(map(int, batch)) == [0, 3, 6, 9, 15, 18, 21, 24, 27]
+
+
 def spoil(data, rng):
     start = int(rng.integers(len(data)))
     stop, kind = start + int(rng.integers(1, 40)), rng.integers(6)
