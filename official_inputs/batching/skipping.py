@@ -72,7 +72,7 @@ def logged(batches: tf.data.Dataset, size: int, training: bool) -> tf.data.Datas
         return now_known[:_NAMES_LOGGED], tf.cond(tf.size(lines) > 0, log, lambda: now_total)
 
     def judge(seen: tf.Tensor, bad: tf.Tensor, names: tf.Tensor) -> tf.Tensor:
-        advice = " records were skipped too. Check that the files can still be read, and that the parser fits them."
+        advice = " records were skipped too. Check that the files can be read, and that the parser fits."
         is_bearable = (seen < _RECORDS_JUDGED) | (5 * bad < 4 * seen)
         return require(
             bad, is_bearable, lambda: [names[0], " is bad, and ", bad, " of the last ", seen, advice]

@@ -13,7 +13,7 @@ from official_inputs.ops.datasets import ending_empty
 from official_inputs.reading.pieces import Piece
 from official_inputs.sources import framing
 from official_inputs.sources.file_index import FileIndex
-from official_inputs.sources.index import IndexFolder, _stamp
+from official_inputs.sources.index import IndexFolder, stamp_of
 
 _CHANGED = (
     " was moved or changed after the pipeline was made. Put the same data back at this path, or make and "
@@ -31,7 +31,7 @@ def compare(files: dict[str, Any]) -> None:
     """Raises unless the `described` files hold the same records. One with a new time is indexed to see."""
     touched = []
     for path, saved in files.items():
-        stamp = _stamp(path) if tf.io.gfile.exists(path) else None
+        stamp = stamp_of(path) if tf.io.gfile.exists(path) else None
         if not stamp or stamp[0] != saved["stamp"][0]:
             raise DataError(path + _CHANGED)
         if stamp != saved["stamp"]:

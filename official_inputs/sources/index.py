@@ -38,7 +38,7 @@ def _default_folder() -> str:
     return absolute(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "official_inputs"))
 
 
-def _stamp(path: str) -> list[Any]:
+def stamp_of(path: str) -> list[Any]:
     """The file's size, and something else that changes when it is rewritten."""
     with naming_failures(path):
         if not is_remote(path):  # gfile rounds times to a second.
@@ -56,7 +56,7 @@ def _stamp(path: str) -> list[Any]:
 def refuse_changed(files: Iterable[FileIndex]) -> None:
     """Old offsets may fit a new file. Remote files are left out, since each would cost a request."""
     for file in files:
-        if not is_remote(file.path) and _stamp(file.path) != file.stamp:
+        if not is_remote(file.path) and stamp_of(file.path) != file.stamp:
             raise DataError(
                 f"{file.path} was changed after it was indexed. Make the source and the InputFn anew."
             )
@@ -79,7 +79,7 @@ class IndexFolder:
     def indexes(self, paths: Sequence[str]) -> list[FileIndex]:
         """The index of each of `paths`. Raises `DataError` for a file that is not whole."""
         self._held_bytes = _HELD_BYTES // max(len(paths), 1)
-        stamps = dict(zip(paths, self._for_each(_stamp, paths), strict=True))
+        stamps = dict(zip(paths, self._for_each(stamp_of, paths), strict=True))
         loaded = self._for_each(lambda path: self._load(path, stamps[path]), paths)
         found = {index.path: index for index in loaded if index is not None}
         if missing := [path for path in paths if path not in found]:
