@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["NO_GCE_CHECK"] = "true"
@@ -14,6 +15,12 @@ from tests.support import write_numbered
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+def pytest_collection_finish():
+    # Tracing makes many objects, and each full collection would go through all of TensorFlow's too.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -88,7 +88,9 @@ class Regrouping:
 
     def _span(self, start: tf.Tensor, stop: tf.Tensor, window: tf.Tensor) -> tf.data.Dataset:
         window = tf.cast(window, tf.int64)
-        windows = self.steps(start).take(stop - start).rebatch(window * self.schedule.batch_size)
+        # The steps are slices of larger tensors, for each of which `rebatch` would log an error.
+        steps = self.steps(start).take(stop - start).map(lambda rows: tf.nest.map_structure(_copy, rows))
+        windows = steps.rebatch(window * self.schedule.batch_size)
         first_steps = tf.data.Dataset.range(start, stop, window)
         return tf.data.Dataset.zip(first_steps, windows.flat_map(self._sorted).prefetch(1)).flat_map(
             self._cut
@@ -152,3 +154,7 @@ class Regrouping:
         replicas = tf.range(host.local_replicas, dtype=tf.int64) * host.count + host.index
         pairs = tf.repeat(order, host.local_replicas), tf.tile(replicas, [count])
         return tf.data.Dataset.from_tensor_slices(pairs).map(batch)
+
+
+def _copy(column: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.DeepCopy(x=column)

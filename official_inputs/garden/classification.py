@@ -11,6 +11,7 @@ from official.vision.tasks.image_classification import ImageClassificationTask
 
 from official_inputs.garden import reading
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 
 # Fields of Model Garden's data config that are the parser's options too.
@@ -57,7 +58,7 @@ class ClassificationTaskConfig(configs.ImageClassificationTask):
 
 
 @task_factory.register_task_cls(ClassificationTaskConfig)
-class ClassificationTask(reading.OwnInputs, ImageClassificationTask):
+class ClassificationTask(OwnInputs, ImageClassificationTask):
     """Takes our config or Model Garden's. Its evaluation counts every example once."""
 
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:
@@ -65,7 +66,7 @@ class ClassificationTask(reading.OwnInputs, ImageClassificationTask):
         reading.refuse(data, unsupported, "the parser doesn't have it. RandAugment is there, under aug_type.")
         options = self._options(data)
         self._check_labels(options)
-        return reading.exact_input_fn(data, data.get("parser") or "classification", options)
+        return exact_input_fn(data, data.get("parser") or "classification", options)
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
         """The parser's options: the model's, the data config's, and `params`, which validation inherits."""
@@ -81,7 +82,7 @@ class ClassificationTask(reading.OwnInputs, ImageClassificationTask):
         options |= {name: training[name] for name in _FROM_TRAINING if name in training} | changed_fields(
             data
         )
-        return reading.with_params(options, data, self.task_config.train_data)
+        return with_params(options, data, self.task_config.train_data)
 
     def _check_labels(self, options: dict[str, Any]) -> None:
         if options.get("one_hot"):

@@ -9,8 +9,8 @@ from official.core import base_task, config_definitions, task_factory
 from official.modeling import hyperparams
 
 from official_inputs.errors import as_int
-from official_inputs.garden import reading
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 
 # Click rates are low and close together, so Keras's 200 thresholds would blur the ranking.
@@ -37,14 +37,14 @@ class WideAndDeepTaskConfig(config_definitions.TaskConfig):
 
 
 @task_factory.register_task_cls(WideAndDeepTaskConfig)
-class WideAndDeepTask(reading.OwnInputs, base_task.Task):
+class WideAndDeepTask(OwnInputs, base_task.Task):
     """Its evaluation counts every row once."""
 
     def make_input_fn(self, data: DataConfig) -> InputFn:
         model = self.task_config.model
         options = {"num_ids": model.num_ids, "num_fields": model.num_fields}
-        options = reading.with_params(options, data, self.task_config.train_data)
-        return reading.exact_input_fn(data, data.parser or "click_logs", options)
+        options = with_params(options, data, self.task_config.train_data)
+        return exact_input_fn(data, data.parser or "click_logs", options)
 
     def build_model(self) -> tf_keras.Model:
         config, layers = self.task_config.model, tf_keras.layers

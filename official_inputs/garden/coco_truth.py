@@ -72,7 +72,12 @@ def objects_in(
         return found | {"id": reader.source_id(example, record_id), "size": size}
 
     singly = fn.replace(
-        parser=Parser(each=parse), params=None, mode=Mode.EVAL, global_batch_size=1, remainder="partial"
+        service=None,
+        parser=Parser(each=parse),
+        params=None,
+        mode=Mode.EVAL,
+        global_batch_size=1,
+        remainder="partial",
     )
     # Not `unbatch`, which crashes on a row with no objects.
     batches = dataset_from(singly, 0, None).as_numpy_iterator()

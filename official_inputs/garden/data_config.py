@@ -32,6 +32,7 @@ class InputFields(config_definitions.DataConfig):
         on_error: "raise" or "skip".
         bucket_lengths: The lengths of a `Bucket`, if there is to be one.
         bucket_window: Its window.
+        enable_round_robin_tf_data_service: Makes the service's reads coordinated.
         threads: The size of a private thread pool.
     """
 
@@ -46,6 +47,7 @@ class InputFields(config_definitions.DataConfig):
     on_error: str = "raise"
     bucket_lengths: Sequence[int] = ()
     bucket_window: int = 32
+    enable_round_robin_tf_data_service: bool = False
     threads: int | None = None
 
 

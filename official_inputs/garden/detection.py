@@ -17,6 +17,7 @@ from official.vision.tasks import maskrcnn, retinanet
 
 from official_inputs.garden import coco_truth, reading
 from official_inputs.garden.data_config import InputFields
+from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 
 
@@ -63,7 +64,7 @@ def decoder_options(data: Any) -> dict[str, Any]:
     return {name: decoder.get(name) for name in ("label_map", "regenerate_source_id") if decoder.get(name)}
 
 
-class _DetectionTask(reading.OwnInputs):
+class _DetectionTask(OwnInputs):
     """Comes before one of Model Garden's tasks in the bases."""
 
     parser_name: ClassVar[str]
@@ -93,10 +94,10 @@ class _DetectionTask(reading.OwnInputs):
         options |= self._model_options() | decoder_options(data) | {"dtype": data.dtype}
         if not self.task_config.annotation_file:  # Then the ids only have to differ, and stored ones may not.
             options["regenerate_source_id"] = True
-        return reading.with_params(options, data, self.task_config.train_data)
+        return with_params(options, data, self.task_config.train_data)
 
     def make_input_fn(self, data: Any) -> InputFn:
-        return reading.exact_input_fn(data, self.parser_name, self._options(data))
+        return exact_input_fn(data, self.parser_name, self._options(data))
 
     def build_model(self) -> tf_keras.Model:
         self._model_options()  # A wrong size would fail deep inside the feature pyramid.

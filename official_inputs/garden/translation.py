@@ -10,8 +10,8 @@ from official.nlp.configs import wmt_transformer_experiments  # noqa: F401  # Re
 from official.nlp.data.wmt_dataloader import WMTDataConfig
 from official.nlp.tasks import translation
 
-from official_inputs.garden import reading
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 from official_inputs.modes import Mode
 from official_inputs.parsers.sample import SampleKeys
@@ -45,7 +45,7 @@ class TranslationTaskConfig(translation.TranslationConfig):
 
 
 @task_factory.register_task_cls(TranslationTaskConfig)
-class TranslationTask(reading.OwnInputs, translation.TranslationTask):
+class TranslationTask(OwnInputs, translation.TranslationTask):
     """Takes our config or Model Garden's. Its loss and BLEU count every validation pair once."""
 
     def __init__(self, params: Any, logging_dir: str | None = None, name: str | None = None) -> None:
@@ -60,7 +60,7 @@ class TranslationTask(reading.OwnInputs, translation.TranslationTask):
     def make_input_fn(self, data: WMTDataConfig) -> InputFn:
         if data.is_training and data.get("batch_in_tokens", True):
             data = data.replace(global_batch_size=self._pairs_in(data))
-        fn = reading.exact_input_fn(data, data.get("parser") or "translation", self._options(data))
+        fn = exact_input_fn(data, data.get("parser") or "translation", self._options(data))
         if isinstance(fn.source, IndexedSource) and any(
             key.endswith(SEGMENTATION) for key in SampleKeys([fn.source[0]]).kinds
         ):
@@ -89,7 +89,7 @@ class TranslationTask(reading.OwnInputs, translation.TranslationTask):
             "src_lang": data.src_lang or training.get("src_lang"),
             "tgt_lang": data.tgt_lang or training.get("tgt_lang"),
         }
-        return reading.with_params(options, data, training)
+        return with_params(options, data, training)
 
     def validation_step(
         self, inputs: dict[str, tf.Tensor], model: tf_keras.Model, metrics: Any = None

@@ -138,5 +138,12 @@ def _salvaged(pieces: Piece) -> tf.Tensor:
 
 
 def _picked(rows: Rows, pool: tf.Tensor) -> tf.data.Dataset:
-    chunks = tf.data.Dataset.from_tensors(rows).rebatch(_PICKED_RECORDS)
-    return chunks.map(lambda chunk: chunk._replace(records=tf.gather(pool, chunk.records)))
+    size = tf.size(rows.positions, tf.int64)
+
+    def chunk(start: tf.Tensor) -> Rows:
+        # Not slices, for each of which `rebatch` would log an error.
+        slots = tf.range(start, tf.minimum(start + _PICKED_RECORDS, size))
+        own = tf.nest.map_structure(lambda column: tf.gather(column, slots), rows)
+        return own._replace(records=tf.gather(pool, own.records))
+
+    return tf.data.Dataset.range(0, size, _PICKED_RECORDS).map(chunk)

@@ -39,7 +39,7 @@ def test_index_builds_ahead_of_time(tmp_path, ten_records, capsys):
         (["train", "--experiment=digits", "--model_dir={}", "--train_data=nothing*"], "No file matches"),
         (
             ["train", "--experiment=digits", "--model_dir={}", "--params_override=task.model.num_classes=9"],
-            "train: The label 9 with label_offset=0",
+            "The cause: The label 9 with label_offset=0",
         ),
         (
             ["train", "--experiment=digits", "--model_dir={}", "--import=missing.py"],

@@ -1,0 +1,60 @@
+"""What the built-in tasks share."""
+
+import functools
+import logging
+from typing import Any
+
+import tensorflow as tf
+from official.core.config_definitions import DataConfig
+from official.modeling import hyperparams
+
+from official_inputs.garden.reading import dataset, input_fn
+from official_inputs.input_fn import InputFn
+
+_LOG = logging.getLogger(__name__)
+
+
+def exact_input_fn(config: DataConfig, parser: str, options: dict[str, Any]) -> InputFn:
+    """For a task that can leave padding out of its metrics, and so has no need to drop examples."""
+    # Padding keeps the static shapes that dropping is for.
+    pads = not config.is_training and config.drop_remainder and not config.get("remainder")
+    fn = input_fn(config, parser, remainder="pad" if pads else "partial", params=options)
+    if pads and (dropped := fn.num_examples % fn.global_batch_size):
+        _LOG.info(
+            "drop_remainder would leave out %d of %d validation examples, so the last batch is padded.",
+            *(dropped, fn.num_examples),
+        )
+    return fn
+
+
+def with_params(options: dict[str, Any], config: DataConfig, training: DataConfig) -> dict[str, Any]:
+    """A task's `options` with the config's `params`, and those that validation inherits from training."""
+    own, inherited = (each.get("params", hyperparams.Config()).as_dict() for each in (config, training))
+    for name in own.keys() & options.keys():
+        raise ValueError(
+            f"params.{name} is given by the task's config already, as {options[name]}. Remove it."
+        )
+    names = (each.get("parser") if isinstance(each.get("parser"), str) else "" for each in (config, training))
+    return (inherited if len(set(names)) == 1 else {}) | options | own
+
+
+class OwnInputs:
+    """`build_inputs` for a task that says how to make its input functions."""
+
+    def make_input_fn(self, data: DataConfig) -> InputFn:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _input_fns(self) -> dict[str, InputFn]:
+        return {}
+
+    def input_fn(self, data: DataConfig) -> InputFn:
+        key = repr(data.as_dict())  # It is asked for on each host, and again after a restore.
+        if key not in self._input_fns:
+            self._input_fns[key] = self.make_input_fn(data)
+        return self._input_fns[key]
+
+    def build_inputs(
+        self, params: DataConfig, input_context: tf.distribute.InputContext | None = None
+    ) -> tf.data.Dataset:
+        return dataset(params, self.input_fn(params), input_context)
