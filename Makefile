@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test coverage lint
 
 demo: .venv/.installed
 	rm -rf runs/demo
@@ -9,6 +9,9 @@ demo: .venv/.installed
 
 test: .venv/.installed
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+coverage: .venv/.installed
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --cov=official_inputs --cov-fail-under=90
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

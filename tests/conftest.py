@@ -12,6 +12,8 @@ from official_inputs.order import geometry
 from official_inputs.parsers import registry
 from tests.support import write_numbered
 
+# Grappler takes a fifth of these tests' time. Those that start a process of their own run with it.
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )

@@ -9,6 +9,8 @@ from unittest import mock
 from official_inputs.cli.main import run
 
 COMMAND = [sys.executable, "-m", "official_inputs"]
+# For a step or two of a large model, tracing takes far longer than running.
+EAGER = "trainer.train_tf_function=false,trainer.train_tf_while_loop=false,trainer.eval_tf_function=false"
 
 
 def run_here(capsys, *arguments):

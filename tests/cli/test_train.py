@@ -13,11 +13,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from tests.cli.support import COMMAND, run_here, run_process
+from tests.cli.support import COMMAND, EAGER, run_here, run_process
 from tests.support import encode, image_record, write_pictures, write_records
 
 EXPERIMENTS = pathlib.Path(__file__).parents[2] / "experiments"
-TWO_STEPS = "trainer.train_steps=2,trainer.steps_per_loop=1,trainer.summary_interval=1"
+TWO_STEPS = f"{EAGER},trainer.train_steps=2,trainer.steps_per_loop=1,trainer.summary_interval=1"
 
 
 def accuracy(output):

@@ -8,12 +8,12 @@ import tf_keras
 from official.core import config_definitions
 
 import official_inputs as oi
-from tests.cli.support import run_here
+from tests.cli.support import EAGER, run_here
 from tests.scenes import SIZE, rectangles, scene_record
 from tests.support import write_records
 
 EXPERIMENTS = pathlib.Path(__file__).parents[2] / "experiments"
-ONE_STEP = "trainer.train_steps=1,trainer.steps_per_loop=1,trainer.summary_interval=1"
+ONE_STEP = f"{EAGER},trainer.train_steps=1,trainer.steps_per_loop=1,trainer.summary_interval=1"
 
 
 @pytest.fixture
