@@ -12,17 +12,17 @@ from official_inputs.order import geometry
 from official_inputs.parsers import registry
 from tests.support import write_numbered
 
-# Grappler takes a fifth of these tests' time. Those that start a process of their own run with it.
-tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 
 
 def pytest_collection_finish():
-    # Tracing makes many objects, and each full collection would go through all of TensorFlow's too.
-    gc.freeze()
-    gc.set_threshold(50_000)
+    gc.freeze()  # Each collection would go through all of TensorFlow's objects.
+
+
+def pytest_runtest_logfinish():
+    gc.collect()  # Traced functions stay registered until then, and slow down each new iterator.
 
 
 @pytest.fixture(autouse=True, scope="session")
