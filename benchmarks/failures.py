@@ -19,7 +19,7 @@ from benchmarks import classification, timing
 from official_inputs.batching.parsing import Parsing
 from official_inputs.convert.examples import serialized
 
-TURNS = 7
+TURNS = 5
 
 
 def unguarded(self: Parsing, batches: tf.data.Dataset) -> tf.data.Dataset:
@@ -32,6 +32,14 @@ def unguarded(self: Parsing, batches: tf.data.Dataset) -> tf.data.Dataset:
     )
 
 
+def wait_until_idle() -> None:
+    """The buffers fill up again, which must not be charged to the pipeline that is timed next."""
+    before = -1.0
+    while (now := time.process_time()) - before > 0.005:
+        before = now
+        time.sleep(0.1)
+
+
 def timer(fn: oi.InputFn, count: int) -> Callable[[], float]:
     """Returns a function that gives the processor milliseconds of one more batch, over `count` of them."""
     iterator = iter(fn())
@@ -40,7 +48,7 @@ def timer(fn: oi.InputFn, count: int) -> Callable[[], float]:
         start = time.process_time()
         for _ in range(count):
             next(iterator)
-        time.sleep(0.5)  # The buffers fill up again.
+        wait_until_idle()
         return (time.process_time() - start) * 1000 / count
 
     milliseconds()
