@@ -17,6 +17,7 @@ from absl import app
 import official_inputs as oi
 from benchmarks import classification, timing
 from official_inputs.batching.parsing import Parsing
+from official_inputs.batching.stacking import Work
 from official_inputs.convert.examples import serialized
 
 TURNS = 5
@@ -26,10 +27,8 @@ def unguarded(self: Parsing, batches: tf.data.Dataset) -> tf.data.Dataset:
     """The cheapest way to run the parser, with which a failure would have no name."""
     stacker = self.stacker
     if stacker.each:
-        return batches.interleave(lambda rows: stacker.whole(*self._arguments(rows)), 2, num_parallel_calls=2)
-    return batches.map(
-        lambda rows: stacker.finish(rows.records, *self._arguments(rows)), num_parallel_calls=2
-    )
+        return batches.interleave(lambda rows: stacker.whole(Work.of(rows, 0)), 2, num_parallel_calls=2)
+    return batches.map(lambda rows: stacker.finish(rows.records, Work.of(rows, 0)), num_parallel_calls=2)
 
 
 def wait_until_idle() -> None:

@@ -195,7 +195,7 @@ def dataset_from(
         return from_step(tf.constant(start_step, tf.int64))
 
     if not pipeline.settings.service:
-        return pipeline.finished(pipeline.parsed(started(pipeline.rows(host)), host), host, known_start)
+        return pipeline.finished(started(pipeline.batches(host)), host, known_start)
     job = Job(pipeline, host, is_copied=is_copied)
     known_start = None if job.is_shared else known_start
     batches = started(lambda step: job.batches(step, pipeline.length(host, known_start)))

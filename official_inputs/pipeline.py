@@ -1,21 +1,24 @@
 """The stages of the pipeline, in order: a host's rows, parsed, and prefetched."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from official_inputs.batching.buckets import Regrouping
-from official_inputs.batching.parsing import Parsing, Skipping
+from official_inputs.batching.parsing import Parsing
+from official_inputs.batching.skipping import Skipping
 from official_inputs.batching.stacking import Stacker
 from official_inputs.feeds.feed import Batches, Feed
 from official_inputs.feeds.indexed import IndexedFeed
 from official_inputs.feeds.mixed import MixedFeed
 from official_inputs.feeds.streamed import StreamFeed
 from official_inputs.modes import Mode
-from official_inputs.order.hosts import Host
+from official_inputs.order.hosts import Count, Host
 from official_inputs.order.steps import Remainder
 from official_inputs.parsers.parser import Parser, for_sample, wants_record_id
 from official_inputs.settings import Settings
+from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.indexed import IndexedSource, records_of
 from official_inputs.sources.mix import Mix
 from official_inputs.sources.stream import Stream
@@ -44,9 +47,34 @@ class Pipeline:
         self._pads = settings.remainder is Remainder.PAD
         weighted = self._pads and settings.mode is not Mode.PREDICT
         self._stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted)
+        self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
 
     def host(self, input_context: tf.distribute.InputContext | None) -> Host:
         return Host.of(input_context, self.settings.global_batch_size, self.rows_per_record)
+
+    def batches(self, host: Host) -> Batches:
+        """From a start step to the parsed batches of each of `host`'s replicas in turn."""
+        # A cache belongs to one host, and a Stream's hosts may have different files.
+        is_alike = not self.settings.cache and not isinstance(self.source, Stream)
+        if host.count == 1 or not is_alike or not tf.executing_eagerly():
+            rows = self.rows(host)
+            return lambda start_step: self.parsed(rows(start_step), host)
+        refuse_changed(self.feed.indexes())
+        traced, index = self._for_any_of(host.count, host.replicas), tf.constant(host.index, tf.int64)
+        return lambda start_step: tf.data.Dataset.from_tensors((index, start_step)).flat_map(traced)
+
+    def _for_any_of(self, count: Count, replicas: int) -> Callable[..., tf.data.Dataset]:
+        """One trace for all hosts. On a TPU pod one process builds them all, and a trace takes seconds."""
+
+        def batches(index: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
+            host = Host(index, count, replicas)
+            return self.parsed(self.rows(host)(start_step), host)
+
+        if (count, replicas) not in self._traced:
+            scalars = [tf.TensorSpec([], tf.int64)] * 2
+            traced = tf.function(batches, scalars, autograph=False).get_concrete_function()
+            self._traced[count, replicas] = lambda index, start_step: traced(index, start_step)
+        return self._traced[count, replicas]
 
     def rows(self, host: Host) -> Batches:
         """From a start step to the serialized records of each of `host`'s replicas in turn."""
@@ -60,10 +88,8 @@ class Pipeline:
         ).batches
 
     def parsed(self, rows: tf.data.Dataset, host: Host) -> tf.data.Dataset:
-        settings, skip = self.settings, None
-        if settings.skips:
-            drops = not settings.training and not self._pads
-            skip = Skipping(self.feed.spares(), counts_filler=settings.training, drops_filler=drops)
+        settings = self.settings
+        skip = Skipping(self.feed.spares(), settings.training, self._pads) if settings.skips else None
         replica_size = settings.global_batch_size // self.rows_per_record // host.replicas
         return Parsing(self._stacker, settings.seed, self.feed.names, skip, replica_size).apply(rows)
 

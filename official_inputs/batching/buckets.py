@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import tensorflow as tf
 
-from official_inputs.batching.parsing import inputs_of
-from official_inputs.batching.stacking import Stacker
+from official_inputs.batching.stacking import Inputs, Stacker
 from official_inputs.errors import as_int, is_int
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
@@ -92,9 +91,8 @@ class Regrouping:
         steps = self.steps(start).take(stop - start).map(lambda rows: tf.nest.map_structure(_copy, rows))
         windows = steps.rebatch(window * self.schedule.batch_size)
         first_steps = tf.data.Dataset.range(start, stop, window)
-        return tf.data.Dataset.zip(first_steps, windows.flat_map(self._sorted).prefetch(1)).flat_map(
-            self._cut
-        )
+        by_length = windows.flat_map(self._sorted).prefetch(1)
+        return tf.data.Dataset.zip(first_steps, by_length).flat_map(self._cut)
 
     def _sorted(self, rows: Rows) -> tf.data.Dataset:
         """The window by ascending bucket."""
@@ -102,7 +100,7 @@ class Regrouping:
         slots = tf.range(size)
 
         def singly(rows: Rows) -> tf.data.Dataset:
-            measured = tf.data.Dataset.from_tensor_slices((slots, inputs_of(rows, self.seed))).map(
+            measured = tf.data.Dataset.from_tensor_slices((slots, Inputs.of(rows, self.seed))).map(
                 lambda slot, one: (slot, self.stacker.length_of(one)), num_parallel_calls=tf.data.AUTOTUNE
             )
             return ending_empty(measured.ignore_errors().batch(size))

@@ -1,13 +1,14 @@
 """Finds the records that made a batch fail, and names them."""
 
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from official_inputs.batching.stacking import Inputs, Stacker
+from official_inputs.batching.stacking import Inputs, Stacker, Work
 from official_inputs.ops.checks import require
 from official_inputs.ops.datasets import ending_empty
+
+_FAILS = ": the parser fails on this record. `official-inputs check` lists all that do."
 
 
 class Survey(NamedTuple):
@@ -17,45 +18,56 @@ class Survey(NamedTuple):
     shapes: tf.Tensor
 
 
-def row_of(inputs: Inputs, slot: tf.Tensor) -> Inputs:
-    return tf.nest.map_structure(lambda column: tf.gather(column, slot), inputs)
+class FailedBatch:
+    """Tries the records of `work` singly. `names` has one for each, and `size` is that of a whole batch."""
 
-
-class Examiner:
-    """Tries the records of one failed batch singly."""
-
-    def __init__(self, stacker: Stacker, length: tf.Tensor | None, size: int) -> None:
-        self._length = length
+    def __init__(self, stacker: Stacker, work: Work, names: tf.Tensor, size: int) -> None:
+        self.stacker, self.work, self.names = stacker, work, names
         self._try = tf.function(lambda one, length: stacker.try_alone(one, length, size), autograph=False)
+
+    def named(self) -> tf.data.Dataset:
+        """Names the first bad record. If there is none, the batch fails again, with its own error."""
+
+        def retry(survey: Survey) -> tf.data.Dataset:
+            inputs = self.checked(survey, tf.reduce_all(survey.is_good), _FAILS)
+            return self.stacker.whole(self.work._replace(inputs=inputs))
+
+        return self.survey(self.work.inputs).flat_map(retry)
 
     def survey(self, inputs: Inputs) -> tf.data.Dataset:
         """A dataset of the one `Survey`."""
-        slots = tf.range(tf.size(inputs.numbers, tf.int64))
-        tried = tf.data.Dataset.from_tensor_slices((slots, inputs)).map(
-            lambda slot, one: (slot, *self._try(one, self._length)), num_parallel_calls=tf.data.AUTOTUNE
+        count = tf.size(inputs.numbers, tf.int64)
+        tried = tf.data.Dataset.from_tensor_slices((tf.range(count), inputs)).map(
+            lambda slot, one: (slot, *self._try(one, self.work.length)), num_parallel_calls=tf.data.AUTOTUNE
         )
 
         def summary(good: tf.Tensor, _: tf.Tensor, shapes: tf.Tensor) -> Survey:
-            spread = tf.tensor_scatter_nd_update(tf.fill(tf.shape(slots), "?"), good[:, None], shapes)
-            return Survey(spread != "?", spread)
+            def spread(values: tf.Tensor) -> tf.Tensor:
+                return tf.scatter_nd(good[:, None], values, [count])
 
-        return ending_empty(tried.ignore_errors().batch(tf.size(slots, tf.int64) + 1)).take(1).map(summary)
+            return Survey(spread(good + 1) > 0, spread(shapes))
 
-    def raise_for(self, one: Inputs, message: Sequence[str | tf.Tensor]) -> tf.Tensor:
-        """Raises one error that holds both `message` and what the parser says of the record.
+        return ending_empty(tried.ignore_errors().batch(count + 1)).take(1).map(summary)
+
+    def checked(self, survey: Survey, goes_on: tf.Tensor, verdict: str) -> Inputs:
+        """The batch's inputs, if `goes_on` and their shapes agree. Otherwise it names the first at fault."""
+        inputs, first = self.work.inputs, tf.argmin(tf.cast(survey.is_good, tf.int32))
+        zero = tf.cond(goes_on, lambda: tf.constant(0), lambda: self._raise_for(first, verdict))
+        numbers = _unless_shapes_differ(inputs.numbers + tf.cast(zero, tf.int64), *survey, self.names)
+        return inputs._replace(numbers=tf.ensure_shape(numbers, inputs.numbers.shape))
+
+    def _raise_for(self, slot: tf.Tensor, verdict: str) -> tf.Tensor:
+        """Raises one error that holds both the record's name and what the parser says of it.
 
         A graph can't catch a message. But `MapDefun`, alone among ops, joins the errors of its calls.
         """
+        one, text = self.work.inputs.at(slot), tf.gather(self.names, slot) + verdict
 
         @tf.function(input_signature=[tf.TensorSpec([], tf.bool)], autograph=False)
         def name_or_cause(is_cause: tf.Tensor) -> tf.Tensor:
-            def name() -> tf.Tensor:
-                with tf.control_dependencies([tf.raw_ops.Assert(condition=is_cause, data=[text])]):
-                    return tf.constant(0)
+            with tf.control_dependencies([tf.raw_ops.Assert(condition=is_cause, data=[text])]):
+                return self._try(tf.nest.map_structure(tf.identity, one), self.work.length)[0]
 
-            return tf.cond(is_cause, lambda: self._try(one, self._length)[0], name)
-
-        text = tf.strings.join(message)
         both = name_or_cause.get_concrete_function()
         (results,) = tf.raw_ops.MapDefun(
             arguments=[[False, True]],
@@ -64,24 +76,28 @@ class Examiner:
             output_shapes=[[]],
             f=both,
         )
-        return results[0]
+        return tf.gather(results, 0)
 
 
-def after(check: tf.Tensor, inputs: Inputs) -> Inputs:
-    """`inputs`, once `check`, which is 0 if it doesn't raise, has run."""
-    return inputs._replace(numbers=inputs.numbers + tf.cast(check, tf.int64))
-
-
-def with_equal_shapes(inputs: Inputs, survey: Survey, names: Callable[[], tf.Tensor]) -> Inputs:
-    """Names the first record whose shapes are not the most common ones. That is never skipped."""
-    kinds, _, counts = tf.unique_with_counts(survey.shapes)
-    usual = kinds[tf.argmax(tf.where(kinds == "?", 0, counts))]
-    is_odd = survey.is_good & (survey.shapes != usual)
-    odd = tf.argmax(tf.cast(is_odd, tf.int32))
+# With a signature it is traced once, and not for each pipeline.
+@tf.function(
+    input_signature=[tf.TensorSpec([None], kind) for kind in (tf.int64, tf.bool, tf.string, tf.string)],
+    autograph=False,
+)
+def _unless_shapes_differ(
+    value: tf.Tensor, is_good: tf.Tensor, shapes: tf.Tensor, names: tf.Tensor
+) -> tf.Tensor:
+    """Names the first good record whose shapes are not the most common ones. That is never skipped."""
+    kinds, kind_of = tf.unique(shapes)
+    usual = kinds[
+        tf.argmax(tf.math.unsorted_segment_sum(tf.cast(is_good, tf.int32), kind_of, tf.size(kinds)))
+    ]
+    is_odd = is_good & (shapes != usual)
 
     def message() -> list[str | tf.Tensor]:
+        odd = tf.argmax(tf.cast(is_odd, tf.int32))
+        found = [": the parser gives the shapes", shapes[odd], ", and for others of its batch", usual]
         advice = ". They cannot be stacked: resize or pad in the parser, or use batching=oi.Bucket(...)."
-        shapes = [": the parser gives the shapes", survey.shapes[odd], ", and for others of its batch", usual]
-        return [names()[odd], *shapes, advice]
+        return [names[odd], *found, advice]
 
-    return inputs._replace(numbers=require(inputs.numbers, ~tf.reduce_any(is_odd), message))
+    return require(value, ~tf.reduce_any(is_odd), message)

@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from official_inputs.batching import lengths
 from official_inputs.ops.checks import require
+from official_inputs.order.hashing import example_seeds
 from official_inputs.parsers.parser import Parser, Stage
+from official_inputs.reading.reader import PADDING, Rows
 
 # Fused, each thread copies its own row into the batch. The deprecation notice that is unwrapped here says
 # to leave fusing to the optimizer, which is off because it delays the first batch.
@@ -22,22 +24,43 @@ class Inputs(NamedTuple):
     seeds: tf.Tensor
     numbers: tf.Tensor
 
+    @classmethod
+    def of(cls, rows: Rows, seed: int) -> "Inputs":
+        return cls(rows.records, example_seeds(seed, rows.positions), rows.numbers)
+
+    def at(self, slots: tf.Tensor | int) -> "Inputs":
+        return tf.nest.map_structure(lambda column: tf.gather(column, slots), self)
+
+
+class Work(NamedTuple):
+    """One replica's batch, before it is parsed."""
+
+    inputs: Inputs
+    is_real: tf.Tensor  # False for padding.
+    length: tf.Tensor | None  # What a `Bucket` pads to.
+
+    @classmethod
+    def of(cls, rows: Rows, seed: int) -> "Work":
+        length = rows.lengths[0] if tf.is_tensor(rows.lengths) else None
+        return cls(Inputs.of(rows, seed), rows.positions != PADDING, length)
+
 
 class Stacker:
     """With `weighted`, tuples gain a weight that is 0 on padding. A `length` is a `Bucket`'s, or None."""
 
     def __init__(self, parser: Parser, rows_per_record: int, *, weighted: bool) -> None:
         self.each, self.batch = Stage.of(parser.each), Stage.of(parser.batch)
-        self.lengths_of = parser._lengths
+        self.parses, self.lengths_of = bool(self.each or self.batch), parser._lengths
         self.rows_per_record, self._weighted = rows_per_record, weighted
         # As a function it is traced once, for both the first try and the one after a failure.
         self.whole = tf.function(self._whole, autograph=False)
 
-    def _whole(self, inputs: Inputs, is_real: tf.Tensor, length: tf.Tensor | None) -> tf.data.Dataset:
+    def _whole(self, work: Work) -> tf.data.Dataset:
         """A dataset of the one parsed batch."""
+        inputs, is_real, length = work
         if self.each is None:
             return tf.data.Dataset.from_tensors(inputs).map(
-                lambda inputs: self.finish(inputs.records, inputs, is_real, length)
+                lambda inputs: self.finish(inputs.records, work._replace(inputs=inputs))
             )
         stacked = tf.data.Dataset.from_tensor_slices(inputs).apply(
             _map_and_batch(
@@ -50,7 +73,7 @@ class Stacker:
         if not self.batch and not self._weighted and self.rows_per_record == 1:
             return stacked
         # The pair keeps `map` from spreading a tuple over the parameters.
-        return stacked.enumerate().map(lambda _, value: self.finish(value, inputs, is_real, length))
+        return stacked.enumerate().map(lambda _, value: self.finish(value, work))
 
     def _each(self, one: Inputs, length: tf.Tensor | None) -> Any:
         if self.each is None:
@@ -58,10 +81,11 @@ class Stacker:
         value = self.each(one.records, seed=one.seeds, record_id=one.numbers)
         return value if length is None else lengths.padded(value, length, first_axis=0)
 
-    def finish(self, value: Any, inputs: Inputs, is_real: tf.Tensor, length: tf.Tensor | None) -> Any:
+    def finish(self, value: Any, work: Work) -> Any:
         """What follows once the results of `each`, or else the records, are stacked."""
+        inputs, is_real, length = work
         numbers, rows = inputs.numbers, self.rows_per_record
-        if rows > 1 and (self.each or self.batch):
+        if rows > 1 and self.parses:
             is_real = tf.repeat(is_real, rows)
         if rows > 1 and self.each:
             value = tf.nest.map_structure(lambda column: _as_rows(column, rows), value)
@@ -84,13 +108,11 @@ class Stacker:
         """Parses one record. Returns a number that needs all of the result, and the shapes to be stacked."""
         value = _as_element(self._each(one, length))
         dense = [x for x in tf.nest.flatten(value) if isinstance(x, tf.Tensor)]
-        shapes = tf.strings.join(
-            ["", *(tf.strings.format("{}", tf.shape(x), summarize=-1) for x in dense)], " "
-        )
+        shapes = tf.strings.format(" {}" * len(dense), list(map(tf.shape, dense)), summarize=-1)
 
         def as_batch(count: int) -> Any:
             stacked = tf.nest.map_structure(lambda x: _copies(x, count), value)
-            return self.finish(stacked, _repeated(one, count), tf.ones([count], tf.bool), length)
+            return self.finish(stacked, Work(_repeated(one, count), tf.ones([count], tf.bool), length))
 
         if self.batch:
             try:

@@ -43,12 +43,10 @@ class Cutter:
             return spans.filter(tf.less).flat_map(self._steps)
 
         if schedule.num_passes == 1:  # Each level of nested functions delays the first batch.
-            return one_pass(tf.constant(0, tf.int64)).take(
-                -tf.cast(start_step < schedule.steps_per_pass, tf.int64)
-            )
-        return tf.data.Dataset.range(start_step // schedule.steps_per_pass, schedule.num_passes).flat_map(
-            one_pass
-        )
+            all_or_none = -tf.cast(start_step < schedule.steps_per_pass, tf.int64)
+            return one_pass(tf.constant(0, tf.int64)).take(all_or_none)
+        passes = tf.data.Dataset.range(start_step // schedule.steps_per_pass, schedule.num_passes)
+        return passes.flat_map(one_pass)
 
     def _share(self, start: tf.Tensor, stop: tf.Tensor) -> Share:
         schedule = self._schedule

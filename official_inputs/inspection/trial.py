@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.batching.stacking import Inputs, Stacker
+from official_inputs.batching.stacking import Inputs, Stacker, Work
 from official_inputs.inspection.pipelines import Recipe
 from official_inputs.modes import Mode
+from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hashing import example_seeds
 from official_inputs.parsers.parser import for_sample
 from official_inputs.parsers.registry import make_parser
@@ -38,7 +39,7 @@ class Trial:
         """The index of each record that fails, ascending, and the cause."""
         stacked, suspects = tf.constant(records), np.arange(len(records))
         if self._batch_sieve:
-            batches = np.resize(suspects, (-(-len(records) // self._size), self._size))
+            batches = np.resize(suspects, (ceil_div(len(records), self._size), self._size))
             ids, _ = self._batch_sieve(tf.gather(stacked, batches), batches + first_id)
             suspects = np.setdiff1d(suspects, ids.numpy() - first_id)
         if not len(suspects):
@@ -48,13 +49,10 @@ class Trial:
         if passed and self._usual_shapes is None:
             self._usual_shapes = collections.Counter(passed.values()).most_common(1)[0][0]
         for index in suspects.tolist():
-            cause = (
-                self._misfit(passed[index])
-                if index in passed
-                else self._cause(records[index], first_id + index)
-            )
-            if cause:
-                yield index, cause
+            if index not in passed:
+                yield index, self._cause(records[index], first_id + index)
+            elif misfit := self._misfit(passed[index]):
+                yield index, misfit
 
     def _cause(self, record: bytes, record_id: int) -> Exception:
         try:
@@ -76,14 +74,12 @@ class Trial:
         return Inputs(records, example_seeds(self._recipe.seed, ids), ids)
 
     def _try_alone(self, record: tf.Tensor, record_id: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        one = tf.nest.map_structure(lambda column: column[0], self._inputs(record[None], record_id[None]))
+        one = self._inputs(record[None], record_id[None]).at(0)
         return self._stacker.try_alone(one, self._length, self._size)
 
     def _try_batch(self, records: tf.Tensor, ids: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        is_real = tf.ones([self._size], tf.bool)
-        return self._stacker.finish(records, self._inputs(records, ids), is_real, self._length), tf.constant(
-            ""
-        )
+        work = Work(self._inputs(records, ids), tf.ones([self._size], tf.bool), self._length)
+        return self._stacker.finish(records, work), tf.constant("")
 
 
 def _sieve(attempt: Callable[..., tuple[Any, tf.Tensor]], shape: list[int]) -> Callable[..., Any]:
