@@ -48,12 +48,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def guess(value: Any, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(str(value).lower(), sorted(known), n=1)
+    return f"Did you mean {nearest[0]!r}? " if nearest else ""
+
+
 def suggestion(value: Any, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, and all of them."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(str(value).lower(), names, n=1)
-    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
-    return f"{guess}The choices are: {', '.join(names)}."
+    return f"{guess(value, names)}The choices are: {', '.join(names)}."
 
 
 def nearest_multiples(value: int, unit: int) -> str:

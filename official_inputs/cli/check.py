@@ -14,7 +14,7 @@ import tqdm
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
-from official_inputs.errors import counted, graph_error_cause
+from official_inputs.errors import counted
 from official_inputs.inspection.summary_text import summary_text
 from official_inputs.inspection.terminal import printable
 
@@ -46,7 +46,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
     with pipeline_flags.opened(values, arguments) as pipeline:
         from official_inputs.inspection.checking import check
 
-        summary = check(pipeline, values.against, report, _worded)
+        summary = check(pipeline, values.against, report)
     obstacle = summary["parser"] and summary["parser"]["not_tried"]
     if values.json:
         print(json.dumps({"version": JSON_VERSION, "damage": kept, **summary}, indent=2))
@@ -54,13 +54,6 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
         print("\n" * bool(found) + summary_text(summary), end="\n\n")
         print(_verdict(found, bool(summary["parser"]), obstacle))
     return int(bool(found or obstacle))
-
-
-def _worded(error: Exception) -> str:
-    import tensorflow as tf
-
-    message = graph_error_cause(error.message) if isinstance(error, tf.errors.OpError) else str(error)
-    return message.replace("\n", " ")
 
 
 def _verdict(found: int, has_parser: bool, obstacle: str | None) -> str:

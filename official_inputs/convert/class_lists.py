@@ -7,10 +7,19 @@ import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from official_inputs.convert.detection import class_name
 from official_inputs.errors import DataError, warn
 
 CLASSES_SUFFIX = "_classes.txt"
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look alike, so that no class is split in two by a no-break space."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def loosely(name: str) -> str:
+    """The same for names that may be one, typed in two ways."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def read_text(path: str) -> str:
@@ -43,7 +52,7 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     ordered = sorted(set(names))
     spellings = collections.defaultdict(list)
     for name in ordered:
-        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+        spellings[loosely(name)].append(name)
     for first, *others in spellings.values():
         if others:
             warn(f"{first!r} and {others[0]!r} are two classes. If they are one, spell them alike.")

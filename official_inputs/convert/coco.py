@@ -1,27 +1,20 @@
 """Reads COCO's JSON annotations."""
 
 import functools
-import json
 import os
 from typing import Any
 
 import numpy as np
 from pycocotools import mask as rle
 
-from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, class_name
+from official_inputs.convert.class_lists import class_name
+from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
 from official_inputs.errors import DataError
-from official_inputs.sources.streams import open_stream
+from official_inputs.sources.documents import read_json
 
 
-def read_json(path: str) -> dict[str, Any]:
-    with open_stream(path) as file:
-        stored = file.read()
-    try:
-        document = json.loads(stored)
-    except ValueError as error:
-        raise DataError(
-            f"{path} is not JSON: {error}. Correct that place, or export the file again."
-        ) from None
+def read_document(path: str) -> dict[str, Any]:
+    document = read_json(path, unique_keys=False)
     for key in ("images", "categories"):
         if not isinstance(document, dict) or not isinstance(document.get(key), list):
             raise DataError(f"{path} is not in COCO's format: it has no list {key!r} at its top.")
@@ -34,7 +27,7 @@ def class_offset(document: dict[str, Any]) -> int:
 
 
 def read_coco(path: str, folder: str) -> AnnotatedSet:
-    document = read_json(path)
+    document = read_document(path)
     try:
         offset = class_offset(document)
         names = _by_id(path, "categories", document, lambda entry: class_name(str(entry["name"])))
@@ -103,9 +96,8 @@ def _by_id(path: str, section: str, document: dict[str, Any], read: Any) -> dict
 def _image(folder: str, entry: dict[str, Any]) -> AnnotatedImage:
     name = entry["file_name"].replace("\\", "/")
     path = os.path.join(folder, name)
-    if not os.path.isfile(path) and (
-        os.path.isabs(name) or ":" in name
-    ):  # A path on the annotator's machine.
+    is_from_elsewhere = os.path.isabs(name) or ":" in name  # A path on the machine that wrote the file.
+    if is_from_elsewhere and not os.path.isfile(path):
         path = os.path.join(folder, os.path.basename(name))
     size = (
         (whole_number(entry["width"]), whole_number(entry["height"]))

@@ -1,7 +1,6 @@
 """Annotated images as Model Garden's detection records."""
 
 import dataclasses
-import unicodedata
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -56,11 +55,6 @@ class Written:
     images: int = 0
     objects: int = 0
     left_out: list[str] = dataclasses.field(default_factory=list)
-
-
-def class_name(text: str) -> str:
-    """One spelling for names that look alike, so that no class is split in two by a no-break space."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def write_detection_records(dataset: AnnotatedSet, output: Output, num_shards: int | None) -> Written:

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from official_inputs.convert.class_lists import class_name
 from official_inputs.convert.classification import LabelledImage, LabelledSet
-from official_inputs.convert.detection import class_name
 from official_inputs.errors import DataError
 
 # What macOS, Windows and Synology's servers leave in folders of photos.

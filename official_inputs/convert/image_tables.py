@@ -10,9 +10,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from official_inputs.convert.class_lists import read_text
+from official_inputs.convert.class_lists import class_name, read_text
 from official_inputs.convert.classification import LabelledImage, LabelledSet
-from official_inputs.convert.detection import class_name
 from official_inputs.errors import DataError, warn
 
 # In a header, reduced to its letters. The first that a table has is taken.

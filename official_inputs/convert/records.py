@@ -33,7 +33,8 @@ class Rewritten:
 
 def shards_among(paths: list[str], prefix: str) -> list[str]:
     """Those of `paths` that have the names that a converter gives the shards of `prefix`."""
-    return [path for path in paths if path != _SHARD_ENDING.sub("", path) == absolute(prefix)]
+    shards = filter(_SHARD_ENDING.search, paths)
+    return [path for path in shards if _SHARD_ENDING.sub("", path) == absolute(prefix)]
 
 
 def shards_of(output: Output) -> list[str]:

@@ -76,9 +76,8 @@ class Output:
                         writer.write(record)
             for suffix, content in companions().items():
                 paths.append(self.prefix + suffix)
-                with tf.io.gfile.GFile(
-                    renamed_at_the_end.enter_context(atomic_path(paths[-1])), "wb"
-                ) as file:
+                temporary = renamed_at_the_end.enter_context(atomic_path(paths[-1]))
+                with tf.io.gfile.GFile(temporary, "wb") as file:
                     file.write(content)
             for number, path in enumerate(staged):
                 paths.append(f"{self.prefix}-{number:05}-of-{len(staged):05}.tfrecord")

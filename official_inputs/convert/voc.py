@@ -4,7 +4,8 @@ import os
 import pathlib
 from xml.etree import ElementTree
 
-from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, class_name
+from official_inputs.convert.class_lists import class_name
+from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
 from official_inputs.errors import DataError
 from official_inputs.parsers.label_maps import read_label_map
 

@@ -99,14 +99,10 @@ class MixedFeed(Feed):
 
     def records_at(self, step: int) -> list[tuple[str, int]]:
         ends = tf.constant([step, step + 1], tf.int64) * self._batch_size
-        located = [
-            iter(
-                reader.records.locate(
-                    reader.numbers_at(range(*self._mixing.own_position(source, ends).numpy()))
-                )
-            )
-            for source, reader in enumerate(self._readers)
-        ]
+        located = []
+        for source, reader in enumerate(self._readers):
+            own_positions = range(*self._mixing.own_position(source, ends).numpy())
+            located.append(iter(reader.records.locate(reader.numbers_at(own_positions))))
         return [next(located[source]) for source in self._mixing.source_at(tf.range(*ends)).numpy()]
 
     def facts(self) -> dict[str, Any]:

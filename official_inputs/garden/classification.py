@@ -79,10 +79,8 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
             "num_classes": model.num_classes,
         }
         training = changed_fields(self.task_config.train_data)
-        options |= {name: training[name] for name in _FROM_TRAINING if name in training} | changed_fields(
-            data
-        )
-        return with_params(options, data, self.task_config.train_data)
+        options |= {name: training[name] for name in _FROM_TRAINING if name in training}
+        return with_params(options | changed_fields(data), data, self.task_config.train_data)
 
     def _check_labels(self, options: dict[str, Any]) -> None:
         if options.get("one_hot"):

@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 from pycocotools import mask as rle
 
-from official_inputs.convert.coco import class_offset, read_json, whole_number
+from official_inputs.convert.coco import class_offset, read_document, whole_number
 from official_inputs.errors import DataError
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
@@ -27,7 +27,7 @@ _WITHOUT_FILE = "Use the file that the records were made from, or set it to '' t
 
 def from_file(path: str) -> dict[str, Any]:
     """The user's file, with its classes numbered as `convert coco` numbers them."""
-    document = read_json(path)
+    document = read_document(path)
     try:
         offset = class_offset(document)
         for image in document["images"]:

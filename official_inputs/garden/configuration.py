@@ -11,7 +11,7 @@ from official.modeling import hyperparams
 from official.nlp.tasks import translation
 from official.vision.configs import image_classification, maskrcnn, retinanet
 
-from official_inputs.errors import check_choice, suggestion
+from official_inputs.errors import check_choice, guess
 from official_inputs.garden.classification import ClassificationTaskConfig
 from official_inputs.garden.detection import MaskRCNNTaskConfig, RetinaNetTaskConfig
 from official_inputs.garden.translation import TranslationTaskConfig
@@ -47,9 +47,7 @@ def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
     except KeyError as error:
         unknown = re.search(r"key [`'](.*?)[`']", str(error))
         key = unknown[1] if unknown else str(error)
-        nearest = suggestion(key, {part for name in before for part in name.split(".")}).partition(
-            "The choices"
-        )[0]
+        nearest = guess(key, {part for name in before for part in name.split(".")})
         raise ValueError(
             f"{origin}: the config has no key {key!r} at that place. {nearest}".strip()
         ) from None

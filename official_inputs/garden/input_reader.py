@@ -46,9 +46,10 @@ class InputReader:
     ) -> None:
         if getattr(dataset_fn, "func", dataset_fn) is not tf.data.TFRecordDataset:
             _refuse("dataset_fn", "only TFRecord files can be indexed. Leave it out, or use oi.Stream")
-        if combine_fn and not getattr(combine_fn, "__qualname__", "").startswith(
+        is_by_weights = getattr(combine_fn, "__qualname__", "").startswith(
             "build_weighted_sampling_combine_fn"
-        ):
+        )
+        if combine_fn and not is_by_weights:
             _refuse(
                 "combine_fn", "sources are mixed by the config's weights alone. Leave it out, and set those"
             )

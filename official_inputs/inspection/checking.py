@@ -1,13 +1,13 @@
 """Reads all of a pipeline's files, reports all damage, and sums up what is there."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, graph_error_cause
 from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
@@ -27,18 +27,13 @@ from official_inputs.inspection.whole_files import (
 from official_inputs.sources.record_set import leading_sample
 
 
-def check(
-    pipeline: PipelineSpec, against: Sequence[str], report: Report, worded: Callable[[Exception], str]
-) -> dict[str, Any]:
-    """Gives `report` each damage as it is found, and returns the summary that docs/inspecting.md describes.
-
-    `worded` gives an error's message.
-    """
+def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dict[str, Any]:
+    """Gives `report` each damage as it is found, and returns the summary of docs/inspecting.md."""
     recipe, obstacle = None, None
     try:
         recipe = pipeline.recipe
     except (DataError, tf.errors.OpError) as error:  # An experiment reads its files to make its parser.
-        obstacle = without_pointer(worded(error))
+        obstacle = _worded(error)
     paths = present_files(*pipeline.named_files(), report)
     other_paths = present_files(against, None, report) if against else []
     if both := sorted(set(paths) & set(other_paths)):
@@ -53,12 +48,12 @@ def check(
         try:
             trial = Trial(recipe, pipeline.mode, sample)
         except ValueError as error:  # It doesn't fit the records, and the summary shows what they hold.
-            obstacle = without_pointer(worded(error))
+            obstacle = _worded(error)
     failed = 0
     for chunk in chunks:
         for index, cause in trial.failures(chunk.records, contents.sizes.count) if trial else ():
             number, failed = chunk.numbers[index], failed + 1
-            report(Damage("parser", chunk.path, number, f"{chunk.path}, record {number}: {worded(cause)}"))
+            report(Damage("parser", chunk.path, number, f"{chunk.path}, record {number}: {_worded(cause)}"))
         contents.add(chunk)
 
     others = Digests(contents.image_keys)
@@ -70,6 +65,11 @@ def check(
         "shared": contents.digests.shared_with(others) if against else None,
         "parser": {"failed": failed, "not_tried": obstacle} if trial or obstacle else None,
     }
+
+
+def _worded(error: Exception) -> str:
+    message = graph_error_cause(error.message) if isinstance(error, tf.errors.OpError) else str(error)
+    return without_pointer(message).replace("\n", " ")
 
 
 def _with_sample(chunks: Iterator[Chunk]) -> tuple[Sequence[bytes], Iterator[Chunk]]:

@@ -49,7 +49,7 @@ def _stages(pipeline: PipelineSpec) -> Iterator[tuple[str, tf.data.Dataset, int]
     parser = pipeline.recipe.parser if pipeline.rebatched else parser_of(fn)
 
     def ending_with(parser: Parser) -> tf.data.Dataset:
-        return dataset_from(fn.replace(parser=parser, params=None, batching=None), 0, None)
+        return dataset_from(fn.replace(parser=parser, params=None, batching=None, service=None), 0, None)
 
     @tf.autograph.experimental.do_not_convert
     def reduced(example: Any) -> tf.Tensor:
@@ -61,11 +61,8 @@ def _stages(pipeline: PipelineSpec) -> Iterator[tuple[str, tf.data.Dataset, int]
 
     yield "reading", ending_with(Parser()), rows
     if parser.each or parser.batch:
-        yield (
-            "parsing",
-            ending_with(Parser(each=parser.each).then(each=reduced) if parser.each else parser),
-            1,
-        )
+        unstacked = Parser(each=parser.each).then(each=reduced) if parser.each else parser
+        yield "parsing", ending_with(unstacked), 1
         yield "batching", pipeline.dataset(0), 1
 
 

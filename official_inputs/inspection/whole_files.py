@@ -70,14 +70,16 @@ def _one_by_one(names: Sequence[str], split: str | None) -> tuple[list[str], lis
 
 def _missing_shards(paths: Sequence[str]) -> Iterator[str]:
     """Looks beside the files, since a shell that expands a pattern leaves no trace of what didn't match."""
-    shards = filter(None, map(files.SHARD_NAME.fullmatch, paths))
-    sets = {(shard["stem"], shard["rest"], int(shard["count"])): len(shard["number"]) for shard in shards}
-    for (stem, rest, count), digits in sets.items():
-        folder = posixpath.dirname(stem)
-        present = {posixpath.join(folder, name) for name in tf.io.gfile.listdir(folder)}
-        names = [f"{stem}{number:0{digits}}{rest}" for number in range(count + 1)]
-        expected = names[1:] if names[-1] in present else names[:-1]  # Some writers count from 1.
-        yield from (name for name in expected if name not in present)
+
+    def set_of(path: str) -> tuple[str, str] | None:
+        shard = files.SHARD_NAME.fullmatch(path)
+        return (shard["stem"], shard["rest"]) if shard else None
+
+    wanted = set(filter(None, map(set_of, paths)))
+    folders = sorted({posixpath.dirname(stem) for stem, _ in wanted})
+    beside = (posixpath.join(folder, name) for folder in folders for name in tf.io.gfile.listdir(folder))
+    for missing, _ in files.missing_shards(sorted(path for path in beside if set_of(path) in wanted)):
+        yield from missing
 
 
 def read_chunks(paths: Sequence[str], report: Report) -> Iterator[Chunk]:

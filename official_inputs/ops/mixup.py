@@ -23,9 +23,7 @@ class MixupAndCutmix:
     def __post_init__(self) -> None:
         for name in ("prob", "switch_prob", "label_smoothing"):
             as_number(name, getattr(self, name), 0, 1)
-        if not as_number("mixup_alpha", self.mixup_alpha, 0) + as_number(
-            "cutmix_alpha", self.cutmix_alpha, 0
-        ):
+        if not sum(as_number(name, getattr(self, name), 0) for name in ("mixup_alpha", "cutmix_alpha")):
             raise ValueError(
                 "mixup_alpha and cutmix_alpha are both 0. Raise one, or leave mixup_and_cutmix out."
             )
@@ -60,9 +58,9 @@ def _mixup(images: tf.Tensor, kept: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     rows = tf.cast(tf.reshape(images, [tf.shape(images)[0], -1]), tf.float32)
     others = tf.reverse(rows, [0])
     mixed = tf.reshape(others + kept[:, None] * (rows - others), tf.shape(images))
-    return image_ops.to_uint8(mixed, clip=False) if images.dtype == tf.uint8 else tf.cast(
-        mixed, images.dtype
-    ), kept
+    if images.dtype == tf.uint8:
+        return image_ops.to_uint8(mixed, clip=False), kept
+    return tf.cast(mixed, images.dtype), kept
 
 
 def _cutmix(

@@ -82,14 +82,11 @@ def _column(name: str, given: Mapping[str, Any]) -> Column:
         raise ValueError(f"ragged and pad_to are for a shape with a -1, which {list(shape)} lacks.")
     if ragged and (pad_to is not None or given.get("default") is not None):
         raise ValueError("a ragged column is not padded, so it takes no pad_to or default. Remove one.")
+    numbers = "float_list" if dtype.is_floating else "int64_list"
     return Column(
         name=name,
         dtype=dtype,
-        stored="bytes_list"
-        if raw or dtype == tf.string
-        else "float_list"
-        if dtype.is_floating
-        else "int64_list",
+        stored="bytes_list" if raw or dtype == tf.string else numbers,
         shape=shape,
         default=_default(given.get("default"), dtype, () if -1 in shape else shape),
         ragged=ragged,

@@ -21,9 +21,8 @@ message_type {
   field { name: "display_name" number: 3 type: TYPE_STRING }
 }
 """
-_LabelMap = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])[
-    "LabelMap"
-]
+_DESCRIPTOR = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+_LabelMap = message_factory.GetMessages([_DESCRIPTOR])["LabelMap"]
 
 
 def read_label_map(label_map: Any) -> dict[str, int]:

@@ -117,9 +117,8 @@ class RecordReader:
         self._features[layout.image] = tf.io.FixedLenFeature([], tf.string)
         stored = [values[0] for values in keys.values(layout.source_id) if values]
         numbers = [int(value) for value in stored if isinstance(value, int) or value.isdigit()]
-        self._uses_stored_ids = not options.regenerate_source_id and len(set(numbers)) == len(stored) == len(
-            sample
-        )
+        are_distinct = len(set(numbers)) == len(stored) == len(sample)
+        self._uses_stored_ids = are_distinct and not options.regenerate_source_id
 
     def parse(self, record: tf.Tensor) -> dict[str, tf.Tensor]:
         return tf.io.parse_single_example(record, self._features)

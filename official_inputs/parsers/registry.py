@@ -50,11 +50,8 @@ def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -
 
     If its factory takes a `sample` or `rows_per_record`, `InputFn` makes the parser anew for its source.
     """
-    factory, mode, options = (
-        _factory(name),
-        as_member("mode", mode, Mode),
-        as_mapping("params", {} if params is None else params),
-    )
+    factory, mode = _factory(name), as_member("mode", mode, Mode)
+    options = as_mapping("params", {} if params is None else params)
 
     def make(**of_source: Any) -> Parser:
         parser = factory(dict(options), mode, **of_source)

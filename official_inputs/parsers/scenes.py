@@ -65,10 +65,8 @@ class Scene:
 
         scaled, offset = wanted, tf.zeros([2])
         if self._jitters and chances is not None:
-            scaled = tf.round(
-                wanted
-                * (options.aug_scale_min + chances[1] * (options.aug_scale_max - options.aug_scale_min))
-            )
+            low, high = options.aug_scale_min, options.aug_scale_max
+            scaled = tf.round(wanted * (low + chances[1] * (high - low)))
         if options.keep_aspect_ratio:
             scaled = tf.round(size * tf.reduce_min(scaled / size))
         scaled = tf.maximum(scaled, 1.0)

@@ -1,7 +1,6 @@
 """A table's schema, from a dict or from a JSON file such as MindSpore's."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, is_int
 from official_inputs.parsers.columns import Column, column_from
-from official_inputs.sources.files import absolute
+from official_inputs.sources.documents import read_json, without_repeats
 
 SCHEMA_VERSION = 1
 
@@ -31,31 +30,6 @@ def schema_from(given: Any) -> Schema:
         raise DataError(f"{given}: {error}") from None
 
 
-def read_json(path: str | os.PathLike[str]) -> Any:
-    try:
-        with tf.io.gfile.GFile(absolute(path), "rb") as file:
-            return json.loads(file.read(), object_pairs_hook=_without_repeats)
-    except tf.errors.OpError as error:
-        raise DataError(f"{path} can't be read: {error.message}. Check the path.") from None
-    except json.JSONDecodeError as error:
-        found = error.doc[error.pos : error.pos + 20]
-        raise DataError(
-            f"{path} is not JSON: line {error.lineno} has {repr(found) if found else 'nothing more'} "
-            f"({error.msg}). JSON takes no comments, and no comma after a last item."
-        ) from None
-    except ValueError as error:
-        raise DataError(f"{path} can't be read as JSON in UTF-8: {error}") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"{key!r} is given twice. Remove one.")
-        mapping[key] = value
-    return mapping
-
-
 def _schema(document: Any) -> Schema:
     if not isinstance(document, Mapping) or not document:
         raise ValueError(
@@ -65,7 +39,7 @@ def _schema(document: Any) -> Schema:
     if isinstance(inner, list | tuple):
         if not all(isinstance(each, Mapping) and "name" in each for each in inner):
             raise ValueError("Each entry in the schema's list of columns must be a dict with a name.")
-        inner = _without_repeats([(str(each["name"]), each) for each in inner])
+        inner = without_repeats([(str(each["name"]), each) for each in inner])
     # A table may have a column of that name, too.
     elif not isinstance(inner, Mapping) or isinstance(inner.get("type"), str | tf.DType):
         return Schema(_columns(document))

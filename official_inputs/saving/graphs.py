@@ -1,8 +1,6 @@
-"""The pipeline as a graph that stands alone, and what keeps a parser from being part of one."""
+"""The pipeline as a graph that stands alone."""
 
 import functools
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -11,8 +9,6 @@ from official_inputs.ops.checks import require
 from official_inputs.order.hosts import Host
 from official_inputs.pipeline import Pipeline
 from official_inputs.saving import data_files
-
-_PYTHON_OPS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
 
 
 def last_start(pipeline: Pipeline) -> int:
@@ -78,24 +74,3 @@ def for_any_host(pipeline: Pipeline, replicas: int) -> Any:
         return dataset_of(pipeline, own, start)
 
     return tf.function(dataset, input_signature=[tf.TensorSpec([], tf.int64)] * 3, autograph=False)
-
-
-def nodes_of(graph: tf.compat.v1.GraphDef) -> Iterator[tf.compat.v1.NodeDef]:
-    return itertools.chain(graph.node, *(function.node_def for function in graph.library.function))
-
-
-def refuse_python(graph: tf.compat.v1.GraphDef) -> None:
-    """TensorFlow would write such a graph, and fail only when it runs."""
-    if any(node.op in _PYTHON_OPS for node in nodes_of(graph)):
-        raise ValueError(
-            "The pipeline can't be saved, because its parser or dataset_fn calls back into Python, with "
-            "tf.py_function, tf.numpy_function or from_generator. Write that part in TensorFlow ops, or do "
-            "it once, when the records are written."
-        )
-
-
-def added_ops(graph: tf.compat.v1.GraphDef) -> list[str]:
-    """The ops that are not TensorFlow's own, such as tensorflow-text's."""
-    functions = {function.signature.name for function in graph.library.function}
-    ops = {node.op for node in nodes_of(graph)} - functions
-    return sorted(op for op in ops if not op.startswith("_") and not hasattr(tf.raw_ops, op))

@@ -10,6 +10,7 @@ import tensorflow as tf
 import official_inputs
 from official_inputs.errors import as_int, warn
 from official_inputs.input_fn import InputFn, pipeline_of
+from official_inputs.ops.graphs import added_ops, calls_python
 from official_inputs.pipeline import Pipeline
 from official_inputs.saving import archive, data_files, graphs
 from official_inputs.sources.files import absolute
@@ -33,12 +34,12 @@ def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) ->
     module.dataset = graphs.for_any_host(pipeline, replicas)
     traced = module.dataset.get_concrete_function()
     graph = traced.graph.as_graph_def()
-    graphs.refuse_python(graph)
+    _refuse_python(graph)
     module.resources = [_owner(each) for each in traced.captured_inputs if each.dtype == tf.resource]
     header = _facts(fn) | {
         "num_replicas": replicas,
         "last_start_step": graphs.last_start(pipeline),
-        "added_ops": graphs.added_ops(graph),
+        "added_ops": added_ops(graph),
         "files": data_files.described(pipeline.feed.indexes()),
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -58,7 +59,7 @@ def save_graph(fn: InputFn, path: str, context: tf.distribute.InputContext, star
         strip_device_assignment=True,
     ).numpy()
     graph = tf.compat.v1.GraphDef.FromString(stored)
-    graphs.refuse_python(graph)
+    _refuse_python(graph)
     if any(node.op.startswith("InitializeTableFromTextFile") for node in graph.node):
         warn(
             "The parser fills a table from a text file. A bare graph holds only that file's path, so the "
@@ -79,6 +80,15 @@ def _saveable(fn: InputFn) -> Pipeline:
         )
     data_files.compare(data_files.described(pipeline.feed.indexes()))
     return pipeline
+
+
+def _refuse_python(graph: tf.compat.v1.GraphDef) -> None:
+    if calls_python(graph):
+        raise ValueError(
+            "The pipeline can't be saved, because its parser or dataset_fn calls back into Python, with "
+            "tf.py_function, tf.numpy_function or from_generator. Write that part in TensorFlow ops, or do "
+            "it once, when the records are written."
+        )
 
 
 def _destination(path: str | os.PathLike[str]) -> str:

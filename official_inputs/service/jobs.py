@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.experimental.ops import data_service_ops
 
+from official_inputs.ops.graphs import calls_python
 from official_inputs.order.hosts import Host
 from official_inputs.pipeline import Pipeline
 from official_inputs.service.health import wait_for_a_worker
@@ -103,11 +104,8 @@ def _described(value: Any) -> str:
 
 
 def _refuse_python(dataset: tf.data.Dataset) -> None:
-    """Such a dataset is handed over without complaint, and then fails on the workers."""
     for function in dataset._functions():
-        graph = function.function.graph.as_graph_def()
-        nodes = [*graph.node, *(node for nested in graph.library.function for node in nested.node_def)]
-        if any("PyFunc" in node.op for node in nodes):
+        if calls_python(function.function.graph.as_graph_def()):
             raise ValueError(
                 "The input calls Python (tf.py_function, tf.numpy_function or a generator), which the "
                 "workers of a service can't run. Write it in TensorFlow's ops, or leave service out."

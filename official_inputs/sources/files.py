@@ -196,19 +196,20 @@ def _in_folder(folder: str, split: str | None, passed_over: re.Pattern[str]) -> 
     return paths
 
 
-def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool]) -> None:
-    """Raises if names of the form `-00003-of-00008` leave a gap that the user didn't ask for."""
+def missing_shards(paths: Iterable[str]) -> Iterator[tuple[list[str], int]]:
+    """For each set of names like `-00003-of-00008` among `paths`, those that it lacks, and its size."""
     sets = collections.defaultdict(list)
     for shard in filter(None, map(SHARD_NAME.fullmatch, paths)):
         sets[shard["stem"], shard["rest"], int(shard["count"])].append(shard["number"])
     for (stem, rest, count), digits in sets.items():
-        present = set(map(int, digits))
+        present, width = set(map(int, digits)), min(map(len, digits))
         first = 1 if count in present else 0  # Some writers count from 1.
-        names = (
-            f"{stem}{n:0{min(map(len, digits))}}{rest}"
-            for n in range(first, first + count)
-            if n not in present
-        )
+        yield [f"{stem}{n:0{width}}{rest}" for n in range(first, first + count) if n not in present], count
+
+
+def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool]) -> None:
+    """Raises for a gap that the user didn't ask for."""
+    for names, count in missing_shards(paths):
         if missing := list(filter(is_wanted, names)):
             others = f", and so are {len(missing) - 1} more of its {count} shards" if missing[1:] else ""
             raise DataError(

@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import sys
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from official_inputs.convert.class_lists import loosely
 from official_inputs.convert.tables.conversion import Recipe
 from official_inputs.convert.tables.encodings import TYPES, Encoding
 from official_inputs.convert.tables.files import Chunk
@@ -92,9 +92,7 @@ def _look_alikes(encoding: Encoding) -> str | None:
     """A note on the first two frequent categories that may be one, typed in two ways."""
     seen: dict[str, str] = {}
     for text in [] if encoding.values is None else encoding.values[:_COMPARED].to_pylist():
-        if (
-            other := seen.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)
-        ) != text:
+        if (other := seen.setdefault(loosely(text), text)) != text:
             return f"In {encoding.name}, {other!r} and {text!r} look alike, but have different ids."
     return None
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from official_inputs.convert.tables.cells import Cells, distinct
 from official_inputs.errors import DataError, as_number, check_bool, check_choice, is_number
 from official_inputs.parsers.options import options_from
-from official_inputs.parsers.schemas import read_json
+from official_inputs.sources.documents import read_json
 
 VOCABULARY_SUFFIX = "_vocabulary.json"
 _VERSION = 1

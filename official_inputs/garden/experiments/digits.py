@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from official.core import exp_factory
 
+from official_inputs.convert.examples import serialized
 from official_inputs.garden.classification import ClassificationDataConfig, ClassificationTaskConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
 from official_inputs.storage import atomic_path
@@ -56,9 +57,7 @@ def _write_digits(split: str, path: str) -> None:
     with atomic_path(path) as temporary, tf.io.TFRecordWriter(temporary) as writer:
         for number in numbers:
             pixels = np.round(dataset.images[number, :, :, None] * 255 / 16).astype(np.uint8)
-            example = tf.train.Example()
-            example.features.feature["image/encoded"].bytes_list.value.append(
-                tf.io.encode_png(pixels).numpy()
+            png, label = tf.io.encode_png(pixels).numpy(), dataset.target[number]
+            writer.write(
+                serialized({"image/encoded": ("bytes", [png]), "image/class/label": ("int64", [label])})
             )
-            example.features.feature["image/class/label"].int64_list.value.append(dataset.target[number])
-            writer.write(example.SerializeToString())

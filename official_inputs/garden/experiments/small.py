@@ -2,10 +2,17 @@
 
 import dataclasses
 
+import tensorflow as tf
 from official.core import config_definitions
 from official.modeling import optimization
 from official.vision.configs import backbones, common
 from official.vision.configs import image_classification as configs
+
+from official_inputs.garden.reading import source_of
+from official_inputs.input_fn import InputFn, dataset_from
+from official_inputs.parsers.parser import Parser
+from official_inputs.progress import progress_bar
+from official_inputs.sources.indexed import IndexedSource
 
 
 @dataclasses.dataclass
@@ -35,6 +42,25 @@ class SmallExperiment(config_definitions.ExperimentConfig):
             "on_error",
         )
         validation.override({name: train.get(name) for name in shared})
+
+
+def one_source(data: config_definitions.DataConfig, experiment: str) -> IndexedSource:
+    source = source_of(data)
+    if not isinstance(source, IndexedSource):
+        raise ValueError(f"{experiment} takes one source for each split, not a dict of them.")
+    return source
+
+
+def highest_value(source: IndexedSource, key: str, on_error: str, batch_size: int) -> int:
+    """The highest whole number that any record has under `key`."""
+
+    @tf.autograph.experimental.do_not_convert
+    def highest(records: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_max(tf.io.parse_example(records, {key: tf.io.RaggedFeature(tf.int64)})[key], axis=1)
+
+    fn = InputFn(source, Parser(batch=highest), "eval", batch_size, on_error=on_error)
+    batches = progress_bar(f"Reading {key}", iterable=dataset_from(fn, 0, None), unit="batch", delay=2)
+    return max(int(tf.reduce_max(batch)) for batch in batches)
 
 
 def small_resnet(

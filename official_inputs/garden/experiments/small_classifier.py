@@ -14,15 +14,17 @@ from official_inputs.garden.classification import (
     ClassificationTaskConfig,
     changed_fields,
 )
-from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
-from official_inputs.garden.reading import source_of
-from official_inputs.input_fn import InputFn, dataset_from
+from official_inputs.garden.experiments.small import (
+    SmallExperiment,
+    adam_trainer,
+    highest_value,
+    one_source,
+    small_resnet,
+)
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.classification import IMAGE_KEYS, LABEL_KEYS
-from official_inputs.parsers.parser import Parser
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.progress import progress_bar
-from official_inputs.sources.indexed import IndexedSource, records_of
+from official_inputs.sources.indexed import records_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -53,7 +55,7 @@ class SmallClassifierExperiment(SmallExperiment):
                 if data.get(name) is None:  # Tiny images are often symbols, which a crop or a flip changes.
                     data.override({name: side >= _MAX_SIDE})
         if not self.trainer.train_steps:
-            steps = _EPOCHS * records.fn.num_examples // train.global_batch_size
+            steps = _EPOCHS * len(records.source) // train.global_batch_size
             self.trainer.train_steps = int(np.clip(steps, _MIN_STEPS, _MAX_STEPS))
         _LOG.info(
             "%d classes, images of %d by %d, %d steps.",
@@ -68,27 +70,17 @@ class _Records:
     """What a data config's records hold. Keys are named in the training data's config, as in Model Garden."""
 
     def __init__(self, data: ClassificationDataConfig, train: ClassificationDataConfig | None = None) -> None:
-        self._options = (
-            (train or data).params.as_dict() | data.params.as_dict() | changed_fields(train or data)
-        )
-        source = source_of(data)
-        if not isinstance(source, IndexedSource):
-            raise ValueError("small_classifier takes one source for each split, not a dict of them.")
-        self.fn = InputFn(source, Parser(), "eval", 256, on_error=data.on_error)
-        self._keys = SampleKeys(records_of(source).sample)
+        train = train or data
+        self._options = train.params.as_dict() | data.params.as_dict() | changed_fields(train)
+        self.source, self._on_error = one_source(data, "small_classifier"), data.on_error
+        self._keys = SampleKeys(records_of(self.source).sample)
+
+    def _key(self, option: str, usual: tuple[str, ...], kind: str) -> str:
+        return self._keys.find(option, self._options.get(option), usual, kind)
 
     def highest_label(self) -> int:
-        key = self._keys.find(
-            "label_field_key", self._options.get("label_field_key"), LABEL_KEYS, "int64_list"
-        )
-
-        def highest(records: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_max(
-                tf.io.parse_example(records, {key: tf.io.VarLenFeature(tf.int64)})[key].values
-            )
-
-        batches = dataset_from(self.fn.replace(parser=Parser(batch=highest)), 0, None)
-        label = max(map(int, progress_bar("Counting classes", iterable=batches, unit="batch", delay=2)))
+        key = self._key("label_field_key", LABEL_KEYS, "int64_list")
+        label = highest_value(self.source, key, self._on_error, batch_size=256)
         if label > _MAX_CLASSES:
             raise ValueError(
                 f"The highest label is {label:,}, which looks like an id. Number the classes from 0."
@@ -99,10 +91,7 @@ class _Records:
         """The median over the first images."""
         if self._options.get("raw_shape"):
             return min(self._options["raw_shape"][:2])
-        key = self._keys.find(
-            "image_field_key", self._options.get("image_field_key"), IMAGE_KEYS, "bytes_list"
-        )
-        sides = []
+        key, sides = self._key("image_field_key", IMAGE_KEYS, "bytes_list"), []
         for encoded, *_ in filter(None, self._keys.values(key)[:9]):
             with contextlib.suppress(tf.errors.OpError):  # Training names a bad image, or skips it.
                 sides.append(min(decode_image(tf.constant(encoded), 3).shape[:2]))

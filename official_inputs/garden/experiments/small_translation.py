@@ -11,12 +11,10 @@ from official.core import exp_factory
 from official.nlp.tasks.translation import EncDecoder, ModelConfig
 
 from official_inputs.errors import as_int
-from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer
-from official_inputs.garden.reading import source_of
+from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
 from official_inputs.parsers.text_records import MODEL_SUFFIX
 from official_inputs.sources.files import find_files
-from official_inputs.sources.indexed import IndexedSource
 
 _LOG = logging.getLogger(__name__)
 
@@ -30,9 +28,7 @@ class SmallTranslationExperiment(SmallExperiment):
         """Finds the SentencePiece model, the buckets and the steps, where the config leaves them open."""
         task, train, validation = self.task, self.task.train_data, self.task.validation_data
         self.require_data("small_translation")
-        source = source_of(train)
-        if not isinstance(source, IndexedSource):
-            raise ValueError("small_translation takes one source for each split, not a dict of them.")
+        source = one_source(train, "small_translation")
         task.sentencepiece_model_path = task.sentencepiece_model_path or _model_beside(train)
         if not validation.input_path and not validation.tfds_name:
             self.validate_on_training_source(int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT)))

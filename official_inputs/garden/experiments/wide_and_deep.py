@@ -4,18 +4,14 @@ import dataclasses
 import logging
 import statistics
 
-import tensorflow as tf
 from official.core import exp_factory
 
 from official_inputs.garden.click_prediction import WideAndDeepTaskConfig
 from official_inputs.garden.data_config import DataConfig
-from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer
-from official_inputs.garden.reading import source_of
-from official_inputs.input_fn import InputFn, dataset_from
-from official_inputs.parsers.parser import Parser
+from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, highest_value, one_source
+from official_inputs.order.geometry import ceil_div
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.progress import progress_bar
-from official_inputs.sources.indexed import IndexedSource, records_of
+from official_inputs.sources.indexed import records_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -45,7 +41,7 @@ class WideAndDeepExperiment(SmallExperiment):
             # A power of two can be shared out to the usual numbers of replicas.
             count = 2 ** (max(batch // data.rows_per_record, 1).bit_length() - 1)
             data.global_batch_size = data.global_batch_size or count * data.rows_per_record
-        steps = max(-(-records.num_rows // train.global_batch_size), _MIN_STEPS)
+        steps = max(ceil_div(records.num_rows, train.global_batch_size), _MIN_STEPS)
         self.trainer.train_steps = self.trainer.train_steps or steps
         _LOG.info(
             "%d fields, %s ids, %d steps.", model.num_fields, f"{model.num_ids:,}", self.trainer.train_steps
@@ -57,9 +53,7 @@ class _Records:
     """What a data config's records hold."""
 
     def __init__(self, data: DataConfig) -> None:
-        source = source_of(data.replace(rows_per_record=1))
-        if not isinstance(source, IndexedSource):
-            raise ValueError("wide_and_deep takes one source for each split, not a dict of them.")
+        source = one_source(data.replace(rows_per_record=1), "wide_and_deep")
         keys = SampleKeys(records_of(source).sample)
         labels, ids = (
             statistics.mode(list(map(len, keys.values(key))) or [0]) for key in ("label", "feat_ids")
@@ -74,14 +68,8 @@ class _Records:
         self.num_rows = len(source) * labels
 
     def highest_id(self) -> int:
-        def highest(records: tf.Tensor) -> tf.Tensor:
-            ids = tf.io.parse_example(records, {"feat_ids": tf.io.RaggedFeature(tf.int64)})["feat_ids"]
-            return tf.reduce_max(ids, axis=1)
-
         size = max(_LARGEST_BATCH // self.rows_per_record, 1)
-        fn = InputFn(self._source, Parser(batch=highest), "eval", size, on_error=self._on_error)
-        batches = progress_bar("Counting ids", iterable=dataset_from(fn, 0, None), unit="batch", delay=2)
-        found = max(int(tf.reduce_max(batch)) for batch in batches)
+        found = highest_value(self._source, "feat_ids", self._on_error, size)
         if found > _MAX_IDS:
             raise ValueError(
                 f"The highest of feat_ids is {found:,}, which looks like a hash. Number the ids from 0, or "
