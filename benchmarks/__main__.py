@@ -26,7 +26,10 @@ NEEDS = {
     "sources": [],
     "correctness": [],
     "failures": ["photos"],
+    "shuffling": [],
     "scale": [],
+    "memory": [],
+    "object_storage": [],
 }
 for flag, meaning in DATA.items():
     flags.DEFINE_string(flag, None, meaning)

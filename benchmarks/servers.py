@@ -1,35 +1,13 @@
-"""A tf.data service of real processes, in a network that has only loopback, since it listens everywhere.
-
-`python -m benchmarks.servers MODULE ARGUMENTS` runs a module in such a network.
-"""
+"""A tf.data service of real processes. They listen on every interface, so enter `network`'s own first."""
 
 import contextlib
-import fcntl
 import os
 import pathlib
-import shutil
 import socket
-import struct
 import subprocess
 import sys
-from collections.abc import Iterator
-
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
-_ISOLATED = "OFFICIAL_INPUTS_OWN_NETWORK"
-
-
-def enter_own_network() -> None:
-    """Starts this program again under `unshare -rn`, where the system allows that."""
-    if os.environ.get(_ISOLATED):
-        with socket.socket() as control:
-            fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    elif shutil.which("unshare") and not subprocess.run(["unshare", "-rn", "true"]).returncode:
-        command = ["unshare", "-rn", sys.executable, *sys.orig_argv[1:]]
-        os.execvpe("unshare", command, os.environ | {_ISOLATED: "1"})
-    else:
-        print(
-            "`unshare -rn` is not allowed here, so the servers use this machine's network.", file=sys.stderr
-        )
+from collections.abc import Callable, Iterator
+from typing import Any
 
 
 def closed_port() -> int:
@@ -37,11 +15,16 @@ def closed_port() -> int:
         return server.getsockname()[1]
 
 
+def _python(*arguments: str) -> subprocess.Popen[str]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, *arguments], stdout=pipe, stderr=pipe, text=True)
+
+
 class Cluster:
     """Each server is an `official-inputs serve` process. `ready` waits for those that were started."""
 
-    def __init__(self, journal: str) -> None:
-        self._port, self._journal = closed_port(), journal
+    def __init__(self, journal: str, python: Callable[..., Any]) -> None:
+        self._port, self._journal, self._python = closed_port(), journal, python
         self.address = f"127.0.0.1:{self._port}"
         self.processes: list[subprocess.Popen[str]] = []
         self._starting: list[subprocess.Popen[str]] = []
@@ -53,8 +36,7 @@ class Cluster:
         return self.serve("worker", f"--dispatcher={self.address}", "--host=127.0.0.1", f"--port={port}")
 
     def serve(self, *arguments: str) -> subprocess.Popen[str]:
-        command = [sys.executable, "-m", "official_inputs", "serve", *arguments]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        process = self._python("-m", "official_inputs", "serve", *arguments)
         self.processes.append(process)
         self._starting.append(process)
         return process
@@ -75,9 +57,9 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running(journal: str, workers: int) -> Iterator[Cluster]:
+def running(journal: str, workers: int, python: Callable[..., Any] = _python) -> Iterator[Cluster]:
     """The dispatcher is the first of its `processes`."""
-    cluster = Cluster(journal)
+    cluster = Cluster(journal, python)
     try:
         cluster.start_dispatcher()
         for _ in range(workers):
@@ -88,8 +70,3 @@ def running(journal: str, workers: int) -> Iterator[Cluster]:
         for process in cluster.processes:
             process.kill()
             process.wait()
-
-
-if __name__ == "__main__":
-    enter_own_network()
-    os.execv(sys.executable, [sys.executable, "-m", *sys.argv[1:]])

@@ -15,10 +15,10 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import servers
+from benchmarks import network
 
-if __name__ == "__main__":  # Before TensorFlow's import, which would otherwise be paid twice.
-    servers.enter_own_network()
+if __name__ == "__main__":  # Before NumPy's import, which starts threads.
+    network.enter_own_network()
 
 import numpy as np
 import tensorflow as tf
@@ -26,7 +26,7 @@ import tf_keras
 from absl import app, flags
 
 import official_inputs as oi
-from benchmarks import timing
+from benchmarks import servers, timing
 from official_inputs.input_fn import pipeline_of
 from official_inputs.service.splits import steps_in_a_split
 

@@ -1,6 +1,10 @@
 import gc
 import os
 
+from benchmarks.network import enter_own_network
+
+enter_own_network()  # No test can reach another machine, or be reached.
+
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -17,8 +21,10 @@ tf.config.set_logical_device_configuration(
 )
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Each collection would go through all of TensorFlow's objects.
+def pytest_runtest_logstart():
+    # Tracing makes millions of objects, and each collection would go through all that are still there.
+    gc.disable()
+    gc.freeze()
 
 
 def pytest_runtest_logfinish():

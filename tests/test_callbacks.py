@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -8,6 +6,7 @@ import tensorflow as tf
 import tf_keras
 
 import official_inputs as oi
+from tests.processes import Process
 from tests.support import to_number, write_numbered
 
 
@@ -134,10 +133,7 @@ def fit_weights(data, backup, at_step_11=lambda: None):
 
 def test_a_killed_fit_ends_with_the_same_weights(tmp_path):
     data = write_numbered(tmp_path / "data", [50])
-    assert (
-        subprocess.run([sys.executable, "-c", KILLED, data, tmp_path / "killed"], timeout=300).returncode
-        == -9
-    )
+    assert Process("-c", KILLED, data, tmp_path / "killed").wait() == -9
     assert tf.train.latest_checkpoint(tmp_path / "killed" / "chief")
     np.testing.assert_equal(fit_weights(data, tmp_path / "killed"), fit_weights(data, tmp_path / "whole"))
 

@@ -1,13 +1,11 @@
 import json
-import os
-import subprocess
-import sys
 import warnings
 
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from tests.processes import Process
 from tests.support import write_numbered
 
 CLUSTER = {"chief": ["a:1"], "worker": ["a:2", "b:1", "b:2"], "evaluator": ["c:1"]}
@@ -111,13 +109,9 @@ print(json.dumps([oi.cluster.is_primary(), numbers]))
 
 
 def test_four_processes_see_each_record_once(tmp_path):
-    command = [sys.executable, "-c", PROCESS, write_numbered(tmp_path, [50, 53])]
-    environments = [
-        os.environ | {"OMPI_COMM_WORLD_RANK": str(rank), "OMPI_COMM_WORLD_SIZE": "4"} for rank in range(4)
-    ]
-    processes = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE) for env in environments]
-    primary, numbers = zip(
-        *(json.loads(process.communicate(timeout=300)[0]) for process in processes), strict=True
-    )
+    data = write_numbered(tmp_path, [50, 53])
+    environments = [{"OMPI_COMM_WORLD_RANK": str(rank), "OMPI_COMM_WORLD_SIZE": "4"} for rank in range(4)]
+    processes = [Process("-c", PROCESS, data, env=env) for env in environments]
+    primary, numbers = zip(*(json.loads(process.output()) for process in processes), strict=True)
     assert primary == (True, False, False, False)
     assert sorted(number for part in numbers for number in part) == list(range(103))

@@ -1,11 +1,8 @@
 """`official-inputs train`, and everything in experiments/."""
 
-import concurrent.futures
 import gzip
 import pathlib
 import re
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -13,7 +10,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from tests.cli.support import COMMAND, EAGER, run_here, run_process
+from tests.cli.support import EAGER, run_here, run_process
+from tests.processes import Process
 from tests.support import encode, image_record, write_pictures, write_records
 
 EXPERIMENTS = pathlib.Path(__file__).parents[2] / "experiments"
@@ -35,18 +33,16 @@ def weights(model_dir):
 
 def test_digits_trains_and_survives_being_killed(tmp_path):
     whole, killed = tmp_path / "whole", tmp_path / "killed"
-    process = subprocess.Popen(
-        [*COMMAND, "train", "--experiment=digits", f"--model_dir={killed}"], stderr=subprocess.DEVNULL
-    )
+    command = ["-m", "official_inputs", "train", "--experiment=digits"]
+    process = Process(*command, f"--model_dir={killed}")
     while not (killed / "ckpt-50.index").exists() and process.poll() is None:
         time.sleep(0.01)
     process.kill()
     assert process.wait() == -9
 
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        done, resumed = pool.map(
-            lambda at: run_process("train", "--experiment=digits", f"--model_dir={at}"), (whole, killed)
-        )
+    resumed = Process(*command, f"--model_dir={killed}")
+    done = run_process("train", "--experiment=digits", f"--model_dir={whole}")
+    assert resumed.output() == done.stdout
     assert accuracy(done.stdout) > 0.95
     assert all(line.startswith("Validation ") for line in done.stdout.splitlines())
     ours = ("Indexing", "Training", "Validation", "Checkpoints")
@@ -54,7 +50,7 @@ def test_digits_trains_and_survives_being_killed(tmp_path):
     assert list(whole.glob("train/events.*"))
     assert list(whole.glob("validation/events.*"))
 
-    assert re.search(r"Continuing from the checkpoint of step \d0 ", resumed.stderr)
+    assert re.search(r"Continuing from the checkpoint of step \d0 ", resumed.stderr.read())
     assert len(weights(whole)) > 20
     np.testing.assert_equal(weights(killed), weights(whole))
 
@@ -123,17 +119,6 @@ def test_the_scripts_run(tmp_path):
         "orbit_loop": ["--steps=2"],
     }
 
-    def run(name):
-        command = [
-            sys.executable,
-            EXPERIMENTS / f"{name}.py",
-            *shared,
-            *scripts[name],
-            f"--model_dir={tmp_path / name}",
-        ]
-        return subprocess.run(command, capture_output=True, text=True, timeout=300)
-
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        for name, done in zip(scripts, pool.map(run, scripts), strict=True):
-            assert done.returncode == 0, done.stderr
-            assert tf.train.latest_checkpoint(tmp_path / name)
+    for name, own in scripts.items():
+        Process(EXPERIMENTS / f"{name}.py", *shared, *own, f"--model_dir={tmp_path / name}").output()
+        assert tf.train.latest_checkpoint(tmp_path / name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from benchmarks.imagined import imagined_records, object_storage_cost, photos_in_a_bucket
+from benchmarks.object_storage import imagined_records, object_storage_cost, photos_in_a_bucket
 from official_inputs.order.hashing import derive, example_seeds, permute
 from official_inputs.reading.choose import reader_for
 

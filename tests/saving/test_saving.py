@@ -4,8 +4,6 @@ import os
 import pathlib
 import pickle
 import re
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -17,6 +15,7 @@ from official_inputs.cli.main import graph_error_cause, run
 from official_inputs.input_fn import pipeline_of
 from official_inputs.saving import data_files
 from tests.cli.support import run_here
+from tests.processes import Process
 from tests.support import batches, example, numbered, to_number, write_numbered, write_pictures, write_records
 
 MANUAL = (pathlib.Path(__file__).parents[2] / "docs/export.md").read_text()
@@ -26,8 +25,9 @@ Context = tf.distribute.InputContext
 
 STRANGER = """
 import os, pickle, sys
+assert not {"official_inputs", "tensorflow_text"} & sys.modules.keys()
 sys.modules.update(official_inputs=None, tensorflow_text=None, tests=None)
-lines, given = sys.stdin.read(), {}
+lines, given = sys.argv[2], {}
 for name in ("classification", "translation"):
     os.chdir(f"{sys.argv[1]}/{name}")
     exec(lines)
@@ -79,10 +79,7 @@ def from_stranger(folder, saved):
         patch.setattr("official_inputs.cli.main._set_up_logs", lambda verbose: None)
         assert run([*common, sound, "--num_replicas=6", f"--output={folder}/translation/train.oi"]) == 0
         assert run([*common, spoilt, *graph, f"--output={folder}/graph.pb"]) == 0
-    done = subprocess.run(
-        [sys.executable, "-I", "-c", STRANGER, folder], input=PLAIN_LINES, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    Process("-c", STRANGER, folder, PLAIN_LINES).output()
     return pickle.loads((folder / "given").read_bytes())
 
 

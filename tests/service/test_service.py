@@ -1,6 +1,3 @@
-import pathlib
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -23,13 +20,6 @@ SERVICE = oi.Service(ADDRESS, timeout=1)
 COORDINATED = oi.Service(ADDRESS, job_name="a", coordinated=True)
 FIELDS = {"enable_tf_data_service": True, "tf_data_service_address": f"grpc://{ADDRESS}"}
 ROUND_ROBIN = FIELDS | {"enable_round_robin_tf_data_service": True, "tf_data_service_job_name": "a"}
-
-
-def test_with_servers(tmp_path):
-    tests = pathlib.Path(__file__).with_name("with_servers.py")
-    command = [sys.executable, "-m", "benchmarks.servers", "pytest", tests, f"--basetemp={tmp_path}/inner"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stdout[-10_000:] + done.stderr[-2000:]
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,21 @@ import sys
 import types
 from unittest import mock
 
+import pytest
 import tensorflow as tf
 import tf_keras
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 
 import official_inputs as oi
+from benchmarks.servers import closed_port
 from official_inputs.input_fn import late_start_of
-from tests.strategies.launch import free_addresses
+from official_inputs.service import servers
 from tests.support import to_number
 from tests.test_callbacks import fit, recorder, stop_after
+
+
+def free_addresses(count):
+    return [f"127.0.0.1:{closed_port()}" for _ in range(count)]
 
 
 def pair(record):
@@ -53,10 +59,10 @@ def worker(data, backup):
 
 def _start_servers(jobs):
     cluster = tf.train.ClusterSpec({job: free_addresses(count) for job, count in jobs.items()})
-    servers = [
+    started = [
         tf.distribute.Server(cluster, job, task) for job, count in jobs.items() for task in range(count)
     ]
-    return tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc"), servers
+    return tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc"), started
 
 
 def tpu(data):
@@ -90,24 +96,45 @@ def tpu(data):
     }
 
 
-def parameter_server(data):
-    resolver, _servers = _start_servers({"worker": 1, "ps": 1})
+class Counter(tf_keras.Model):
+    def __init__(self, size):
+        super().__init__()
+        self.times_seen = tf.Variable(tf.zeros(size), aggregation=tf.VariableAggregation.SUM)
+        self.built = True
+
+    def train_step(self, numbers):
+        self.times_seen.assign_add(tf.reduce_sum(tf.one_hot(numbers, self.times_seen.shape[0]), 0))
+        return {"rows": tf.size(numbers)}
+
+
+def parameter_server(data, backup):
+    # The workers share one pool here, and on two cores they would block all of its threads.
+    os.environ["TF_NUM_INTEROP_THREADS"] = "8"
+    resolver, _servers = _start_servers({"worker": 2, "ps": 1})
+    dispatcher = servers.start_dispatcher(0, None)
+    address = f"127.0.0.1:{servers.port_of(dispatcher)}"
+    _worker = servers.start_worker(address, "127.0.0.1", 0)
     strategy = tf.distribute.ParameterServerStrategy(resolver)
-    coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
-    fn = oi.InputFn(data, pair, "train", 8)
+    fn = oi.InputFn(data, oi.Parser(batch=to_number), "train", 8, service=oi.Service(address))
     with strategy.scope():
-        model = tf_keras.Sequential([tf_keras.layers.Dense(1, input_shape=[1])])
-        model.compile("sgd", "mse")
-    errors = []
-    for attempt in (
-        lambda: model.fit(fn, steps_per_epoch=1, verbose=0),
-        lambda: coordinator.create_per_worker_dataset(lambda: strategy.distribute_datasets_from_function(fn)),
-    ):
-        try:
-            attempt()
-        except ValueError as error:
-            errors.append(str(error))
-    return errors
+        model = Counter(fn.num_examples)
+        model.compile("sgd")
+    model.fit(fn, steps_per_epoch=40, verbose=0)
+
+    def refusal(call, *arguments, **options):
+        with pytest.raises(ValueError, match=".") as caught:
+            call(*arguments, **options)
+        return str(caught.value)
+
+    local, resumed = fn.replace(service=None), fn.replace()
+    oi.BackupAndResume(resumed, backup)
+    in_step = fn.replace(service=oi.Service(address, job_name="a", coordinated=True))
+    refused = fn.replace(mode="eval"), in_step, resumed, local
+    errors = [refusal(model.fit, each, steps_per_epoch=1, verbose=0) for each in refused]
+    per_worker = tf.distribute.coordinator.ClusterCoordinator(strategy).create_per_worker_dataset
+    errors.append(refusal(per_worker, lambda: strategy.distribute_datasets_from_function(local)))
+    print(json.dumps({"times seen": model.times_seen.numpy().tolist(), "errors": errors}), flush=True)
+    os._exit(0)  # Here, since the service's servers would wait for each other as they are freed.
 
 
 if __name__ == "__main__":

@@ -1,13 +1,26 @@
+import json
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.strategies.launch import launch
-from tests.strategies.programs import pair
+from tests.processes import Process
+from tests.strategies.programs import free_addresses, pair
 from tests.support import to_number, write_numbered
 from tests.test_callbacks import fit, recorder, sums_at
+
+
+def launch(*arguments, workers=0):
+    """What a function of `programs` returns in each process. `workers` form a cluster through `TF_CONFIG`."""
+    cluster = {"worker": free_addresses(workers)}
+    tasks = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(workers)]
+    processes = [
+        Process("-m", "tests.strategies.programs", *arguments, env={"TF_CONFIG": json.dumps(task)})
+        for task in tasks or [{}]
+    ]
+    return [json.loads(process.output().splitlines()[-1]) for process in processes]
 
 
 def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
@@ -45,9 +58,13 @@ def test_xla_compiles_once_with_padding(ten_records, remainder, compilations):
     assert step.experimental_get_tracing_count() == compilations
 
 
-def test_parameter_servers_are_refused(ten_records):
-    (errors,) = launch("parameter_server", ten_records)
-    assert ["Use tf.distribute.MultiWorkerMirroredStrategy" in error for error in errors] == [True, True]
+def test_parameter_servers_share_a_services_stream_and_are_otherwise_refused(tmp_path):
+    (found,) = launch("parameter_server", write_numbered(tmp_path / "data", [5000]), tmp_path / "backup")
+    assert sorted(found["times seen"]) == [0] * (5000 - 320) + [1] * 320
+    advice = ["in a process of their own", "replicas that run in step", "BackupAndRestore and a job_name"]
+    advice += ["Use tf.distribute.MultiWorkerMirroredStrategy"] * 2
+    for error, expected in zip(found["errors"], advice, strict=True):
+        assert expected in error
 
 
 @pytest.mark.parametrize("mirrored", [False, True])

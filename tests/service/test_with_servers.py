@@ -1,8 +1,5 @@
-"""The tests that need servers. `test_service.py` runs them in one process with a network of its own."""
-
 import collections
 import itertools
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-import tf_keras
 
 import official_inputs as oi
 from benchmarks import servers
@@ -18,11 +14,9 @@ from official_inputs.input_fn import pipeline_of
 from official_inputs.service import servers as in_process
 from official_inputs.service.splits import steps_in_a_split
 from tests.cli.support import run_here
+from tests.processes import Process
 from tests.support import batches, to_number, write_numbered
 from tests.test_callbacks import recorder
-
-# The workers of a strategy share one pool here, and on two cores they would block all of its threads.
-os.environ["TF_NUM_INTEROP_THREADS"] = "8"
 
 RECORDS = 20_480
 NUMBERS = oi.Parser(batch=to_number)
@@ -54,7 +48,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with servers.running(str(tmp_path_factory.mktemp("journal")), workers=2) as running:
+    with servers.running(str(tmp_path_factory.mktemp("journal")), 2, Process) as running:
         yield running
 
 
@@ -184,7 +178,14 @@ def test_a_port_in_use_or_a_damaged_journal_is_one_message(address, tmp_path, ca
     assert "Give --journal a new folder" in errors
 
 
-def test_training_outlives_faults_and_servers_stop_cleanly(data, cluster):
+@pytest.fixture
+def own_cluster(tmp_path):
+    with servers.running(str(tmp_path), 2, Process) as running:
+        yield running
+
+
+def test_training_outlives_faults_and_servers_stop_cleanly(data, own_cluster):
+    cluster = own_cluster
     dispatcher, first, second = cluster.processes
     fn = oi.InputFn(
         data, oi.Parser(batch=seeds), "train", 64, service=oi.Service(cluster.address, timeout=100)
@@ -218,44 +219,3 @@ def test_training_outlives_faults_and_servers_stop_cleanly(data, cluster):
 def seeds(records, seed):
     """What tells a batch from every other, of whatever epoch."""
     return seed
-
-
-# This one comes last, since a process can't leave a cluster.
-def test_parameter_server_workers_share_a_stream(data, address, tmp_path):
-    jobs = {"worker": 2, "ps": 1}
-    spec = tf.train.ClusterSpec(
-        {job: [f"127.0.0.1:{servers.closed_port()}" for _ in range(n)] for job, n in jobs.items()}
-    )
-    _servers = [tf.distribute.Server(spec, job, task) for job, n in jobs.items() for task in range(n)]
-    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(spec, rpc_layer="grpc")
-    strategy = tf.distribute.ParameterServerStrategy(resolver)
-    with strategy.scope():
-        model = Counter()
-        model.compile("sgd")
-    fn = oi.InputFn(data, NUMBERS, "train", 8, service=oi.Service(address))
-    model.fit(fn, steps_per_epoch=40, verbose=0)
-    assert collections.Counter(model.times_seen.numpy().tolist()) == {1: 320, 0: RECORDS - 320}
-
-    resumed = fn.replace()
-    oi.BackupAndResume(resumed, tmp_path)
-    for refused, message in [
-        (fn.replace(mode="eval"), "in a process of their own"),
-        (
-            fn.replace(service=oi.Service(address, job_name="a", coordinated=True)),
-            "replicas that run in step",
-        ),
-        (resumed, "BackupAndRestore and a job_name"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            model.fit(refused, steps_per_epoch=1, verbose=0)
-
-
-class Counter(tf_keras.Model):
-    def __init__(self):
-        super().__init__()
-        self.times_seen = tf.Variable(tf.zeros(RECORDS), aggregation=tf.VariableAggregation.SUM)
-        self.built = True
-
-    def train_step(self, numbers):
-        self.times_seen.assign_add(tf.scatter_nd(numbers[:, None], tf.ones([8]), [RECORDS]))
-        return {"rows": tf.size(numbers)}

@@ -1,10 +1,15 @@
-"""Sources that exist only as an index, and what reading them would cost."""
+"""What an epoch would fetch from object storage, computed for a source that exists only as an index.
+
+python -m benchmarks.object_storage
+"""
 
 import dataclasses
 
 import numpy as np
 import tensorflow as tf
+from absl import app
 
+from benchmarks import timing
 from official_inputs.order.geometry import REMOTE_BLOCK_BYTES, ceil_div
 from official_inputs.order.hosts import Host, StridedShare
 from official_inputs.reading.long_blocks import LongBlockReader
@@ -64,3 +69,16 @@ def object_storage_cost(records: RecordSet, hosts: int, epoch: int) -> EpochCost
         fetched_bytes=int((is_open @ lane_fetches).sum()) * REMOTE_BLOCK_BYTES,
         held_bytes=int(is_open.sum(1).max()) * (REMOTE_BLOCK_BYTES + _ROUNDS_HELD * window_bytes),
     )
+
+
+def main(_: list[str]) -> None:
+    records, rows = photos_in_a_bucket(100 * 10**9, files=1024), []
+    for hosts in (1, 3, 8, 64):
+        cost = object_storage_cost(records, hosts, epoch=1)
+        fetched = cost.fetched_bytes / records.extent.total_bytes
+        rows.append([hosts, f"{fetched:.2f}x", f"{cost.held_bytes / 1e9:.2f} GB"])
+    timing.print_table(["Hosts", "Fetched in an epoch, by all", "Held by a host"], rows)
+
+
+if __name__ == "__main__":
+    app.run(main)

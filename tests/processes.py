@@ -1,0 +1,57 @@
+"""Real processes that start at once: each is forked from one that has imported TensorFlow, and no more."""
+
+import multiprocessing
+import os
+import runpy
+import sys
+import tempfile
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["tensorflow", "tf_keras"])
+_TIMEOUT = 300
+
+
+class Process:
+    """Takes what `python` does: a script, `-m MODULE` or `-c CODE`, and its arguments. Acts like `Popen`."""
+
+    def __init__(self, *arguments, env=None):
+        reader, writer = _CONTEXT.Pipe(duplex=False)
+        # A file, which never fills up while nobody reads it.
+        self.stderr = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+        settings = list(map(str, arguments)), {**os.environ, **(env or {})}, writer, self.stderr.name
+        self._process = _CONTEXT.Process(target=_main, args=settings, daemon=True)
+        with reader, writer:
+            self._process.start()
+            self.stdout = os.fdopen(os.dup(reader.fileno()))
+        self.kill = self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=_TIMEOUT):
+        self._process.join(timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self._process.pid, number)
+
+    def output(self):
+        """What it printed, which has to fit into a pipe, once it has ended well."""
+        status = self.wait()
+        self.kill()
+        assert status == 0, self.stderr.read()[-5000:]
+        return self.stdout.read()
+
+
+def _main(arguments, environment, output, errors):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.dup2(output.fileno(), sys.stdout.fileno())
+    os.dup2(os.open(errors, os.O_WRONLY), sys.stderr.fileno())
+    sys.argv = arguments[arguments[0] in ("-m", "-c") :]
+    if arguments[0] == "-c":
+        exec(arguments[1], {"__name__": "__main__"})
+    elif arguments[0] == "-m":
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(arguments[0], run_name="__main__")
