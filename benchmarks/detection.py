@@ -50,7 +50,7 @@ def pixels_alone(files: str) -> tf.data.Dataset:
     def parse(record: tf.Tensor) -> tf.Tensor:
         encoded = tf.io.parse_single_example(record, {"image/encoded": tf.io.FixedLenFeature([], tf.string)})
         image = tf.io.decode_image(encoded["image/encoded"], 3, expand_animations=False)
-        return tf.image.resize(image, [SIZE, SIZE], preserve_aspect_ratio=True)[0, 0, 0]
+        return tf.image.resize(tf.cast(image, tf.float32), [SIZE, SIZE], preserve_aspect_ratio=True)[0, 0, 0]
 
     return oi.InputFn(files, parse, "train", BATCH.value)()
 

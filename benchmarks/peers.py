@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from official_inputs.ops.images import resize
+
 MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 STDDEV = np.array([58.395, 57.12, 57.375], np.float32)
 FEATURES = {
@@ -44,7 +46,7 @@ def photos_by_hand(files: str, size: int, batch: int) -> tf.data.Dataset:
             max_attempts=10,
         )
         crop = tf.io.decode_and_crop_jpeg(jpeg, tf.concat([corner[:2], extent[:2]], 0), channels=3)
-        image = tf.raw_ops.ResizeBilinear(images=crop[None], size=[size, size], half_pixel_centers=True)[0]
+        image = resize(crop, [size, size])
         image = tf.cond(tf.random.uniform([]) < 0.5, lambda: tf.reverse(image, [1]), lambda: image)
         rows = (tf.reshape(image, [size, -1]) - np.tile(MEAN, size)) * np.tile(1 / STDDEV, size)
         return tf.reshape(rows, [size, size, 3]), example["image/class/label"]

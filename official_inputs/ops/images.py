@@ -1,5 +1,6 @@
 """Cropping, resizing and scaling of one `[height, width, channels]` image."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 from official_inputs.ops.checks import rarely
 
 RESIZE_METHODS = ("bilinear", "bicubic")
+_MOST_SHRINKING_AS_FLOAT = 3  # In area.
 
 
 def centre_window(size: tf.Tensor, fraction: float) -> tf.Tensor:
@@ -40,9 +42,18 @@ def random_window(
 
 
 def resize(image: tf.Tensor, size: Sequence[int] | tf.Tensor, method: str = "bilinear") -> tf.Tensor:
-    """What `tf.image.resize` gives, as float32. The raw ops take uint8, which spares a cast of the input."""
+    """What `tf.image.resize` gives for a uint8 image, as float32."""
     op = tf.raw_ops.ResizeBilinear if method == "bilinear" else tf.raw_ops.ResizeBicubic
-    return tf.squeeze(op(images=image[None], size=size, half_pixel_centers=True), 0)
+
+    def resized(pixels: tf.Tensor) -> tf.Tensor:
+        return tf.squeeze(op(images=tf.expand_dims(pixels, 0), size=size, half_pixel_centers=True), 0)
+
+    if method != "bilinear" or image.shape[2] != 3:
+        return resized(image)
+    # Three float channels take half the time of uint8, which pays for the cast unless the image shrinks much.
+    area = tf.reduce_prod(size) if tf.is_tensor(size) else math.prod(size)
+    is_small = tf.size(image) // (3 * _MOST_SHRINKING_AS_FLOAT) < area
+    return tf.cond(is_small, lambda: resized(tf.cast(image, tf.float32)), lambda: resized(image))
 
 
 def flip_if(condition: tf.Tensor, image: tf.Tensor) -> tf.Tensor:

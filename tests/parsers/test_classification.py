@@ -139,6 +139,12 @@ def test_forms_of_the_output(options, expected, tolerance):
     np.testing.assert_allclose(image.astype(float), expected(np.asarray(picture(0), float)), atol=tolerance)
 
 
+@pytest.mark.parametrize("size", [[90, 100], [30, 40], [9, 7]])  # Cast to float first, and not.
+def test_resizing_gives_tensorflows_values_exactly(size):
+    image, _ = parse(image_record(encode(picture(0), "PNG")), output_size=size, aug_crop=False, rescale=1)
+    np.testing.assert_array_equal(image, tf.image.resize(np.asarray(picture(0)), size))
+
+
 @pytest.mark.parametrize("method", ["bilinear", "bicubic"])
 def test_uint8_is_the_float_image_rounded_and_clipped(method):
     record = image_record(encode(picture(0).convert("1"), "PNG"))
@@ -174,8 +180,7 @@ def test_augmentation_depends_on_the_seed_and_the_position_alone(tmp_path):
         return [{number: image.tobytes() for image, number in zip(*step, strict=True)} for step in columns]
 
     alone = images(fn)
-    assert images(fn, hosts=3) == images(fn, hosts=4) == alone
-    assert images(fn.replace(start_step=3), limit=1) == alone[3:]
+    assert images(fn.replace(start_step=1), hosts=3, limit=3) == alone[1:]
     other_seed = images(fn.replace(seed=1), limit=2)
     for other in (alone[2] | alone[3], other_seed[0] | other_seed[1]):
         assert sum(other[number] == image for number, image in (alone[0] | alone[1]).items()) <= 1
@@ -205,10 +210,9 @@ def test_labels(stored, options, expected):
         ([], {}, "has 0 labels"),
     ],
 )
-def test_bad_labels(tmp_path, stored, options, message):
-    path = write_records(tmp_path / "a", [image_record(encode(picture(0)), stored)])
+def test_bad_labels(stored, options, message):
     with pytest.raises(tf.errors.OpError, match=message):
-        batches(oi.InputFn(path, "classification", "eval", 1, params=options)())
+        parse(image_record(encode(picture(0)), stored), **options)
 
 
 def test_keys_are_found_or_asked_for(tmp_path):
