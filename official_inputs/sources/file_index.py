@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from official_inputs.errors import DataError
 from official_inputs.sources.framing import FRAMING_BYTES
+from official_inputs.sources.streams import open_seekable
 
 INDEX_VERSION = 1
 # Lengths stay compressed, and are unpacked one chunk at a time.
@@ -56,10 +56,14 @@ class FileIndex:
         except Exception as error:  # `zipfile` raises a dozen kinds, by where the damage lies.
             raise DamagedIndexError(str(error)) from None
 
+    @property
+    def num_bytes(self) -> int:
+        return int(self._chunk_offsets[-1])
+
     @contextlib.contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:
         entry = self.entry
-        with io.BytesIO(entry) if isinstance(entry, bytes) else tf.io.gfile.GFile(entry, "rb") as file:
+        with io.BytesIO(entry) if isinstance(entry, bytes) else open_seekable(entry) as file:
             yield zipfile.ZipFile(file)
 
     @contextlib.contextmanager
@@ -110,7 +114,7 @@ class FileIndex:
     def offsets(self, rows: np.ndarray) -> np.ndarray:
         """The offset of each of `rows`, which ascend. Row `num_records` stands for the end of the file."""
         rows = np.asarray(rows, np.int64)
-        offsets = np.where(rows == self.num_records, self._chunk_offsets[-1], 0)
+        offsets = np.where(rows == self.num_records, self.num_bytes, 0)
         inner = slice(*np.searchsorted(rows, [1, self.num_records]))
         if inner.start < inner.stop:
             edges = np.searchsorted(rows, np.arange(len(self._chunk_offsets)) * CHUNK_RECORDS)

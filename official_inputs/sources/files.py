@@ -2,6 +2,7 @@
 
 import collections
 import fnmatch
+import functools
 import os
 import posixpath
 import re
@@ -219,8 +220,13 @@ def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool]) -
 
 def _refuse_repeats(paths: list[str]) -> None:
     seen: dict[str, str] = {}
+    real_folder = functools.cache(os.path.realpath)  # Files are many, and their folders few.
     for path in paths:
-        real = path if is_remote(path) else os.path.realpath(path)
+        folder, name = os.path.split(path)
+        if is_remote(path):
+            real = path
+        else:
+            real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
         if real in seen:
             alias = "" if seen[real] == path else f" (also as {seen[real]})"
             raise ValueError(f"{path} is named twice{alias}, so its records would come twice. Name it once.")

@@ -10,6 +10,7 @@ import os
 import posixpath
 import random
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -21,13 +22,14 @@ from official_inputs.progress import progress_bar
 from official_inputs.sources import framing
 from official_inputs.sources.file_index import CHUNK_RECORDS, DamagedIndexError, FileIndex, NewerIndexError
 from official_inputs.sources.files import INDEX_SUFFIX, absolute, is_remote
-from official_inputs.sources.streams import naming_failures
+from official_inputs.sources.streams import naming_failures, open_seekable
 from official_inputs.storage import write_atomically
 
 Result = TypeVar("Result")
 
 # These threads mostly wait for the disk or the network. On object storage each holds 64 MiB.
 _THREADS = 8
+_PATIENCE_SECONDS = 0.05
 # Beyond this, the records' lengths stay on disk: a billion of them take a gigabyte.
 _HELD_BYTES = 64 * 2**20
 
@@ -79,8 +81,8 @@ class IndexFolder:
     def indexes(self, paths: Sequence[str]) -> list[FileIndex]:
         """The index of each of `paths`. Raises `DataError` for a file that is not whole."""
         self._held_bytes = _HELD_BYTES // max(len(paths), 1)
-        stamps = dict(zip(paths, self._for_each(stamp_of, paths), strict=True))
-        loaded = self._for_each(lambda path: self._load(path, stamps[path]), paths)
+        stamps = dict(zip(paths, self._look_at_each(stamp_of, paths), strict=True))
+        loaded = self._look_at_each(lambda path: self._load(path, stamps[path]), paths)
         found = {index.path: index for index in loaded if index is not None}
         if missing := [path for path in paths if path not in found]:
             found |= {index.path: index for index in self._build_all(missing, stamps)}
@@ -88,6 +90,17 @@ class IndexFolder:
             first, *others = self._problems.values()
             warn(first + f" {len(others)} more entries are unusable." * bool(others))
         return [found[path] for path in paths]
+
+    def _look_at_each(self, function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
+        """For small reads. Threads pay only where these wait: otherwise they fight over the interpreter."""
+        results: list[Result] = []
+        began, worked = time.perf_counter(), time.thread_time()
+        for path in paths:
+            results.append(function(path))
+            busy = time.thread_time() - worked
+            if time.perf_counter() - began > 3 * busy + _PATIENCE_SECONDS:
+                break
+        return results + self._for_each(function, paths[len(results) :])
 
     def _for_each(self, function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
         with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
@@ -104,9 +117,10 @@ class IndexFolder:
     def _load(self, path: str, stamp: list[Any]) -> FileIndex | None:
         entry = self.entry_path(path)
         try:
-            with tf.io.gfile.GFile(entry, "rb") as file:
-                index = FileIndex(path, file.read() if file.size() <= self._held_bytes else entry)
-        except tf.errors.OpError:
+            with open_seekable(entry) as file:
+                start = file.read(self._held_bytes + 1)
+            index = FileIndex(path, start if len(start) <= self._held_bytes else entry)
+        except (OSError, tf.errors.OpError):
             return None
         except DamagedIndexError as error:
             self._problems[path] = f"The index {entry} of {path} was damaged ({error}), and is built anew."

@@ -41,6 +41,8 @@ class Part:
         return Part(self.file, rows if has_gaps else range(rows[0], rows[-1] + 1))
 
     def num_bytes(self) -> int:
+        if len(self) == self.file.num_records:
+            return self.file.num_bytes
         if isinstance(self.rows, range):
             return int(np.ptp(self.file.offsets(np.array([self.rows.start, self.rows.stop]))))
         return int(np.sum(self.file.offsets(self.rows + 1) - self.file.offsets(self.rows)))

@@ -97,6 +97,11 @@ def open_stream(path: str, compression: str = "") -> Iterator[BinaryIO]:
         yield io.BufferedReader(_Inflater(file, compression), _CHUNK_BYTES) if compression else file
 
 
+def open_seekable(path: str) -> BinaryIO:
+    """For small reads here and there, which cost several times as much through `GFile`."""
+    return tf.io.gfile.GFile(path, "rb") if is_remote(path) else open(path, "rb")
+
+
 @contextlib.contextmanager
 def naming_failures(path: str) -> Iterator[None]:
     """Turns the file system's errors into a `DataError`."""

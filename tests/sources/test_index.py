@@ -1,6 +1,8 @@
 import concurrent.futures
 import os
 import shutil
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -89,6 +91,21 @@ def test_a_newer_entry_is_left_alone(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="newer release: it has version 2"):
         assert list(oi.TFRecords(path, index=entry.parent)) == [b"a"]
     assert entry.read_bytes() == newer
+
+
+@pytest.mark.parametrize(("seconds", "is_threaded"), [(0, False), (0.1, True)])
+def test_threads_look_at_files_only_on_slow_storage(tmp_path, monkeypatch, seconds, is_threaded):
+    folder, stamp_of, threads = write_numbered(tmp_path, range(1, 13)), index.stamp_of, set()
+
+    def slow_stamp(path):
+        time.sleep(seconds)
+        threads.add(threading.get_ident())
+        return stamp_of(path)
+
+    monkeypatch.setattr(index, "stamp_of", slow_stamp)
+    monkeypatch.setattr(index, "_PATIENCE_SECONDS", 0.05 if seconds else 60)
+    assert list(oi.TFRecords(folder)) == [numbered(n) for n in range(78)]
+    assert (threads != {threading.get_ident()}) == is_threaded
 
 
 def test_offsets_and_cuts_across_chunks_agree_with_numpy():
