@@ -24,6 +24,8 @@ from official_inputs.sources.mix import Mix
 from official_inputs.sources.stream import Stream
 
 Source = IndexedSource | Mix | Stream
+# A trace that all hosts share takes one more function around it, which delays each host's first batch.
+_MOST_HOSTS_TRACED_SINGLY = 8
 
 
 class Pipeline:
@@ -56,7 +58,7 @@ class Pipeline:
         """From a start step to the parsed batches of each of `host`'s replicas in turn."""
         # A cache belongs to one host, and a Stream's hosts may have different files.
         is_alike = not self.settings.cache and not isinstance(self.source, Stream)
-        if host.count == 1 or not is_alike or not tf.executing_eagerly():
+        if host.count <= _MOST_HOSTS_TRACED_SINGLY or not is_alike or not tf.executing_eagerly():
             rows = self.rows(host)
             return lambda start_step: self.parsed(rows(start_step), host)
         refuse_changed(self.feed.indexes())
@@ -64,7 +66,7 @@ class Pipeline:
         return lambda start_step: tf.data.Dataset.from_tensors((index, start_step)).flat_map(traced)
 
     def _for_any_of(self, count: Count, replicas: int) -> Callable[..., tf.data.Dataset]:
-        """One trace for all hosts. On a TPU pod one process builds them all, and a trace takes seconds."""
+        """One trace for all hosts. On a TPU pod one process builds them all, and a trace takes a second."""
 
         def batches(index: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
             host = Host(index, count, replicas)

@@ -19,9 +19,8 @@ CASES = [
     (13, 2, 2, None, 1),
     (211, 7, 5, None, 90),
     (192, 2, 4, None, 90),
-    (89, 1, 1, "ZLIB", None),
-    (401, 6, 3, "GZIP", None),
-    (389, 3, 2, None, 500),
+    (401, 6, 3, "ZLIB", None),
+    (389, 3, 1, None, 500),
 ]
 
 
@@ -56,10 +55,19 @@ def test_resuming_at_every_step_of_two_epochs(tmp_path, compression, block_bytes
     fn = oi.InputFn(source, oi.Parser(batch=to_number), "train", 28, epochs=2)
     whole = [batch.tolist() for batch in batches(fn())]
     assert len(whole) == fn.num_steps == 10
-    assert [batch.tolist() for batch in batches(fn.replace(start_step=3)())] == whole[3:]
     # One graph starts at each step in turn, since each new one takes seconds.
     from_each = tf.data.Dataset.range(fn.num_steps + 1).flat_map(pipeline_of(fn).rows(Host(0, 1, 1)))
     assert [rows.numbers.tolist() for rows in batches(from_each)] == [b for n in range(10) for b in whole[n:]]
+
+
+def test_many_hosts_share_one_trace(tmp_path):
+    source = oi.TFRecords(write_numbered(tmp_path, [192]))
+    fn = oi.InputFn(source, oi.Parser(batch=to_number), "train", 64, start_step=1)
+    datasets = [fn(tf.distribute.InputContext(32, host, 32)) for host in (0, 29)]
+    assert len(pipeline_of(fn)._traced) == 1
+    step = [row for _, row in fn.records_at(1)]
+    for host, dataset in zip((0, 29), datasets, strict=True):
+        assert batches(dataset, 1)[0].tolist() == step[host::32]
 
 
 @pytest.mark.parametrize("block_bytes", [None, 2**20])

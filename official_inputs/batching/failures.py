@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from official_inputs.batching.stacking import Inputs, Stacker, Work
-from official_inputs.ops.checks import require
+from official_inputs.ops.checks import asserted
 from official_inputs.ops.datasets import ending_empty
 
 _FAILS = ": the parser fails on this record. `official-inputs check` lists all that do."
@@ -93,11 +93,7 @@ def _unless_shapes_differ(
         tf.argmax(tf.math.unsorted_segment_sum(tf.cast(is_good, tf.int32), kind_of, tf.size(kinds)))
     ]
     is_odd = is_good & (shapes != usual)
-
-    def message() -> list[str | tf.Tensor]:
-        odd = tf.argmax(tf.cast(is_odd, tf.int32))
-        found = [": the parser gives the shapes", shapes[odd], ", and for others of its batch", usual]
-        advice = ". They cannot be stacked: resize or pad in the parser, or use batching=oi.Bucket(...)."
-        return [names[odd], *found, advice]
-
-    return require(value, ~tf.reduce_any(is_odd), message)
+    odd = tf.argmax(tf.cast(is_odd, tf.int32))
+    found = [": the parser gives the shapes", shapes[odd], ", and for others of its batch", usual]
+    advice = ". They cannot be stacked: resize or pad in the parser, or use batching=oi.Bucket(...)."
+    return asserted(value, ~tf.reduce_any(is_odd), [names[odd], *found, advice])

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from official_inputs.batching.failures import FailedBatch, Survey
 from official_inputs.batching.stacking import Inputs, Work
-from official_inputs.ops.checks import require
+from official_inputs.ops.checks import asserted
 from official_inputs.reading.pieces import LOST
 from official_inputs.reading.reader import Rows
 
@@ -103,6 +103,6 @@ def _only_rows(value: Any, keep: tf.Tensor) -> Any:
         if column is None or column.shape.rank == 0:
             return column
         rows = tf.shape(column)[0] if isinstance(column, tf.Tensor) else tf.size(keep)
-        return tf.gather(column, require(tf.where(keep)[:, 0], rows == tf.size(keep), lambda: [_NOT_ROWS]))
+        return tf.gather(column, asserted(tf.where(keep)[:, 0], rows == tf.size(keep), [_NOT_ROWS]))
 
     return tf.nest.map_structure(pick, value)

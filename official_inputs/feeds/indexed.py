@@ -100,7 +100,7 @@ class IndexedFeed(Feed):
         return as_rows(self._spares)
 
     def names(self, rows: Rows) -> tf.Tensor:
-        return self._reader.runs.names(rows.numbers)
+        return self._reader.runs.tables.names(rows.numbers)
 
     def indexes(self) -> list[FileIndex]:
         return [part.file for part in self._reader.records.parts]

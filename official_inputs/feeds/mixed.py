@@ -84,7 +84,7 @@ class MixedFeed(Feed):
         for reader, end in zip(self._readers, self._ends, strict=True):
             own = rows.numbers - (end - len(reader.records))
             names = tf.where(
-                own >= 0, reader.runs.names(tf.clip_by_value(own, 0, len(reader.records) - 1)), names
+                own >= 0, reader.runs.tables.names(tf.clip_by_value(own, 0, len(reader.records) - 1)), names
             )
         return names
 

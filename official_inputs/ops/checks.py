@@ -19,11 +19,12 @@ def require(
     `message` returns strings and scalars to join. They are computed only on failure. TensorFlow puts a
     backslash before each quotation mark, so messages do without them.
     """
+    return tf.cond(condition, lambda: value, rarely(lambda: asserted(value, condition, message())))
 
-    def fail() -> tf.Tensor:
-        parts = [tf.convert_to_tensor(part) for part in message()]
-        text = tf.strings.join([part if part.dtype == tf.string else tf.as_string(part) for part in parts])
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[text])]):
-            return tf.identity(value)
 
-    return tf.cond(condition, lambda: value, rarely(fail))
+def asserted(value: tf.Tensor, condition: tf.Tensor, message: Sequence[str | tf.Tensor]) -> tf.Tensor:
+    """As `require`, for code that seldom runs: it always joins the message, and adds less to the start."""
+    parts = [tf.convert_to_tensor(part) for part in message]
+    text = tf.strings.join([part if part.dtype == tf.string else tf.as_string(part) for part in parts])
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[text])]):
+        return tf.identity(value)

@@ -9,7 +9,7 @@ from official_inputs.order.geometry import Lanes, ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import LongBlockOrder
 from official_inputs.reading.pieces import MAX_BUFFER_BYTES, Piece, salvage, until_failure
-from official_inputs.reading.reader import Reader, Rows
+from official_inputs.reading.reader import Reader, Rows, unless_lost
 from official_inputs.reading.runs import Runs
 from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
@@ -91,7 +91,7 @@ class LongBlockReader(Reader):
 
         def piece(slot: tf.Tensor) -> tf.data.Dataset:
             run = blocks[slot]
-            shift = self.runs.start(run) - tape_starts[slot]
+            shift = self.runs.tables.start(run) - tape_starts[slot]
             low, high = tf.maximum(tape_starts[slot], start), tf.minimum(tape_starts[slot + 1], stop)
             return self._piece(run, shift + low, shift + high)
 
@@ -100,7 +100,7 @@ class LongBlockReader(Reader):
 
     def _piece(self, run: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
         """The records of `run` that are numbered from `start` to `stop`, in chunks."""
-        runs, chunk = self.runs, self._chunk
+        runs, chunk = self.runs.tables, self._chunk
         first_row, stop_row = runs.row(run, start), runs.row(run, stop - 1) + 1
         wanted_rows = runs.row(run, tf.range(start, stop)) if runs.has_gaps else None
 
@@ -120,7 +120,8 @@ class LongBlockReader(Reader):
             def read_again() -> tf.Tensor:
                 alone = Piece(*(column[None] for column in piece._replace(num_records=count)))
                 records = pick(salvage(alone, compression, row - origin))
-                return self._unless_lost(records, records, first + tf.range(tf.size(records, tf.int64)))
+                numbers = first + tf.range(tf.size(records, tf.int64))
+                return records if self.tolerant else unless_lost(records, records, numbers, runs)
 
             return tf.cond(tf.size(found, tf.int64) == count, lambda: pick(found), rarely(read_again))
 

@@ -30,7 +30,8 @@ class Piece(NamedTuple):
             buffer_size=self.buffer_bytes,
             byte_offsets=self.offset,
         )
-        return tf.data.experimental.from_variant(records, tf.TensorSpec([], tf.string))
+        # The op declares a wrong type. Unless another stands in between, TensorFlow logs "an invalid graph".
+        return tf.data.experimental.from_variant(tf.ensure_shape(records, []), tf.TensorSpec([], tf.string))
 
     def filled(self, records: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
         return tf.raw_ops.PadV2(

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import require
+from official_inputs.ops.checks import asserted
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import Order
 from official_inputs.reading.pieces import LOST
-from official_inputs.reading.runs import Runs
+from official_inputs.reading.runs import Runs, RunTables
 from official_inputs.sources.record_set import RecordSet
 
 # The position of a row that only fills a batch.
@@ -53,16 +53,16 @@ class Reader(abc.ABC):
             ]
         return np.concatenate([np.zeros(0, np.int64), *numbers])
 
-    def _unless_lost(self, value: tf.Tensor, records: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
-        """`value`, or an error that names the first of `records` that is lost."""
-        if self.tolerant:
-            return value
-        is_lost = records == LOST
-        first = tf.reduce_min(tf.where(is_lost, numbers, tf.int64.max), keepdims=True)
-        return require(value, ~tf.reduce_any(is_lost), lambda: [self.runs.names(first)[0], _UNREADABLE])
-
     def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
         return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))
+
+
+def unless_lost(value: tf.Tensor, records: tf.Tensor, numbers: tf.Tensor, runs: RunTables) -> tf.Tensor:
+    """`value`, or an error that names the first of `records` that is lost."""
+    is_lost = records == LOST
+    first = tf.reduce_min(tf.where(is_lost, numbers, tf.int64.max), keepdims=True)
+    first = tf.minimum(first, runs.starts[-1] - 1)  # A name is made even if none is lost.
+    return asserted(value, ~tf.reduce_any(is_lost), [runs.names(first)[0], _UNREADABLE])
 
 
 def stretches(share: Share, size: int, length: int, per_epoch: int) -> tf.data.Dataset:

@@ -1,19 +1,18 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import rarely
-from official_inputs.ops.datasets import ending_empty
+from official_inputs.ops.graphs import traced_once
 from official_inputs.order.geometry import ceil_div
 from official_inputs.order.hosts import Share
 from official_inputs.order.shuffles import ShortBlockOrder
 from official_inputs.reading.pieces import MAX_BUFFER_BYTES, Piece, salvage
-from official_inputs.reading.reader import Reader, Rows, stretches
-from official_inputs.reading.runs import Runs
+from official_inputs.reading.reader import Reader, Rows, stretches, unless_lost
+from official_inputs.reading.runs import Runs, RunTables
 from official_inputs.sources.index import refuse_changed
 from official_inputs.sources.record_set import Part, RecordSet
 from official_inputs.sources.seek_tables import kept
@@ -25,6 +24,12 @@ _STRETCH_BLOCKS = 256
 _READS_IN_FLIGHT = 16
 # Records are copied out of the pool so many at a time, so that they are still in the cache when parsed.
 _PICKED_RECORDS = 2**15
+
+
+class _Blocks(NamedTuple):
+    runs: RunTables
+    offsets: tf.Tensor  # Where each block begins.
+    size: tf.Tensor  # In records.
 
 
 class ShortBlockReader(Reader):
@@ -62,81 +67,86 @@ class ShortBlockReader(Reader):
             per_epoch = ceil_div(size, length)
         else:  # A round uses up the blocks that it touches.
             length, per_epoch = lanes.count * lanes.window, lanes.rounds
-        positions = stretches(share, size, length, per_epoch)
-        if self._block == 1:
-            return positions.flat_map(self._read_singly).prefetch(1)
-        return positions.flat_map(self._read_blocks).prefetch(1).flat_map(_picked)
-
-    def _read_singly(self, positions: tf.Tensor) -> tf.data.Dataset:
-        """`Rows`. Here each op counts once for each record, so all that can be is done for the stretch."""
-        numbers = self._numbers_in_stretch(positions)
-        paths, offsets = self.runs.path(self.runs.run_of(numbers)), tf.gather(self._block_offsets, numbers)
-        pieces = Piece(paths[:, None], offsets[:, None], tf.ones_like(numbers), tf.zeros_like(numbers))
-
-        def again() -> tf.Tensor:
-            records = _salvaged(pieces)
-            return self._unless_lost(records, records, numbers)
-
-        pool = _pool(pieces, lambda piece: piece.open().take(1).get_single_element(), again)
-        return pool.map(lambda records: Rows(positions, numbers, records))
-
-    def _read_blocks(self, positions: tf.Tensor) -> tf.data.Dataset:
-        """`Rows` that hold their records' cells in a pool, and that pool."""
-        runs, block, numbers = self.runs, self._block, self._numbers_in_stretch(positions)
-        run_of_row = runs.run_of(numbers)
-        firsts, piece_of_row = tf.unique(tf.maximum(numbers // block * block, runs.start(run_of_row)))
-
-        run, blocks = runs.run_of(firsts), firsts // block
-        block_stops, run_stops = (blocks + 1) * block, runs.start(run + 1)
-        offsets = tf.where(
-            firsts == runs.start(run), runs.offset(run), tf.gather(self._block_offsets, blocks)
+        blocks = _Blocks(self.runs.tables, self._block_offsets, tf.constant(self._block, tf.int64))
+        read = _read_singly if self._block == 1 else _read_blocks
+        found = stretches(share, size, length, per_epoch).flat_map(
+            lambda positions: read(blocks, positions, self._numbers_in_stretch(positions), self.tolerant)
         )
-        ends = tf.where(run_stops <= block_stops, runs.end(run), tf.gather(self._block_offsets, blocks + 1))
-        lasts, first_rows = tf.minimum(block_stops, run_stops) - 1, runs.row(run, firsts)
-        counts = runs.row(run, lasts) + 1 - first_rows
-        # A buffer of just the piece's size: the default reads many times too much.
-        pieces = Piece(
-            runs.path(run)[:, None], offsets[:, None], counts, tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
-        )
-        # Pieces of one length can be stacked, which moves their records where joining would copy them.
-        width, slots = tf.reduce_max(lasts - firsts) + 1, tf.cast(piece_of_row, tf.int64)
-        cells = slots * width + numbers - tf.gather(firsts, slots)
+        return found.prefetch(1) if self._block == 1 else found.prefetch(1).flat_map(_picked)
 
-        def read(piece: Piece, *span: tf.Tensor) -> tf.Tensor:
-            # `get_single_element` in a parallel map costs a third less than `interleave` does.
-            records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
-            if not span:
-                return piece.filled(records, width)
-            rows = runs.row(run, tf.minimum(span[0] + tf.range(width), span[1]))
-            return tf.gather(records, rows - rows[0])  # What lies in a subset's gaps is not held.
 
-        def again() -> tf.Tensor:
-            rows = runs.row(run_of_row, numbers) - tf.gather(first_rows, slots)
-            records = tf.gather(_salvaged(pieces), slots * tf.reduce_max(counts) + rows)
-            blank = tf.zeros([tf.size(counts, tf.int64) * width], tf.string)
-            return self._unless_lost(
-                tf.tensor_scatter_nd_update(blank, cells[:, None], records), records, numbers
-            )
+@traced_once
+def _read_singly(
+    blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, tolerant: bool
+) -> tf.data.Dataset:
+    """`Rows`. Here each op counts once for each record, so all that can be is done for the stretch."""
+    runs = blocks.runs
+    paths, offsets = runs.path(runs.run_of(numbers)), tf.gather(blocks.offsets, numbers)
+    pieces = Piece(paths[:, None], offsets[:, None], tf.ones_like(numbers), tf.zeros_like(numbers))
 
-        pool = _pool((pieces, firsts, lasts) if runs.has_gaps else pieces, read, again)
-        return pool.map(lambda records: (Rows(positions, numbers, cells), records))
+    def again() -> tf.Tensor:
+        records = _salvaged(pieces)
+        return records if tolerant else unless_lost(records, records, numbers, runs)
+
+    pool = _pool(pieces, lambda piece: piece.open().take(1).get_single_element(), again)
+    return pool.map(lambda records: Rows(positions, numbers, records))
+
+
+@traced_once
+def _read_blocks(
+    blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, tolerant: bool
+) -> tf.data.Dataset:
+    """`Rows` that hold their records' cells in a pool, and that pool."""
+    runs, block_offsets, block_size = blocks
+    run_of_row = runs.run_of(numbers)
+    firsts, piece_of_row = tf.unique(tf.maximum(numbers // block_size * block_size, runs.start(run_of_row)))
+
+    run, block = runs.run_of(firsts), firsts // block_size
+    block_stops, run_stops = (block + 1) * block_size, runs.start(run + 1)
+    offsets = tf.where(firsts == runs.start(run), runs.offset(run), tf.gather(block_offsets, block))
+    ends = tf.where(run_stops <= block_stops, runs.end(run), tf.gather(block_offsets, block + 1))
+    lasts, first_rows = tf.minimum(block_stops, run_stops) - 1, runs.row(run, firsts)
+    counts = runs.row(run, lasts) + 1 - first_rows
+    # A buffer of just the piece's size: the default reads many times too much.
+    buffers = tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
+    pieces = Piece(runs.path(run)[:, None], offsets[:, None], counts, buffers)
+    # Pieces of one length can be stacked, which moves their records where joining would copy them.
+    width, slots = tf.reduce_max(lasts - firsts) + 1, tf.cast(piece_of_row, tf.int64)
+    cells = slots * width + numbers - tf.gather(firsts, slots)
+
+    def read(piece: Piece, *span: tf.Tensor) -> tf.Tensor:
+        # `get_single_element` in a parallel map costs a third less than `interleave` does.
+        records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
+        if not span:
+            return piece.filled(records, width)
+        rows = runs.row(run, tf.minimum(span[0] + tf.range(width), span[1]))
+        return tf.gather(records, rows - rows[0])  # What lies in a subset's gaps is not held.
+
+    def again() -> tf.Tensor:
+        rows = runs.row(run_of_row, numbers) - tf.gather(first_rows, slots)
+        records = tf.gather(_salvaged(pieces), slots * tf.reduce_max(counts) + rows)
+        blank = tf.zeros([tf.size(counts, tf.int64) * width], tf.string)
+        pool = tf.reshape(tf.tensor_scatter_nd_update(blank, cells[:, None], records), [-1, width])
+        return pool if tolerant else unless_lost(pool, records, numbers, runs)
+
+    pool = _pool((pieces, firsts, lasts) if runs.has_gaps else pieces, read, again)
+    return pool.map(lambda records: (Rows(positions, numbers, cells), tf.reshape(records, [-1])))
 
 
 def _pool(arguments: Any, read: Callable[..., tf.Tensor], again: Callable[[], tf.Tensor]) -> tf.data.Dataset:
-    """One vector of what `read` gives for each row of `arguments`, or if any fails, what `again` gives."""
+    """What `read` gives for each row of `arguments`, stacked, or if any fails, what `again` gives."""
     count = tf.shape(tf.nest.flatten(arguments)[0], tf.int64)[0]
-
-    def whole(found: tf.Tensor) -> tf.Tensor:
-        return tf.cond(tf.shape(found, tf.int64)[0] == count, lambda: tf.reshape(found, [-1]), rarely(again))
-
     found = tf.data.Dataset.from_tensor_slices(arguments).map(read, num_parallel_calls=_READS_IN_FLIGHT)
-    return ending_empty(found.ignore_errors().batch(count)).take(1).map(whole)
+    # Unlike a branch of `tf.cond`, this is not optimized before the first batch, but only once it is needed.
+    second_try = tf.data.Dataset.range(1).map(lambda _: again())
+    return found.ignore_errors().batch(count, drop_remainder=True).concatenate(second_try).take(1)
 
 
 def _salvaged(pieces: Piece) -> tf.Tensor:
     return salvage(pieces, "", tf.constant(0, tf.int64))
 
 
+@traced_once
 def _picked(rows: Rows, pool: tf.Tensor) -> tf.data.Dataset:
     size = tf.size(rows.positions, tf.int64)
 
