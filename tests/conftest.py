@@ -19,6 +19,9 @@ from tests.support import write_numbered
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+# Datasets keep the optimizer that TensorFlow started with. Only models and other functions go without.
+tf.zeros([])
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 def pytest_runtest_logstart():
@@ -47,6 +50,13 @@ def _restore_global_state():
     yield
     tf_keras.mixed_precision.set_global_policy("float32")
     tf.random.set_seed(None)
+
+
+@pytest.fixture
+def grappler():
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 @pytest.fixture

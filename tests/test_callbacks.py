@@ -131,6 +131,7 @@ def fit_weights(data, backup, at_step_11=lambda: None):
     return model.get_weights()
 
 
+@pytest.mark.usefixtures("grappler")  # As in the other process, or the last digits would differ.
 def test_a_killed_fit_ends_with_the_same_weights(tmp_path):
     data = write_numbered(tmp_path / "data", [50])
     assert Process("-c", KILLED, data, tmp_path / "killed").wait() == -9

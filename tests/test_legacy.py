@@ -7,10 +7,13 @@ from official.legacy.detection.dataloader import input_reader
 import official_inputs as oi
 from tests.support import batches, encode, example, picture, write_records
 
-MODES = ["train", "eval", "predict", "predict_with_gt"]
-# In Model Garden, the other models' parsers fail in "eval".
-PAIRS = [("retinanet", mode) for mode in MODES]
-PAIRS += [("mask_rcnn", "train"), ("olnmask", "predict"), ("shapemask", "predict_with_gt")]
+# Each model and each mode. In Model Garden, only RetinaNet's parser works in "eval".
+PAIRS = [
+    ("retinanet", "eval"),
+    ("mask_rcnn", "train"),
+    ("olnmask", "predict"),
+    ("shapemask", "predict_with_gt"),
+]
 
 
 def record(number):
@@ -49,10 +52,15 @@ def test_it_gives_what_model_gardens_gives(files, model, mode):
 
 
 def source_ids(dataset):
-    return [batch["groundtruths"]["source_id"].tolist() for _, batch in batches(dataset)]
+    return [batch.astype(int).tolist() for batch in batches(dataset)]
 
 
-def test_the_batch_size_is_a_replicas_and_sharding_is_honoured(files):
+def source_id(record, key="image/source_id"):
+    return tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature([], tf.string)})[key]
+
+
+def test_the_batch_size_is_a_replicas_and_sharding_is_honoured(files, monkeypatch):
+    monkeypatch.setattr(oi.legacy.factory, "parser_generator", lambda params, mode: source_id)
     params, context = params_for("retinanet"), tf.distribute.InputContext(2, 1, 4)
     assert source_ids(oi.legacy.InputFn(files, params, "eval", 1)(context)) == [[1], [3], [5], [7]]
     assert source_ids(oi.legacy.InputFn(files, params, "eval", 1, start_step=1)(context)) == [[5], [7]]

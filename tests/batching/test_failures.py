@@ -34,6 +34,12 @@ def photos(tmp_path_factory):
     return str(folder / "sound"), str(folder / "spoilt")
 
 
+def small_photo(record):
+    kinds = {"image/encoded": tf.string, "image/class/label": tf.int64}
+    found = tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature([], kinds[key]) for key in kinds})
+    return tf.io.decode_jpeg(found["image/encoded"], ratio=2), found["image/class/label"]
+
+
 def with_bad(folder, count, bad):
     return write_records(folder / "numbers", (b"bad" if n in bad else numbered(n) for n in range(count)))
 
@@ -52,10 +58,10 @@ def test_a_bad_image_is_named_with_its_cause(photos, mode):
     assert "JPEG" in cause
 
 
-@pytest.mark.parametrize("hosts", [1, 2])
-def test_skipping_in_training_moves_no_other_example(photos, hosts, capfd):
-    fn = oi.InputFn(photos[1], "classification", "train", 20, params=SIZE, on_error="skip")
-    for step, parts in enumerate(steps(fn, hosts, limit=30)):
+@pytest.mark.parametrize(("hosts", "start"), [(1, 0), (4, 7)])
+def test_skipping_in_training_moves_no_other_example(photos, hosts, start, capfd):
+    fn = oi.InputFn(photos[1], small_photo, "train", 20, start_step=start, on_error="skip")
+    for step, parts in enumerate(steps(fn, hosts, limit=30), start):
         expected = [200 * path.endswith("b") + record for path, record in fn.records_at(step)]
         for host, (images, labels) in enumerate(parts):
             own = np.array(expected[host::hosts])
@@ -67,7 +73,7 @@ def test_skipping_in_training_moves_no_other_example(photos, hosts, capfd):
 
 def test_skipping_in_evaluation_leaves_the_record_out(photos):
     fn = oi.InputFn(photos[1], "classification", "eval", 40, params=SIZE, on_error="skip")
-    given = [list(joined(step)[1]) for step in steps(fn, 2)]
+    given = [list(joined(step)[1]) for step in steps(fn, replicas_per_host=2)]
     assert given == [
         [n for n in range(start, min(start + 40, 300)) if n != BAD] for start in range(0, 300, 40)
     ]

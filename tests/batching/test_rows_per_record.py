@@ -30,6 +30,13 @@ def test_flattened_records_come_out_as_rows(source):
     np.testing.assert_array_equal(np.column_stack([wide, narrow])[:35], TABLE)
 
 
+def test_hosts_share_a_resumed_epoch_in_whole_records(source):
+    fn = oi.InputFn(source, flattened, "train", 15, start_step=2)
+    for step, parts in enumerate(steps(fn, hosts=3, limit=3), 2):
+        expected = [TABLE[5 * record : 5 * record + 5] for _, record in fn.records_at(step)]
+        np.testing.assert_array_equal(list(map(np.column_stack, parts)), expected)
+
+
 def test_a_batch_function_has_to_make_the_rows(source):
     parser = oi.Parser(batch=lambda records: tf.io.parse_example(records, SCHEMA))
     with pytest.raises(tf.errors.OpError, match="it must reshape each record into 5 rows"):

@@ -7,6 +7,7 @@ from official.vision.configs import image_classification
 
 import official_inputs as oi
 from official_inputs.garden.experiments.small import adam_trainer
+from official_inputs.input_fn import parser_of
 from tests.support import batches, to_number, write_numbered, write_pictures
 from tests.test_callbacks import Recorder, sums_at
 
@@ -103,8 +104,18 @@ def test_model_gardens_augmentation_fields_reach_the_parser(tmp_path):
     config = task_config(write_pictures(tmp_path / "a", 8), mixup_and_cutmix={"prob": 1.0}, **fields)
     config.losses.override({"one_hot": False, "soft_labels": True})
     expected = {"output_size": 8, "num_classes": 10, "mixup_and_cutmix": {}, **fields}
-    fn = oi.InputFn(tmp_path / "a", "classification", "train", 8, params=expected)
-    np.testing.assert_equal(batches(LinearTask(config).build_inputs(config.train_data), 1), batches(fn(), 1))
+
+    def first_batch(parser):
+        seeds = tf.constant([[n, 1] for n in range(8)], tf.int64)
+        rows = map(parser.each, oi.TFRecords(tmp_path / "a"), seeds)
+        return tf.nest.map_structure(
+            np.asarray, parser.batch(*map(tf.stack, zip(*rows, strict=True)), seeds[0])
+        )
+
+    given = parser_of(LinearTask(config).input_fn(config.train_data))
+    np.testing.assert_equal(
+        first_batch(given), first_batch(oi.make_parser("classification", expected, "train"))
+    )
 
 
 @pytest.mark.parametrize(
