@@ -4,7 +4,10 @@ python -m benchmarks.scale
 """
 
 import itertools
+import json
 import os
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -14,12 +17,26 @@ from absl import app
 import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
+from official_inputs.convert.examples import serialized
 from official_inputs.sources.index import IndexFolder
 from official_inputs.sources.indexed import records_of
 
 BATCH = 128
 HOSTS = 256
 FILE_RECORDS = 100_000
+# A program of its own, since this one has imported everything.
+_FIRST_BATCH = """
+import sys, time
+times = [time.perf_counter()]
+import tensorflow, tf_keras
+times.append(time.perf_counter())
+from official_inputs import InputFn
+times.append(time.perf_counter())
+dataset = InputFn(sys.argv[1], "classification", "train", 8)()
+times.append(time.perf_counter())
+next(iter(dataset))
+print([*times, time.perf_counter()])
+"""
 
 
 def linked_copies(path: str, folder: str, count: int) -> str:
@@ -70,8 +87,24 @@ def start_ups(scratch: str) -> None:
     timing.print_table(["Records", "Files", *times, "Index", "Graph", "Peak memory", "Seeks an epoch"], rows)
 
 
+def first_batch(scratch: str) -> None:
+    with tf.io.TFRecordWriter(path := f"{scratch}/photos") as writer:
+        image = tf.io.encode_jpeg(tf.zeros([300, 400, 3], tf.uint8)).numpy()
+        for _ in range(BATCH):
+            writer.write(
+                serialized({"image/encoded": ("bytes", [image]), "image/class/label": ("int64", [0])})
+            )
+    oi.TFRecords(path)
+    command = [sys.executable, "-c", _FIRST_BATCH, path]
+    runs = [json.loads(subprocess.check_output(command)) for _ in range(3)]
+    stages = ["Importing TensorFlow and tf_keras", "Importing `InputFn`", "Tracing", "The first batch"]
+    timing.print_table(stages, [[f"{seconds:.1f} s" for seconds in np.median(np.diff(runs), 0)]])
+    print()
+
+
 def main(_: list[str]) -> None:
     with timing.scratch_folder() as scratch:
+        first_batch(scratch)
         start_ups(scratch)
 
 
