@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Neighbouring tests share what was traced, and huge pages make tracing quicker on Linux.
+PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .PHONY: demo test coverage lint
 
@@ -8,10 +10,10 @@ demo: .venv/.installed
 	$(BIN)/official-inputs train --experiment=digits --model_dir=runs/demo
 
 test: .venv/.installed
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+	$(PYTEST)
 
 coverage: .venv/.installed
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --cov=official_inputs --cov-fail-under=90
+	$(PYTEST) --cov=official_inputs --cov-fail-under=90
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

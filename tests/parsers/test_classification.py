@@ -180,7 +180,8 @@ def test_augmentation_depends_on_the_seed_and_the_position_alone(tmp_path):
         return [{number: image.tobytes() for image, number in zip(*step, strict=True)} for step in columns]
 
     alone = images(fn)
-    assert images(fn.replace(start_step=1), hosts=3, limit=3) == alone[1:]
+    assert images(fn, hosts=3) == alone
+    assert images(fn.replace(start_step=1), hosts=4, limit=3) == alone[1:]
     other_seed = images(fn.replace(seed=1), limit=2)
     for other in (alone[2] | alone[3], other_seed[0] | other_seed[1]):
         assert sum(other[number] == image for number, image in (alone[0] | alone[1]).items()) <= 1
