@@ -133,7 +133,7 @@ class StreamFeed(Feed):
                 # Hosts that share files have to see them in one order, or their records would overlap.
                 order = tf.gather(files, tf.where(are_own, permute(places, count, key), places))
                 records = tf.data.Dataset.from_tensor_slices(order).interleave(
-                    read, cycle, stream.block_length, num_parallel_calls=cycle
+                    read, cycle, stream.block_length, cycle if stream._reads_in_threads else None
                 )
             if not tf.get_static_value(are_own):
                 records = records.shard(1 + shares * (host.count - 1), shares * host.index)

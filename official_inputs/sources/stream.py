@@ -9,10 +9,13 @@ import tensorflow as tf
 from official_inputs.errors import DataError, as_int
 from official_inputs.sources.files import Files, described, find_files, is_remote
 from official_inputs.sources.framing import detect_compression
+from official_inputs.sources.streams import open_stream
 
 # Fixed numbers, so that a seed gives the same batches on any machine.
 _CYCLE_LENGTH = 16
 _SHUFFLE_BUFFER = 10_000
+# Handing a record of up to this size from one thread to another costs more than reading it.
+_SMALL_RECORD_BYTES = 4096
 
 
 class Stream:
@@ -50,13 +53,24 @@ class Stream:
             "shuffle_buffer", _SHUFFLE_BUFFER if shuffle_buffer is None else shuffle_buffer, 1
         )
         self.paths = tuple(find_files(files, any_format=dataset_fn is not None))
-        self.dataset_fn = dataset_fn or _tfrecord_reader(self.paths)
+        self._reads_in_threads = True
+        if dataset_fn is None:
+            compression, path = _compression_of(self.paths)
+            dataset_fn = functools.partial(tf.data.TFRecordDataset, compression_type=compression)
+            self._reads_in_threads = bool(compression) or is_remote(path) or _has_large_records(path)
+        self.dataset_fn = dataset_fn
 
     def __repr__(self) -> str:
         return f"<Stream {described(self.paths)}>"
 
 
-def _tfrecord_reader(paths: tuple[str, ...]) -> Callable[[tf.Tensor], tf.data.Dataset]:
+def _has_large_records(path: str) -> bool:
+    with open_stream(path) as file:
+        return int.from_bytes(file.read(8), "little") > _SMALL_RECORD_BYTES
+
+
+def _compression_of(paths: tuple[str, ...]) -> tuple[str, str]:
+    """That of all the TFRecord files, and one of them, which is not empty if any isn't."""
     # Opening a file on object storage fetches 64 MiB, so there one speaks for all.
     nonempty = (path for path in paths if tf.io.gfile.stat(path).length)
     kinds = {
@@ -67,4 +81,4 @@ def _tfrecord_reader(paths: tuple[str, ...]) -> Callable[[tf.Tensor], tf.data.Da
         raise DataError(
             f"{' and '.join(kinds.values())} differ in compression, which only oi.TFRecords allows."
         )
-    return functools.partial(tf.data.TFRecordDataset, compression_type=next(iter(kinds), ""))
+    return next(iter(kinds.items()), ("", paths[0]))

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.support import batches, joined, steps, to_number, write_numbered, write_pictures
+from tests.support import batches, joined, steps, to_number, write_numbered, write_pictures, write_records
 
 
 def each_host(fn, hosts):
@@ -32,6 +32,16 @@ def test_or_else_disjoint_records(tmp_path, counts, limit):
     hosts = each_host(fn, 3)
     assert sorted(np.concatenate(hosts)) == sorted(2 * list(range(31)))
     assert sum(len(set(numbers)) for numbers in hosts) == 31
+
+
+def test_threads_read_large_records_and_change_no_batch(tmp_path):
+    for file in range(3):
+        write_records(tmp_path / "large" / str(file), [b"%5000d" % (10 * file + n) for n in range(4 + file)])
+        write_records(tmp_path / "small" / str(file), [b"%d" % (10 * file + n) for n in range(4 + file)])
+    large, small = (oi.Stream(tmp_path / size, cycle_length=2) for size in ("large", "small"))
+    assert (large._reads_in_threads, small._reads_in_threads) == (True, False)
+    given = (batches(oi.InputFn(each, None, "train", 15)(), 1)[0] for each in (large, small))
+    np.testing.assert_array_equal(*(list(map(int, records)) for records in given))
 
 
 def test_endless_training_has_static_shapes_and_a_seed_for_each_row(ten_records):
