@@ -195,9 +195,9 @@ def test_the_output_is_model_gardens(tmp_path, name, mode):
         .Parser(**params)
         .parse_fn(mode == "train")
     )
-    theirs = (
-        tf.data.TFRecordDataset(path).map(lambda record: finish(decode(record))).batch(4, drop_remainder=True)
-    )
+    # AutoGraph would take longer than the rest of the test.
+    parse_theirs = tf.autograph.experimental.do_not_convert(lambda record: finish(decode(record)))
+    theirs = tf.data.TFRecordDataset(path).map(parse_theirs).batch(4, drop_remainder=True)
     ours = oi.InputFn(path, name, mode, 4, params=params, shuffle=False)()
     assert ours.element_spec == theirs.element_spec
     given, expected = batches(ours, 1)[0], batches(theirs)[0]
