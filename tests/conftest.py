@@ -3,7 +3,7 @@ import os
 
 from benchmarks.network import enter_own_network
 
-enter_own_network()  # No test can reach another machine, or be reached.
+enter_own_network()  # Where that is allowed, no test can reach another machine, or be reached.
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

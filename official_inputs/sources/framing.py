@@ -75,6 +75,12 @@ def detect_compression(path: str) -> str:
     raise _not_records(path, head)
 
 
+def first_length(path: str) -> int:
+    """The length of the first record of a file that is not compressed, or 0 if it has none."""
+    with open_stream(path) as stream:
+        return _length_in(stream.read(HEADER_BYTES)) or 0
+
+
 def _not_records(path: str, head: bytes) -> DataError:
     for magic, what in _LOOKALIKES.items():
         if head.startswith(magic):

@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, as_int
 from official_inputs.sources.files import Files, described, find_files, is_remote
-from official_inputs.sources.framing import detect_compression
-from official_inputs.sources.streams import open_stream
+from official_inputs.sources.framing import detect_compression, first_length
 
 # Fixed numbers, so that a seed gives the same batches on any machine.
 _CYCLE_LENGTH = 16
@@ -57,16 +56,13 @@ class Stream:
         if dataset_fn is None:
             compression, path = _compression_of(self.paths)
             dataset_fn = functools.partial(tf.data.TFRecordDataset, compression_type=compression)
-            self._reads_in_threads = bool(compression) or is_remote(path) or _has_large_records(path)
+            self._reads_in_threads = (
+                bool(compression) or is_remote(path) or first_length(path) > _SMALL_RECORD_BYTES
+            )
         self.dataset_fn = dataset_fn
 
     def __repr__(self) -> str:
         return f"<Stream {described(self.paths)}>"
-
-
-def _has_large_records(path: str) -> bool:
-    with open_stream(path) as file:
-        return int.from_bytes(file.read(8), "little") > _SMALL_RECORD_BYTES
 
 
 def _compression_of(paths: tuple[str, ...]) -> tuple[str, str]:
