@@ -4,8 +4,18 @@ import io
 import itertools
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from PIL import Image
+
+import official_inputs as oi
+from official_inputs.input_fn import pipeline_of
+from official_inputs.order.hosts import Host
+
+
+def with_grappler(*values, id=None):
+    """One case of a parametrized test, with the marker `grappler`."""
+    return pytest.param(*values, marks=pytest.mark.grappler, id=id)
 
 
 def write_records(path, records, compression=None):
@@ -73,15 +83,57 @@ def batches(dataset, limit=None):
     return list(itertools.islice(dataset.as_numpy_iterator(), limit))
 
 
-def steps(fn, hosts=1, replicas_per_host=1, limit=None):
-    """Each step's batches, in the order in which Keras joins them: slice `k` comes from host `k % hosts`."""
-    contexts = [tf.distribute.InputContext(hosts, host, hosts * replicas_per_host) for host in range(hosts)]
-    per_host = [batches(fn(context), limit and limit * replicas_per_host) for context in contexts]
+def _hosts_are_alike(fn):
+    if not isinstance(fn, oi.InputFn) or isinstance(fn.source, oi.Stream):
+        return False
+    settings = pipeline_of(fn).settings
+    return not settings.cache and not settings.service
+
+
+def _from_one_trace(fn, hosts, replicas, starts, limit):
+    """The batches of every host from every start, by the trace that a large pod's hosts share."""
+    pipeline, cases = pipeline_of(fn), list(itertools.product(starts, range(hosts)))
+    traced = pipeline._for_any_of(hosts, replicas)
+
+    @tf.autograph.experimental.do_not_convert
+    def labelled(case, pair):
+        own = traced(pair[1], pair[0]).take(limit or -1)
+        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(case).repeat(), own)
+
+    # One iterator for them all, since starting one costs half as much as tracing.
+    dataset = tf.data.Dataset.from_tensor_slices(np.array(cases, np.int64)).enumerate().flat_map(labelled)
+    options = pipeline.finished(dataset, Host(0, hosts, replicas), None).options()
+    given = [[] for _ in cases]
+    for case, batch in dataset.with_options(options).as_numpy_iterator():
+        given[case].append(batch)
+    return [given[first : first + hosts] for first in range(0, len(cases), hosts)]
+
+
+def _as_steps(per_host, replicas):
     assert len({len(given) for given in per_host}) == 1, "The hosts got different numbers of batches."
     slices = [batch for turn in zip(*per_host, strict=True) for batch in turn]
-    replicas = hosts * replicas_per_host
     assert len(slices) % replicas == 0, "The replicas got different numbers of batches."
     return [slices[start : start + replicas] for start in range(0, len(slices), replicas)]
+
+
+def steps_from(fn, starts, hosts=1, replicas_per_host=1, limit=None):
+    """`steps` from each of `starts`, for the price of one pipeline. Not for a Stream, cache or service."""
+    replicas = hosts * replicas_per_host
+    assert _hosts_are_alike(fn)
+    runs = _from_one_trace(fn, hosts, replicas, starts, limit and limit * replicas_per_host)
+    return [_as_steps(per_host, replicas) for per_host in runs]
+
+
+def steps(fn, hosts=1, replicas_per_host=1, limit=None, *, singly=False):
+    """Each step's batches, in the order in which Keras joins them: slice `k` comes from host `k % hosts`.
+
+    The hosts share a trace where they can. With `singly`, each calls `fn`, as in a user's program.
+    """
+    if hosts > 1 and not singly and _hosts_are_alike(fn):
+        return steps_from(fn, [fn.start_step], hosts, replicas_per_host, limit)[0]
+    replicas = hosts * replicas_per_host
+    contexts = [tf.distribute.InputContext(hosts, host, replicas) for host in range(hosts)]
+    return _as_steps([batches(fn(each), limit and limit * replicas_per_host) for each in contexts], replicas)
 
 
 def joined(step):
