@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Neighbouring tests share what was traced, and huge pages make tracing quicker on Linux.
-PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+# With huge pages and a larger cache of freed memory, TensorFlow traces quicker on Linux.
+MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4000:glibc.malloc.mxfast=0
+PYTEST := GLIBC_TUNABLES=$(MALLOC) $(BIN)/pytest
+# Grappler is on or off for a whole process, so the suite is two runs. Neighbouring tests share traces.
+WITH_GRAPPLER := $(PYTEST) -m grappler
+WITHOUT_GRAPPLER := $(PYTEST) -m "not grappler" --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .PHONY: demo test coverage lint
 
@@ -9,11 +13,14 @@ demo: .venv/.installed
 	rm -rf runs/demo
 	$(BIN)/official-inputs train --experiment=digits --model_dir=runs/demo
 
+# The two run side by side, and the first one's output waits in the pipe.
+test: SHELL := bash
 test: .venv/.installed
-	$(PYTEST)
+	set -o pipefail; $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
 
 coverage: .venv/.installed
-	$(PYTEST) --cov=official_inputs --cov-fail-under=90
+	$(WITH_GRAPPLER) --cov=official_inputs --cov-report=
+	$(WITHOUT_GRAPPLER) --cov=official_inputs --cov-append --cov-fail-under=95
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

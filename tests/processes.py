@@ -1,25 +1,37 @@
 """Real processes that start at once: each is forked from one that has imported TensorFlow, and no more."""
 
+import functools
 import multiprocessing
 import os
 import runpy
 import sys
 import tempfile
 
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tensorflow", "tf_keras"])
 _TIMEOUT = 300
 
 
+def trace_quickly():
+    """Turns off Grappler, and the Python stacks of error messages. Call it before any op runs."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    tf.debugging.disable_traceback_filtering()
+    # TensorFlow has no public switch for the stack that it records with every op.
+    ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
+
+
 class Process:
     """Takes what `python` does: a script, `-m MODULE` or `-c CODE`, and its arguments. Acts like `Popen`."""
 
-    def __init__(self, *arguments, env=None):
+    def __init__(self, *arguments, env=None, grappler=True):
         reader, writer = _CONTEXT.Pipe(duplex=False)
         # A file, which never fills up while nobody reads it.
         self.stderr = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         settings = list(map(str, arguments)), {**os.environ, **(env or {})}, writer, self.stderr.name
-        self._process = _CONTEXT.Process(target=_main, args=settings, daemon=True)
+        self._process = _CONTEXT.Process(target=_main, args=(*settings, grappler), daemon=True)
         with reader, writer:
             self._process.start()
             self.stdout = os.fdopen(os.dup(reader.fileno()))
@@ -43,11 +55,13 @@ class Process:
         return self.stdout.read()
 
 
-def _main(arguments, environment, output, errors):
+def _main(arguments, environment, output, errors, grappler):
     os.environ.clear()
     os.environ.update(environment)
     os.dup2(output.fileno(), sys.stdout.fileno())
     os.dup2(os.open(errors, os.O_WRONLY), sys.stderr.fileno())
+    if not grappler:
+        trace_quickly()
     sys.argv = arguments[arguments[0] in ("-m", "-c") :]
     if arguments[0] == "-c":
         exec(arguments[1], {"__name__": "__main__"})

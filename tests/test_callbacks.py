@@ -131,10 +131,10 @@ def fit_weights(data, backup, at_step_11=lambda: None):
     return model.get_weights()
 
 
-@pytest.mark.usefixtures("grappler")  # As in the other process, or the last digits would differ.
 def test_a_killed_fit_ends_with_the_same_weights(tmp_path):
     data = write_numbered(tmp_path / "data", [50])
-    assert Process("-c", KILLED, data, tmp_path / "killed").wait() == -9
+    # Like this process's models, or the last digits would differ.
+    assert Process("-c", KILLED, data, tmp_path / "killed", grappler=False).wait() == -9
     assert tf.train.latest_checkpoint(tmp_path / "killed" / "chief")
     np.testing.assert_equal(fit_weights(data, tmp_path / "killed"), fit_weights(data, tmp_path / "whole"))
 

@@ -111,7 +111,7 @@ print(json.dumps([oi.cluster.is_primary(), numbers]))
 def test_four_processes_see_each_record_once(tmp_path):
     data = write_numbered(tmp_path, [50, 53])
     environments = [{"OMPI_COMM_WORLD_RANK": str(rank), "OMPI_COMM_WORLD_SIZE": "4"} for rank in range(4)]
-    processes = [Process("-c", PROCESS, data, env=env) for env in environments]
+    processes = [Process("-c", PROCESS, data, env=env, grappler=False) for env in environments]
     primary, numbers = zip(*(json.loads(process.output()) for process in processes), strict=True)
     assert primary == (True, False, False, False)
     assert sorted(number for part in numbers for number in part) == list(range(103))

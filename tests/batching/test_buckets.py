@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.support import batches, joined, steps, write_records
+from tests.support import batches, joined, steps, with_grappler, write_records
 
 LENGTHS = [4, 8, 16]
 SIZES = np.random.default_rng(0).integers(1, 17, 97)
@@ -40,6 +40,7 @@ def test_steps_are_alike_in_length_and_the_same_on_any_topology(tmp_path):
     assert fn.fingerprint != plain.fingerprint
 
 
+@pytest.mark.grappler
 def test_the_order_is_pinned(tmp_path):
     source = sequences(tmp_path, [1, 9, 5, 2, 16, 7, 3, 12])
     fn = oi.InputFn(source, tokens, "train", 2, batching=oi.Bucket(LENGTHS, window=4))
@@ -56,7 +57,7 @@ def test_the_order_is_pinned(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("remainder", "last_sizes"), [("partial", [[2, 1, 1], [1, 1, 1]]), ("pad", [[2] * 3] * 2)]
+    ("remainder", "last_sizes"), [with_grappler("partial", [[2, 1, 1], [1, 1, 1]]), ("pad", [[2] * 3] * 2)]
 )
 def test_each_pass_gives_every_example_and_no_empty_batch(tmp_path, remainder, last_sizes):
     parser = oi.Parser(each=tokens, batch=lambda rows: (rows, rows[:, 0] - 1))

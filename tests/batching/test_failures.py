@@ -15,6 +15,7 @@ from tests.support import (
     picture,
     steps,
     to_number,
+    with_grappler,
     write_records,
 )
 
@@ -50,7 +51,7 @@ def failure_of(fn, limit=100):
     return caught.value.message
 
 
-@pytest.mark.parametrize("mode", ["train", "eval"])
+@pytest.mark.parametrize("mode", [with_grappler("train"), "eval"])
 def test_a_bad_image_is_named_with_its_cause(photos, mode):
     message = graph_error_cause(failure_of(oi.InputFn(photos[1], "classification", mode, 20, params=SIZE)))
     name, cause = message.split("\nThe cause: ")
@@ -58,7 +59,7 @@ def test_a_bad_image_is_named_with_its_cause(photos, mode):
     assert "JPEG" in cause
 
 
-@pytest.mark.parametrize(("hosts", "start"), [(1, 0), (4, 7)])
+@pytest.mark.parametrize(("hosts", "start"), [with_grappler(1, 0), (4, 7)])
 def test_skipping_in_training_moves_no_other_example(photos, hosts, start, capfd):
     fn = oi.InputFn(photos[1], small_photo, "train", 20, start_step=start, on_error="skip")
     for step, parts in enumerate(steps(fn, hosts, limit=30), start):
@@ -79,6 +80,7 @@ def test_skipping_in_evaluation_leaves_the_record_out(photos):
     ]
 
 
+@pytest.mark.grappler
 def test_a_batch_function_fails_at_its_first_bad_record(tmp_path):
     path = with_bad(tmp_path, 12, {6, 7})
     message = failure_of(
@@ -103,6 +105,7 @@ def test_a_record_of_another_shape_is_named_and_never_skipped(tmp_path):
     )
 
 
+@pytest.mark.grappler
 def test_padding_gives_a_bad_record_no_weight_even_alone_in_its_batch(tmp_path):
     parser = oi.Parser(batch=lambda records: (to_number(records),) * 2)
     fn = oi.InputFn(with_bad(tmp_path, 5, {0, 4}), parser, "eval", 2, remainder="pad", on_error="skip")

@@ -15,6 +15,7 @@ from tests.support import (
     joined,
     picture,
     steps,
+    with_grappler,
     write_pictures,
     write_records,
 )
@@ -83,7 +84,7 @@ FORMATS = {
 }
 
 
-@pytest.mark.parametrize("channels", [3, 1])
+@pytest.mark.parametrize("channels", [with_grappler(3), 1])
 def test_every_format_agrees_with_pillow(tmp_path, channels):
     encoded = {name: write(picture(0)) for name, write in FORMATS.items()}
     records = [example(image__encoded=data, image__format=b"jpeg") for data in encoded.values()]

@@ -7,7 +7,7 @@ import official_inputs as oi
 from official_inputs.parsers.label_maps import read_label_map
 from official_inputs.parsers.parser import Stage, for_sample
 from tests.scenes import COLOURS, rectangles, scene_record
-from tests.support import batches, encode, example, joined, picture, steps, write_records
+from tests.support import batches, encode, example, joined, picture, steps, with_grappler, write_records
 
 AS_STORED = {"output_size": [90, 120], "max_num_instances": 3, "dtype": "uint8"}
 ANCHORS = {"min_level": 3, "max_level": 5, "num_scales": 2, "aspect_ratios": [0.5, 2.0], "anchor_size": 3.0}
@@ -45,6 +45,7 @@ def test_labels(params, expected):
     assert (labels["num_detections"].tolist(), labels["source_id"].tolist()) == ([2, 0], [102, 100])
 
 
+@pytest.mark.grappler
 def test_boxes_and_masks_stay_on_their_objects(tmp_path):
     params = {"output_size": [96, 128], "dtype": "uint8", "max_num_instances": 3, "include_mask": True}
     params |= {"aug_rand_hflip": True, "aug_scale_min": 0.5, "aug_scale_max": 2.0}
@@ -182,7 +183,12 @@ def test_classification_records_are_refused():
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [("retinanet", "train"), ("retinanet", "eval"), ("maskrcnn", "train"), ("maskrcnn", "eval")],
+    [
+        with_grappler("retinanet", "train"),
+        ("retinanet", "eval"),
+        with_grappler("maskrcnn", "train"),
+        ("maskrcnn", "eval"),
+    ],
 )
 def test_the_output_is_model_gardens(tmp_path, name, mode):
     path = write_records(tmp_path / "a", map(scene_record, range(4)))

@@ -202,6 +202,7 @@ def test_raw_rows_of_a_record(stored):
     assert listed(column([stored], {"type": "uint8", "shape": [2]}, rows=2)) == [[97, 98], [99, 100]]
 
 
+@pytest.mark.grappler
 def test_static_shapes_in_a_pipeline(tmp_path):
     path = write_records(tmp_path / "t", [example(a=n, b=[1] * (n + 1), c=b"xy") for n in range(4)])
     schema = {"a": "int8", "b": {"type": "int32", "shape": [-1]}, "c": {"type": "uint8", "shape": [2]}}
@@ -226,6 +227,13 @@ def test_click_logs(rows):
     assert (x["feat_ids"].dtype, x["feat_vals"].dtype, y.dtype) == (tf.int32, tf.float32, tf.float32)
     assert (listed(x["feat_ids"]), listed(x["feat_vals"])) == (IDS.tolist(), VALUES.tolist())
     assert listed(y) == [[0], [1], [1], [0]]
+
+
+@pytest.mark.grappler
+def test_click_logs_in_a_pipeline(tmp_path):
+    source = oi.TFRecords(write_records(tmp_path / "t", clicks(2)), rows_per_record=2)
+    given = batches(oi.InputFn(source, "click_logs", "eval", 4)())
+    np.testing.assert_equal(given, [({"feat_ids": IDS, "feat_vals": VALUES}, [[0], [1], [1], [0]])])
 
 
 def test_click_logs_for_ranking_models():

@@ -58,6 +58,13 @@ def test_language_model(tmp_path):
     assert found == {"inputs": [ids_of("one two")], "unique_id": [7]}
 
 
+@pytest.mark.grappler
+def test_language_model_in_a_pipeline(tmp_path):
+    path, params = write_records(tmp_path / "ids", TWO), {"shift_inputs": True}
+    given = batches(oi.InputFn(path, "language_model", "train", 2, params=params, shuffle=False)(), 1)
+    np.testing.assert_equal(given, [{"inputs": [[0, 8, 0], [0, 3, 4]], "targets": [[8, 1, 0], [3, 4, 1]]}])
+
+
 def test_packed_rows_keep_their_examples_apart():
     position, segmentation = [[0, 1, 0, 1, 2, 0]], [[1, 1, 2, 2, 2, 0]]
     assert parse("language_model", [PACKED], shift_inputs=True, max_seq_length=6, static_batch=True) == {
@@ -70,6 +77,7 @@ def test_packed_rows_keep_their_examples_apart():
     }
 
 
+@pytest.mark.grappler
 def test_text_gives_model_gardens_batches(tmp_path):
     records = (example(en=english.encode(), de=german.encode()) for english, german in pairs(8))
     path = write_records(tmp_path / "pairs", records)
@@ -83,6 +91,7 @@ def test_text_gives_model_gardens_batches(tmp_path):
     np.testing.assert_equal(ours, batches(WMTDataLoader(config).load()))
 
 
+@pytest.mark.grappler
 def test_a_graph_of_plain_ops_reports_cuts_once_and_names_a_bad_record(tmp_path, capfd):
     path = write_records(tmp_path / "ids", [*TWO * 20, example(targets=[1])])
     params = {"max_seq_length": 3, "sentencepiece_model_path": write_model(tmp_path)}

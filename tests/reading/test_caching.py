@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.support import batches, write_numbered
+from tests.support import batches, with_grappler, write_numbered
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
 
@@ -20,7 +20,8 @@ SOURCES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"), [("compressed", "train"), ("subset", "eval"), ("mix", "train"), ("stream", "train")]
+    ("name", "mode"),
+    [with_grappler("compressed", "train"), ("subset", "eval"), ("mix", "train"), ("stream", "train")],
 )
 @pytest.mark.usefixtures("small_pool")
 def test_later_epochs_read_no_file_and_give_the_same_batches(tmp_path, name, mode):

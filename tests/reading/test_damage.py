@@ -25,6 +25,7 @@ def records_of_22_bytes(path, count):
 
 
 @EACH_READER
+@pytest.mark.grappler
 def test_a_flipped_bit_a_cut_and_a_removed_file_are_named(tmp_path, block_bytes):
     records_of_22_bytes(tmp_path / "a", 7)
     path = records_of_22_bytes(tmp_path / "b", 20)
@@ -56,6 +57,7 @@ def test_skipping_loses_only_the_damaged_records(tmp_path, block_bytes, capfd):
     assert re.findall(r"Skipped .*/a, record (\d+)", capfd.readouterr().err) == ["0", "13", "14", "29"]
 
 
+@pytest.mark.grappler
 def test_skipping_in_a_subset(tmp_path):
     path = records_of_22_bytes(tmp_path / "a", 30)
     flip(path, *(record * 22 + 14 for record in (7, 12)))

@@ -79,7 +79,7 @@ def from_stranger(folder, saved):
         patch.setattr("official_inputs.cli.main._set_up_logs", lambda verbose: None)
         assert run([*common, sound, "--num_replicas=6", f"--output={folder}/translation/train.oi"]) == 0
         assert run([*common, spoilt, *graph, f"--output={folder}/graph.pb"]) == 0
-    Process("-c", STRANGER, folder, PLAIN_LINES).output()
+    Process("-c", STRANGER, folder, PLAIN_LINES, grappler=False).output()
     return pickle.loads((folder / "given").read_bytes())
 
 
@@ -128,6 +128,7 @@ def test_a_loaded_pipeline_works_like_its_original(photos, saved, from_stranger)
             loaded._module.dataset(*arguments)
 
 
+@pytest.mark.grappler
 def test_a_stream_with_a_table_and_a_variable_is_saved_whole(tmp_path, two_replicas):
     (tmp_path / "words").write_text("2\n1\n")
     words = tf.lookup.TextFileInitializer(str(tmp_path / "words"), tf.string, -2, tf.int64, -1)

@@ -125,6 +125,7 @@ def test_splits_join_up_to_the_local_batches(data, address, case):
     np.testing.assert_equal(served, local)
 
 
+@pytest.mark.grappler
 def test_a_bad_record_is_named_from_the_worker(data, address):
     def parse(record):
         return tf.debugging.check_numerics(1 / tf.cast(to_number(record) - 9001, tf.float32), "a pole")

@@ -3,7 +3,16 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.support import batches, joined, steps, to_number, write_numbered, write_pictures, write_records
+from tests.support import (
+    batches,
+    joined,
+    steps,
+    to_number,
+    with_grappler,
+    write_numbered,
+    write_pictures,
+    write_records,
+)
 
 
 def each_host(fn, hosts):
@@ -54,7 +63,7 @@ def test_endless_training_has_static_shapes_and_a_seed_for_each_row(ten_records)
 
 @pytest.mark.parametrize(
     ("batch", "hosts", "replicas_per_host", "remainder"),
-    [(8, 2, 2, "partial"), (12, 2, 3, "pad"), (4, 1, 2, "drop")],
+    [(8, 2, 2, "partial"), (12, 2, 3, "pad"), with_grappler(4, 1, 2, "drop")],
 )
 def test_evaluation_gives_the_batches_of_an_indexed_source(
     ten_records, batch, hosts, replicas_per_host, remainder
@@ -131,6 +140,7 @@ def test_what_needs_an_index_is_refused(ten_records, ask):
         ask(oi.InputFn(oi.Stream(ten_records), None, "train", 4))
 
 
+@pytest.mark.grappler
 def test_compressed_files_may_be_empty_but_not_of_two_kinds(tmp_path):
     fn = oi.InputFn(oi.Stream(write_numbered(tmp_path, [0, 6], "GZIP")), to_number, "train", 2, epochs=1)
     assert sorted(np.concatenate(each_host(fn, 2))) == list(range(6))

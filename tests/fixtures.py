@@ -1,0 +1,81 @@
+"""The fixtures, and how TensorFlow is set up in a process that runs tests. `conftest.py` loads it."""
+
+import gc
+import os
+
+import pytest
+import tensorflow as tf
+import tf_keras
+
+from official_inputs.order import geometry
+from official_inputs.parsers import registry
+from tests.processes import trace_quickly
+from tests.support import write_numbered
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+
+def _datasets_are_optimized():
+    """Grappler rewrites `log(x + 1)` as `log1p(x)`, which doesn't round a tiny `x` away."""
+    rewritable = tf.autograph.experimental.do_not_convert(lambda x: 2 * tf.math.log(x + 1))
+    return bool(tf.data.Dataset.from_tensors(1e-10).map(rewritable).get_single_element())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _tensorflow(request):
+    """Builds pipelines as a user's process does if any chosen test is marked `grappler`, or else quicker."""
+    as_for_users = any(item.get_closest_marker("grappler") for item in request.session.items)
+    if not as_for_users:
+        trace_quickly()
+    # Datasets keep the optimizer that TensorFlow started with. Models and other functions always go without.
+    tf.zeros([])
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    assert _datasets_are_optimized() == as_for_users, "Did a test module run an op as it was imported?"
+
+
+def pytest_runtest_logstart():
+    # Tracing makes millions of objects, and each collection would go through all that are still there.
+    gc.disable()
+    gc.freeze()
+
+
+def pytest_runtest_logfinish():
+    gc.collect()  # Traced functions stay registered until then, and slow down each new iterator.
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_index_folder(tmp_path_factory):
+    os.environ["OFFICIAL_INPUTS_CACHE"] = str(tmp_path_factory.mktemp("index"))
+
+
+@pytest.fixture(autouse=True)
+def _own_parser_registry(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+
+
+@pytest.fixture(autouse=True)
+def _restore_global_state():
+    """Training an experiment sets both."""
+    yield
+    tf_keras.mixed_precision.set_global_policy("float32")
+    tf.random.set_seed(None)
+
+
+@pytest.fixture
+def ten_records(tmp_path):
+    return write_numbered(tmp_path / "ten", [3, 0, 7])
+
+
+@pytest.fixture
+def small_pool(monkeypatch):
+    """Brings lanes and windows down to the size of a test, which would otherwise fit in one window."""
+    monkeypatch.setattr(geometry, "POOL_RECORDS", 96)
+    monkeypatch.setattr(geometry, "LANE_COUNTS", (12, 6))
+    monkeypatch.setattr(geometry, "MAX_STREAMED_LANES", 4)
+
+
+@pytest.fixture(scope="session")
+def two_replicas():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
