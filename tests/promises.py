@@ -1,11 +1,31 @@
 """Checks promises 1 to 4 on a source whose records are known."""
 
-import numpy as np
+import math
+from typing import NamedTuple
 
 import official_inputs as oi
-from tests.support import joined, steps
+from tests.support import joined, steps, steps_from
 
 EPOCHS = 2
+
+
+class Run(NamedTuple):
+    """How a source is dealt out, and where that resumes."""
+
+    hosts: int
+    replicas_per_host: int
+    replica_size: int
+    start: float  # As a part of the run's steps, so above 0.5 training resumes in its second epoch.
+    mode: str  # Of the single pass.
+    singly: bool = False  # Each host calls the InputFn, as in a user's program, and traces for itself.
+
+    @property
+    def replicas(self):
+        return self.hosts * self.replicas_per_host
+
+    @property
+    def batch(self):
+        return self.replicas * self.replica_size
 
 
 def _with_seeds(record, seed, record_id):
@@ -18,50 +38,58 @@ def _rows(step):
     return sorted(zip(columns["record"], columns["seed"], strict=True))
 
 
+def _listed(given):
+    return [[[column.tolist() for column in part] for part in step] for step in given]
+
+
 def _can_be_partial(rows, batch, replicas):
     return not 0 < rows % batch < replicas or (rows > batch and batch > replicas)
 
 
-def check_training(source, records, hosts, replicas_per_host, replica_size, rng):
-    replicas = hosts * replicas_per_host
-    batch, size = replicas * replica_size, len(records)
-    fn = oi.InputFn(source, oi.Parser(each=_with_seeds), "train", batch, seed=int(rng.integers(1000)))
-    count = -(-EPOCHS * size // batch)
+def check_training(source, records, run):
+    size = len(records)
+    fn = oi.InputFn(source, oi.Parser(each=_with_seeds), "train", run.batch, seed=size + run.batch)
+    count = -(-EPOCHS * size // run.batch)
+    start = math.ceil(run.start * count)
+    stop = max(count, start + count // 3 + 1)
 
     # 1: on one host, the rows come in the order of their positions.
-    alone = steps(fn, limit=count)
+    alone = steps(fn, limit=stop)
     stream = joined([joined(step) for step in alone])
     for epoch in range(EPOCHS):
         assert sorted(stream["record"][epoch * size : (epoch + 1) * size]) == sorted(records)
     assert [records[number] for number in stream["number"]] == list(stream["record"])
 
     # 2 and 3: other hosts, from a later step on, give the same steps.
-    start = int(rng.integers(count)) if rng.random() < 0.5 else 0
-    spread = steps(fn.replace(start_step=start), hosts, replicas_per_host, limit=count - start)
+    spread = steps(
+        fn.replace(start_step=start), run.hosts, run.replicas_per_host, stop - start, singly=run.singly
+    )
     assert [_rows(step) for step in spread] == [_rows(step) for step in alone[start:]]
-    assert {len(part["record"]) for step in spread for part in step} == {replica_size}
+    assert {len(part["record"]) for step in spread for part in step} == {run.replica_size}
 
 
-def check_one_pass(source, records, hosts, replicas_per_host, replica_size, mode):
-    """Promise 4 in evaluation. In training, that a finite run gives each record once an epoch."""
-    replicas = hosts * replicas_per_host
-    batch, size = replicas * replica_size, len(records)
-    remainder = "partial" if _can_be_partial(size, batch, replicas) else "pad"
+def check_one_pass(source, records, run):
+    """Promise 4 outside training. In training, that a finite run gives each record once an epoch."""
+    batch, size, topology = run.batch, len(records), (run.hosts, run.replicas_per_host)
+    remainder = "partial" if _can_be_partial(size, batch, run.replicas) else "pad"
     parser = oi.Parser(batch=lambda records: (records, records))
-    fn = oi.InputFn(source, parser, mode, batch, epochs=1, remainder=remainder)
-    given = steps(fn, hosts, replicas_per_host)
+    fn = oi.InputFn(source, parser, run.mode, batch, epochs=1, remainder=remainder)
+    start = int(run.start * fn.num_steps)
+    if run.singly or not start:
+        given = steps(fn, *topology, singly=run.singly)
+    else:
+        given, resumed = steps_from(fn, (0, start), *topology)
+        assert _listed(resumed) == _listed(given[start:])
 
     assert len(given) == fn.steps_per_epoch == fn.num_steps == -(-size // batch)
     assert all(len(part[0]) for step in given for part in step)
     columns = joined([joined(step) for step in given])
     real = list(columns[0][columns[2] == 1] if remainder == "pad" else columns[0])
-    assert (sorted(real) == sorted(records)) if mode == "train" else (real == list(records))
+    assert (sorted(real) == sorted(records)) if run.mode == "train" else (real == list(records))
     assert [len(joined(step)[0]) for step in given[:-2]] == [batch] * (len(given) - 2)
 
 
-def check_promises(source, records, seed, hosts=None):
-    rng = np.random.default_rng(seed)
-    topology = (hosts or int(rng.integers(1, 5)), int(rng.integers(1, 4)), int(rng.integers(1, 6)))
+def check_promises(source, records, run):
     assert len(source) == len(records)
-    check_training(source, records, *topology, rng)
-    check_one_pass(source, records, *topology, "eval" if rng.random() < 0.7 else "train")
+    check_training(source, records, run)
+    check_one_pass(source, records, run)

@@ -6,21 +6,29 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.input_fn import pipeline_of
-from official_inputs.order.hosts import Host
-from tests.promises import check_promises
-from tests.support import batches, joined, numbered, steps, to_number, write_numbered
+from tests.promises import Run, check_promises
+from tests.support import (
+    batches,
+    joined,
+    numbered,
+    steps,
+    steps_from,
+    to_number,
+    with_grappler,
+    write_numbered,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
 
 # With `small_pool`, blocks of 1 byte hold one record, those of 60 or 90 are short, and those of 500 are long.
 CASES = [
-    # records, files, hosts, compression, block_bytes
-    (1, 1, 3, None, None),
-    (13, 2, 2, None, 1),
-    (211, 7, 5, None, 90),
-    (192, 2, 4, None, 90),
-    (401, 6, 3, "ZLIB", None),
-    (389, 3, 1, None, 500),
+    # records, files, compression, block_bytes, Run(hosts, replicas of each, rows of each, start, mode)
+    (1, 1, None, None, Run(3, 1, 2, 0.0, "eval")),
+    with_grappler(13, 2, None, 1, Run(2, 2, 1, 0.6, "train", singly=True)),
+    with_grappler(211, 7, None, 90, Run(5, 2, 3, 0.3, "eval")),
+    (192, 2, None, 90, Run(4, 3, 4, 0.5, "train")),
+    (401, 6, "ZLIB", None, Run(3, 2, 5, 0.9, "train")),
+    with_grappler(389, 3, None, 500, Run(1, 3, 4, 0.7, "eval", singly=True)),
 ]
 
 
@@ -32,12 +40,12 @@ def uneven_counts(total, files, seed):
     return np.diff([0, *cuts, total]).tolist()
 
 
-@pytest.mark.parametrize(("total", "files", "hosts", "compression", "block_bytes"), CASES)
+@pytest.mark.parametrize(("total", "files", "compression", "block_bytes", "run"), CASES)
 @pytest.mark.usefixtures("small_pool")
-def test_promises(tmp_path, total, files, hosts, compression, block_bytes):
+def test_promises(tmp_path, total, files, compression, block_bytes, run):
     folder = write_numbered(tmp_path, uneven_counts(total, files, seed=total), compression)
     source = oi.TFRecords(folder, block_bytes=block_bytes)
-    check_promises(source, [numbered(n) for n in range(total)], seed=total + files, hosts=hosts)
+    check_promises(source, [numbered(n) for n in range(total)], run)
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])
@@ -55,9 +63,8 @@ def test_resuming_at_every_step_of_two_epochs(tmp_path, compression, block_bytes
     fn = oi.InputFn(source, oi.Parser(batch=to_number), "train", 28, epochs=2)
     whole = [batch.tolist() for batch in batches(fn())]
     assert len(whole) == fn.num_steps == 10
-    # One graph starts at each step in turn, since each new one takes seconds.
-    from_each = tf.data.Dataset.range(fn.num_steps + 1).flat_map(pipeline_of(fn).rows(Host(0, 1, 1)))
-    assert [rows.numbers.tolist() for rows in batches(from_each)] == [b for n in range(10) for b in whole[n:]]
+    resumed = [[batch.tolist() for (batch,) in given] for given in steps_from(fn, range(11))]
+    assert resumed == [whole[start:] for start in range(11)]
 
 
 def test_many_hosts_share_one_trace(tmp_path):
@@ -75,7 +82,7 @@ def test_lanes_and_windows_of_the_real_size(tmp_path, block_bytes):
     total = 420_011
     source = oi.TFRecords(write_numbered(tmp_path, [150_000, 11, 270_000]), block_bytes=block_bytes)
     fn = oi.InputFn(source, oi.Parser(batch=to_number), "train", 8192, epochs=1)
-    given = [joined(step) for step in steps(fn, hosts=2)]
+    given = [joined(step) for step in steps(fn, hosts=2, singly=True)]
     np.testing.assert_array_equal(np.sort(np.concatenate(given)), np.arange(total))
     starts = {f"{tmp_path}/part-00{file}": start for file, start in enumerate([0, 150_000, 150_011])}
     assert sorted(starts[path] + row for path, row in fn.records_at(49)) == sorted(given[49])
@@ -92,7 +99,7 @@ def test_a_far_step_holds_what_records_at_says(tmp_path, compression):
 def test_remote_files_are_read_in_long_blocks(tmp_path):
     source = oi.TFRecords(write_numbered(f"ram://{tmp_path.name}", [20, 0, 33]))
     assert source.block_bytes == 64 * 2**20
-    check_promises(source, [numbered(n) for n in range(53)], seed=1, hosts=1)
+    check_promises(source, [numbered(n) for n in range(53)], Run(1, 2, 3, 0.2, "predict"))
 
     copy = oi.TFRecords(write_numbered(tmp_path, [20, 0, 33]), block_bytes=source.block_bytes)
     remote, local = (oi.InputFn(each, None, "train", 8) for each in (source, copy))

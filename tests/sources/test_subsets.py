@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.promises import check_promises
+from tests.promises import Run, check_promises
 from tests.support import joined, numbered, steps, to_number, write_numbered
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
@@ -19,20 +19,21 @@ def thousand(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("compression", "block_bytes", "density"),
-    [(None, 1, 0.5), (None, 90, 0.3), (None, 500, 0.6), ("GZIP", None, 0.4)],
+    ("compression", "block_bytes", "density", "run"),
+    [
+        # Run(hosts, replicas of each, rows of each, start, mode)
+        (None, 1, 0.5, Run(4, 1, 3, 0.1, "eval")),
+        (None, 90, 0.3, Run(3, 2, 2, 0.8, "train")),
+        (None, 500, 0.6, Run(4, 2, 5, 0.0, "eval")),
+        ("GZIP", None, 0.4, Run(1, 3, 5, 0.55, "train")),
+    ],
 )
 @pytest.mark.usefixtures("small_pool")
-def test_promises(tmp_path, compression, block_bytes, density):
+def test_promises(tmp_path, compression, block_bytes, density, run):
     source = oi.TFRecords(write_numbered(tmp_path, [211, 0, 40, 350], compression), block_bytes=block_bytes)
     chosen = np.flatnonzero(np.random.default_rng(0).random(601) < density)
     chosen = chosen[(chosen < 205) | (chosen > 260)]  # One file is left out whole.
-    check_promises(
-        source.select(chosen),
-        [numbered(n) for n in chosen],
-        seed=int(100 * density),
-        hosts=1 + (block_bytes == 90),
-    )
+    check_promises(source.select(chosen), [numbered(n) for n in chosen], run)
 
 
 def test_subsets_compose_and_name_their_records_by_file(thousand, tmp_path):

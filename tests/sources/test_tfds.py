@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import official_inputs as oi
-from tests.promises import check_promises
+from tests.promises import Run, check_promises
 from tests.support import batches, joined, picture, steps
 
 IN_SHARD_ORDER = tfds.ReadConfig(interleave_cycle_length=1)
@@ -74,7 +74,7 @@ def test_other_split_expressions(builders, split):
 def test_promises(builders):
     builder = builders[5]
     records = batches(tf.data.TFRecordDataset(list(map(str, builder.info.splits["train"].filepaths))))
-    check_promises(oi.Tfds(builder, "train[7:]"), records[7:], seed=5, hosts=2)
+    check_promises(oi.Tfds(builder, "train[7:]"), records[7:], Run(3, 1, 4, 0.4, "eval"))
 
 
 def test_what_each_kind_of_parser_gets(builders):
