@@ -1,10 +1,20 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.order.mixing import Mixing
-from tests.support import joined, steps, to_number, write_numbered
+from tests.support import (
+    joined,
+    numbered,
+    steps,
+    steps_from,
+    to_number,
+    write_numbered,
+    write_records,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
 WITH_SEEDS = oi.Parser(each=lambda record, seed: (to_number(record), seed[0]))
@@ -47,6 +57,56 @@ def test_no_host_is_left_with_one_source(large_and_small):
     )
     from_small = np.mean(np.array(steps(fn, hosts=2, limit=200))[..., 0] >= 3000, axis=0)
     assert np.abs(from_small - 0.5).max() < 0.15
+
+
+def two_files(folder, record):
+    """What `Mix` takes: the records 0 to 19 in the file `0`, and at half the weight, 20 to 29 in `20`."""
+    paths = [write_records(folder / str(each[0]), map(record, each)) for each in (range(20), range(20, 30))]
+    return list(zip(paths, (2, 1), strict=True))
+
+
+def numbers_at(fn, step):
+    return [int(path.rpartition("/")[2]) + row for path, row in fn.records_at(step)]
+
+
+def test_skipping_moves_no_other_example_of_any_source(tmp_path, capfd):
+    unparsable, damaged = 23, 7
+    files = two_files(tmp_path, lambda n: b"bad" if n == unparsable else b"%03d" % n)
+    (tmp_path / "0").write_bytes((tmp_path / "0").read_bytes().replace(b"007", b"008"))
+    fn = oi.InputFn(oi.Mix(files), oi.Parser(batch=to_number), "train", 6, start_step=3, on_error="skip")
+    for step, parts in enumerate(steps(fn, hosts=2, limit=12), 3):
+        slices = np.split(np.array(numbers_at(fn, step)), 2)
+        # Which host gets which slice changes from step to step.
+        for own in slices:
+            is_good = ~np.isin(own, [unparsable, damaged])
+            (given,) = (part for part in parts if list(part[is_good]) == list(own[is_good]))
+            assert set(given) == set(own[is_good])
+    skipped = set(re.findall(r"Skipped .*/(\d+), record (\d+)", capfd.readouterr().err))
+    assert skipped == {("0", "7"), ("20", "3")}
+
+
+def test_buckets_regroup_each_window_of_a_mixture(tmp_path):
+    files = two_files(tmp_path, lambda n: b"%d " % (n + 1) * (n * 5 % 8 + 1))
+    parser = oi.Parser(batch=lambda records: tf.strings.to_number(tf.strings.split(records), tf.int32))
+    plain = oi.InputFn(oi.Mix(files), parser, "train", 6)
+    runs = steps_from(plain.replace(batching=oi.Bucket([2, 4, 8], window=4)), (0, 5), hosts=3, limit=12)
+    whole, resumed = ([joined(step) for step in run] for run in runs)  # All hosts have one length.
+    np.testing.assert_equal(resumed[:7], whole[5:])
+    assert {batch.shape[1] for batch in whole} == {2, 4, 8}
+    for first in (0, 4, 8):
+        given = np.concatenate([batch[:, 0] - 1 for batch in whole[first : first + 4]])
+        assert sorted(given) == sorted(n for step in range(first, first + 4) for n in numbers_at(plain, step))
+
+
+@pytest.mark.grappler
+def test_a_saved_mixture_gives_its_steps_on_any_hosts(tmp_path):
+    fn = oi.InputFn(oi.Mix(two_files(tmp_path, numbered)), None, "train", 6)
+    oi.save(fn, tmp_path / "mix.oi", num_replicas=2)
+    loaded = oi.load(tmp_path / "mix.oi").replace(start_step=41)
+    assert loaded.fingerprint == fn.fingerprint
+    expected = [sorted(numbers_at(fn, step)) for step in range(41, 49)]
+    for topology in [(1, 2), (2, 1)]:
+        assert [sorted(map(int, joined(step))) for step in steps(loaded, *topology, limit=8)] == expected
 
 
 @pytest.mark.parametrize("weights", [[1], [0.1, 0.9], [1, 1, 1], [5, 1e-3, 2.7, np.pi, 1], [1e-12, 1]])
