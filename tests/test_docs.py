@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 
+import numpy as np
 import orbit
 import pytest
 import tensorflow as tf
@@ -121,11 +122,22 @@ def names_that_examples_take_for_granted():
     }
 
 
+def check_batch(batch, rows):
+    """Each of its tensors has `rows` rows of finite values, and not all of them are zeros."""
+    columns = tf.nest.flatten(batch)
+    assert {len(column) for column in columns} == {rows}
+    numbers = [tf.strings.length(column) if column.dtype == tf.string else column for column in columns]
+    values = np.concatenate([np.ravel(tf.cast(column, tf.float64)) for column in numbers])
+    assert np.isfinite(values).all()
+    assert values.any()
+
+
 def first_batch(config, mode, model_dir, *, verbose):
     if hasattr(config, "prepare"):
         config.prepare(model_dir)
     task = task_factory.get_task(config.task, logging_dir=model_dir)
-    assert next(iter(task.build_inputs(config.task.train_data)))
+    data = config.task.train_data
+    check_batch(next(iter(task.build_inputs(data))), task.input_fn(data).global_batch_size)
     return {}
 
 
@@ -146,7 +158,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
             exec(compile(code, path, "exec"), names)
             for name, value in names.items():
                 if isinstance(value, oi.InputFn) and value is not before.get(name) and "fit(" not in code:
-                    assert next(iter(value.replace(global_batch_size=4)())) is not None
+                    rows = 4 if value.mode == "train" else min(4, value.num_examples)
+                    check_batch(next(iter(value.replace(global_batch_size=4)())), rows)
             continue
         for line in code.replace("\\\n", " ").splitlines():
             program, *arguments = shlex.split(line, comments=True)

@@ -20,10 +20,8 @@ def run_here(capsys, *arguments):
     return status, *capsys.readouterr()
 
 
-def run_process(*arguments):
+def start_process(*arguments):
+    """A fresh interpreter, with TensorFlow's logs as a user has them. Its pipes hold only a short output."""
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
-    done = subprocess.run(
-        [*COMMAND, *arguments], capture_output=True, text=True, env=environment, timeout=600
-    )
-    assert done.returncode == 0, done.stderr
-    return done
+    pipe = subprocess.PIPE
+    return subprocess.Popen([*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True, env=environment)

@@ -1,8 +1,11 @@
 """`official-inputs train`, and everything in experiments/."""
 
 import gzip
+import os
 import pathlib
 import re
+import shutil
+import signal
 import time
 
 import numpy as np
@@ -10,7 +13,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from tests.cli.support import EAGER, run_here, run_process
+import official_inputs as oi
+from tests.cli.support import EAGER, run_here, start_process
 from tests.processes import Process
 from tests.support import encode, image_record, write_pictures, write_records
 
@@ -33,33 +37,45 @@ def weights(model_dir):
 
 def test_digits_trains_and_survives_being_killed(tmp_path):
     whole, killed = tmp_path / "whole", tmp_path / "killed"
-    command = ["-m", "official_inputs", "train", "--experiment=digits"]
-    process = Process(*command, f"--model_dir={killed}")
-    while not (killed / "ckpt-50.index").exists() and process.poll() is None:
-        time.sleep(0.01)
-    process.kill()
-    assert process.wait() == -9
+    with start_process("train", "--experiment=digits", f"--model_dir={whole}") as process:
+        while not (whole / "ckpt-50.index").exists() and process.poll() is None:
+            time.sleep(0.01)
+        # The folder of a stopped process is what a kill would leave, and this spares a third run.
+        process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(process.pid, os.WUNTRACED)
+            shutil.copytree(whole, killed)
+        finally:
+            process.send_signal(signal.SIGCONT)
+        out, err = process.communicate(timeout=600)
+    assert process.returncode == 0, err
 
-    resumed = Process(*command, f"--model_dir={killed}")
-    done = run_process("train", "--experiment=digits", f"--model_dir={whole}")
-    assert resumed.output() == done.stdout
-    assert accuracy(done.stdout) > 0.95
-    assert all(line.startswith("Validation ") for line in done.stdout.splitlines())
+    whole = whole.rename(tmp_path / "moved")  # So that the copy can't lean on it.
+    resumed = Process("-m", "official_inputs", "train", "--experiment=digits", f"--model_dir={killed}")
+    assert resumed.output() == out
+    assert accuracy(out) > 0.95
+    assert all(line.startswith("Validation ") for line in out.splitlines())
     ours = ("Indexing", "Training", "Validation", "Checkpoints")
-    assert [line for line in done.stderr.splitlines() if line and not line.startswith(ours)] == []
+    assert [line for line in err.splitlines() if line and not line.startswith(ours)] == []
     assert list(whole.glob("train/events.*"))
     assert list(whole.glob("validation/events.*"))
 
-    assert re.search(r"Continuing from the checkpoint of step \d0 ", resumed.stderr.read())
+    assert re.search(
+        rf"Continuing from the checkpoint of step \d0 in {re.escape(str(killed))}", resumed.stderr.read()
+    )
     assert len(weights(whole)) > 20
     np.testing.assert_equal(weights(killed), weights(whole))
 
 
-def test_small_classifier_needs_only_records(tmp_path, capsys):
-    images = (Image.new("RGB", (20, 24), tuple(np.eye(3, dtype=int)[n % 3] * (100 + n))) for n in range(90))
-    files = write_records(
-        tmp_path / "a", (image_record(encode(image), n % 3) for n, image in enumerate(images))
+def write_colours(path, count):
+    images = (
+        Image.new("RGB", (20, 24), tuple(np.eye(3, dtype=int)[n % 3] * (100 + n))) for n in range(count)
     )
+    return write_records(path, (image_record(encode(image), n % 3) for n, image in enumerate(images)))
+
+
+def test_small_classifier_needs_only_records(tmp_path, capsys):
+    files = write_colours(tmp_path / "a", 90)
     arguments = ["train", "--experiment=small_classifier", f"--model_dir={tmp_path}/run"]
     assert "pass --train_data" in run_here(capsys, *arguments)[2]
 
@@ -98,27 +114,48 @@ def test_resnet_imagenet_runs_from_its_yaml(tmp_path, capsys, hardware):
     assert float(re.search("Validation loss: (.*)", out)[1]) == pytest.approx(np.log(1001), abs=1)
 
 
-def test_fashion_mnist_registers_itself_by_import(tmp_path, capsys):
-    for prefix in ("train", "t10k"):
-        (tmp_path / f"{prefix}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16 + 5 * 28 * 28)))
-        (tmp_path / f"{prefix}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + bytes([3] * 5)))
+def test_fashion_mnist_registers_itself_by_import_and_learns(tmp_path, capsys):
+    # Each class has a bright band of its own. One of the five test images has a wrong label.
+    for prefix, drawn, labels in [
+        ("train", [1, 4, 8], [1, 4, 8]),
+        ("t10k", [8, 1, 4, 4, 1], [8, 1, 4, 4, 8]),
+    ]:
+        images = np.repeat(np.arange(28) // 3 == np.c_[drawn], 28).astype(np.uint8) * 255
+        (tmp_path / f"{prefix}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + images.tobytes()))
+        (tmp_path / f"{prefix}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + bytes(labels)))
+    brief = f"{TWO_STEPS},task.train_data.global_batch_size=12".replace("train_steps=2", "train_steps=8")
     status, out, err = run_here(
         capsys,
         *("train", f"--import={EXPERIMENTS}/fashion_mnist.py", "--experiment=fashion_mnist"),
         *(f"--config_file={EXPERIMENTS}/fashion_mnist.yaml", f"--model_dir={tmp_path}/run"),
-        f"--params_override=task.idx_folder={tmp_path},{TWO_STEPS}",
+        f"--params_override=task.idx_folder={tmp_path},{brief}",
     )
-    assert (status, accuracy(out)) == (0, 1), err
+    assert (status, accuracy(out)) == (0, 0.8), err
 
 
-def test_the_scripts_run(tmp_path):
-    files = write_pictures(tmp_path / "a", 6)
-    shared = [f"--train_data={files}", "--num_classes=10", "--image_size=16", "--batch_size=4"]
-    scripts = {
-        "keras_fit": [f"--validation_data={files}", "--epochs=1", "--strategy=mirrored"],
-        "orbit_loop": ["--steps=2"],
-    }
+def run_script(name, folder, *arguments):
+    """On red, green and blue images. Returns what it printed, and its checkpoint's variables."""
+    data = f"--train_data={write_colours(folder / 'a', 6)}"
+    sizes = "--num_classes=3", "--image_size=16", "--batch_size=4"
+    output = Process(
+        EXPERIMENTS / name, data, *sizes, *arguments, f"--model_dir={folder}/run", grappler=False
+    ).output()
+    return output, {key.partition("/.ATTR")[0]: value for key, value in weights(folder / "run").items()}
 
-    for name, own in scripts.items():
-        Process(EXPERIMENTS / f"{name}.py", *shared, *own, f"--model_dir={tmp_path / name}").output()
-        assert tf.train.latest_checkpoint(tmp_path / name)
+
+def test_the_keras_script_learns(tmp_path):
+    arguments = f"--validation_data={tmp_path}/a", "--epochs=4", "--strategy=mirrored"
+    output, saved = run_script("keras_fit.py", tmp_path, *arguments)
+    losses = [float(loss) for loss in re.findall(r"val_loss: (\S+)", output)]
+    assert len(losses) == 4
+    assert losses[-1] < losses[0] / 2
+    assert re.findall(r"val_accuracy: (\S+)", output)[-1] == "1.0000"
+    assert saved["optimizer/_iterations"] == 4 * 2
+
+
+def test_the_orbit_script_learns(tmp_path):
+    output, saved = run_script("orbit_loop.py", tmp_path, "--steps=110")
+    first, last = map(float, re.findall(r"'loss': (?:np.float32\()?([\d.e-]+)", output))
+    assert last < first / 10
+    assert saved["optimizer/_iterations"] == 110
+    assert saved["fingerprint"].decode() == oi.InputFn(tmp_path / "a", None, "train", 4).fingerprint

@@ -2,10 +2,12 @@ import json
 import pathlib
 import re
 
+import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
 from official.core import config_definitions
+from official.vision.evaluation.coco_evaluator import COCOEvaluator
 
 import official_inputs as oi
 from tests.cli.support import EAGER, run_here
@@ -113,6 +115,30 @@ TINY_MASKRCNN = (
 )
 
 
+@pytest.fixture
+def scored_images(monkeypatch):
+    """Their ids. A model finds nothing after one step, so the drawn objects are scored in place of that."""
+    ids, update = [], COCOEvaluator.update_state
+
+    def update_with_drawn_objects(evaluator, truth, found):
+        _, found = evaluator._convert_to_numpy(None, found)
+        assert all(np.isfinite(values).all() for values in found.values())
+        ids.extend(found["source_id"])
+        found = {key: values.copy() for key, values in found.items()}
+        found["detection_scores"][:] = 0
+        for row, number in enumerate(found["source_id"]):
+            found["num_detections"][row] = len(rectangles(number))
+            for k, (label, *box) in enumerate(rectangles(number)):
+                found["detection_classes"][row, k], found["detection_scores"][row, k] = label, 1
+                found["detection_boxes"][row, k] = box * np.tile(found["image_info"][row, 2], 2)
+        if "detection_masks" in found:
+            found["detection_masks"][:] = 1
+        update(evaluator, truth, tf.nest.map_structure(tf.constant, found))
+
+    monkeypatch.setattr(COCOEvaluator, "update_state", update_with_drawn_objects)
+    return ids
+
+
 @pytest.mark.parametrize(
     ("arguments", "overrides", "metric"),
     [
@@ -126,11 +152,15 @@ TINY_MASKRCNN = (
     ],
     ids=["small", "full-size YAML", "Mask R-CNN"],
 )
-def test_a_training_and_an_evaluation_step(tmp_path, files, capsys, arguments, overrides, metric):
+def test_a_training_and_an_evaluation_step(
+    tmp_path, files, capsys, scored_images, arguments, overrides, metric
+):
     places = f"--train_data={files}", f"--validation_data={files}", f"--model_dir={tmp_path}/run"
     status, out, err = run_here(capsys, "train", *arguments, *places, f"--params_override={overrides}")
     assert status == 0, err
-    assert 0 <= float(re.search(f"^Validation {metric}: (.*)$", out, re.MULTILINE)[1]) <= 1
+    assert 0 < float(re.search(r"Training: 100%.*loss (\S+?)\]", err)[1]) < np.inf
+    assert scored_images == list(range(1, 8))
+    assert f"Validation {metric}: 1.0000" in out.splitlines()
     assert tf.train.latest_checkpoint(tmp_path / "run").endswith("ckpt-1")
 
 
