@@ -107,7 +107,8 @@ def test_model_gardens_augmentation_fields_reach_the_parser(tmp_path):
 
     def first_batch(parser):
         seeds = tf.constant([[n, 1] for n in range(8)], tf.int64)
-        rows = map(parser.each, oi.TFRecords(tmp_path / "a"), seeds)
+        each = tf.function(parser.each, autograph=False)  # Eagerly, each call would trace its branches.
+        rows = map(each, map(tf.constant, oi.TFRecords(tmp_path / "a")), seeds)
         return tf.nest.map_structure(
             np.asarray, parser.batch(*map(tf.stack, zip(*rows, strict=True)), seeds[0])
         )

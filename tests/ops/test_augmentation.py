@@ -19,6 +19,12 @@ def seed(number):
     return tf.constant([number, 1], tf.int64)
 
 
+def with_seeds(count, function):
+    """Its results for the first `count` seeds, from one graph."""
+    seeds = tf.data.Dataset.from_tensor_slices(np.array([[n, 1] for n in range(count)], np.int64))
+    return batches(seeds.map(tf.autograph.experimental.do_not_convert(function)).batch(count))[0]
+
+
 def grey_for(image):
     return (128,) * len(image.getbands())
 
@@ -94,30 +100,28 @@ def test_a_flat_image_stays_as_it_is(name):
     ],
 )
 def test_how_often_an_operation_is_chosen(options, inverted):
-    augment = tf.function(
-        RandAugment(exclude_ops=[name for name in OPERATIONS if name != "Invert"], **options).__call__
-    )
-    outcomes = [augment(tf.zeros([4, 4, 3], tf.uint8), seed(n))[0, 0, 0] == 255 for n in range(1000)]
+    augment = RandAugment(exclude_ops=[name for name in OPERATIONS if name != "Invert"], **options)
+    outcomes = with_seeds(1000, lambda seed: augment(tf.zeros([4, 4, 3], tf.uint8), seed))[:, 0, 0, 0] == 255
     assert np.mean(outcomes) == pytest.approx(inverted, abs=0.05)
 
 
 def test_the_magnitude_varies_by_its_deviation():
     others = [name for name in OPERATIONS if name != "SolarizeAdd"]
-    augment = tf.function(
-        RandAugment(num_layers=1, magnitude=5, magnitude_std=0.5, exclude_ops=others).__call__
-    )
-    added = np.array([augment(tf.zeros([4, 4, 3], tf.uint8), seed(n))[0, 0, 0] for n in range(600)])
+    augment = RandAugment(num_layers=1, magnitude=5, magnitude_std=0.5, exclude_ops=others)
+    added = with_seeds(600, lambda seed: augment(tf.zeros([4, 4, 3], tf.uint8), seed))[:, 0, 0, 0]
     assert (added[added > 0].mean(), added[added > 0].std()) == pytest.approx((54.5, 5.5), abs=1)
 
 
 def test_colour_jitter_stays_within_its_strength():
-    values = [colours.jitter(tf.fill([2, 2, 3], np.uint8(100)), 0.4, seed(n))[0, 0, 0] for n in range(200)]
+    values = with_seeds(200, lambda seed: colours.jitter(tf.fill([2, 2, 3], np.uint8(100)), 0.4, seed))[
+        :, 0, 0, 0
+    ]
     assert 60 <= min(values) < 65 < 135 < max(values) <= 140
 
 
 def test_erasing_puts_noise_into_one_rectangle():
-    erase = tf.function(RandomErasing(probability=0.6, min_area=0.1, max_area=0.2).__call__)
-    images = np.stack([erase(tf.zeros([40, 60, 3]), seed(n), (100, 50, 20), (4, 3, 2)) for n in range(300)])
+    erase = RandomErasing(probability=0.6, min_area=0.1, max_area=0.2)
+    images = with_seeds(300, lambda seed: erase(tf.zeros([40, 60, 3]), seed, (100, 50, 20), (4, 3, 2)))
     masks = [mask for mask in images[..., 0] != 0 if mask.any()]
     assert len(masks) / 300 == pytest.approx(0.6, abs=0.08)
     assert all(
