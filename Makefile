@@ -7,7 +7,7 @@ PYTEST := GLIBC_TUNABLES=$(MALLOC) $(BIN)/pytest
 WITH_GRAPPLER := $(PYTEST) -m grappler
 WITHOUT_GRAPPLER := $(PYTEST) -m "not grappler" --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test coverage lint
+.PHONY: demo test coverage lint compat
 
 demo: .venv/.installed
 	rm -rf runs/demo
@@ -26,6 +26,10 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# `make compat CASES="order seeds.chains*"` runs only some cases.
+compat: .venv/.installed
+	set -f; $(BIN)/python -m compatibility check $(CASES)
 
 .venv/.installed: setup.cfg
 	$(PYTHON) -m venv .venv
