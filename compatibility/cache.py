@@ -10,15 +10,30 @@ import sys
 from compatibility.case import Case
 from compatibility.releases import CHECKOUT
 
+# Those that have a part in a result.
+_LIBRARIES = (
+    "tensorflow",
+    "tensorflow-datasets",
+    "tensorflow-text",
+    "tf-keras",
+    "tf-models-official",
+    "numpy",
+    "pillow",
+    "protobuf",
+    "pyarrow",
+    "pycocotools",
+    "sentencepiece",
+)
+
 
 def workspace_of(release: str) -> pathlib.Path:
-    """The folder that both sides run in. It is new whenever the shared code or any library has changed."""
+    """The folder that both sides run in. It is new whenever the shared code or a library has changed."""
     shared = sorted(
         path for path in (CHECKOUT / "compatibility").rglob("*.py") if path.parent.name != "cases"
     )
-    libraries = {f"{each.name} {each.version}" for each in importlib.metadata.distributions()}
+    libraries = map(importlib.metadata.version, _LIBRARIES)
     # Indexes and exported pipelines hold absolute paths, so a checkout that has moved starts again too.
-    key = _key(str(CHECKOUT), sys.version, *sorted(libraries), *(path.read_text() for path in shared))
+    key = _key(str(CHECKOUT), sys.version, *libraries, *(path.read_text() for path in shared))
     workspace = CHECKOUT / "build/compat" / f"{release}-{key}"
     for outdated in set(workspace.parent.glob(f"{release}-*")) - {workspace}:
         shutil.rmtree(outdated)
