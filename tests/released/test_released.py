@@ -1,0 +1,172 @@
+"""Today's code opens the files that each release wrote. `python -m compatibility keep` writes such a folder.
+
+The expected values follow from the made-up data in `compatibility/data/`. They hold for every release.
+"""
+
+import json
+import pathlib
+import shutil
+
+import pytest
+import tensorflow as tf
+
+import official_inputs as oi
+from compatibility.data import numbered
+from compatibility.differences import differences
+from compatibility.observing import command, user_warnings
+from compatibility.releases import RELEASES
+from compatibility.samples import DATA, HUGE_BLOCK_BYTES
+from compatibility.training import garden_train, keras_fit
+
+# The training steps of the ten records in `data/`, with seed 0 and a batch of 4.
+FROM_STEP_0 = [
+    [4, 3, 6, 2],
+    [9, 1, 0, 7],
+    [8, 5, 6, 5],
+    [2, 3, 8, 7],
+    [4, 1, 0, 9],
+    [8, 6, 4, 9],
+    [5, 7, 3, 1],
+]
+FROM_STEP_100 = [
+    [4, 7, 8, 1],
+    [5, 6, 0, 9],
+    [2, 3, 5, 4],
+    [9, 2, 8, 1],
+    [3, 7, 6, 0],
+    [8, 1, 6, 5],
+    [3, 7, 4, 0],
+    [9, 2, 2, 5],
+]
+
+
+@pytest.fixture(params=RELEASES)
+def released(request, tmp_path):
+    """A copy of the release's files. Its records are also at `DATA`, where the other files expect them."""
+    folder = shutil.copytree(pathlib.Path(__file__).with_name(request.param), tmp_path / "released")
+    for path in (folder / "data").iterdir():
+        tf.io.gfile.copy(str(path), f"{DATA}/{path.name}")
+    yield folder
+    for path in (folder / "data").iterdir():
+        tf.io.gfile.remove(f"{DATA}/{path.name}")
+
+
+def versions(paths):
+    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
+
+
+def first_batch(files, parser, size, *, rows_per_record=1, **params):
+    source = oi.TFRecords(files, rows_per_record=rows_per_record)
+    batch = next(iter(oi.InputFn(source, parser, "eval", size, params=params)()))
+    return tf.nest.map_structure(lambda tensor: tensor.numpy().tolist(), batch)
+
+
+def test_the_index_is_used_as_it_is(released):
+    before = versions((released / "index").iterdir())
+    source = oi.TFRecords(DATA, index=released / "index")
+    assert [int(source[number]) for number in range(len(source))] == list(range(10))
+    assert versions((released / "index").iterdir()) == before
+
+
+def test_the_seek_tables_are_used_as_they_are(released, tmp_path):
+    index, data = released / "seek_tables", tmp_path / "huge"
+    before = versions(index.iterdir())
+    data.mkdir()
+    numbered.write_huge(data)
+    source = oi.TFRecords(data, index=index, block_bytes=HUGE_BLOCK_BYTES)
+    batch = next(iter(oi.InputFn(source, numbered.to_number, "eval", 2, start_step=75_000)()))
+    assert batch.numpy().tolist() == [150_000, 150_001]
+    assert versions(index.glob("*.table.oi-index")) == before
+
+
+def test_an_exported_pipeline(released):
+    fn = oi.load(released / "pipeline.oi").replace(start_step=100)
+    assert (fn.mode, fn.num_examples, fn.steps_per_epoch, fn.fingerprint) == (
+        "train",
+        10,
+        3,
+        "2a84289fde2790f3",
+    )
+    second_host = fn(tf.distribute.InputContext(2, 1, 2)).take(3)
+    assert [batch.numpy().tolist() for batch in second_host] == [step[1::2] for step in FROM_STEP_100[:3]]
+
+
+def test_an_exported_graph(released):
+    graph = tf.raw_ops.DatasetFromGraph(graph_def=(released / "graph.pb").read_bytes())
+    dataset = tf.data.experimental.from_variant(graph, tf.TensorSpec([4], tf.string)).take(3)
+    assert [list(map(int, batch.numpy())) for batch in dataset] == FROM_STEP_0[:3]
+
+
+def test_a_keras_backup_continues_from_its_first_step(released):
+    with user_warnings() as warned:
+        assert keras_fit(DATA, released / "keras_backup") == FROM_STEP_100
+    assert warned == []
+
+
+def test_a_model_dir_continues(released, capsys):
+    with user_warnings() as warned:
+        assert garden_train(DATA, released / "model_dir", 7) == FROM_STEP_0
+    assert f"restored from checkpoint: {released}/model_dir/ckpt-6" in capsys.readouterr().out
+    assert warned == []
+
+
+def test_check_still_prints_all_of_its_json(released):
+    stored, today = (released / "check.json").read_text(), command("check", DATA, "--json")
+    assert list(differences(json.loads(stored), json.loads(today), may_grow=True)) == []
+
+
+def test_converted_and_shrunk_images(released):
+    folders = [released / "converted/images", released / "converted/records"]
+    _, labels = first_batch(folders, "classification", 8, output_size=4)
+    assert labels == [1, 0, 0, 1] * 2
+
+
+def test_converted_coco_and_voc(released):
+    coco, voc = released / "converted/coco", released / "converted/voc"
+    params = {"output_size": 32, "max_num_instances": 1, "label_map": f"{coco}/train_label_map.pbtxt"}
+    _, labels = first_batch([coco, voc], "detection", 6, **params)
+    assert labels["classes"] == [[1], [5], [1]] * 2  # VOC's dog is stored as 2, and the map makes it 5.
+    assert labels["boxes"] == [[[2, 0, 10, 16]], [[2, 4, 10, 20]], [[2, 8, 10, 24]]] * 2
+
+
+def test_a_converted_table_with_its_schema_and_vocabulary(released, tmp_path):
+    stored = released / "converted/csv"
+    (tmp_path / "more.csv").write_text("city,size,rooms,note,sold\nRome,60,2,e,yes\nLima,,5,f,no\n")
+    flags = [f"--input={tmp_path}/more.csv", f"--vocabulary={stored}/train_vocabulary.json"]
+    command("convert", "csv", *flags, f"--output={stored}/validation")
+    inputs, sold = first_batch(
+        f"{stored}/*.tfrecord", "features", 6, schema=f"{stored}/train_schema.json", label="sold"
+    )
+    assert sold == [1, 0, 1, 0, 1, 0]
+    assert inputs["city"] == [1, 3, 1, 2, 3, 0]
+    assert inputs["size"] == pytest.approx([-(1.5**0.5), 1.5**0.5, 0, 0, 0, 0])
+    assert inputs["size_is_blank"] == [0, 0, 1, 0, 0, 1]
+
+
+def test_converted_click_logs_and_their_vocabulary(released, tmp_path):
+    stored = released / "converted/criteo"
+    first_row = "\t".join(["0"] * 14 + ["00000000"] * 26)
+    (tmp_path / "more.txt").write_text(f"{first_row}\n" * 2)
+    flags = [f"--input={tmp_path}/more.txt", f"--vocabulary={stored}/train_vocabulary.json"]
+    command("convert", "criteo", *flags, "--rows_per_record=2", f"--output={stored}/validation")
+    inputs, labels = first_batch(f"{stored}/*.tfrecord", "click_logs", 6, rows_per_record=2)
+    assert labels == [[0], [1], [0], [1], [0], [0]]
+    assert inputs["feat_ids"][0][:15] == [*range(13), 14, 17]
+    assert inputs["feat_ids"][4] == inputs["feat_ids"][0]
+
+
+def test_converted_text_and_its_stamp(released):
+    pairs, packed = f"{released}/converted/text/train-*", f"{released}/converted/packed_text/train-*"
+    model = f"{released}/converted/text/train.model"
+    batch = first_batch(pairs, "translation", 2, sentencepiece_model_path=model)
+    assert batch["inputs"] == [[287, 1, 0], [261, 284, 1]]
+    assert batch["targets"] == [[283, 1, 0], [262, 285, 1]]
+    with pytest.raises((ValueError, tf.errors.OpError), match="SentencePiece model|vocabular"):
+        first_batch(packed, "language_model", 1, sentencepiece_model_path=model)
+
+
+def test_packed_text(released):
+    batch = first_batch(released / "converted/packed_text", "language_model", 1)
+    assert batch["inputs"][0][:5] == [276, 1, 260, 274, 1]
+    assert batch["inputs_position"][0][:5] == [0, 1, 0, 1, 2]
+    assert batch["inputs_segmentation"][0][:5] == [1, 1, 2, 2, 2]
