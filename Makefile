@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# With huge pages and a larger cache of freed memory, TensorFlow traces quicker on Linux.
-MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4000:glibc.malloc.mxfast=0
-PYTEST := GLIBC_TUNABLES=$(MALLOC) $(BIN)/pytest
+# Huge pages make tracing quicker on Linux.
+PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest
 # Grappler is on or off for a whole process, so the suite is two runs. Neighbouring tests share traces.
 WITH_GRAPPLER := $(PYTEST) -m grappler
 WITHOUT_GRAPPLER := $(PYTEST) -m "not grappler" --numprocesses=auto --maxprocesses=4 --dist=worksteal
