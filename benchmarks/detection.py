@@ -11,7 +11,7 @@ from official.vision.tasks.retinanet import RetinaNetTask
 import official_inputs as oi
 from benchmarks import peers, timing
 from official_inputs.convert import coco, detection, shards
-from official_inputs.input_fn import parser_of
+from official_inputs.input_fn import pipeline_of
 
 ANNOTATIONS = flags.DEFINE_string("annotations", None, "A COCO JSON file.", required=True)
 IMAGES = flags.DEFINE_string("images", None, "The folder of its images.", required=True)
@@ -63,7 +63,9 @@ def main(_: list[str]) -> None:
             "Model Garden": lambda: RetinaNetTask(config).build_inputs(data),
             "Ours": lambda: task.input_fn(data)(),
             "Hand-written tf.data around our parser": lambda: peers.chain_by_hand(
-                data.input_path, peers.with_random_seed(parser_of(task.input_fn(data)).each), BATCH.value
+                data.input_path,
+                peers.with_random_seed(pipeline_of(task.input_fn(data)).parser.each),
+                BATCH.value,
             ),
             "The limit: decode and resize alone": lambda: pixels_alone(data.input_path),
         }

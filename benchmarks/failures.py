@@ -16,19 +16,19 @@ from absl import app
 
 import official_inputs as oi
 from benchmarks import classification, timing
-from official_inputs.batching.parsing import Parsing
-from official_inputs.batching.stacking import Work
 from official_inputs.convert.examples import serialized
+from official_inputs.parsing import Parsing
+from official_inputs.parsing.stacking import Work
 
 TURNS = 5
 
 
-def unguarded(self: Parsing, batches: tf.data.Dataset) -> tf.data.Dataset:
+def unguarded(self: Parsing, batches: tf.data.Dataset, size: int) -> tf.data.Dataset:
     """The cheapest way to run the parser, with which a failure would have no name."""
     stacker = self.stacker
     if stacker.each:
         return batches.interleave(lambda rows: stacker.whole(Work.of(rows, 0)), 2, num_parallel_calls=2)
-    return batches.map(lambda rows: stacker.finish(rows.records, Work.of(rows, 0)), num_parallel_calls=2)
+    return batches.map(lambda rows: stacker.at_once(Work.of(rows, 0)), num_parallel_calls=2)
 
 
 def wait_until_idle() -> None:

@@ -10,12 +10,11 @@ import tensorflow as tf
 from absl import app
 
 from benchmarks import timing
-from official_inputs.order.geometry import REMOTE_BLOCK_BYTES, ceil_div
-from official_inputs.order.hosts import Host, StridedShare
+from official_inputs.files.index import CHUNK_RECORDS, FileIndex
+from official_inputs.files.record_set import Part, RecordSet
+from official_inputs.order.shuffles import REMOTE_BLOCK_BYTES, ceil_div
+from official_inputs.order.steps import Host, Run, StridedShare
 from official_inputs.reading.long_blocks import LongBlockReader
-from official_inputs.sources.file_index import CHUNK_RECORDS, FileIndex
-from official_inputs.sources.record_set import Part, RecordSet
-from official_inputs.sources.tfrecords import record_set
 
 # A round is held while it is read ahead (twice), assembled, stacked, picked from and waiting.
 _ROUNDS_HELD = 6
@@ -32,7 +31,7 @@ def imagined_records(
         parts.append(
             Part(FileIndex.build(f"{folder}/{number:05}", [], compression, chunks), range(len(lengths)))
         )
-    return record_set(parts, None)
+    return RecordSet(parts)
 
 
 def photos_in_a_bucket(total_bytes: int, files: int) -> RecordSet:
@@ -52,10 +51,10 @@ class EpochCost:
 
 def object_storage_cost(records: RecordSet, hosts: int, epoch: int) -> EpochCost:
     """Counts 64 MiB for each seek, even near a file's end, and again for each 64 MiB read after it."""
-    reader = LongBlockReader(records, seed=0)
+    reader = LongBlockReader(records, Run(batch_size=1, seed=0))
     order, lanes = reader.order, tf.range(reader.order.lanes.count + 1, dtype=tf.int64)
     blocks, tape = (table.numpy() for table in order.tape(tf.constant(epoch, tf.int64)))
-    fetches = ceil_div(reader.runs.ends - reader.runs.offsets, REMOTE_BLOCK_BYTES)[blocks]
+    fetches = ceil_div((reader.segments.ends - reader.segments.offsets).numpy(), REMOTE_BLOCK_BYTES)[blocks]
     edges = order.lane_start(lanes).numpy()
     firsts, stops = np.searchsorted(tape, edges[:-1], side="right") - 1, np.searchsorted(tape, edges[1:])
     lane_fetches = np.array([fetches[first:stop].sum() for first, stop in zip(firsts, stops, strict=True)])

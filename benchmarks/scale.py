@@ -18,7 +18,7 @@ import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
 from official_inputs.convert.examples import serialized
-from official_inputs.sources.index import IndexFolder
+from official_inputs.files.index import IndexFolder
 from official_inputs.sources.indexed import records_of
 
 BATCH = 128

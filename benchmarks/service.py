@@ -29,7 +29,7 @@ import official_inputs as oi
 from benchmarks import servers, timing
 from official_inputs.convert.examples import serialized
 from official_inputs.input_fn import pipeline_of
-from official_inputs.service.splits import steps_in_a_split
+from official_inputs.service.jobs import steps_in_a_split
 
 PHOTOS = flags.DEFINE_string("photos", None, "For `overhead`: a folder of JPEG files.")
 TURNS = flags.DEFINE_integer("turns", 3, "How often each pipeline is timed, or each fault is made.")

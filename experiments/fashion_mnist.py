@@ -53,11 +53,11 @@ def write_records(idx_prefix: str, path: str) -> None:
         gzip.open(f"{idx_prefix}-images-idx3-ubyte.gz") as images,
         gzip.open(f"{idx_prefix}-labels-idx1-ubyte.gz") as labels,
     ):
-        rows = zip(
+        examples = zip(
             np.frombuffer(images.read()[16:], np.uint8).reshape(-1, 28 * 28), labels.read()[8:], strict=True
         )
     with tf.io.TFRecordWriter(f"{path}.partial") as writer:
-        for pixels, label in rows:
+        for pixels, label in examples:
             example = tf.train.Example()
             example.features.feature["image/encoded"].bytes_list.value.append(pixels.tobytes())
             example.features.feature["image/class/label"].int64_list.value.append(label)

@@ -1,11 +1,13 @@
-"""This process's place in a job, from the variables that its launcher set."""
+"""This process's rank in a job, from the variables that its launcher set."""
 
+import contextlib
 import dataclasses
+import functools
 import json
 import os
 from typing import TYPE_CHECKING
 
-from official_inputs.errors import check_choice
+from official_inputs.errors import check_choice, warn
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -14,8 +16,8 @@ __all__ = ["input_context", "is_primary"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
-    """`local_rank` is None where the launcher doesn't say. A `bystander` serves a job without training."""
+class _Process:
+    """A process's ranks, of which `local_rank` may be unknown. A `bystander` doesn't train."""
 
     launcher: str
     rank: int = 0
@@ -32,7 +34,7 @@ class _Variables:
     size: str
     local_ranks: tuple[str, ...]
 
-    def read(self) -> Place | None:
+    def read(self) -> _Process | None:
         rank, size = _number(self.rank), _number(self.size)
         if rank is None and size is None:
             return None
@@ -42,7 +44,7 @@ class _Variables:
                 f"{present} is set, but {absent} is not. {self.launcher} sets both: set both or neither."
             )
         if size == 1 and rank == 0:
-            return Place(self.launcher)
+            return _Process(self.launcher)
         local = next((name for name in self.local_ranks if os.environ.get(name)), self.local_ranks[0])
         # MindSpore's local rank is a device's number, which a job on part of a machine may exceed.
         for name in {self.rank, local} - {"DEVICE_ID"}:
@@ -50,7 +52,7 @@ class _Variables:
                 raise ValueError(
                     f"{name}={_number(name)} is not below {self.size}={size}. Ranks count from 0."
                 )
-        return Place(self.launcher, rank, size, _number(local), local)
+        return _Process(self.launcher, rank, size, _number(local), local)
 
 
 def _number(name: str) -> int | None:
@@ -60,7 +62,7 @@ def _number(name: str) -> int | None:
     return int(text) if text else None
 
 
-def _tf_config() -> Place | None:
+def _tf_config() -> _Process | None:
     text = os.environ.get("TF_CONFIG", "").strip()
     try:
         config = json.loads(text or "{}")
@@ -82,17 +84,17 @@ def _tf_config() -> Place | None:
             f"TF_CONFIG={text!r} must be JSON with a cluster and a task, such as {example}"
         ) from None
     if task[0] in ("evaluator", "ps"):
-        return Place("TF_CONFIG", bystander=True)
+        return _Process("TF_CONFIG", bystander=True)
     machines = dict(tasks)
     if task not in machines:
         raise ValueError(
             f"TF_CONFIG's task is {task[0]} {task[1]}, which its cluster doesn't list. Correct one of them."
         )
     rank = list(machines).index(task)
-    return Place("TF_CONFIG", rank, len(machines), list(machines.values())[:rank].count(machines[task]))
+    return _Process("TF_CONFIG", rank, len(machines), list(machines.values())[:rank].count(machines[task]))
 
 
-def _slurm() -> Place | None:
+def _slurm() -> _Process | None:
     # A batch script has SLURM_PROCID=0 and no step. It is one process, however many tasks the job has.
     if _number("SLURM_PROCID") == 0 and _number("SLURM_STEP_NUM_TASKS") is None:
         return None
@@ -113,8 +115,8 @@ _LAUNCHERS = (
 )
 
 
-def current_place() -> Place:
-    return next(filter(None, (read() for read in _LAUNCHERS)), Place("no launcher"))
+def _this_process() -> _Process:
+    return next(filter(None, (read() for read in _LAUNCHERS)), _Process("no launcher"))
 
 
 def input_context() -> "tf.distribute.InputContext":
@@ -125,17 +127,51 @@ def input_context() -> "tf.distribute.InputContext":
     """
     import tensorflow as tf
 
-    place = current_place()
-    return tf.distribute.InputContext(place.size, place.rank, place.size)
+    process = _this_process()
+    return tf.distribute.InputContext(process.size, process.rank, process.size)
 
 
 def is_primary(scope: str = "global") -> bool:
     """Whether this is the first process of the job, or with `scope="local"`, of its machine."""
     check_choice("scope", scope, ["global", "local"])
-    place = current_place()
-    if scope == "local" and place.local_rank is None:
+    process = _this_process()
+    if scope == "local" and process.local_rank is None:
         raise ValueError(
-            f"{place.launcher}'s variables give no local rank, so scope='local' can't be answered. "
-            f"Set {place.local_variable}, or use scope='global'."
+            f"{process.launcher}'s variables give no local rank, so scope='local' can't be answered. "
+            f"Set {process.local_variable}, or use scope='global'."
         )
-    return not place.bystander and (place.rank if scope == "global" else place.local_rank) == 0
+    return not process.bystander and (process.rank if scope == "global" else process.local_rank) == 0
+
+
+def warn_if_every_process_gets_everything(context: "tf.distribute.InputContext | None") -> None:
+    """Warns if one of several processes acts as the only host, as Keras has it do under Horovod."""
+    if getattr(context, "num_input_pipelines", 1) == 1:
+        with contextlib.suppress(ValueError):  # Variables that only look like a launcher's.
+            _warn_once(_this_process())
+
+
+@functools.cache
+def _warn_once(process: _Process) -> None:
+    if process.size > 1:
+        warn(
+            f"This is one of {process.size} processes ({process.launcher}), but the InputFn was called as "
+            "the only pipeline, so each of them gets every example. To share them out, use the dataset "
+            "fn(oi.cluster.input_context())."
+        )
+
+
+def under_parameter_server() -> bool:
+    """Whether `ParameterServerStrategy` is asking. It traces a function once, and not always in its scope."""
+    import tensorflow as tf
+
+    if isinstance(tf.distribute.get_strategy(), tf.distribute.ParameterServerStrategy):
+        return True
+    return tf.inside_function() and any("/job:ps/" in each.name for each in tf.config.list_logical_devices())
+
+
+def refuse_parameter_server(other_way: str = "") -> None:
+    if under_parameter_server():
+        raise ValueError(
+            "ParameterServerStrategy doesn't tell an input function which worker it is on, so every worker "
+            f"would get the same batches. Use tf.distribute.MultiWorkerMirroredStrategy{other_way}."
+        )

@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 Choice = TypeVar("Choice", bound=enum.Enum)
@@ -23,6 +23,7 @@ class InputWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warns at the first line outside this package, which is the one that the user can change."""
+    # Before Python 3.12, `warnings` has no way to pass over a package's frames.
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("official_inputs."):
         level, frame = level + 1, frame.f_back
@@ -54,7 +55,7 @@ def guess(value: Any, known: Iterable[str]) -> str:
 
 
 def suggestion(value: Any, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, and all of them."""
+    """Words for an unknown name's error: the nearest known name, and all of them."""
     names = sorted(known)
     return f"{guess(value, names)}The choices are: {', '.join(names)}."
 
@@ -73,6 +74,14 @@ def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
 def as_member(name: str, value: Any, choices: type[Choice]) -> Choice:
     check_choice(name, value, (member.value for member in choices))
     return choices(value)
+
+
+def as_mapping(name: str, value: Any) -> dict[str, Any]:
+    if hasattr(value, "as_dict"):  # Model Garden's configs.
+        return value.as_dict()
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{name}={value!r} must be a dict of options. An empty one gives the defaults.")
+    return dict(value)
 
 
 def is_int(value: Any) -> bool:

@@ -9,21 +9,21 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_inputs import slips
+from official_inputs import cluster
+from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_int, suggestion
-from official_inputs.feeds.feed import Batches
-from official_inputs.late_start import LateStart
+from official_inputs.files.finding import Files
 from official_inputs.modes import Mode
-from official_inputs.order.geometry import ORDER_VERSION
-from official_inputs.parsers.parser import Parser
-from official_inputs.parsers.registry import as_parser
-from official_inputs.pipeline import Pipeline, Source
-from official_inputs.service.jobs import Job
-from official_inputs.service.options import Service
+from official_inputs.parsing.parser import Parser, as_parser
+from official_inputs.pipeline import Pipeline
+from official_inputs.service import Service, jobs
 from official_inputs.settings import Settings
-from official_inputs.sources.files import Files
+from official_inputs.sources import Source
 from official_inputs.sources.tfrecords import TFRecords
+
+# Keras 3 refuses a function with "Unrecognized data type" and its `repr`, so that names the way out.
+HINT = "Keras 3 and tf.keras take its dataset: model.fit(fn(), ...)"
 
 
 class InputFn(tf_keras.utils.experimental.DatasetCreator):
@@ -46,7 +46,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         shuffle: By default on in training only.
         remainder: What a short last step becomes: "partial" keeps it short, "pad" fills it with rows of
             weight 0, and "drop" leaves it out.
-        on_error: "raise" names a bad record. "skip" logs it and gives up its slot, and no other: training
+        on_error: "raise" names a bad record. "skip" logs it and gives up its row, and no other: training
             fills that with a good record, and evaluation leaves it out, or with "pad" gives it weight 0.
         cache: Keeps the serialized records in each host's memory. It never changes the batches.
         batching: A `Bucket`, for sequences.
@@ -95,16 +95,20 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             input_options=input_options,
         )
         super().__init__(self.__call__, input_options)
-        self._late_start: LateStart | None = None
+        jobs.check(settings)
+        # Set by a callback that learns the start step only after the dataset is made.
+        self._late_start: Callable[[Batches, int], tf.data.Dataset] | None = None
         given = as_parser(parser, params, settings.mode)
         self._source = source if isinstance(source, Source) else TFRecords(source)
         self._pipeline = Pipeline(self._source, given, settings)
-        self._feed = self._pipeline.feed
+        self._reader = self._pipeline.reader
+        if service and settings.training:
+            self._reader.counted("Training through a Service")
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """This pipeline's batches, one for each of its replicas at each step. None means one pipeline."""
-        if not shares_a_stream(self):
-            slips.warn_if_every_process_gets_everything(input_context)
+        """This host's batches, one for each of its replicas at each step. None means the only host."""
+        if not jobs.is_shared_by_name(self._settings):
+            cluster.warn_if_every_process_gets_everything(input_context)
         return dataset_from(self, self.start_step, input_context)
 
     @property
@@ -130,22 +134,25 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
     @property
     def num_examples(self) -> int:
         """The examples of one epoch, over all hosts."""
-        return self._feed.num_examples() * self._pipeline.rows_per_record
+        return self._reader.counted("num_examples").num_examples * self._pipeline.rows_per_record
 
     @property
     def steps_per_epoch(self) -> int:
         """`num_examples / global_batch_size`, rounded up, or down with `remainder="drop"`."""
-        return self._feed.steps_per_epoch()
+        return self._reader.steps_per_epoch()
 
     @property
     def num_steps(self) -> int | None:
         """The steps of the whole run, counted from step 0. None if it is endless, or a `Stream`'s."""
-        return self._feed.num_steps
+        return self._pipeline.num_steps
 
     @property
     def fingerprint(self) -> str:
-        """A short string that changes when step numbers would stand for other records."""
-        return hashlib.sha256(json.dumps(order_facts(self), sort_keys=True).encode()).hexdigest()[:16]
+        """A short string that changes when step numbers would stand for other records.
+
+        It leaves out the parser, whose lengths matter with a `Bucket`.
+        """
+        return hashlib.sha256(json.dumps(self._pipeline.facts(), sort_keys=True).encode()).hexdigest()[:16]
 
     def replace(self, **changes: Any) -> "InputFn":
         """A copy with some arguments changed. The source is not indexed again."""
@@ -155,16 +162,11 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         return type(self)(**arguments | changes)
 
     def records_at(self, step: int) -> list[tuple[str, int]]:
-        """The `(path, record_number)` at each position of `step`, without reading data.
+        """The `(path, ordinal)` of the record at each position of `step`, without reading data.
 
-        Record numbers count from 0 in each file. Padding is not listed.
+        Ordinals count from 0 in each file. Padding is not listed.
         """
         step = as_int("step", step, minimum=0)
-        if self._settings.batching:
-            raise ValueError(
-                "With Bucket, a step's records depend on their lengths, so they can't be listed without "
-                "reading. fn.replace(batching=None).records_at gives those of the steps of its window."
-            )
         if self._settings.service and self._settings.training:
             raise ValueError(
                 "With a Service, batches come as the workers finish them, so a step has no fixed records. "
@@ -172,61 +174,51 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             )
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")
-        return self._feed.records_at(step)
+        return self._pipeline.batching._locate(self._reader, step)
 
     def __repr__(self) -> str:
-        slips.refuse_keras_3()
-        return f"<InputFn: {self.mode}, global batch {self.global_batch_size}, from {self.source!r}>"
+        return f"<InputFn: {self.mode}, global batch {self.global_batch_size}, from {self.source!r}. {HINT}>"
 
 
 @tf.autograph.experimental.do_not_convert  # Our functions need no AutoGraph, and it would take seconds.
 def dataset_from(
     fn: InputFn, start_step: int, input_context: tf.distribute.InputContext | None
 ) -> tf.data.Dataset:
-    """The pipeline of the host that `input_context` describes."""
+    """The dataset of the host that `input_context` describes, from `start_step` on."""
     pipeline, late_start = fn._pipeline, fn._late_start
-    if is_copied := slips.under_parameter_server():
-        slips.check_for_parameter_server(pipeline.settings, starts_late=bool(late_start))
+    if is_copied := cluster.under_parameter_server():
+        _check_for_parameter_server(fn)
     host, known_start = pipeline.host(input_context), None if late_start else start_step
-
-    def started(from_step: Batches) -> tf.data.Dataset:
-        if late_start:
-            return late_start.dataset(from_step, start_step)
-        return from_step(tf.constant(start_step, tf.int64))
-
-    if not pipeline.settings.service:
-        return pipeline.finished(started(pipeline.batches(host)), host, known_start)
-    job = Job(pipeline, host, is_copied=is_copied)
-    known_start = None if job.is_shared else known_start
-    batches = started(lambda step: job.batches(step, pipeline.length(host, known_start)))
-    return pipeline.finished(batches, host, known_start)
+    batches: Batches
+    if pipeline.settings.service:
+        job = jobs.Job(pipeline, host, known_start, is_copied=is_copied)
+        batches, known_start = job.batches, job.known_start
+    else:
+        batches = pipeline.local_batches(host)
+    dataset = late_start(batches, start_step) if late_start else batches(tf.constant(start_step, tf.int64))
+    return pipeline.finished(dataset, host, known_start)
 
 
-def shares_a_stream(fn: InputFn) -> bool:
-    """Whether processes that each call `fn` as the only pipeline get different examples all the same."""
-    service = fn._settings.service
-    return bool(service and service.job_name and not service.coordinated and fn._settings.training)
+def _check_for_parameter_server(fn: InputFn) -> None:
+    settings = fn._settings
+    if not settings.training:
+        raise ValueError(
+            "ParameterServerStrategy gives each step to whichever worker is free, so an evaluation can't "
+            "count each example once. Evaluate the checkpoints in a process of their own."
+        )
+    if not settings.service:
+        cluster.refuse_parameter_server(", or let the workers share a job with service=oi.Service(address)")
+    elif settings.service.coordinated:
+        raise ValueError(
+            "coordinated=True is for replicas that run in step, and ParameterServerStrategy's don't. "
+            "Leave it out."
+        )
+    if fn._late_start:
+        raise ValueError(
+            "BackupAndResume can't set the step on ParameterServerStrategy's workers. Use Keras's "
+            "BackupAndRestore and a job_name: the dispatcher keeps the job's place."
+        )
 
 
 def pipeline_of(fn: InputFn) -> Pipeline:
     return fn._pipeline
-
-
-def late_start_of(fn: InputFn) -> LateStart:
-    """From now on, `fn`'s datasets read their start step when their iterator starts."""
-    fn._late_start = fn._late_start or LateStart()
-    return fn._late_start
-
-
-def parser_of(fn: InputFn) -> Parser:
-    return fn._pipeline.parser
-
-
-def order_facts(fn: InputFn) -> dict[str, Any]:
-    """All that decides which records a step number stands for."""
-    general = {
-        "order version": ORDER_VERSION,
-        "seed": fn._settings.order_seed,
-        "global_batch_size": fn.global_batch_size,
-    }
-    return general | fn._pipeline.facts()

@@ -7,8 +7,8 @@ from official.legacy.detection.dataloader import factory
 
 from official_inputs import input_fn
 from official_inputs.errors import as_int, as_member, warn
+from official_inputs.files.finding import Files
 from official_inputs.modes import Mode
-from official_inputs.sources.files import Files
 from official_inputs.sources.tfrecords import TFRecords
 
 __all__ = ["InputFn"]

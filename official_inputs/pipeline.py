@@ -1,143 +1,126 @@
-"""The stages of the pipeline, in order: a host's rows, parsed, and prefetched."""
+"""The one place that joins the stages: a source is read, its rows are batched, and the batches are parsed."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.batching.buckets import Regrouping
-from official_inputs.batching.parsing import Parsing
-from official_inputs.batching.skipping import Skipping
-from official_inputs.batching.stacking import Stacker
-from official_inputs.feeds.feed import Batches, Feed
-from official_inputs.feeds.indexed import IndexedFeed
-from official_inputs.feeds.mixed import MixedFeed
-from official_inputs.feeds.streamed import StreamFeed
+from official_inputs.batching import Batches
+from official_inputs.batching.steps import Steps
+from official_inputs.files.index import refuse_changed
 from official_inputs.modes import Mode
-from official_inputs.order.hosts import Count, Host
-from official_inputs.order.steps import Remainder
-from official_inputs.parsers.parser import Parser, for_sample, wants_record_id
+from official_inputs.order.shuffles import ORDER_VERSION
+from official_inputs.order.steps import Count, Host
+from official_inputs.parsing import Parsing
+from official_inputs.parsing.parser import Parser, for_sample, wants_record_id
+from official_inputs.parsing.stacking import Stacker
 from official_inputs.settings import Settings
-from official_inputs.sources.index import refuse_changed
-from official_inputs.sources.indexed import IndexedSource, records_of
-from official_inputs.sources.mix import Mix
-from official_inputs.sources.stream import Stream
+from official_inputs.sources import Source
 
-Source = IndexedSource | Mix | Stream
 # A trace that all hosts share takes one more function around it, which delays each host's first batch.
 _MOST_HOSTS_TRACED_SINGLY = 8
 
 
 class Pipeline:
-    """Call its stages with AutoGraph off. The feed counts records, where the settings count rows."""
+    """Builds datasets for local runs, the service and export alike. Call it with AutoGraph off."""
 
     def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
-        if settings.service and settings.training and isinstance(source, Stream):
-            raise ValueError(
-                "Training through a Service needs an index to share out the work, and a Stream has none. "
-                "For TFRecord files, use oi.TFRecords."
-            )
-        self.source, self.settings, self.rows_per_record = source, settings, _rows_per_record(source)
-        self.feed = feed = _feed_for(source, settings.in_records(self.rows_per_record))
-        if feed.decoder and not isinstance(settings.parser, str | Parser):
-            parser = Parser(each=feed.decoder).then(each=parser.each)
-        self.parser = for_sample(parser, feed.sample, self.rows_per_record)
-        if wants_record_id(self.parser) and not feed.knows_numbers:
+        self.source, self.settings, self.rows_per_record = source, settings, source._rows_per_record()
+        self.reader = reader = source._open(settings.run(self.rows_per_record))
+        self.batching = settings.batching or Steps()
+        self.batching._check(reader, self.rows_per_record)
+        self.num_steps = reader.schedule.num_steps if reader.schedule else None
+        if start := settings.start_step:
+            last = reader.counted(f"start_step={start}", "After a restart, give it another seed. ").last_start
+            if start > last:
+                raise ValueError(
+                    f"start_step={start} lies beyond the run's {last} steps. Lower it, or raise epochs."
+                )
+
+        if source._decoder and not isinstance(settings.parser, str | Parser):
+            parser = Parser(each=source._decoder).then(each=parser.each)
+        self.parser = for_sample(parser, source._sample, self.rows_per_record)
+        if wants_record_id(self.parser) and not reader.knows_numbers:
             raise ValueError(
                 "The parser takes a record_id, which a Stream doesn't know in training. Use oi.TFRecords."
             )
-        self._pads = settings.remainder is Remainder.PAD
-        weighted = self._pads and settings.mode is not Mode.PREDICT
-        self._stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted)
+        weighted = reader.run.pads and settings.mode is not Mode.PREDICT
+        stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted)
+        self.parsing = Parsing(stacker, reader, settings.seed, settings.threads)
         self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
 
     def host(self, input_context: tf.distribute.InputContext | None) -> Host:
         return Host.of(input_context, self.settings.global_batch_size, self.rows_per_record)
 
-    def batches(self, host: Host) -> Batches:
-        """From a start step to the parsed batches of each of `host`'s replicas in turn."""
-        # A cache belongs to one host, and a Stream's hosts may have different files.
-        is_alike = not self.settings.cache and not isinstance(self.source, Stream)
+    def batches(self, host: Host, around: Callable[[Batches], Batches] = lambda rows: rows) -> Batches:
+        """`host`'s parsed batches. `around` may wrap the reading and batching, to split it up or check it."""
+        rows = around(self.batching._open(self.reader, host, self.parsing.measure))
+        size = self.reader.run.batch_size // host.replicas
+        return lambda start_step: self.parsing.apply(rows(start_step), size)
+
+    def local_batches(self, host: Host) -> Batches:
+        """`batches`, traced once for many hosts. On a TPU pod, one process builds them all."""
+        # A cache belongs to one host, and with no index the hosts may have different files.
+        is_alike = self.reader.schedule and not self.settings.cache
         if host.count <= _MOST_HOSTS_TRACED_SINGLY or not is_alike or not tf.executing_eagerly():
-            rows = self.rows(host)
-            return lambda start_step: self.parsed(rows(start_step), host)
-        refuse_changed(self.feed.indexes())
+            return self.batches(host)
+        refuse_changed(self.reader.indexes())
         traced, index = self._for_any_of(host.count, host.replicas), tf.constant(host.index, tf.int64)
         return lambda start_step: tf.data.Dataset.from_tensors((index, start_step)).flat_map(traced)
 
     def _for_any_of(self, count: Count, replicas: int) -> Callable[..., tf.data.Dataset]:
-        """One trace for all hosts. On a TPU pod one process builds them all, and a trace takes a second."""
+        """A traced function from a host's index and a start step to its batches."""
+        if (key := (count, replicas)) not in self._traced:
+            batches = tf.function(lambda index, step: self.batches(Host(index, *key))(step), autograph=False)
+            self._traced[key] = batches.get_concrete_function(*[tf.TensorSpec([], tf.int64)] * 2)
+        return lambda index, start_step: self._traced[key](index, start_step)
 
-        def batches(index: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
-            host = Host(index, count, replicas)
-            return self.parsed(self.rows(host)(start_step), host)
-
-        if (count, replicas) not in self._traced:
-            scalars = [tf.TensorSpec([], tf.int64)] * 2
-            traced = tf.function(batches, scalars, autograph=False).get_concrete_function()
-            self._traced[count, replicas] = lambda index, start_step: traced(index, start_step)
-        return self._traced[count, replicas]
-
-    def rows(self, host: Host) -> Batches:
-        """From a start step to the serialized records of each of `host`'s replicas in turn."""
-        settings, feed = self.settings, self.feed
-        own = feed.open(host)  # It also checks that the steps can be dealt to the replicas.
-        if not (settings.batching and feed.schedule):
-            return own
-        whole, shuffles = feed.open(Host(0, 1, 1)), settings.order_seed is not None
-        return Regrouping(
-            settings.batching, whole, feed.schedule, host, self._stacker, settings.seed, shuffles
-        ).batches
-
-    def parsed(self, rows: tf.data.Dataset, host: Host) -> tf.data.Dataset:
-        settings = self.settings
-        skip = Skipping(self.feed.spares(), settings.training, self._pads) if settings.skips else None
-        replica_size = settings.global_batch_size // self.rows_per_record // host.replicas
-        return Parsing(self._stacker, settings.seed, self.feed.names, skip, replica_size).apply(rows)
-
-    def length(self, host: Host, start_step: int | None) -> int | None:
+    def length(self, host: Host, start_step: Count | None) -> Count | None:
         """How many batches `host` gets, if the run is finite and its steps and start are known."""
-        if self.feed.num_steps is None or start_step is None:
+        if self.num_steps is None or start_step is None:
             return None
-        return max(self.feed.num_steps - start_step, 0) * host.local_replicas
+        left = self.num_steps - start_step
+        return (left if tf.is_tensor(left) else max(left, 0)) * host.local_replicas
 
-    def finished(self, batches: tf.data.Dataset, host: Host, start_step: int | None) -> tf.data.Dataset:
+    def finished(self, batches: tf.data.Dataset, host: Host, start_step: Count | None) -> tf.data.Dataset:
         """Adds the length, where it is known, a buffer and the options."""
         # A known length lets `len` work, and tells strategies that an endless run has no short batch.
-        if self.feed.is_endless:
-            batches = batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-        elif (length := self.length(host, start_step)) is not None:
+        is_endless = self.reader.run.epochs is None
+        length = tf.data.INFINITE_CARDINALITY if is_endless else self.length(host, start_step)
+        if length is not None:
             batches = batches.apply(tf.data.experimental.assert_cardinality(length))
-        return batches.prefetch(2 * host.local_replicas).with_options(_options(self.settings.threads))
+
+        def buffered(count: int) -> tf.data.Dataset:
+            return batches.prefetch(2 * host.replicas // count).with_options(_options(self.settings.threads))
+
+        if not tf.is_tensor(host.count):
+            return buffered(host.count)
+        # `prefetch` takes no tensor for its size, so there is a branch for each number of hosts.
+        counts = [count for count in range(1, host.replicas + 1) if host.replicas % count == 0]
+        branch = tf.searchsorted(tf.constant(counts, tf.int64), [host.count])[0]
+        return tf.switch_case(branch, [functools.partial(buffered, count) for count in counts])
 
     def facts(self) -> dict[str, Any]:
-        """What decides, beside the seed and the batch size, which records a step stands for."""
-        facts, bucket = self.feed.facts(), self.settings.batching
-        if self.rows_per_record > 1:
-            facts["rows_per_record"] = self.rows_per_record
-        if bucket:
-            facts |= {"the Bucket's lengths": list(bucket.lengths), "the Bucket's window": bucket.window}
-        return facts
+        """What decides which records a step number stands for. The fingerprint is a hash of it."""
+        general = {
+            "order version": ORDER_VERSION,
+            "seed": self.reader.run.seed,
+            "global_batch_size": self.settings.global_batch_size,
+        }
+        rows = {"rows_per_record": self.rows_per_record} if self.rows_per_record > 1 else {}
+        return general | self.reader.facts() | rows | self.batching._facts()
 
-
-def _rows_per_record(source: Source) -> int:
-    if isinstance(source, Stream):
-        return 1
-    counts = {
-        records_of(each).rows_per_record for each in (source.sources if isinstance(source, Mix) else [source])
-    }
-    if len(counts) > 1:
-        raise ValueError(f"The sources of a Mix must have the same rows_per_record, not {sorted(counts)}.")
-    return counts.pop()
-
-
-def _feed_for(source: Source, settings: Settings) -> Feed:
-    if isinstance(source, Mix):
-        return MixedFeed(source, settings)
-    return StreamFeed(source, settings) if isinstance(source, Stream) else IndexedFeed(source, settings)
+    @tf.autograph.experimental.do_not_convert
+    def parser_facts(self) -> dict[str, Any]:
+        """What of the parser decides the steps, where batching goes by its lengths. It reads records."""
+        if not (digest := self.batching._parser_digest(self.reader, self.parsing.measure)):
+            return {}
+        return {**(self.parser._lengths.options if self.parser._lengths else {}), "buckets": digest}
 
 
 def _options(threads: int | None) -> tf.data.Options:
+    """The dataset's options. They also govern stages that a user adds (docs/promises.md)."""
     options = tf.data.Options()
     options.deterministic = True
     # The dataset is this host's share already, and a strategy would shard it again.

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.batching.buckets import Bucket
+from official_inputs.batching import Batching
 from official_inputs.errors import (
     as_int,
     as_member,
@@ -18,8 +18,7 @@ from official_inputs.errors import (
     nearest_multiples,
 )
 from official_inputs.modes import Mode
-from official_inputs.order.steps import ENDLESS, Remainder, Schedule
-from official_inputs.service.options import Service
+from official_inputs.order.steps import Remainder, Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +37,8 @@ class Settings:
     remainder: Remainder
     on_error: str
     cache: bool
-    batching: Bucket | None
-    service: Service | None
+    batching: Any  # A `Batching` or None.
+    service: Any  # A `Service` or None, which `service.jobs` checks.
     threads: int | None
     input_options: tf.distribute.InputOptions | None
 
@@ -58,7 +57,7 @@ class Settings:
             object.__setattr__(self, name, value)
         check_bool("cache", self.cache)
         check_choice("on_error", self.on_error, ["raise", "skip"])
-        if not isinstance(self.batching, Bucket | None):
+        if not isinstance(self.batching, Batching | None):
             raise ValueError(f"batching={self.batching!r} must be an oi.Bucket(lengths), or None.")
         if self.epochs not in (None, math.inf) and not (is_int(self.epochs) and self.epochs > 0):
             raise ValueError(
@@ -68,59 +67,32 @@ class Settings:
             check_bool("shuffle", self.shuffle)
         if not isinstance(self.input_options, tf.distribute.InputOptions | None):
             raise ValueError(f"input_options={self.input_options!r} must be a tf.distribute.InputOptions.")
-        if not isinstance(self.service, Service | None):
-            raise ValueError(f"service={self.service!r} must be an oi.Service(address), or None.")
-        if self.service and self.service.coordinated and not (self.training and self.epoch_count == math.inf):
-            raise ValueError(
-                "coordinated=True needs endless training: use Mode.TRAIN, and leave epochs unset. For "
-                "anything else, use a Service without it."
-            )
 
     @property
     def training(self) -> bool:
         return self.mode is Mode.TRAIN
 
     @property
-    def skips(self) -> bool:
-        return self.on_error == "skip"
+    def epoch_count(self) -> int | None:
+        """None if the run is endless."""
+        epochs = self.epochs or (math.inf if self.training else 1)
+        return None if epochs == math.inf else int(epochs)
 
-    def in_records(self, rows_per_record: int) -> "Settings":
-        """These settings with sizes that count records, where they counted rows."""
-        if rows_per_record > 1 and self.batching:
-            raise ValueError(
-                f"Bucket can't regroup rows that share a record (rows_per_record={rows_per_record})."
-            )
-        sizes = {
-            name: size for name in ("global_batch_size", "num_examples") if (size := getattr(self, name))
-        }
-        for name, size in sizes.items():
-            if size % rows_per_record:
+    def run(self, rows_per_record: int) -> Run:
+        """What these settings ask of a source."""
+        for name in ("global_batch_size", "num_examples"):
+            if (size := getattr(self, name) or 0) % rows_per_record:
                 raise ValueError(
                     f"{name}={size} is no multiple of rows_per_record={rows_per_record}. "
                     f"Use {nearest_multiples(size, rows_per_record)}."
                 )
-        return dataclasses.replace(self, **{name: size // rows_per_record for name, size in sizes.items()})
-
-    @property
-    def order_seed(self) -> int | None:
-        """The seed of the order, or None for the order of the files."""
-        return self.seed if (self.training if self.shuffle is None else self.shuffle) else None
-
-    @property
-    def epoch_count(self) -> float:
-        return self.epochs or (math.inf if self.training else 1)
-
-    def schedule(self, num_examples: int) -> Schedule:
-        epochs = self.epoch_count
-        if epochs != math.inf and epochs * num_examples > ENDLESS:
-            raise ValueError(f"epochs={epochs} is more than can be counted. Use math.inf for an endless run.")
-        finite_epochs = None if epochs == math.inf else int(epochs)
-        schedule = Schedule(
-            num_examples, self.global_batch_size, self.training, finite_epochs, self.remainder
+        return Run(
+            batch_size=self.global_batch_size // rows_per_record,
+            training=self.training,
+            epochs=self.epoch_count,
+            remainder=self.remainder,
+            seed=self.seed if (self.training if self.shuffle is None else self.shuffle) else None,
+            limit=self.num_examples and self.num_examples // rows_per_record,
+            caches=self.cache,
+            skips=self.on_error == "skip",
         )
-        if self.start_step > schedule.num_passes * schedule.steps_per_pass:
-            raise ValueError(
-                f"start_step={self.start_step} lies beyond the run's "
-                f"{schedule.num_passes * schedule.steps_per_pass} steps. Lower it, or raise epochs."
-            )
-        return schedule

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from official_inputs.order import geometry
-from official_inputs.parsers import registry
+from official_inputs.order import shuffles
+from official_inputs.parsing import parser
 from tests.processes import trace_quickly
 from tests.support import write_numbered
 
@@ -52,7 +52,7 @@ def _own_index_folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _own_parser_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(parser, "_registered", {})
 
 
 @pytest.fixture(autouse=True)
@@ -71,9 +71,9 @@ def ten_records(tmp_path):
 @pytest.fixture
 def small_pool(monkeypatch):
     """Brings lanes and windows down to the size of a test, which would otherwise fit in one window."""
-    monkeypatch.setattr(geometry, "POOL_RECORDS", 96)
-    monkeypatch.setattr(geometry, "LANE_COUNTS", (12, 6))
-    monkeypatch.setattr(geometry, "MAX_STREAMED_LANES", 4)
+    monkeypatch.setattr(shuffles, "POOL_RECORDS", 96)
+    monkeypatch.setattr(shuffles, "LANE_COUNTS", (12, 6))
+    monkeypatch.setattr(shuffles, "MAX_OPEN_LANES", 4)
 
 
 @pytest.fixture(scope="session")

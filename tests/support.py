@@ -10,7 +10,7 @@ from PIL import Image
 
 import official_inputs as oi
 from official_inputs.input_fn import pipeline_of
-from official_inputs.order.hosts import Host
+from official_inputs.order.steps import Host
 
 
 def with_grappler(*values, id=None):

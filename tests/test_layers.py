@@ -1,33 +1,113 @@
-"""Imports point one way, by the table in docs/architecture.md."""
+"""The rules of docs/architecture.md: imports point one way, and private names stay in `compat`."""
 
 import ast
 import pathlib
 import re
 
+import tensorflow as tf
+
 import official_inputs as oi
+from official_inputs.batching import Batching
+from official_inputs.batching.steps import Steps
+from official_inputs.reading.reader import Reader, Rows
+from official_inputs.sources import Source
+from tests.support import batches
 
 ROOT = pathlib.Path(__file__).parents[1]
-ROWS = re.findall(r"^\| (\d) \| (.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-LAYERS = {name: int(layer) for layer, names in ROWS for name in re.findall(r"\w+", names)}
+PACKAGE = ROOT / "official_inputs"
+ROOMS = re.findall(
+    r"\w+", re.search(r"```text\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)[1]
+)
+# Each module's nodes, by its path in the package.
+NODES = {
+    path.relative_to(PACKAGE): list(ast.walk(ast.parse(path.read_text())))
+    for path in PACKAGE.rglob("*.py")
+    if path.parent != PACKAGE or not path.name.startswith("__")
+}
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("official_inputs"):
-            yield from (f"{node.module}.{alias.name}".split(".")[1] for alias in node.names)
+def room_of(path):
+    return path.parts[0].removesuffix(".py")
 
 
-def test_no_module_imports_from_a_higher_layer():
-    package = ROOT / "official_inputs"
-    owners = {path: path.relative_to(package).parts[0].removesuffix(".py") for path in package.rglob("*.py")}
-    owners = {path: owner for path, owner in owners.items() if not owner.startswith("__")}
-    assert set(owners.values()) == set(LAYERS)
+def imported_by(nodes):
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
+
+
+def test_a_room_imports_only_from_those_before_it():
+    assert set(map(room_of, NODES)) == set(ROOMS)
     assert [
-        (str(p), name)
-        for p, owner in owners.items()
-        for name in imported_by(p)
-        if LAYERS[name] > LAYERS[owner]
+        (str(path), name)
+        for path, nodes in NODES.items()
+        for name in imported_by(nodes)
+        if name.startswith("official_inputs.")
+        and ROOMS.index(name.split(".")[1]) > ROOMS.index(room_of(path))
     ] == []
+
+
+def test_only_compat_uses_private_names_of_other_libraries():
+    outside = {path: nodes for path, nodes in NODES.items() if room_of(path) != "compat"}
+    known = {"_asdict", "_fields", "_make", "_replace", "_exit"}  # Public in named tuples and in `os`.
+    for node in (node for nodes in outside.values() for node in nodes):
+        if isinstance(node, ast.FunctionDef):
+            known.add(node.name)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            is_own = isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "self"
+            known.add(node.attr if is_own else getattr(node, "id", None))
+    found = [
+        (str(path), node.attr)
+        for path, nodes in outside.items()
+        for node in nodes
+        if isinstance(node, ast.Attribute) and re.match("_[a-zA-Z]", node.attr) and node.attr not in known
+    ]
+    found += [
+        (str(path), name)
+        for path, nodes in outside.items()
+        for name in imported_by(nodes)
+        if re.match(r"tensorflow\.python|\w*keras\.src|unittest", name)
+    ]
+    assert found == []
+
+
+class Squares(Source):
+    """A source that has no files."""
+
+    def _open(self, run):
+        class Computed(Reader):
+            schedule = run.schedule(6)
+            indexes, spares, locate, facts = list, None, None, dict
+
+            def open(self, host):
+                def read(start, stop):
+                    positions = run.share(host, start, stop).between(start, stop)
+                    return tf.data.Dataset.from_tensors(
+                        Rows(positions, positions, tf.as_string(positions**2))
+                    )
+
+                return read
+
+            def names(self, rows):
+                return tf.as_string(rows.numbers)
+
+        return Computed(run)
+
+
+class Mirrored(Batching):
+    """A policy that reverses each batch."""
+
+    _locate = None
+
+    def _open(self, reader, host, measure):
+        plain = Steps()._open(reader, host, measure)
+        return lambda step: plain(step).map(lambda rows: rows.at(tf.range(rows.size())[::-1]))
+
+
+def test_a_new_source_and_a_new_policy_need_no_change_to_the_core():
+    fn = oi.InputFn(Squares(), tf.strings.to_number, "eval", 4, batching=Mirrored())
+    assert [batch.tolist() for batch in batches(fn())] == [[9, 4, 1, 0], [25, 16]]
+    assert [batch.tolist() for batch in batches(fn(tf.distribute.InputContext(2, 1, 2)))] == [[9, 4], [25]]
 
 
 def test_every_public_name_loads_and_is_in_the_manual():

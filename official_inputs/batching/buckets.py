@@ -1,23 +1,28 @@
 """`Bucket`: steps whose examples are alike in length."""
 
 import dataclasses
+import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from official_inputs.batching.stacking import Inputs, Stacker
+from official_inputs.batching import Batches, Batching, Measure, slice_of, with_size
+from official_inputs.batching.steps import Steps, check_last_step
 from official_inputs.errors import as_int, is_int
-from official_inputs.ops.datasets import ending_empty
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
-from official_inputs.order.hosts import Host
-from official_inputs.order.shuffles import even_start
-from official_inputs.order.steps import Remainder, Schedule
-from official_inputs.reading.reader import PADDING, Rows
+from official_inputs.order.shuffles import ceil_div
+from official_inputs.order.steps import Host
+from official_inputs.reading.reader import PADDING, Reader, Rows
+
+# To notice a parser that gives other lengths, so many examples are measured when a run starts.
+_DIGEST_EXAMPLES = 4096
 
 
 @dataclasses.dataclass(frozen=True)
-class Bucket:
+class Bucket(Batching):
     """Groups examples by length, so that at each step all replicas get the same, short padding.
 
     It gives up the file order and `records_at`. Each example comes once in its window, not at its own
@@ -46,31 +51,49 @@ class Bucket:
         object.__setattr__(self, "lengths", tuple(map(int, lengths)))
         object.__setattr__(self, "window", as_int("window", self.window, minimum=1))
 
+    def _open(self, reader: Reader, host: Host, measure: Measure) -> Batches:
+        return _Regrouping(self, reader, host, measure).batches
 
-@dataclasses.dataclass(frozen=True)
-class Regrouping:
-    """Part of the stored order format. It moves serialized records, which are parsed like any others later.
+    def _locate(self, reader: Reader, step: int) -> list[tuple[str, int]]:
+        raise ValueError(
+            "With Bucket, a step's records depend on their lengths, so they can't be listed without "
+            "reading. fn.replace(batching=None).records_at gives those of the steps of its window."
+        )
 
-    Attributes:
-        steps: From a start step to the `Rows` of whole steps, as one host with one replica would get them.
-        shuffles: Whether the steps of a window come in a random order, or from short to long.
-    """
+    def _check(self, reader: Reader, rows_per_record: int) -> None:
+        if rows_per_record > 1:
+            raise ValueError(
+                f"Bucket can't regroup rows that share a record (rows_per_record={rows_per_record})."
+            )
+        reader.counted("Bucket", "Hosts that read different files can't agree on a length. ")
 
-    bucket: Bucket
-    steps: Callable[[tf.Tensor], tf.data.Dataset]
-    schedule: Schedule
-    host: Host
-    stacker: Stacker
-    seed: int
-    shuffles: bool
+    def _steps_together(self) -> int:
+        return self.window
 
-    @property
-    def _borrows(self) -> bool:
-        return self.schedule.borrows(self.host.replicas)
+    def _facts(self) -> dict[str, Any]:
+        return {"the Bucket's lengths": list(self.lengths), "the Bucket's window": self.window}
+
+    def _parser_digest(self, reader: Reader, measure: Measure) -> str:
+        """A hash of the buckets into which the run's first examples fall."""
+        steps = Steps()._open(reader, Host(0, 1, 1), measure)(tf.constant(0, tf.int64))
+        found = steps.take(ceil_div(_DIGEST_EXAMPLES, reader.run.batch_size)).flat_map(measure)
+        buckets = np.searchsorted(self.lengths, np.concatenate(list(found.as_numpy_iterator())))
+        return hashlib.sha256(buckets.astype("<i8").tobytes()).hexdigest()[:16]
+
+
+class _Regrouping:
+    """Sorts each window of whole steps, and deals it anew. Part of the stored order format."""
+
+    def __init__(self, bucket: Bucket, reader: Reader, host: Host, measure: Measure) -> None:
+        self._bucket, self._host, self._measure = bucket, host, measure
+        self._schedule = schedule = reader.counted("Bucket")
+        check_last_step(schedule, host)
+        self._borrows = schedule.borrows(host.replicas)
+        self._whole_steps = Steps()._open(reader, Host(0, 1, 1), measure)
 
     def batches(self, start_step: tf.Tensor) -> tf.data.Dataset:
         """`Rows` with their `lengths`, for this host's replicas in turn."""
-        schedule, window = self.schedule, self.bucket.window
+        schedule, window = self._schedule, self._bucket.window
         steps = schedule.steps_per_pass
         # A last step that borrows rows shares its window with the step that lends them.
         last_window = (steps - 1 - self._borrows) // window * window
@@ -80,52 +103,37 @@ class Regrouping:
             start = tf.minimum(first_step // window * window, last_window)
             edges = tf.stack([start, last_window, steps]) + number * steps
             spans = tf.data.Dataset.from_tensor_slices((edges[:-1], edges[1:], [window, steps - last_window]))
-            batches = spans.filter(lambda start, stop, _: start < stop).flat_map(self._span)
-            return batches.skip((first_step - start) * self.host.local_replicas)
+            batches = spans.filter(lambda start, stop, _: start < stop).flat_map(self._windows)
+            return batches.skip((first_step - start) * self._host.local_replicas)
 
         return tf.data.Dataset.range(start_step // steps, schedule.num_passes).flat_map(one_pass)
 
-    def _span(self, start: tf.Tensor, stop: tf.Tensor, window: tf.Tensor) -> tf.data.Dataset:
+    def _windows(self, start: tf.Tensor, stop: tf.Tensor, window: tf.Tensor) -> tf.data.Dataset:
+        """The batches of the steps from `start` to `stop`, which are regrouped `window` at a time."""
         window = tf.cast(window, tf.int64)
         # The steps are slices of larger tensors, for each of which `rebatch` would log an error.
-        steps = self.steps(start).take(stop - start).map(lambda rows: tf.nest.map_structure(_copy, rows))
-        windows = steps.rebatch(window * self.schedule.batch_size)
+        steps = self._whole_steps(start).take(stop - start).map(_copy)
+        by_length = steps.rebatch(window * self._schedule.batch_size).flat_map(
+            lambda rows: self._measure(rows).map(lambda found: self._sorted(rows, found))
+        )
         first_steps = tf.data.Dataset.range(start, stop, window)
-        by_length = windows.flat_map(self._sorted).prefetch(1)
-        return tf.data.Dataset.zip(first_steps, by_length).flat_map(self._cut)
+        return tf.data.Dataset.zip(first_steps, by_length.prefetch(1)).flat_map(self._dealt)
 
-    def _sorted(self, rows: Rows) -> tf.data.Dataset:
-        """The window by ascending bucket."""
-        size, lengths = tf.size(rows.positions, tf.int64), self.bucket.lengths
-        slots = tf.range(size)
+    def _sorted(self, rows: Rows, found: tf.Tensor) -> Rows:
+        """A window's rows by ascending bucket, given the lengths that were `found`."""
+        size, lengths = rows.size(), self._bucket.lengths
+        buckets = tf.searchsorted(lengths, tf.minimum(found, lengths[-1]), out_type=tf.int64)
+        # A bad record goes with its neighbour, or the bad ones would make whole batches. It counts as
+        # long, so that any other can fill in.
+        groups = tf.where(found > lengths[-1], tf.roll(buckets, 1, 0), buckets)
+        groups = tf.where(rows.positions == PADDING, tf.cast(len(lengths), tf.int64), groups)
+        return rows._replace(lengths=tf.gather(lengths, buckets)).at(
+            tf.argsort(groups * size + tf.range(size))
+        )
 
-        def singly(rows: Rows) -> tf.data.Dataset:
-            measured = tf.data.Dataset.from_tensor_slices((slots, Inputs.of(rows, self.seed))).map(
-                lambda slot, one: (slot, self.stacker.length_of(one)), num_parallel_calls=tf.data.AUTOTUNE
-            )
-            return ending_empty(measured.ignore_errors().batch(size))
-
-        def sort(good: tf.Tensor, found: tf.Tensor) -> Rows:
-            found = tf.tensor_scatter_nd_update(tf.fill([size], lengths[-1] + 1), good[:, None], found)
-            buckets = tf.searchsorted(lengths, tf.minimum(found, lengths[-1]), out_type=tf.int64)
-            # A bad record goes with its neighbour, or the bad ones would make whole batches. It counts as
-            # long, so that any other can fill in.
-            groups = tf.where(found > lengths[-1], tf.roll(buckets, 1, 0), buckets)
-            groups = tf.where(rows.positions == PADDING, tf.cast(len(lengths), tf.int64), groups)
-            order = tf.argsort(groups * size + slots)
-            labelled = rows._replace(lengths=tf.gather(lengths, buckets))
-            return tf.nest.map_structure(lambda column: tf.gather(column, order), labelled)
-
-        window = tf.data.Dataset.from_tensors(rows)
-        measured = window.flat_map(singly)
-        if lengths_of := self.stacker.lengths_of:  # Far cheaper, and it fails only if a record is bad.
-            at_once = window.map(lambda rows: (slots, lengths_of(rows.records)))
-            measured = at_once.ignore_errors().concatenate(measured)
-        return measured.take(1).map(sort)
-
-    def _cut(self, first_step: tf.Tensor, rows: Rows) -> tf.data.Dataset:
-        schedule, host = self.schedule, self.host
-        size = tf.size(rows.positions, tf.int64)
+    def _dealt(self, first_step: tf.Tensor, rows: Rows) -> tf.data.Dataset:
+        """This host's batches of a sorted window."""
+        schedule, host, size = self._schedule, self._host, rows.size()
         starts = tf.range(0, size, schedule.batch_size, dtype=tf.int64)
         count = tf.size(starts, tf.int64)
         is_last = (first_step + count) % schedule.steps_per_pass == 0
@@ -134,25 +142,22 @@ class Regrouping:
         stops = tf.concat([starts[1:], [size]], 0)
 
         order = tf.range(count)
-        if self.shuffles:  # Short and padded steps stay at the end.
+        if schedule.seed is not None:  # Short and padded steps stay at the end.
             moved = count - tf.cast(is_last, tf.int64) * (bool(schedule.short_rows) + self._borrows)
-            key = derive(root_key(self.seed, Purpose.BUCKETS), first_step)
+            key = derive(root_key(schedule.seed, Purpose.BUCKETS), first_step)
             order = tf.concat([permute(order[:moved], moved, key), order[moved:]], 0)
-        is_static = not (schedule.short_rows and schedule.remainder is Remainder.PARTIAL)
-        shape = [schedule.batch_size // host.replicas if is_static else None]
 
-        def batch(step: tf.Tensor, replica: tf.Tensor) -> Rows:
-            start, stop = starts[step], stops[step]
-            low, high = (
-                start + even_start(part, stop - start, host.replicas) for part in (replica, replica + 1)
-            )
-            own = tf.nest.map_structure(lambda column: tf.ensure_shape(column[low:high], shape), rows)
-            return own._replace(lengths=tf.zeros_like(own.lengths) + tf.reduce_max(rows.lengths[start:stop]))
+        def batch(number: tf.Tensor, replica: tf.Tensor) -> Rows:
+            step = tf.nest.map_structure(lambda column: column[starts[number] : stops[number]], rows)
+            step_size = schedule.batch_size if schedule.pads else step.size()
+            own = slice_of(step, replica, host.replicas, step_size)
+            own = own._replace(lengths=tf.zeros_like(own.lengths) + tf.reduce_max(step.lengths))
+            return own if schedule.short_rows else with_size(own, schedule.batch_size // host.replicas)
 
         replicas = tf.range(host.local_replicas, dtype=tf.int64) * host.count + host.index
         pairs = tf.repeat(order, host.local_replicas), tf.tile(replicas, [count])
         return tf.data.Dataset.from_tensor_slices(pairs).map(batch)
 
 
-def _copy(column: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.DeepCopy(x=column)
+def _copy(rows: Rows) -> Rows:
+    return tf.nest.map_structure(lambda column: tf.raw_ops.DeepCopy(x=column), rows)

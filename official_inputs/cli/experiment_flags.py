@@ -31,7 +31,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def load_config(values: flags.FlagValues) -> Any:
-    """The experiment's config, with all changes but those of its own `prepare`."""
+    """The experiment's config, changed by the flags. Its own `prepare` has not been called yet."""
     from official_inputs.garden import configuration
 
     import_modules(values)

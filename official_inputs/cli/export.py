@@ -79,6 +79,6 @@ def _input_fn(values: flags.FlagValues, arguments: list[str]) -> "InputFn":
 
         from official_inputs.input_fn import pipeline_of
 
-        if not all(tf.io.gfile.exists(file.path) for file in pipeline_of(fn).feed.indexes()):
+        if not all(tf.io.gfile.exists(file.path) for file in pipeline_of(fn).reader.indexes()):
             raise flags.Error("This experiment writes its own data. Give --model_dir, where that can stay")
     return fn

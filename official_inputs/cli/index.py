@@ -24,9 +24,9 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not arguments:
         raise flags.Error("Name the files to index")
-    from official_inputs.reading.choose import prepare_tables
-    from official_inputs.sources.files import find_files
-    from official_inputs.sources.index import IndexFolder
+    from official_inputs.files.finding import find_files
+    from official_inputs.files.index import IndexFolder
+    from official_inputs.sources.tfrecords import store_seek_tables
 
     folder = IndexFolder(values.index)
     with warnings.catch_warnings():
@@ -35,6 +35,6 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     indexes = folder.indexes(paths)
     if folder.write_failure:
         raise ValueError(f"{folder.write_failure} Give --index a folder that you can write to.")
-    prepare_tables(indexes)
+    store_seek_tables(indexes)
     records = sum(index.num_records for index in indexes)
     print(f"Indexed {counted(records, 'record')} in {counted(len(indexes), 'file')}, into {folder.folder}")

@@ -103,7 +103,7 @@ def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
 
 
 def _read_params(text: str) -> dict[str, Any]:
-    """Takes the forms that `--params_override` does."""
+    """The parser's options from `--params`, in any form that `--params_override` takes."""
     import tensorflow as tf
     import yaml
     from official.modeling import hyperparams

@@ -26,9 +26,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not values.output.lower().endswith(".png"):
         raise flags.Error(f"--output={values.output} must end in .png")
     with pipeline_flags.opened(values, arguments) as pipeline:
+        from official_inputs.files.access import absolute, write_atomically
         from official_inputs.inspection.previewing import preview
-        from official_inputs.sources.files import absolute
-        from official_inputs.storage import write_atomically
 
         width = shutil.get_terminal_size((120, 24)).columns
         text, sheet = preview(pipeline, values.step, values.count, values.class_names, width)

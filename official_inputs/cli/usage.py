@@ -1,4 +1,4 @@
-"""Checks of a command line that several commands make."""
+"""Checks of flags and arguments that several commands share."""
 
 from absl import flags
 

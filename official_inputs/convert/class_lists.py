@@ -13,12 +13,12 @@ CLASSES_SUFFIX = "_classes.txt"
 
 
 def class_name(text: str) -> str:
-    """One spelling for names that look alike, so that no class is split in two by a no-break space."""
+    """`text` with its accents and spaces normalised, so that a no-break space makes no second class."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def loosely(name: str) -> str:
-    """The same for names that may be one, typed in two ways."""
+    """`name` without case or final dots, to find names that may be one, typed in two ways."""
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
@@ -48,7 +48,7 @@ def class_list_text(names: Sequence[str]) -> str:
 
 
 def in_label_order(names: Iterable[str]) -> list[str]:
-    """Sorted, and by value if all are numbers, so that classes called 0 to 10 get those labels."""
+    """The distinct names, sorted. If all are numbers they go by value, so that class "10" gets label 10."""
     ordered = sorted(set(names))
     spellings = collections.defaultdict(list)
     for name in ordered:

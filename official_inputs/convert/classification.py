@@ -24,7 +24,10 @@ class LabelledImage(NamedTuple):
 
 @dataclasses.dataclass
 class LabelledSet:
-    """`left_out` has one line for each file or row that can't be used, beginning with its name."""
+    """The images to convert, and their classes.
+
+    `left_out` has one line for each file or CSV row that can't be used, beginning with its name.
+    """
 
     images: list[LabelledImage] = dataclasses.field(default_factory=list)
     class_names: set[str] = dataclasses.field(default_factory=set)
@@ -42,7 +45,7 @@ def write_classification_records(
     dataset: LabelledSet, classes: list[str], output: Output, shrinking: Shrinking, num_shards: int | None
 ) -> Written:
     written, labels = Written(), {name: label for label, name in enumerate(classes)}
-    images = sorted(dataset.images, key=_place)
+    images = sorted(dataset.images, key=_shuffle_key)
 
     def attempt(image: LabelledImage) -> tuple[bytes, bool] | str:
         try:
@@ -74,8 +77,8 @@ def write_classification_records(
     return written
 
 
-def _place(image: LabelledImage) -> bytes:
-    """Shuffles by name, so that the same files give the same order on any machine."""
+def _shuffle_key(image: LabelledImage) -> bytes:
+    """The sort key that shuffles the images: a hash of the name, so the order is the same on any machine."""
     return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", image.name))).digest()
 
 

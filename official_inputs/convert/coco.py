@@ -10,7 +10,7 @@ from pycocotools import mask as rle
 from official_inputs.convert.class_lists import class_name
 from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
 from official_inputs.errors import DataError
-from official_inputs.sources.documents import read_json
+from official_inputs.parsers.documents import read_json
 
 
 def read_document(path: str) -> dict[str, Any]:
@@ -60,7 +60,10 @@ def read_coco(path: str, folder: str) -> AnnotatedSet:
 
 
 def _distinct(names: dict[int, str], used: set[int]) -> dict[int, str]:
-    """A label map needs each name once. Roboflow's exports give an unused category the name of a class."""
+    """`names`, with the id added to each repeat of a name, since a label map needs each name once.
+
+    Roboflow's exports give an unused category the name of a class, so a `used` one keeps the plain name.
+    """
     owners = {names[number]: number for number in sorted(names, key=lambda number: (number in used, -number))}
     return {
         number: name if owners[name] == number else f"{name} ({number})" for number, name in names.items()
@@ -78,7 +81,7 @@ def whole_number(value: Any) -> int:
 
 
 def _key(value: Any) -> str:
-    """An id, which some tools write as text or as 1.0."""
+    """An id as text, in one spelling. Tools write the same id as 1, "1" or 1.0."""
     return str(whole_number(value) if isinstance(value, float) else value)
 
 

@@ -10,8 +10,8 @@ from official_inputs.convert import pictures
 from official_inputs.convert.examples import Feature, serialized
 from official_inputs.convert.shards import Output, in_parallel
 from official_inputs.errors import DataError
-from official_inputs.parsers.label_maps import label_map_text
-from official_inputs.parsers.objects import OVERHANG
+from official_inputs.parsers.vision.label_maps import label_map_text
+from official_inputs.parsers.vision.objects import OVERHANG
 from official_inputs.progress import progress_bar
 
 LABEL_MAP_SUFFIX = "_label_map.pbtxt"
@@ -19,7 +19,10 @@ LABEL_MAP_SUFFIX = "_label_map.pbtxt"
 
 @dataclasses.dataclass
 class Annotation:
-    """`box` is left, top, right, bottom, in pixels. `mask` makes an array for a height and a width."""
+    """One object in an image.
+
+    `box` is left, top, right, bottom, in pixels. `mask` makes an array for a height and a width.
+    """
 
     name: str
     class_id: int
@@ -32,7 +35,7 @@ class Annotation:
 
 @dataclasses.dataclass
 class AnnotatedImage:
-    """`size` is the width and height that the annotations were made for, if they say."""
+    """An image file and its objects. `size` is the width and height that the annotations give, if any."""
 
     name: str
     path: str
@@ -43,7 +46,10 @@ class AnnotatedImage:
 
 @dataclasses.dataclass
 class AnnotatedSet:
-    """`left_out` has one line for each annotation that can't be used, beginning with its file's name."""
+    """The images to convert, and their classes' names by id.
+
+    `left_out` has one line for each annotation that can't be used, beginning with its file's name.
+    """
 
     images: list[AnnotatedImage]
     class_names: dict[int, str]
@@ -131,7 +137,10 @@ def _record(
 
 
 def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_out: list[str]) -> bytes:
-    """The mask as a PNG. An empty string keeps the box usable, and stops a parser that needs the mask."""
+    """The mask as a PNG, or an empty string if it is unusable.
+
+    The box then stays usable, and only a parser that needs the mask fails.
+    """
     try:
         if annotation.mask is None:
             raise ValueError("it has none")

@@ -9,7 +9,7 @@ Feature = tuple[Literal["bytes", "float", "int64"], Iterable[Any]]
 
 
 def serialized(features: Mapping[str, Feature]) -> bytes:
-    """The same features always give the same bytes, and an empty list keeps its kind."""
+    """A serialized `tf.train.Example`. Equal features give equal bytes, and an empty list keeps its kind."""
     example = tf.train.Example()
     for key, (kind, values) in features.items():
         stored = getattr(example.features.feature[key], f"{kind}_list")

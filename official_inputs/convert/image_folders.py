@@ -16,7 +16,7 @@ _SPLIT = re.compile(
 
 
 def read_image_folders(root: str) -> LabelledSet:
-    """Each folder in `root` is a class, with all that lies below it."""
+    """Lists the images in `root`. Each folder in it is a class, with all that lies below it."""
     dataset, entries = LabelledSet(), _entries(root)
     folders = [entry for entry in entries if entry.is_dir()]
     if not folders:
@@ -49,7 +49,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _files(folder: str, above: frozenset[str]) -> Iterator[str]:
-    """Follows links, but for those that lead back up."""
+    """The paths of all files below `folder`. It follows links, except those to a folder `above`."""
     if (real := os.path.realpath(folder)) not in above:
         for entry in _entries(folder):
             yield from _files(entry.path, above | {real}) if entry.is_dir() else [entry.path]

@@ -30,7 +30,7 @@ class _Layout(NamedTuple):
 
 
 def read_image_table(path: str, folder: str) -> LabelledSet:
-    """Relative paths start from `folder`."""
+    """Lists the images and labels that the CSV file `path` names. Relative paths start from `folder`."""
     text, finder, dataset = read_text(path), _Finder(folder), LabelledSet()
     layout = _layout(path, text)
     seen: dict[str, tuple[int, str]] = {}
@@ -70,7 +70,7 @@ def read_image_table(path: str, folder: str) -> LabelledSet:
 
 
 def _label(cell: str) -> str:
-    """Whole numbers come back from pandas as 1.0, and from some spreadsheets as 1E+00."""
+    """The class name in a cell. A whole number that was written as 1.0 or 1E+00 is "1"."""
     if re.fullmatch(r"\d+\.0+|\d(\.\d+)?[Ee]\+0\d", cell) and float(cell).is_integer():
         return str(int(float(cell)))
     return class_name(cell)
@@ -90,7 +90,10 @@ def _rows(path: str, text: str, delimiter: str, *, strict: bool = True) -> Itera
 
 
 def _layout(path: str, text: str) -> _Layout:
-    """From a header that names both columns, or else from a table of just two."""
+    """Finds the delimiter and the columns of paths and labels.
+
+    It takes a header that names both columns, or else a table that has just two.
+    """
     start = "\n".join(text.lstrip().split("\n", _FIRST_LINES)[:_FIRST_LINES])
     blank_lines = text[: len(text) - len(text.lstrip())].count("\n")
     tables = {each: list(_rows(path, "\n" * blank_lines + start, each, strict=False)) for each in _DELIMITERS}
@@ -149,7 +152,7 @@ class _Finder:
 
 
 def _comparable(name: str) -> str:
-    """The same for macOS's accents and others', and for a space and a no-break space."""
+    """A file name in a form that ignores how accents are encoded (macOS differs) and no-break spaces."""
     return unicodedata.normalize("NFKC", name)
 
 

@@ -13,7 +13,10 @@ _SAVE_AS_UTF_8 = "Save the file as UTF-8, plain or gzipped."
 
 
 def lines_of(path: str) -> Iterator[str]:
-    """Only a line feed ends a line. Any other break would put a parallel pair out of step."""
+    """The lines of a UTF-8 file, plain or gzipped.
+
+    Only a line feed ends a line. Any other break would put a parallel pair out of step.
+    """
     with open(path, "rb") as stored:
         file = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(_GZIP_MAGIC) else stored
         try:
@@ -51,8 +54,8 @@ class Corpus:
     """The lines of `paths`, side by side. Making it reads them once, so that a fault is found early.
 
     Attributes:
-        count: The examples.
-        characters: Their size.
+        count: How many examples there are.
+        characters: How many characters those have in all.
         blank: How many lines are left out for being blank in some file, not counting those at the end.
         first_blank: The number of the first of those.
     """

@@ -9,7 +9,7 @@ import numpy as np
 Example = TypeVar("Example")
 
 _WAITING = 512
-# How many of the longest waiting are tried for the middle of a row, and in twos for its end.
+# How many of the examples next in turn are tried for the middle of a row, and in twos for its end.
 _TRIED_SINGLY = 16
 _TRIED_IN_TWOS = 48
 
@@ -17,10 +17,10 @@ _TRIED_IN_TWOS = 48
 def packed(
     examples: Iterable[Example], lengths: Callable[[Example], Sequence[int]], limit: int
 ) -> Iterator[list[Example]]:
-    """Rows whose `lengths`, one for each side of an example, add up to at most `limit` on every side.
+    """Groups the examples into rows of at most `limit` tokens on each side.
 
-    Each example has to fit alone. The one that has waited longest starts a row, so they stay near their
-    place in the file.
+    `lengths` gives an example's length on each side, and each example has to fit alone. The one that has
+    waited longest starts a row, so examples stay roughly in the file's order.
     """
     examples = iter(examples)
     # A row of many short examples must not use up those that it chooses from.

@@ -1,4 +1,4 @@
-"""Image files as people have them, in a form that TensorFlow decodes and shows rightly.
+"""Reads image files, and encodes anew those that TensorFlow would fail on or show wrongly.
 
 Each `ValueError` here ends a sentence about one image, as in "cat.jpg: it is empty".
 """
@@ -31,13 +31,13 @@ class Stored(NamedTuple):
 
 def read_file(path: str) -> bytes:
     with open(path, "rb") as file:
-        _identified(file)  # Before a film is read whole.
+        _identified(file)  # Refuses what is no image, such as a film, before reading all of it.
         file.seek(0)
         return file.read()
 
 
 def opened(encoded: bytes) -> Image.Image:
-    """Reads only the header."""
+    """The image, opened with Pillow. Only its header is read so far."""
     return _identified(io.BytesIO(encoded))
 
 
@@ -56,7 +56,7 @@ def _identified(file: BinaryIO) -> Image.Image:
 
 @contextlib.contextmanager
 def naming_damage() -> Iterator[None]:
-    """Goes around calls of Pillow, whose decoders raise many kinds of error."""
+    """Turns any of the many errors that Pillow's decoders raise into a `ValueError` that gives the cause."""
     try:
         yield
     except Image.DecompressionBombError as error:
@@ -67,7 +67,10 @@ def naming_damage() -> Iterator[None]:
 
 
 def for_tensorflow(encoded: bytes, *, upright: bool) -> Stored:
-    """`encoded` itself where that will do. With `upright`, a photo is turned as its EXIF data says."""
+    """The image in a form that TensorFlow decodes rightly, which is `encoded` itself where possible.
+
+    With `upright`, a photo is turned as its EXIF data says.
+    """
     picture = opened(encoded)
     stored_as = _DECODED_AS.get(str(picture.format))
     with naming_damage():
@@ -106,7 +109,7 @@ def _tensorflow_decodes(encoded: bytes) -> bool:
 
 
 def as_shown(picture: Image.Image, *, upright: bool) -> Image.Image:
-    """What a viewer shows on a white page, in 8-bit grey or colour."""
+    """The pixels as a viewer shows them on a white page, in 8-bit grey or colour."""
     pixels = plain(picture)
     with naming_damage():
         if _has_transparency(picture):
@@ -121,7 +124,7 @@ def as_shown(picture: Image.Image, *, upright: bool) -> Image.Image:
 
 
 def plain(picture: Image.Image) -> Image.Image:
-    """What the parsers make of it: 8-bit grey or colour, with no heed to alpha or EXIF data."""
+    """The pixels as the parsers see them: 8-bit grey or colour, with alpha and EXIF data ignored."""
     has_16_bits = picture.mode.startswith("I;16") or (
         picture.mode == "I" and picture.format in ("PNG", "PPM")
     )
@@ -138,7 +141,7 @@ def plain(picture: Image.Image) -> Image.Image:
 
 
 def as_jpeg(pixels: Image.Image, quality: int, subsampling: str) -> bytes:
-    """Baseline: a progressive JPEG takes three times as long to decode."""
+    """Encodes the pixels as a baseline JPEG. A progressive one takes three times as long to decode."""
     buffer = io.BytesIO()
     pixels.save(buffer, "JPEG", quality=quality, subsampling=subsampling, optimize=True)
     return buffer.getvalue()

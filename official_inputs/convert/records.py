@@ -13,18 +13,21 @@ from official_inputs.convert.detection import LABEL_MAP_SUFFIX
 from official_inputs.convert.shards import Output, in_parallel
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
-from official_inputs.parsers.classification import IMAGE_KEYS
+from official_inputs.files.access import absolute
+from official_inputs.files.record_set import RecordSet
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.progress import progress_bar
-from official_inputs.sources.files import absolute
-from official_inputs.sources.record_set import RecordSet
 
 _SHARD_ENDING = re.compile(r"-\d{5}-of-\d{5}\.tfrecord$")
 
 
 @dataclasses.dataclass
 class Rewritten:
-    """`unchanged` has one line for each record whose image should have changed and could not."""
+    """What `rewrite_records` did.
+
+    `unchanged` has one line for each record whose image should have changed and could not.
+    """
 
     images: int = 0
     has_boxes: bool = False
@@ -32,7 +35,7 @@ class Rewritten:
 
 
 def shards_among(paths: list[str], prefix: str) -> list[str]:
-    """Those of `paths` that have the names that a converter gives the shards of `prefix`."""
+    """Those of `paths` that are named like a converter's shards, `PREFIX-00000-of-0000N.tfrecord`."""
     shards = filter(_SHARD_ENDING.search, paths)
     return [path for path in shards if _SHARD_ENDING.sub("", path) == absolute(prefix)]
 
@@ -60,7 +63,7 @@ def rewrite_records(
     shrinking: Shrinking,
     num_shards: int | None,
 ) -> Rewritten:
-    """Keeps every record, and their order."""
+    """Writes every record of `source` to `output` in the same order, with its image shrunk if asked."""
     if not len(source):
         raise DataError("The files of --input hold no record. Check the path.")
     rewritten = Rewritten()
@@ -80,10 +83,10 @@ def _shrunk(source: RecordSet, shrinking: Shrinking, rewritten: Rewritten) -> It
         except ValueError as error:
             return record, error
 
-    places = ((part.file.path, row) for part in source.parts for row in part.rows)
-    for (path, row), (record, result) in zip(places, in_parallel(attempt, source), strict=True):
+    locations = ((part.file.path, n) for part in source.parts for n in part.ordinals)
+    for (path, ordinal), (record, result) in zip(locations, in_parallel(attempt, source), strict=True):
         if isinstance(result, ValueError):
-            rewritten.unchanged.append(f"{path}, record {row}: {result}")
+            rewritten.unchanged.append(f"{path}, record {ordinal}: {result}")
             yield record
         else:
             rewritten.images += result is not record

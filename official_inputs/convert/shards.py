@@ -12,8 +12,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from official_inputs.sources.files import absolute
-from official_inputs.storage import atomic_path, scratch_path
+from official_inputs.files.access import absolute, atomic_path, scratch_path
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,4 +1,4 @@
-"""One `tf.train.Example` with a smaller image, and all that depends on the image's size to match."""
+"""Shrinks the image in one `tf.train.Example`, and updates the features that depend on its size."""
 
 import hashlib
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from PIL import Image
 
 from official_inputs.convert import pictures
 from official_inputs.convert.shrinking import Shrinking
-from official_inputs.parsers.classification import IMAGE_KEYS
+from official_inputs.parsers.vision.classification import IMAGE_KEYS
 
 Features = Mapping[str, tf.train.Feature]
 Size = tuple[int, int]
@@ -21,7 +21,10 @@ _PNG_DEPTH_AND_COLOUR = slice(24, 26)
 
 
 def shrunk(record: bytes, shrinking: Shrinking) -> bytes:
-    """`record` itself if there is nothing to do. Raises a `ValueError` if it can't be changed rightly."""
+    """The record with its image shrunk, or `record` itself if there is nothing to do.
+
+    Raises a `ValueError` if it can't be changed rightly.
+    """
     try:
         example = tf.train.Example.FromString(record)
     except DecodeError:
@@ -48,7 +51,7 @@ def shrunk(record: bytes, shrinking: Shrinking) -> bytes:
 
 
 def _follow(key: str, feature: tf.train.Feature, old: Size, new: Size) -> None:
-    """Changes `feature` if it is measured in the image's pixels."""
+    """Scales `feature` from the `old` image size to the `new`, if it is an area or a mask."""
     floats, integers, strings = feature.float_list.value, feature.int64_list.value, feature.bytes_list.value
     words = key.split("/")
     if "bbox" in words and words[-1] != "label" and max([*floats, *integers], default=0) > _NORMALISED_LIMIT:
@@ -77,7 +80,7 @@ def _replace(stored: list, values: list) -> None:
 
 
 def _mask(value: bytes, old: Size, new: Size) -> bytes:
-    """A PNG of the image's size is a mask. Its values are ids, so none may be blended."""
+    """`value` resized if it is a mask, that is, a PNG of the image's size. Its ids are never blended."""
     if not value.startswith(b"\x89PNG") or (mask := pictures.opened(value)).size != old:
         return value
     depth, colour = value[_PNG_DEPTH_AND_COLOUR]
@@ -88,7 +91,7 @@ def _mask(value: bytes, old: Size, new: Size) -> bytes:
 
 
 def _describe(features: Features, old: bytes, new: pictures.Stored) -> None:
-    """Corrects those features about the image that the record has."""
+    """Updates the image's width, height, format, channels and hash, where the record has them."""
     before, after = pictures.opened(old), pictures.opened(new.encoded)
     numbers = {"image/width": after.width, "image/height": after.height}
     texts = {"image/key/sha256": hashlib.sha256(new.encoded).hexdigest()}

@@ -14,8 +14,8 @@ from official_inputs.convert.examples import Feature, serialized
 from official_inputs.convert.lines import Corpus
 from official_inputs.convert.packing import packed
 from official_inputs.convert.shards import Output
-from official_inputs.parsers import text_records
-from official_inputs.parsers.vocabulary import Vocabulary
+from official_inputs.parsers.text import text_records
+from official_inputs.parsers.text.vocabulary import Vocabulary
 from official_inputs.progress import progress_bar
 
 _KEYS = ("inputs", "targets")
@@ -27,7 +27,10 @@ _LINES_AT_ONCE = 2048
 
 
 def train_vocabulary(corpus: Corpus, size: int) -> Vocabulary:
-    """One model for all sides, of at most `size` pieces, from lines spread evenly over the corpus."""
+    """Trains one SentencePiece model for all sides, of at most `size` pieces.
+
+    It learns from lines that are spread evenly over the corpus.
+    """
     sentences = (
         line[start : start + _SENTENCE_CHARACTERS]
         for lines in itertools.islice(corpus, 0, None, math.ceil(corpus.characters / _TRAINING_CHARACTERS))
@@ -108,7 +111,10 @@ def _tokenized(corpus: Corpus, vocabulary: Vocabulary, title: str) -> Iterator[_
 
 
 def _fitted(example: _Example, limit: int, written: Written) -> list[_Example]:
-    """A long line goes on in further parts. A pair can't be split, so it is cut, and keeps its end token."""
+    """`example` in parts of at most `limit` tokens.
+
+    A long line is split. A pair can't be, so it is cut, and keeps its end token.
+    """
     if max(map(len, example.ids)) <= limit:
         return [example]
     written.too_long += 1

@@ -7,14 +7,14 @@ from xml.etree import ElementTree
 from official_inputs.convert.class_lists import class_name
 from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
 from official_inputs.errors import DataError
-from official_inputs.parsers.label_maps import read_label_map
+from official_inputs.parsers.vision.label_maps import read_label_map
 
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff")
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
 def read_voc(annotations: str, folder: str, label_map: str | None) -> AnnotatedSet:
-    """`annotations` is a folder of XML files, or one of them."""
+    """Lists the images in `folder` and their objects. `annotations` is a folder of XML files, or one file."""
     given = pathlib.Path(annotations)
     paths = (
         [given] if given.is_file() else sorted(p for p in given.glob("[!.]*") if p.suffix.lower() == ".xml")

@@ -59,7 +59,10 @@ class ClassificationTaskConfig(configs.ImageClassificationTask):
 
 @task_factory.register_task_cls(ClassificationTaskConfig)
 class ClassificationTask(OwnInputs, ImageClassificationTask):
-    """Takes our config or Model Garden's. Its evaluation counts every example once."""
+    """Model Garden's image classification task, with an evaluation that counts every example once.
+
+    It takes our config or Model Garden's.
+    """
 
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:
         unsupported = ("three_augment", "repeated_augment", "aug_policy")

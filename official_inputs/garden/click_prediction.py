@@ -19,7 +19,7 @@ _AUC_THRESHOLDS = 10_000
 
 @dataclasses.dataclass
 class WideAndDeepModel(hyperparams.Config):
-    """See docs/tables.md."""
+    """The config of the Wide & Deep model. See docs/tables.md."""
 
     num_ids: int = 0
     num_fields: int = 0
@@ -38,7 +38,7 @@ class WideAndDeepTaskConfig(config_definitions.TaskConfig):
 
 @task_factory.register_task_cls(WideAndDeepTaskConfig)
 class WideAndDeepTask(OwnInputs, base_task.Task):
-    """Its evaluation counts every row once."""
+    """Trains a Wide & Deep model on click logs. Its evaluation counts every row once."""
 
     def make_input_fn(self, data: DataConfig) -> InputFn:
         model = self.task_config.model

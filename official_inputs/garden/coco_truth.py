@@ -16,8 +16,8 @@ from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.decoding import decode_image
-from official_inputs.parsers.objects import ObjectOptions, RecordReader
-from official_inputs.parsers.parser import Parser
+from official_inputs.parsers.vision.objects import ObjectOptions, RecordReader
+from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import IndexedSource, records_of
 
@@ -26,7 +26,7 @@ _WITHOUT_FILE = "Use the file that the records were made from, or set it to '' t
 
 
 def from_file(path: str) -> dict[str, Any]:
-    """The user's file, with its classes numbered as `convert coco` numbers them."""
+    """The ground truth in the user's annotation file, with classes numbered as `convert coco` does."""
     document = read_document(path)
     try:
         offset = class_offset(document)
@@ -53,7 +53,7 @@ def from_file(path: str) -> dict[str, Any]:
 def objects_in(
     fn: InputFn, options: Mapping[str, Any], *, masks: bool, sizes: bool = True
 ) -> Iterator[dict[str, Any]]:
-    """Each record's objects, whole: `max_num_instances` doesn't cut them."""
+    """Each record's id, size and objects. All objects are given, whatever `max_num_instances` is."""
     if not isinstance(fn.source, IndexedSource):
         raise ValueError("This needs one source for each split, not a dict of them.")
     names = ObjectOptions.__dataclass_fields__.keys() & options.keys()
@@ -79,7 +79,7 @@ def objects_in(
         global_batch_size=1,
         remainder="partial",
     )
-    # Not `unbatch`, which crashes on a row with no objects.
+    # Not `unbatch`, which crashes on an example with no objects.
     batches = dataset_from(singly, 0, None).as_numpy_iterator()
     # A record that was skipped leaves its batch empty.
     records = ({name: column[0] for name, column in batch.items()} for batch in batches if len(batch["id"]))
@@ -89,7 +89,10 @@ def objects_in(
 
 
 def check_against_records(truth: Mapping[str, Any], fn: InputFn, options: Mapping[str, Any]) -> None:
-    """A file with other ids, classes or sizes than the records' would give wrong scores silently."""
+    """Raises if `truth` has other ids, sizes, classes or boxes than the first records.
+
+    Such a file would give wrong scores silently.
+    """
     sizes = {image["id"]: (image.get("height"), image.get("width")) for image in truth["images"]}
     first = fn.replace(num_examples=min(fn.num_examples, _IMAGES_CHECKED))
     annotations, is_matched = collections.defaultdict(list), []
@@ -122,11 +125,11 @@ def from_records(fn: InputFn, options: Mapping[str, Any], *, masks: bool) -> dic
         images.append(
             {"id": int(found["id"]), "height": int(found["size"][0]), "width": int(found["size"][1])}
         )
-        for row, class_id in enumerate(found["classes"].tolist()):
+        for index, class_id in enumerate(found["classes"].tolist()):
             entry = {"id": len(annotations) + 1, "image_id": images[-1]["id"], "category_id": class_id}
-            entry |= {"bbox": found["boxes"][row].tolist(), "area": float(found["areas"][row])}
-            entry |= {"iscrowd": int(found["is_crowd"][row])}
-            annotations.append(entry | ({"segmentation": _runs(found["masks"][row])} if masks else {}))
+            entry |= {"bbox": found["boxes"][index].tolist(), "area": float(found["areas"][index])}
+            entry |= {"iscrowd": int(found["is_crowd"][index])}
+            annotations.append(entry | ({"segmentation": _runs(found["masks"][index])} if masks else {}))
     classes = sorted({entry["category_id"] for entry in annotations})
     return {
         "images": images,

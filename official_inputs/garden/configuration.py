@@ -11,6 +11,7 @@ from official.modeling import hyperparams
 from official.nlp.tasks import translation
 from official.vision.configs import image_classification, maskrcnn, retinanet
 
+from official_inputs.compat.garden import registered_experiments
 from official_inputs.errors import check_choice, guess
 from official_inputs.garden.classification import ClassificationTaskConfig
 from official_inputs.garden.detection import MaskRCNNTaskConfig, RetinaNetTaskConfig
@@ -26,8 +27,7 @@ _OUR_CONFIGS = {
 
 def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
     """The registered `experiment`, changed by each file and then by `overrides`, as in Model Garden."""
-    # A name with a slash, such as wmt_transformer/large, is registered as nested dicts.
-    names = (name for name, _ in _leaves(exp_factory._REGISTERED_CONFIGS, separator="/"))
+    names = (name for name, _ in _leaves(registered_experiments(), separator="/"))
     check_choice("--experiment", experiment, names)
     config = exp_factory.get_exp_config(experiment)
     if ours := _OUR_CONFIGS.get(type(config.task)):  # Model Garden's own, which then runs on our input.

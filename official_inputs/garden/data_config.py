@@ -1,19 +1,16 @@
 """Model Garden's `DataConfig` with this package's options."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from official.core import config_definitions
-from official.modeling import hyperparams
+
+from official_inputs.compat.garden import OpenConfig
 
 
 @dataclasses.dataclass
-class ParserParams(hyperparams.Config):
+class ParserParams(OpenConfig):
     """A parser's options. Any key may be set, since the parser checks them."""
-
-    def _override(self, override_dict: Mapping[str, Any], is_strict: bool = True) -> None:
-        super()._override(override_dict, is_strict=False)
 
 
 @dataclasses.dataclass
@@ -53,6 +50,9 @@ class InputFields(config_definitions.DataConfig):
 
 @dataclasses.dataclass
 class DataConfig(InputFields):
-    """Those fields, and `parser`: a registered parser's name, or if left empty, the task's own."""
+    """Model Garden's data config with this package's fields, which docs/model-garden.md lists.
+
+    `parser` is a registered parser's name. Left empty, the task's own is used.
+    """
 
     parser: str = ""

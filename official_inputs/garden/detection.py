@@ -15,6 +15,7 @@ from official.vision.configs import retinanet as retinanet_configs
 from official.vision.evaluation.coco_evaluator import COCOEvaluator
 from official.vision.tasks import maskrcnn, retinanet
 
+from official_inputs.compat.garden import MaskRcnnHooks
 from official_inputs.garden import coco_truth, reading
 from official_inputs.garden.data_config import InputFields
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
@@ -65,7 +66,7 @@ def decoder_options(data: Any) -> dict[str, Any]:
 
 
 class _DetectionTask(OwnInputs):
-    """Comes before one of Model Garden's tasks in the bases."""
+    """Our input and COCO evaluation for a Model Garden detection task. List it first among the bases."""
 
     parser_name: ClassVar[str]
     unused_parser_fields: ClassVar[tuple[str, ...]]
@@ -141,7 +142,7 @@ class _DetectionTask(OwnInputs):
 
 @task_factory.register_task_cls(RetinaNetTaskConfig)
 class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
-    """Takes our config or Model Garden's."""
+    """Model Garden's RetinaNet task on the `retinanet` parser. It takes our config or Model Garden's."""
 
     parser_name, unused_parser_fields = "retinanet", ()
 
@@ -159,8 +160,8 @@ class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
 
 
 @task_factory.register_task_cls(MaskRCNNTaskConfig)
-class MaskRCNNTask(_DetectionTask, maskrcnn.MaskRCNNTask):
-    """Takes our config or Model Garden's."""
+class MaskRCNNTask(_DetectionTask, MaskRcnnHooks, maskrcnn.MaskRCNNTask):
+    """Model Garden's Mask R-CNN task on the `maskrcnn` parser. It takes our config or Model Garden's."""
 
     parser_name, unused_parser_fields = "maskrcnn", ("match_threshold", "unmatched_threshold")
 
@@ -171,6 +172,6 @@ class MaskRCNNTask(_DetectionTask, maskrcnn.MaskRCNNTask):
             "outer_boxes_scale": model.outer_boxes_scale,
         }
 
-    def _build_coco_metrics(self) -> None:
+    def _make_coco_metric(self) -> COCOEvaluator:
         reading.refuse(self.task_config, ("use_wod_metrics",), "only COCO's metrics are supported.")
-        self.coco_metric = self._coco_evaluator(masks=self.task_config.model.include_mask)
+        return self._coco_evaluator(masks=self.task_config.model.include_mask)

@@ -7,9 +7,9 @@ import tensorflow as tf
 from official.core.config_definitions import DataConfig
 
 from official_inputs.garden import reading
-from official_inputs.garden.handover import note_each
-from official_inputs.input_fn import parser_of
-from official_inputs.parsers.parser import Parser, Stage
+from official_inputs.garden.start_step import note_each
+from official_inputs.input_fn import pipeline_of
+from official_inputs.ops.datasets import Box
 
 Function = Callable[..., Any]
 
@@ -70,38 +70,29 @@ class InputReader:
         # As in Model Garden, a function that batches decides about the remainder too.
         remainder = "drop" if params.drop_remainder and not transform_and_batch_fn else "partial"
         fn = reading.input_fn(params, params.get("parser") or None, remainder=remainder, params=options)
-        parser = parser_of(fn).then(each=decoder_fn).then(each=parser_fn)
+        parser = pipeline_of(fn).parser.then(each=decoder_fn).then(each=parser_fn)
         self._params, self._batch_fn, self._postprocess_fn = params, transform_and_batch_fn, postprocess_fn
         if transform_and_batch_fn is None:
             self._fn = fn.replace(parser=parser.then(batch=postprocess_fn), params=None)
-        else:  # The examples may differ in shape, so they are parsed after the rows are taken apart again.
-            self._each = parser.each
-            self._fn = fn.replace(parser=Parser(each=_with_extras), params=None)
+        else:  # The examples may differ in shape, so each is packed into a scalar that can be stacked.
+            self._each, self._box = parser.each, Box()
+            self._fn = fn.replace(parser=parser.then(each=self._box.pack), params=None)
 
     def read(
         self, input_context: tf.distribute.InputContext | None = None, dataset: tf.data.Dataset | None = None
     ) -> tf.data.Dataset:
-        """The dataset of one input pipeline."""
+        """The dataset of the host that `input_context` describes."""
         if dataset is not None:
             _refuse("dataset", "a ready-made dataset has no index. Name the files in the config")
         if self._batch_fn is None:
             return reading.dataset(self._params, self._fn, input_context)
 
-        each = Stage.of(self._each)
         note_each(self._each)
-
-        def parse(record: tf.Tensor, seed: tf.Tensor, number: tf.Tensor) -> Any:
-            return each(record, seed=seed, record_id=number) if each else record
-
-        examples = reading.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
-        batches = self._batch_fn(examples.map(parse, num_parallel_calls=tf.data.AUTOTUNE), input_context)
+        boxes = reading.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
+        batches = self._batch_fn(boxes.map(self._box.unpack), input_context)
         if self._postprocess_fn:
             batches = batches.map(self._postprocess_fn, num_parallel_calls=tf.data.AUTOTUNE)
         return batches.prefetch(2)
-
-
-def _with_extras(record: tf.Tensor, seed: tf.Tensor, record_id: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    return record, seed, record_id
 
 
 def _refuse(name: str, reason: str) -> None:

@@ -7,14 +7,15 @@ import tensorflow as tf
 from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
-from official_inputs import slips
+from official_inputs import cluster
 from official_inputs.batching.buckets import Bucket
-from official_inputs.garden.handover import dataset_of
-from official_inputs.input_fn import InputFn, shares_a_stream
+from official_inputs.garden.start_step import dataset_of
+from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.modes import Mode
-from official_inputs.order.hosts import Host
-from official_inputs.pipeline import Source
-from official_inputs.service.options import Service, host_and_port
+from official_inputs.order.steps import Host
+from official_inputs.service import Service, host_and_port
+from official_inputs.service.jobs import is_shared_by_name
+from official_inputs.sources import Source
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.mix import Mix
 from official_inputs.sources.tfrecords import TFRecords
@@ -46,7 +47,7 @@ def refuse(config: DataConfig, names: tuple[str, ...], reason: str) -> None:
 def input_fn(
     config: DataConfig, parser: Any, *, remainder: str, params: dict[str, Any] | None = None
 ) -> InputFn:
-    """The input function for `config`. The config's own `remainder`, if it has one, comes first."""
+    """The input function for `config`. `remainder` applies only if the config sets none."""
     service = _service_of(config)
     if config.get("file_type", "tfrecord") not in ("tfrecord", "tfrecord_compressed"):
         refuse(config, ("file_type",), "only TFRecord files can be indexed. Convert the data.")
@@ -102,10 +103,10 @@ def dataset(
     """`fn`'s dataset. With `sharding=False`, each host goes through all the data in an order of its own."""
     host = Host.of(context, fn.global_batch_size)
     if rebatched:
-        reason = "with transform_and_batch_fn the examples are parsed on the trainer. Turn it off."
+        reason = "with transform_and_batch_fn the batches are made on the trainer. Turn it off."
         refuse(config, ("enable_tf_data_service",), reason)
-    if config.sharding and not shares_a_stream(fn):
-        slips.warn_if_every_process_gets_everything(context)
+    if config.sharding and not is_shared_by_name(pipeline_of(fn).settings):
+        cluster.warn_if_every_process_gets_everything(context)
     if config.sharding or host.count == 1:
         return dataset_of(fn, context, rebatched)
     alone = fn.replace(global_batch_size=fn.global_batch_size // host.count, seed=fn.seed + host.index)

@@ -14,7 +14,7 @@ _LOG = logging.getLogger(__name__)
 
 
 class Report:
-    """A few lines and a progress bar, fed by Orbit's actions.
+    """Shows a run's progress as a few lines and a bar. `trained` and `evaluated` are Orbit actions.
 
     Attributes:
         results: The metrics of the last validation.

@@ -1,13 +1,12 @@
-"""Runs an experiment with Model Garden's `run_experiment`."""
+"""Runs an experiment on Model Garden's own controller."""
 
 import contextlib
 import functools
 import io
 import os
 import sys
-from collections.abc import Iterator
-from unittest import mock
 
+import orbit
 import tensorflow as tf
 import tf_keras
 from official.common import distribute_utils
@@ -23,7 +22,10 @@ from official_inputs.garden.trainer import Trainer
 def run(
     config: config_definitions.ExperimentConfig, mode: str, model_dir: str, *, verbose: bool
 ) -> dict[str, float]:
-    """Returns the last validation's metrics. A config with a `prepare(model_dir)` method completes itself."""
+    """Runs the experiment, and returns the last validation's metrics.
+
+    If the config has a method `prepare(model_dir)`, that is called before the task is built.
+    """
     runtime = config.runtime
     if not names_remote_place(config, model_dir):  # Both would ask Google's metadata server.
         os.environ.setdefault("NO_GCE_CHECK", "true")
@@ -61,8 +63,9 @@ def run(
     if mode == "train_and_eval" and step >= config.trainer.train_steps:
         mode = "eval"  # Orbit would do nothing at all.
     report = Report(trainer, step, model_dir, training="train" in mode)
-    with contextlib.redirect_stdout(sys.stderr) if verbose else _quietly(), contextlib.closing(report):
-        train_lib.run_experiment(
+    # Orbit prints each loop's numbers, which the progress bar shows too.
+    with contextlib.redirect_stdout(sys.stderr if verbose else io.StringIO()), contextlib.closing(report):
+        runner = train_lib.OrbitExperimentRunner(
             strategy,
             task,
             mode,
@@ -72,18 +75,29 @@ def run(
             train_actions=[report.trained],
             eval_actions=[report.evaluated],
         )
+        with strategy.scope():
+            _drive(runner.controller, mode, config.trainer)
     return report.results
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    # Orbit prints each loop's numbers, which the progress bar shows too. Model Garden's count of FLOPs
-    # would go to a log that is off, but it takes seconds and makes C++ write to the terminal.
-    with (
-        contextlib.redirect_stdout(io.StringIO()),
-        mock.patch.object(train_utils, "try_count_flops", return_value=None),
-    ):
-        yield
+def _drive(controller: orbit.Controller, mode: str, steps: config_definitions.TrainerConfig) -> None:
+    """Trains or evaluates as `mode` says.
+
+    Model Garden's runner would also count FLOPs afterwards, which takes seconds and prints from C++.
+    """
+    if mode == "train_and_eval":
+        controller.train_and_evaluate(steps.train_steps, steps.validation_steps, steps.validation_interval)
+    elif mode == "continuous_eval":
+        controller.evaluate_continuously(
+            steps.validation_steps,
+            steps.continuous_eval_timeout,
+            lambda: controller.global_step.numpy() >= steps.train_steps,
+        )
+    else:
+        if "train" in mode:
+            controller.train(steps.train_steps)
+        if "eval" in mode:
+            controller.evaluate(steps.validation_steps)
 
 
 def _restored_step(model_dir: str) -> int:

@@ -15,7 +15,10 @@ _LOG = logging.getLogger(__name__)
 
 
 def exact_input_fn(config: DataConfig, parser: str, options: dict[str, Any]) -> InputFn:
-    """For a task that can leave padding out of its metrics, and so has no need to drop examples."""
+    """The input function for `config`, which in validation pads the last step in place of dropping it.
+
+    The task has to leave the padding out of its metrics.
+    """
     # Padding keeps the static shapes that dropping is for.
     pads = not config.is_training and config.drop_remainder and not config.get("remainder")
     fn = input_fn(config, parser, remainder="pad" if pads else "partial", params=options)
@@ -39,7 +42,7 @@ def with_params(options: dict[str, Any], config: DataConfig, training: DataConfi
 
 
 class OwnInputs:
-    """`build_inputs` for a task that says how to make its input functions."""
+    """A mixin that gives a task `build_inputs`, from the task's own `make_input_fn`."""
 
     def make_input_fn(self, data: DataConfig) -> InputFn:
         raise NotImplementedError

@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 from official.core import base_trainer
 
-from official_inputs import fingerprints
 from official_inputs.errors import warn
-from official_inputs.garden.handover import Handover, starting_at
+from official_inputs.frameworks import resuming
+from official_inputs.garden.start_step import TaskInput, starting_at
 from official_inputs.input_fn import InputFn
 
 _LOG = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Trainer(base_trainer.Trainer):
     """
 
     def __init__(self, *args: Any, model_dir: str | None = None, **kwargs: Any) -> None:
-        self._handovers: dict[int, Handover] = {}  # By the id of their data config.
+        self._task_inputs: dict[int, TaskInput] = {}  # By the id of their data config.
         super().__init__(*args, **kwargs)
         self._model_dir = model_dir or self.task.logging_dir
         self._input_step = 0
@@ -36,15 +36,15 @@ class Trainer(base_trainer.Trainer):
     def distribute_dataset(
         self, dataset_or_fn: Callable[..., Any], *args: Any, start_step: int = 0, **kwargs: Any
     ) -> Any:
-        with starting_at(start_step) as handover:
+        with starting_at(start_step) as task_input:
             dataset = super().distribute_dataset(dataset_or_fn, *args, **kwargs)
         if args:
-            self._handovers[id(args[0])] = handover
+            self._task_inputs[id(args[0])] = task_input
         return dataset
 
     def input_fn_of(self, data_config: Any) -> InputFn | None:
         """The input function that the task made for `train_data` or `validation_data`, if it made one."""
-        return self._handovers.get(id(data_config), Handover(0)).input_fn
+        return self._task_inputs.get(id(data_config), TaskInput(0)).input_fn
 
     def train(self, num_steps: tf.Tensor) -> Any:
         # Model Garden builds the input before it restores, so the step is known only now.
@@ -66,19 +66,17 @@ class Trainer(base_trainer.Trainer):
 
     def _keep_fingerprint(self, fn: InputFn, step: int) -> None:
         if self._model_dir and self.strategy.extended.should_checkpoint and not self._fingerprint_is_kept:
-            if step:
-                fingerprints.compare(fn, self._model_dir)
-            fingerprints.store(fn, self._model_dir)
+            resuming.resume(fn, self._model_dir, step)
             self._fingerprint_is_kept = True
 
     def evaluate(self, num_steps: tf.Tensor) -> Any:
-        handover = self._handovers.get(id(self.config.task.validation_data), Handover(0))
-        if (fn := handover.input_fn) and not handover.rebatched:
+        task_input = self._task_inputs.get(id(self.config.task.validation_data), TaskInput(0))
+        if (fn := task_input.input_fn) and not task_input.rebatched:
             num_steps = tf.constant(_validation_steps(fn, int(num_steps)))
         return super().evaluate(num_steps)
 
 
-@functools.lru_cache(maxsize=1)  # So that it speaks at the first evaluation only.
+@functools.lru_cache(maxsize=1)  # So that it logs or warns at the first evaluation only.
 def _validation_steps(fn: InputFn, asked: int) -> int:
     if fn.num_steps is None:
         return asked

@@ -10,14 +10,15 @@ from official.nlp.configs import wmt_transformer_experiments  # noqa: F401  # Re
 from official.nlp.data.wmt_dataloader import WMTDataConfig
 from official.nlp.tasks import translation
 
+from official_inputs.compat import garden as compat
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 from official_inputs.modes import Mode
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text_records import SEGMENTATION, TEXT
-from official_inputs.parsers.translation import TranslationOptions
-from official_inputs.parsers.vocabulary import Vocabulary
+from official_inputs.parsers.text.text_records import SEGMENTATION, TEXT
+from official_inputs.parsers.text.translation import TranslationOptions
+from official_inputs.parsers.text.vocabulary import Vocabulary
 from official_inputs.sources.indexed import IndexedSource
 
 
@@ -46,7 +47,10 @@ class TranslationTaskConfig(translation.TranslationConfig):
 
 @task_factory.register_task_cls(TranslationTaskConfig)
 class TranslationTask(OwnInputs, translation.TranslationTask):
-    """Takes our config or Model Garden's. Its loss and BLEU count every validation pair once."""
+    """Model Garden's translation task, with a loss and BLEU that count every validation pair once.
+
+    It takes our config or Model Garden's.
+    """
 
     def __init__(self, params: Any, logging_dir: str | None = None, name: str | None = None) -> None:
         if not params.sentencepiece_model_path:
@@ -54,7 +58,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         self._vocabulary = Vocabulary.read(params.sentencepiece_model_path)
         # Given a folder, it would copy the validation data there, to number and pad it.
         super().__init__(params, None, name)
-        self._logging_dir = logging_dir
+        compat.set_logging_dir(self, logging_dir)
         self._replicas = tf.distribute.get_strategy().num_replicas_in_sync
 
     def make_input_fn(self, data: WMTDataConfig) -> InputFn:
@@ -71,7 +75,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         return fn
 
     def _pairs_in(self, data: WMTDataConfig) -> int:
-        """As many as Model Garden puts into a static batch."""
+        """The pairs of a step, from a batch size in tokens: as many as Model Garden's static batches hold."""
         least = self._replicas * data.max_seq_length
         if data.global_batch_size < least:
             raise ValueError(
@@ -95,11 +99,8 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         self, inputs: dict[str, tf.Tensor], model: tf_keras.Model, metrics: Any = None
     ) -> Any:
         sources, targets = inputs["inputs"], inputs["targets"]
-        losses, weights = translation._padded_cross_entropy_loss(
-            model({"inputs": sources, "targets": targets}, training=False),
-            targets,
-            self.task_config.model.label_smoothing,
-            self._vocab_size,
+        losses, weights = compat.token_losses(
+            self, model({"inputs": sources, "targets": targets}, training=False), targets
         )
         return {
             "unique_ids": inputs["unique_id"],
@@ -110,7 +111,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         }
 
     def aggregate_logs(self, state: Any = None, step_outputs: Any = None) -> dict[int, Any]:
-        """Kept by record number, so that a row of padding, which repeats a real one, doesn't count."""
+        """Collects the results by record number, so that padding, which repeats a row, doesn't count."""
         state = {} if state is None else state
         columns = (step_outputs[name] for name in ("unique_ids", "inputs", "outputs", "losses", "tokens"))
         for replica in zip(*columns, strict=True):
@@ -122,12 +123,12 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         numbers = sorted(aggregated_logs)
         sources, outputs, losses, tokens = zip(*(aggregated_logs[n] for n in numbers), strict=True)
         references = self._read_references()
-        self._references = [references[number] for number in numbers]
+        compat.set_references(self, [references[number] for number in numbers])
         scores = super().reduce_aggregated_logs(dict(enumerate(zip(sources, outputs, strict=True))))
         return {"validation_loss": float(sum(losses) / sum(tokens)), **scores}
 
     def _read_references(self) -> list[str]:
-        """The targets as they were written, where the records still have that, and never truncated."""
+        """Each validation record's whole target for BLEU: its stored text, or else its decoded ids."""
         data = self.task_config.validation_data
         source = cast(IndexedSource, self.input_fn(data).source)  # A Mix is for training only.
         given = self._options(data)

@@ -14,7 +14,7 @@ _TEXT_SHOWN = 200
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each tensor, and its name. The inputs' own keys need nothing before them."""
+    """Each tensor of a batch with its name, such as "labels.boxes". Keys of the inputs get no prefix."""
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, tuple) and not name and len(value) in (2, 3):
@@ -36,7 +36,7 @@ def layout_of(batch: Any) -> list[list[str]]:
 
 
 def example_at(batch: Any, row: int) -> Any:
-    """As NumPy arrays. A tensor that has no rows, such as a scalar, is given whole."""
+    """The example in one row of `batch`, as NumPy arrays. A tensor with no rows is given whole."""
     size = size_of(batch)
 
     def part(x: Any) -> np.ndarray | None:

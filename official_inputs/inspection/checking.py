@@ -8,14 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import DataError, graph_error_cause
+from official_inputs.files.record_set import leading_sample
 from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
 from official_inputs.inspection.image_statistics import Boxes, Images, image_keys
+from official_inputs.inspection.parser_check import ParserCheck
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.schema import Schema
 from official_inputs.inspection.spread import Spread
-from official_inputs.inspection.trial import Trial
 from official_inputs.inspection.whole_files import (
     Chunk,
     Damage,
@@ -24,7 +25,6 @@ from official_inputs.inspection.whole_files import (
     read_chunks,
     without_pointer,
 )
-from official_inputs.sources.record_set import leading_sample
 
 
 def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dict[str, Any]:
@@ -41,19 +41,21 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
             f"--against names {both[0]}, which is one of the files to check. Narrow the patterns."
         )
 
-    contents, trial = _Contents(recipe.params if recipe else {}), None
+    contents, parser_check = _Contents(recipe.params if recipe else {}), None
     chunks = read_chunks(paths, report)
     if recipe and (recipe.parser.each or recipe.parser.batch):
         sample, chunks = _with_sample(chunks)
         try:
-            trial = Trial(recipe, pipeline.mode, sample)
+            parser_check = ParserCheck(recipe, pipeline.mode, sample)
         except ValueError as error:  # It doesn't fit the records, and the summary shows what they hold.
             obstacle = _worded(error)
     failed = 0
     for chunk in chunks:
-        for index, cause in trial.failures(chunk.records, contents.sizes.count) if trial else ():
-            number, failed = chunk.numbers[index], failed + 1
-            report(Damage("parser", chunk.path, number, f"{chunk.path}, record {number}: {_worded(cause)}"))
+        for index, cause in (
+            parser_check.failures(chunk.records, contents.sizes.count) if parser_check else ()
+        ):
+            ordinal, failed = chunk.ordinals[index], failed + 1
+            report(Damage("parser", chunk.path, ordinal, f"{chunk.path}, record {ordinal}: {_worded(cause)}"))
         contents.add(chunk)
 
     others = Digests(contents.image_keys)
@@ -63,7 +65,7 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
         "files": len(paths),
         **contents.summary(),
         "shared": contents.digests.shared_with(others) if against else None,
-        "parser": {"failed": failed, "not_tried": obstacle} if trial or obstacle else None,
+        "parser": {"failed": failed, "not_tried": obstacle} if parser_check or obstacle else None,
     }
 
 
@@ -73,7 +75,10 @@ def _worded(error: Exception) -> str:
 
 
 def _with_sample(chunks: Iterator[Chunk]) -> tuple[Sequence[bytes], Iterator[Chunk]]:
-    """The first records, and all chunks again. `itertools.tee` would hold dozens of them at a time."""
+    """A sample of the first records, and an iterator that still gives all chunks.
+
+    `itertools.tee` would hold dozens of chunks at a time.
+    """
     taken = []
 
     def records() -> Iterator[bytes]:
@@ -85,7 +90,7 @@ def _with_sample(chunks: Iterator[Chunk]) -> tuple[Sequence[bytes], Iterator[Chu
 
 
 class _Contents:
-    """What the sound records hold. `params` are the parser's, which may name keys."""
+    """Statistics of the sound records. `params` are the parser's options, which may name keys."""
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         self.image_keys = image_keys(params)

@@ -20,7 +20,7 @@ _MAX_CLASSES = 100_000  # More are ids or amounts.
 
 
 class Classes:
-    """`params` are the parser's, which may name the label's key."""
+    """Counts the classes and collects their names. The parser's `params` may name the label's key."""
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         given = params.get("label_field_key") or params.get("label")
@@ -41,7 +41,7 @@ class Classes:
                 self._names[key] |= _paired(column, names)
 
     def names(self, *, objects: bool | None) -> dict[int, str]:
-        """Those of the objects' classes, of the images', or with None of whichever the records have."""
+        """Class names by label: the objects', the images', or with None whichever the records have."""
         found = (names for key, names in self._names.items() if names and objects in (None, "object" in key))
         return next(found, {})
 

@@ -30,7 +30,10 @@ class Table:
 
 
 def tables_of(records: Sequence[bytes]) -> Iterator[Table]:
-    """One table, or several if a key has several types. Records that are no Examples are passed over."""
+    """The records' features as one `Table`, or as several if a key has several types.
+
+    Records that are no Examples are passed over.
+    """
     try:
         yield _table(records)
     except (DecodeError, tf.errors.InvalidArgumentError):

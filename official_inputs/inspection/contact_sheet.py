@@ -10,8 +10,8 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from official_inputs.inspection.marks import Mark
 from official_inputs.inspection.tiles import Tile
+from official_inputs.parsers.vision.marks import Mark
 
 _SIDE, _SIDE_WITH_MARKS = 224, 400
 _GAP, _LINE = 6, 17

@@ -1,4 +1,4 @@
-"""Finds equal records from eight bytes for each."""
+"""Finds equal records, keeping only an 8-byte hash of each."""
 
 import bisect
 import hashlib
@@ -11,13 +11,16 @@ from google.protobuf.message import DecodeError
 
 from official_inputs.inspection.whole_files import Chunk
 
-_UNREAD = 0  # Holds the place of a damaged record.
+_UNREAD = 0  # Stands for a damaged record.
 _LISTED = 1000
 _SLICE = 2**20  # Bounds the memory of a search.
 
 
 class Digests:
-    """Records with an image under one of `image_keys` are equal if that is, whatever their labels and ids."""
+    """A hash of each record, by record number.
+
+    Where a record has an image under one of `image_keys`, only that is hashed, and not its labels or ids.
+    """
 
     def __init__(self, image_keys: Sequence[str]) -> None:
         self._image_keys, self._digests = image_keys, bytearray()
@@ -29,9 +32,9 @@ class Digests:
             self._paths.append(chunk.path)
             self._starts.append(len(self._digests) // 8)
         known = len(self._digests) // 8 - self._starts[-1]
-        digests = np.full(chunk.numbers[-1] + 1 - known, _UNREAD, np.uint64)
+        digests = np.full(chunk.ordinals[-1] + 1 - known, _UNREAD, np.uint64)
         found = (hashlib.blake2b(self._identity(record), digest_size=8).digest() for record in chunk.records)
-        digests[np.subtract(chunk.numbers, known)] = np.frombuffer(b"".join(found), np.uint64)
+        digests[np.subtract(chunk.ordinals, known)] = np.frombuffer(b"".join(found), np.uint64)
         self._digests += digests.tobytes()
 
     def _identity(self, record: bytes) -> bytes:
@@ -52,32 +55,32 @@ class Digests:
     def duplicates(self) -> dict[str, Any]:
         """The records that are equal to an earlier one."""
         ordered = np.sort(self._array)
-        places = _places_among(self._array, ordered[1:][ordered[1:] == ordered[:-1]])
-        _, firsts = np.unique(self._array[places], return_index=True)
-        return self._matches(np.delete(places, firsts), self)
+        numbers = _indexes_among(self._array, ordered[1:][ordered[1:] == ordered[:-1]])
+        _, firsts = np.unique(self._array[numbers], return_index=True)
+        return self._matches(np.delete(numbers, firsts), self)
 
     def shared_with(self, other: "Digests") -> dict[str, Any]:
         """The records that are equal to one of `other`'s."""
-        return self._matches(_places_among(self._array, np.sort(other._array)), other)
+        return self._matches(_indexes_among(self._array, np.sort(other._array)), other)
 
-    def _matches(self, places: np.ndarray, other: "Digests") -> dict[str, Any]:
-        listed = places[:_LISTED]
-        twins = _places_among(other._array, np.sort(self._array[listed]))
+    def _matches(self, numbers: np.ndarray, other: "Digests") -> dict[str, Any]:
+        listed = numbers[:_LISTED]
+        twins = _indexes_among(other._array, np.sort(self._array[listed]))
         digests, firsts = np.unique(other._array[twins], return_index=True)
         originals = twins[firsts[np.searchsorted(digests, self._array[listed])]]
         pairs = zip(listed.tolist(), originals.tolist(), strict=True)
-        return {"count": len(places), "first": [self._at(a) | {"same_as": other._at(b)} for a, b in pairs]}
+        return {"count": len(numbers), "first": [self._at(a) | {"same_as": other._at(b)} for a, b in pairs]}
 
-    def _at(self, place: int) -> dict[str, Any]:
-        file = bisect.bisect_right(self._starts, place) - 1
-        return {"file": self._paths[file], "record": place - self._starts[file]}
+    def _at(self, number: int) -> dict[str, Any]:
+        file = bisect.bisect_right(self._starts, number) - 1
+        return {"file": self._paths[file], "record": number - self._starts[file]}
 
 
-def _places_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Where `digests` has one of `ordered`."""
-    places = [np.zeros(0, np.int64)]
+def _indexes_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """The indexes of those `digests` that are also in the sorted array `ordered`."""
+    numbers = [np.zeros(0, np.int64)]
     for start in range(0, len(digests) if len(ordered) else 0, _SLICE):
         part = digests[start : start + _SLICE]
         nearest = ordered.take(np.searchsorted(ordered, part), mode="clip")
-        places.append(start + np.flatnonzero((nearest == part) & (part != _UNREAD)))
-    return np.concatenate(places)
+        numbers.append(start + np.flatnonzero((nearest == part) & (part != _UNREAD)))
+    return np.concatenate(numbers)

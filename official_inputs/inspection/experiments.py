@@ -8,15 +8,14 @@ import tensorflow as tf
 from official.core import base_task, config_definitions, task_factory
 from official.modeling import hyperparams
 
+from official_inputs.errors import as_mapping
 from official_inputs.garden.configuration import names_remote_place
-from official_inputs.garden.handover import starting_at
 from official_inputs.garden.reading import source_of
-from official_inputs.input_fn import InputFn, parser_of, pipeline_of
+from official_inputs.garden.start_step import starting_at
+from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection.pipelines import Recipe
-from official_inputs.inspection.stored import record_sets
 from official_inputs.modes import Mode
-from official_inputs.parsers.options import as_mapping
-from official_inputs.parsers.parser import Parser
+from official_inputs.parsing.parser import Parser
 
 
 class _Built(NamedTuple):
@@ -46,15 +45,17 @@ class ExperimentPipeline:
 
     def _build(self, start_step: int) -> _Built:
         task = self._task
-        with starting_at(start_step) as handover:
+        with starting_at(start_step) as task_input:
             dataset = task.build_inputs(self._data, None)
-        if handover.input_fn is None:
+        if task_input.input_fn is None:
             raise ValueError(
                 f"{type(task).__name__} builds its input without this package. In its build_inputs, use "
                 "oi.garden.InputReader in place of Model Garden's."
             )
-        parser = Parser(each=handover.each) if handover.rebatched else parser_of(handover.input_fn)
-        return _Built(dataset, handover.input_fn, parser, handover.rebatched)
+        parser = (
+            Parser(each=task_input.each) if task_input.rebatched else pipeline_of(task_input.input_fn).parser
+        )
+        return _Built(dataset, task_input.input_fn, parser, task_input.rebatched)
 
     @functools.cached_property
     def _from_start(self) -> _Built:
@@ -87,10 +88,10 @@ class ExperimentPipeline:
         )
 
     def named_files(self) -> tuple[list[str], str | None]:
-        """An experiment that names its files in `prepare` does so only once its input has been asked for."""
+        """The config's paths and split. Those that `prepare` fills in are there once the input is built."""
         named = self._data.input_path
         if not named:
-            sets = record_sets(source_of(self._data))
+            sets = source_of(self._data)._record_sets
             return sorted({part.file.path for records in sets for part in records.parts}), None
         entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]
         names = [name for each in entries for name in (each if isinstance(each, list | tuple) else [each])]

@@ -10,7 +10,7 @@ from PIL import Image
 
 from official_inputs.inspection.columns import Table
 from official_inputs.inspection.spread import Spread
-from official_inputs.parsers.classification import IMAGE_KEYS
+from official_inputs.parsers.vision.classification import IMAGE_KEYS
 
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF")
 _EDGE_KEYS = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax")]
@@ -23,7 +23,7 @@ def image_keys(params: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 class Images:
-    """Goes by the images' headers, and decodes none."""
+    """Statistics of the images' formats and sizes. It reads their headers, and decodes none."""
 
     def __init__(self, keys: tuple[str, ...]) -> None:
         self._keys, self._heights, self._widths = keys, Spread(), Spread()
@@ -55,7 +55,7 @@ class Images:
 
 
 class Boxes:
-    """Sizes are as stored, which should be as fractions of the image's."""
+    """Statistics of the boxes. Their sizes are as stored, which should be as fractions of the image's."""
 
     def __init__(self) -> None:
         self._per_record, self._heights, self._widths = Spread(), Spread(), Spread()

@@ -11,14 +11,13 @@ from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
-from official_inputs.parsers.parser import Parser
-from official_inputs.parsers.registry import as_parser
+from official_inputs.parsing.parser import Parser, as_parser
 from official_inputs.sources.tfrecords import TFRecords
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """What becomes of a pipeline's records.
+    """How a pipeline parses and batches its records.
 
     Attributes:
         parser: It may still have to be fitted to a sample. For no parser, it has no function.
@@ -36,7 +35,10 @@ class Recipe:
 
 
 class PipelineSpec(Protocol):
-    """It reads nothing until it is asked for something, which damaged files may deny it."""
+    """A pipeline for a command to inspect, given by files or by an experiment.
+
+    Making one reads no file, so damaged files raise only when a member is used.
+    """
 
     @property
     def mode(self) -> Mode: ...
@@ -55,7 +57,7 @@ class PipelineSpec(Protocol):
         """The paths, patterns and folders that it reads, and the split that is picked in a folder."""
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
-        """What the model gets, on one replica."""
+        """The batches that the model gets from `start_step` on, with one host and one replica."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

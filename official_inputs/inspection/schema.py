@@ -10,7 +10,7 @@ from official_inputs.inspection.spread import Spread
 
 
 class Schema:
-    """A feature counts as present where it has a value.
+    """Statistics of each feature of the records. A feature counts as present where it has a value.
 
     Attributes:
         examples: How many records have any feature.

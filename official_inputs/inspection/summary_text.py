@@ -89,8 +89,8 @@ def _equals(summary: Summary) -> Iterator[str]:
         if matches := summary[key]:
             yield f"{heading}: {matches['count']:,}" + ", such as" * (matches["count"] > _MATCHES_SHOWN)
             for each in matches["first"][:_MATCHES_SHOWN]:
-                yield f"{_INDENT}{_place(each)} is the same as {_place(each['same_as'])}"
+                yield f"{_INDENT}{_location(each)} is the same as {_location(each['same_as'])}"
 
 
-def _place(place: Mapping[str, Any]) -> str:
-    return f"{printable(place['file'])}, record {place['record']}"
+def _location(location: Mapping[str, Any]) -> str:
+    return f"{printable(location['file'])}, record {location['record']}"

@@ -25,7 +25,7 @@ def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def in_blocks(columns: Sequence[Sequence[str]], width: int) -> list[str]:
-    """A table that goes on below where it would be too wide. Each block repeats the first column."""
+    """The lines of a table, wrapped into parts of at most `width`. Each part repeats the first column."""
     first, *others = columns
     room = max(width - max(map(len, first)), 20)
     blocks: list[list[list[str]]] = []

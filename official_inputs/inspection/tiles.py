@@ -1,19 +1,16 @@
 """From parsed examples back to pictures with captions."""
 
 import collections
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.inspection.marks import Mark, marks_of
-from official_inputs.inspection.pipelines import Recipe
 from official_inputs.inspection.terminal import printable
-from official_inputs.parsers.pixels import PixelOptions
+from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.vision.marks import Mark
 
-IMAGE_PARSERS = ("classification", "detection", "retinanet", "maskrcnn")
 _CHANNELS = (1, 3)
 _MIN_SIDE = 4
 
@@ -24,13 +21,12 @@ class Tile(NamedTuple):
     marks: list[tuple[Mark, str]]  # With their classes' names.
 
 
-def tiles_of(examples: Sequence[Any], recipe: Recipe, names: Mapping[int, str]) -> list[Tile]:
-    """One for each example, or none if they hold no image."""
-    params = recipe.params if recipe.name in IMAGE_PARSERS else {}
+def tiles_of(examples: Sequence[Any], preview: Preview, names: Mapping[int, str]) -> list[Tile]:
+    """A tile for each example, or an empty list if the examples hold no image."""
     tiles = []
-    for example, pixels in zip(examples, _pixels(examples, recipe), strict=False):
+    for example, pixels in zip(examples, _pixels(examples, preview), strict=False):
         labels = example[1] if isinstance(example, tuple) and example[1:] else None
-        found = marks_of(labels, params, pixels.shape[:2]) if isinstance(labels, Mapping) else []
+        found = preview.marks(labels, pixels.shape[:2]) if isinstance(labels, Mapping) else []
         marks = [(mark, printable(names.get(mark.label, str(mark.label)))) for mark in found]
         if isinstance(labels, np.ndarray):
             caption = _class_caption(labels, names)
@@ -41,17 +37,10 @@ def tiles_of(examples: Sequence[Any], recipe: Recipe, names: Mapping[int, str]) 
     return tiles
 
 
-def _pixels(examples: Sequence[Any], recipe: Recipe) -> list[np.ndarray]:
-    """The images with normalisation undone. For a parser of one's own, that goes by their range."""
-    if recipe.name in IMAGE_PARSERS:
-        fields = (field.name for field in dataclasses.fields(PixelOptions))
-        options = PixelOptions(**{name: recipe.params[name] for name in fields if name in recipe.params})
-        images = [each[0] if isinstance(each, tuple) else each for each in examples]
-        images = [each["image"] if isinstance(each, Mapping) else each for each in images]
-        if options.data_format == "channels_first":
-            images = [np.moveaxis(image, 0, -1) for image in images]
-        mean, stddev = (0, 1) if options.dtype == "uint8" else options.mean_and_stddev()
-        return [_as_uint8(image * np.array(stddev, float) + mean) for image in images]
+def _pixels(examples: Sequence[Any], preview: Preview) -> list[np.ndarray]:
+    """The images as uint8, with normalisation undone. For a user's parser, it is guessed from their range."""
+    if preview.image:
+        return [_as_uint8(preview.image(example)) for example in examples]
     images = [image for image in map(_image_in, examples) if image is not None]
     if len(images) < len(examples) or not images:
         return []

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from official_inputs.errors import counted
-from official_inputs.input_fn import dataset_from, parser_of
+from official_inputs.input_fn import dataset_from, pipeline_of
 from official_inputs.inspection.batches import size_of
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.terminal import aligned, number
-from official_inputs.parsers.parser import Parser
+from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
 
 # A pipeline that runs at this much of the rate of reading alone is waiting for that, whatever uses the CPU.
@@ -26,7 +26,7 @@ _ADVICE = {
 
 
 class Timing(NamedTuple):
-    """Of the pipeline up to the end of `stage`."""
+    """The speed and cost of the pipeline up to the end of `stage`."""
 
     stage: str
     rate: float  # Examples a second.
@@ -46,14 +46,14 @@ def time_stages(pipeline: PipelineSpec, seconds: float) -> list[Timing]:
 def _stages(pipeline: PipelineSpec) -> Iterator[tuple[str, tf.data.Dataset, int]]:
     """Each stage's name, the pipeline up to its end, and the examples in each row that this gives."""
     fn, rows = pipeline.input_fn, pipeline.recipe.rows_per_record
-    parser = pipeline.recipe.parser if pipeline.rebatched else parser_of(fn)
+    parser = pipeline.recipe.parser if pipeline.rebatched else pipeline_of(fn).parser
 
     def ending_with(parser: Parser) -> tf.data.Dataset:
         return dataset_from(fn.replace(parser=parser, params=None, batching=None, service=None), 0, None)
 
     @tf.autograph.experimental.do_not_convert
     def reduced(example: Any) -> tf.Tensor:
-        """Next to nothing to stack, which TensorFlow still has to parse the whole example for."""
+        """A number made from all of an example's tensors, so that all is parsed but little is stacked."""
         leaves = [x for x in tf.nest.flatten(example, expand_composites=True) if x is not None]
         firsts = [tf.reshape(x, [-1])[:1] for x in leaves]
         numbers = [tf.cast(tf.strings.length(x) if x.dtype == tf.string else x, tf.float32) for x in firsts]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from official_inputs.errors import DataError
+from official_inputs.files import finding, framing
 from official_inputs.progress import progress_bar
-from official_inputs.sources import files, framing
 
 # Enough to spread the cost of calling TensorFlow, and little to hold.
 _CHUNK_RECORDS = 4096
@@ -16,7 +16,10 @@ _CHUNK_BYTES = 8 * 2**20
 
 
 class Damage(NamedTuple):
-    """`message` names the place too. `record` is None for damage to a whole file."""
+    """One problem that `check` lists.
+
+    `record` is an ordinal, or None for damage to a whole file. `message` names the file and the record too.
+    """
 
     kind: str  # "missing", "file", "record" or "parser".
     file: str
@@ -25,10 +28,10 @@ class Damage(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Some sound records of one file, at least one, and their numbers in it."""
+    """One or more sound records of a file, and their ordinals."""
 
     path: str
-    numbers: list[int]
+    ordinals: list[int]
     records: list[bytes]
 
 
@@ -40,9 +43,9 @@ def without_pointer(message: object) -> str:
 
 
 def present_files(names: Sequence[str], split: str | None, report: Report) -> list[str]:
-    """The files that are there. Raises if there is none."""
+    """The files that `names` match. It reports those that are missing, and raises if none is there."""
     try:
-        paths = files.find_files(names, split, allow_gaps=True)
+        paths = finding.find_files(names, split, allow_gaps=True)
     except DataError:
         paths, missing = _one_by_one(names, split)
         if not paths:
@@ -58,7 +61,7 @@ def _one_by_one(names: Sequence[str], split: str | None) -> tuple[list[str], lis
     paths, missing = [], []
     for name in names:
         try:
-            paths += files.find_files(name, split, allow_gaps=True)
+            paths += finding.find_files(name, split, allow_gaps=True)
         except DataError as error:
             if "," not in name:
                 missing.append(Damage("missing", name, None, str(error)))
@@ -69,16 +72,19 @@ def _one_by_one(names: Sequence[str], split: str | None) -> tuple[list[str], lis
 
 
 def _missing_shards(paths: Sequence[str]) -> Iterator[str]:
-    """Looks beside the files, since a shell that expands a pattern leaves no trace of what didn't match."""
+    """The shards that are missing from each `-of-N` set that one of `paths` belongs to.
+
+    It lists the folders, since a shell that expands a pattern leaves no trace of what didn't match.
+    """
 
     def set_of(path: str) -> tuple[str, str] | None:
-        shard = files.SHARD_NAME.fullmatch(path)
+        shard = finding.SHARD_NAME.fullmatch(path)
         return (shard["stem"], shard["rest"]) if shard else None
 
     wanted = set(filter(None, map(set_of, paths)))
     folders = sorted({posixpath.dirname(stem) for stem, _ in wanted})
     beside = (posixpath.join(folder, name) for folder in folders for name in tf.io.gfile.listdir(folder))
-    for missing, _ in files.missing_shards(sorted(path for path in beside if set_of(path) in wanted)):
+    for missing, _ in finding.missing_shards(sorted(path for path in beside if set_of(path) in wanted)):
         yield from missing
 
 
@@ -92,21 +98,21 @@ def read_chunks(paths: Sequence[str], report: Report) -> Iterator[Chunk]:
 
 
 def _chunks_of(path: str, report: Report) -> Iterator[Chunk]:
-    chunk, size, number, end = Chunk(path, [], []), 0, -1, None
+    chunk, size, ordinal, end = Chunk(path, [], []), 0, -1, None
     try:
-        for number, record in enumerate(framing.read_file(path)):
+        for ordinal, record in enumerate(framing.read_file(path)):
             if isinstance(record, DataError):
-                report(Damage("record", path, number, without_pointer(record)))
+                report(Damage("record", path, ordinal, without_pointer(record)))
                 continue
-            chunk.numbers.append(number)
+            chunk.ordinals.append(ordinal)
             chunk.records.append(record)
             size += len(record)
             if len(chunk.records) == _CHUNK_RECORDS or size >= _CHUNK_BYTES:
                 yield chunk
                 chunk, size = Chunk(path, [], []), 0
     except DataError as error:
-        end = without_pointer(error) + (" Nothing after it in this file can be read." if number >= 0 else "")
+        end = without_pointer(error) + (" Nothing after it in this file can be read." if ordinal >= 0 else "")
     if chunk.records:
         yield chunk
     if end:
-        report(Damage("file", path, number + 1 if number >= 0 else None, end))
+        report(Damage("file", path, ordinal + 1 if ordinal >= 0 else None, end))

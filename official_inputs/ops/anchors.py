@@ -1,7 +1,7 @@
 """Matches boxes to anchors with the result of Model Garden's `AnchorLabeler`, without its full IoU matrix.
 
-Anchors of one level and shape form a grid, so an anchor's overlap with a box is that of its row times that
-of its column. Rows and columns that can't reach a useful IoU are ruled out first, and the exact IoU is
+Anchors of one level and shape form a grid, so an anchor's overlap with a box is that of its line times that
+of its column. Lines and columns that can't reach a useful IoU are ruled out first, and the exact IoU is
 computed only for the few anchors that are left.
 """
 
@@ -20,7 +20,7 @@ _SLACK = 1e-3
 
 
 class AnchorMatcher:
-    """`anchors` has, for each level, an array `[rows, columns, 4 * shapes]`."""
+    """Assigns boxes to anchors. `anchors` has, for each level, an array `[height, width, 4 * shapes]`."""
 
     def __init__(
         self,
@@ -35,17 +35,17 @@ class AnchorMatcher:
         self._weights = weights
         self._flat = np.concatenate([array.reshape(-1, 4) for array in anchors.values()])
         longest = max(max(shape) for shape in self._shapes.values())
-        spans, steps = [], []
+        spans, strides = [], []
         for array, first in zip(anchors.values(), np.cumsum([0, *self._level_sizes]), strict=False):
             grids = array.reshape(*array.shape[:2], -1, 4)
             for shape in range(grids.shape[2]):
                 lines = grids[:, 0, shape, 0::2], grids[0, :, shape, 1::2]
                 spans.append([np.pad(line, [(0, longest - len(line)), (0, 0)]) for line in lines])
-                steps.append([first + shape, grids.shape[1] * grids.shape[2], grids.shape[2]])
+                strides.append([first + shape, grids.shape[1] * grids.shape[2], grids.shape[2]])
         # By start or stop, axis, grid and line. A grid's lines beyond its last are empty.
         self._starts, self._stops = np.transpose(spans, (3, 1, 0, 2))
         self._grid_areas = np.prod((self._stops - self._starts)[:, :, 0], 0)
-        self._steps = np.array(steps, np.int64)
+        self._strides = np.array(strides, np.int64)
         with tf.init_scope():
             self._background_codes = box_ops.encode(
                 tf.zeros_like(self._flat), tf.constant(self._flat), weights
@@ -92,11 +92,11 @@ class AnchorMatcher:
         needed = (useful * both_areas / (1 + useful))[:, None, :, None]
         can_reach = (overlaps * tf.reverse(most, [1]) >= needed) & (self._stops > self._starts)
 
-        rows = tf.where(can_reach[:, 0])
-        row, column = tf.unstack(tf.where(tf.gather_nd(can_reach[:, 1], rows[:, :2])), axis=1)
-        box, grid, line = tf.unstack(tf.gather(rows, row), axis=1)
-        first, row_step, column_step = tf.unstack(tf.gather(self._steps, grid), axis=1)
-        return box, first + line * row_step + column * column_step
+        lines = tf.where(can_reach[:, 0])
+        which, column = tf.unstack(tf.where(tf.gather_nd(can_reach[:, 1], lines[:, :2])), axis=1)
+        box, grid, line = tf.unstack(tf.gather(lines, which), axis=1)
+        first, line_stride, column_stride = tf.unstack(tf.gather(self._strides, grid), axis=1)
+        return box, first + line * line_stride + column * column_stride
 
     def _match(self, boxes: tf.Tensor, box: tf.Tensor, anchor: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Each anchor among the candidates, its box, and their IoU. Ties go to the lower number."""
@@ -105,13 +105,13 @@ class AnchorMatcher:
         shared = sides[:, 0] * sides[:, 1]
         iou = shared / (box_ops.areas(a) + box_ops.areas(b) - shared)
 
-        anchors, slot = tf.unique(anchor, out_idx=tf.int64)
+        anchors, group = tf.unique(anchor, out_idx=tf.int64)
         num_boxes, num_anchors = tf.shape(boxes, tf.int64)[0], tf.size(anchors, tf.int64)
-        overlaps, owners = _best_in_groups(iou, box, slot, num_anchors)
+        overlaps, owners = _best_in_groups(iou, box, group, num_anchors)
         # Each box also takes its best anchor, however low their IoU.
         _, favourites = _best_in_groups(iou, anchor, box, num_boxes)
         claims = tf.where(anchor == tf.gather(favourites, box), box, num_boxes)
-        claimant = tf.math.unsorted_segment_min(claims, slot, num_anchors)
+        claimant = tf.math.unsorted_segment_min(claims, group, num_anchors)
         is_claimed = claimant < num_boxes
         return anchors, tf.where(is_claimed, claimant, owners), tf.where(is_claimed, 1.0, overlaps)
 
@@ -119,7 +119,7 @@ class AnchorMatcher:
 def _best_in_groups(
     scores: tf.Tensor, names: tf.Tensor, groups: tf.Tensor, count: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each group's highest score, and the lowest name that has it."""
+    """For each of `count` groups, its highest score, and the lowest of `names` that has that score."""
     best = tf.math.unsorted_segment_max(scores, groups, count)
     winners = tf.where(scores == tf.gather(best, groups), names, tf.int64.max)
     return best, tf.math.unsorted_segment_min(winners, groups, count)

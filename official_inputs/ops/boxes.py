@@ -9,7 +9,7 @@ _EPSILON = 1e-8  # Model Garden's.
 
 
 def twice(pair: tf.Tensor | Sequence[float]) -> tf.Tensor:
-    """A [y, x] pair for both corners."""
+    """`[y, x]` as `[y, x, y, x]`, to scale or shift both corners of a box."""
     return tf.tile(tf.cast(pair, tf.float32), [2])
 
 
@@ -42,7 +42,7 @@ def encode(boxes: tf.Tensor, anchors: tf.Tensor, weights: Sequence[float] | None
 
 
 def fit_rows(rows: tf.Tensor, count: int, fill: int) -> tf.Tensor:
-    """The first `count` rows, filled up if there are fewer."""
+    """`rows` cut or padded with `fill` to exactly `count` along the first axis."""
     rows = rows[:count]
     padding = [[0, count - tf.shape(rows)[0]], *[[0, 0]] * (rows.shape.rank - 1)]
     return tf.ensure_shape(tf.pad(rows, padding, constant_values=fill), [count, *rows.shape[1:]])

@@ -5,10 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from official_inputs.compat.tensorflow import NOT_INLINED
+
 
 def rarely(branch: Callable[[], Any]) -> Callable[[], Any]:
-    """`branch` as one node. TensorFlow visits each op of a `tf.cond` branch even when it isn't taken."""
-    return tf.function(lambda: branch(), autograph=False, experimental_attributes={"_noinline": True})
+    """Wraps a `tf.cond` branch that seldom runs, so that it is one node of the graph.
+
+    TensorFlow visits each op of a branch even when it isn't taken.
+    """
+    return tf.function(lambda: branch(), autograph=False, experimental_attributes=NOT_INLINED)
 
 
 def require(
@@ -23,7 +28,10 @@ def require(
 
 
 def asserted(value: tf.Tensor, condition: tf.Tensor, message: Sequence[str | tf.Tensor]) -> tf.Tensor:
-    """As `require`, for code that seldom runs: it always joins the message, and adds less to the start."""
+    """`value` if `condition` holds, and otherwise an `InvalidArgumentError`, for code that seldom runs.
+
+    Unlike `require`, it joins the message on every call, but delays the first batch less.
+    """
     parts = [tf.convert_to_tensor(part) for part in message]
     text = tf.strings.join([part if part.dtype == tf.string else tf.as_string(part) for part in parts])
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[text])]):

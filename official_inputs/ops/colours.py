@@ -1,6 +1,6 @@
 """Changes of colour. Each takes and returns a uint8 `[height, width, channels]` image of static shape.
 
-Where a value differs by channel, they work on whole rows: broadcasting over three channels is five times
+Where a value differs by channel, they work on whole lines: broadcasting over three channels is five times
 slower.
 """
 
@@ -9,20 +9,20 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.images import as_rows, grey, to_uint8
+from official_inputs.ops.images import as_lines, grey, to_uint8
 
 
 def _scale_channels(image: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
     scale, shift = (tf.tile(tf.broadcast_to(x, image.shape[2:]), image.shape[1:2]) for x in (scale, shift))
-    return tf.reshape(to_uint8(tf.cast(as_rows(image), tf.float32) * scale + shift), image.shape)
+    return tf.reshape(to_uint8(tf.cast(as_lines(image), tf.float32) * scale + shift), image.shape)
 
 
 def _per_channel(reduce: Callable[..., tf.Tensor], image: tf.Tensor) -> tf.Tensor:
-    return tf.cast(reduce(tf.reshape(reduce(as_rows(image), 0), image.shape[1:]), 0), tf.float32)
+    return tf.cast(reduce(tf.reshape(reduce(as_lines(image), 0), image.shape[1:]), 0), tf.float32)
 
 
 def _blend(plain: tf.Tensor, image: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-    """The float image `plain` at factor 0, `image` at 1, and exaggerated beyond."""
+    """Interpolates from the float image `plain` at factor 0 to `image` at 1, and extrapolates beyond."""
     return to_uint8(plain + factor * (tf.cast(image, tf.float32) - plain))
 
 
@@ -47,12 +47,12 @@ def sharpness(image: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     height, width, step = image.shape
     if min(height, width) < 3:
         return image
-    rows = tf.cast(as_rows(image), tf.float32)
+    lines = tf.cast(as_lines(image), tf.float32)
     # Sums of shifted copies: a depthwise convolution over three channels is far slower.
-    tall = rows[:-2] + rows[1:-1] + rows[2:]
+    tall = lines[:-2] + lines[1:-1] + lines[2:]
     box = tall[:, : -2 * step] + tall[:, step:-step] + tall[:, 2 * step :]
-    change = (box - 9 * rows[1:-1, step:-step]) * ((1 - factor) / 13)
-    return tf.reshape(to_uint8(rows + tf.pad(change, [[1, 1], [step, step]])), image.shape)
+    change = (box - 9 * lines[1:-1, step:-step]) * ((1 - factor) / 13)
+    return tf.reshape(to_uint8(lines + tf.pad(change, [[1, 1], [step, step]])), image.shape)
 
 
 def autocontrast(image: tf.Tensor) -> tf.Tensor:
@@ -64,7 +64,7 @@ def autocontrast(image: tf.Tensor) -> tf.Tensor:
 def equalize(image: tf.Tensor) -> tf.Tensor:
     """Flattens each channel's histogram, with Pillow's rounding."""
     _, width, channels = image.shape
-    bins = tf.cast(as_rows(image), tf.int32) + np.tile(256 * np.arange(channels, dtype=np.int32), width)
+    bins = tf.cast(as_lines(image), tf.int32) + np.tile(256 * np.arange(channels, dtype=np.int32), width)
     counts = tf.raw_ops.Bincount(arr=bins, size=256 * channels, weights=tf.zeros([0], tf.int32))
     darker = tf.cumsum(tf.reshape(counts, [channels, 256]), axis=1, exclusive=True)
     # The pixels below the brightest value that occurs are spread over 255 steps.

@@ -1,8 +1,11 @@
-"""Small pieces of datasets."""
+"""Helpers for datasets whose elements are chunks of rows, and for elements of any structure."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
+
+from official_inputs.ops.checks import require
 
 
 def no_rows(chunks: tf.data.Dataset) -> Any:
@@ -15,6 +18,56 @@ def no_rows(chunks: tf.data.Dataset) -> Any:
 
 
 def ending_empty(chunks: tf.data.Dataset, count: tf.Tensor | None = None) -> tf.data.Dataset:
-    """`chunks` and then an empty one, or `count`, so that a later stage can see if the end came early."""
+    """`chunks`, followed by one empty chunk or `count` of them, so that a later stage sees an early end."""
     empty = tf.data.Dataset.from_tensors(no_rows(chunks))
     return chunks.concatenate(empty if count is None else empty.repeat(count))
+
+
+def length_of(chunk: Any) -> tf.Tensor:
+    return tf.shape(tf.nest.flatten(chunk)[0], tf.int64)[0]
+
+
+def nonempty(chunks: tf.data.Dataset, *message: Any) -> tf.data.Dataset:
+    """`chunks`, or an error if there is none. Repeating nothing would spin for ever."""
+
+    def goes_on(index: tf.Tensor, chunk: Any) -> tf.Tensor:
+        has_rows = length_of(chunk) > 0
+        return require(has_rows, has_rows | (index > 0), lambda: message)
+
+    return ending_empty(chunks).enumerate().take_while(goes_on).map(lambda _, chunk: chunk)
+
+
+def as_element(value: Any) -> Any:
+    """`value` as tf.data takes it from a function: a list is one tensor, not a structure."""
+    if isinstance(value, Mapping):
+        return type(value)((key, as_element(each)) for key, each in value.items())  # type: ignore[call-arg]
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(as_element, value))
+    return tf.convert_to_tensor(value) if isinstance(value, list) else value
+
+
+class Box:
+    """Packs elements of one structure and any shapes into scalars, which can be stacked, and back."""
+
+    @tf.autograph.experimental.do_not_convert
+    def pack(self, element: Any) -> tf.Tensor:
+        element = tf.nest.map_structure(_as_tensor, as_element(element))
+        self._spec = tf.nest.map_structure(
+            lambda x: None if x is None else tf.type_spec_from_value(x), element
+        )
+        parts = tf.nest.flatten(element, expand_composites=True)
+        self._parts = [None if x is None else tf.TensorSpec.from_tensor(x) for x in parts]
+        return tf.raw_ops.OptionalFromValue(components=[x for x in parts if x is not None])
+
+    @tf.autograph.experimental.do_not_convert
+    def unpack(self, packed: tf.Tensor) -> Any:
+        """Call it after `pack` has been traced."""
+        specs = [spec for spec in self._parts if spec is not None]
+        types, shapes = [spec.dtype for spec in specs], [spec.shape for spec in specs]
+        found = iter(tf.raw_ops.OptionalGetValue(optional=packed, output_types=types, output_shapes=shapes))
+        parts = [None if spec is None else tf.ensure_shape(next(found), spec.shape) for spec in self._parts]
+        return tf.nest.pack_sequence_as(self._spec, parts, expand_composites=True)
+
+
+def _as_tensor(value: Any) -> Any:
+    return value if value is None or tf.is_tensor(value) else tf.convert_to_tensor(value)

@@ -14,7 +14,10 @@ from official_inputs.order.hashing import derive
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandomErasing:
-    """The names and defaults of Model Garden's. Areas are fractions of the image's."""
+    """Covers random rectangles of an image with noise.
+
+    The options and their defaults are Model Garden's. Areas are fractions of the image's.
+    """
 
     probability: float = 0.25
     min_area: float = 0.02

@@ -1,13 +1,16 @@
-"""What a graph is made of, and sharing its functions."""
+"""Inspecting and hashing a dataset's graph, and tracing a function once for all pipelines."""
 
 import functools
+import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 _PYTHON_OPS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
+# Each process names its datasets and resources as it goes, and has devices and a global seed of its own.
+_ATTRIBUTES_OF_THE_PROCESS = {"metadata", "shared_name", "config_proto", "executor_type", "seed", "seed2"}
 
 
 def _nodes_of(graph: tf.compat.v1.GraphDef) -> Iterator[tf.compat.v1.NodeDef]:
@@ -15,7 +18,10 @@ def _nodes_of(graph: tf.compat.v1.GraphDef) -> Iterator[tf.compat.v1.NodeDef]:
 
 
 def calls_python(graph: tf.compat.v1.GraphDef) -> bool:
-    """TensorFlow saves or sends such a graph without complaint, and it fails only when it runs."""
+    """Whether `graph` has an op that calls Python.
+
+    TensorFlow saves or sends such a graph without complaint, and it fails only when it runs.
+    """
     return any(node.op in _PYTHON_OPS for node in _nodes_of(graph))
 
 
@@ -24,6 +30,59 @@ def added_ops(graph: tf.compat.v1.GraphDef) -> list[str]:
     functions = {function.signature.name for function in graph.library.function}
     ops = {node.op for node in _nodes_of(graph)} - functions
     return sorted(op for op in ops if not op.startswith("_") and not hasattr(tf.raw_ops, op))
+
+
+def serialized(dataset: tf.data.Dataset) -> tf.compat.v1.GraphDef:
+    """The graph of a dataset that was made eagerly, with the contents of its tables."""
+    stored = tf.raw_ops.DatasetToGraphV2(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE.value,
+        strip_device_assignment=True,
+    )
+    return tf.compat.v1.GraphDef.FromString(stored.numpy())
+
+
+def computation_digest(dataset: tf.data.Dataset) -> str:
+    """A hash of the ops, constants and tables of `dataset`, which is the same in every process.
+
+    `Dataset.fingerprint` won't do: it misses what tables hold, and changes with the names of branches.
+    """
+    graph = serialized(dataset)
+    functions = {function.signature.name: function for function in graph.library.function}
+
+    def of_nodes(arguments: Sequence[Any], nodes: Sequence[Any], results: Sequence[str]) -> str:
+        numbers = {each.name: number for number, each in enumerate([*arguments, *nodes])}
+
+        def source(tensor: str) -> tuple[int, str]:
+            name, _, output = tensor.partition(":")
+            return numbers[name], output
+
+        described = [
+            (
+                of_function(node.op),
+                [source(tensor) for tensor in node.input if not tensor.startswith("^")],
+                [(name, of_attribute(node.attr[name])) for name in sorted(node.attr) if _matters(name)],
+            )
+            for node in nodes
+        ]
+        return hashlib.sha256(repr([described, list(map(source, results))]).encode()).hexdigest()
+
+    def of_attribute(value: Any) -> Any:
+        called = [value.func] if value.HasField("func") else value.list.func
+        return [of_function(each.name) for each in called] or value.SerializeToString(deterministic=True)
+
+    @functools.cache
+    def of_function(name: str) -> str:
+        if (function := functions.get(name)) is None:
+            return name  # An op.
+        results = [function.ret[result.name] for result in function.signature.output_arg]
+        return of_nodes(function.signature.input_arg, function.node_def, results)
+
+    return of_nodes([], graph.node, [])
+
+
+def _matters(attribute: str) -> bool:
+    return not attribute.startswith("_") and attribute not in _ATTRIBUTES_OF_THE_PROCESS
 
 
 def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""What an image's first bytes say, so that nothing is allocated for one that can't be decoded."""
+"""Reads an image's size from its header, to refuse one that is too large before decoding it."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,11 @@ _HEAD_BYTES = 30
 
 
 class _Header(NamedTuple):
-    """Width and height are little-endian fields of `bits` bits, which hold the side less `bias`."""
+    """Where an image format keeps its size.
+
+    `marks` are the bytes that identify it, by offset. Width and height are little-endian fields of `bits`
+    bits that begin at `first_bits`, and hold the side less `bias`.
+    """
 
     marks: dict[int, bytes]
     first_bits: tuple[int, int]
@@ -36,8 +40,8 @@ def within_limit(encoded: tf.Tensor, width: tf.Tensor, height: tf.Tensor) -> tf.
     """`encoded`, or an error if it has too many pixels. `width` is positive."""
     # Each JPEG passes here, and making the message costs less than the `tf.cond` of `require`.
     message = tf.strings.format("The image has {} by {} pixels, " + OVER_THE_LIMIT, [width, height])
-    most_rows = tf.truncatediv(tf.constant(MAX_PIXELS, width.dtype), width)  # A product could overflow.
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=height <= most_rows, data=[message])]):
+    most_lines = tf.truncatediv(tf.constant(MAX_PIXELS, width.dtype), width)  # A product could overflow.
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=height <= most_lines, data=[message])]):
         return tf.identity(encoded)
 
 
@@ -63,7 +67,7 @@ def checked_other(encoded: tf.Tensor) -> tf.Tensor:
 
 
 def _tables() -> tuple[np.ndarray, np.ndarray]:
-    """For each header, the bytes that mark it (-1 for any), and each bit's worth in either side."""
+    """For each header, the bytes that mark it (-1 for any), and what each bit adds to each side."""
     marks = np.full([len(_HEADERS), _HEAD_BYTES], -1, np.int64)
     weights = np.zeros([len(_HEADERS), 2, 8 * _HEAD_BYTES], np.int64)
     for kind, header in enumerate(_HEADERS):

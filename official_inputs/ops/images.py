@@ -12,7 +12,7 @@ RESIZE_METHODS = ("bilinear", "bicubic")
 _MOST_SHRINKING_AS_FLOAT = 3  # In area.
 
 
-def centre_window(size: tf.Tensor, fraction: float) -> tf.Tensor:
+def centre_crop_box(size: tf.Tensor, fraction: float) -> tf.Tensor:
     """The square in the middle that covers `fraction` of the short side, rounded as Model Garden does."""
     size = tf.cast(size, tf.float32)
     side = fraction * tf.reduce_min(size)
@@ -20,14 +20,14 @@ def centre_window(size: tf.Tensor, fraction: float) -> tf.Tensor:
     return tf.concat([corner, tf.fill([2], tf.maximum(tf.cast(side, tf.int32), 1))], 0)
 
 
-def random_window(
+def random_crop_box(
     size: tf.Tensor,
     seed: tf.Tensor,
     area: Sequence[float],
     aspect_ratio: Sequence[float],
     fallback: Callable[[], tf.Tensor],
 ) -> tf.Tensor:
-    """A window of random area and shape, or `fallback()` where ten tries find none smaller than the image."""
+    """A crop of random area and shape, or `fallback()` where ten tries find none smaller than the image."""
     corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
         tf.concat([size, [1]], 0),
         bounding_boxes=[[[0.0, 0.0, 1.0, 1.0]]],
@@ -71,31 +71,32 @@ def grey(rgb: tf.Tensor) -> tf.Tensor:
     return tf.reshape(to_uint8(luma, clip=False), [*tf.unstack(tf.shape(rgb), 3)[:2], 1])
 
 
-def as_rows(image: tf.Tensor) -> tf.Tensor:
+def as_lines(image: tf.Tensor) -> tf.Tensor:
+    """The image as `[height, width * channels]`."""
     return tf.reshape(image, [image.shape[0] or tf.shape(image)[0], -1])
 
 
 def normalise(image: tf.Tensor, mean: Sequence[float], stddev: Sequence[float]) -> tf.Tensor:
     """`(image - mean) / stddev` for a float32 image, with one value for each channel."""
     width = [image.shape[1] or tf.shape(image)[1]]
-    # Normalise whole rows: broadcasting over three channels is five times slower.
-    rows = as_rows(image)
+    # Normalise whole lines: broadcasting over three channels is five times slower.
+    lines = as_lines(image)
     if any(mean):
-        rows -= tf.tile(np.array(mean, np.float32), width)
-    rows *= tf.tile(1 / np.array(stddev, np.float32), width)
-    return tf.reshape(rows, image.shape if image.shape.is_fully_defined() else tf.shape(image))
+        lines -= tf.tile(np.array(mean, np.float32), width)
+    lines *= tf.tile(1 / np.array(stddev, np.float32), width)
+    return tf.reshape(lines, image.shape if image.shape.is_fully_defined() else tf.shape(image))
 
 
-def window(image: tf.Tensor, top: tf.Tensor, left: tf.Tensor, height: int, width: int) -> tf.Tensor:
-    """At most `height` by `width` from a corner on. Slicing rows is faster than slicing pixels."""
+def crop(image: tf.Tensor, top: tf.Tensor, left: tf.Tensor, height: int, width: int) -> tf.Tensor:
+    """Crops at most `height` by `width` from a corner on. Slicing lines is faster than slicing pixels."""
     channels = image.shape[2]
     size = tf.minimum(tf.shape(image)[:2] - [top, left], [height, width])
-    rows = tf.slice(as_rows(image), [top, left * channels], size * [1, channels])
-    return tf.reshape(rows, [size[0], size[1], channels])
+    lines = tf.slice(as_lines(image), [top, left * channels], size * [1, channels])
+    return tf.reshape(lines, [size[0], size[1], channels])
 
 
 def padded(image: tf.Tensor, size: Sequence[int], channels: int) -> tf.Tensor:
-    """`image` with zeros below it and to its right. Padding rows is faster than padding pixels."""
-    rows = as_rows(image)
-    missing = [size[0], size[1] * channels] - tf.shape(rows)
-    return tf.reshape(tf.pad(rows, [[0, missing[0]], [0, missing[1]]]), [*size, channels])
+    """`image` with zeros below it and to its right. Padding lines is faster than padding pixels."""
+    lines = as_lines(image)
+    missing = [size[0], size[1] * channels] - tf.shape(lines)
+    return tf.reshape(tf.pad(lines, [[0, missing[0]], [0, missing[1]]]), [*size, channels])

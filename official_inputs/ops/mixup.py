@@ -12,7 +12,10 @@ from official_inputs.order.hashing import derive
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MixupAndCutmix:
-    """The names and defaults of Model Garden's. Each row is mixed with its mirror in the batch."""
+    """Mixes the first row of a batch with the last, the second with the last but one, and so on.
+
+    The options and their defaults are Model Garden's.
+    """
 
     mixup_alpha: float = 0.8
     cutmix_alpha: float = 1.0
@@ -66,18 +69,21 @@ def _mixup(images: tf.Tensor, kept: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def _cutmix(
     images: tf.Tensor, kept: tf.Tensor, seed: tf.Tensor, channels_first: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The share that it returns is that of the pixels really kept, after clipping the box to the image."""
+    """Pastes a random box of its partner into each image. Returns the images, and the share that each kept.
+
+    That share counts the pixels really kept, after clipping the box to the image.
+    """
     height, width = images.shape[2:] if channels_first else images.shape[1:3]
     centres = tf.random.stateless_uniform([2, tf.shape(images)[0]], seed)
     half = tf.sqrt(1 - kept) / 2
-    rows, columns = (
+    lines, columns = (
         span(size, *(tf.cast(tf.round(edge * size), tf.int32) for edge in (centre - half, centre + half)))
         for size, centre in ((height, centres[0]), (width, centres[1]))
     )
     if channels_first:
-        mixed = tf.where(rows[:, None, :, None] & columns[:, None, None, :], tf.reverse(images, [0]), images)
+        mixed = tf.where(lines[:, None, :, None] & columns[:, None, None, :], tf.reverse(images, [0]), images)
     else:  # A mask of the full shape: broadcasting over three channels is slow.
-        mask = rows[:, :, None] & tf.repeat(columns, images.shape[3], axis=1)[:, None, :]
+        mask = lines[:, :, None] & tf.repeat(columns, images.shape[3], axis=1)[:, None, :]
         mixed = tf.where(tf.reshape(mask, tf.shape(images)), tf.reverse(images, [0]), images)
-    row_share, column_share = (tf.reduce_mean(tf.cast(mask, tf.float32), 1) for mask in (rows, columns))
-    return mixed, 1 - row_share * column_share
+    line_share, column_share = (tf.reduce_mean(tf.cast(mask, tf.float32), 1) for mask in (lines, columns))
+    return mixed, 1 - line_share * column_share

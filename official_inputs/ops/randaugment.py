@@ -19,7 +19,7 @@ class Draw:
     Attributes:
         level: The magnitude, where 1 stands for `MAX_MAGNITUDE`.
         sign: 1 or -1.
-        spot: A random [row, column].
+        spot: A random pixel, as [y, x].
     """
 
     level: tf.Tensor
@@ -60,7 +60,7 @@ OPERATIONS: dict[str, Callable[[tf.Tensor, Draw], tf.Tensor]] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandAugment:
-    """The names and defaults of Model Garden's config."""
+    """Applies random operations to an image. The options and their defaults are Model Garden's."""
 
     num_layers: int = 2
     magnitude: float = 10

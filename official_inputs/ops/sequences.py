@@ -44,7 +44,7 @@ def truncated(rows: tf.RaggedTensor, limit: int, eos_id: int, name: str, *, fill
 
 
 def shifted_right(ids: tf.Tensor, positions: tf.Tensor | None, eos_id: int) -> tf.Tensor:
-    """Each id one place later, so that a place holds the id before its own. Examples start with 0."""
+    """Shifts the ids one to the right, as a language model's inputs. Each example then starts with 0."""
     earlier = tf.pad(ids, [[0, 0], [1, 0]])[:, :-1]
     if positions is not None:
         return tf.where(positions == 0, 0, earlier)

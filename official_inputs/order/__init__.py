@@ -1,1 +1,1 @@
-"""Pure arithmetic: which record stands at a position, and which host takes it. No I/O."""
+"""Which record stands at a position, and which host takes it? Arithmetic, with no I/O."""

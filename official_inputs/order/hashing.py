@@ -14,7 +14,7 @@ _FEISTEL_ROUNDS = 6
 
 
 class Purpose(enum.IntEnum):
-    """Keeps the keys that one seed gives for different jobs apart."""
+    """Keeps the keys that one seed gives for different purposes apart."""
 
     BLOCKS = 1
     WINDOWS = 2
@@ -51,7 +51,7 @@ def derive(key: tf.Tensor | int, *values: tf.Tensor | int) -> tf.Tensor:
 
 
 def root_key(seed: int, purpose: Purpose) -> tf.Tensor:
-    """The key for one job. The seed is hashed, so that neighbouring seeds share nothing."""
+    """The key for one purpose. The seed is hashed, so that neighbouring seeds share nothing."""
     return derive(int(purpose), seed)
 
 

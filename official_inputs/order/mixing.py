@@ -51,7 +51,7 @@ class Mixing:
         self._routes = _routes([Fraction(weight) for weight in weights])
 
     def signature(self) -> list[list[int]]:
-        """The same for weights that mix alike."""
+        """The rounded shares at each fork, which are the same for weights in the same ratio."""
         return [[branch.parts for branch in route] for route in self._routes]
 
     def own_position(self, source: int, positions: tf.Tensor) -> tf.Tensor:

@@ -1,1 +1,1 @@
-"""From serialized records to examples. A parser knows nothing of hosts or files."""
+"""The built-in parsers, one module for each task. A parser knows nothing of hosts or files."""

@@ -2,22 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from official_inputs.errors import is_int, is_number, suggestion
+from official_inputs.errors import as_mapping, is_int, is_number, suggestion
 
 Options = TypeVar("Options")
-
-
-def as_mapping(name: str, value: Any) -> dict[str, Any]:
-    if hasattr(value, "as_dict"):  # Model Garden's configs.
-        return value.as_dict()
-    if not isinstance(value, Mapping):
-        raise ValueError(f"{name}={value!r} must be a dict of options. An empty one gives the defaults.")
-    return dict(value)
 
 
 def options_from(cls: type[Options], params: Any, owner: str) -> Options:

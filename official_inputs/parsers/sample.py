@@ -26,7 +26,7 @@ class SampleKeys:
             )
 
     def values(self, key: str) -> list[list[Any]]:
-        """What each record that has `key` holds there."""
+        """The values under `key`, for each record that has it."""
         stored = (features[key] for features in self._features if key in features)
         return [list(getattr(each, each.WhichOneof("kind") or "bytes_list").value) for each in stored]
 

@@ -1,1 +1,1 @@
-"""From a source and an order to a dataset of serialized records."""
+"""How do a source's bytes become rows? By blocks, from the files or from memory."""

@@ -1,48 +1,52 @@
-"""Reading where seeks are dear (object storage, compressed files): each lane streams through its blocks."""
+"""Reading where seeks are dear (object storage, compressed files): each lane keeps a file open."""
 
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.files.index import refuse_changed
+from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.ops.checks import rarely
 from official_inputs.ops.datasets import ending_empty
-from official_inputs.order.geometry import Lanes, ceil_div
-from official_inputs.order.hosts import Share
-from official_inputs.order.shuffles import LongBlockOrder
-from official_inputs.reading.pieces import MAX_BUFFER_BYTES, Piece, salvage, until_failure
-from official_inputs.reading.reader import Reader, Rows, unless_lost
-from official_inputs.reading.runs import Runs
-from official_inputs.sources.index import refuse_changed
-from official_inputs.sources.record_set import Part, RecordSet
+from official_inputs.order.shuffles import Lanes, LongBlockOrder, ceil_div
+from official_inputs.order.steps import Run, Share
+from official_inputs.reading.reader import BlockReader, Rows
+from official_inputs.reading.segments import MAX_BUFFER_BYTES, Piece, Segments, salvage, until_failure
 
 # In file order the window is ours to choose, and a short one brings the first batch sooner.
 _UNSHUFFLED_WINDOW_BYTES = 4 * 2**20
 
 
-class LongBlockReader(Reader):
-    """Each run is a block. It never crosses a file's end, so that it costs one fetch."""
+class LongBlockReader(BlockReader):
+    """Reads a window from each lane in turn. A block is one segment, so that it costs one fetch."""
 
     order: LongBlockOrder
 
-    def __init__(self, records: RecordSet, seed: int | None, *, tolerant: bool = False) -> None:
+    def __init__(self, records: RecordSet, run: Run) -> None:
+        super().__init__(records, run)
         extent = records.extent
         self._block_bytes = max(extent.block_bytes, extent.min_block_bytes)
-        runs = Runs(records, f"of {self._block_bytes} bytes", self._block_places)
+        self.segments = Segments.of(records, f"runs of {self._block_bytes} bytes", self._block_beginnings)
+        starts = self.segments.starts.numpy()
         self._chunk = extent.records_in(_UNSHUFFLED_WINDOW_BYTES)
-        lanes = Lanes.even(len(records), 1, self._chunk) if seed is None else extent.streamed_lanes(len(runs))
+        lanes = (
+            Lanes.even(len(records), 1, self._chunk)
+            if run.seed is None
+            else extent.long_block_lanes(len(starts) - 1)
+        )
         self._chunk = min(self._chunk, lanes.window)
-        super().__init__(records, LongBlockOrder(lanes, seed, runs.starts), runs, tolerant=tolerant)
+        self.order = LongBlockOrder(lanes, run.seed, starts)
 
-    def _block_places(self, part: Part) -> np.ndarray:
+    def _block_beginnings(self, part: Part) -> np.ndarray:
         if part.file.compression:  # It can only be entered by decompressing all that comes before.
             return np.zeros(1, np.int64)
-        cuts = np.array(part.file.cuts(range(part.rows[0], part.rows[-1] + 1), self._block_bytes))
+        cuts = np.array(part.file.cuts(range(part.ordinals[0], part.ordinals[-1] + 1), self._block_bytes))
         return (
-            cuts - part.rows.start
-            if isinstance(part.rows, range)
-            else np.unique(np.searchsorted(part.rows, cuts))
+            cuts - part.ordinals.start
+            if isinstance(part.ordinals, range)
+            else np.unique(np.searchsorted(part.ordinals, cuts))
         )
 
-    def rows(self, share: Share) -> tf.data.Dataset:
+    def read(self, share: Share) -> tf.data.Dataset:
         refuse_changed(part.file for part in self.records.parts)
         size = len(self.records)
         stop = tf.where(share.start < share.stop, (share.stop - 1) // size + 1, 0)
@@ -90,43 +94,56 @@ class LongBlockReader(Reader):
         first, last = tf.unstack(tf.searchsorted(tape_starts, [start, stop - 1], side="right") - 1)
 
         def piece(slot: tf.Tensor) -> tf.data.Dataset:
-            run = blocks[slot]
-            shift = self.runs.tables.start(run) - tape_starts[slot]
+            segment = blocks[slot]
+            shift = self.segments.start(segment) - tape_starts[slot]
             low, high = tf.maximum(tape_starts[slot], start), tf.minimum(tape_starts[slot + 1], stop)
-            return self._piece(run, shift + low, shift + high)
+            return self._piece(segment, shift + low, shift + high)
 
         slots = tf.range(first, tf.where(start < stop, last + 1, first))
         return tf.data.Dataset.from_tensor_slices(slots).flat_map(piece)
 
-    def _piece(self, run: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-        """The records of `run` that are numbered from `start` to `stop`, in chunks."""
-        runs, chunk = self.runs.tables, self._chunk
-        first_row, stop_row = runs.row(run, start), runs.row(run, stop - 1) + 1
-        wanted_rows = runs.row(run, tf.range(start, stop)) if runs.has_gaps else None
+    def _piece(self, segment: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+        """The records of `segment` that are numbered from `start` to `stop`, in chunks."""
+        segments, chunk = self.segments, self._chunk
+        first_ordinal, stop_ordinal = (
+            segments.ordinal(segment, start),
+            segments.ordinal(segment, stop - 1) + 1,
+        )
+        wanted = segments.ordinal(segment, tf.range(start, stop)) if segments.has_gaps else None
 
-        offset, compression, origin = runs.offset(run), runs.compression(run), runs.row(run, runs.start(run))
-        buffer = tf.minimum(runs.end(run) - offset, MAX_BUFFER_BYTES)
-        piece = Piece(runs.path(run)[None], offset[None], stop_row - first_row, buffer)
+        offset, compression, origin = (
+            segments.offset(segment),
+            segments.compression(segment),
+            segments.ordinal(segment, segments.start(segment)),
+        )
+        buffer = tf.minimum(segments.end(segment) - offset, MAX_BUFFER_BYTES)
+        piece = Piece(segments.path(segment)[None], offset[None], stop_ordinal - first_ordinal, buffer)
 
-        def keep_wanted(row: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
-            count, first, cells = tf.minimum(stop_row - row, chunk), start + row - first_row, None
-            if wanted_rows is not None:
-                low, high = tf.unstack(tf.searchsorted(wanted_rows, [row, row + chunk], out_type=tf.int64))
-                first, cells = start + low, wanted_rows[low:high] - row
+        def keep_wanted(ordinal: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
+            count, first, cells = (
+                tf.minimum(stop_ordinal - ordinal, chunk),
+                start + ordinal - first_ordinal,
+                None,
+            )
+            if wanted is not None:
+                low, high = tf.unstack(tf.searchsorted(wanted, [ordinal, ordinal + chunk], out_type=tf.int64))
+                first, cells = start + low, wanted[low:high] - ordinal
 
             def pick(records: tf.Tensor) -> tf.Tensor:
                 return records if cells is None else tf.gather(records, cells)
 
             def read_again() -> tf.Tensor:
                 alone = Piece(*(column[None] for column in piece._replace(num_records=count)))
-                records = pick(salvage(alone, compression, row - origin))
+                records = pick(salvage(alone, compression, ordinal - origin))
                 numbers = first + tf.range(tf.size(records, tf.int64))
-                return records if self.tolerant else unless_lost(records, records, numbers, runs)
+                return records if self.run.skips else segments.unless_lost(records, records, numbers)
 
             return tf.cond(tf.size(found, tf.int64) == count, lambda: pick(found), rarely(read_again))
 
-        num_chunks = ceil_div(stop_row - first_row, chunk)
-        records = piece.open(compression).skip(first_row - origin).take(piece.num_records)
+        num_chunks = ceil_div(stop_ordinal - first_ordinal, chunk)
+        records = piece.open(compression).skip(first_ordinal - origin).take(piece.num_records)
         chunks = until_failure(records.batch(chunk), num_chunks)
         chunks = ending_empty(chunks.map(lambda _, found: found), num_chunks)
-        return tf.data.Dataset.zip(tf.data.Dataset.range(first_row, stop_row, chunk), chunks).map(keep_wanted)
+        return tf.data.Dataset.zip(tf.data.Dataset.range(first_ordinal, stop_ordinal, chunk), chunks).map(
+            keep_wanted
+        )

@@ -1,85 +1,248 @@
-"""What every way of reading gives."""
+"""`Reader`: a source, opened for one run. `BlockReader` is the one for indexed files."""
 
 import abc
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import asserted
-from official_inputs.order.hosts import Share
-from official_inputs.order.shuffles import Order
-from official_inputs.reading.pieces import LOST
-from official_inputs.reading.runs import Runs, RunTables
-from official_inputs.sources.record_set import RecordSet
+from official_inputs.errors import DataError
+from official_inputs.files.index import FileIndex
+from official_inputs.files.record_set import RecordSet
+from official_inputs.order.shuffles import Order, ceil_div
+from official_inputs.order.steps import Host, Run, Schedule, Share, StridedShare
+from official_inputs.reading.segments import LOST, Segments
 
 # The position of a row that only fills a batch.
 PADDING = -1
-# TensorFlow's own message names no file, and there is none for a file cut short.
-_UNREADABLE = (
-    ": the record cannot be read. The file is damaged, or it was removed or changed after it was indexed. "
-    "Copy it again. `official-inputs check` lists all damage."
-)
+NUM_SPARES = 32
+# With no schedule, nobody knows where a pass ends. So pass `n` begins at `n` times this position.
+PASS_POSITIONS = 2**40
+_SPARE_BYTES = 8 * 2**20
+# How far to look for spares if all the usual ones are damaged.
+_SPARE_SEARCH_RECORDS = 1024
+_CACHED_STRETCH_BYTES = 8 * 2**20
+_CACHED_STRETCH_RECORDS = 2**16
 
 
 class Rows(NamedTuple):
-    """Positions, the numbers of their records, and the records, each stacked to one length."""
+    """Records on their way into a batch. Each field has one value for each row."""
 
     positions: tf.Tensor
-    numbers: tf.Tensor
+    numbers: tf.Tensor  # Of the records, in their source.
     records: Any  # Serialized, but for a `Stream` whatever its `dataset_fn` gives.
     origins: Any = ()  # From a `Stream`, which has no index to look a record's file up in.
     lengths: Any = ()  # What a `Bucket` pads the row to.
 
+    def at(self, slots: tf.Tensor) -> "Rows":
+        return tf.nest.map_structure(lambda column: tf.gather(column, slots), self)
+
+    def size(self) -> tf.Tensor:
+        return tf.size(self.positions, tf.int64)
+
+
+# From a first position and the one after the last, to a host's `Rows` between them, in chunks of any size.
+ReadRows = Callable[[tf.Tensor, tf.Tensor], tf.data.Dataset]
+
 
 class Reader(abc.ABC):
-    """Reads `records` in `order`, epoch after epoch. Position `p` is place `p % N` of epoch `p // N`."""
+    """Reads a source for one run. What a source can't answer raises a `ValueError` with the reason.
 
-    def __init__(self, records: RecordSet, order: Order, runs: Runs, *, tolerant: bool) -> None:
-        """A `tolerant` reader gives `LOST` for a record that can't be read, where others raise."""
-        self.records, self.order, self.runs, self.tolerant = records, order, runs, tolerant
+    Attributes:
+        schedule: The run's steps, or None if the records can't be counted ahead.
+        knows_numbers: Whether rows carry the numbers of their records.
+    """
+
+    schedule: Schedule | None = None
+    knows_numbers = True
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._caches: dict[Hashable, Any] = {}
 
     @abc.abstractmethod
-    def rows(self, share: Share) -> tf.data.Dataset:
-        """The `Rows` at the share's positions, ascending, in chunks of any size."""
+    def open(self, host: Host) -> ReadRows:
+        """Does what has to happen outside a dataset function. The result may be called inside one."""
 
-    def numbers_at(self, positions: range) -> np.ndarray:
-        """The numbers of the records at `positions`, without reading any."""
-        epochs, places = np.divmod(np.array(positions, np.int64), len(self.records))
-        with tf.init_scope():
-            numbers = [
-                self.order.numbers(tf.constant(e), tf.constant(places[epochs == e]))
-                for e in np.unique(epochs)
-            ]
-        return np.concatenate([np.zeros(0, np.int64), *numbers])
+    @abc.abstractmethod
+    def indexes(self) -> list[FileIndex]:
+        """The indexes of the files that are read by their offsets."""
+
+    @abc.abstractmethod
+    def spares(self) -> Rows:
+        """A few records, the same on every host, to stand in for bad ones and to show how many are bad."""
+
+    @abc.abstractmethod
+    def names(self, rows: Rows) -> tf.Tensor:
+        """The file and the ordinal of each row's record, as text."""
+
+    @abc.abstractmethod
+    def locate(self, positions: range) -> list[tuple[str, int]]:
+        """The file and the ordinal of the record at each position, without reading any."""
+
+    @abc.abstractmethod
+    def facts(self) -> dict[str, Any]:
+        """What decides, beside the seed and the batch size, which records a step stands for."""
+
+    def counted(self, purpose: str, way_out: str = "") -> Schedule:
+        """The schedule. A reader that has none raises, and says that `purpose` needs one."""
+        assert self.schedule
+        return self.schedule
+
+    def steps_per_epoch(self) -> int:
+        schedule = self.counted(
+            "steps_per_epoch", "Give Keras a number of your own, or hand it the dataset fn(). "
+        )
+        if not schedule.steps_per_epoch:
+            raise ValueError(
+                f"remainder='drop' leaves no step in an epoch of {schedule.num_examples} examples. "
+                "Use a smaller batch, or remainder='partial'."
+            )
+        return schedule.steps_per_epoch
+
+    @functools.cached_property
+    def filler(self) -> Rows:
+        """A row of padding that repeats the run's last record. Only a finite schedule needs it."""
+        raise NotImplementedError
+
+    def _cached(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Gives each pipeline on a device the same cached dataset, so that a later one reads no file."""
+        if not tf.executing_eagerly():  # What is made in a graph belongs to that graph.
+            return make()
+        key = key, tf.identity(0).device
+        if key not in self._caches:
+            self._caches[key] = make()
+        return self._caches[key]
+
+
+class BlockReader(Reader):
+    """Reads `records` in `order`, epoch after epoch. Position `p` is place `p % N` of epoch `p // N`."""
+
+    schedule: Schedule
+    order: Order
+    segments: Segments
+
+    def __init__(self, records: RecordSet, run: Run) -> None:
+        super().__init__(run)
+        self.records, self.schedule = records, run.schedule(len(records))
+
+    @abc.abstractmethod
+    def read(self, share: Share) -> tf.data.Dataset:
+        """The `Rows` at the share's positions, from the files. Damage raises, or if skipped gives `LOST`."""
+
+    def open(self, host: Host) -> ReadRows:
+        read = self.open_shares()
+        return lambda start, stop: read(self.run.share(host, start, stop))
+
+    def open_shares(self) -> Callable[[Share], tf.data.Dataset]:
+        """`read`, or if the run caches, a function that gives the same rows from memory."""
+        if not self.run.caches:
+            return self.read
+        whole, size = self._cached(None, self._in_memory), len(self.records)
+        host_length = min(self.records.extent.records_in(_CACHED_STRETCH_BYTES), _CACHED_STRETCH_RECORDS)
+
+        def pick(positions: tf.Tensor, records: tf.Tensor) -> Rows:
+            numbers = self._numbers_in_stretch(positions)
+            return Rows(positions, numbers, tf.gather(records, numbers))
+
+        def read(share: Share) -> tf.data.Dataset:
+            length = host_length * share.host.count
+            positions = functools.partial(self._stretches, share, length, ceil_div(size, length))
+            return whole.flat_map(lambda records: positions().map(lambda each: pick(each, records))).prefetch(
+                1
+            )
+
+        return read
+
+    def _in_memory(self) -> tf.data.Dataset:
+        """A cached dataset of one vector, which holds every record in file order."""
+        size, in_order = len(self.records), type(self)(self.records, dataclasses.replace(self.run, seed=None))
+        everything = StridedShare(Host(0, 1, 1), tf.constant(0, tf.int64), tf.constant(size, tf.int64))
+        chunks = in_order.read(everything).map(lambda rows: rows.records)
+        # `rebatch` holds each record twice for a moment, and `batch` has 100 bytes of overhead for each.
+        is_small = self.records.extent.total_bytes < 256 * size
+        whole = chunks.rebatch(size) if is_small else chunks.unbatch().batch(size)
+        # With a known length the cache is complete at once. Otherwise it waits for an end that never comes.
+        return whole.apply(tf.data.experimental.assert_cardinality(1)).cache()
+
+    def _stretches(self, share: Share, length: int, per_epoch: int) -> tf.data.Dataset:
+        """The share's positions in vectors, none empty, that cut each epoch into `per_epoch` stretches.
+
+        A stretch has `length` positions before the share is taken. The last of an epoch has what is left.
+        """
+        size = len(self.records)
+
+        def stretch_of(position: tf.Tensor) -> tf.Tensor:
+            return position // size * per_epoch + tf.minimum(position % size // length, per_epoch - 1)
+
+        def start_of(stretch: tf.Tensor) -> tf.Tensor:
+            return stretch // per_epoch * size + stretch % per_epoch * length
+
+        def positions_in(stretch: tf.Tensor) -> tf.Tensor:
+            low = tf.maximum(start_of(stretch), share.start)
+            return share.between(low, tf.maximum(low, tf.minimum(start_of(stretch + 1), share.stop)))
+
+        numbers = tf.data.Dataset.range(stretch_of(share.start), stretch_of(share.stop - 1) + 1)
+        return numbers.map(positions_in).filter(lambda positions: tf.size(positions) > 0)
 
     def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
         return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))
 
+    def numbers_at(self, positions: range) -> np.ndarray:
+        epochs, places = np.divmod(np.array(positions, np.int64), len(self.records))
+        with tf.init_scope():
+            numbers = [
+                self.order.numbers(tf.constant(epoch), tf.constant(places[epochs == epoch]))
+                for epoch in np.unique(epochs)
+            ]
+        return np.concatenate([np.zeros(0, np.int64), *numbers])
 
-def unless_lost(value: tf.Tensor, records: tf.Tensor, numbers: tf.Tensor, runs: RunTables) -> tf.Tensor:
-    """`value`, or an error that names the first of `records` that is lost."""
-    is_lost = records == LOST
-    first = tf.reduce_min(tf.where(is_lost, numbers, tf.int64.max), keepdims=True)
-    first = tf.minimum(first, runs.starts[-1] - 1)  # A name is made even if none is lost.
-    return asserted(value, ~tf.reduce_any(is_lost), [runs.names(first)[0], _UNREADABLE])
+    def locate(self, positions: range) -> list[tuple[str, int]]:
+        return self.records.locate(self.numbers_at(positions))
 
+    def names(self, rows: Rows) -> tf.Tensor:
+        return self.segments.names(rows.numbers)
 
-def stretches(share: Share, size: int, length: int, per_epoch: int) -> tf.data.Dataset:
-    """The share's positions in vectors, none empty, that cut each epoch of `size` into `per_epoch` stretches.
+    def indexes(self) -> list[FileIndex]:
+        return [part.file for part in self.records.parts]
 
-    A stretch has `length` positions before the share is taken. The last of an epoch has what is left.
-    """
+    def facts(self) -> dict[str, Any]:
+        return {
+            "records": self.records.digest,
+            "num_examples": len(self.records),
+            "block_bytes": None if self.run.seed is None else self.records.block_bytes,
+            "steps in each pass": None if self.run.training else self.schedule.steps_per_pass,
+        }
 
-    def stretch_of(position: tf.Tensor) -> tf.Tensor:
-        return position // size * per_epoch + tf.minimum(position % size // length, per_epoch - 1)
+    @functools.cached_property
+    def filler(self) -> Rows:
+        end = self.schedule.rows_per_pass
+        numbers = self.numbers_at(range(end - 1, end))
+        try:
+            record = self.records.record(numbers[0])
+        except DataError:
+            if not self.run.skips:
+                raise
+            record = LOST
+        with tf.init_scope():
+            return Rows(tf.constant([PADDING], tf.int64), tf.constant(numbers), tf.constant([record]))
 
-    def start_of(stretch: tf.Tensor) -> tf.Tensor:
-        return stretch // per_epoch * size + stretch % per_epoch * length
-
-    def positions_in(stretch: tf.Tensor) -> tf.Tensor:
-        low = tf.maximum(start_of(stretch), share.start)
-        return share.between(low, tf.maximum(low, tf.minimum(start_of(stretch + 1), share.stop)))
-
-    numbers = tf.data.Dataset.range(stretch_of(share.start), stretch_of(share.stop - 1) + 1)
-    return numbers.map(positions_in).filter(lambda positions: tf.size(positions) > 0)
+    def spares(self, count: int = NUM_SPARES) -> Rows:
+        """Taken from all over the records where seeks are cheap, and otherwise from their start."""
+        records, count, found = self.records, min(count, len(self.records)), {}
+        is_dear = records.compressed_paths or records.extent.has_long_blocks
+        for number in range(count) if is_dear else (np.arange(count) * len(records) // count).tolist():
+            with contextlib.suppress(DataError):
+                found[number] = records.record(number)
+            if sum(map(len, found.values())) > _SPARE_BYTES:
+                break
+        found = found or dict(itertools.islice(records.head(_SPARE_SEARCH_RECORDS).undamaged(), 1))
+        if not found:
+            raise DataError(f"No record can be read from {records.parts[0].file.path}. Copy the data again.")
+        numbers = tf.constant(list(found), tf.int64)
+        return Rows(numbers, numbers, tf.constant(list(found.values())))

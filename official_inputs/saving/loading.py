@@ -10,12 +10,13 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_inputs import slips
+from official_inputs import cluster
 from official_inputs.errors import as_int
+from official_inputs.files.access import absolute
+from official_inputs.input_fn import HINT
 from official_inputs.modes import Mode
-from official_inputs.order.hosts import Host
-from official_inputs.saving import archive, data_files, graphs
-from official_inputs.sources.files import absolute
+from official_inputs.order.steps import Host
+from official_inputs.saving import archive
 
 
 def load(path: str | os.PathLike[str]) -> "SavedInputFn":
@@ -27,7 +28,7 @@ def load(path: str | os.PathLike[str]) -> "SavedInputFn":
     path = absolute(path)
     with tempfile.TemporaryDirectory() as folder:
         header = archive.unpack(path, folder)
-        data_files.compare(header["files"])
+        archive.compare_files(header["files"])
         if header["added_ops"]:
             with contextlib.suppress(ImportError):
                 importlib.import_module("tensorflow_text")
@@ -62,9 +63,9 @@ class SavedInputFn(tf_keras.utils.experimental.DatasetCreator):
         self._path, self._header, self._module, self._start_step = path, header, module, start_step
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """This pipeline's batches, one for each of its replicas at each step. None means one pipeline."""
-        slips.refuse_parameter_server()
-        slips.warn_if_every_process_gets_everything(input_context)
+        """This host's batches, one for each of its replicas at each step. None means the only host."""
+        cluster.refuse_parameter_server()
+        cluster.warn_if_every_process_gets_everything(input_context)
         host = Host.of(input_context, batch_size=0)  # That was checked when saving.
         if host.replicas != self.num_replicas:
             raise ValueError(
@@ -79,7 +80,7 @@ class SavedInputFn(tf_keras.utils.experimental.DatasetCreator):
         for name in changes.keys() - {"start_step"}:
             raise ValueError(f"Of a saved pipeline only start_step can be changed, not {name}. Save it anew.")
         start_step = as_int("start_step", changes.get("start_step", self._start_step), minimum=0)
-        graphs.check_start(start_step, self._header["last_start_step"])
+        archive.check_start(start_step, self._header["last_start_step"])
         return SavedInputFn(self._path, self._header, self._module, start_step)
 
     @property
@@ -104,5 +105,6 @@ class SavedInputFn(tf_keras.utils.experimental.DatasetCreator):
     fingerprint = property(lambda self: self._fact("fingerprint"))
 
     def __repr__(self) -> str:
-        slips.refuse_keras_3()
-        return f"<Saved InputFn: {self.mode}, global batch {self.global_batch_size}, from {self._path}>"
+        return (
+            f"<Saved InputFn: {self.mode}, global batch {self.global_batch_size}, from {self._path}. {HINT}>"
+        )

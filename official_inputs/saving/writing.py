@@ -8,13 +8,16 @@ from typing import Any
 import tensorflow as tf
 
 import official_inputs
+from official_inputs.batching import Batches
+from official_inputs.compat.tensorflow import owner_of
 from official_inputs.errors import as_int, warn
+from official_inputs.files.access import absolute, write_atomically
 from official_inputs.input_fn import InputFn, pipeline_of
-from official_inputs.ops.graphs import added_ops, calls_python
+from official_inputs.ops.checks import require
+from official_inputs.ops.graphs import added_ops, calls_python, serialized
+from official_inputs.order.steps import Host
 from official_inputs.pipeline import Pipeline
-from official_inputs.saving import archive, data_files, graphs
-from official_inputs.sources.files import absolute
-from official_inputs.storage import write_atomically
+from official_inputs.saving import archive
 
 
 def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) -> None:
@@ -31,16 +34,16 @@ def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) ->
     replicas = as_int("num_replicas", num_replicas, minimum=1)
     pipeline.host(tf.distribute.InputContext(1, 0, replicas))  # Checks that the batch can be split.
     module = tf.Module()
-    module.dataset = graphs.for_any_host(pipeline, replicas)
+    module.dataset = _for_any_host(pipeline, replicas)
     traced = module.dataset.get_concrete_function()
     graph = traced.graph.as_graph_def()
     _refuse_python(graph)
     module.resources = [_owner(each) for each in traced.captured_inputs if each.dtype == tf.resource]
     header = _facts(fn) | {
         "num_replicas": replicas,
-        "last_start_step": graphs.last_start(pipeline),
+        "last_start_step": _last_start(pipeline),
         "added_ops": added_ops(graph),
-        "files": data_files.described(pipeline.feed.indexes()),
+        "files": archive.describe_files(pipeline.reader.indexes()),
     }
     with tempfile.TemporaryDirectory() as folder:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -51,22 +54,61 @@ def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) ->
 def save_graph(fn: InputFn, path: str, context: tf.distribute.InputContext, start_step: int = 0) -> Any:
     """Writes one host's dataset as the `GraphDef` that `DatasetFromGraph` takes. Returns its element spec."""
     pipeline, path = _saveable(fn), _destination(path)
-    graphs.check_start(start_step, graphs.last_start(pipeline))
-    dataset = graphs.dataset_of(pipeline, pipeline.host(context), tf.constant(start_step, tf.int64))
-    stored = tf.raw_ops.DatasetToGraphV2(
-        input_dataset=tf.data.experimental.to_variant(dataset),
-        external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE.value,
-        strip_device_assignment=True,
-    ).numpy()
-    graph = tf.compat.v1.GraphDef.FromString(stored)
+    archive.check_start(start_step, _last_start(pipeline))
+    dataset = _dataset(pipeline, pipeline.host(context), tf.constant(start_step, tf.int64))
+    graph = serialized(dataset)
     _refuse_python(graph)
     if any(node.op.startswith("InitializeTableFromTextFile") for node in graph.node):
         warn(
             "The parser fills a table from a text file. A bare graph holds only that file's path, so the "
             "file has to stay there. The default format holds the file itself."
         )
-    write_atomically(path, stored)
+    write_atomically(path, graph.SerializeToString())
     return dataset.element_spec
+
+
+def _last_start(pipeline: Pipeline) -> int:
+    return pipeline.reader.schedule.last_start if pipeline.reader.schedule else 0
+
+
+@tf.autograph.experimental.do_not_convert
+def _dataset(pipeline: Pipeline, host: Host, start_step: tf.Tensor) -> tf.data.Dataset:
+    """`host`'s dataset. It first checks the data files, since the saved offsets hold only for these."""
+
+    def checked(rows: Batches) -> Batches:
+        if not (indexes := pipeline.reader.indexes()):
+            return rows
+        return lambda start: archive.files_unchanged(indexes).flat_map(lambda _: rows(start))
+
+    return pipeline.finished(pipeline.batches(host, checked)(start_step), host, start_step)
+
+
+def _for_any_host(pipeline: Pipeline, replicas: int) -> Any:
+    """A `tf.function` from the host and the start step to the dataset. One trace serves all."""
+    last = _last_start(pipeline)
+
+    def dataset(host: tf.Tensor, num_hosts: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
+        count = require(
+            num_hosts,
+            (num_hosts > 0) & (replicas % tf.maximum(num_hosts, 1) == 0),
+            lambda: ["num_hosts=", num_hosts, f" must divide the saved num_replicas={replicas}."],
+        )
+        index = require(
+            host,
+            (host >= 0) & (host < count),
+            lambda: ["host=", host, " is not one of num_hosts=", count, ". Count them from 0."],
+        )
+        start = require(
+            start_step,
+            (start_step >= 0) & (start_step <= last),
+            lambda: ["start_step=", start_step, f" must lie from 0 to {last} for this pipeline."],
+        )
+        # A Stream has no use for the step, but must not pass over a wrong one.
+        with tf.control_dependencies([start]):
+            own = Host(tf.identity(index), count, replicas)
+        return _dataset(pipeline, own, start)
+
+    return tf.function(dataset, input_signature=[tf.TensorSpec([], tf.int64)] * 3, autograph=False)
 
 
 def _saveable(fn: InputFn) -> Pipeline:
@@ -78,7 +120,7 @@ def _saveable(fn: InputFn) -> Pipeline:
             "A saved pipeline reads the files by itself, so it can't have a service. Save "
             "fn.replace(service=None), or turn enable_tf_data_service off in the config."
         )
-    data_files.compare(data_files.described(pipeline.feed.indexes()))
+    archive.compare_files(archive.describe_files(pipeline.reader.indexes()))
     return pipeline
 
 
@@ -98,9 +140,7 @@ def _destination(path: str | os.PathLike[str]) -> str:
 
 
 def _owner(handle: tf.Tensor) -> Any:
-    """The table or variable behind a handle. A SavedModel holds only those that it is handed."""
-    owner = getattr(handle, "_parent_trackable", lambda: None)()
-    if owner is None:
+    if (owner := owner_of(handle)) is None:
         raise ValueError(
             "The pipeline can't be saved, because its parser uses a table or another resource whose Python "
             "object is gone. Make it outside the parser's function, and use it from there."

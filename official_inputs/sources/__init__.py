@@ -1,1 +1,37 @@
-"""What there is to read: files, their index, and the sources made of them."""
+"""What can be read? Each kind of source is one module with a subclass of `Source`."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from official_inputs.files.record_set import RecordSet
+from official_inputs.order.steps import Run
+from official_inputs.reading.reader import Reader
+
+
+class Source(abc.ABC):
+    """Records for an `InputFn`. The underscores keep what the pipeline calls out of the public interface.
+
+    Attributes:
+        _record_sets: The indexed records that it is made of.
+        _decoder: Turns a serialized record into what a plain parser function gets, as TFDS does.
+    """
+
+    _record_sets: Sequence[RecordSet] = ()
+    _decoder: Callable[..., Any] | None = None
+
+    @abc.abstractmethod
+    def _open(self, run: Run) -> Reader:
+        """A reader for `run`. Raises a `ValueError` if this kind of source can't serve it."""
+
+    def _sample(self) -> Sequence[bytes]:
+        """The first records, in which a parser can find keys or a schema."""
+        return [record for records in self._record_sets for record in records.sample]
+
+    def _rows_per_record(self) -> int:
+        counts = {records.rows_per_record for records in self._record_sets} or {1}
+        if len(counts) > 1:
+            raise ValueError(
+                f"The sources of a Mix must have the same rows_per_record, not {sorted(counts)}."
+            )
+        return counts.pop()

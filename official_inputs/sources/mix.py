@@ -1,16 +1,31 @@
 """Several sources in fixed proportions."""
 
+import dataclasses
+import functools
+import itertools
 import math
 import numbers
 import os
 from collections.abc import Iterable
+from typing import Any
 
-from official_inputs.sources.files import Files
+import tensorflow as tf
+
+from official_inputs.files.finding import Files
+from official_inputs.files.index import FileIndex
+from official_inputs.order.hashing import Purpose, derive, root_key
+from official_inputs.order.mixing import Mixing
+from official_inputs.order.shuffles import ceil_div
+from official_inputs.order.steps import Host, RotatingShare, Run, Share
+from official_inputs.reading.reader import NUM_SPARES, Reader, ReadRows, Rows
+from official_inputs.sources import Source
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.tfrecords import TFRecords
 
+_CHUNK_POSITIONS = 4096
 
-class Mix:
+
+class Mix(Source):
     """Indexed sources in fixed proportions, for endless training.
 
     The weights hold over every step, not only on average. A mixture has no epochs of the whole: each
@@ -38,6 +53,119 @@ class Mix:
             each if isinstance(each, IndexedSource) else TFRecords(each) for each, _ in pairs
         )
         self.weights = tuple(float(weight) for _, weight in pairs)
+        self._record_sets = [each._records for each in self.sources]
+        # Record numbers run on from one source to the next.
+        self._first_numbers = list(itertools.accumulate(map(len, self.sources[:-1]), initial=0))
+        if any(each._decoder for each in self.sources):
+            self._decoder = self._decode
+
+    def _open(self, run: Run) -> Reader:
+        if not run.training or run.epochs or run.limit:
+            raise ValueError(
+                "A Mix has no epochs of the whole, so it is for endless training: use Mode.TRAIN, and leave "
+                "epochs and num_examples unset. Evaluate each source by itself."
+            )
+        return _MixReader(self, run)
+
+    @tf.autograph.experimental.do_not_convert
+    def _decode(self, record: tf.Tensor, record_id: tf.Tensor) -> Any:
+        branches = [functools.partial(each._decoder or tf.identity, record) for each in self.sources]
+        firsts = tf.constant(self._first_numbers, tf.int64)
+        try:
+            return tf.switch_case(tf.searchsorted(firsts, record_id[None], side="right")[0] - 1, branches)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ValueError(
+                "The sources of this Mix decode to different structures or types, so no one function can "
+                "take them all. Use as_supervised=True on each, or an oi.Parser for serialized records."
+            ) from error
 
     def __repr__(self) -> str:
         return f"Mix({list(zip(self.sources, self.weights, strict=True))})"
+
+
+@dataclasses.dataclass(frozen=True)
+class _SourceShare(Share):
+    """A share of the mixture, in the positions of one of its sources."""
+
+    mixed: Share
+    mixing: Mixing
+    source: int
+
+    def takes(self, positions: tf.Tensor) -> tf.Tensor:
+        return self.mixed.takes(self.mixing.mixed_position(self.source, positions))
+
+
+class _MixReader(Reader):
+    """Merges the rows of a reader for each source."""
+
+    def __init__(self, mix: Mix, run: Run) -> None:
+        super().__init__(run)
+        self._mixing, self._first_numbers = Mixing(mix.weights), mix._first_numbers
+        self._readers = [
+            source._open(dataclasses.replace(run, seed=_source_seed(run.seed, number)))
+            for number, source in enumerate(mix.sources)
+        ]
+        self.schedule = run.schedule(sum(map(len, mix.sources)))
+
+    def open(self, host: Host) -> ReadRows:
+        reads, mixing = [reader.open_shares() for reader in self._readers], self._mixing
+        size = self.run.batch_size // host.replicas
+
+        def records_of(source: int, share: Share) -> tf.data.Dataset:
+            start, stop = mixing.own_position(source, share.start), mixing.own_position(source, share.stop)
+            rows = reads[source](_SourceShare(host, start, stop, share, mixing, source))
+            return rows.map(lambda rows: (rows.numbers + self._first_numbers[source], rows.records)).unbatch()
+
+        def read(start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+            share = RotatingShare(host, start, stop, self.run.batch_size)
+            chunk_starts = tf.data.Dataset.range(start, stop, _CHUNK_POSITIONS)
+            positions = chunk_starts.map(lambda low: share.between(low, low + _CHUNK_POSITIONS))
+            sources = [records_of(source, share) for source in range(len(reads))]
+            merged = tf.data.Dataset.choose_from_datasets(sources, positions.map(mixing.source_at).unbatch())
+            columns = positions.rebatch(size, drop_remainder=True), merged.batch(size, drop_remainder=True)
+            return tf.data.Dataset.zip(columns).map(lambda positions, rest: Rows(positions, *rest))
+
+        return read
+
+    def indexes(self) -> list[FileIndex]:
+        return [index for reader in self._readers for index in reader.indexes()]
+
+    def spares(self) -> Rows:
+        found = [reader.spares(ceil_div(NUM_SPARES, len(self._readers))) for reader in self._readers]
+        numbers = tf.concat([rows.numbers + n for rows, n in zip(found, self._first_numbers, strict=True)], 0)
+        return Rows(numbers, numbers, tf.concat([rows.records for rows in found], 0))
+
+    def names(self, rows: Rows) -> tf.Tensor:
+        names = tf.zeros_like(rows.numbers, tf.string)
+        for reader, first in zip(self._readers, self._first_numbers, strict=True):
+            own = rows._replace(numbers=tf.clip_by_value(rows.numbers - first, 0, len(reader.records) - 1))
+            names = tf.where(rows.numbers >= first, reader.names(own), names)
+        return names
+
+    def locate(self, positions: range) -> list[tuple[str, int]]:
+        ends = tf.constant([positions.start, positions.stop], tf.int64)
+        located = [
+            iter(reader.locate(range(*self._mixing.own_position(source, ends).numpy())))
+            for source, reader in enumerate(self._readers)
+        ]
+        return [next(located[source]) for source in self._mixing.source_at(tf.range(*ends)).numpy()]
+
+    def facts(self) -> dict[str, Any]:
+        sets = [reader.records for reader in self._readers]
+        return {
+            "records": [records.digest for records in sets],
+            "num_examples": [len(records) for records in sets],
+            "block_bytes": [records.block_bytes for records in sets],
+            "weights": self._mixing.signature(),
+        }
+
+    def steps_per_epoch(self) -> int:
+        raise ValueError(
+            "A Mix has no steps_per_epoch, since each source has epochs of its own. Choose a number of "
+            "steps, such as fn.num_examples // fn.global_batch_size."
+        )
+
+
+def _source_seed(seed: int | None, source: int) -> int | None:
+    with tf.init_scope():
+        return None if seed is None else int(derive(root_key(seed, Purpose.SOURCES), source))

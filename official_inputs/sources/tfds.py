@@ -8,10 +8,10 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from official_inputs.errors import DataError, check_bool, check_choice
-from official_inputs.sources.files import absolute
+from official_inputs.files.access import absolute
+from official_inputs.files.index import load_indexes
+from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.sources.indexed import IndexedSource
-from official_inputs.sources.record_set import Part
-from official_inputs.sources.tfrecords import load_indexes, record_set
 
 
 class Tfds(IndexedSource):
@@ -43,10 +43,8 @@ class Tfds(IndexedSource):
         check_bool("as_supervised", as_supervised)
         check_bool("download", download)
         builder = _prepared_builder(name, data_dir, download)
-        decode = _decoder(builder.info, skip_decoding, as_supervised)
-        super().__init__(
-            record_set(_parts(builder, split), None), f"Tfds {builder.info.full_name} {split}", decode
-        )
+        decode = _decoder_for(builder.info, skip_decoding, as_supervised)
+        super().__init__(RecordSet(_parts(builder, split)), f"Tfds {builder.info.full_name} {split}", decode)
 
 
 def _prepared_builder(
@@ -105,7 +103,7 @@ def _parts(builder: tfds.core.DatasetBuilder, split: Any) -> list[Part]:
     return parts
 
 
-def _decoder(
+def _decoder_for(
     info: tfds.core.DatasetInfo, skip_decoding: str | Sequence[str], as_supervised: bool
 ) -> Callable[[tf.Tensor], Any]:
     if as_supervised and not info.supervised_keys:

@@ -2,13 +2,12 @@
 
 import os
 
-from official_inputs.errors import DataError, as_int, check_choice, warn
-from official_inputs.order.geometry import default_block_bytes
-from official_inputs.sources.file_index import FileIndex
-from official_inputs.sources.files import Files, described, find_files, is_remote
-from official_inputs.sources.index import IndexFolder
-from official_inputs.sources.indexed import IndexedSource
-from official_inputs.sources.record_set import Part, RecordSet
+from official_inputs.errors import DataError, as_int, check_choice
+from official_inputs.files.finding import Files, described, find_files
+from official_inputs.files.index import FileIndex, load_indexes
+from official_inputs.files.record_set import Part, RecordSet
+from official_inputs.order.steps import Run
+from official_inputs.sources.indexed import IndexedSource, block_reader
 
 
 class TFRecords(IndexedSource):
@@ -23,7 +22,7 @@ class TFRecords(IndexedSource):
         split: In a folder, takes only the files with this word in their names.
         compression: "auto" goes by each file's content. "none", "gzip" or "zlib" insists on one kind.
         index: The folder for the index. By default `$OFFICIAL_INPUTS_CACHE`, or `~/.cache/official_inputs`.
-        block_bytes: The size of the runs of neighbouring records that are read together. By default at
+        block_bytes: The size of a block: neighbouring records that are read together. By default at
             most 64 KiB on a local disk, and 64 MiB elsewhere.
         rows_per_record: How many rows of a table each record holds. Batch sizes and `num_examples` count
             rows, and `len` counts records.
@@ -57,26 +56,10 @@ class TFRecords(IndexedSource):
                     "Leave the argument out, and each file is read as what it is."
                 )
         parts = [Part(file, range(file.num_records)) for file in indexes]
-        super().__init__(record_set(parts, block_bytes, rows_per_record), f"TFRecords {described(paths)}")
+        super().__init__(RecordSet(parts, block_bytes, rows_per_record), f"TFRecords {described(paths)}")
 
 
-def load_indexes(paths: list[str], index: str | os.PathLike[str] | None) -> list[FileIndex]:
-    folder = IndexFolder(index)
-    indexes = folder.indexes(paths)
-    if folder.write_failure:
-        warn(
-            f"{folder.write_failure} The files will be scanned again in each run. To avoid that, set "
-            "OFFICIAL_INPUTS_CACHE or index= to a folder that you can write to."
-        )
-    return indexes
-
-
-def record_set(parts: list[Part], block_bytes: int | None, rows_per_record: int = 1) -> RecordSet:
-    """The records of `parts`, with a block size that suits their sizes and storage unless one is given."""
-    if block_bytes is None:
-        block_bytes = default_block_bytes(
-            sum(map(len, parts)),
-            sum(part.num_bytes() for part in parts),
-            remote=any(is_remote(part.file.path) for part in parts),
-        )
-    return RecordSet(parts, block_bytes, rows_per_record)
+def store_seek_tables(files: list[FileIndex]) -> None:
+    """Stores with the index what a reader of all of `files` would otherwise work out at its first start."""
+    if any(isinstance(file.entry, str) for file in files):
+        block_reader(RecordSet(Part(file, range(file.num_records)) for file in files), Run(batch_size=1))

@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import official_inputs as oi
-from official_inputs.parsers.label_maps import read_label_map
+from official_inputs.parsers.vision.label_maps import read_label_map
 from tests.cli.support import run_here
 from tests.support import joined, picture, steps
 

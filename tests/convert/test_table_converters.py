@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import official_inputs as oi
 from official_inputs.convert.tables import learning, stretches
 from official_inputs.convert.tables.examples import examples
-from official_inputs.parsers.parser import for_sample
+from official_inputs.parsing.parser import for_sample
 from tests.cli.support import run_here
 from tests.support import example
 

@@ -8,7 +8,7 @@ from official.vision.configs import image_classification
 from official.vision.dataloaders.input_reader import create_combine_fn
 
 import official_inputs as oi
-from tests.support import batches, joined, steps, to_number, write_numbered
+from tests.support import batches, joined, steps, to_number, write_numbered, write_records
 
 pytestmark = pytest.mark.filterwarnings("ignore:No oi.garden.Trainer")
 
@@ -119,3 +119,21 @@ def test_our_config_names_a_parser_and_holds_out(ten_records):
 def test_what_cannot_be_honoured_is_refused_by_name(ten_records, fields, arguments, name):
     with pytest.raises(ValueError, match=name):
         oi.garden.InputReader(config(ten_records, oi.garden.DataConfig, **fields), **arguments)
+
+
+def test_a_task_that_batches_by_itself_names_and_skips_bad_records(tmp_path):
+    path = write_records(tmp_path / "a", [b"1", b"2", b"bad", b"3", b"4"])
+
+    def parse(record):
+        ids = tf.range(to_number(record))
+        return {"ids": ids, "pair": [1, 2], "ragged": tf.RaggedTensor.from_tensor(ids[None]), "none": None}
+
+    def read(**fields):
+        data, unbatched = config(path, oi.garden.DataConfig, **fields), lambda examples, _: examples
+        return list(oi.garden.InputReader(data, parser_fn=parse, transform_and_batch_fn=unbatched).read())
+
+    given = read(on_error="skip")
+    assert [each["ids"].numpy().tolist() for each in given] == [list(range(n)) for n in (1, 2, 3, 4)]
+    assert (given[1]["ragged"].to_list(), given[1]["pair"].numpy().tolist()) == ([[0, 1]], [1, 2])
+    with pytest.raises(tf.errors.OpError, match=f"{path}, record 2: the parser fails"):
+        read()

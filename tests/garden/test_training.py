@@ -7,9 +7,9 @@ from official.vision.configs import image_classification
 
 import official_inputs as oi
 from official_inputs.garden.experiments.small import adam_trainer
-from official_inputs.input_fn import parser_of
+from official_inputs.input_fn import pipeline_of
+from tests.frameworks.test_tf_keras import Recorder, sums_at
 from tests.support import batches, to_number, write_numbered, write_pictures
-from tests.test_callbacks import Recorder, sums_at
 
 
 class RecordingTask(base_task.Task):
@@ -113,7 +113,7 @@ def test_model_gardens_augmentation_fields_reach_the_parser(tmp_path):
             np.asarray, parser.batch(*map(tf.stack, zip(*rows, strict=True)), seeds[0])
         )
 
-    given = parser_of(LinearTask(config).input_fn(config.train_data))
+    given = pipeline_of(LinearTask(config).input_fn(config.train_data)).parser
     np.testing.assert_equal(
         first_batch(given), first_batch(oi.make_parser("classification", expected, "train"))
     )

@@ -3,7 +3,8 @@ import pytest
 import tensorflow as tf
 from official.core import task_factory
 
-from official_inputs.garden import configuration, handover
+from official_inputs.garden import configuration
+from official_inputs.garden.start_step import starting_at
 from tests.cli.support import run_here
 from tests.sentences import convert_pairs, ids_of, pairs, write_model
 from tests.support import batches, example, write_records
@@ -40,7 +41,7 @@ def test_the_training_input_continues_at_a_step(capsys, tmp_path):
     assert (lengths[:3], lengths[-1]) == ([8, 9, 10], 64)
 
     def from_step(step, count):
-        with handover.starting_at(step):
+        with starting_at(step):
             return batches(task.build_inputs(task.task_config.train_data), count)
 
     whole = from_step(0, 8)

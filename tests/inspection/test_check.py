@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.files import framing
 from official_inputs.inspection import whole_files
-from official_inputs.sources import framing
 from tests.cli.support import run_here
 from tests.scenes import rectangles, scene_record
 from tests.support import encode, example, image_record, picture, write_records

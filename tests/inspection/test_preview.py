@@ -8,9 +8,9 @@ from PIL import Image
 import official_inputs as oi
 from official_inputs.inspection import batches, tiles
 from official_inputs.inspection.contact_sheet import contact_sheet
-from official_inputs.inspection.pipelines import Recipe
 from official_inputs.inspection.terminal import in_blocks
-from official_inputs.parsers.parser import Stage
+from official_inputs.parsers.previews import Preview
+from official_inputs.parsing.parser import Stage
 from tests.cli.support import run_here
 from tests.scenes import COLOURS, SIZE, rectangles, scene_record
 from tests.support import encode, example, image_record, picture, write_records
@@ -23,12 +23,7 @@ def tile_of(record, name, params, mode="train"):
         tf.constant(record), seed=tf.constant([1, 2], tf.int64), record_id=tf.constant(0, tf.int64)
     )
     batch = tf.nest.map_structure(lambda x: tf.expand_dims(x, 0), parsed)
-    return tiles.tiles_of([batches.example_at(batch, 0)], recipe(name, params), {1: "red"})[0]
-
-
-def recipe(name=None, params=()):
-    sizes = {"global_batch_size": 1, "rows_per_record": 1}
-    return Recipe(parser=oi.Parser(), name=name, params=dict(params), seed=0, bucket=None, **sizes)
+    return tiles.tiles_of([batches.example_at(batch, 0)], parser._preview, {1: "red"})[0]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +84,7 @@ def test_boxes_and_masks_lie_on_their_objects(name, mode, params):
     ids=str,
 )
 def test_captions(label, caption):
-    (tile,) = tiles.tiles_of([(np.zeros((8, 8, 1)), np.array(label))], recipe(), {1: "red"})
+    (tile,) = tiles.tiles_of([(np.zeros((8, 8, 1)), np.array(label))], Preview(), {1: "red"})
     assert tile.caption == caption
 
 
@@ -98,7 +93,7 @@ def test_captions(label, caption):
 )
 def test_images_of_ones_own_parser_are_found_and_scaled(scaled):
     pixels = np.linspace(0, 255, 8 * 6 * 3).astype(np.uint8).reshape(8, 6, 3)
-    (tile,) = tiles.tiles_of([{"id": np.array(3), "photo": scaled(pixels)}], recipe(), {})
+    (tile,) = tiles.tiles_of([{"id": np.array(3), "photo": scaled(pixels)}], Preview(), {})
     np.testing.assert_array_equal(tile.pixels, pixels)
 
 
@@ -192,3 +187,12 @@ def test_a_wide_table_goes_on_below():
         "Row  c",
         "0    3333333333333333333333...",
     ]
+
+
+def test_a_parser_brings_its_own_preview(tmp_path, capsys):
+    preview = Preview(texts=lambda example: {"count": "|" * int(example)})
+    oi.register_parser("tally")(lambda params, mode: oi.Parser(each=tf.strings.length, _preview=preview))
+    path = write_records(tmp_path / "a", [b"abc", b"de"])
+    status, out, _ = run_here(capsys, "preview", path, "--parser=tally", "--mode=eval")
+    assert status == 0
+    assert [line.split()[-2:] for line in out.splitlines()[-2:]] == [["|||", "3"], ["||", "2"]]

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from benchmarks.object_storage import imagined_records, object_storage_cost, photos_in_a_bucket
 from official_inputs.order.hashing import derive, example_seeds, permute
-from official_inputs.reading.choose import reader_for
+from official_inputs.order.steps import Run
+from official_inputs.sources.indexed import block_reader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
 
@@ -44,7 +45,7 @@ PINNED = {
 @pytest.mark.parametrize("name", SOURCES)
 def test_the_order_is_pinned(name):
     records = SOURCES[name]()
-    reader, size = reader_for(records, seed=7), len(records)
+    reader, size = block_reader(records, Run(batch_size=1, seed=7)), len(records)
     stretches = [range(4), range(size - 2, size + 2), range(10**11, 10**11 + 2)]
     assert [int(number) for stretch in stretches for number in reader.numbers_at(stretch)] == PINNED[name]
 
@@ -66,8 +67,10 @@ def test_the_hash_is_splitmix64():
 def test_each_epoch_is_another_permutation(name):
     records = SOURCES[name]()
     size = len(records)
-    first, second = reader_for(records, seed=0).numbers_at(range(2 * size)).reshape(2, size)
-    next_seed = reader_for(records, seed=1).numbers_at(range(size))
+    first, second = (
+        block_reader(records, Run(batch_size=1, seed=0)).numbers_at(range(2 * size)).reshape(2, size)
+    )
+    next_seed = block_reader(records, Run(batch_size=1, seed=1)).numbers_at(range(size))
     for epoch in (first, second):
         np.testing.assert_array_equal(np.sort(epoch), np.arange(size))
     for other in (first, next_seed):
@@ -93,7 +96,7 @@ def test_permute_sends_each_index_everywhere_alike(size):
 
 @pytest.mark.parametrize("size", [128, 8 * 128])
 def test_sorted_classes_mix_nearly_as_in_a_perfect_shuffle(two_million, size):
-    labels = reader_for(two_million, seed=0).numbers_at(range(1953 * 1024)) // 4000
+    labels = block_reader(two_million, Run(batch_size=1, seed=0)).numbers_at(range(1953 * 1024)) // 4000
 
     def classes(stream):
         return np.count_nonzero(np.diff(np.sort(stream.reshape(-1, size))), axis=1) + 1
@@ -105,7 +108,7 @@ def test_sorted_classes_mix_nearly_as_in_a_perfect_shuffle(two_million, size):
 
 @pytest.mark.parametrize("hosts", [2, 3, 64])
 def test_hosts_that_divide_the_lanes_read_little_more_than_they_use(two_million, hosts):
-    numbers = reader_for(two_million, seed=0).numbers_at(range(2_000_000))
+    numbers = block_reader(two_million, Run(batch_size=1, seed=0)).numbers_at(range(2_000_000))
     blocks_read = sum(len(np.unique(numbers[host::hosts] // 128)) for host in range(hosts))
     assert blocks_read < 1.06 * 2_000_000 / 128
 

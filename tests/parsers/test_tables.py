@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.errors import InputWarning
-from official_inputs.parsers.parser import for_sample
+from official_inputs.parsing.parser import for_sample
 from tests.support import batches, example, write_records
 
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
 
 import official_inputs as oi
-from official_inputs.parsers.parser import Stage, for_sample
+from official_inputs.parsing.parser import Stage, for_sample
 from tests.sentences import convert_pairs, ids_of, pairs, write_model
 from tests.support import batches, example, steps, write_records
 

@@ -1,5 +1,6 @@
 """Damage that shows only while reading. What the index finds is in tests/sources."""
 
+import gzip
 import pathlib
 import re
 
@@ -110,3 +111,26 @@ def test_paths_with_spaces_accents_commas_and_brackets(tmp_path):
     (folder / ".DS_Store").write_bytes(b"\x00\x00\x00\x01Bud1")
     assert [list(oi.TFRecords(files)) for files in (folder, path, f"{folder}/*")] == [[b"a", b"b"]] * 3
     assert batches(oi.InputFn(folder, None, "eval", 2)())[0].tolist() == [b"a", b"b"]
+
+
+@pytest.mark.filterwarnings("ignore:.*is compressed")
+@pytest.mark.parametrize(("block_bytes", "compress"), [(None, False), (10**9, False), (None, True)])
+def test_a_long_run_of_damage_loses_no_sound_record(tmp_path, block_bytes, compress, capfd):
+    path, bad = records_of_22_bytes(tmp_path / "a", 150), [*range(40), *range(41, 60)]
+    flip(path, *(record * 22 + 14 for record in bad))
+    if compress:
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    source = oi.TFRecords(path, block_bytes=block_bytes)
+    given = np.concatenate(batches(oi.InputFn(source, None, "eval", 150, on_error="skip")()))
+    assert list(map(int, given)) == [40, *range(60, 150)]
+    assert list(map(int, re.findall(r"Skipped .*/a, record (\d+)", capfd.readouterr().err))) == bad[:50]
+    if compress:  # A subset is read through the records that it leaves out.
+        with pytest.raises(tf.errors.OpError, match="/a, record 59: the record cannot be read"):
+            batches(oi.InputFn(source.select([40, 59, 70]), None, "eval", 3)())
+
+
+def test_a_damaged_header_hides_the_rest_of_its_block_alone(tmp_path):
+    path = records_of_22_bytes(tmp_path / "a", 30)
+    dataset = oi.InputFn(oi.TFRecords(path, block_bytes=220), None, "eval", 30, on_error="skip")()
+    flip(path, 13 * 22 + 3)
+    assert list(map(int, batches(dataset)[0])) == [*range(13), *range(20, 30)]

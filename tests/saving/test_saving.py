@@ -13,7 +13,7 @@ import tensorflow as tf
 import official_inputs as oi
 from official_inputs.cli.main import graph_error_cause, run
 from official_inputs.input_fn import pipeline_of
-from official_inputs.saving import data_files
+from official_inputs.saving import archive as stored_form
 from tests.cli.support import run_here
 from tests.processes import Process
 from tests.support import batches, example, numbered, to_number, write_numbered, write_pictures, write_records
@@ -169,13 +169,13 @@ def test_data_that_moved_or_changed_is_named(tmp_path):
     records = [b"one", b"two", b"six"]
     paths = [write_records(tmp_path / "data/a", records, "GZIP"), write_records(tmp_path / "data/b", records)]
     fn = oi.InputFn(paths, None, "eval", 2)
-    indexes = pipeline_of(fn).feed.indexes()
-    in_graph, files = data_files.unchanged(indexes), data_files.described(indexes)
+    indexes = pipeline_of(fn).reader.indexes()
+    in_graph, files = stored_form.files_unchanged(indexes), stored_form.describe_files(indexes)
     assert len(batches(in_graph)) == 1
 
     def is_named(path, also_in_graph=True):
         with pytest.raises(oi.DataError, match=f"{path} was moved or changed"):
-            data_files.compare(files)
+            stored_form.compare_files(files)
         raises = pytest.raises(tf.errors.OpError, match=f"{path} was moved or changed")
         with raises if also_in_graph else contextlib.nullcontext():
             batches(in_graph)

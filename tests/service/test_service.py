@@ -9,8 +9,8 @@ from tensorflow.python.data.experimental.ops import testing
 import official_inputs as oi
 from official_inputs.garden import reading
 from official_inputs.input_fn import pipeline_of
-from official_inputs.service.splits import steps_in_a_split
-from official_inputs.service.watchdog import watched
+from official_inputs.service.health import watched
+from official_inputs.service.jobs import steps_in_a_split
 from tests.cli.support import run_here
 from tests.support import batches, write_records
 

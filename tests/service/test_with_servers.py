@@ -10,13 +10,14 @@ import tensorflow as tf
 
 import official_inputs as oi
 from benchmarks import servers
+from official_inputs.cli.serve import servers as in_process
+from official_inputs.compat.tensorflow import port_of
 from official_inputs.input_fn import pipeline_of
-from official_inputs.service import servers as in_process
-from official_inputs.service.splits import steps_in_a_split
+from official_inputs.service.jobs import steps_in_a_split
 from tests.cli.support import run_here
+from tests.frameworks.test_tf_keras import recorder
 from tests.processes import Process
 from tests.support import batches, to_number, write_numbered
-from tests.test_callbacks import recorder
 
 RECORDS = 20_480
 NUMBERS = oi.Parser(batch=to_number)
@@ -56,7 +57,7 @@ def cluster(tmp_path_factory):
 def address():
     """Of a service with one worker, which keeps the order."""
     dispatcher = in_process.start_dispatcher(0, None)
-    address = f"127.0.0.1:{in_process.port_of(dispatcher)}"
+    address = f"127.0.0.1:{port_of(dispatcher)}"
     worker = in_process.start_worker(address, "127.0.0.1", 0)
     yield address
     worker.stop()
@@ -73,9 +74,9 @@ def test_an_epoch_arrives_once_at_one_trainer(data, cluster):
 
 
 def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster, capfd):
-    def make(source):
+    def make(source, parser=NUMBERS):
         service = oi.Service(cluster.address, job_name="shared")
-        return oi.InputFn(source, NUMBERS, "train", 64, epochs=1, service=service)()
+        return oi.InputFn(source, parser, "train", 64, epochs=1, service=service)()
 
     late, iterators = make(data), [make(data).as_numpy_iterator() for _ in range(2)]
     firsts = [next(each) for each in iterators]
@@ -83,6 +84,8 @@ def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster
         one, other = threads.map(list, iterators)
     assert sorted(flat(firsts + one + other)) == list(range(RECORDS))
     assert sorted(flat(batches(make(data.select(range(100)))))) == list(range(100))
+    negated = make(data.select(range(100)), oi.Parser(batch=lambda records: -to_number(records)))
+    assert sorted(flat(batches(negated))) == list(range(-99, 1))
     assert batches(late) == []
     assert "give this one a new job_name" in capfd.readouterr().err
 
@@ -161,10 +164,10 @@ def test_what_is_missing_is_named_within_the_timeout(data):
 
     assert "No tf.data dispatcher answered" in error_at(servers.closed_port())
     dispatcher = in_process.start_dispatcher(0, None)
-    port = in_process.port_of(dispatcher)
+    port = port_of(dispatcher)
     assert "has no workers after 1 s" in error_at(port)
     worker = in_process.start_worker(f"127.0.0.1:{port}", "127.0.0.1", 0)
-    assert "is no tf.data dispatcher" in error_at(in_process.port_of(worker))
+    assert "is no tf.data dispatcher" in error_at(port_of(worker))
     worker.stop()
     assert "no workers that answer" in error_at(port)
 

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.sources import file_index, framing, index
-from official_inputs.sources.file_index import FileIndex
+from official_inputs.files import framing, index
+from official_inputs.files.index import FileIndex
 from tests.support import batches, numbered, write_numbered, write_records
 
 
@@ -84,7 +84,7 @@ def test_damage_anywhere_in_an_entry_is_never_believed(tmp_path):
 def test_a_newer_entry_is_left_alone(tmp_path, monkeypatch):
     path = write_records(tmp_path / "a", [b"a"])
     with monkeypatch.context() as future:
-        future.setattr(file_index, "INDEX_VERSION", 2)
+        future.setattr(index, "INDEX_VERSION", 2)
         oi.TFRecords(path, index=tmp_path / "index")
     (entry,) = (tmp_path / "index").iterdir()
     newer = entry.read_bytes()
@@ -109,7 +109,7 @@ def test_threads_look_at_files_only_on_slow_storage(tmp_path, monkeypatch, secon
 
 
 def test_offsets_and_cuts_across_chunks_agree_with_numpy():
-    rng, chunk = np.random.default_rng(0), file_index.CHUNK_RECORDS
+    rng, chunk = np.random.default_rng(0), index.CHUNK_RECORDS
     lengths = rng.integers(0, 50, 2 * chunk + 5)
     lengths[[7, chunk - 1, -1]] = 90_000
     built = FileIndex.build(

@@ -147,3 +147,9 @@ def test_compressed_files_may_be_empty_but_not_of_two_kinds(tmp_path):
     write_numbered(tmp_path, [1])
     with pytest.raises(oi.DataError, match="part-000 and .*part-001 differ in compression"):
         oi.Stream(tmp_path)
+
+
+def test_training_works_under_a_global_seed_of_0(ten_records):
+    tf.random.set_seed(0)
+    (batch,) = batches(oi.InputFn(oi.Stream(ten_records), to_number, "train", 10, epochs=1)())
+    assert sorted(batch) == list(range(10)) != list(batch)

@@ -17,10 +17,11 @@ from tensorflow.python.distribute.collective_all_reduce_strategy import Collecti
 
 import official_inputs as oi
 from benchmarks.servers import closed_port
-from official_inputs.input_fn import late_start_of
-from official_inputs.service import servers
+from official_inputs.cli.serve import servers
+from official_inputs.compat.tensorflow import port_of
+from official_inputs.frameworks.resuming import late_start_of
+from tests.frameworks.test_tf_keras import fit, recorder, stop_after
 from tests.support import to_number
-from tests.test_callbacks import fit, recorder, stop_after
 
 
 def free_addresses(count):
@@ -112,7 +113,7 @@ def parameter_server(data, backup):
     os.environ["TF_NUM_INTEROP_THREADS"] = "8"
     resolver, _servers = _start_servers({"worker": 2, "ps": 1})
     dispatcher = servers.start_dispatcher(0, None)
-    address = f"127.0.0.1:{servers.port_of(dispatcher)}"
+    address = f"127.0.0.1:{port_of(dispatcher)}"
     _worker = servers.start_worker(address, "127.0.0.1", 0)
     strategy = tf.distribute.ParameterServerStrategy(resolver)
     fn = oi.InputFn(data, oi.Parser(batch=to_number), "train", 8, service=oi.Service(address))

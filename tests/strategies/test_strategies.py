@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from tests.frameworks.test_tf_keras import fit, recorder, sums_at
 from tests.processes import Process
 from tests.strategies.programs import free_addresses, pair
 from tests.support import to_number, write_numbered
-from tests.test_callbacks import fit, recorder, sums_at
 
 
 def launch(*arguments, workers=0):
@@ -76,7 +76,7 @@ def test_keras_3(ten_records, two_replicas, mirrored):
             [keras.Input([1]), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")]
         )
         model.compile(keras.optimizers.SGD(0.005), "mse", metrics=["mae"])
-    with pytest.raises(ValueError, match=r"Keras 3 .* Write model.fit\(fn\(\)"):
+    with pytest.raises(ValueError, match=r"Keras 3 .* take its dataset: model.fit\(fn\(\)"):
         model.fit(train, steps_per_epoch=3)
 
     model.fit(strategy.distribute_datasets_from_function(train), steps_per_epoch=3, epochs=2, verbose=0)

@@ -23,7 +23,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
     from official_inputs.convert import records, shards, shrinking
-    from official_inputs.sources.files import find_files
+    from official_inputs.files.finding import find_files
     from official_inputs.sources.indexed import records_of
     from official_inputs.sources.tfrecords import TFRecords
 

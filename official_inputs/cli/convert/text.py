@@ -50,8 +50,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         raise flags.Error("--vocab_size is for training a model, and --sentencepiece_model gives one")
     paths = _paths(values)
     from official_inputs.convert import lines, shards, text
-    from official_inputs.parsers.text_records import MODEL_SUFFIX
-    from official_inputs.parsers.vocabulary import Vocabulary
+    from official_inputs.parsers.text.text_records import MODEL_SUFFIX
+    from official_inputs.parsers.text.vocabulary import Vocabulary
 
     output = shards.Output(values.output, [MODEL_SUFFIX], overwrite=values.overwrite)
     vocabulary = Vocabulary.read(values.sentencepiece_model) if values.sentencepiece_model else None

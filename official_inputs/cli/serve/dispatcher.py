@@ -23,8 +23,9 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     with lifetime.until_stopped() as closing:
-        from official_inputs.service import servers
+        from official_inputs.cli.serve import servers
+        from official_inputs.compat.tensorflow import port_of
 
         dispatcher = servers.start_dispatcher(values.port, values.journal)
         closing.callback(dispatcher.stop)
-        lifetime.announce_and_wait("dispatcher", f"{socket.gethostname()}:{servers.port_of(dispatcher)}")
+        lifetime.announce_and_wait("dispatcher", f"{socket.gethostname()}:{port_of(dispatcher)}")

@@ -1,4 +1,4 @@
-"""What the servers' commands share: the port, the warning, the line that says ready, and the stop."""
+"""What the `serve` commands share: the port flag, the firewall warning, the ready line, and stopping."""
 
 import contextlib
 import logging

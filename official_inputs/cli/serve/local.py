@@ -19,10 +19,11 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     with lifetime.until_stopped() as closing:
-        from official_inputs.service import servers
+        from official_inputs.cli.serve import servers
+        from official_inputs.compat.tensorflow import port_of
 
         dispatcher = servers.start_dispatcher(values.port, journal=None)
         closing.callback(dispatcher.stop)
-        address = f"localhost:{servers.port_of(dispatcher)}"
+        address = f"localhost:{port_of(dispatcher)}"
         _worker = servers.start_worker(address, "localhost", 0)  # It runs for as long as it is held.
         lifetime.announce_and_wait("service", address)

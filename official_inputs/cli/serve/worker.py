@@ -12,7 +12,7 @@ from absl import flags
 
 from official_inputs.cli.serve import lifetime
 from official_inputs.cli.usage import refuse_arguments, require_flags
-from official_inputs.service.options import host_and_port
+from official_inputs.service import host_and_port
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -30,7 +30,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if ":" in host.rpartition("]")[2]:
         raise flags.Error(f"--host={host} must be without a port, and an IPv6 address in brackets")
     with lifetime.until_stopped():
-        from official_inputs.service import servers
+        from official_inputs.cli.serve import servers
+        from official_inputs.compat.tensorflow import port_of
 
         worker = servers.start_worker(dispatcher, host, values.port)
-        lifetime.announce_and_wait("worker", f"{host}:{servers.port_of(worker)}")
+        lifetime.announce_and_wait("worker", f"{host}:{port_of(worker)}")

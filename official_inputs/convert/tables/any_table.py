@@ -15,7 +15,7 @@ from official_inputs.convert.tables.encodings import TYPES, Encoding
 from official_inputs.convert.tables.files import Chunk
 from official_inputs.convert.tables.learning import Categories, Guessed, Learner, Limits, Scaled
 from official_inputs.errors import check_choice
-from official_inputs.parsers.schemas import SCHEMA_VERSION
+from official_inputs.parsers.tables.schemas import SCHEMA_VERSION
 
 _SCHEMA_SUFFIX = "_schema.json"
 _BLANK_SUFFIX = "_is_blank"
@@ -24,7 +24,7 @@ _COMPARED = 1000
 
 @dataclasses.dataclass(kw_only=True)
 class CsvRecipe(Recipe):
-    """The attributes are the command's flags."""
+    """How `convert csv` treats each column. The attributes are the command's flags."""
 
     header: Sequence[str] = ()
     label: Sequence[str] = ()
@@ -99,13 +99,13 @@ def _look_alikes(encoding: Encoding) -> str | None:
 
 def _described(encodings: Sequence[Encoding]) -> list[tuple[str, str, str]]:
     """Each feature's name, type and meaning."""
-    rows = []
+    features = []
     for each in encodings:
         if each.values is not None:
             more = f"{len(each.values):,} classes" if each.label else f"ids below {len(each.values) + 1:,}"
         else:
             more = f"minus {each.offset:g}, over {each.scale:g}" * (each.kind == "scaled")
-        rows.append((each.name, TYPES[each.kind], more))
+        features.append((each.name, TYPES[each.kind], more))
         if each.marks_blanks:
-            rows.append((each.name + _BLANK_SUFFIX, "int32", ""))
-    return rows
+            features.append((each.name + _BLANK_SUFFIX, "int32", ""))
+    return features

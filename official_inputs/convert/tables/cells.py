@@ -1,4 +1,4 @@
-"""One column's cells in a stretch of rows. The work on text is done once for each distinct one."""
+"""One column's cells in a chunk of rows. Each distinct text is examined only once."""
 
 import dataclasses
 import decimal
@@ -22,7 +22,10 @@ _EXACT_IN_FLOAT64 = 2.0**53
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
-    """Row `rows[n]` of the file holds `texts[picks[n]]`. Masks and numbers go with `texts`."""
+    """A column's distinct `texts`, and which of them each row holds.
+
+    The file's row `rows[n]` holds `texts[picks[n]]`. The masks and numbers here have one entry for each text.
+    """
 
     path: str
     name: str
@@ -47,7 +50,7 @@ class Cells:
 
     @functools.cached_property
     def numbers(self) -> np.ndarray:
-        """float64, with NaN for all else."""
+        """Each text as a float64, or NaN if it is no number."""
         only_numbers = pc.if_else(
             pc.match_substring_regex(self._with_points, _NUMBER), self._with_points, None
         )
@@ -55,7 +58,7 @@ class Cells:
 
     @functools.cached_property
     def blank(self) -> np.ndarray:
-        """What counts as blank where numbers are expected."""
+        """A mask of the texts that stand for a missing number, such as "" and "N/A"."""
         return pc.is_in(pc.ascii_lower(self.texts), _NO_NUMBER).to_numpy(zero_copy_only=False)
 
     @property
@@ -111,7 +114,10 @@ class Cells:
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """`texts` and `picks`. Spaces around a text are dropped, and its accents get one spelling."""
+    """A column's distinct texts, and for each row the index of its own.
+
+    Spaces around a text are dropped, and its accents get one spelling.
+    """
     encoded = column.combine_chunks().dictionary_encode()
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
     accented = pc.invert(pc.string_is_ascii(texts))

@@ -32,7 +32,7 @@ class Recipe(abc.ABC):
 
     @abc.abstractmethod
     def features(self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk) -> pa.Table:
-        """What is stored of these rows, given each column's encoded values."""
+        """The features to store for the chunk's rows, given each column's encoded values."""
 
     @abc.abstractmethod
     def summary(self, encodings: Sequence[Encoding], output: str) -> list[str]: ...
@@ -42,7 +42,7 @@ class Recipe(abc.ABC):
 
 
 class Conversion:
-    """Writes one split, and then says what became of it."""
+    """Writes one split as records, and then reports what was written, zeroed and left out."""
 
     def __init__(
         self, recipe: Recipe, files: TableFiles, encodings: list[Encoding], rows_per_record: int
@@ -104,7 +104,7 @@ class Conversion:
         return values
 
     def _note_line_breaks(self, cells: Cells) -> None:
-        """A quotation mark that is left open swallows the rows below it, and is valid CSV all the same."""
+        """Adds a note if cells span lines: an open quotation mark swallows rows, and is still valid CSV."""
         if cells.matches(r"[\r\n]").any():
             note = f"Cells of {cells.name} span several lines. If none should, a quotation mark is left open."
             self._files.notes[note] = None

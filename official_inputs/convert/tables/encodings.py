@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from official_inputs.convert.tables.cells import Cells, distinct
 from official_inputs.errors import DataError, as_number, check_bool, check_choice, is_number
+from official_inputs.parsers.documents import read_json
 from official_inputs.parsers.options import options_from
-from official_inputs.sources.documents import read_json
 
 VOCABULARY_SUFFIX = "_vocabulary.json"
 _VERSION = 1
@@ -72,19 +72,22 @@ class Encoding:
         if self.is_number:
             numbers = compressed(cells.floats(advice)) if self.kind == "count" else cells.floats(advice)
             return np.nan_to_num((numbers - self.offset) / self.scale).astype(np.float32)[cells.picks]
-        places = self._places(cells.texts)
+        indexes = self._indexes_of(cells.texts)
         if self.kind == "class":
             cells.refuse(
-                places < 0, "is a label that the training data doesn't have. Correct or remove the row."
+                indexes < 0, "is a label that the training data doesn't have. Correct or remove the row."
             )
-        return (places + (self.kind == "category"))[cells.picks]
+        return (indexes + (self.kind == "category"))[cells.picks]
 
-    def _places(self, texts: pa.Array) -> np.ndarray:
-        """Each text's place among the values, or -1. Arrow builds a table on each call, so of the texts."""
+    def _indexes_of(self, texts: pa.Array) -> np.ndarray:
+        """Each text's index in `values`, or -1.
+
+        Arrow builds a hash table on each call, so the many values are looked up among the few texts.
+        """
         found = pc.index_in(self.values, texts).fill_null(-1).to_numpy()
-        places = np.full(len(texts), -1)
-        places[found[found >= 0]] = np.flatnonzero(found >= 0)
-        return places
+        indexes = np.full(len(texts), -1)
+        indexes[found[found >= 0]] = np.flatnonzero(found >= 0)
+        return indexes
 
 
 def compressed(counts: np.ndarray) -> np.ndarray:

@@ -15,7 +15,10 @@ _FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
 
 
 def examples(table: pa.Table, rows_per_record: int) -> Iterator[bytes]:
-    """Each `rows_per_record` rows as a record. Columns are strings, int64 or float32, or lists of a size."""
+    """Serializes each `rows_per_record` rows as one record.
+
+    Columns are strings, int64 or float32, or fixed-size lists of those.
+    """
     count = len(table) // rows_per_record
     entries = []
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -48,7 +51,7 @@ def _joined(*parts: bytes | pa.Array) -> pa.Array:
 
 
 def _varints(numbers: np.ndarray) -> pa.Array:
-    """Seven bits to a byte, the lowest first, with the eighth set on all but the last."""
+    """Each number as a protobuf varint: seven bits a byte, lowest first, the eighth set if more follow."""
     bits = numbers.view(np.uint64)
     highest = int(bits.max())
     rest, width = bits.astype(np.min_scalar_type(highest)), max(-(-highest.bit_length() // 7), 1)
@@ -67,7 +70,7 @@ def _varints(numbers: np.ndarray) -> pa.Array:
 
 
 def _grouped(strings: pa.Array, count: int) -> pa.Array:
-    """Neighbours joined into `count` strings, which takes only fewer offsets."""
+    """Joins neighbouring strings into `count` longer ones. It only drops offsets, and copies no bytes."""
     _, ends, data = strings.buffers()
     return _strings(np.frombuffer(ends, np.int64, len(strings) + 1)[:: len(strings) // count], data)
 

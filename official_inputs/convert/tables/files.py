@@ -1,4 +1,4 @@
-"""The columns of a set of CSV files, by name, a stretch of rows at a time."""
+"""Reads the columns of a set of CSV files by name, a chunk of rows at a time."""
 
 import re
 import unicodedata
@@ -12,8 +12,9 @@ from official_inputs.convert.tables.cells import Cells, distinct
 from official_inputs.convert.tables.layout import Dialect, Layout, Namer, layout_of
 from official_inputs.convert.tables.stretches import stretches
 from official_inputs.errors import DataError, suggestion
+from official_inputs.files.access import is_remote
+from official_inputs.files.finding import find_files
 from official_inputs.progress import progress_bar
-from official_inputs.sources.files import find_files, is_remote
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
@@ -39,30 +40,30 @@ class TableFiles:
         return [_composed(name) for name in next(iter(self._layouts.values())).names if name]
 
     def has(self, name: str) -> bool:
-        return any(_place(layout, name) is not None for layout in self._layouts.values())
+        return any(_column_index(layout, name) is not None for layout in self._layouts.values())
 
     def chunks(self, names: Collection[str], activity: str) -> Iterator[Chunk]:
-        """The columns `names`. Rows that are all blank are passed over."""
-        places = {path: self._places(path, names) for path in self._layouts}
+        """The columns `names`, a chunk of rows at a time. Rows that are all blank are passed over."""
+        indexes = {path: self._column_indexes(path, names) for path in self._layouts}
         with progress_bar(activity, unit="row", unit_scale=True, delay=1) as bar:
             for path, layout in self._layouts.items():
                 for columns in self._columns(path, layout):
                     self._check_unnamed(columns)
-                    yield {name: columns[place] for name, place in places[path].items()}
+                    yield {name: columns[index] for name, index in indexes[path].items()}
                     bar.update(len(columns[0].rows))
 
-    def _places(self, path: str, names: Collection[str]) -> dict[str, int]:
-        layout, places = self._layouts[path], {}
+    def _column_indexes(self, path: str, names: Collection[str]) -> dict[str, int]:
+        layout, indexes = self._layouts[path], {}
         for name in names:
-            if (place := _place(layout, name)) is None:
+            if (index := _column_index(layout, name)) is None:
                 raise DataError(
                     f"{path} has no column {name!r}. {suggestion(name, filter(None, layout.names))}"
                 )
-            places[name] = place
-        for place, name in enumerate(layout.names):
-            if name and place not in places.values():
+            indexes[name] = index
+        for index, name in enumerate(layout.names):
+            if name and index not in indexes.values():
                 self.notes[f"Left out: the column {name}, which is not one of the training data's."] = None
-        return places
+        return indexes
 
     def _columns(self, path: str, layout: Layout) -> Iterator[list[Cells]]:
         columns: list[Cells] = []
@@ -88,12 +89,12 @@ class TableFiles:
             self.notes[note] = None
 
     def _check_unnamed(self, columns: list[Cells]) -> None:
-        for place, cells in enumerate(columns):
+        for index, cells in enumerate(columns):
             if cells.name or not (filled := cells.matches(r"\S")).any():
                 continue
-            if place or np.isnan(cells.numbers[filled]).any():
+            if index or np.isnan(cells.numbers[filled]).any():
                 raise DataError(
-                    f"{cells.path}: column {place + 1} has values, but no name in the header. Give it one, "
+                    f"{cells.path}: column {index + 1} has values, but no name in the header. Give it one, "
                     "or if the names are further down, pass --skip_rows."
                 )
             self.notes["Left out: the first column, whose numbers have no name, as with an index."] = None
@@ -103,8 +104,8 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _place(layout: Layout, name: str) -> int | None:
-    """Letter case matters only between columns that differ in nothing else."""
+def _column_index(layout: Layout, name: str) -> int | None:
+    """The index of the column `name`, or None. An exact match wins over one in another letter case."""
     names = list(map(_composed, layout.names))
-    alike = [place for place, each in enumerate(names) if each.casefold() == name.casefold()]
+    alike = [index for index, each in enumerate(names) if each.casefold() == name.casefold()]
     return names.index(name) if name in names else next(iter(alike), None)

@@ -21,7 +21,7 @@ Namer = Callable[[Sequence[str]], Sequence[str] | None]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dialect:
-    """What the user says about the files. See docs/tables.md."""
+    """How the CSV files are written, as far as the flags say. See docs/tables.md."""
 
     separator: str | None = None
     skip_rows: int = 0
@@ -91,7 +91,7 @@ def _first_lines(path: str, dialect: Dialect) -> list[str]:
 def _rows(
     lines: list[str], separator: str, skipinitialspace: bool = False
 ) -> list[tuple[int, int, list[str]]]:
-    """The rows that aren't blank, each with the numbers of lines before it and up to its end."""
+    """The rows that aren't blank, each as (lines before it, lines up to its end, cells)."""
     reader, rows, start = csv.reader(lines, delimiter=separator, skipinitialspace=skipinitialspace), [], 0
     with contextlib.suppress(csv.Error):  # A very long cell. The rows before it will do.
         for cells in reader:
@@ -102,7 +102,10 @@ def _rows(
 
 
 def _regularity(rows: list[tuple[int, int, list[str]]]) -> tuple[int, int]:
-    """How many rows have the usual number of columns, if that is more than one; and that number."""
+    """A score for a separator: how many rows have the usual number of columns, and that number.
+
+    The first is 0 if the usual number is 1.
+    """
     widths = [len(cells) for _, _, cells in rows] or [1]
     usual = statistics.mode(widths)
     return widths.count(usual) * (usual > 1), usual

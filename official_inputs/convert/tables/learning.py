@@ -43,7 +43,10 @@ def learn(files: TableFiles, learners: Sequence[Learner]) -> list[Encoding]:
 
 
 class Categories(Learner):
-    """The most frequent texts. When there are far more than are wanted, the rarest so far are forgotten."""
+    """Learns a column's most frequent texts.
+
+    When there are far more than are wanted, the rarest so far are forgotten.
+    """
 
     def __init__(self, name: str, limits: Limits) -> None:
         super().__init__(name)
@@ -74,7 +77,7 @@ def _most_frequent(counted: pa.Table, most: int) -> pa.Table:
 
 
 class Scaled(Learner):
-    """The mean and the standard deviation."""
+    """Learns a column's mean and standard deviation."""
 
     def __init__(self, name: str, advice: str) -> None:
         super().__init__(name, "scaled")
@@ -99,7 +102,7 @@ class Scaled(Learner):
 
 
 class Counts(Learner):
-    """The largest logarithm."""
+    """Learns the largest logarithm of a column of counts, by which they are then divided."""
 
     def __init__(self, name: str, advice: str) -> None:
         super().__init__(name, "count")
@@ -113,7 +116,10 @@ class Counts(Learner):
 
 
 class Guessed(Learner):
-    """Whole numbers, floats or text. A column that is mostly numbers, but not all, is an error."""
+    """Learns whether a column holds whole numbers, floats or text.
+
+    A column that is mostly numbers, but not all, is an error.
+    """
 
     def __init__(self, name: str, advice: str, classes: Categories | None = None) -> None:
         """With `classes` the column is the label, and text in it is numbered."""

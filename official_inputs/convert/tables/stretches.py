@@ -1,4 +1,4 @@
-"""Streams a CSV file through pyarrow, with every cell as text."""
+"""Reads a CSV file with pyarrow, a chunk of rows at a time, with every cell as text."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ _STRETCH_BYTES = 16 * 2**20
 
 
 def stretches(path: str, layout: Layout, dialect: Dialect) -> Iterator[tuple[pa.Table, np.ndarray]]:
-    """Stretches of the file, with their rows' numbers as a spreadsheet shows them."""
+    """The file's rows in tables of about 16 MiB, each with its rows' numbers as a spreadsheet shows them."""
     keys = [str(place) for place in range(len(layout.names))]
     blank: list[int] = []  # For each line that was skipped, the first row whose number it raises.
     uneven: list[csv.InvalidRow] = []

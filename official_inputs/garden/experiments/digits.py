@@ -9,9 +9,9 @@ import tensorflow as tf
 from official.core import exp_factory
 
 from official_inputs.convert.examples import serialized
+from official_inputs.files.access import atomic_path
 from official_inputs.garden.classification import ClassificationDataConfig, ClassificationTaskConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
-from official_inputs.storage import atomic_path
 
 _VALIDATION_IMAGES = 360
 
@@ -51,7 +51,7 @@ def _write_digits(split: str, path: str) -> None:
     from sklearn.datasets import load_digits  # It takes a second, which no other experiment should pay.
 
     dataset = load_digits()
-    # The images come sorted by writer. `RandomState`'s stream is the one that NumPy never changes.
+    # The images come sorted by writer. NumPy never changes what `RandomState` draws.
     order = np.random.RandomState(0).permutation(len(dataset.images))
     numbers = order[_VALIDATION_IMAGES:] if split == "train" else order[:_VALIDATION_IMAGES]
     with atomic_path(path) as temporary, tf.io.TFRecordWriter(temporary) as writer:

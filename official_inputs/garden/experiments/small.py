@@ -10,7 +10,7 @@ from official.vision.configs import image_classification as configs
 
 from official_inputs.garden.reading import source_of
 from official_inputs.input_fn import InputFn, dataset_from
-from official_inputs.parsers.parser import Parser
+from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import IndexedSource
 
@@ -18,7 +18,7 @@ from official_inputs.sources.indexed import IndexedSource
 @dataclasses.dataclass
 class SmallExperiment(config_definitions.ExperimentConfig):
     def prepare(self, model_dir: str) -> None:
-        """Lets the learning rate decay over the whole run, however long that was made."""
+        """Makes the learning rate decay over the whole run, unless the config gives `decay_steps`."""
         schedule = self.trainer.optimizer_config.learning_rate
         if schedule.type == "cosine" and not schedule.cosine.decay_steps:
             schedule.cosine.decay_steps = self.trainer.train_steps

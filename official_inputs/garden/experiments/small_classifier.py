@@ -22,8 +22,8 @@ from official_inputs.garden.experiments.small import (
     small_resnet,
 )
 from official_inputs.ops.decoding import decode_image
-from official_inputs.parsers.classification import IMAGE_KEYS, LABEL_KEYS
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS
 from official_inputs.sources.indexed import records_of
 
 _LOG = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class _Records:
         return label + self._options.get("label_offset", 0)
 
     def short_side(self) -> int:
-        """The median over the first images."""
+        """The median short side of the first images."""
         if self._options.get("raw_shape"):
             return min(self._options["raw_shape"][:2])
         key, sides = self._key("image_field_key", IMAGE_KEYS, "bytes_list"), []

@@ -11,7 +11,7 @@ from official_inputs.garden.detection import RetinaNetTaskConfig, decoder_option
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer
 from official_inputs.garden.reading import source_of
 from official_inputs.input_fn import InputFn
-from official_inputs.parsers.parser import Parser
+from official_inputs.parsing.parser import Parser
 
 _LOG = logging.getLogger(__name__)
 

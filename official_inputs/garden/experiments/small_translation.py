@@ -11,10 +11,10 @@ from official.core import exp_factory
 from official.nlp.tasks.translation import EncDecoder, ModelConfig
 
 from official_inputs.errors import as_int
+from official_inputs.files.finding import find_files
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
-from official_inputs.parsers.text_records import MODEL_SUFFIX
-from official_inputs.sources.files import find_files
+from official_inputs.parsers.text.text_records import MODEL_SUFFIX
 
 _LOG = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def _model_beside(data: TranslationDataConfig) -> str:
 
 
 def _lengths_up_to(longest: int) -> list[int]:
-    """Close together, since a new shape costs a CPU nothing."""
+    """Bucket lengths from 8 to `longest`. They lie close together, since a new shape costs a CPU nothing."""
     lengths = [min(8, longest)]
     while lengths[-1] < longest:
         lengths.append(min(lengths[-1] + max(1, lengths[-1] // 8), longest))

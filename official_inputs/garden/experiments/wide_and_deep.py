@@ -9,7 +9,7 @@ from official.core import exp_factory
 from official_inputs.garden.click_prediction import WideAndDeepTaskConfig
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, highest_value, one_source
-from official_inputs.order.geometry import ceil_div
+from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.sources.indexed import records_of
 

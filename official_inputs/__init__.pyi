@@ -1,0 +1,20 @@
+from . import cluster as cluster
+from . import garden as garden
+from . import legacy as legacy
+from .batching.buckets import Bucket as Bucket
+from .errors import DataError as DataError
+from .frameworks.tf_keras import BackupAndResume as BackupAndResume
+from .input_fn import InputFn as InputFn
+from .modes import Mode as Mode
+from .parsing.parser import Parser as Parser
+from .parsing.parser import make_parser as make_parser
+from .parsing.parser import register_parser as register_parser
+from .saving.loading import load as load
+from .saving.writing import save as save
+from .service import Service as Service
+from .sources.mix import Mix as Mix
+from .sources.stream import Stream as Stream
+from .sources.tfds import Tfds as Tfds
+from .sources.tfrecords import TFRecords as TFRecords
+
+__version__: str

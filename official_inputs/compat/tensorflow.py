@@ -1,0 +1,43 @@
+"""Private names of TensorFlow. Each private module is imported only by the function that needs it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+# The name of a resource that is shared with no other, and is freed with its handle.
+ANONYMOUS_RESOURCE = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+# A function's attributes that keep it one node of its caller's graph.
+NOT_INLINED = {"_noinline": True}
+
+
+def read_job(address: str, dataset_id: tf.Tensor, spec: Any, **options: Any) -> tf.data.Dataset:
+    """Reads a job. The public function joins only datasets with one id, which is fixed when tracing."""
+    from tensorflow.python.data.experimental.ops import data_service_ops
+
+    policy = tf.data.experimental.service.ShardingPolicy.DYNAMIC
+    return data_service_ops._from_dataset_id(policy, address, dataset_id, spec, **options)
+
+
+def slowed(dataset: tf.data.Dataset, seconds: float) -> tf.data.Dataset:
+    """`dataset`, with a pause before each element. No public dataset can wait."""
+    from tensorflow.python.data.experimental.ops import testing
+
+    return dataset.apply(testing.sleep(int(seconds * 1e6)))
+
+
+def port_of(server: Any) -> int:
+    """The port of a dispatcher or worker. A worker has no public way to tell it."""
+    return server._server.bound_port()
+
+
+def graphs_in(dataset: tf.data.Dataset) -> Iterator[tf.compat.v1.GraphDef]:
+    """The graphs of a dataset's functions. Unlike serializing it, this works while tracing too."""
+    yield from (function.function.graph.as_graph_def() for function in dataset._functions())
+    for source in dataset._inputs():
+        yield from graphs_in(source)
+
+
+def owner_of(handle: tf.Tensor) -> Any:
+    """The table or variable behind a captured handle, or None. A SavedModel has to be handed each."""
+    return getattr(handle, "_parent_trackable", lambda: None)()

@@ -1,0 +1,1 @@
+"""Which files are there, and where does each record begin?"""

@@ -1,0 +1,238 @@
+"""Turns paths, patterns, folders and `name@N` into one sorted list of files.
+
+Patterns are matched here because no library does it on every file system that TensorFlow reads:
+`gfile.glob` and fsspec match hidden files, such as macOS's `._*`, and fail on brackets in a folder's name.
+"""
+
+import collections
+import fnmatch
+import functools
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import tensorflow as tf
+
+from official_inputs.errors import DataError, warn
+from official_inputs.files.access import absolute, is_remote
+
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+INDEX_SUFFIX = ".oi-index"
+_NEVER_DATA = re.compile(
+    r"^(_SUCCESS|(README|LICENSE)(\.(md|rst|txt))?|Thumbs\.db|desktop\.ini)$", re.IGNORECASE
+)
+# What people keep beside their records. Any other file in a folder has to be a TFRecord file.
+_COMPANIONS = re.compile(
+    rf"\.(csv|idx|index|json|labels|log|md|model|pbtxt|py|sh|tsv|txt|vocab|xml|ya?ml)$|{_NEVER_DATA.pattern}",
+    re.IGNORECASE,
+)
+_SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "dev", "test"}
+_SHARD_SPEC = re.compile(r"(?P<stem>.+)@(?P<count>\d+)(?P<suffix>\.[^/]*)?")
+SHARD_NAME = re.compile(r"(?P<stem>.*-)(?P<number>\d+)(?P<rest>-of-(?P<count>\d+)[^/]*)")
+_WILDCARD = re.compile(r"[*?[]")
+
+
+def described(paths: Sequence[str]) -> str:
+    return paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+
+
+def find_files(
+    files: Files, split: str | None = None, *, any_format: bool = False, allow_gaps: bool = False
+) -> list[str]:
+    """The absolute paths that `files` names, sorted. Raises if a part of it names nothing.
+
+    With `any_format`, text files and the like count as data in a folder. With `allow_gaps`, some shards of a
+    set may be missing.
+    """
+    passed_over = _NEVER_DATA if any_format else _COMPANIONS
+
+    def expand(name: str) -> list[str]:
+        found, is_wanted = _expand(name, split, passed_over)
+        if not allow_gaps:
+            _refuse_missing_shards(found, is_wanted)
+        return found
+
+    entries = [files] if isinstance(files, str | os.PathLike) else files
+    if not isinstance(entries, Iterable) or isinstance(entries, bytes | dict | tf.data.Dataset):
+        raise ValueError(f"files={files!r} must be a path, a pattern, a folder, or a list of them.")
+    paths = []
+    for entry in entries:
+        if not isinstance(entry, str | os.PathLike):
+            raise ValueError(f"files holds {entry!r}, which is not a path, a pattern or a folder.")
+        paths += _find_entry(os.fspath(entry), expand)
+    if not paths:
+        raise ValueError(f"files={files!r} names no file. Give a path, a pattern or a folder.")
+    _refuse_repeats(paths)
+    return sorted(paths)
+
+
+def _find_entry(entry: str, expand: Callable[[str], list[str]]) -> list[str]:
+    # A comma may be part of a name, so it separates only where the whole names nothing.
+    found = expand(entry) if entry.strip() else []
+    if found:
+        return found
+    for name in filter(None, map(str.strip, entry.split(","))):
+        paths = expand(name)
+        if not paths:
+            raise DataError(_nothing_found(name))
+        found += paths
+    return found
+
+
+def _expand(
+    name: str, split: str | None, passed_over: re.Pattern[str]
+) -> tuple[list[str], Callable[[str], bool]]:
+    """The files that `name` stands for, and a test of whether it would also match a missing shard."""
+    path = absolute(name)
+    if tf.io.gfile.isdir(path):
+        return _in_folder(path, split, passed_over), lambda _: True
+    pattern = path
+    if tf.io.gfile.exists(path):
+        found = [path]
+    elif spec := _SHARD_SPEC.fullmatch(path):
+        found, pattern = _shards(spec["stem"], int(spec["count"]), spec["suffix"], passed_over), "*"
+    else:
+        found = list(_glob(path))
+    if found and split is not None:
+        raise ValueError(f"split={split!r} picks files in a folder, but {name!r} is not one. Leave it out.")
+    return found, lambda missing: _matches_name(missing, pattern)
+
+
+def _names_in(folder: str) -> list[str]:
+    """The names in a folder that are not hidden."""
+    if not tf.io.gfile.isdir(folder):
+        return []
+    try:
+        names = [name.rstrip("/") for name in tf.io.gfile.listdir(folder)]
+    except tf.errors.OpError as error:
+        raise DataError(f"{folder} can't be listed: {error.message}") from None
+    return [name for name in names if name and not name.startswith(".")]
+
+
+def _glob(pattern: str) -> Iterator[str]:
+    """The files that match. The longest leading part that exists is taken as it is, brackets and all."""
+    base, parts = pattern, collections.deque[str]()
+    while _WILDCARD.search(base) and not tf.io.gfile.isdir(base):
+        base, _, part = base.rpartition("/")
+        parts.appendleft(part)
+    if parts:
+        yield from _walk(base or "/", list(parts))
+
+
+def _walk(folder: str, parts: list[str]) -> Iterator[str]:
+    part, *rest = parts
+    if part == "**":
+        yield from _walk(folder, rest or ["*"])
+        for name in _names_in(folder):
+            yield from _walk(posixpath.join(folder, name), parts)
+        return
+    for name in _names_in(folder):
+        path = posixpath.join(folder, name)
+        if not _matches_name(name, part):
+            continue
+        if rest:
+            yield from _walk(path, rest)
+        elif SHARD_NAME.fullmatch(name) or not tf.io.gfile.isdir(path):  # Spares a request for each shard.
+            yield path
+
+
+def _matches_name(path: str, pattern: str) -> bool:
+    name, wanted = posixpath.basename(path), posixpath.basename(pattern)
+    return (name == wanted or fnmatch.fnmatchcase(name, wanted)) and not name.endswith(INDEX_SUFFIX)
+
+
+def _shards(stem: str, count: int, suffix: str | None, passed_over: re.Pattern[str]) -> list[str]:
+    """The files of `stem@count`. With no suffix given, any will do."""
+    folder, name = posixpath.split(stem)
+    ending = re.escape(suffix) if suffix else r"(?:\..*)?"
+    shard = re.compile(rf"{re.escape(name)}-\d+-of-0*{count}({ending})")
+    matches = [
+        match for n in _names_in(folder) if (match := shard.fullmatch(n)) and not passed_over.search(n)
+    ]
+    paths = [posixpath.join(folder, match[0]) for match in matches]
+    if len(endings := sorted({match[1] for match in matches})) > 1:
+        raise DataError(
+            f"{stem}@{count} matches shards with the endings {' and '.join(map(repr, endings))}, which "
+            f"may be copies. Name one, as in {stem}@{count}{endings[-1]}."
+        )
+    return paths
+
+
+def _words(path: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", posixpath.basename(path).lower()))
+
+
+def _has_word(path: str, word: str) -> bool:
+    # A word ends where the letters do, so "train" picks train2017 but not pretrained.
+    pattern = rf"(?<![^\W\d_]){re.escape(word)}(?![^\W\d_])"
+    return re.search(pattern, posixpath.basename(path), re.IGNORECASE) is not None
+
+
+def _in_folder(folder: str, split: str | None, passed_over: re.Pattern[str]) -> list[str]:
+    paths = [path for path in _walk(folder, ["*"]) if not passed_over.search(posixpath.basename(path))]
+    if not paths:
+        raise DataError(
+            f"The folder {folder} holds no record files. To look in its subfolders, use a pattern such as "
+            f"{posixpath.join(folder, '**', '*.tfrecord*')!r}."
+        )
+    words = [_words(path) for path in paths]
+    if split is not None:
+        paths = [path for path in paths if _has_word(path, split)]
+        if not paths:
+            raise DataError(
+                f"No file in {folder} has the word {split!r} in its name. "
+                f"Their names have: {', '.join(sorted(set.union(*words))[:20])}."
+            )
+    elif len(splits := (set.union(*words) - set.intersection(*words)) & _SPLIT_WORDS) > 1:
+        warn(
+            f"{folder} holds several splits ({', '.join(sorted(splits))}), and all of them will be read. "
+            "To read one, use oi.TFRecords(folder, split=...) or a pattern."
+        )
+    return paths
+
+
+def missing_shards(paths: Iterable[str]) -> Iterator[tuple[list[str], int]]:
+    """For each set of names like `-00003-of-00008` among `paths`, those that it lacks, and its size."""
+    sets = collections.defaultdict(list)
+    for shard in filter(None, map(SHARD_NAME.fullmatch, paths)):
+        sets[shard["stem"], shard["rest"], int(shard["count"])].append(shard["number"])
+    for (stem, rest, count), digits in sets.items():
+        present, width = set(map(int, digits)), min(map(len, digits))
+        first = 1 if count in present else 0  # Some writers count from 1.
+        yield [f"{stem}{n:0{width}}{rest}" for n in range(first, first + count) if n not in present], count
+
+
+def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool]) -> None:
+    """Raises for a gap that the user didn't ask for."""
+    for names, count in missing_shards(paths):
+        if missing := list(filter(is_wanted, names)):
+            others = f", and so are {len(missing) - 1} more of its {count} shards" if missing[1:] else ""
+            raise DataError(
+                f"{missing[0]} is missing{others}. Copy the data again, or list the files to read one by one."
+            )
+
+
+def _refuse_repeats(paths: list[str]) -> None:
+    seen: dict[str, str] = {}
+    real_folder = functools.cache(os.path.realpath)  # Files are many, and their folders few.
+    for path in paths:
+        folder, name = os.path.split(path)
+        if is_remote(path):
+            real = path
+        else:
+            real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
+        if real in seen:
+            alias = "" if seen[real] == path else f" (also as {seen[real]})"
+            raise ValueError(f"{path} is named twice{alias}, so its records would come twice. Name it once.")
+        seen[real] = path
+
+
+def _nothing_found(name: str) -> str:
+    folder = posixpath.dirname(absolute(name))
+    if not _WILDCARD.search(folder) and not tf.io.gfile.isdir(folder):
+        return f"No file matches {name!r}: the folder {folder} doesn't exist."
+    names = sorted(_names_in(folder))
+    shown = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+    return f"No file matches {name!r}." + (f" {folder} holds: {shown}." if names else " Check the path.")

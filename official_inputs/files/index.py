@@ -1,0 +1,323 @@
+"""The index: where each record of a file begins, and the folder that stores that (docs/formats.md).
+
+A folder has one entry for each data file. Entries are written atomically and hold the same facts whoever
+writes them, so hosts that share a folder need no lock.
+"""
+
+import concurrent.futures
+import contextlib
+import hashlib
+import io
+import json
+import os
+import posixpath
+import random
+import threading
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import DataError, counted, warn
+from official_inputs.files import framing
+from official_inputs.files.access import absolute, is_remote, naming_failures, open_seekable, write_atomically
+from official_inputs.files.finding import INDEX_SUFFIX
+from official_inputs.files.framing import FRAMING_BYTES
+from official_inputs.progress import progress_bar
+
+INDEX_VERSION = 1
+# Lengths stay compressed, and are unpacked one chunk at a time.
+CHUNK_RECORDS = 2**16
+_LENGTH_TYPE = "<u4"
+
+Result = TypeVar("Result")
+
+# These threads mostly wait for the disk or the network. On object storage each holds 64 MiB.
+_THREADS = 8
+_PATIENCE_SECONDS = 0.05
+# Beyond this, the records' lengths stay on disk: a billion of them take a gigabyte.
+_HELD_BYTES = 64 * 2**20
+
+
+class NewerIndexError(Exception):
+    """The index was written by a later release."""
+
+
+class DamagedIndexError(Exception):
+    """The bytes are not a whole index."""
+
+
+class FileIndex:
+    """Where each record of a file begins. In a compressed file, offsets count uncompressed bytes.
+
+    `entry` is the stored index, or its path. Given a path, only the header is held in memory.
+    """
+
+    def __init__(self, path: str, entry: bytes | str) -> None:
+        self.path, self.entry = path, entry
+        try:
+            with self._archive() as archive:
+                header = json.loads(archive.read("header.json"))
+                if header["version"] > INDEX_VERSION:
+                    raise NewerIndexError(
+                        f"it has version {header['version']}, and this release reads {INDEX_VERSION}"
+                    )
+                self.stamp: list[Any] = header["stamp"]
+                self.compression: str = header["compression"]
+                self.num_records: int = header["num_records"]
+                self.digest: str = header["digest"]
+                self._chunk_offsets = np.array(header["chunk_offsets"], np.int64)
+                for chunk in range(len(self._chunk_offsets) - 1 if isinstance(entry, bytes) else 0):
+                    archive.read(f"lengths/{chunk}")  # Checks its CRC.
+        except NewerIndexError:
+            raise
+        except Exception as error:  # `zipfile` raises a dozen kinds, by where the damage lies.
+            raise DamagedIndexError(str(error)) from None
+
+    @property
+    def num_bytes(self) -> int:
+        return int(self._chunk_offsets[-1])
+
+    @contextlib.contextmanager
+    def _archive(self) -> Iterator[zipfile.ZipFile]:
+        entry = self.entry
+        with io.BytesIO(entry) if isinstance(entry, bytes) else open_seekable(entry) as file:
+            yield zipfile.ZipFile(file)
+
+    @contextlib.contextmanager
+    def _lengths(self) -> Iterator[zipfile.ZipFile]:
+        """Opens the archive, and raises if it was damaged or replaced since its header was read."""
+        try:
+            with self._archive() as archive:
+                if json.loads(archive.read("header.json"))["digest"] != self.digest:
+                    raise ValueError("the file has changed")
+                yield archive
+        except Exception as error:
+            raise DataError(
+                f"The index {self.entry!r} of {self.path} can no longer be used ({error}). "
+                "Delete it, and start again."
+            ) from None
+
+    @classmethod
+    def build(
+        cls, path: str, stamp: list[Any], compression: str, chunks: Iterable[tuple[Any, bytes | bytearray]]
+    ) -> "FileIndex":
+        """Makes an index from the payloads' lengths and checksums, in chunks of `CHUNK_RECORDS`."""
+        stored, digest = io.BytesIO(), hashlib.sha256()
+        num_records, chunk_offsets = 0, [0]
+        with zipfile.ZipFile(stored, "w") as archive:
+            for chunk, (values, checksums) in enumerate(chunks):
+                lengths = np.asarray(values, _LENGTH_TYPE)
+                archive.writestr(f"lengths/{chunk}", zlib.compress(lengths.tobytes(), 1))
+                digest.update(lengths.tobytes() + checksums)
+                num_records += len(lengths)
+                chunk_offsets.append(chunk_offsets[-1] + int(lengths.sum()) + FRAMING_BYTES * len(lengths))
+            header = {
+                "version": INDEX_VERSION,
+                "path": path,
+                "stamp": stamp,
+                "compression": compression,
+                "num_records": num_records,
+                "digest": digest.hexdigest(),
+                "chunk_offsets": chunk_offsets,
+            }
+            archive.writestr("header.json", json.dumps(header))
+        return cls(path, stored.getvalue())
+
+    def _offsets_in(self, archive: zipfile.ZipFile, chunk: int) -> np.ndarray:
+        """Where each record of `chunk` begins, and the last one ends."""
+        lengths = np.frombuffer(zlib.decompress(archive.read(f"lengths/{chunk}")), _LENGTH_TYPE)
+        return np.cumsum(np.concatenate([self._chunk_offsets[chunk : chunk + 1], lengths + FRAMING_BYTES]))
+
+    def offsets(self, ordinals: np.ndarray) -> np.ndarray:
+        """Where the records with these ascending ordinals begin. `num_records` stands for the end."""
+        ordinals = np.asarray(ordinals, np.int64)
+        offsets = np.where(ordinals == self.num_records, self.num_bytes, 0)
+        inner = slice(*np.searchsorted(ordinals, [1, self.num_records]))
+        if inner.start < inner.stop:
+            edges = np.searchsorted(ordinals, np.arange(len(self._chunk_offsets)) * CHUNK_RECORDS)
+            edges = np.clip(edges, inner.start, inner.stop)
+            with self._lengths() as archive:
+                for chunk in np.flatnonzero(np.diff(edges)).tolist():
+                    here = slice(edges[chunk], edges[chunk + 1])
+                    offsets[here] = self._offsets_in(archive, chunk)[ordinals[here] % CHUNK_RECORDS]
+        return offsets
+
+    def cuts(self, ordinals: range, max_bytes: int) -> list[int]:
+        """Cuts `ordinals` into blocks of at most `max_bytes`, and returns the first of each."""
+        offset, end = self.offsets(np.array([ordinals.start, ordinals.stop]))
+        cuts, chunk, offsets = [ordinals.start], -1, np.empty(0, np.int64)
+        while offset + max_bytes < end:
+            wanted = int(np.searchsorted(self._chunk_offsets, offset + max_bytes, side="right")) - 1
+            if wanted != chunk:
+                with self._lengths() as archive:
+                    chunk, offsets = wanted, self._offsets_in(archive, wanted)
+            fits = int(np.searchsorted(offsets, offset + max_bytes, side="right")) - 1
+            fits = max(fits, cuts[-1] + 1 - chunk * CHUNK_RECORDS)  # One record may exceed the limit.
+            offset = offsets[fits]
+            if offset < end:
+                cuts.append(chunk * CHUNK_RECORDS + fits)
+        return cuts
+
+
+def _default_folder() -> str:
+    if folder := os.environ.get("OFFICIAL_INPUTS_CACHE"):
+        return absolute(folder)
+    return absolute(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "official_inputs"))
+
+
+def stamp_of(path: str) -> list[Any]:
+    """The file's size, and something else that changes when it is rewritten."""
+    with naming_failures(path):
+        if not is_remote(path):  # gfile rounds times to a second.
+            status = os.stat(path)
+            return [status.st_size, status.st_mtime_ns]
+        remote = tf.io.gfile.stat(path)
+        if remote.mtime_nsec:
+            return [remote.length, remote.mtime_nsec]
+        with tf.io.gfile.GFile(path, "rb") as file:  # This file system keeps no times.
+            head = file.read(2**16)
+            file.seek(max(0, remote.length - 2**16))
+            return [remote.length, zlib.crc32(head + file.read())]
+
+
+def refuse_changed(files: Iterable[FileIndex]) -> None:
+    """Raises if a file changed since it was indexed. Remote ones would each cost a request, and pass."""
+    for file in files:
+        if not is_remote(file.path) and stamp_of(file.path) != file.stamp:
+            raise DataError(
+                f"{file.path} was changed after it was indexed. Make the source and the InputFn anew."
+            )
+
+
+class IndexFolder:
+    """Loads, builds and stores the indexes of data files."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = _default_folder() if folder is None else absolute(folder)
+        self.write_failure: str | None = None
+        self._problems: dict[str, str] = {}
+        self._newer: set[str] = set()
+        self._stopping = threading.Event()
+        self._held_bytes = _HELD_BYTES  # For one entry.
+
+    def entry_path(self, path: str) -> str:
+        return posixpath.join(self.folder, hashlib.sha256(os.fsencode(path)).hexdigest()[:32] + INDEX_SUFFIX)
+
+    def indexes(self, paths: Sequence[str]) -> list[FileIndex]:
+        """The index of each of `paths`. Raises `DataError` for a file that is not whole."""
+        self._held_bytes = _HELD_BYTES // max(len(paths), 1)
+        stamps = dict(zip(paths, self._look_at_each(stamp_of, paths), strict=True))
+        loaded = self._look_at_each(lambda path: self._load(path, stamps[path]), paths)
+        found = {index.path: index for index in loaded if index is not None}
+        if missing := [path for path in paths if path not in found]:
+            found |= {index.path: index for index in self._build_all(missing, stamps)}
+        if self._problems:
+            first, *others = self._problems.values()
+            warn(first + f" {len(others)} more entries are unusable." * bool(others))
+        return [found[path] for path in paths]
+
+    def _look_at_each(self, function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
+        """Maps a quick `function` over `paths`, with threads only if it turns out to wait for storage."""
+        results: list[Result] = []
+        began, worked = time.perf_counter(), time.thread_time()
+        for path in paths:
+            results.append(function(path))
+            busy = time.thread_time() - worked
+            if time.perf_counter() - began > 3 * busy + _PATIENCE_SECONDS:
+                break
+        return results + self._for_each(function, paths[len(results) :])
+
+    def _for_each(self, function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
+        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+            futures = [pool.submit(function, path) for path in paths]
+            try:
+                for future in concurrent.futures.as_completed(futures):
+                    future.result()
+            except BaseException:  # The first bad file, or Ctrl-C, doesn't wait for the rest.
+                self._stopping.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return [future.result() for future in futures]
+
+    def _load(self, path: str, stamp: list[Any]) -> FileIndex | None:
+        entry = self.entry_path(path)
+        try:
+            with open_seekable(entry) as file:
+                start = file.read(self._held_bytes + 1)
+            index = FileIndex(path, start if len(start) <= self._held_bytes else entry)
+        except (OSError, tf.errors.OpError):
+            return None
+        except DamagedIndexError as error:
+            self._problems[path] = f"The index {entry} of {path} was damaged ({error}), and is built anew."
+            return None
+        except NewerIndexError as error:
+            self._newer.add(path)
+            self._problems[path] = (
+                f"The index {entry} of {path} is from a newer release: {error}. It is left alone, and the "
+                "file is scanned in each run. Upgrade official-inputs, or use another index folder."
+            )
+            return None
+        return index if index.stamp == stamp else None
+
+    def _build_all(self, paths: list[str], stamps: dict[str, list[Any]]) -> list[FileIndex]:
+        # Looking at every file's start first names a stray file at once, however long the others take.
+        compressions = dict(zip(paths, self._for_each(framing.detect_compression, paths), strict=True))
+        total = sum(stamps[path][0] for path in paths)
+        title = f"Indexing {counted(len(paths), 'file')}"
+        with progress_bar(title, total=total, unit="B", unit_scale=True) as bar:
+
+            def build(path: str) -> FileIndex:
+                return self._build(path, stamps[path], compressions[path], bar.update)
+
+            # Hosts that start together go different ways, and so pick up each other's entries.
+            return self._for_each(build, random.SystemRandom().sample(paths, len(paths)))
+
+    def _build(
+        self, path: str, stamp: list[Any], compression: str, advance: Callable[[int], Any]
+    ) -> FileIndex:
+        unreported = stamp[0]
+
+        def chunks() -> Iterator[tuple[Any, bytearray]]:
+            nonlocal unreported
+            for lengths, checksums in framing.scan(path, compression, CHUNK_RECORDS):
+                if self._stopping.is_set():
+                    raise concurrent.futures.CancelledError
+                if not compression:
+                    scanned = sum(lengths) + framing.FRAMING_BYTES * len(lengths)
+                    advance(scanned)
+                    unreported -= scanned
+                yield lengths, checksums
+
+        index = self._load(path, stamp)  # Another host may have got here first.
+        if index is None:
+            index = FileIndex.build(path, stamp, compression, chunks())
+            if self._store(index) and len(index.entry) > self._held_bytes:
+                index = FileIndex(path, self.entry_path(path))
+        advance(unreported)
+        return index
+
+    def _store(self, index: FileIndex) -> bool:
+        if index.path in self._newer or self.write_failure:
+            return False
+        try:
+            write_atomically(self.entry_path(index.path), index.entry)
+        except tf.errors.OpError as error:
+            self.write_failure = f"The index can't be written to {self.folder} ({error.message})."
+        return not self.write_failure
+
+
+def load_indexes(paths: list[str], folder: str | os.PathLike[str] | None) -> list[FileIndex]:
+    """The index of each of `paths`, with a warning if it can't be stored in `folder`."""
+    store = IndexFolder(folder)
+    indexes = store.indexes(paths)
+    if store.write_failure:
+        warn(
+            f"{store.write_failure} The files will be scanned again in each run. To avoid that, set "
+            "OFFICIAL_INPUTS_CACHE or index= to a folder that you can write to."
+        )
+    return indexes

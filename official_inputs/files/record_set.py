@@ -1,0 +1,179 @@
+"""A set of records in indexed files: all of some files, or any part of them."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import io
+import itertools
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import DataError
+from official_inputs.files import framing
+from official_inputs.files.access import is_remote, write_atomically
+from official_inputs.files.finding import INDEX_SUFFIX
+from official_inputs.files.index import FileIndex
+from official_inputs.order.shuffles import Extent, default_block_bytes
+
+# Enough to find keys or a schema, and quick to read.
+_SAMPLE_RECORDS = 100
+_SAMPLE_BYTES = 4 * 2**20
+# Fewer would not show what varies between records, so they may be large.
+_FEW_RECORDS = 8
+# Bounds the memory for offsets while a whole file is read.
+_READ_RECORDS = 2**20
+
+SEEK_TABLE_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Part:
+    """Some records of one file. A record's *ordinal* is its number in that file."""
+
+    file: FileIndex
+    ordinals: range | np.ndarray  # Ascending.
+
+    def __len__(self) -> int:
+        return len(self.ordinals)
+
+    def ordinals_at(self, indices: np.ndarray) -> np.ndarray:
+        return self.ordinals.start + indices if isinstance(self.ordinals, range) else self.ordinals[indices]
+
+    def take(self, indices: np.ndarray) -> "Part":
+        ordinals = self.ordinals_at(indices)
+        has_gaps = ordinals[-1] - ordinals[0] >= len(ordinals)
+        return Part(self.file, ordinals if has_gaps else range(ordinals[0], ordinals[-1] + 1))
+
+    def num_bytes(self) -> int:
+        if len(self) == self.file.num_records:
+            return self.file.num_bytes
+        if isinstance(self.ordinals, range):
+            return int(np.ptp(self.file.offsets(np.array([self.ordinals.start, self.ordinals.stop]))))
+        return int(np.sum(self.file.offsets(self.ordinals + 1) - self.file.offsets(self.ordinals)))
+
+    def read(self) -> Iterator[bytes]:
+        for start in range(0, len(self), _READ_RECORDS):
+            ordinals = np.asarray(self.ordinals[start : start + _READ_RECORDS])
+            located = zip(ordinals.tolist(), self.file.offsets(ordinals).tolist(), strict=True)
+            yield from framing.read_records(self.file.path, self.file.compression, located)
+
+
+class RecordSet:
+    """Records numbered from 0 across `parts`."""
+
+    def __init__(
+        self, parts: Iterable[Part], block_bytes: int | None = None, rows_per_record: int = 1
+    ) -> None:
+        """By default `block_bytes` suits the records' sizes and their storage."""
+        parts = list(parts)
+        self.parts = [part for part in parts if len(part)]
+        self.starts = np.cumsum([0, *map(len, self.parts)])
+        self.rows_per_record = rows_per_record
+        self.block_bytes = block_bytes or default_block_bytes(
+            len(self), self._num_bytes, remote=any(is_remote(part.file.path) for part in parts)
+        )
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __iter__(self) -> Iterator[bytes]:
+        for part in self.parts:
+            yield from part.read()
+
+    def head(self, count: int) -> "RecordSet":
+        sizes = np.maximum(count - self.starts[:-1], 0)
+        parts = (Part(part.file, part.ordinals[:size]) for part, size in zip(self.parts, sizes, strict=True))
+        return RecordSet(parts, self.block_bytes, self.rows_per_record)
+
+    def take(self, numbers: np.ndarray) -> "RecordSet":
+        """The records with these numbers, which ascend."""
+        edges = np.searchsorted(numbers, self.starts)
+        owners = np.flatnonzero(np.diff(edges))
+        parts = (self.parts[i].take(numbers[edges[i] : edges[i + 1]] - self.starts[i]) for i in owners)
+        return RecordSet(parts, self.block_bytes, self.rows_per_record)
+
+    def record(self, number: int) -> bytes:
+        (record,) = self.take(np.array([number]))
+        return record
+
+    def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
+        """The path of each record, and its ordinal in that file."""
+        owners = np.searchsorted(self.starts, numbers, side="right") - 1
+        return [
+            (self.parts[i].file.path, int(self.parts[i].ordinals[index]))
+            for i, index in zip(owners, numbers - self.starts[owners], strict=True)
+        ]
+
+    @property
+    def compressed_paths(self) -> list[str]:
+        return [part.file.path for part in self.parts if part.file.compression]
+
+    @functools.cached_property
+    def sample(self) -> tuple[bytes, ...]:
+        """The first records, the same on every host."""
+        return leading_sample(record for _, record in self.head(_SAMPLE_RECORDS).undamaged())
+
+    def undamaged(self) -> Iterator[tuple[int, bytes]]:
+        """The numbers and bytes of the sound records. Naming or skipping the others is for the pipeline."""
+        done = 0
+        while done < len(self):
+            try:
+                for record in self.take(np.arange(done, len(self))):
+                    yield done, record
+                    done += 1
+            except DataError:
+                done += 1
+
+    @functools.cached_property
+    def _num_bytes(self) -> int:
+        return sum(part.num_bytes() for part in self.parts)
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(len(self), self._num_bytes, self.block_bytes)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the records and of how they are stored, but not of the files' names."""
+        digest = hashlib.sha256()
+        for part in self.parts:
+            first, last = int(part.ordinals[0]), int(part.ordinals[-1])
+            digest.update(f"{part.file.digest} {bool(part.file.compression)} {first} {last};".encode())
+            if last - first >= len(part):
+                digest.update(np.asarray(part.ordinals, "<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+
+def leading_sample(records: Iterable[bytes]) -> tuple[bytes, ...]:
+    """As many of the first `records` as a parser needs to find keys or a schema."""
+    sample, size = [], 0
+    for record in itertools.islice(records, _SAMPLE_RECORDS):
+        sample.append(record)
+        size += len(record)
+        if size > _SAMPLE_BYTES * (1 if len(sample) >= _FEW_RECORDS else 64):
+            break
+    return tuple(sample)
+
+
+def seek_table(records: RecordSet, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """The table of offsets that `compute` gives, which must depend only on `records` and `name`.
+
+    For a huge source it is stored with the index, so that a later start reads no record's length.
+    """
+    entry = next((part.file.entry for part in records.parts if isinstance(part.file.entry, str)), None)
+    if entry is None:
+        return compute()
+    key = hashlib.sha256(f"{SEEK_TABLE_VERSION} {records.digest} {name}".encode()).hexdigest()[:32]
+    path = posixpath.join(posixpath.dirname(entry), f"{key}.table{INDEX_SUFFIX}")
+    # `zipfile` raises a dozen kinds for a damaged archive.
+    with contextlib.suppress(Exception), tf.io.gfile.GFile(path, "rb") as file:
+        return np.load(io.BytesIO(file.read()))["table"]
+    table, stored = compute(), io.BytesIO()
+    np.savez(stored, table=table)
+    with contextlib.suppress(tf.errors.OpError):  # A shared index may be read-only.
+        write_atomically(path, stored.getvalue())
+    return table

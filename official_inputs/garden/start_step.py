@@ -1,0 +1,57 @@
+"""Passes the start step to a task's input, since `build_inputs` has no argument for it."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import warn
+from official_inputs.input_fn import InputFn, dataset_from
+
+
+@dataclasses.dataclass
+class TaskInput:
+    """One call of a task's `build_inputs`: the step to start at, and the input function that it used."""
+
+    start_step: int
+    input_fn: InputFn | None = None
+    rebatched: bool = False  # Whether the task makes batches of its own, so that the steps may differ.
+    each: Callable[..., Any] | None = None  # What such a task then does to one record.
+
+
+_current: contextvars.ContextVar[TaskInput | None] = contextvars.ContextVar("task_input", default=None)
+
+
+@contextlib.contextmanager
+def starting_at(step: int) -> Iterator[TaskInput]:
+    """Inputs that are built inside this block start at `step`, and are noted in what it yields."""
+    task_input = TaskInput(step)
+    token = _current.set(task_input)
+    try:
+        yield task_input
+    finally:
+        _current.reset(token)
+
+
+def note_each(each: Callable[..., Any] | None) -> None:
+    if task_input := _current.get():
+        task_input.each = each
+
+
+def dataset_of(
+    fn: InputFn, input_context: tf.distribute.InputContext | None, rebatched: bool
+) -> tf.data.Dataset:
+    """`fn`'s dataset, from the step of the enclosing `starting_at`, or from step 0 if there is none."""
+    task_input = _current.get()
+    if task_input is None:
+        if fn.mode == "train":
+            warn(
+                "No oi.garden.Trainer is building this training input, so after a restart it begins again "
+                "with the same examples. Pass trainer_cls=oi.garden.Trainer to create_trainer."
+            )
+        return dataset_from(fn, 0, input_context)
+    task_input.input_fn, task_input.rebatched = task_input.input_fn or fn, rebatched
+    return dataset_from(fn, task_input.start_step, input_context)

@@ -1,0 +1,30 @@
+"""How a parser tells `official-inputs preview` to show its examples."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from official_inputs.parsers.vision.marks import Mark, marks_of
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Preview:
+    """A parser gives one as `Parser(_preview=...)`. The defaults guess from the tensors alone.
+
+    The functions get one example, or its labels, as NumPy arrays.
+
+    Attributes:
+        image: From an example to its image, with values from 0 to 255 and the channels last.
+        marks: From the labels and the image's size to the objects to draw.
+        texts: From an example to the text that its tokens stand for, by key.
+        labels_objects: Whether the labels are the classes of objects, or of whole images.
+        label_offset: What the parser adds to the stored labels.
+    """
+
+    image: Callable[[Any], np.ndarray] | None = None
+    marks: Callable[[Mapping[str, Any], tuple[int, ...]], list[Mark]] = marks_of
+    texts: Callable[[Any], dict[str, str]] = lambda example: {}
+    labels_objects: bool | None = None
+    label_offset: int = 0

@@ -1,0 +1,1 @@
+"""Parsers of tables, a batch at a time."""

@@ -1,0 +1,105 @@
+"""The `click_logs` parser: rows of feature ids and their values, for Wide & Deep, DeepFM or DLRM."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import as_int, check_choice
+from official_inputs.modes import Mode
+from official_inputs.ops.checks import require
+from official_inputs.parsers.options import as_sizes, options_from
+from official_inputs.parsers.tables.columns import Column
+from official_inputs.parsers.tables.sampled_columns import SampledColumns
+from official_inputs.parsers.tables.table import parse_table
+from official_inputs.parsing.parser import Parser
+
+_MOST_IDS = 2**31
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClickLogOptions:
+    """See docs/tables.md."""
+
+    layout: str = "wide_and_deep"
+    num_fields: int = 39
+    num_ids: int | None = None
+    num_dense_features: int | None = None
+    vocab_sizes: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("layout", self.layout, ("wide_and_deep", "ranking"))
+        as_int("num_fields", self.num_fields, minimum=1)
+        if self.num_ids is not None and as_int("num_ids", self.num_ids, minimum=1) > _MOST_IDS:
+            raise ValueError(f"num_ids={self.num_ids} is more than int32 holds. Use the features parser.")
+        if self.layout != "ranking":
+            if self.num_dense_features is not None or self.vocab_sizes is not None:
+                raise ValueError("num_dense_features and vocab_sizes would be ignored. Set layout='ranking'.")
+            return
+        sparse = self.num_fields - as_int("num_dense_features", self.dense, minimum=0)
+        if sparse < 1:
+            raise ValueError(f"num_dense_features={self.dense} must be below num_fields={self.num_fields}.")
+        if self.vocab_sizes is not None:
+            as_sizes("vocab_sizes", self.vocab_sizes, (sparse,), f"a size for each of {sparse} sparse fields")
+
+    @property
+    def dense(self) -> int:
+        return 13 if self.num_dense_features is None else self.num_dense_features
+
+
+def click_logs(
+    params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (), rows_per_record: int = 1
+) -> Parser:
+    options = options_from(ClickLogOptions, params, "The click_logs parser")
+    fields, limit = (options.num_fields,), options.num_ids or _MOST_IDS
+    columns = [
+        Column(name="feat_ids", dtype=tf.int32, stored="int64_list", shape=fields, limit=limit),
+        Column(name="feat_vals", dtype=tf.float32, stored="float_list", shape=fields),
+    ]
+    if mode is not Mode.PREDICT:
+        columns.append(Column(name="label", dtype=tf.float32, stored="float_list", shape=(1,)))
+    sampled = SampledColumns(sample, rows_per_record)
+    try:
+        columns = [sampled.fitted(column) for column in columns]
+    except ValueError as error:
+        raise ValueError(
+            f"{error} click_logs takes its shapes from num_fields, and needs labels except to predict. "
+            "Other tables are for the features parser."
+        ) from None
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(records: tf.Tensor) -> Any:
+        inputs = parse_table(records, columns, rows_per_record)
+        label = inputs.pop("label", None)
+        if options.layout == "ranking":
+            inputs = _for_ranking(inputs["feat_ids"], inputs["feat_vals"], options)
+        return inputs if label is None else (inputs, label)
+
+    return Parser(batch=parse)
+
+
+def _for_ranking(ids: tf.Tensor, values: tf.Tensor, options: ClickLogOptions) -> dict[str, Any]:
+    fields = tf.transpose(ids[:, options.dense :])
+    if options.vocab_sizes is not None:
+        fields = _within_fields(fields, np.ravel(options.vocab_sizes), options.dense)
+    return {
+        "dense_features": values[:, : options.dense],
+        "sparse_features": {str(number): field for number, field in enumerate(tf.unstack(fields))},
+    }
+
+
+def _within_fields(fields: tf.Tensor, sizes: np.ndarray, first_id: int) -> tf.Tensor:
+    """Renumbers each sparse field's ids from 0. In the records, the fields share one range of ids."""
+    fields -= (first_id + np.cumsum(sizes) - sizes)[:, None].astype(np.int32)
+    fits = (tf.reduce_min(fields, 1) >= 0) & (tf.reduce_max(fields, 1) < sizes.astype(np.int32))
+    return require(
+        fields,
+        tf.reduce_all(fits),
+        lambda: [
+            "The column feat_ids has an id outside the range that vocab_sizes gives sparse field ",
+            tf.where(~fits)[0, 0],
+            ". Use the sizes that convert criteo printed for the training data.",
+        ],
+    )

@@ -1,0 +1,126 @@
+"""`Column`: what a schema says about one feature of a table."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import as_int, check_bool, check_choice, is_int, suggestion
+
+TYPES = (
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *("bool", "float16", "bfloat16", "float32", "float64", "string"),
+)
+_KEYS = ("type", "shape", "default", "raw", "ragged", "pad_to")
+_MINDSPORE_KEYS = ("rank", "name", "t_impl")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Column:
+    """One feature of a table. docs/tables.md describes the attributes that a schema sets.
+
+    Attributes:
+        stored: The list of a `tf.train.Feature` that holds the values. Numbers in a `bytes_list` are raw.
+        pieces: How many strings a record's raw bytes come in: one, or one for each row.
+        limit: Whole numbers have to be from 0 to just below this, whatever the type could hold.
+    """
+
+    name: str
+    dtype: tf.DType
+    stored: str
+    shape: tuple[int, ...] = ()
+    default: np.ndarray | None = None
+    ragged: bool = False
+    pad_to: int | None = None
+    pieces: int = 1
+    limit: int | None = None
+
+    @property
+    def is_raw(self) -> bool:
+        return self.stored == "bytes_list" and self.dtype != tf.string
+
+    @property
+    def is_variable(self) -> bool:
+        return -1 in self.shape
+
+    @property
+    def size(self) -> int:
+        """How many values a row has. If their number varies, it is a multiple of this."""
+        return abs(math.prod(self.shape))
+
+
+def column_from(name: str, given: Any) -> Column:
+    """The column that a schema describes by a type's name, or by a dict."""
+    try:
+        return _column(name, given if isinstance(given, Mapping) else {"type": given})
+    except ValueError as error:
+        raise ValueError(f"The schema's column {name!r}: {error}") from None
+
+
+def whole_range(dtype: tf.DType) -> tuple[int, int]:
+    return (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
+
+
+def _column(name: str, given: Mapping[str, Any]) -> Column:
+    for key in given:
+        if key not in _KEYS + _MINDSPORE_KEYS:
+            raise ValueError(f"there is no key {key!r}. {suggestion(key, _KEYS)}")
+    type_name = given["type"].name if isinstance(given.get("type"), tf.DType) else given.get("type")
+    check_choice("type", type_name, TYPES)
+    dtype, shape = tf.as_dtype(type_name), _shape(given)
+    # MindSpore, whose columns have a rank, keeps uint8 as bytes.
+    raw = given.get("raw", dtype == tf.uint8 and "rank" in given)
+    ragged, pad_to = given.get("ragged", False), given.get("pad_to")
+    check_bool("raw", raw)
+    check_bool("ragged", ragged)
+    if raw and dtype == tf.string:
+        raise ValueError("raw bytes are read as numbers. Give their type, such as uint8, or leave out raw.")
+    if (ragged or pad_to is not None) and -1 not in shape:
+        raise ValueError(f"ragged and pad_to are for a shape with a -1, which {list(shape)} lacks.")
+    if ragged and (pad_to is not None or given.get("default") is not None):
+        raise ValueError("a ragged column is not padded, so it takes no pad_to or default. Remove one.")
+    numbers = "float_list" if dtype.is_floating else "int64_list"
+    return Column(
+        name=name,
+        dtype=dtype,
+        stored="bytes_list" if raw or dtype == tf.string else numbers,
+        shape=shape,
+        default=_default(given.get("default"), dtype, () if -1 in shape else shape),
+        ragged=ragged,
+        pad_to=None if pad_to is None else as_int("pad_to", pad_to, minimum=1),
+    )
+
+
+def _shape(given: Mapping[str, Any]) -> tuple[int, ...]:
+    rank = as_int("rank", given["rank"], minimum=0) if "rank" in given else None
+    shape = given.get("shape", [-1] if rank else [])
+    sizes = list(shape) if isinstance(shape, list | tuple | tf.TensorShape) else [shape]
+    if not all(is_int(size) and (size > 0 or size == -1) for size in sizes) or sizes.count(-1) > 1:
+        raise ValueError(f"shape={shape!r} must be a list of whole numbers above 0, of which one may be -1.")
+    if rank is not None and rank != len(sizes):
+        raise ValueError(f"rank={rank} needs a shape of that many sizes, not {given.get('shape')}.")
+    return tuple(map(int, sizes))
+
+
+def _default(value: Any, dtype: tf.DType, shape: tuple[int, ...]) -> np.ndarray | None:
+    if value is None:
+        return None
+    values = np.array(value, object)
+    if values.shape not in ((), shape) or not all(_holds(dtype, each) for each in values.flat):
+        many = f", or a list of the shape {list(shape)}" if shape else ""
+        raise ValueError(f"default={value!r} must be one value that {dtype.name} can hold{many}.")
+    return np.broadcast_to(values.astype(dtype.as_numpy_dtype), shape)
+
+
+def _holds(dtype: tf.DType, value: Any) -> bool:
+    if dtype == tf.string:
+        return isinstance(value, str | bytes)
+    if not isinstance(value, int | float | np.number):
+        return False
+    if dtype.is_floating:
+        return not math.isfinite(value) or abs(float(value)) <= float(dtype.max)
+    low, high = whole_range(dtype)
+    return bool(low <= value <= high and value == int(value))

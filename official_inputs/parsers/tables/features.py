@@ -1,0 +1,117 @@
+"""The `features` parser: any table of `tf.train.Example`s, a batch at a time."""
+
+import dataclasses
+import functools
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import check_choice, warn
+from official_inputs.modes import Mode
+from official_inputs.parsers.options import options_from
+from official_inputs.parsers.tables.columns import Column
+from official_inputs.parsers.tables.sampled_columns import SampledColumns
+from official_inputs.parsers.tables.schemas import schema_from
+from official_inputs.parsers.tables.table import parse_table
+from official_inputs.parsing.parser import Parser
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FeaturesOptions:
+    """See docs/tables.md."""
+
+    schema: Any = None
+    columns: Sequence[str] | None = None
+    label: str | Sequence[str] | None = None
+    weight: str | None = None
+
+    def __post_init__(self) -> None:
+        for option, value in (("columns", self.columns), ("label", self.label)):
+            is_list = isinstance(value, list | tuple) and value and all(isinstance(x, str) for x in value)
+            if not (value is None or isinstance(value, str) or is_list):
+                raise ValueError(f"{option}={value!r} must be a column's name, or a list of names.")
+        if self.weight is not None and (self.label is None or not isinstance(self.weight, str)):
+            raise ValueError(f"weight={self.weight!r} must be a column's name, and needs a label too.")
+
+    def inputs(self, known: Iterable[str]) -> list[str]:
+        targets = _names(self.label) + _names(self.weight)
+        return [name for name in _names(self.columns) or known if name not in targets]
+
+    def wanted(self, known: Sequence[str], *, labelled: bool) -> list[str]:
+        names = {"columns": self.inputs(known)}
+        if labelled:
+            names |= {"label": _names(self.label), "weight": _names(self.weight)}
+        for option, listed in names.items():
+            for name in listed:
+                check_choice(option, name, known)
+        if not names["columns"]:
+            raise ValueError("No column is left as an input beside the label and the weight. Add one.")
+        return list(dict.fromkeys(name for listed in names.values() for name in listed))
+
+
+def features(
+    params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (), rows_per_record: int = 1
+) -> Parser:
+    options = options_from(FeaturesOptions, params, "The features parser")
+    if options.schema is None and not sample:
+        return Parser(batch=_needs_sample)
+    labelled = options.label is not None and mode is not Mode.PREDICT
+    columns = _columns(options, sample, rows_per_record, labelled=labelled)
+    inputs = options.inputs(column.name for column in columns)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(records: tf.Tensor) -> Any:
+        table = parse_table(records, columns, rows_per_record)
+        x = {name: table[name] for name in inputs}
+        if not labelled:
+            return x
+        label = options.label
+        y = table[label] if isinstance(label, str) else {name: table[name] for name in _names(label)}
+        return (x, y) if options.weight is None else (x, y, table[options.weight])
+
+    return Parser(batch=parse)
+
+
+def _columns(options: FeaturesOptions, sample: Sequence[bytes], rows: int, *, labelled: bool) -> list[Column]:
+    sampled, given = SampledColumns(sample, rows), options.schema
+    if given is None:
+        given = sampled.found(options.wanted(sampled.names(), labelled=labelled))
+        _show(",\n".join(f"  {_json(name)}: {_json(column)}" for name, column in given.items()))
+    schema = schema_from(given)
+    if schema.num_rows and 0 < schema.num_rows < len(sample) * rows:
+        warn(
+            f"The schema's numRows is {schema.num_rows}, but there are more rows, and all are read. "
+            f"To stop where MindSpore does, set num_examples={schema.num_rows}."
+        )
+    if labelled and (weight := schema.columns.get(options.weight or "")):
+        _check_weight(weight)
+    wanted = options.wanted(list(schema.columns), labelled=labelled)
+    return [sampled.fitted(schema.columns[name]) for name in wanted]
+
+
+def _check_weight(column: Column) -> None:
+    if column.ragged or column.dtype in (tf.string, tf.bool):
+        raise ValueError(f"weight={column.name!r} must be a column of numbers that is not ragged.")
+
+
+@functools.lru_cache(maxsize=1)  # Each changed copy of an input function finds it again.
+def _show(lines: str) -> None:
+    print(
+        f"The schema found in the first records. To pin it, pass it as schema:\n{{\n{lines}\n}}",
+        file=sys.stderr,
+    )
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _names(value: str | Sequence[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or ())
+
+
+def _needs_sample(records: tf.Tensor) -> Any:
+    raise ValueError("The features parser needs a schema, or a source to find one in. Hand it to oi.InputFn.")

@@ -1,0 +1,46 @@
+"""The `language_model` parser: one sequence a record, as both `inputs` and `targets`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import check_bool
+from official_inputs.modes import Mode
+from official_inputs.ops.sequences import shifted_right
+from official_inputs.parsers.options import options_from
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.text.text_records import POSITION
+from official_inputs.parsers.text.tokens import Batch, TokenOptions, TokenReader, find_key, parser_for
+from official_inputs.parsing.parser import Parser
+
+# Tensor2Tensor's, ours, and TensorFlow Datasets'.
+_KEYS = ("targets", "inputs", "text")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LanguageModelOptions(TokenOptions):
+    """See docs/text.md."""
+
+    text_key: str | None = None
+    shift_inputs: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_bool("shift_inputs", self.shift_inputs)
+
+
+def language_model(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    options, keys = options_from(LanguageModelOptions, params, "language_model"), SampleKeys(sample)
+    reader = TokenReader(options, keys, {"inputs": find_key(keys, "text_key", options.text_key, _KEYS)})
+
+    def read(records: tf.Tensor) -> Batch:
+        batch = reader(records)
+        if mode is not Mode.PREDICT:
+            batch |= {name.replace("inputs", "targets"): value for name, value in batch.items()}
+        if options.shift_inputs:
+            batch["inputs"] = shifted_right(batch["inputs"], batch.get("inputs" + POSITION), reader.eos_id)
+        return batch
+
+    return parser_for(read, reader, mode)

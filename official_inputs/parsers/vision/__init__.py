@@ -1,0 +1,1 @@
+"""Parsers of images and their objects."""

@@ -1,0 +1,212 @@
+"""The `classification` parser: `(image, label)` from Model Garden's ImageNet records and their like."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.errors import as_int, as_mapping, as_number, check_bool, check_choice
+from official_inputs.modes import Mode
+from official_inputs.ops import colours, decoding, images
+from official_inputs.ops.checks import require
+from official_inputs.ops.erasing import RandomErasing
+from official_inputs.ops.mixup import MixupAndCutmix
+from official_inputs.ops.randaugment import RandAugment
+from official_inputs.order.hashing import derive
+from official_inputs.parsers.options import as_interval, as_sizes, options_from
+from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.pixels import PixelOptions
+from official_inputs.parsing.parser import Parser
+
+# Model Garden's, then TensorFlow Datasets'.
+IMAGE_KEYS = ("image/encoded", "image")
+LABEL_KEYS = ("image/class/label", "label")
+
+
+class _Draws(enum.IntEnum):
+    """Gives each augmentation a seed of its own. `Parser.then` takes 0 and below."""
+
+    JITTER = 1
+    RANDAUGMENT = 2
+    ERASING = 3
+    MIXING = 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassificationOptions(PixelOptions):
+    """See docs/parsers.md. Where Model Garden has a name and a default, they are the same."""
+
+    output_size: Any = 224
+    image_field_key: str | None = None
+    raw_shape: Any = None
+    decode_jpeg_only: bool = True  # Model Garden's way to the fast path, which each JPEG takes anyway.
+
+    label_field_key: str | None = None
+    num_classes: int | None = None
+    label_offset: int = 0
+    one_hot: bool = False
+    is_multilabel: bool = False
+
+    aug_crop: bool = True
+    aug_rand_hflip: bool = True
+    crop_area_range: Sequence[float] = (0.08, 1.0)
+    crop_aspect_ratio_range: Sequence[float] = (3 / 4, 4 / 3)
+    center_crop_fraction: float = 0.875
+    tf_resize_method: str = "bilinear"
+
+    color_jitter: float = 0.0
+    aug_type: Any = None
+    random_erasing: Any = None
+    mixup_and_cutmix: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("decode_jpeg_only", "one_hot", "is_multilabel", "aug_crop", "aug_rand_hflip"):
+            check_bool(name, getattr(self, name))
+        size = as_sizes("output_size", self.output_size, (1, 2), "a side or [height, width]")
+        self._set("output_size", (size[0], size[-1]))
+        if self.raw_shape is not None:
+            shape = as_sizes(
+                "raw_shape", self.raw_shape, (2, 3), "[height, width] or [height, width, channels]"
+            )
+            self._set("raw_shape", (*shape, 1)[:3])
+            if self.raw_shape[2] > 4:
+                raise ValueError(
+                    f"raw_shape={list(shape)} must end with the channels, of which there are 1 to 4."
+                )
+        as_int("label_offset", self.label_offset)
+        if self.num_classes is not None:
+            as_int("num_classes", self.num_classes, minimum=1)
+        elif self.one_hot or self.is_multilabel or self.mixup_and_cutmix is not None:
+            raise ValueError(
+                "one_hot, is_multilabel and mixup_and_cutmix need num_classes, the length of a label."
+            )
+        self._set("crop_area_range", as_interval("crop_area_range", self.crop_area_range, 1))
+        self._set(
+            "crop_aspect_ratio_range", as_interval("crop_aspect_ratio_range", self.crop_aspect_ratio_range)
+        )
+        as_number("center_crop_fraction", self.center_crop_fraction, 0, 1, above=True)
+        check_choice("tf_resize_method", self.tf_resize_method, images.RESIZE_METHODS)
+        as_number("color_jitter", self.color_jitter, 0)
+        self._set("aug_type", _randaugment(self.aug_type))
+        for name, kind in (("random_erasing", RandomErasing), ("mixup_and_cutmix", MixupAndCutmix)):
+            if getattr(self, name) is not None:
+                self._set(name, options_from(kind, getattr(self, name), name))
+
+
+def _randaugment(aug_type: Any) -> RandAugment | None:
+    """The `RandAugment` that Model Garden's `{"type": "randaug", "randaug": {...}}` describes, or None."""
+    given = {} if aug_type is None else as_mapping("aug_type", aug_type)
+    if not any(given.values()):
+        return None
+    if given.get("type") != "randaug" or given.keys() - {"type", "randaug"}:
+        raise ValueError(
+            f"aug_type={given!r} is not supported. RandAugment is: write "
+            "{'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}."
+        )
+    return options_from(RandAugment, given.get("randaug", {}), "randaug")
+
+
+def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    options = options_from(ClassificationOptions, params, "The classification parser")
+    keys = SampleKeys(sample)
+    image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")
+    features = {image_key: tf.io.FixedLenFeature([], tf.string)}
+    label_key = None
+    if mode is not Mode.PREDICT:
+        advice = ", or use Mode.PREDICT, which needs no labels"
+        label_key = keys.find("label_field_key", options.label_field_key, LABEL_KEYS, "int64_list", advice)
+        features[label_key] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(record: tf.Tensor, seed: tf.Tensor | None = None) -> Any:
+        example = tf.io.parse_single_example(record, features)
+        image = _image(example[image_key], options, seed)
+        return image if label_key is None else (image, _label(example[label_key], label_key, options))
+
+    @tf.autograph.experimental.do_not_convert
+    def augment(record: tf.Tensor, seed: tf.Tensor) -> Any:
+        return parse(record, seed)
+
+    @tf.autograph.experimental.do_not_convert
+    def mix(pixels: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        labels = tf.one_hot(labels, options.num_classes) if labels.shape.rank == 1 else labels
+        channels_first = options.data_format == "channels_first"
+        return options.mixup_and_cutmix(
+            pixels, labels, derive(seed, _Draws.MIXING), channels_first=channels_first
+        )
+
+    preview = Preview(image=options.shown, labels_objects=False, label_offset=options.label_offset)
+    if mode is not Mode.TRAIN:
+        return Parser(each=parse, _preview=preview)
+    return Parser(each=augment, batch=mix if options.mixup_and_cutmix else None, _preview=preview)
+
+
+def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor | None) -> tf.Tensor:
+    """The image as the model takes it. It is augmented only if there is a `seed`."""
+
+    def crop_box(size: tf.Tensor) -> tf.Tensor:
+        centre = functools.partial(images.centre_crop_box, size, options.center_crop_fraction)
+        if seed is None:
+            return centre()
+        return images.random_crop_box(
+            size, seed, options.crop_area_range, options.crop_aspect_ratio_range, centre
+        )
+
+    cropper = crop_box if options.aug_crop else None
+    if options.raw_shape is None:
+        image = decoding.decode_image(encoded, options.num_channels, cropper)
+    else:
+        image = decoding.decode_raw(encoded, options.raw_shape, options.num_channels, cropper)
+    image = images.resize(image, options.output_size, options.tf_resize_method)
+    if options.dtype == "uint8" or (seed is not None and (options.color_jitter or options.aug_type)):
+        image = images.to_uint8(image, clip=options.tf_resize_method != "bilinear")
+    return options.finish(image if seed is None else _augmented(image, options, tf.cast(seed, tf.int64)))
+
+
+def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor) -> tf.Tensor:
+    if options.aug_rand_hflip:
+        # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
+        image = images.flip_if(tf.reduce_sum(seed) % 2 == 1, image)
+    if options.color_jitter:
+        image = colours.jitter(image, options.color_jitter, derive(seed, _Draws.JITTER))
+    if options.aug_type:
+        image = options.aug_type(image, derive(seed, _Draws.RANDAUGMENT))
+    if options.random_erasing:  # With noise that normalising turns into a standard normal one.
+        image = options.random_erasing(
+            tf.cast(image, tf.float32), derive(seed, _Draws.ERASING), *options.mean_and_stddev()
+        )
+    return image
+
+
+def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Tensor:
+    labels, classes = stored + options.label_offset, options.num_classes
+    is_class = tf.cast(labels, tf.uint64) < (classes or 2**31)  # Negative numbers become huge.
+    is_sound = tf.reduce_all(is_class)
+    if not options.is_multilabel:
+        is_sound &= tf.size(stored) == 1
+
+    def message() -> list[Any]:
+        allowed = f"outside 0 to {classes - 1} (num_classes={classes})" if classes else "no class number"
+        out_of_range = [
+            "The label ",
+            tf.strings.reduce_join(tf.as_string(tf.boolean_mask(stored, ~is_class)[:1])),
+            f" with label_offset={options.label_offset} is {allowed}. If the records count classes from 1, "
+            "as ImageNet records do, set label_offset=-1 or add one to num_classes.",
+        ]
+        miscounted = [
+            "The record has ",
+            tf.as_string(tf.size(stored)),
+            f" labels in {key}. Each record needs one, or set is_multilabel=True for any number.",
+        ]
+        return [tf.where(tf.reduce_all(is_class), *map(tf.strings.join, (miscounted, out_of_range)))]
+
+    labels = tf.cast(require(labels, is_sound, message), tf.int32)
+    if options.is_multilabel:
+        return tf.minimum(tf.reduce_sum(tf.one_hot(labels, classes), 0), 1.0)
+    label = tf.reshape(labels, [])
+    return tf.one_hot(label, classes) if options.one_hot else label

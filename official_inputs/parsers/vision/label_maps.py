@@ -1,0 +1,72 @@
+"""Label maps: the Object Detection API's `.pbtxt`, and Model Garden's CSV of `id,name`."""
+
+import csv
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf import descriptor_pb2, message_factory, text_format
+
+from official_inputs.errors import DataError, is_int
+from official_inputs.files.access import naming_failures
+
+_SCHEMA = """
+name: "label_map.proto"
+message_type { name: "LabelMap" field { name: "item" number: 1 label: LABEL_REPEATED type_name: "Item" } }
+message_type {
+  name: "Item"
+  field { name: "name" number: 1 type: TYPE_STRING }
+  field { name: "id" number: 2 type: TYPE_INT64 }
+  field { name: "display_name" number: 3 type: TYPE_STRING }
+}
+"""
+_DESCRIPTOR = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+_LabelMap = message_factory.GetMessages([_DESCRIPTOR])["LabelMap"]
+
+
+def read_label_map(label_map: Any) -> dict[str, int]:
+    """Each class's id by its name, from a file or a dict. A display name counts as a name too."""
+    if isinstance(label_map, Mapping):
+        origin, pairs = "label_map", list(label_map.items())
+    elif isinstance(label_map, str | os.PathLike):
+        origin = os.fspath(label_map)
+        pairs = _read_pairs(origin)
+    else:
+        raise ValueError(f"label_map={label_map!r} must be a file, or a dict from names to ids.")
+    ids: dict[str, int] = {}
+    for name, number in pairs:
+        if number == 0 and name.strip("_").lower() == "background":
+            continue
+        if not is_int(number) or number < 1:
+            raise DataError(
+                f"{origin} gives {name!r} the id {number!r}. Count from 1, since 0 is the background."
+            )
+        if ids.setdefault(name, number) != number:
+            raise DataError(f"{origin} gives {name!r} the ids {ids[name]} and {number}. Remove one.")
+    if not ids:
+        raise DataError(f"{origin} names no class. Check the file.")
+    return ids
+
+
+def _read_pairs(path: str) -> list[tuple[str, int]]:
+    with naming_failures(path), tf.io.gfile.GFile(path, "rb") as file:
+        data = file.read()
+    try:
+        lines = data.decode("utf-8-sig").splitlines()
+        if path.lower().endswith(".csv"):
+            return [(name.strip(), int(number)) for number, name in filter(any, csv.reader(lines))]
+        items = text_format.ParseLines(lines, _LabelMap(), allow_unknown_field=True).item
+    except (ValueError, text_format.ParseError) as error:
+        raise DataError(
+            f'{path} is no label map: {error}. Save it as UTF-8, like item {{ id: 1 name: "cat" }}, '
+            "or as a .csv with rows like 1,cat and no header."
+        ) from None
+    for item in (item for item in items if not item.name and not item.display_name):
+        raise DataError(f"{path} gives the id {item.id} no name. Add one.")
+    return [(name, item.id) for item in items for name in (item.name, item.display_name) if name]
+
+
+def label_map_text(names: Mapping[int, str]) -> str:
+    items = [{"id": number, "name": name} for number, name in sorted(names.items())]
+    return text_format.MessageToString(_LabelMap(item=items), as_utf8=True)

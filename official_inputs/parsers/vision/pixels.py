@@ -1,0 +1,79 @@
+"""The options that say what form a parser's images take."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import as_int, as_number, check_choice
+from official_inputs.ops import images
+from official_inputs.parsers.options import per_channel
+
+# ImageNet's, as in Model Garden. For grey images, the means of the three.
+_MEAN = {3: (123.675, 116.28, 103.53), 1: (114.495,)}
+_STDDEV = {3: (58.395, 57.12, 57.375), 1: (57.63,)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PixelOptions:
+    """See docs/parsers.md."""
+
+    num_channels: int = 3
+    mean: float | Sequence[float] | None = None
+    stddev: float | Sequence[float] | None = None
+    rescale: float | None = None
+    dtype: Any = "float32"
+    data_format: str = "channels_last"
+
+    def __post_init__(self) -> None:
+        if as_int("num_channels", self.num_channels) not in (1, 3):
+            raise ValueError(f"num_channels={self.num_channels} must be 1 or 3.")
+        self._set("dtype", getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype)))
+        check_choice("dtype", self.dtype, ["float32", "float16", "bfloat16", "uint8"])
+        check_choice("data_format", self.data_format, ["channels_last", "channels_first"])
+        given = [name for name in ("mean", "stddev", "rescale") if getattr(self, name) is not None]
+        if given and self.dtype == "uint8":
+            raise ValueError(
+                f"{given[0]} would be ignored: dtype='uint8' is not normalised. Drop one of them."
+            )
+        if given[1:] and self.rescale is not None:
+            raise ValueError(f"rescale and {given[0]} are two ways to scale the pixels. Give one of them.")
+        self.mean_and_stddev()
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def mean_and_stddev(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        channels = self.num_channels
+        if self.rescale is not None:
+            return (0.0,) * channels, (1 / as_number("rescale", self.rescale, 0, above=True),) * channels
+        mean = per_channel("mean", _MEAN[channels] if self.mean is None else self.mean, channels)
+        stddev = per_channel("stddev", _STDDEV[channels] if self.stddev is None else self.stddev, channels)
+        if min(stddev) <= 0:
+            raise ValueError(f"stddev={self.stddev!r} must be above 0.")
+        if 0 < max(mean) < 1 and max(stddev) < 1:
+            raise ValueError(
+                f"mean={self.mean!r} and stddev={self.stddev!r} seem meant for pixels from 0 to 1, but "
+                "these run from 0 to 255. Multiply both by 255."
+            )
+        return mean, stddev
+
+    def finish(self, image: tf.Tensor, padded_size: Sequence[int] | None = None) -> tf.Tensor:
+        """A float32 image from 0 to 255, or a uint8 one, in the form that the options ask for."""
+        if self.dtype == "uint8":
+            image = image if image.dtype == tf.uint8 else images.to_uint8(image)
+        else:
+            image = tf.cast(images.normalise(tf.cast(image, tf.float32), *self.mean_and_stddev()), self.dtype)
+        if padded_size is not None:
+            image = images.padded(image, padded_size, self.num_channels)
+        return image if self.data_format == "channels_last" else tf.transpose(image, [2, 0, 1])
+
+    def shown(self, example: Any) -> np.ndarray:
+        """An example's image with `finish` undone, for a preview."""
+        inputs = example[0] if isinstance(example, tuple) else example
+        image = inputs["image"] if isinstance(inputs, Mapping) else inputs
+        image = image if self.data_format == "channels_last" else np.moveaxis(image, 0, -1)
+        mean, stddev = (0, 1) if self.dtype == "uint8" else self.mean_and_stddev()
+        return image * np.array(stddev, float) + mean

@@ -1,0 +1,129 @@
+"""The `retinanet` parser: Model Garden's dense targets, with a faster way to match anchors."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from official.vision.ops import anchor
+
+from official_inputs.errors import as_int, as_number, check_bool, is_number
+from official_inputs.modes import Mode
+from official_inputs.ops.anchors import AnchorMatcher
+from official_inputs.order.shuffles import ceil_div
+from official_inputs.parsers.options import options_from
+from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.vision.marks import marks_of
+from official_inputs.parsers.vision.objects import RecordReader
+from official_inputs.parsers.vision.scenes import Scene, SceneOptions
+from official_inputs.parsing.parser import Parser
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnchorOptions(SceneOptions):
+    """See docs/detection.md."""
+
+    min_level: int = 3
+    max_level: int = 7
+    num_scales: int = 3
+    aspect_ratios: Sequence[float] = (0.5, 1.0, 2.0)
+    anchor_size: float = 4.0
+    pad: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_int("max_level", self.max_level, minimum=as_int("min_level", self.min_level, minimum=0))
+        as_int("num_scales", self.num_scales, minimum=1)
+        as_number("anchor_size", self.anchor_size, 0, above=True)
+        check_bool("pad", self.pad)
+        _check_positive("aspect_ratios", self.aspect_ratios)
+
+    @property
+    def padded_size(self) -> list[int]:
+        stride = 2**self.max_level if self.pad else 1
+        return [ceil_div(side, stride) * stride for side in self.output_size]
+
+    @functools.cached_property
+    def anchors(self) -> dict[str, np.ndarray]:
+        generate = anchor.build_anchor_generator(
+            self.min_level, self.max_level, self.num_scales, self.aspect_ratios, self.anchor_size
+        )
+        with tf.init_scope():
+            return {level: boxes.numpy() for level, boxes in generate(tuple(self.padded_size)).items()}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RetinaNetOptions(AnchorOptions):
+    """See docs/detection.md."""
+
+    match_threshold: float = 0.5
+    unmatched_threshold: float = 0.5
+    box_coder_weights: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_number(
+            "unmatched_threshold",
+            self.unmatched_threshold,
+            0,
+            as_number("match_threshold", self.match_threshold, 0, 1),
+        )
+        if self.box_coder_weights is not None:
+            _check_positive("box_coder_weights", self.box_coder_weights, length=4)
+
+
+def _check_positive(name: str, values: Any, length: int | None = None) -> None:
+    is_list = isinstance(values, list | tuple) and values and len(values) == (length or len(values))
+    if not is_list or not all(is_number(value) and value > 0 for value in values):
+        raise ValueError(f"{name}={values!r} must be a list of {length or 'some'} numbers above 0.")
+
+
+def predictor(options: AnchorOptions, sample: Sequence[bytes]) -> Parser:
+    """The parser for `PREDICT`, which gives what a model with anchors needs to map its results back."""
+    reader = RecordReader(options, sample, objects=False, masks=False)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(record: tf.Tensor, record_id: tf.Tensor) -> dict[str, Any]:
+        example = reader.parse(record)
+        scene = Scene(reader.encoded_image(example), options, None)
+        return {
+            "image": scene.image(options.padded_size),
+            "image_info": scene.image_info,
+            "source_id": reader.source_id(example, record_id),
+            "anchor_boxes": _as_tensors(options.anchors),
+        }
+
+    return Parser(each=parse, _preview=Preview(image=options.shown, labels_objects=True))
+
+
+def _as_tensors(anchors: Mapping[str, np.ndarray]) -> dict[str, tf.Tensor]:
+    return collections.OrderedDict((level, tf.constant(boxes)) for level, boxes in anchors.items())
+
+
+def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    options = options_from(RetinaNetOptions, params, "The retinanet parser")
+    if mode is Mode.PREDICT:
+        return predictor(options, sample)
+    reader = RecordReader(options, sample, objects=True, masks=False)
+    thresholds = options.unmatched_threshold, options.match_threshold
+    matcher = AnchorMatcher(options.anchors, thresholds, options.box_coder_weights)
+
+    def parse(record: tf.Tensor, seed: tf.Tensor | None, record_id: tf.Tensor | None) -> Any:
+        example = reader.parse(record)
+        scene, objects = Scene(reader.encoded_image(example), options, seed), reader.objects(example)
+        visible = scene.visible(objects, training=mode is Mode.TRAIN)
+        labels = matcher.targets(visible.boxes, visible.classes)
+        labels |= {"anchor_boxes": _as_tensors(options.anchors), "image_info": scene.image_info}
+        if record_id is not None:
+            labels["groundtruths"] = scene.groundtruths(objects, reader.source_id(example, record_id))
+        return scene.image(options.padded_size), labels
+
+    marks = functools.partial(marks_of, coder_weights=options.box_coder_weights)
+    preview = Preview(image=options.shown, marks=marks, labels_objects=True)
+    plain = tf.autograph.experimental.do_not_convert
+    if mode is Mode.TRAIN:
+        return Parser(each=plain(lambda record, seed: parse(record, seed, None)), _preview=preview)
+    return Parser(each=plain(lambda record, record_id: parse(record, None, record_id)), _preview=preview)

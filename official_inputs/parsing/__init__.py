@@ -1,0 +1,87 @@
+"""How is a parser run? On each replica's batch by itself, so that a failure belongs to known records."""
+
+import functools
+
+import tensorflow as tf
+
+from official_inputs.ops.datasets import ending_empty
+from official_inputs.parsing import skipping
+from official_inputs.parsing.failures import FailedBatch
+from official_inputs.parsing.stacking import Inputs, Stacker, Work
+from official_inputs.reading.reader import Reader, Rows
+
+# With `each`, a batch's rows are parsed in parallel. Enough batches run at once to hold so many rows.
+_ROWS_IN_FLIGHT = 32
+
+
+class Parsing:
+    """Turns batches of `reader`'s `Rows` into what the model gets."""
+
+    def __init__(self, stacker: Stacker, reader: Reader, seed: int, threads: int | None) -> None:
+        self.stacker, self._reader, self._run, self._seed, self._threads = (
+            stacker,
+            reader,
+            reader.run,
+            seed,
+            threads,
+        )
+
+    def apply(self, batches: tf.data.Dataset, size: int) -> tf.data.Dataset:
+        """Parses each batch. `size` is the number of records in a whole one."""
+        if not (self.stacker.parses or self._run.skips):
+            return batches.map(lambda rows: self.stacker.at_once(self.work(rows, size)))
+        if self.stacker.each:
+            in_flight = max(2, (2 * self._threads if self._threads else _ROWS_IN_FLIGHT) // size)
+        else:  # With autotuning off, AUTOTUNE is a number that goes by the cores of the machine that runs it.
+            in_flight = self._threads or tf.data.AUTOTUNE
+        guarded = functools.partial(
+            self._guarded, size=size, spares=self._spares if self._run.skips else None
+        )
+        parsed = batches.interleave(guarded, cycle_length=in_flight, num_parallel_calls=in_flight)
+        return skipping.logged(parsed, size, self._run.training) if self._run.skips else parsed
+
+    def work(self, rows: Rows, size: int) -> Work:
+        is_padded = self._run.pads and rows.positions.shape[0] is None
+        return Work.of(rows, self._seed, size if is_padded else None)
+
+    @functools.cached_property
+    def _spares(self) -> Inputs:
+        with tf.init_scope():
+            return Inputs.of(self._reader.spares(), self._seed)
+
+    def _guarded(self, rows: Rows, size: int, spares: Inputs | None) -> tf.data.Dataset:
+        """A dataset of the one parsed batch. With `spares` it skips, and gives the skipped names too."""
+
+        def second_try(rows: Rows) -> tf.data.Dataset:
+            work = self.work(rows, size)
+            if spares is None:
+                return FailedBatch(self.stacker, work, self._reader.names(rows), size).named()
+            rows = rows if work.slots is None else rows.at(work.slots)
+            failed = FailedBatch(self.stacker, Work.of(rows, self._seed), self._reader.names(rows), size)
+            return skipping.mended(failed, skipping.was_read(rows), spares, self._run)
+
+        first_try = self.stacker.whole(self.work(rows, size)).ignore_errors()
+        if spares is not None:
+            first_try = first_try.take(tf.cast(tf.reduce_all(skipping.was_read(rows)), tf.int64))
+            first_try = tf.data.Dataset.zip(first_try, tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)))
+        # Inside `flat_map`, nothing of the second try is even set up until the first has failed.
+        return first_try.concatenate(tf.data.Dataset.from_tensors(rows).flat_map(second_try)).take(1)
+
+    def measure(self, rows: Rows) -> tf.data.Dataset:
+        """A dataset of one vector: each row's length once parsed, or `tf.int32.max` if parsing fails."""
+        size = rows.size()
+
+        def spread(good: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
+            return tf.tensor_scatter_nd_update(tf.fill([size], tf.int32.max), good[:, None], found)
+
+        def singly(rows: Rows) -> tf.data.Dataset:
+            found = tf.data.Dataset.from_tensor_slices((tf.range(size), Inputs.of(rows, self._seed))).map(
+                lambda slot, one: (slot, self.stacker.length_of(one)), num_parallel_calls=tf.data.AUTOTUNE
+            )
+            return ending_empty(found.ignore_errors().batch(size)).map(spread)
+
+        once = tf.data.Dataset.from_tensors(rows)
+        found = once.flat_map(singly)
+        if lengths_of := self.stacker.lengths_at_once:  # Far cheaper, and it fails only if a record is bad.
+            found = once.map(lambda rows: lengths_of(rows.records)).ignore_errors().concatenate(found)
+        return found.take(1)

@@ -1,0 +1,256 @@
+"""`Parser`: how its functions are called and chained, and parsers by name."""
+
+import dataclasses
+import importlib
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import tensorflow as tf
+
+from official_inputs.errors import as_mapping, as_member, check_choice
+from official_inputs.modes import Mode
+from official_inputs.order.hashing import derive
+
+Function = Callable[..., Any]
+# Reads a source's first records.
+Sample = Callable[[], Sequence[bytes]]
+
+_EXTRAS = ("seed", "record_id")
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+Factory = TypeVar("Factory", bound=Callable[..., "Parser"])
+
+# Each is the function `name` in `parsers/ROOM/name.py`, which is imported when it is asked for.
+_BUILT_IN = {
+    "classification": "vision",
+    "detection": "vision",
+    "retinanet": "vision",
+    "maskrcnn": "vision",
+    "features": "tables",
+    "click_logs": "tables",
+    "translation": "text",
+    "language_model": "text",
+}
+_registered: dict[str, Callable[..., "Parser"]] = {}
+
+
+class Lengths(NamedTuple):
+    """What a parser with a `batch` function can tell a `Bucket`."""
+
+    measure: Function  # From serialized records to their lengths, at once. It fails where `batch` would.
+    options: Mapping[str, Any]  # Those that change lengths.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Parser:
+    """Turns serialized records into what a model takes.
+
+    A function with a `seed` parameter that has no default is given a stateless seed of shape `[2]`, made
+    from the run's seed and the position. One with a `record_id` parameter is given the record's number
+    in the source. `batch` gets the seed of its first row and the numbers of all, so its randomness
+    differs on another topology.
+
+    Attributes:
+        each: Gets one serialized record.
+        batch: Gets a replica's rows stacked: what `each` returned, or else the serialized records.
+    """
+
+    each: Function | None = None
+    batch: Function | None = None
+    # Makes the parser anew for a source's first records and its rows a record, if its factory takes them.
+    _fitted: Callable[[Sample, int], "Parser"] | None = dataclasses.field(default=None, repr=False)
+    _lengths: Lengths | None = dataclasses.field(default=None, repr=False)
+    # A `parsers.previews.Preview`, which says how `preview` shows the examples.
+    _preview: Any = dataclasses.field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        _check_functions(self.each, self.batch)
+
+    def then(self, *, each: Function | None = None, batch: Function | None = None) -> "Parser":
+        """This parser, followed by `each` and `batch`.
+
+        A tuple is spread over a function's parameters, unless it has just one. Each function gets a seed
+        of its own.
+        """
+        _check_functions(each, batch)
+        if each is not None and self.batch is not None:
+            raise ValueError(
+                "then(each=...) can't follow this parser, whose rows are already stacked by its `batch` "
+                "function. Use then(batch=...)."
+            )
+        remake = self._fitted
+        return dataclasses.replace(
+            self,
+            each=_chain(self.each, each),
+            batch=_chain(self.batch, batch),
+            _fitted=remake and (lambda *source: remake(*source).then(each=each, batch=batch)),
+        )
+
+
+def for_sample(parser: Parser, sample: Sample, rows_per_record: int = 1) -> Parser:
+    """`parser` fitted to the records that `sample` returns, which is called only if they matter."""
+    return parser._fitted(sample, rows_per_record) if parser._fitted else parser
+
+
+def wants_record_id(parser: Parser) -> bool:
+    return any("record_id" in stage.extras for stage in stages_in(parser.each) + stages_in(parser.batch))
+
+
+def _check_functions(each: Any, batch: Any) -> None:
+    for name, function in (("each", each), ("batch", batch)):
+        if function is not None and not callable(function):
+            raise ValueError(f"{name}={function!r} must be a function, or None.")
+
+
+def parameters_of(function: Function) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except ValueError:  # Some built-in functions have no signature.
+        return {}
+
+
+class Stage:
+    """One of a parser's functions, called with the arguments that it asks for."""
+
+    def __init__(self, function: Function) -> None:
+        parameters = parameters_of(function)
+        self.extras = [name for name in _EXTRAS if name in parameters]
+        if "seed" in self.extras and parameters["seed"].default is not inspect.Parameter.empty:
+            self.extras.remove("seed")
+        others = [p for name, p in parameters.items() if name not in _EXTRAS]
+        self._spreads = sum(p.kind in _POSITIONAL and p.default is p.empty for p in others) > 1 or any(
+            p.kind is p.VAR_POSITIONAL for p in others
+        )
+        self._function = function
+        # The pipeline is built with AutoGraph off, which saves seconds. A user's `if` and `for` need it.
+        self._traced = function if isinstance(function, _Chain) else tf.function(function)
+
+    @classmethod
+    def of(cls, function: Function | None) -> "Stage | None":
+        return None if function is None else cls(function)
+
+    def __call__(self, value: Any, **extras: tf.Tensor) -> Any:
+        return self._call(self._function if tf.executing_eagerly() else self._traced, value, extras)
+
+    def inline(self, value: Any, **extras: tf.Tensor) -> Any:
+        """Calls it without AutoGraph, so that its ops go straight into the caller's graph."""
+        return self._call(self._function, value, extras)
+
+    def _call(self, function: Function, value: Any, extras: dict[str, tf.Tensor]) -> Any:
+        arguments = value if self._spreads and type(value) is tuple else (value,)
+        result = function(*arguments, **{name: extras[name] for name in self.extras})
+        if result is None:
+            raise ValueError(f"The parser's function {self._function!r} returned None. Return the example.")
+        return tuple(result) if isinstance(result, list) else result  # As `Dataset.map` does.
+
+
+class _Chain:
+    """Several stages as one function, in which each that takes a seed gets its own."""
+
+    def __init__(self, stages: list[Stage]) -> None:
+        self.stages = stages
+        names = [name for name in _EXTRAS if any(name in stage.extras for stage in stages)]
+        extras = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+        self.__signature__ = inspect.Signature([inspect.Parameter("value", _POSITIONAL[0]), *extras])
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, value: Any, **extras: tf.Tensor) -> Any:
+        # Part of the stored order format. Numbers above 0 are for a parser's own draws.
+        first, *later = self.stages
+        value, numbers = first(value, **extras), itertools.count(0, -1)
+        for stage in later:
+            own = (
+                {"seed": derive(tf.cast(extras["seed"], tf.int64), next(numbers))}
+                if "seed" in stage.extras
+                else {}
+            )
+            value = stage(value, **extras | own)
+        return value
+
+
+def stages_in(function: Function | None) -> list[Stage]:
+    return function.stages if isinstance(function, _Chain) else [Stage(function)] if function else []
+
+
+def _chain(first: Function | None, second: Function | None) -> Function | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return _Chain([*stages_in(first), Stage(second)])
+
+
+def register_parser(name: str) -> Callable[[Factory], Factory]:
+    """Registers a factory `(params, mode) -> Parser` under `name`.
+
+    A factory with a `sample` parameter is also given the source's first records, serialized and the same
+    on every host, to find keys or a schema. One with a `rows_per_record` parameter is given the source's.
+    """
+    if not isinstance(name, str) or not name:
+        raise ValueError('register_parser takes a name: write @oi.register_parser("my_parser").')
+
+    def register(factory: Factory) -> Factory:
+        # A notebook cell that is run again defines the same function anew, which is no clash.
+        if name in _BUILT_IN or _origin(_registered.get(name, factory)) != _origin(factory):
+            owner = "a built-in parser" if name in _BUILT_IN else _origin(_registered[name])
+            raise ValueError(f"The parser name {name!r} is taken by {owner}. Choose another.")
+        _registered[name] = factory
+        return factory
+
+    return register
+
+
+def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -> Parser:
+    """The registered parser `name` with the options `params`, to extend with `Parser.then`.
+
+    If its factory takes a `sample` or `rows_per_record`, `InputFn` makes the parser anew for its source.
+    """
+    factory, mode = _factory(name), as_member("mode", mode, Mode)
+    options = as_mapping("params", {} if params is None else params)
+
+    def make(**of_source: Any) -> Parser:
+        parser = factory(dict(options), mode, **of_source)
+        if not isinstance(parser, Parser):
+            raise ValueError(
+                f"The factory of {name!r} returned {parser!r}. Return oi.Parser(each=..., batch=...)."
+            )
+        return parser
+
+    def needs_source(record: Any) -> Any:
+        raise ValueError(f"The parser {name!r} needs a sample of its source. Hand it to oi.InputFn.")
+
+    wanted = [p for name, p in parameters_of(factory).items() if name in ("sample", "rows_per_record")]
+    if not wanted:
+        return make()
+
+    def fitted(sample: Sample, rows_per_record: int) -> Parser:
+        return make(**{p.name: sample() if p.name == "sample" else rows_per_record for p in wanted})
+
+    unfitted = Parser(each=needs_source) if any(p.default is p.empty for p in wanted) else make()
+    return dataclasses.replace(unfitted, _fitted=fitted)
+
+
+def as_parser(parser: Any, params: Mapping[str, Any] | None, mode: Mode) -> Parser:
+    """Any form of `InputFn`'s `parser` argument as a `Parser`."""
+    if isinstance(parser, str):
+        return make_parser(parser, params, mode)
+    if params:
+        raise ValueError(f"params={params!r} would be ignored: only a parser given by name takes them.")
+    if isinstance(parser, Parser):
+        return parser
+    if parser is not None and not callable(parser):
+        raise ValueError(
+            f"parser={parser!r} must be a name, an oi.Parser, a function of one record, or None."
+        )
+    return Parser(each=parser)
+
+
+def _factory(name: str) -> Callable[..., Parser]:
+    check_choice("parser", name, [*_BUILT_IN, *_registered])
+    if name in _BUILT_IN:
+        return getattr(importlib.import_module(f"official_inputs.parsers.{_BUILT_IN[name]}.{name}"), name)
+    return _registered[name]
+
+
+def _origin(factory: Callable[..., Parser]) -> str:
+    return f"{factory.__module__}.{getattr(factory, '__qualname__', id(factory))}"

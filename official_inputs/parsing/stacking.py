@@ -1,0 +1,214 @@
+"""Runs a parser on one replica's batch, or on one of its records alone."""
+
+import functools
+import inspect
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from official_inputs.ops import padding
+from official_inputs.ops.checks import require
+from official_inputs.ops.datasets import as_element
+from official_inputs.order.hashing import example_seeds
+from official_inputs.parsing.parser import Function, Parser, Stage, stages_in
+from official_inputs.reading.reader import PADDING, Rows
+
+# Fused, each thread copies its own row into the batch. The deprecation notice that is unwrapped here says
+# to leave fusing to the optimizer, which is off because it delays the first batch.
+_map_and_batch = inspect.unwrap(tf.data.experimental.map_and_batch)
+# With autotuning off, this stands for the threads of the machine that runs the graph.
+_CORES = tf.data.AUTOTUNE
+
+
+class Inputs(NamedTuple):
+    """What a parser is given, for one record or stacked."""
+
+    records: Any
+    seeds: tf.Tensor
+    numbers: tf.Tensor
+
+    @classmethod
+    def of(cls, rows: Rows, seed: int) -> "Inputs":
+        return cls(rows.records, example_seeds(seed, rows.positions), rows.numbers)
+
+    def at(self, slots: tf.Tensor | int) -> "Inputs":
+        return tf.nest.map_structure(lambda column: tf.gather(column, slots), self)
+
+
+class Work(NamedTuple):
+    """One replica's batch, before it is parsed."""
+
+    inputs: Inputs
+    is_real: tf.Tensor  # For each row of the batch. False for padding.
+    length: tf.Tensor | None  # What a `Bucket` pads to.
+    slots: tf.Tensor | None = None  # In a padded batch, which of the inputs each row takes.
+
+    @classmethod
+    def of(cls, rows: Rows, seed: int, padded_size: int | None = None) -> "Work":
+        """The work for `rows`. Their last is repeated up to `padded_size`, with no copy of its record."""
+        inputs, is_real = Inputs.of(rows, seed), rows.positions != PADDING
+        length = rows.lengths[0] if tf.is_tensor(rows.lengths) else None
+        if padded_size is None:
+            return cls(inputs, is_real, length)
+        slots = tf.minimum(tf.range(padded_size, dtype=tf.int64), rows.size() - 1)
+        return cls(inputs, tf.gather(is_real, slots), length, slots)
+
+    def in_rows(self, values: Any) -> Any:
+        """From a value for each of the inputs to one for each row."""
+        if self.slots is None:
+            return values
+        return tf.nest.map_structure(lambda column: tf.gather(column, self.slots), values)
+
+
+class Stacker:
+    """Calls a parser's functions. With `weighted`, tuples gain a weight that is 0 on padding."""
+
+    def __init__(self, parser: Parser, rows_per_record: int, *, weighted: bool) -> None:
+        self.each, self.batch = Stage.of(parser.each), Stage.of(parser.batch)
+        self.parses, self._parser = bool(self.each or self.batch), parser
+        self.rows_per_record, self._weighted = rows_per_record, weighted
+        # As a function it is traced once, for both the first try and the one after a failure.
+        self.whole = tf.function(self._whole, autograph=False)
+
+    def _whole(self, work: Work) -> tf.data.Dataset:
+        """A dataset of the one parsed batch."""
+        inputs, is_real, length, slots = work
+        if self.each is None:
+            return tf.data.Dataset.from_tensors(inputs).map(
+                lambda inputs: self.at_once(work._replace(inputs=inputs))
+            )
+        size = is_real.shape[0] or tf.size(is_real, tf.int64)
+        singly = tf.data.Dataset.from_tensor_slices(inputs)
+        if slots is not None:
+            filler = tf.data.Dataset.from_tensors(inputs.at(slots[-1]))
+            singly = singly.concatenate(filler.repeat(size - 1 - slots[-1]))
+        parse = functools.partial(self._each, length=length)
+        stacked = singly.apply(_map_and_batch(parse, size, drop_remainder=True, num_parallel_calls=_CORES))
+        if not self.batch and not self._weighted and self.rows_per_record == 1:
+            return stacked
+        # The pair keeps `map` from spreading a tuple over the parameters.
+        return stacked.enumerate().map(lambda _, value: self._finish(value, work))
+
+    def at_once(self, work: Work) -> Any:
+        """The parsed batch, for a parser that has no `each`."""
+        return self._finish(work.in_rows(work.inputs.records), work)
+
+    def _each(self, one: Inputs, length: tf.Tensor | None) -> Any:
+        if self.each is None:
+            return one.records
+        value = self.each(one.records, seed=one.seeds, record_id=one.numbers)
+        return value if length is None else padding.padded(value, length, first_axis=0)
+
+    def _finish(self, value: Any, work: Work) -> Any:
+        """Calls `batch` on the stacked results of `each`, or else the records, and adds any weights."""
+        inputs, is_real, length, _ = work
+        numbers, rows = work.in_rows(inputs.numbers), self.rows_per_record
+        if rows > 1 and self.parses:
+            is_real = tf.repeat(is_real, rows)
+        if rows > 1 and self.each:
+            value = tf.nest.map_structure(lambda column: _as_rows(column, rows), value)
+            numbers = tf.repeat(numbers, rows)
+        if self.batch:
+            value = self.batch(value, seed=inputs.seeds[0], record_id=numbers)
+        if self.batch and not self.each:
+            value = _counted(value, is_real, rows) if rows > 1 else value
+            value = value if length is None else padding.padded(value, length, first_axis=1)
+        return _with_weights(value, is_real) if self._weighted else value
+
+    def length_of(self, one: Inputs) -> tf.Tensor:
+        """The longest of a parsed example's variable-length tensors."""
+        if self.batch and not self.each:
+            alone = _repeated(one, 1)
+            return padding.longest(self.batch(alone.records, seed=one.seeds, record_id=alone.numbers), 1)
+        return padding.longest(self._each(one, None), 0)
+
+    @functools.cached_property
+    def lengths_at_once(self) -> Function | None:
+        """The parser's quick way to measure records, unless a function that follows may change lengths."""
+        lengths, stages = self._parser._lengths, stages_in(self._parser.batch)
+        return lengths.measure if lengths and (not stages[1:] or _only_rearrange(*stages)) else None
+
+    def try_alone(self, one: Inputs, length: tf.Tensor | None, size: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Parses one record. Returns the result's size, so that no op is pruned, and its shapes as text."""
+        value = as_element(self._each(one, length))
+        dense = [x for x in tf.nest.flatten(value) if isinstance(x, tf.Tensor)]
+        shapes = tf.strings.format(" {}" * len(dense), list(map(tf.shape, dense)), summarize=-1)
+
+        def as_batch(count: int) -> Any:
+            stacked = tf.nest.map_structure(lambda x: _copies(x, count), value)
+            return self._finish(stacked, Work(_repeated(one, count), tf.ones([count], tf.bool), length))
+
+        if self.batch:
+            try:
+                value = as_batch(1)
+            except Exception:  # The function was written for one batch size.
+                value = as_batch(size)
+        results = tf.nest.flatten(value, expand_composites=True)
+        sizes = [tf.strings.length(tf.io.serialize_tensor(x)) for x in results if x is not None]
+        return tf.add_n(sizes), shapes
+
+
+def _only_rearrange(first: Stage, *later: Stage) -> bool:
+    """Whether the `later` stages compute nothing, and pass on all the sequences that `first` gives."""
+    with tf.Graph().as_default() as graph:
+        numbers = tf.raw_ops.Placeholder(dtype=tf.int64, shape=[None])
+        extras = {"seed": tf.zeros([2], tf.int64), "record_id": numbers}
+        before = after = first.inline(tf.as_string(numbers), **extras)
+        count = len(graph.get_operations())
+        try:
+            for stage in later:
+                after = stage.inline(after, **extras)
+            is_same = padding.variable_tensors(before, 1) == padding.variable_tensors(after, 1)
+        except Exception:  # It needs AutoGraph or a batch size, so it does compute.
+            return False
+        return is_same and len(graph.get_operations()) == count
+
+
+def _copies(value: Any, count: int) -> Any:
+    if isinstance(value, tf.SparseTensor):
+        return tf.sparse.concat(0, [tf.sparse.expand_dims(value, 0)] * count)
+    if isinstance(value, tf.RaggedTensor):
+        return tf.stack([value] * count)
+    return None if value is None else tf.gather(tf.expand_dims(value, 0), [0] * count)
+
+
+def _repeated(one: Inputs, count: int) -> Inputs:
+    return tf.nest.map_structure(lambda column: _copies(column, count), one)
+
+
+def _as_rows(stacked: tf.Tensor, rows: int) -> tf.Tensor:
+    """From `[records, rows, ...]` or `[records, rows * width]` to `[records * rows, ...]`."""
+    shape = stacked.shape[1:]
+    if not isinstance(stacked, tf.Tensor) or not shape.is_fully_defined() or not shape or shape[0] % rows:
+        raise ValueError(
+            f"With rows_per_record={rows}, the parser must return tensors of the fixed shape [{rows}, ...] "
+            f"or [{rows} * width] for each record, and one has {shape}."
+        )
+    width = [shape[0] // rows] if shape[0] > rows else []
+    return tf.reshape(stacked, [-1, *width, *shape[1:]])
+
+
+def _counted(value: Any, is_real: tf.Tensor, rows: int) -> Any:
+    """`value`, or an error if the `batch` function didn't make `rows` rows of each record."""
+    first, *others = tf.nest.flatten(value)
+    if not isinstance(first, tf.Tensor):
+        return value
+    given, wanted = tf.shape(first)[0], tf.size(is_real)
+    advice = f". With rows_per_record={rows}, it must reshape each record into {rows} rows."
+    first = require(
+        first, given == wanted, lambda: ["The batch function gave ", given, " rows, not ", wanted, advice]
+    )
+    return tf.nest.pack_sequence_as(value, [first, *others])
+
+
+def _with_weights(value: Any, is_real: tf.Tensor) -> Any:
+    if type(value) is not tuple or len(value) not in (2, 3):
+        return value
+    if len(value) == 2:
+        return (*value, tf.cast(is_real, tf.float32))
+
+    def zero_padding(weight: tf.Tensor) -> tf.Tensor:
+        mask = is_real[(slice(None), *[None] * (weight.shape.rank - 1))]
+        return weight * tf.cast(mask, weight.dtype)
+
+    return (*value[:2], tf.nest.map_structure(zero_padding, value[2]))

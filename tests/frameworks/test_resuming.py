@@ -1,0 +1,124 @@
+import json
+import warnings
+
+import pytest
+import tensorflow as tf
+
+import official_inputs as oi
+from official_inputs.frameworks.resuming import resume
+from official_inputs.input_fn import pipeline_of
+from tests.support import example, write_records
+
+# A file of version 1, for `ten_records`. It has to keep matching in every later release.
+STORED = {
+    "version": 1,
+    "fingerprint": "b0c556579fd0202f",
+    "facts": {
+        "order version": 1,
+        "seed": 0,
+        "global_batch_size": 4,
+        "records": "65d9e7ddb0022422",
+        "num_examples": 10,
+        "block_bytes": 2432,
+        "steps in each pass": None,
+    },
+    "first_step": 3,
+}
+
+
+@pytest.fixture
+def train(ten_records):
+    return oi.InputFn(ten_records, None, "train", 4)
+
+
+def warning_of(fn, folder, steps_done):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        resume(fn, str(folder), steps_done)
+    return "".join(str(each.message) for each in caught if "input" in str(each.message))
+
+
+def test_the_stored_form_is_pinned(train, tmp_path):
+    assert resume(train, str(tmp_path), 0, first_step=3) == 3
+    assert json.loads((tmp_path / "input_fingerprint.json").read_text()) == STORED
+    assert warning_of(train, tmp_path, 5) == ""
+    assert resume(train, str(tmp_path), 5) == 8
+
+
+def test_a_checkpoint_is_compared_with_the_input_that_made_it(train, tmp_path):
+    restarts = [
+        # The seed, the restored step, and the warning.
+        (0, 0, None),
+        (1, 10, "seed was 0, and is 1"),
+        (1, 10, "seed was 0, and is 1"),  # Killed before its first checkpoint.
+        (0, 10, None),  # The change is undone.
+        (1, 20, "seed was 0, and is 1"),
+        (1, 30, None),  # This checkpoint is the changed input's own.
+        (2, 40, "seed was 1, and is 2"),
+        (0, 20, None),  # Back to an older checkpoint.
+        (2, 0, None),  # A new run in the same folder.
+        (2, 10, None),
+    ]
+    for seed, step, expected in restarts:
+        found = warning_of(train.replace(seed=seed), tmp_path, step)
+        assert expected in found if expected else not found, (seed, step)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(json.dumps(STORED)[:-9], "is damaged"), ("[]", "is damaged"), ('{"version": 2}', "newer release")],
+)
+def test_a_file_that_cannot_be_read_costs_a_warning(train, tmp_path, content, message):
+    path = tmp_path / "input_fingerprint.json"
+    path.write_text(content)
+    with pytest.warns(UserWarning, match=message):
+        assert resume(train, str(tmp_path), 5, first_step=2) == 7
+    assert (path.read_text() == content) == (message == "newer release")
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    records = (example(inputs=[2] * (n % 40) + [1], targets=[3, 1]) for n in range(64))
+    return write_records(tmp_path / "pairs", records)
+
+
+def bucketed(pairs, parser, **arguments):
+    return oi.InputFn(pairs, parser, "train", 8, batching=oi.Bucket([8, 16, 64], window=4), **arguments)
+
+
+def test_a_bucket_warns_of_another_max_seq_length_under_the_same_fingerprint(pairs, tmp_path):
+    long, short = (bucketed(pairs, "translation", params={"max_seq_length": n}) for n in (64, 16))
+    assert long.fingerprint == short.fingerprint
+    resume(long, str(tmp_path), 0)
+    assert "max_seq_length was 64, and is 16" in warning_of(short, tmp_path, 5)
+
+    path = tmp_path / "input_fingerprint.json"  # As the first release wrote it.
+    path.write_text(json.dumps({name: json.loads(path.read_text())[name] for name in STORED}))
+    assert warning_of(long, tmp_path, 5) == ""
+    assert "parser" in json.loads(path.read_text())
+
+
+def test_a_bucket_warns_of_any_parser_that_gives_other_lengths(pairs, tmp_path):
+    def cut_to(limit, value):
+        return bucketed(
+            pairs, lambda record: tf.fill([tf.minimum(tf.strings.length(record) - 30, limit)], value)
+        )
+
+    resume(cut_to(64, 1), str(tmp_path), 0)
+    assert warning_of(cut_to(64, 2), tmp_path, 5) == ""
+    assert "the parser gives other lengths" in warning_of(cut_to(16, 1), tmp_path, 5)
+
+
+@pytest.mark.parametrize(
+    ("batch", "stays_quick"),
+    [
+        (None, True),
+        (lambda batch: batch, True),
+        (lambda batch: (batch, batch["targets"]), True),
+        (lambda batch: batch["targets"], False),
+        (lambda batch: {name: ids[:, :8] for name, ids in batch.items()}, False),
+    ],
+)
+def test_then_keeps_the_quick_lengths_unless_it_may_change_them(pairs, batch, stays_quick):
+    fn = bucketed(pairs, oi.make_parser("translation", {}, "train").then().then(batch=batch))
+    assert (pipeline_of(fn).parsing.stacker.lengths_at_once is not None) == stays_quick
