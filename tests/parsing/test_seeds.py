@@ -4,8 +4,6 @@ import tensorflow as tf
 
 import official_inputs as oi
 
-SEED = tf.constant([1, 2], tf.int64)
-
 
 def seeds_in(kind, functions):
     """What each function of a chain is given. "s" takes a seed, and "-" takes none."""
@@ -18,7 +16,7 @@ def seeds_in(kind, functions):
     parser = oi.Parser()
     for function in functions:
         parser = parser.then(**{kind: takes if function == "s" else tf.identity})
-    getattr(parser, kind)(0, seed=SEED)
+    getattr(parser, kind)(0, seed=tf.constant([1, 2], tf.int64))
     return given
 
 
