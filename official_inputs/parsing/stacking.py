@@ -68,9 +68,9 @@ class Stacker:
         self.parses, self._parser = bool(self.each or self.batch), parser
         self.rows_per_record, self._weighted = rows_per_record, weighted
         # As a function it is traced once, for both the first try and the one after a failure.
-        self.whole = tf.function(self._whole, autograph=False)
+        self.whole = tf.function(self.dataset_of, autograph=False)
 
-    def _whole(self, work: Work) -> tf.data.Dataset:
+    def dataset_of(self, work: Work) -> tf.data.Dataset:
         """A dataset of the one parsed batch."""
         inputs, is_real, length, slots = work
         if self.each is None:

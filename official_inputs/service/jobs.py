@@ -130,7 +130,8 @@ def input_digest(pipeline: Pipeline, replicas: int) -> str:
         size = run.batch_size // replicas
         zeros = tf.zeros([size], tf.int64)
         work = parsing.work(Rows(zeros, zeros, tf.zeros([size], tf.string)), size)
-        parser = computation_digest(parsing.stacker.whole(work))
+        # Not through a `tf.function`, whose graph would depend on this process's optimizer.
+        parser = computation_digest(parsing.stacker.dataset_of(work))
     facts = [pipeline.facts(), parser, pipeline.settings.seed, replicas, run.epochs, run.remainder, run.skips]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -40,6 +40,7 @@ def test_a_batch_function_runs_on_as_many_threads_as_it_is_given(ten_records, th
 
 OTHER_MACHINE = """
 import os, sys
+from tests.parsing.test_resources import graphs
 os.cpu_count = lambda: 64
 getattr(os, "sched_setaffinity", lambda *_: None)(0, {0})
 print(graphs(sys.argv[1]))
