@@ -26,9 +26,8 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# `make compat CASES="order seeds.chains*"` runs only some cases. It installs only where there is no .venv,
-# because worktrees may share one, and installing would point it at this worktree.
-compat: $(if $(wildcard $(BIN)/python),,.venv/.installed)
+# `make compat CASES="order seeds.chains*"` runs only some cases.
+compat: .venv/.installed
 	set -f; $(BIN)/python -m compatibility check $(CASES)
 
 .venv/.installed: setup.cfg
