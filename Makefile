@@ -30,7 +30,7 @@ lint: .venv/.installed
 compat: .venv/.installed
 	set -f; $(BIN)/python -m compatibility check $(CASES)
 
-.venv/.installed: setup.cfg
+.venv/.installed: setup.cfg setup.py $(wildcard official_inputs/ops/native/*.[ch])
 	$(PYTHON) -m venv .venv
 	@echo "Installing TensorFlow and Model Garden into .venv. The first time takes a few minutes."
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"

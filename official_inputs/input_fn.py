@@ -48,7 +48,12 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             weight 0, and "drop" leaves it out.
         on_error: "raise" names a bad record. "skip" logs it and gives up its row, and no other: training
             fills that with a good record, and evaluation leaves it out, or with "pad" gives it weight 0.
-        cache: Keeps the serialized records in each host's memory. It never changes the batches.
+        cache: True keeps the serialized records in each host's memory, and never changes the batches.
+            "decoded" also keeps a built-in parser's decoded images, and augments them afresh each epoch.
+            A cropped JPEG's pixels may then differ slightly, since it is no longer cropped while decoding.
+        native: Uses our compiled ops to fit images and to read local files: the same bytes, sooner. The
+            dataset is then no plain graph, and runs only in this process. `save`, a service and remote
+            workers get the plain one.
         batching: A `Bucket`, for sequences.
         service: A `Service`, whose workers then read and parse.
         threads: The size of a private thread pool.
@@ -70,7 +75,8 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         shuffle: bool | None = None,
         remainder: str = "partial",
         on_error: str = "raise",
-        cache: bool = False,
+        cache: bool | str = False,
+        native: bool = False,
         batching: Bucket | None = None,
         service: Service | None = None,
         threads: int | None = None,
@@ -89,6 +95,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
             remainder=remainder,  # type: ignore[arg-type]
             on_error=on_error,
             cache=cache,
+            native=native,
             batching=batching,
             service=service,
             threads=threads,

@@ -1,18 +1,23 @@
 """The one place that joins the stages: a source is read, its rows are batched, and the batches are parsed."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from official_inputs import cluster
 from official_inputs.batching import Batches
 from official_inputs.batching.steps import Steps
+from official_inputs.errors import warn
 from official_inputs.files.index import refuse_changed
 from official_inputs.modes import Mode
+from official_inputs.ops.fitting import kernel_problem
+from official_inputs.ops.imaging import PLAIN, Imaging, new_cache
 from official_inputs.order.shuffles import ORDER_VERSION
 from official_inputs.order.steps import Count, Host
-from official_inputs.parsing import Parsing
+from official_inputs.parsing import Parsing, decoded_cache
 from official_inputs.parsing.parser import Parser, for_sample, wants_record_id
 from official_inputs.parsing.stacking import Stacker
 from official_inputs.settings import Settings
@@ -45,19 +50,45 @@ class Pipeline:
             raise ValueError(
                 "The parser takes a record_id, which a Stream doesn't know in training. Use oi.TFRecords."
             )
-        weighted = reader.run.pads and settings.mode is not Mode.PREDICT
-        stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted)
-        self.parsing = Parsing(stacker, reader, settings.seed, settings.threads)
+        if settings.caches_decoded:
+            decoded_cache.check_usable(self.parser, reader)
+            if not settings.service and not cluster.has_remote_workers():
+                limit = reader.run.limit
+                decoded_cache.check_fits(
+                    self.parser, [each.head(limit) if limit else each for each in source._record_sets]
+                )
+        self.parsing = self._parsing_with(PLAIN)
         self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
 
     def host(self, input_context: tf.distribute.InputContext | None) -> Host:
         return Host.of(input_context, self.settings.global_batch_size, self.rows_per_record)
 
-    def batches(self, host: Host, around: Callable[[Batches], Batches] = lambda rows: rows) -> Batches:
-        """`host`'s parsed batches. `around` may wrap the reading and batching, to split it up or check it."""
-        rows = around(self.batching._open(self.reader, host, self.parsing.measure))
-        size = self.reader.run.batch_size // host.replicas
-        return lambda start_step: self.parsing.apply(rows(start_step), size)
+    def _parsing_with(self, imaging: Imaging) -> Parsing:
+        settings = self.settings
+        weighted = self.reader.run.pads and settings.mode is not Mode.PREDICT
+        stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted, imaging=imaging)
+        return Parsing(stacker, self.reader, settings.seed, settings.threads)
+
+    def batches(self, host: Host, around: Callable[[Batches], Batches] | None = None) -> Batches:
+        """`host`'s parsed batches.
+
+        A graph that is to be sent or saved has an `around`, which wraps the reading and batching to split
+        it up or check it. Such a graph is always plain.
+        """
+        runs_here = around is None and not cluster.has_remote_workers()
+        is_native = runs_here and self.settings.native and _has_kernel()
+
+        def parsing_anew() -> Parsing:
+            return self._parsing_with(Imaging(is_native, new_cache() if decoded else None))
+
+        parsing, decoded = self.parsing, self.settings.caches_decoded
+        if is_native or decoded:
+            parsing = parsing_anew() if around else self.reader.cached(("parsing", is_native), parsing_anew)
+        rows = self.batching._open(
+            self.reader.natively() if is_native else self.reader, host, parsing.measure
+        )
+        rows, size = around(rows) if around else rows, self.reader.run.batch_size // host.replicas
+        return lambda start_step: parsing.apply(rows(start_step), size, runs_here * (os.cpu_count() or 0))
 
     def local_batches(self, host: Host) -> Batches:
         """`batches`, traced once for many hosts. On a TPU pod, one process builds them all."""
@@ -117,6 +148,16 @@ class Pipeline:
         if not (digest := self.batching._parser_digest(self.reader, self.parsing.measure)):
             return {}
         return {**(self.parser._lengths.options if self.parser._lengths else {}), "buckets": digest}
+
+
+@functools.cache  # So that it warns once.
+def _has_kernel() -> bool:
+    if problem := kernel_problem():
+        warn(
+            "native=True falls back on TensorFlow's slower ops, which give the same batches. "
+            f"The kernel is off: {problem}."
+        )
+    return not problem
 
 
 def _options(threads: int | None) -> tf.data.Options:

@@ -36,7 +36,8 @@ class Settings:
     shuffle: bool | None
     remainder: Remainder
     on_error: str
-    cache: bool
+    cache: bool | str
+    native: bool
     batching: Any  # A `Batching` or None.
     service: Any  # A `Service` or None, which `service.jobs` checks.
     threads: int | None
@@ -55,7 +56,9 @@ class Settings:
                 checked[name] = as_int(name, getattr(self, name), minimum=1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        check_bool("cache", self.cache)
+        if not isinstance(self.cache, bool) and not self.caches_decoded:
+            raise ValueError(f"cache={self.cache!r} must be True or False, or 'decoded' for images.")
+        check_bool("native", self.native)
         check_choice("on_error", self.on_error, ["raise", "skip"])
         if not isinstance(self.batching, Batching | None):
             raise ValueError(f"batching={self.batching!r} must be an oi.Bucket(lengths), or None.")
@@ -71,6 +74,10 @@ class Settings:
     @property
     def training(self) -> bool:
         return self.mode is Mode.TRAIN
+
+    @property
+    def caches_decoded(self) -> bool:
+        return isinstance(self.cache, str) and self.cache == "decoded"
 
     @property
     def epoch_count(self) -> int | None:
@@ -93,6 +100,6 @@ class Settings:
             remainder=self.remainder,
             seed=self.seed if (self.training if self.shuffle is None else self.shuffle) else None,
             limit=self.num_examples and self.num_examples // rows_per_record,
-            caches=self.cache,
+            caches=bool(self.cache),
             skips=self.on_error == "skip",
         )

@@ -9,7 +9,9 @@ import tensorflow as tf
 from PIL import Image
 
 import official_inputs as oi
+from official_inputs.compat.tensorflow import graphs_in
 from official_inputs.input_fn import pipeline_of
+from official_inputs.ops.graphs import added_ops
 from official_inputs.order.steps import Host
 
 
@@ -81,6 +83,10 @@ def write_pictures(path, count, classes=10):
 
 def batches(dataset, limit=None):
     return list(itertools.islice(dataset.as_numpy_iterator(), limit))
+
+
+def native_ops_in(dataset):
+    return {op.removeprefix("OfficialInputs") for graph in graphs_in(dataset) for op in added_ops(graph)}
 
 
 def _hosts_are_alike(fn):

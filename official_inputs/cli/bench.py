@@ -22,7 +22,9 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not 0 < values.seconds < math.inf:
         raise flags.Error("--seconds must be a number above 0")
     with pipeline_flags.opened(values, arguments) as pipeline:
-        from official_inputs.inspection import timing
+        from official_inputs.inspection import large_photos, timing
 
         timings = timing.time_stages(pipeline, values.seconds)
         print(timing.timing_text(timings, pipeline.input_fn.global_batch_size))
+        if advice := large_photos.advice(pipeline):
+            print(advice)

@@ -9,7 +9,7 @@ from official.core import task_factory
 from official.vision.configs import image_classification as configs
 from official.vision.tasks.image_classification import ImageClassificationTask
 
-from official_inputs.garden import reading
+from official_inputs.garden import in_step, reading
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
@@ -47,8 +47,13 @@ class ClassificationDataConfig(configs.DataConfig, DataConfig):
 
 @dataclasses.dataclass
 class ClassificationTaskConfig(configs.ImageClassificationTask):
-    """The config of `ClassificationTask`."""
+    """The config of `ClassificationTask`.
 
+    Attributes:
+        preprocess_in_step: In training, hosts send uint8 images, and the step normalises them.
+    """
+
+    preprocess_in_step: bool = False
     train_data: ClassificationDataConfig = dataclasses.field(
         default_factory=lambda: ClassificationDataConfig(is_training=True)
     )
@@ -69,6 +74,8 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
         reading.refuse(data, unsupported, "the parser doesn't have it. RandAugment is there, under aug_type.")
         options = self._options(data)
         self._check_labels(options)
+        if in_step.is_asked(self.task_config, data):
+            options = in_step.as_uint8(options)
         return exact_input_fn(data, data.get("parser") or "classification", options)
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
@@ -107,7 +114,10 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
         )
 
     def train_step(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
-        return super().train_step(inputs[:2], *args, **kwargs)  # Endless training is never padded.
+        (images, labels), data = inputs[:2], self.task_config.train_data  # Endless training is never padded.
+        if in_step.is_asked(self.task_config, data):
+            images = in_step.normalised(images, self._options(data))
+        return super().train_step((images, labels), *args, **kwargs)
 
     def validation_step(
         self, inputs: tuple[Any, ...], model: tf_keras.Model, metrics: list[Any] | None = None

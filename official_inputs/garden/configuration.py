@@ -62,6 +62,7 @@ def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
             isinstance(value, str)
             and isinstance(before.get(name), int | float)
             and not name.endswith("loss_scale")
+            and not (name.endswith(".cache") and value == "decoded")
         ):
             raise ValueError(
                 f"{origin}: {name} is the text {value!r}. Write it like {before[name]}, with no quotes."

@@ -31,6 +31,7 @@ class InputFields(config_definitions.DataConfig):
         bucket_window: Its window.
         enable_round_robin_tf_data_service: Makes the service's reads coordinated.
         threads: The size of a private thread pool.
+        native: Whether to use the compiled kernel. By default the built-in parsers do, if it is there.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -46,6 +47,7 @@ class InputFields(config_definitions.DataConfig):
     bucket_window: int = 32
     enable_round_robin_tf_data_service: bool = False
     threads: int | None = None
+    native: bool | None = None
 
 
 @dataclasses.dataclass

@@ -16,7 +16,7 @@ from official.vision.evaluation.coco_evaluator import COCOEvaluator
 from official.vision.tasks import maskrcnn, retinanet
 
 from official_inputs.compat.garden import MaskRcnnHooks
-from official_inputs.garden import coco_truth, reading
+from official_inputs.garden import coco_truth, in_step, reading
 from official_inputs.garden.data_config import InputFields
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
@@ -29,8 +29,14 @@ class RetinaNetDataConfig(retinanet_configs.DataConfig, InputFields):
 
 @dataclasses.dataclass
 class RetinaNetTaskConfig(retinanet_configs.RetinaNetTask):
-    """The config of `RetinaNetTask`."""
+    """The config of `RetinaNetTask`.
 
+    Attributes:
+        preprocess_in_step: In training, hosts send uint8 images and padded boxes. The step normalises the
+            images, and matches the boxes to anchors.
+    """
+
+    preprocess_in_step: bool = False
     train_data: RetinaNetDataConfig = dataclasses.field(
         default_factory=lambda: RetinaNetDataConfig(is_training=True, dtype="float32")
     )
@@ -149,6 +155,16 @@ class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
     def _model_options(self) -> dict[str, Any]:
         weights = self.task_config.model.detection_generator.box_coder_weights
         return super()._model_options() | {"box_coder_weights": weights}
+
+    def make_input_fn(self, data: Any) -> InputFn:
+        if in_step.is_asked(self.task_config, data):
+            return exact_input_fn(data, "detection", in_step.for_detection(self._options(data)))
+        return super().make_input_fn(data)
+
+    def train_step(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
+        if in_step.is_asked(self.task_config, data := self.task_config.train_data):
+            inputs = in_step.retinanet_inputs(inputs[0], inputs[1], self._options(data))
+        return super().train_step(inputs, *args, **kwargs)
 
     def build_metrics(self, training: bool = True) -> list[tf_keras.metrics.Metric]:
         reading.refuse(self.task_config, ("use_wod_metrics",), "only COCO's metrics are supported.")

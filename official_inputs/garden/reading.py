@@ -12,6 +12,7 @@ from official_inputs.batching.buckets import Bucket
 from official_inputs.garden.start_step import dataset_of
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.modes import Mode
+from official_inputs.ops.fitting import kernel_problem
 from official_inputs.order.steps import Host
 from official_inputs.service import Service, host_and_port
 from official_inputs.service.jobs import is_shared_by_name
@@ -59,7 +60,7 @@ def input_fn(
             "Not needed here, where the order and the buffers follow from the index: %s.",
             ", ".join(superseded),
         )
-    count, lengths = config.get("num_examples"), config.get("bucket_lengths")
+    count, lengths, native = (config.get(name) for name in ("num_examples", "bucket_lengths", "native"))
     return InputFn(
         source_of(config),
         parser,
@@ -71,6 +72,7 @@ def input_fn(
         remainder=config.get("remainder") or remainder,
         on_error=config.get("on_error", "raise"),
         cache=config.cache,
+        native=parser is not None and not kernel_problem() if native is None else native,
         batching=Bucket(lengths, window=config.bucket_window) if lengths else None,
         service=service,
         threads=config.get("threads"),

@@ -11,6 +11,7 @@ from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
+from official_inputs.ops.fitting import kernel_problem
 from official_inputs.parsing.parser import Parser, as_parser
 from official_inputs.sources.tfrecords import TFRecords
 
@@ -97,6 +98,7 @@ class FilePipeline:
             params=self.params,
             seed=self.seed,
             batching=recipe.bucket,
+            native=not kernel_problem(),
         )
 
     def named_files(self) -> tuple[list[str], str | None]:

@@ -13,14 +13,15 @@ from official_inputs.input_fn import dataset_from, pipeline_of
 from official_inputs.inspection.batches import size_of
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.terminal import aligned, number
-from official_inputs.parsing.parser import Parser
+from official_inputs.parsing.parser import Parser, decodes_images
 from official_inputs.progress import progress_bar
 
 # A pipeline that runs at this much of the rate of reading alone is waiting for that, whatever uses the CPU.
 _CLOSE = 0.8
 _ADVICE = {
     "reading": "Try cache=True, uncompressed files, faster storage, or for small records a larger batch.",
-    "parsing": "Try more cores, smaller stored images, less augmentation, or for tables a larger batch.",
+    "parsing": "Try more cores, smaller stored images, cache='decoded' for a few thousand, "
+    "less augmentation, or for tables a larger batch.",
     "batching": "Try smaller examples (dtype='uint8'), or less work on whole batches.",
 }
 
@@ -46,10 +47,14 @@ def time_stages(pipeline: PipelineSpec, seconds: float) -> list[Timing]:
 def _stages(pipeline: PipelineSpec) -> Iterator[tuple[str, tf.data.Dataset, int]]:
     """Each stage's name, the pipeline up to its end, and the examples in each row that this gives."""
     fn, rows = pipeline.input_fn, pipeline.recipe.rows_per_record
+    settings = pipeline_of(fn).settings
     parser = pipeline.recipe.parser if pipeline.rebatched else pipeline_of(fn).parser
 
     def ending_with(parser: Parser) -> tf.data.Dataset:
-        return dataset_from(fn.replace(parser=parser, params=None, batching=None, service=None), 0, None)
+        cache = settings.cache if decodes_images(parser) else bool(settings.cache)
+        return dataset_from(
+            fn.replace(parser=parser, params=None, batching=None, service=None, cache=cache), 0, None
+        )
 
     @tf.autograph.experimental.do_not_convert
     def reduced(example: Any) -> tf.Tensor:

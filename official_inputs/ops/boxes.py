@@ -34,10 +34,10 @@ def in_format(boxes: tf.Tensor, box_format: str) -> tf.Tensor:
 
 def encode(boxes: tf.Tensor, anchors: tf.Tensor, weights: Sequence[float] | None) -> tf.Tensor:
     """Each box relative to its anchor, as in Faster R-CNN: centre offsets, and logs of size ratios."""
-    size, anchor_size = boxes[:, 2:] - boxes[:, :2], anchors[:, 2:] - anchors[:, :2]
-    shift = (boxes[:, :2] + size / 2) - (anchors[:, :2] + anchor_size / 2)
+    size, anchor_size = boxes[..., 2:] - boxes[..., :2], anchors[:, 2:] - anchors[:, :2]
+    shift = (boxes[..., :2] + size / 2) - (anchors[:, :2] + anchor_size / 2)
     anchor_size += _EPSILON
-    codes = tf.concat([shift / anchor_size, tf.math.log((size + _EPSILON) / anchor_size)], 1)
+    codes = tf.concat([shift / anchor_size, tf.math.log((size + _EPSILON) / anchor_size)], -1)
     return codes * list(weights) if weights else codes
 
 

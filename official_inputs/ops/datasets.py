@@ -1,11 +1,22 @@
 """Helpers for datasets whose elements are chunks of rows, and for elements of any structure."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from official_inputs.ops.checks import require
+
+# Fused, each thread copies its own row into the batch. The deprecation notice that is unwrapped here says
+# to leave fusing to the optimizer, which is off because it delays the first batch.
+_map_and_batch = inspect.unwrap(tf.data.experimental.map_and_batch)
+
+
+def stacked(rows: tf.data.Dataset, parse: Callable[..., Any], size: int | tf.Tensor) -> tf.data.Dataset:
+    """Batches of `size` parsed rows."""
+    # With autotuning off, AUTOTUNE stands for the threads of the machine that runs the graph.
+    return rows.apply(_map_and_batch(parse, size, drop_remainder=True, num_parallel_calls=tf.data.AUTOTUNE))
 
 
 def no_rows(chunks: tf.data.Dataset) -> Any:

@@ -1,5 +1,6 @@
 """From bytes to uint8 pixels, going by the content and not by what a record claims."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,12 +12,19 @@ from official_inputs.ops.images import grey
 
 # From an image's [height, width] to the [top, left, height, width] to keep, all int32.
 Cropper = Callable[[tf.Tensor], tf.Tensor]
+# From an image's [height, width] to the size that what is kept will be resized to.
+Needed = Callable[[tf.Tensor], tf.Tensor]
+
+_REDUCTIONS = (1, 2, 4, 8)  # What libjpeg can divide the sides by.
 
 
-def decode_image(encoded: tf.Tensor, channels: int, cropper: Cropper | None = None) -> tf.Tensor:
+def decode_image(
+    encoded: tf.Tensor, channels: int, cropper: Cropper | None = None, needed: Needed | None = None
+) -> tf.Tensor:
     """Decodes JPEG, PNG, BMP, GIF or WebP. An animation gives its first frame, and alpha is dropped.
 
-    An image of more than `headers.MAX_PIXELS` is refused before it is decoded.
+    An image of more than `headers.MAX_PIXELS` is refused before it is decoded. With `needed`, a JPEG is
+    decoded at a half, a quarter or an eighth, where that still leaves so many pixels.
     """
 
     def png() -> tf.Tensor:
@@ -26,10 +34,16 @@ def decode_image(encoded: tf.Tensor, channels: int, cropper: Cropper | None = No
         image = tf.cond(tf.strings.substr(encoded, 0, 4) == b"\x89PNG", png, lambda: _as_stored(encoded))
         return _with_channels(_cropped(image, cropper), channels)
 
-    is_jpeg = tf.strings.substr(encoded, 0, 3) == b"\xff\xd8\xff"
-    image = tf.cond(is_jpeg, lambda: _decode_jpeg(encoded, channels, cropper), rarely(other))
+    image = tf.cond(
+        _is_jpeg(encoded), lambda: _decode_jpeg(encoded, channels, cropper, needed), rarely(other)
+    )
     image.set_shape([None, None, channels])  # `tf.ensure_shape` would be one more op for each image.
     return image
+
+
+def stored_size(encoded: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    """The height and width that `encoded` holds. `image` is all of it, decoded but perhaps reduced."""
+    return tf.cond(_is_jpeg(encoded), lambda: tf.io.extract_jpeg_shape(encoded), lambda: tf.shape(image))[:2]
 
 
 def decode_raw(
@@ -43,19 +57,42 @@ def decode_raw(
     return image if shape[2] == channels else _with_channels(image, channels)
 
 
-def _decode_jpeg(encoded: tf.Tensor, channels: int, cropper: Cropper | None) -> tf.Tensor:
+def _is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
+    return tf.strings.substr(encoded, 0, 3) == b"\xff\xd8\xff"
+
+
+def _decode_jpeg(
+    encoded: tf.Tensor, channels: int, cropper: Cropper | None, needed: Needed | None
+) -> tf.Tensor:
     height, width, stored_channels = tf.unstack(tf.io.extract_jpeg_shape(encoded), 3)
     encoded = headers.within_limit(encoded, width, height)
+    size = tf.stack([height, width])
+    box = cropper and cropper(size)
+
+    def reduced(channels: int, ratio: int) -> tf.Tensor:
+        if box is None:
+            return tf.io.decode_jpeg(encoded, channels=channels, ratio=ratio)
+        return tf.io.decode_and_crop_jpeg(encoded, _reduced_box(box, ratio), channels=channels, ratio=ratio)
 
     def decode(channels: int) -> tf.Tensor:
-        if cropper is None:
-            return tf.io.decode_jpeg(encoded, channels=channels)
-        return tf.io.decode_and_crop_jpeg(encoded, cropper(tf.stack([height, width])), channels=channels)
+        if needed is None:
+            return reduced(channels, 1)
+        room = tf.reduce_min((size if box is None else box[2:]) // needed(size))
+        choice = tf.reduce_sum(tf.cast(room >= _REDUCTIONS[1:], tf.int32))
+        return tf.switch_case(choice, [functools.partial(reduced, channels, ratio) for ratio in _REDUCTIONS])
 
     if channels == 3:
         return decode(3)
     # libjpeg can't turn CMYK into grey by itself.
     return tf.cond(stored_channels == 1, lambda: decode(1), lambda: grey(decode(3)))
+
+
+def _reduced_box(box: tf.Tensor, ratio: int) -> tf.Tensor:
+    """`box` in the reduced image, with each edge at the nearest pixel."""
+    if ratio == 1:
+        return box
+    start, stop = (box[:2] + ratio // 2) // ratio, (box[:2] + box[2:] + ratio // 2) // ratio
+    return tf.concat([start, stop - start], 0)
 
 
 # One node, as with `rarely`, but traced only once in a process.

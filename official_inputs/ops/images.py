@@ -87,11 +87,11 @@ def normalise(image: tf.Tensor, mean: Sequence[float], stddev: Sequence[float]) 
     return tf.reshape(lines, image.shape if image.shape.is_fully_defined() else tf.shape(image))
 
 
-def crop(image: tf.Tensor, top: tf.Tensor, left: tf.Tensor, height: int, width: int) -> tf.Tensor:
-    """Crops at most `height` by `width` from a corner on. Slicing lines is faster than slicing pixels."""
+def crop(image: tf.Tensor, corner: tf.Tensor, most: Sequence[int] | tf.Tensor) -> tf.Tensor:
+    """Crops from `corner` on, up to the size `most`. Slicing lines is faster than slicing pixels."""
     channels = image.shape[2]
-    size = tf.minimum(tf.shape(image)[:2] - [top, left], [height, width])
-    lines = tf.slice(as_lines(image), [top, left * channels], size * [1, channels])
+    size = tf.minimum(tf.shape(image)[:2] - corner, most)
+    lines = tf.slice(as_lines(image), corner * [1, channels], size * [1, channels])
     return tf.reshape(lines, [size[0], size[1], channels])
 
 

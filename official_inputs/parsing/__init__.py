@@ -10,7 +10,8 @@ from official_inputs.parsing.failures import FailedBatch
 from official_inputs.parsing.stacking import Inputs, Stacker, Work
 from official_inputs.reading.reader import Reader, Rows
 
-# With `each`, a batch's rows are parsed in parallel. Enough batches run at once to hold so many rows.
+# With `each`, a batch's rows are parsed in parallel. Enough batches run at once to hold two rows for each
+# thread, and where the threads are not known, so many.
 _ROWS_IN_FLIGHT = 32
 
 
@@ -26,12 +27,14 @@ class Parsing:
             threads,
         )
 
-    def apply(self, batches: tf.data.Dataset, size: int) -> tf.data.Dataset:
-        """Parses each batch. `size` is the number of records in a whole one."""
+    def apply(self, batches: tf.data.Dataset, size: int, cores: int = 0) -> tf.data.Dataset:
+        """Parses each batch. A whole one has `size` records. `cores` are the running machine's, if known."""
         if not (self.stacker.parses or self._run.skips):
             return batches.map(lambda rows: self.stacker.at_once(self.work(rows, size)))
         if self.stacker.each:
-            in_flight = max(2, (2 * self._threads if self._threads else _ROWS_IN_FLIGHT) // size)
+            in_flight = max(
+                2, (2 * self._threads if self._threads else max(2 * cores, _ROWS_IN_FLIGHT)) // size
+            )
         else:  # With autotuning off, AUTOTUNE is a number that goes by the cores of the machine that runs it.
             in_flight = self._threads or tf.data.AUTOTUNE
         guarded = functools.partial(

@@ -11,13 +11,14 @@ import tensorflow as tf
 
 from official_inputs.errors import as_mapping, as_member, check_choice
 from official_inputs.modes import Mode
+from official_inputs.ops.imaging import PLAIN
 from official_inputs.order.hashing import derive
 
 Function = Callable[..., Any]
 # Reads a source's first records.
 Sample = Callable[[], Sequence[bytes]]
 
-_EXTRAS = ("seed", "record_id")
+_EXTRAS = ("seed", "record_id", "oi_imaging")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 Factory = TypeVar("Factory", bound=Callable[..., "Parser"])
@@ -98,6 +99,11 @@ def wants_record_id(parser: Parser) -> bool:
     return any("record_id" in stage.extras for stage in stages_in(parser.each) + stages_in(parser.batch))
 
 
+def decodes_images(parser: Parser) -> bool:
+    """Whether it begins with a built-in image parser."""
+    return any("oi_imaging" in stage.extras for stage in stages_in(parser.each)[:1])
+
+
 def _check_functions(each: Any, batch: Any) -> None:
     for name, function in (("each", each), ("batch", batch)):
         if function is not None and not callable(function):
@@ -131,7 +137,7 @@ class Stage:
     def of(cls, function: Function | None) -> "Stage | None":
         return None if function is None else cls(function)
 
-    def __call__(self, value: Any, **extras: tf.Tensor) -> Any:
+    def __call__(self, value: Any, **extras: Any) -> Any:
         return self._call(self._function if tf.executing_eagerly() else self._traced, value, extras)
 
     def inline(self, value: Any, **extras: tf.Tensor) -> Any:
@@ -140,7 +146,7 @@ class Stage:
 
     def _call(self, function: Function, value: Any, extras: dict[str, tf.Tensor]) -> Any:
         arguments = value if self._spreads and type(value) is tuple else (value,)
-        result = function(*arguments, **{name: extras[name] for name in self.extras})
+        result = function(*arguments, **{name: extras[name] for name in self.extras if name in extras})
         if result is None:
             raise ValueError(f"The parser's function {self._function!r} returned None. Return the example.")
         return tuple(result) if isinstance(result, list) else result  # As `Dataset.map` does.
@@ -153,13 +159,15 @@ class _Chain:
         self.stages = stages
         names = [name for name in _EXTRAS if any(name in stage.extras for stage in stages)]
         extras = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+        extras = [each.replace(default=PLAIN) if each.name == "oi_imaging" else each for each in extras]
         self.__signature__ = inspect.Signature([inspect.Parameter("value", _POSITIONAL[0]), *extras])
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, value: Any, **extras: tf.Tensor) -> Any:
+    def __call__(self, value: Any, **extras: Any) -> Any:
         # Part of the stored order format. Numbers above 0 are for a parser's own draws.
         first, *later = self.stages
         value, numbers = first(value, **extras), itertools.count(0, -1)
+        extras.pop("oi_imaging", None)  # A cache holds one image for each record, that of the first function.
         for stage in later:
             own = (
                 {"seed": derive(tf.cast(extras["seed"], tf.int64), next(numbers))}

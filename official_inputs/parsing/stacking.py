@@ -1,23 +1,18 @@
 """Runs a parser on one replica's batch, or on one of its records alone."""
 
 import functools
-import inspect
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from official_inputs.ops import padding
 from official_inputs.ops.checks import require
-from official_inputs.ops.datasets import as_element
+from official_inputs.ops.datasets import as_element, stacked
+from official_inputs.ops.imaging import PLAIN, Imaging
+from official_inputs.ops.in_place import stacked_in_place
 from official_inputs.order.hashing import example_seeds
 from official_inputs.parsing.parser import Function, Parser, Stage, stages_in
 from official_inputs.reading.reader import PADDING, Rows
-
-# Fused, each thread copies its own row into the batch. The deprecation notice that is unwrapped here says
-# to leave fusing to the optimizer, which is off because it delays the first batch.
-_map_and_batch = inspect.unwrap(tf.data.experimental.map_and_batch)
-# With autotuning off, this stands for the threads of the machine that runs the graph.
-_CORES = tf.data.AUTOTUNE
 
 
 class Inputs(NamedTuple):
@@ -63,10 +58,16 @@ class Work(NamedTuple):
 class Stacker:
     """Calls a parser's functions. With `weighted`, tuples gain a weight that is 0 on padding."""
 
-    def __init__(self, parser: Parser, rows_per_record: int, *, weighted: bool) -> None:
+    def __init__(
+        self, parser: Parser, rows_per_record: int, *, weighted: bool, imaging: Imaging = PLAIN
+    ) -> None:
         self.each, self.batch = Stage.of(parser.each), Stage.of(parser.batch)
         self.parses, self._parser = bool(self.each or self.batch), parser
-        self.rows_per_record, self._weighted = rows_per_record, weighted
+        self.rows_per_record, self._weighted, self.imaging = rows_per_record, weighted, imaging
+        # For a GPU, TensorFlow stacks into pinned memory that it uses again, which is better than ours.
+        self._stack = (
+            stacked_in_place if imaging.native and not tf.config.get_visible_devices("GPU") else stacked
+        )
         # As a function it is traced once, for both the first try and the one after a failure.
         self.whole = tf.function(self.dataset_of, autograph=False)
 
@@ -82,12 +83,11 @@ class Stacker:
         if slots is not None:
             filler = tf.data.Dataset.from_tensors(inputs.at(slots[-1]))
             singly = singly.concatenate(filler.repeat(size - 1 - slots[-1]))
-        parse = functools.partial(self._each, length=length)
-        stacked = singly.apply(_map_and_batch(parse, size, drop_remainder=True, num_parallel_calls=_CORES))
+        whole = self._stack(singly, functools.partial(self._each, length=length), size)
         if not self.batch and not self._weighted and self.rows_per_record == 1:
-            return stacked
+            return whole
         # The pair keeps `map` from spreading a tuple over the parameters.
-        return stacked.enumerate().map(lambda _, value: self._finish(value, work))
+        return whole.enumerate().map(lambda _, value: self._finish(value, work))
 
     def at_once(self, work: Work) -> Any:
         """The parsed batch, for a parser that has no `each`."""
@@ -96,7 +96,8 @@ class Stacker:
     def _each(self, one: Inputs, length: tf.Tensor | None) -> Any:
         if self.each is None:
             return one.records
-        value = self.each(one.records, seed=one.seeds, record_id=one.numbers)
+        imaging = self.imaging._replace(number=one.numbers)
+        value = self.each(one.records, seed=one.seeds, record_id=one.numbers, oi_imaging=imaging)
         return value if length is None else padding.padded(value, length, first_axis=0)
 
     def _finish(self, value: Any, work: Work) -> Any:
@@ -135,8 +136,8 @@ class Stacker:
         shapes = tf.strings.format(" {}" * len(dense), list(map(tf.shape, dense)), summarize=-1)
 
         def as_batch(count: int) -> Any:
-            stacked = tf.nest.map_structure(lambda x: _copies(x, count), value)
-            return self._finish(stacked, Work(_repeated(one, count), tf.ones([count], tf.bool), length))
+            copies = tf.nest.map_structure(lambda x: _copies(x, count), value)
+            return self._finish(copies, Work(_repeated(one, count), tf.ones([count], tf.bool), length))
 
         if self.batch:
             try:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -28,6 +28,8 @@ _SPARE_BYTES = 8 * 2**20
 _SPARE_SEARCH_RECORDS = 1024
 _CACHED_STRETCH_BYTES = 8 * 2**20
 _CACHED_STRETCH_RECORDS = 2**16
+
+AnyReader = TypeVar("AnyReader", bound="Reader")
 
 
 class Rows(NamedTuple):
@@ -89,6 +91,10 @@ class Reader(abc.ABC):
     def facts(self) -> dict[str, Any]:
         """What decides, beside the seed and the batch size, which records a step stands for."""
 
+    def natively(self: AnyReader) -> AnyReader:
+        """A reader that gives the same rows sooner with our compiled ops, or else this one."""
+        return self
+
     def counted(self, purpose: str, way_out: str = "") -> Schedule:
         """The schedule. A reader that has none raises, and says that `purpose` needs one."""
         assert self.schedule
@@ -110,8 +116,8 @@ class Reader(abc.ABC):
         """A row of padding that repeats the run's last record. Only a finite schedule needs it."""
         raise NotImplementedError
 
-    def _cached(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """Gives each pipeline on a device the same cached dataset, so that a later one reads no file."""
+    def cached(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Gives each pipeline on a device the same cache, so that a later one finds it filled."""
         if not tf.executing_eagerly():  # What is made in a graph belongs to that graph.
             return make()
         key = key, tf.identity(0).device
@@ -143,7 +149,7 @@ class BlockReader(Reader):
         """`read`, or if the run caches, a function that gives the same rows from memory."""
         if not self.run.caches:
             return self.read
-        whole, size = self._cached(None, self._in_memory), len(self.records)
+        whole, size = self.cached(None, self._in_memory), len(self.records)
         host_length = min(self.records.extent.records_in(_CACHED_STRETCH_BYTES), _CACHED_STRETCH_RECORDS)
 
         def pick(positions: tf.Tensor, records: tf.Tensor) -> Rows:

@@ -142,7 +142,7 @@ class Piece(NamedTuple):
         # `interleave` passes a skip on to the file, which then checks headers only. The marker comes next.
         turns = tf.data.Dataset.from_tensor_slices([self.open(compression), tf.data.Dataset.from_tensors("")])
         marker = turns.interleave(lambda each: each, 2, block_length=count).skip(count)
-        # But from an offset past the file's end, a skip counts unset memory, and `interleave` may never return.
+        # But from past the file's end, a skip counts unset memory, and `interleave` may never return.
         ends = self.open(compression).map(lambda _: False).concatenate(tf.data.Dataset.from_tensors(True))
         is_past_the_end = until_failure(ends, 1).reduce(False, lambda _, first: first[1])
         return until_failure(marker.take(tf.cast(~is_past_the_end, tf.int64)), 1).reduce(

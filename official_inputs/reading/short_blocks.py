@@ -1,5 +1,6 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Part, RecordSet, seek_table
+from official_inputs.ops import native
 from official_inputs.ops.graphs import traced_once
 from official_inputs.order.shuffles import ShortBlockOrder, ceil_div
 from official_inputs.order.steps import Run, Share
@@ -27,6 +29,7 @@ class _Blocks(NamedTuple):
     segments: Segments
     offsets: tf.Tensor  # Where each block begins.
     size: tf.Tensor  # In records.
+    is_native: bool  # Whether our own op reads them.
 
 
 class ShortBlockReader(BlockReader):
@@ -35,12 +38,23 @@ class ShortBlockReader(BlockReader):
     def __init__(self, records: RecordSet, run: Run) -> None:
         super().__init__(records, run)
         extent = records.extent
-        self._block = extent.block_records
+        self._block, self._is_native = extent.block_records, False
         self.order = ShortBlockOrder(extent.short_block_lanes(), run.seed, self._block)
         self.segments = Segments.of(records, f"runs with gaps of {self._block}", self._segment_beginnings)
         self._stretch_rows = min(extent.records_in(_STRETCH_BYTES), _STRETCH_BLOCKS * self._block)
         with tf.init_scope():
             self._block_offsets = tf.constant(seek_table(records, f"blocks of {self._block}", self._offsets))
+
+    def natively(self) -> "ShortBlockReader":
+        if (
+            self.run.caches
+            or not native.reads_records()
+            or any("://" in file.path for file in self.indexes())
+        ):
+            return self
+        reader = copy.copy(self)
+        reader._is_native = True
+        return reader
 
     def _offsets(self) -> np.ndarray:
         offsets = [
@@ -63,7 +77,9 @@ class ShortBlockReader(BlockReader):
             per_epoch = ceil_div(size, length)
         else:  # A round uses up the blocks that it touches.
             length, per_epoch = lanes.count * lanes.window, lanes.rounds
-        blocks = _Blocks(self.segments, self._block_offsets, tf.constant(self._block, tf.int64))
+        blocks = _Blocks(
+            self.segments, self._block_offsets, tf.constant(self._block, tf.int64), self._is_native
+        )
         read = _read_singly if self._block == 1 else _read_blocks
         found = self._stretches(share, length, per_epoch).flat_map(
             lambda positions: read(blocks, positions, self._numbers_in_stretch(positions), self.run.skips)
@@ -82,14 +98,19 @@ def _read_singly(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
         records = _salvaged(pieces)
         return records if skips else segments.unless_lost(records, records, numbers)
 
-    pool = _pool(pieces, lambda piece: piece.open().take(1).get_single_element(), again)
+    def read(piece: Piece) -> tf.Tensor:
+        if blocks.is_native:
+            return tf.reshape(native.read_records(*piece, width=1), [])
+        return piece.open().take(1).get_single_element()
+
+    pool = _pool(pieces, read, again)
     return pool.map(lambda records: Rows(positions, numbers, records))
 
 
 @traced_once
 def _read_blocks(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skips: bool) -> tf.data.Dataset:
     """Reads the stretch's blocks into a pool. Gives it after `Rows` that hold indices into it as records."""
-    segments, block_offsets, block_size = blocks
+    segments, block_offsets, block_size, is_native = blocks
     segment_of_row = segments.segment_of(numbers)
     firsts, piece_of_row = tf.unique(
         tf.maximum(numbers // block_size * block_size, segments.start(segment_of_row))
@@ -111,10 +132,12 @@ def _read_blocks(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
     cells = slots * width + numbers - tf.gather(firsts, slots)
 
     def read(piece: Piece, *span: tf.Tensor) -> tf.Tensor:
-        # `get_single_element` in a parallel map costs a third less than `interleave` does.
-        records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
+        if is_native:
+            records = native.read_records(*piece, width=piece.num_records if span else width)
+        else:  # `get_single_element` in a parallel map costs a third less than `interleave` does.
+            records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
         if not span:
-            return piece.filled(records, width)
+            return records if is_native else piece.filled(records, width)
         ordinals = segments.ordinal(segment, tf.minimum(span[0] + tf.range(width), span[1]))
         return tf.gather(records, ordinals - ordinals[0])  # What lies in a subset's gaps is not held.
 

@@ -133,6 +133,7 @@ def input_digest(pipeline: Pipeline, replicas: int) -> str:
         # Not through a `tf.function`, whose graph would depend on this process's optimizer.
         parser = computation_digest(parsing.stacker.dataset_of(work))
     facts = [pipeline.facts(), parser, pipeline.settings.seed, replicas, run.epochs, run.remainder, run.skips]
+    facts += ["decoded"] * pipeline.settings.caches_decoded  # Its pixels may differ.
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -151,7 +151,7 @@ class _StreamReader(Reader):
         def cached() -> tf.Tensor:
             return tf.stack([tf.data.experimental.to_variant(open_file(number).cache()) for number in kept])
 
-        caches = self._cached(kept.tobytes(), cached)
+        caches = self.cached(kept.tobytes(), cached)
         spec = tf.TensorSpec([], tf.int64), given.element_spec
 
         def open_cached(number: tf.Tensor) -> tf.data.Dataset:

@@ -3,9 +3,12 @@ import re
 import pytest
 
 import official_inputs as oi
+from official_inputs.input_fn import pipeline_of
+from official_inputs.inspection import large_photos
+from official_inputs.inspection.pipelines import FilePipeline
 from official_inputs.inspection.timing import Timing, limiting_stage
 from tests.cli.support import run_here
-from tests.support import to_number
+from tests.support import encode, image_record, picture, to_number, write_records
 
 
 def test_each_stage_is_timed_and_one_is_named(ten_records, capsys):
@@ -28,3 +31,24 @@ def test_each_stage_is_timed_and_one_is_named(ten_records, capsys):
 )
 def test_which_stage_limits(rates, cpu, limit):
     assert limiting_stage(list(map(Timing, ("reading", "parsing", "batching"), rates, cpu))) == limit
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        (
+            {"output_size": 14},
+            "short side of about 48 pixels, and the model gets 14.*--short_side=18.*reduce_jpeg",
+        ),
+        ({"output_size": 14, "reduce_jpeg": True}, "--short_side=18`.$"),
+        ({"output_size": 17}, "^None$"),
+    ],
+)
+def test_large_photos_get_advice(tmp_path, params, expected):
+    files = [write_records(tmp_path / "a", [image_record(b"no image"), image_record(encode(picture(0)))])]
+    usual = {"split": None, "global_batch_size": 1, "seed": 0, "rows_per_record": 1, "bucket_lengths": []}
+    pipeline = FilePipeline(
+        files=files, parser_name="classification", params=params, mode=oi.Mode.EVAL, **usual
+    )
+    assert re.search(expected, str(large_photos.advice(pipeline)))
+    assert pipeline_of(pipeline.input_fn).settings.native

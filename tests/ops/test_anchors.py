@@ -4,6 +4,7 @@ import tensorflow as tf
 from official.vision.ops import anchor
 
 from official_inputs.ops.anchors import AnchorMatcher
+from official_inputs.ops.batched_anchors import batched_targets
 
 SIZE = (128, 192)
 
@@ -19,10 +20,13 @@ def random_boxes(rng, anchors):
     return rng.permutation(boxes[(boxes[:, :2] < boxes[:, 2:]).all(1)])
 
 
-@pytest.mark.parametrize(
+EACH_KIND = pytest.mark.parametrize(
     ("shapes", "thresholds", "weights"),
     [((3, [0.5, 1.0, 2.0], 4.0), (0.5, 0.5), None), ((1, [1.0], 0.5), (0.3, 0.6), [10.0, 10.0, 5.0, 5.0])],
 )
+
+
+@EACH_KIND
 def test_the_targets_are_model_gardens(shapes, thresholds, weights):
     anchors = anchor.build_anchor_generator(3, 6, *shapes)(SIZE)
     signature = [tf.TensorSpec([None, 4]), tf.TensorSpec([None], tf.int64)]
@@ -47,3 +51,26 @@ def test_the_targets_are_model_gardens(shapes, thresholds, weights):
         tf.nest.map_structure(
             lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours(boxes, classes), expected
         )
+
+
+@EACH_KIND
+def test_a_batchs_targets_under_xla_are_those_of_each_image(shapes, thresholds, weights):
+    anchors = {level: x.numpy() for level, x in anchor.build_anchor_generator(3, 6, *shapes)(SIZE).items()}
+    signature = [tf.TensorSpec([None, 4]), tf.TensorSpec([None], tf.int64)]
+    singly = tf.function(AnchorMatcher(anchors, thresholds, weights).targets, signature, autograph=False)
+    rng, expected = np.random.default_rng(1), []
+    boxes, classes = np.full([200, 14, 4], -1, np.float32), np.full([200, 14], -1)
+    for own_boxes, own_classes in zip(boxes, classes, strict=True):
+        found = random_boxes(rng, anchors["3"].reshape(-1, 4))
+        own_boxes[: len(found)], own_classes[: len(found)] = found, np.arange(len(found)) + 1
+        expected.append(singly(found, own_classes[: len(found)]))
+    compiled = tf.function(
+        lambda *given: batched_targets(anchors, thresholds, weights, *given), jit_compile=True
+    )
+    tf.nest.map_structure(
+        lambda found, *each: np.testing.assert_allclose(
+            found, np.stack(each), rtol=1e-5, atol=1e-4, strict=True
+        ),
+        compiled(boxes, classes),
+        *expected,
+    )

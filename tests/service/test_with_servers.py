@@ -17,7 +17,7 @@ from official_inputs.service.jobs import steps_in_a_split
 from tests.cli.support import run_here
 from tests.frameworks.test_tf_keras import recorder
 from tests.processes import Process
-from tests.support import batches, to_number, write_numbered
+from tests.support import batches, to_number, write_numbered, write_pictures
 
 RECORDS = 20_480
 NUMBERS = oi.Parser(batch=to_number)
@@ -129,6 +129,12 @@ def test_splits_join_up_to_the_local_batches(data, address, case):
 
 
 @pytest.mark.grappler
+def test_workers_that_lack_the_kernel_give_its_batches_and_cache_decoded_images(tmp_path, cluster):
+    files, options = write_pictures(tmp_path / "a", 4), {"native": True, "cache": "decoded", "epochs": 2}
+    local = oi.InputFn(files, "classification", "eval", 4, params={"output_size": 80}, **options)
+    np.testing.assert_equal(batches(local.replace(service=oi.Service(cluster.address))()), batches(local()))
+
+
 def test_a_bad_record_is_named_from_the_worker(data, address):
     def parse(record):
         return tf.debugging.check_numerics(1 / tf.cast(to_number(record) - 9001, tf.float32), "a pole")

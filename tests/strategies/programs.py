@@ -21,7 +21,7 @@ from official_inputs.cli.serve import servers
 from official_inputs.compat.tensorflow import port_of
 from official_inputs.frameworks.resuming import late_start_of
 from tests.frameworks.test_tf_keras import fit, recorder, stop_after
-from tests.support import to_number
+from tests.support import native_ops_in, to_number
 
 
 def free_addresses(count):
@@ -31,6 +31,12 @@ def free_addresses(count):
 def pair(record):
     number = tf.cast(to_number(record), tf.float32)[None]
     return number, number
+
+
+def native_ops(data):
+    """Those in the graph that this process would make for large examples."""
+    parser = oi.Parser(each=lambda record: tf.zeros([2**16]))
+    return sorted(native_ops_in(oi.InputFn(data, parser, "train", 1, native=True)()))
 
 
 def worker(data, backup):
@@ -55,7 +61,7 @@ def worker(data, backup):
     with contextlib.suppress(KeyboardInterrupt):
         fit(model, oi.InputFn(data, to_number, "train", 8), backup, stop_after(10), save_freq=4)
     found = {"evaluation": evaluation, "predictions": predictions.ravel().tolist(), "sums": model.sums()}
-    return found | {"replicas": strategy.num_replicas_in_sync}
+    return found | {"replicas": strategy.num_replicas_in_sync, "native ops": native_ops(data)}
 
 
 def _start_servers(jobs):
@@ -94,6 +100,7 @@ def tpu(data):
         "shapes": test_shapes + train_shapes,
         "evaluation": [[listed(inputs), listed(weights)] for inputs, _, weights in test],
         "step 5": listed(next(iter(train))),
+        "native ops": native_ops(data),
     }
 
 

@@ -28,6 +28,7 @@ def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
     train = oi.InputFn(data, to_number, "train", 8)
     for found in launch("worker", data, tmp_path / "backup", workers=2):
         assert found["replicas"] == 4
+        assert "PutRow" in found["native ops"]  # Each worker runs its own input.
         assert found["evaluation"] == pytest.approx([np.mean(np.arange(50) ** 2), 24.5])
         assert found["predictions"] == list(range(0, 100, 2))
         assert found["sums"] == sums_at(train, range(10))
@@ -41,6 +42,7 @@ def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
 def test_a_tpu_strategy_distributes_static_shapes(tmp_path):
     data = write_numbered(tmp_path, [11])
     (found,) = launch("tpu", data)
+    assert found["native ops"] == []  # Its hosts are other processes.
     assert found["shapes"] == [[2, 1]] * 8 + [[2]] * 8
     assert found["evaluation"] == [
         [[[0, 1], [4, 5], [2, 3], [6, 7]], [[1, 1]] * 4],

@@ -13,6 +13,8 @@ from official_inputs.modes import Mode
 from official_inputs.ops import colours, decoding, images
 from official_inputs.ops.checks import require
 from official_inputs.ops.erasing import RandomErasing
+from official_inputs.ops.fitting import Form, Placement, fitted
+from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.ops.mixup import MixupAndCutmix
 from official_inputs.ops.randaugment import RandAugment
 from official_inputs.order.hashing import derive
@@ -78,6 +80,10 @@ class ClassificationOptions(PixelOptions):
                 raise ValueError(
                     f"raw_shape={list(shape)} must end with the channels, of which there are 1 to 4."
                 )
+            if self.reduce_jpeg:
+                raise ValueError(
+                    "reduce_jpeg would be ignored: with raw_shape nothing is decoded. Drop one of them."
+                )
         as_int("label_offset", self.label_offset)
         if self.num_classes is not None:
             as_int("num_classes", self.num_classes, minimum=1)
@@ -123,14 +129,14 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
         features[label_key] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
 
     @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, seed: tf.Tensor | None = None) -> Any:
+    def parse(record: tf.Tensor, seed: tf.Tensor | None = None, *, oi_imaging: Imaging = PLAIN) -> Any:
         example = tf.io.parse_single_example(record, features)
-        image = _image(example[image_key], options, seed)
+        image = _image(example[image_key], options, seed, oi_imaging)
         return image if label_key is None else (image, _label(example[label_key], label_key, options))
 
     @tf.autograph.experimental.do_not_convert
-    def augment(record: tf.Tensor, seed: tf.Tensor) -> Any:
-        return parse(record, seed)
+    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
+        return parse(record, seed, oi_imaging=oi_imaging)
 
     @tf.autograph.experimental.do_not_convert
     def mix(pixels: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -146,7 +152,9 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     return Parser(each=augment, batch=mix if options.mixup_and_cutmix else None, _preview=preview)
 
 
-def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor | None) -> tf.Tensor:
+def _image(
+    encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor | None, imaging: Imaging
+) -> tf.Tensor:
     """The image as the model takes it. It is augmented only if there is a `seed`."""
 
     def crop_box(size: tf.Tensor) -> tf.Tensor:
@@ -157,21 +165,28 @@ def _image(encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor |
             size, seed, options.crop_area_range, options.crop_aspect_ratio_range, centre
         )
 
-    cropper = crop_box if options.aug_crop else None
+    cropper, box = crop_box if options.aug_crop else None, None
     if options.raw_shape is None:
-        image = decoding.decode_image(encoded, options.num_channels, cropper)
+        needed = (lambda _: tf.constant(options.output_size)) if options.reduce_jpeg else None
+        image, box = imaging.decoded(encoded, options.num_channels, cropper, needed)
     else:
         image = decoding.decode_raw(encoded, options.raw_shape, options.num_channels, cropper)
-    image = images.resize(image, options.output_size, options.tf_resize_method)
-    if options.dtype == "uint8" or (seed is not None and (options.color_jitter or options.aug_type)):
-        image = images.to_uint8(image, clip=options.tf_resize_method != "bilinear")
-    return options.finish(image if seed is None else _augmented(image, options, tf.cast(seed, tf.int64)))
+    placement = Placement(box=box, scaled=options.output_size, method=options.tf_resize_method)
+    if seed is None:
+        return options.finish(image, placement, imaging)
+    seed = tf.cast(seed, tf.int64)
+    if options.aug_rand_hflip:
+        # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
+        placement = placement._replace(flips_after=tf.reduce_sum(seed) % 2 == 1)
+    takes_uint8 = options.color_jitter or options.aug_type
+    if takes_uint8 or options.random_erasing:
+        form = Form("uint8" if takes_uint8 or options.dtype == "uint8" else "float32")
+        image = _augmented(fitted(image, placement, form, use_kernel=imaging.native), options, seed)
+        placement = Placement()
+    return options.finish(image, placement, imaging)
 
 
 def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor) -> tf.Tensor:
-    if options.aug_rand_hflip:
-        # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
-        image = images.flip_if(tf.reduce_sum(seed) % 2 == 1, image)
     if options.color_jitter:
         image = colours.jitter(image, options.color_jitter, derive(seed, _Draws.JITTER))
     if options.aug_type:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from official_inputs.errors import as_int, check_bool, check_choice
 from official_inputs.modes import Mode
 from official_inputs.ops import boxes as box_ops
+from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.marks import marks_of
@@ -41,9 +42,13 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     reader = RecordReader(options, sample, objects=labelled, masks=labelled and options.include_mask)
 
     @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, seed: tf.Tensor, record_id: tf.Tensor) -> Any:
+    def parse(
+        record: tf.Tensor, seed: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN
+    ) -> Any:
         example = reader.parse(record)
-        scene = Scene(reader.encoded_image(example), options, seed if mode is Mode.TRAIN else None)
+        scene = Scene(
+            reader.encoded_image(example), options, seed if mode is Mode.TRAIN else None, oi_imaging
+        )
         image, source_id = scene.image(options.output_size), reader.source_id(example, record_id)
         labels = {"image_info": scene.image_info, "source_id": source_id}
         if not labelled:

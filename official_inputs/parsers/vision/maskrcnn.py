@@ -10,6 +10,7 @@ from official.vision.dataloaders import maskrcnn_input
 from official_inputs.errors import as_int, as_number, check_bool
 from official_inputs.modes import Mode
 from official_inputs.ops.decoding import decode_image
+from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.objects import RecordReader
@@ -17,7 +18,16 @@ from official_inputs.parsers.vision.retinanet import AnchorOptions, predictor
 from official_inputs.parsing.parser import Parser
 
 # Options of the other detection parsers that Model Garden's parser doesn't have.
-_FIXED = ("num_channels", "mean", "stddev", "rescale", "data_format", "keep_aspect_ratio", "pad")
+_FIXED = (
+    "num_channels",
+    "mean",
+    "stddev",
+    "rescale",
+    "data_format",
+    "keep_aspect_ratio",
+    "pad",
+    "reduce_jpeg",
+)
 _OURS = ("num_classes", "label_map", "regenerate_source_id")
 
 
@@ -69,9 +79,11 @@ def maskrcnn(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()
     )
 
     @tf.autograph.experimental.do_not_convert
-    def decode(record: tf.Tensor, record_id: tf.Tensor) -> dict[str, tf.Tensor]:
+    def decode(
+        record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN
+    ) -> dict[str, tf.Tensor]:
         example = reader.parse(record)
-        image, objects = decode_image(reader.encoded_image(example), 3), reader.objects(example)
+        (image, _), objects = oi_imaging.decoded(reader.encoded_image(example), 3), reader.objects(example)
         size = tf.shape(image)[:2]
         options.warn_of_too_many(tf.size(objects.classes))
         decoded = {

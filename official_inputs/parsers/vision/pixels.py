@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import as_int, as_number, check_choice
-from official_inputs.ops import images
+from official_inputs.errors import as_int, as_number, check_bool, check_choice
+from official_inputs.ops.fitting import Form, Placement, fitted
+from official_inputs.ops.imaging import Imaging
 from official_inputs.parsers.options import per_channel
 
 # ImageNet's, as in Model Garden. For grey images, the means of the three.
@@ -26,6 +27,7 @@ class PixelOptions:
     rescale: float | None = None
     dtype: Any = "float32"
     data_format: str = "channels_last"
+    reduce_jpeg: bool = False
 
     def __post_init__(self) -> None:
         if as_int("num_channels", self.num_channels) not in (1, 3):
@@ -33,6 +35,7 @@ class PixelOptions:
         self._set("dtype", getattr(self.dtype, "name", getattr(self.dtype, "__name__", self.dtype)))
         check_choice("dtype", self.dtype, ["float32", "float16", "bfloat16", "uint8"])
         check_choice("data_format", self.data_format, ["channels_last", "channels_first"])
+        check_bool("reduce_jpeg", self.reduce_jpeg)
         given = [name for name in ("mean", "stddev", "rescale") if getattr(self, name) is not None]
         if given and self.dtype == "uint8":
             raise ValueError(
@@ -60,14 +63,16 @@ class PixelOptions:
             )
         return mean, stddev
 
-    def finish(self, image: tf.Tensor, padded_size: Sequence[int] | None = None) -> tf.Tensor:
-        """A float32 image from 0 to 255, or a uint8 one, in the form that the options ask for."""
-        if self.dtype == "uint8":
-            image = image if image.dtype == tf.uint8 else images.to_uint8(image)
-        else:
-            image = tf.cast(images.normalise(tf.cast(image, tf.float32), *self.mean_and_stddev()), self.dtype)
-        if padded_size is not None:
-            image = images.padded(image, padded_size, self.num_channels)
+    def finish(
+        self,
+        image: tf.Tensor,
+        placement: Placement,
+        imaging: Imaging,
+        padded_size: Sequence[int] | None = None,
+    ) -> tf.Tensor:
+        """A float32 image from 0 to 255, or a uint8 one, placed and in the form that the options ask for."""
+        form = Form(self.dtype, *self.mean_and_stddev(), padded_size)
+        image = fitted(image, placement, form, use_kernel=imaging.native)
         return image if self.data_format == "channels_last" else tf.transpose(image, [2, 0, 1])
 
     def shown(self, example: Any) -> np.ndarray:

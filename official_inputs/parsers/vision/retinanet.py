@@ -13,6 +13,7 @@ from official.vision.ops import anchor
 from official_inputs.errors import as_int, as_number, check_bool, is_number
 from official_inputs.modes import Mode
 from official_inputs.ops.anchors import AnchorMatcher
+from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
@@ -86,9 +87,9 @@ def predictor(options: AnchorOptions, sample: Sequence[bytes]) -> Parser:
     reader = RecordReader(options, sample, objects=False, masks=False)
 
     @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, record_id: tf.Tensor) -> dict[str, Any]:
+    def parse(record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> dict[str, Any]:
         example = reader.parse(record)
-        scene = Scene(reader.encoded_image(example), options, None)
+        scene = Scene(reader.encoded_image(example), options, None, oi_imaging)
         return {
             "image": scene.image(options.padded_size),
             "image_info": scene.image_info,
@@ -111,9 +112,11 @@ def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     thresholds = options.unmatched_threshold, options.match_threshold
     matcher = AnchorMatcher(options.anchors, thresholds, options.box_coder_weights)
 
-    def parse(record: tf.Tensor, seed: tf.Tensor | None, record_id: tf.Tensor | None) -> Any:
+    def parse(
+        record: tf.Tensor, seed: tf.Tensor | None, record_id: tf.Tensor | None, imaging: Imaging
+    ) -> Any:
         example = reader.parse(record)
-        scene, objects = Scene(reader.encoded_image(example), options, seed), reader.objects(example)
+        scene, objects = Scene(reader.encoded_image(example), options, seed, imaging), reader.objects(example)
         visible = scene.visible(objects, training=mode is Mode.TRAIN)
         labels = matcher.targets(visible.boxes, visible.classes)
         labels |= {"anchor_boxes": _as_tensors(options.anchors), "image_info": scene.image_info}
@@ -125,5 +128,11 @@ def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     preview = Preview(image=options.shown, marks=marks, labels_objects=True)
     plain = tf.autograph.experimental.do_not_convert
     if mode is Mode.TRAIN:
-        return Parser(each=plain(lambda record, seed: parse(record, seed, None)), _preview=preview)
-    return Parser(each=plain(lambda record, record_id: parse(record, None, record_id)), _preview=preview)
+        return Parser(
+            each=plain(lambda record, seed, *, oi_imaging=PLAIN: parse(record, seed, None, oi_imaging)),
+            _preview=preview,
+        )
+    return Parser(
+        each=plain(lambda record, record_id, *, oi_imaging=PLAIN: parse(record, None, record_id, oi_imaging)),
+        _preview=preview,
+    )

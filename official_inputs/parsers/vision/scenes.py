@@ -1,7 +1,7 @@
 """What the detection parsers share: an image fitted to the model's size, with its objects moved along."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +9,8 @@ import tensorflow as tf
 from official_inputs.errors import as_int, as_number, check_bool
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops import decoding, images
+from official_inputs.ops.fitting import Placement, placed
+from official_inputs.ops.imaging import Imaging
 from official_inputs.parsers.options import as_sizes
 from official_inputs.parsers.vision.objects import ObjectOptions, Objects
 from official_inputs.parsers.vision.pixels import PixelOptions
@@ -55,35 +57,41 @@ class Scene:
         image_info: Model Garden's rows of [y, x]: that size, the output size, the scale, and the offset.
     """
 
-    def __init__(self, encoded: tf.Tensor, options: SceneOptions, seed: tf.Tensor | None) -> None:
-        self._options, self._stored = options, decoding.decode_image(encoded, options.num_channels)
-        self.size = tf.shape(self._stored)[:2]
-        size, wanted = tf.cast(self.size, tf.float32), tf.constant(options.output_size, tf.float32)
-        self._jitters = seed is not None and (options.aug_scale_min, options.aug_scale_max) != (1, 1)
+    def __init__(
+        self, encoded: tf.Tensor, options: SceneOptions, seed: tf.Tensor | None, imaging: Imaging
+    ) -> None:
+        self._options, self._imaging = options, imaging
         chances = None if seed is None else tf.random.stateless_uniform([4], seed)
         self._flips = chances[0] < 0.5 if chances is not None and options.aug_rand_hflip else None
-
-        scaled, offset = wanted, tf.zeros([2])
-        if self._jitters and chances is not None:
+        jitter = None if (options.aug_scale_min, options.aug_scale_max) == (1, 1) else chances
+        wanted = frame = tf.constant(options.output_size, tf.float32)
+        if jitter is not None:
             low, high = options.aug_scale_min, options.aug_scale_max
-            scaled = tf.round(wanted * (low + chances[1] * (high - low)))
-        if options.keep_aspect_ratio:
-            scaled = tf.round(size * tf.reduce_min(scaled / size))
-        scaled = tf.maximum(scaled, 1.0)
-        if self._jitters and chances is not None:
-            offset = tf.floor(tf.maximum(scaled - wanted, 0.0) * chances[2:])
-        self._scaled, self._offset = tf.cast(scaled, tf.int32), tf.cast(offset, tf.int32)
+            frame = tf.round(wanted * (low + jitter[1] * (high - low)))
+
+        def scaled_size(stored: tf.Tensor) -> tf.Tensor:
+            size = tf.cast(stored, tf.float32)
+            scaled = tf.round(size * tf.reduce_min(frame / size)) if options.keep_aspect_ratio else frame
+            return tf.cast(tf.maximum(scaled, 1.0), tf.int32)
+
+        needed = scaled_size if options.reduce_jpeg else None
+        self._stored, _ = imaging.decoded(encoded, options.num_channels, None, needed)
+        self.size = decoding.stored_size(encoded, self._stored) if needed else tf.shape(self._stored)[:2]
+        self._placement = Placement(flips_before=self._flips, scaled=scaled_size(self.size))
+        size, scaled, offset = (
+            tf.cast(self.size, tf.float32),
+            tf.cast(self._placement.scaled, tf.float32),
+            tf.zeros([2]),
+        )
+        if jitter is not None:
+            offset = tf.floor(tf.maximum(scaled - wanted, 0.0) * jitter[2:])
+            self._placement = self._placement._replace(
+                window=(tf.cast(offset, tf.int32), options.output_size)
+            )
         self.image_info = tf.stack([size, wanted, scaled / size, offset])
 
-    def _fitted(self, pixels: tf.Tensor, resize: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        pixels = resize(pixels if self._flips is None else images.flip_if(self._flips, pixels), self._scaled)
-        if not self._jitters:
-            return pixels
-        (top, left), (height, width) = tf.unstack(self._offset), self._options.output_size
-        return images.crop(pixels, top, left, height, width)
-
     def image(self, padded_size: Sequence[int]) -> tf.Tensor:
-        return self._options.finish(self._fitted(self._stored, images.resize), padded_size)
+        return self._options.finish(self._stored, self._placement, self._imaging, padded_size)
 
     def masks(self, encoded: tf.Tensor, stride: int) -> tf.Tensor:
         """Masks of 0 and 1 that cover the output, with one value for each `stride` pixels."""
@@ -91,7 +99,7 @@ class Scene:
 
         def fit(one: tf.Tensor) -> tf.Tensor:
             stored = tf.minimum(decoding.decode_image(one, 1), 1)
-            mask = images.padded(tf.cast(self._fitted(stored, images.resize) >= 0.5, tf.uint8), size, 1)
+            mask = images.padded(tf.cast(placed(stored, self._placement) >= 0.5, tf.uint8), size, 1)
             return mask[stride // 2 :: stride, stride // 2 :: stride, 0]
 
         shape = [len(range(stride // 2, side, stride)) for side in size]

@@ -1,0 +1,53 @@
+"""Advice for photos that are stored much larger than the model sees them."""
+
+import contextlib
+import io
+import statistics
+from typing import Any
+
+import tensorflow as tf
+from PIL import Image
+
+from official_inputs.input_fn import pipeline_of
+from official_inputs.inspection.image_statistics import image_keys
+from official_inputs.inspection.pipelines import PipelineSpec
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsing.parser import decodes_images
+
+# From here on, most random crops can still be decoded at half their size.
+_TOO_LARGE = 3
+# As 288 is to 224, which leaves room for the crop.
+_MARGIN = 9 / 7
+
+
+def advice(pipeline: PipelineSpec) -> str | None:
+    """What would speed up decoding, if the first images' median short side is several times the output's."""
+    fn, recipe = pipeline.input_fn, pipeline.recipe
+    if not decodes_images(pipeline_of(fn).parser) or recipe.params.get("raw_shape"):
+        return None
+    keys, sides, jpegs = SampleKeys(fn.source._sample()), [], 0
+    for encoded, *_ in (values for key in image_keys(recipe.params) for values in keys.values(key) if values):
+        with contextlib.suppress(OSError, TypeError, ValueError, Image.DecompressionBombError):
+            image = Image.open(io.BytesIO(encoded))
+            sides.append(min(image.size))
+            jpegs += image.format in ("JPEG", "MPO")
+    output = _output_side(pipeline.dataset(0).element_spec)
+    if not sides or not output or (stored := statistics.median_low(sides)) < _TOO_LARGE * output:
+        return None
+    can_reduce = 2 * jpegs > len(sides) and recipe.name != "maskrcnn" and not recipe.params.get("reduce_jpeg")
+    return (
+        f"The images have a short side of about {stored:,} pixels, and the model gets {output}. Decoding is "
+        "fastest if they are prepared: "
+        f"`official-inputs convert records --short_side={round(_MARGIN * output)}`."
+        + " With no new files, the parser's reduce_jpeg=true decodes fewer pixels."
+        * can_reduce
+    )
+
+
+def _output_side(batch_spec: Any) -> int | None:
+    """The longer side of the batch's images, which come first, or are named."""
+    inputs = batch_spec[0] if isinstance(batch_spec, tuple) else batch_spec
+    image = inputs.get("image") if isinstance(inputs, dict) else inputs
+    if isinstance(image, tf.TensorSpec) and image.shape.rank == 4 and image.shape[1:].is_fully_defined():
+        return max(image.shape[1:])
+    return None
