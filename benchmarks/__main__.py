@@ -7,6 +7,7 @@ One whose data is not given is left out.
 
 import subprocess
 import sys
+import time
 
 from absl import app, flags
 
@@ -26,6 +27,7 @@ NEEDS = {
     "sources": [],
     "correctness": [],
     "failures": ["photos"],
+    "threads": ["photos"],
     "shuffling": [],
     "scale": [],
     "memory": [],
@@ -41,8 +43,10 @@ def main(_: list[str]) -> int:
         print(f"\n## {name}\n", flush=True)
         given = {need: flags.FLAGS[need].value for need in needs}
         if all(given.values()):
+            start = time.perf_counter()
             arguments = [f"--{need}={value}" for need, value in given.items()]
             status |= subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode != 0
+            print(f"\nThat took {time.perf_counter() - start:.0f} s.", flush=True)
         else:
             print(f"Left out. It needs --{' and --'.join(needs)}.")
     return status

@@ -20,10 +20,10 @@ from official_inputs.convert.examples import serialized
 from official_inputs.parsing import Parsing
 from official_inputs.parsing.stacking import Work
 
-TURNS = 5
+TURNS = 3
 
 
-def unguarded(self: Parsing, batches: tf.data.Dataset, size: int) -> tf.data.Dataset:
+def unguarded(self: Parsing, batches: tf.data.Dataset, size: int, cores: int) -> tf.data.Dataset:
     """The cheapest way to run the parser, with which a failure would have no name."""
     stacker = self.stacker
     if stacker.each:
@@ -78,7 +78,7 @@ def main(_: list[str]) -> None:
         idle = oi.InputFn(clicks, tf.strings.length, "train", 8, num_examples=10_000, cache=True)
         idle_batch = idle.replace(parser=oi.Parser(batch=tf.strings.length))
         rows = [
-            costs("64 photos", idle, oi.InputFn(photos, "classification", "train", 64), 10),
+            costs("64 photos", idle, oi.InputFn(photos, "classification", "train", 64, native=True), 10),
             costs("4,096 click-log rows", idle_batch, oi.InputFn(clicks, "click_logs", "train", 4096), 96),
         ]
     timing.print_table(["A batch of", "Processor time", "Of it, for naming", 'With `"skip"`'], rows)

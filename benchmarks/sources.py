@@ -12,8 +12,8 @@ import official_inputs as oi
 from benchmarks import timing
 
 RECORDS = flags.DEFINE_integer("records", 300_000, "How many records to make.")
-TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 3, "The length of one timing.")
+TURNS = flags.DEFINE_integer("turns", 3, "How often each pipeline is timed.")
+SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
 
 BATCH = 256
 SHARDS = 16
@@ -74,7 +74,7 @@ def main(_: list[str]) -> None:
             "the same chain by hand": lambda: chain_by_hand(paths),
             "Stream": whole.replace(source=oi.Stream(paths)),
         }
-        rates = timing.rates_in_turns(pipelines, BATCH, turns=TURNS.value, seconds=SECONDS.value)
+        rates, costs = timing.rates_in_turns(pipelines, BATCH, turns=TURNS.value, seconds=SECONDS.value)
     peers = {
         "Tfds": "tfds.load",
         "A 90% subset": "the whole source",
@@ -82,10 +82,16 @@ def main(_: list[str]) -> None:
         "Stream": "the same chain by hand",
     }
     rows = [
-        [ours, peer, timing.rate(rates[peer]), timing.ratio(rates[ours], rates[peer])]
+        [
+            ours,
+            timing.duration(costs[ours]),
+            peer,
+            timing.rate(rates[peer]),
+            timing.ratio(rates[ours], rates[peer]),
+        ]
         for ours, peer in peers.items()
     ]
-    timing.print_table(["Ours", "Beside", "Its rate", "Ratio"], rows)
+    timing.print_table(["Ours", "Processor time", "Beside", "Its rate", "Ratio"], rows)
 
 
 if __name__ == "__main__":

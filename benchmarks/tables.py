@@ -16,10 +16,6 @@ from benchmarks import timing
 from official_inputs.convert import shards
 from official_inputs.convert.tables.examples import examples
 
-ROWS = flags.DEFINE_integer("rows", 400_000, "How many rows to make up.", lower_bound=8000)
-TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 4, "The length of one timing.")
-
 COUNTS, CATEGORIES = 13, 26
 FIELDS = COUNTS + CATEGORIES
 FILES = 8
@@ -94,33 +90,55 @@ def by_hand(files: str, rows: int) -> tf.data.Dataset:
     )
 
 
-def ours(files: str, rows: int) -> tf.data.Dataset:
-    return oi.InputFn(oi.TFRecords(files, rows_per_record=rows), "click_logs", "train", BATCH[rows])()
+def ours(files: str, rows: int, *, native: bool = True) -> tf.data.Dataset:
+    return oi.InputFn(
+        oi.TFRecords(files, rows_per_record=rows), "click_logs", "train", BATCH[rows], native=native
+    )()
 
 
 def main(_: list[str]) -> None:
     with timing.scratch_folder() as folder:
-        table = made_up_rows(ROWS.value // 1000 * 1000)
+        table = made_up_rows(flags.FLAGS.rows // 1000 * 1000)
         single, many = (write_records(folder, table, rows) for rows in BATCH)
         pipelines = {
             ("Model Garden, a decoder for each record", 1): lambda: garden(single),
-            ("tf.data by hand", 1): lambda: by_hand(single, 1),
-            ("official_inputs", 1): lambda: ours(single, 1),
-            ("tf.data by hand", 1000): lambda: by_hand(many, 1000),
-            ("official_inputs", 1000): lambda: ours(many, 1000),
+            ("Hand-written", 1): lambda: by_hand(single, 1),
+            ("Ours", 1): lambda: ours(single, 1),
+            ("Ours, plain graph", 1): lambda: ours(single, 1, native=False),
+            ("Hand-written", 1000): lambda: by_hand(many, 1000),
+            ("Ours", 1000): lambda: ours(many, 1000),
         }
-        named = {str(key): make for key, make in pipelines.items()}
-        batches = timing.rates_in_turns(named, 1, turns=TURNS.value, seconds=SECONDS.value)
-    rates = {key: [rate * BATCH[key[1]] for rate in batches[str(key)]] for key in pipelines}
+        batches, costs = timing.rates_in_turns(
+            pipelines, 1, turns=flags.FLAGS.turns, seconds=flags.FLAGS.seconds
+        )
+    rates = {key: [rate * BATCH[key[1]] for rate in batches[key]] for key in pipelines}
     baseline = next(iter(rates.values()))
     timing.print_table(
-        ["Click logs", "Rows a record", "Batch", "Rows", "Against Model Garden"],
         [
-            [name, f"{rows:,}", f"{BATCH[rows]:,}", timing.rate(turns), timing.ratio(turns, baseline)]
+            "Click logs",
+            "Rows a record",
+            "Rows",
+            "Processor time",
+            "Against Model Garden",
+            "Against hand-written",
+        ],
+        [
+            [
+                name,
+                f"{rows:,}",
+                timing.rate(turns),
+                timing.duration(costs[name, rows] / BATCH[rows]),
+                timing.ratio(turns, baseline),
+                timing.ratio(turns, rates["Hand-written", rows]) if name.startswith("Ours") else "",
+            ]
             for (name, rows), turns in rates.items()
         ],
     )
 
 
 if __name__ == "__main__":
+    # Defined here, so that other benchmarks can import this one.
+    flags.DEFINE_integer("rows", 400_000, "How many rows to make up.", lower_bound=8000)
+    flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
+    flags.DEFINE_float("seconds", 3, "The length of one timing.")
     app.run(main)

@@ -24,7 +24,7 @@ INPUT = flags.DEFINE_string("input", None, "A text file.", required=True)
 TARGET = flags.DEFINE_string("target", None, "Its translation.", required=True)
 BATCH = flags.DEFINE_integer("batch", 256, "The pairs of one step.")
 TURNS = flags.DEFINE_integer("turns", 3, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 2, "The length of one timing.")
+SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
 
 LENGTHS = [10, 12, 14, 16, 18, 20, 22, 24, 28, 32, 40, 48, 64]
 HOSTS = 4
@@ -119,26 +119,34 @@ def main(_: list[str]) -> None:
         for (stored, files), bucketed in itertools.product([("Text", texts), ("Ids", ids)], (True, False)):
             name = f"{stored}, {'buckets' if bucketed else 'no buckets'}"
             tokenizing = model if stored == "Text" else None
-            pipelines[f"{name}, tf.data by hand"] = functools.partial(by_hand, files, tokenizing, bucketed)
-            pipelines[f"{name}, official_inputs"] = ours(files, model, bucketed)
+            pipelines[f"{name}, hand-written"] = functools.partial(by_hand, files, tokenizing, bucketed)
+            pipelines[f"{name}, ours"] = ours(files, model, bucketed)
         shapes = {name: shapes_on_hosts(pipeline) for name, pipeline in pipelines.items()}
         alone = {
             name: functools.partial(each, tf.distribute.InputContext()) for name, each in pipelines.items()
         }
-        rates = timing.rates_in_turns(alone, BATCH.value, turns=TURNS.value, seconds=SECONDS.value)
+        rates, costs = timing.rates_in_turns(alone, BATCH.value, turns=TURNS.value, seconds=SECONDS.value)
         baseline = next(iter(pipelines))
         pairs = np.mean([len(batch["inputs"]) for batch in alone[baseline]().take(500)])
         rates[baseline] = [rate * pairs / BATCH.value for rate in rates[baseline]]
+        costs[baseline] *= BATCH.value / pairs
     timing.print_table(
         [
             "Training input",
             "Pairs",
+            "Processor time",
             "Against Model Garden",
             "Padding",
             f"Steps with one shape on {HOSTS} hosts",
         ],
         [
-            [name, timing.rate(own), timing.ratio(own, rates[baseline]), *shapes[name]]
+            [
+                name,
+                timing.rate(own),
+                timing.duration(costs[name]),
+                timing.ratio(own, rates[baseline]),
+                *shapes[name],
+            ]
             for name, own in rates.items()
         ],
     )

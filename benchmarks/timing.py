@@ -6,8 +6,12 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
 
 Pipeline = Callable[[], Iterable[object]]
+Key = TypeVar("Key")
 
 
 @contextlib.contextmanager
@@ -18,32 +22,42 @@ def scratch_folder() -> Iterator[str]:
         yield folder
 
 
-def batches_per_second(dataset: Iterable[object], seconds: float) -> float:
+def batches_per_second(dataset: Iterable[object], seconds: float) -> tuple[float, float]:
+    """For each second of the clock, and of processor time."""
     iterator = iter(dataset)
     # Warming up fills shuffle buffers and lets the autotuner settle.
-    _consume(iterator, seconds / 2)
-    return _consume(iterator, seconds)
+    _arrivals(iterator, seconds / 3, at_least=2)
+    times = np.array(_arrivals(iterator, seconds, at_least=6))
+    # Batches that are made side by side arrive in bursts, which sway a fitted line less than a count.
+    clock, processor = np.polyfit(np.arange(len(times)), times - times[0], 1)[0]
+    return 1 / clock, 1 / processor
 
 
-def _consume(iterator: Iterator[object], seconds: float) -> float:
-    next(iterator)
-    count, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds:
+def _arrivals(iterator: Iterator[object], seconds: float, at_least: int) -> list[tuple[float, float]]:
+    times: list[tuple[float, float]] = []
+    while len(times) < at_least or times[-1][0] - times[0][0] < seconds:
         next(iterator)
-        count += 1
-    return count / elapsed
+        times.append((time.perf_counter(), time.process_time()))
+    return times
 
 
 def rates_in_turns(
-    pipelines: Mapping[str, Pipeline], batch_size: int, *, turns: int, seconds: float
-) -> dict[str, list[float]]:
-    """Each pipeline's examples a second, in each turn. Only one has an iterator at a time."""
+    pipelines: Mapping[Key, Pipeline], batch_size: int, *, turns: int, seconds: float
+) -> tuple[dict[Key, list[float]], dict[Key, float]]:
+    """Each pipeline's examples a second in each turn, and its median processor seconds for an example.
+
+    Only one has an iterator at a time.
+    """
     datasets = {name: make() for name, make in pipelines.items()}
-    rates: dict[str, list[float]] = {name: [] for name in datasets}
-    for _ in range(turns):
-        for name, dataset in datasets.items():
-            rates[name].append(batch_size * batches_per_second(dataset, seconds))
-    return rates
+    found = np.array(
+        [[batches_per_second(each, seconds) for each in datasets.values()] for _ in range(turns)]
+    )
+    rates, costs = batch_size * found[:, :, 0].T, 1 / np.median(batch_size * found[:, :, 1], 0)
+    return dict(zip(datasets, rates.tolist(), strict=True)), dict(zip(datasets, costs.tolist(), strict=True))
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 5e-4 else f"{seconds * 1e6:.3g} µs"
 
 
 def rate(rates: Sequence[float]) -> str:
@@ -61,10 +75,20 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
-def print_ratios(title: str, rates: Mapping[str, Sequence[float]], baselines: Mapping[str, str]) -> None:
-    """One row for each pipeline, with its ratio to the pipeline that `baselines` names for it."""
+def print_ratios(
+    title: str, rates: Mapping[str, Sequence[float]], costs: Mapping[str, float], by_hand: Mapping[str, str]
+) -> None:
+    """A row for each pipeline. The first is Model Garden's, and `by_hand` names the peer of some of ours."""
+    garden = next(iter(rates.values()))
     rows = [
-        [name, rate(rates[name]), "1" if name == baseline else ratio(rates[name], rates[baseline])]
-        for name, baseline in baselines.items()
+        [
+            name,
+            rate(own),
+            duration(costs[name]),
+            "1" if own is garden else ratio(own, garden),
+            ratio(own, rates[by_hand[name]]) if name in by_hand else "",
+        ]
+        for name, own in rates.items()
     ]
-    print_table([title, "Rate", "Against Model Garden"], sorted(rows, key=lambda row: baselines[row[0]]))
+    print_table([title, "Rate", "Processor time", "Against Model Garden", "Against hand-written"], rows)
+    print()

@@ -17,7 +17,7 @@ from benchmarks.classification import (
     PHOTOS,
     SECONDS,
     SIZE,
-    TURNS,
+    SLOW_TURNS,
     model_garden,
     read_photos,
     write_records,
@@ -75,11 +75,11 @@ def main(_: list[str]) -> None:
     with timing.scratch_folder() as folder:
         files = write_records(photos, folder)
         params = {"output_size": SIZE.value, "num_classes": CLASSES}
-        ours = oi.InputFn(files, "classification", oi.Mode.TRAIN, BATCH.value, params=params)
+        ours = oi.InputFn(files, "classification", oi.Mode.TRAIN, BATCH.value, params=params, native=True)
         ready = tf.data.Dataset.from_tensors(next(iter(ours()))).repeat()
         inputs = {"garden": model_garden(files), "ours": ours, "limit": ready}
         rates: dict[str, list[float]] = {name: [] for name in inputs}
-        for _turn in range(TURNS.value):
+        for _turn in range(SLOW_TURNS):
             for name, data in inputs.items():
                 rates[name].append(images_per_second(data))
     ratios = [timing.ratio(rates[name], rates["garden"]) for name in ("ours", "limit")]
