@@ -141,13 +141,10 @@ class Piece(NamedTuple):
         """Whether the headers of the first `count` records are sound, whatever their payloads are."""
         # `interleave` passes a skip on to the file, which then checks headers only. The marker comes next.
         turns = tf.data.Dataset.from_tensor_slices([self.open(compression), tf.data.Dataset.from_tensors("")])
-        marker = turns.interleave(lambda each: each, 2, block_length=count).skip(count)
+        marker = turns.interleave(lambda each: each, 2, block_length=count).skip(count).map(lambda _: True)
         # But from past the file's end, a skip counts unset memory, and `interleave` may never return.
         ends = self.open(compression).map(lambda _: False).concatenate(tf.data.Dataset.from_tensors(True))
-        is_past_the_end = until_failure(ends, 1).reduce(False, lambda _, first: first[1])
-        return until_failure(marker.take(tf.cast(~is_past_the_end, tf.int64)), 1).reduce(
-            False, lambda *_: True
-        )
+        return _begins_true(marker.take(tf.cast(~_begins_true(ends), tf.int64)))
 
     def filled(self, records: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
         """The piece's `records`, and empty strings up to `width`."""
@@ -162,6 +159,13 @@ def until_failure(elements: tf.data.Dataset, limit: tf.Tensor) -> tf.data.Datase
     The index also bounds the tries: `ignore_errors` alone would spin on a file that can't be opened.
     """
     return tf.data.Dataset.zip(tf.data.Dataset.range(limit), elements).ignore_errors()
+
+
+def _begins_true(flags: tf.data.Dataset) -> tf.Tensor:
+    """Whether the first flag can be read, and is true."""
+    # Not with `reduce`, which serialises its input: the op that seeks fails at that.
+    first = until_failure(flags, 1).map(lambda _, flag: flag)
+    return first.concatenate(tf.data.Dataset.from_tensors(False)).take(1).get_single_element()
 
 
 _STACKED = Piece(
