@@ -169,14 +169,6 @@ def under_parameter_server() -> bool:
     return tf.inside_function() and any("/job:ps/" in each.name for each in tf.config.list_logical_devices())
 
 
-def has_remote_workers() -> bool:
-    """Whether this process drives others, as for TPU hosts, so that a dataset may run in one of those."""
-    import tensorflow as tf
-
-    devices = (tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices())
-    return len({(device.job, device.task) for device in devices}) > 1
-
-
 def refuse_parameter_server(other_way: str = "") -> None:
     if under_parameter_server():
         raise ValueError(

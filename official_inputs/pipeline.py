@@ -7,14 +7,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs import cluster
 from official_inputs.batching import Batches
 from official_inputs.batching.steps import Steps
+from official_inputs.compat.tensorflow import has_remote_workers
 from official_inputs.errors import warn
 from official_inputs.files.index import refuse_changed
 from official_inputs.modes import Mode
 from official_inputs.ops.fitting import kernel_problem
-from official_inputs.ops.imaging import PLAIN, Imaging, new_cache
+from official_inputs.ops.imaging import PLAIN, Imaging, new_cache, new_sendable_cache
 from official_inputs.order.shuffles import ORDER_VERSION
 from official_inputs.order.steps import Count, Host
 from official_inputs.parsing import Parsing, decoded_cache
@@ -52,7 +52,7 @@ class Pipeline:
             )
         if settings.caches_decoded:
             decoded_cache.check_usable(self.parser, reader)
-            if not settings.service and not cluster.has_remote_workers():
+            if not settings.service and not has_remote_workers():
                 limit = reader.run.limit
                 decoded_cache.check_fits(
                     self.parser, [each.head(limit) if limit else each for each in source._record_sets]
@@ -69,26 +69,32 @@ class Pipeline:
         stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted, imaging=imaging)
         return Parsing(stacker, self.reader, settings.seed, settings.threads)
 
+    def _parsing_for(self, *, is_native: bool, is_shared: bool) -> Parsing:
+        """A shared one lasts as long as the reader's caches, so later datasets find its decoded images."""
+        decodes_once = self.settings.caches_decoded
+        if not is_native and not decodes_once:
+            return self.parsing
+
+        def anew() -> Parsing:
+            make_cache = new_sendable_cache if self.settings.service else new_cache
+            return self._parsing_with(Imaging(is_native, make_cache() if decodes_once else None))
+
+        return self.reader.cached(("parsing", is_native), anew) if is_shared else anew()
+
     def batches(self, host: Host, around: Callable[[Batches], Batches] | None = None) -> Batches:
         """`host`'s parsed batches.
 
         A graph that is to be sent or saved has an `around`, which wraps the reading and batching to split
         it up or check it. Such a graph is always plain.
         """
-        runs_here = around is None and not cluster.has_remote_workers()
-        is_native = runs_here and self.settings.native and _has_kernel()
-
-        def parsing_anew() -> Parsing:
-            return self._parsing_with(Imaging(is_native, new_cache() if decoded else None))
-
-        parsing, decoded = self.parsing, self.settings.caches_decoded
-        if is_native or decoded:
-            parsing = parsing_anew() if around else self.reader.cached(("parsing", is_native), parsing_anew)
-        rows = self.batching._open(
-            self.reader.natively() if is_native else self.reader, host, parsing.measure
-        )
+        runs_here = self.settings.native and around is None and not has_remote_workers()
+        is_native = runs_here and _has_kernel()
+        parsing = self._parsing_for(is_native=is_native, is_shared=around is None)
+        reader = self.reader.natively() if is_native else self.reader
+        rows = self.batching._open(reader, host, parsing.measure)
         rows, size = around(rows) if around else rows, self.reader.run.batch_size // host.replicas
-        return lambda start_step: parsing.apply(rows(start_step), size, runs_here * (os.cpu_count() or 0))
+        cores = os.cpu_count() if runs_here else None  # A plain graph may run on another machine.
+        return lambda start_step: parsing.apply(rows(start_step), size, cores)
 
     def local_batches(self, host: Host) -> Batches:
         """`batches`, traced once for many hosts. On a TPU pod, one process builds them all."""

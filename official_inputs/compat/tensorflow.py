@@ -19,6 +19,16 @@ def read_job(address: str, dataset_id: tf.Tensor, spec: Any, **options: Any) -> 
     return data_service_ops._from_dataset_id(policy, address, dataset_id, spec, **options)
 
 
+def has_remote_workers() -> bool:
+    """Whether this process drives others, as for TPU hosts, so that a dataset may run in one of those.
+
+    The list of devices can't tell: under `MultiWorkerMirroredStrategy` it has the other workers' too.
+    """
+    from tensorflow.python.eager import context
+
+    return context.get_server_def() is not None
+
+
 def slowed(dataset: tf.data.Dataset, seconds: float) -> tf.data.Dataset:
     """`dataset`, with a pause before each element. No public dataset can wait."""
     from tensorflow.python.data.experimental.ops import testing

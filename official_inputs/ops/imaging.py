@@ -1,5 +1,6 @@
 """`Imaging`: how an image parser gets its pixels, which is `InputFn`'s choice and not the parser's."""
 
+import uuid
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -46,6 +47,13 @@ PLAIN = Imaging()
 def new_cache() -> tf.Tensor:
     """An empty table from numbers to images, which is freed with its handle."""
     return tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
+
+
+def new_sendable_cache() -> tf.Tensor:
+    """A `new_cache` for a service, whose workers each fill a copy. The original stays empty and alive."""
+    return tf.raw_ops.MutableHashTableV2(
+        key_dtype=tf.int64, value_dtype=tf.variant, shared_name=uuid.uuid4().hex
+    )
 
 
 def cached_bytes(cache: tf.Tensor) -> int:

@@ -19,22 +19,16 @@ class Parsing:
     """Turns batches of `reader`'s `Rows` into what the model gets."""
 
     def __init__(self, stacker: Stacker, reader: Reader, seed: int, threads: int | None) -> None:
-        self.stacker, self._reader, self._run, self._seed, self._threads = (
-            stacker,
-            reader,
-            reader.run,
-            seed,
-            threads,
-        )
+        self.stacker, self._reader, self._run = stacker, reader, reader.run
+        self._seed, self._threads = seed, threads
 
-    def apply(self, batches: tf.data.Dataset, size: int, cores: int = 0) -> tf.data.Dataset:
+    def apply(self, batches: tf.data.Dataset, size: int, cores: int | None = None) -> tf.data.Dataset:
         """Parses each batch. A whole one has `size` records. `cores` are the running machine's, if known."""
         if not (self.stacker.parses or self._run.skips):
             return batches.map(lambda rows: self.stacker.at_once(self.work(rows, size)))
         if self.stacker.each:
-            in_flight = max(
-                2, (2 * self._threads if self._threads else max(2 * cores, _ROWS_IN_FLIGHT)) // size
-            )
+            rows = 2 * self._threads if self._threads else max(2 * (cores or 0), _ROWS_IN_FLIGHT)
+            in_flight = max(2, rows // size)
         else:  # With autotuning off, AUTOTUNE is a number that goes by the cores of the machine that runs it.
             in_flight = self._threads or tf.data.AUTOTUNE
         guarded = functools.partial(

@@ -23,6 +23,9 @@ from official_inputs.frameworks.resuming import late_start_of
 from tests.frameworks.test_tf_keras import fit, recorder, stop_after
 from tests.support import native_ops_in, to_number
 
+# Kept until the process ends, since they can't be stopped.
+_SERVERS = []
+
 
 def free_addresses(count):
     return [f"127.0.0.1:{closed_port()}" for _ in range(count)]
@@ -66,15 +69,15 @@ def worker(data, backup):
 
 def _start_servers(jobs):
     cluster = tf.train.ClusterSpec({job: free_addresses(count) for job, count in jobs.items()})
-    started = [
+    _SERVERS.extend(
         tf.distribute.Server(cluster, job, task) for job, count in jobs.items() for task in range(count)
-    ]
-    return tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc"), started
+    )
+    return tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc")
 
 
 def tpu(data):
     """A real `TPUStrategy` over two hosts that claim two cores each. Its input works, and `run` doesn't."""
-    resolver, _servers = _start_servers({"worker": 2})
+    resolver = _start_servers({"worker": 2})
     tf.config.experimental_connect_to_cluster(resolver.cluster_spec())
     names = [f"/job:worker/replica:0/task:{host}/device:TPU:{core}" for host in range(2) for core in range(2)]
     devices = [types.SimpleNamespace(name=name) for name in names]
@@ -96,11 +99,13 @@ def tpu(data):
     late_start = late_start_of(train_fn)  # As `BackupAndResume` does.
     train, train_shapes = distributed(train_fn)
     late_start.set(5)
+    train_steps = iter(train)
     return {
         "shapes": test_shapes + train_shapes,
-        "evaluation": [[listed(inputs), listed(weights)] for inputs, _, weights in test],
-        "step 5": listed(next(iter(train))),
+        "step 5": listed(next(train_steps)),
         "native ops": native_ops(data),
+        # Last: a remote iterator's end poisons TensorFlow's executor, and later remote ops may crash.
+        "evaluation": [[listed(inputs), listed(weights)] for inputs, _, weights in test],
     }
 
 
@@ -118,7 +123,7 @@ class Counter(tf_keras.Model):
 def parameter_server(data, backup):
     # The workers share one pool here, and on two cores they would block all of its threads.
     os.environ["TF_NUM_INTEROP_THREADS"] = "8"
-    resolver, _servers = _start_servers({"worker": 2, "ps": 1})
+    resolver = _start_servers({"worker": 2, "ps": 1})
     dispatcher = servers.start_dispatcher(0, None)
     address = f"127.0.0.1:{port_of(dispatcher)}"
     _worker = servers.start_worker(address, "127.0.0.1", 0)
