@@ -5,11 +5,11 @@ python -m benchmarks --photos=FOLDER --annotations=instances.json --images=FOLDE
 One whose data is not given is left out.
 """
 
-import subprocess
-import sys
 import time
 
 from absl import app, flags
+
+from benchmarks.processes import run_forked
 
 DATA = {
     "photos": "A folder of JPEG files.",
@@ -45,7 +45,7 @@ def main(_: list[str]) -> int:
         if all(given.values()):
             start = time.perf_counter()
             arguments = [f"--{need}={value}" for need, value in given.items()]
-            status |= subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode != 0
+            status |= run_forked(f"benchmarks.{name}", arguments) != 0
             print(f"\nThat took {time.perf_counter() - start:.0f} s.", flush=True)
         else:
             print(f"Left out. It needs --{' and --'.join(needs)}.")

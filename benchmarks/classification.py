@@ -28,7 +28,7 @@ PHOTOS = flags.DEFINE_string(
 SIZE = flags.DEFINE_integer("size", 224, "The side of the output images.")
 BATCH = flags.DEFINE_integer("batch", 64, "The batch size.")
 TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 2, "The length of one timing.")
+SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
 
 RANDAUGMENT = {"type": "randaug", "randaug": {"num_layers": 2, "magnitude": 9}}
 MAX_PHOTOS = 2000

@@ -21,7 +21,7 @@ ANNOTATIONS = flags.DEFINE_string("annotations", None, "A COCO JSON file.", requ
 IMAGES = flags.DEFINE_string("images", None, "The folder of its images.", required=True)
 BATCH = flags.DEFINE_integer("batch", 8, "The batch size.")
 TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 2, "The length of one timing.")
+SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
 
 SIZE = 640
 RECORDS = 1000

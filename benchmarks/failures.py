@@ -23,20 +23,12 @@ from official_inputs.parsing.stacking import Work
 TURNS = 3
 
 
-def unguarded(self: Parsing, batches: tf.data.Dataset, size: int, cores: int) -> tf.data.Dataset:
+def unguarded(self: Parsing, batches: tf.data.Dataset, size: int, cores: int | None) -> tf.data.Dataset:
     """The cheapest way to run the parser, with which a failure would have no name."""
     stacker = self.stacker
     if stacker.each:
         return batches.interleave(lambda rows: stacker.whole(Work.of(rows, 0)), 2, num_parallel_calls=2)
     return batches.map(lambda rows: stacker.at_once(Work.of(rows, 0)), num_parallel_calls=2)
-
-
-def wait_until_idle() -> None:
-    """The buffers fill up again, which must not be charged to the pipeline that is timed next."""
-    before = -1.0
-    while (now := time.process_time()) - before > 0.005:
-        before = now
-        time.sleep(0.1)
 
 
 def timer(fn: oi.InputFn, count: int) -> Callable[[], float]:
@@ -47,7 +39,7 @@ def timer(fn: oi.InputFn, count: int) -> Callable[[], float]:
         start = time.process_time()
         for _ in range(count):
             next(iterator)
-        wait_until_idle()
+        timing.wait_until_idle()
         return (time.process_time() - start) * 1000 / count
 
     milliseconds()

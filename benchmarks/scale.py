@@ -74,10 +74,9 @@ def start_ups(scratch: str) -> None:
     entry_bytes, rows = os.path.getsize(IndexFolder().entry_path(path)), []
     for files in (100, 1000, 10_000):
         folder = linked_copies(path, f"{scratch}/{files} copies", files)
-        first, _, _ = in_new_process(start_up, folder, 0)
-        (later, peak, graph), (resumed, _, _) = (
-            in_new_process(start_up, folder, step) for step in (0, 10**9)
-        )
+        first, _, _ = in_new_process(start_up, folder, 0, forked=True)
+        later, peak, graph = in_new_process(start_up, folder, 0)
+        resumed, _, _ = in_new_process(start_up, folder, 10**9, forked=True)
         extent = records_of(oi.TFRecords(folder)).extent
         times = [f"{seconds:.1f} s" for seconds in (first, later, resumed)]
         sizes = [f"{size:,.0f} MB" for size in (files * entry_bytes / 1e6, graph, peak)]

@@ -13,7 +13,7 @@ from benchmarks import timing
 
 RECORDS = flags.DEFINE_integer("records", 300_000, "How many records to make.")
 TURNS = flags.DEFINE_integer("turns", 3, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
+SECONDS = flags.DEFINE_float("seconds", 1, "The length of one timing.")
 
 BATCH = 256
 SHARDS = 16

@@ -140,5 +140,5 @@ if __name__ == "__main__":
     # Defined here, so that other benchmarks can import this one.
     flags.DEFINE_integer("rows", 400_000, "How many rows to make up.", lower_bound=8000)
     flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
-    flags.DEFINE_float("seconds", 3, "The length of one timing.")
+    flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
     app.run(main)

@@ -24,7 +24,7 @@ INPUT = flags.DEFINE_string("input", None, "A text file.", required=True)
 TARGET = flags.DEFINE_string("target", None, "Its translation.", required=True)
 BATCH = flags.DEFINE_integer("batch", 256, "The pairs of one step.")
 TURNS = flags.DEFINE_integer("turns", 3, "How often each pipeline is timed.")
-SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
+SECONDS = flags.DEFINE_float("seconds", 1, "The length of one timing.")
 
 LENGTHS = [10, 12, 14, 16, 18, 20, 22, 24, 28, 32, 40, 48, 64]
 HOSTS = 4
@@ -121,7 +121,8 @@ def main(_: list[str]) -> None:
             tokenizing = model if stored == "Text" else None
             pipelines[f"{name}, hand-written"] = functools.partial(by_hand, files, tokenizing, bucketed)
             pipelines[f"{name}, ours"] = ours(files, model, bucketed)
-        shapes = {name: shapes_on_hosts(pipeline) for name, pipeline in pipelines.items()}
+        # Stored ids are those of the text, and so are their shapes.
+        shapes = {name: shapes_on_hosts(each) for name, each in pipelines.items() if name.startswith("Text")}
         alone = {
             name: functools.partial(each, tf.distribute.InputContext()) for name, each in pipelines.items()
         }
@@ -145,7 +146,7 @@ def main(_: list[str]) -> None:
                 timing.rate(own),
                 timing.duration(costs[name]),
                 timing.ratio(own, rates[baseline]),
-                *shapes[name],
+                *shapes[name.replace("Ids", "Text")],
             ]
             for name, own in rates.items()
         ],

@@ -13,7 +13,7 @@ import official_inputs as oi
 from benchmarks import classification, tables, timing
 
 THREADS = 64
-WAIT_SECONDS = 0.25
+WAIT_SECONDS = 0.2
 
 
 def wait(records: tf.Tensor) -> tf.Tensor:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 Pipeline = Callable[[], Iterable[object]]
 Key = TypeVar("Key")
@@ -41,17 +42,34 @@ def _arrivals(iterator: Iterator[object], seconds: float, at_least: int) -> list
     return times
 
 
+def wait_until_idle() -> None:
+    """The buffers fill up again, which must not be charged to the pipeline that is timed next."""
+    before = -1.0
+    while (now := time.process_time()) - before > 0.005:
+        before = now
+        time.sleep(0.1)
+
+
+def _kept_open(dataset: Iterable[object]) -> Iterable[object]:
+    """One iterator for all turns, which saves time, unless pauses could mislead an autotuner."""
+    is_fixed = isinstance(dataset, tf.data.Dataset) and dataset.options().autotune.enabled is False
+    return iter(dataset) if is_fixed else dataset
+
+
 def rates_in_turns(
     pipelines: Mapping[Key, Pipeline], batch_size: int, *, turns: int, seconds: float
 ) -> tuple[dict[Key, list[float]], dict[Key, float]]:
     """Each pipeline's examples a second in each turn, and its median processor seconds for an example.
 
-    Only one has an iterator at a time.
+    Only one works at a time.
     """
-    datasets = {name: make() for name, make in pipelines.items()}
-    found = np.array(
-        [[batches_per_second(each, seconds) for each in datasets.values()] for _ in range(turns)]
-    )
+    datasets = {name: _kept_open(make()) for name, make in pipelines.items()}
+
+    def timed(dataset: Iterable[object]) -> tuple[float, float]:
+        wait_until_idle()
+        return batches_per_second(dataset, seconds)
+
+    found = np.array([[timed(each) for each in datasets.values()] for _ in range(turns)])
     rates, costs = batch_size * found[:, :, 0].T, 1 / np.median(batch_size * found[:, :, 1], 0)
     return dict(zip(datasets, rates.tolist(), strict=True)), dict(zip(datasets, costs.tolist(), strict=True))
 
