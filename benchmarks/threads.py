@@ -13,7 +13,7 @@ import official_inputs as oi
 from benchmarks import classification, tables, timing
 
 THREADS = 64
-WAIT_SECONDS = 0.2
+WAIT_SECONDS = 0.125
 
 
 def wait(records: tf.Tensor) -> tf.Tensor:
@@ -22,7 +22,7 @@ def wait(records: tf.Tensor) -> tf.Tensor:
 
 
 def busy_threads(fn: oi.InputFn, calls_a_batch: int) -> str:
-    batches, _ = timing.batches_per_second(fn(), 12 * WAIT_SECONDS)
+    batches, _ = timing.batches_per_second(fn(), 32 * WAIT_SECONDS)
     return f"{batches * calls_a_batch * WAIT_SECONDS:.1f}"
 
 
