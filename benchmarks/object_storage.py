@@ -1,82 +1,70 @@
-"""What an epoch would fetch from object storage, computed for a source that exists only as an index.
+"""The bytes and requests of an epoch, as TensorFlow's `gs://` client makes them of a fake bucket.
 
 python -m benchmarks.object_storage
 """
 
-import dataclasses
+import pathlib
 
 import numpy as np
 import tensorflow as tf
 from absl import app
 
+import official_inputs as oi
 from benchmarks import timing
-from official_inputs.files.index import CHUNK_RECORDS, FileIndex
-from official_inputs.files.record_set import Part, RecordSet
-from official_inputs.order.shuffles import REMOTE_BLOCK_BYTES, ceil_div
-from official_inputs.order.steps import Host, Run, StridedShare
-from official_inputs.reading.long_blocks import LongBlockReader
+from official_inputs.errors import counted
+from tests.fake_bucket import FakeBucket
 
-# A round is held while it is read ahead (twice), assembled, stacked, picked from and waiting.
-_ROUNDS_HELD = 6
-
-
-def imagined_records(
-    lengths_by_file: list[np.ndarray], folder: str = "/data", compression: str = ""
-) -> RecordSet:
-    parts = []
-    for number, lengths in enumerate(lengths_by_file):
-        chunks = (
-            (lengths[start : start + CHUNK_RECORDS], b"") for start in range(0, len(lengths), CHUNK_RECORDS)
-        )
-        parts.append(
-            Part(FileIndex.build(f"{folder}/{number:05}", [], compression, chunks), range(len(lengths)))
-        )
-    return RecordSet(parts)
+BATCH = 24
+HOSTS = (1, 3, 8)
+# How many files, and the MiB of each.
+LAYOUTS = ((1, 314), (6, 128))
 
 
-def photos_in_a_bucket(total_bytes: int, files: int) -> RecordSet:
-    """Records of about 110 KB, with the spread of ImageNet's."""
-    rng, lengths_by_file = np.random.default_rng(0), []
-    for _ in range(files):
-        lengths = rng.lognormal(11.4, 0.6, total_bytes // files // 50_000).astype(np.int64)
-        lengths_by_file.append(lengths[np.cumsum(lengths) <= total_bytes // files])
-    return imagined_records(lengths_by_file, "gs://bucket")
+def upload(bucket: FakeBucket, folder: str, files: int, mebibytes: int) -> str:
+    """Records of about 110 KB, with the spread of ImageNet's photos."""
+    rng, path, name = np.random.default_rng(0), pathlib.Path(folder, "file"), f"gs://bucket/{files}/part-"
+    for number in range(files):
+        lengths = rng.lognormal(11.4, 0.6, mebibytes * 20).astype(np.int64)
+        with tf.io.TFRecordWriter(str(path)) as writer:
+            for length in lengths[np.cumsum(lengths + 16) <= mebibytes * 2**20].tolist():
+                writer.write(bytes(length))
+        bucket.put(f"{name}{number}", path.read_bytes())
+    return name + "*"
 
 
-@dataclasses.dataclass(frozen=True)
-class EpochCost:
-    fetched_bytes: int  # By all hosts.
-    held_bytes: int  # By the host that holds most.
+def cost(bucket: FakeBucket) -> str:
+    """What was fetched since the last call, against what is stored."""
+    stored = sum(map(len, bucket.objects.values()))
+    words = f"{bucket.fetched_bytes / stored:.2f}x in {len(bucket.requests)} requests"
+    bucket.reset()
+    return words
 
 
-def object_storage_cost(records: RecordSet, hosts: int, epoch: int) -> EpochCost:
-    """Counts 64 MiB for each seek, even near a file's end, and again for each 64 MiB read after it."""
-    reader = LongBlockReader(records, Run(batch_size=1, seed=0))
-    order, lanes = reader.order, tf.range(reader.order.lanes.count + 1, dtype=tf.int64)
-    blocks, tape = (table.numpy() for table in order.tape(tf.constant(epoch, tf.int64)))
-    fetches = ceil_div((reader.segments.ends - reader.segments.offsets).numpy(), REMOTE_BLOCK_BYTES)[blocks]
-    edges = order.lane_start(lanes).numpy()
-    firsts, stops = np.searchsorted(tape, edges[:-1], side="right") - 1, np.searchsorted(tape, edges[1:])
-    lane_fetches = np.array([fetches[first:stop].sum() for first, stop in zip(firsts, stops, strict=True)])
-
-    shares = (StridedShare(Host(host, hosts, hosts), 0, 0) for host in range(hosts))
-    is_open = np.stack(
-        [share.may_take(epoch * len(records) + lanes[:-1], len(edges) - 1) for share in shares]
-    )
-    window_bytes = order.lanes.window * records.extent.total_bytes // len(records)
-    return EpochCost(
-        fetched_bytes=int((is_open @ lane_fetches).sum()) * REMOTE_BLOCK_BYTES,
-        held_bytes=int(is_open.sum(1).max()) * (REMOTE_BLOCK_BYTES + _ROUNDS_HELD * window_bytes),
-    )
+def epoch(bucket: FakeBucket, source: oi.TFRecords, mode: str, hosts: int) -> str:
+    fn, given = oi.InputFn(source, None, mode, BATCH, epochs=1), 0
+    for host in range(hosts):
+        given += sum(len(batch) for batch in fn(tf.distribute.InputContext(hosts, host, hosts)))
+    assert given == len(source)
+    return cost(bucket)
 
 
 def main(_: list[str]) -> None:
-    records, rows = photos_in_a_bucket(100 * 10**9, files=1024), []
-    for hosts in (1, 3, 8, 64):
-        cost = object_storage_cost(records, hosts, epoch=1)
-        fetched = cost.fetched_bytes / records.extent.total_bytes
-        rows.append([hosts, f"{fetched:.2f}x", f"{cost.held_bytes / 1e9:.2f} GB"])
-    timing.print_table(["Hosts", "Fetched in an epoch, by all", "Held by a host"], rows)
+    bucket, columns = FakeBucket(), []
+    with timing.scratch_folder() as folder:
+        for files, mebibytes in LAYOUTS:
+            bucket.objects.clear()
+            source = oi.TFRecords(upload(bucket, folder, files, mebibytes))
+            column = {"Finding and indexing, once": cost(bucket)}
+            for mode, name in (("eval", "Evaluation"), ("train", "Training")):
+                column |= {f"{name} on {hosts}": epoch(bucket, source, mode, hosts) for hosts in HOSTS}
+            columns.append(column)
+    timing.print_table(
+        [
+            "Fetched by all hosts",
+            *(f"{counted(files, 'file')} of {mebibytes} MiB" for files, mebibytes in LAYOUTS),
+        ],
+        [[name, *(column[name] for column in columns)] for name in columns[0]],
+    )
 
 
 if __name__ == "__main__":

@@ -17,6 +17,10 @@ class DataError(ValueError):
     """A file is missing, damaged or not what it should be. The message names it."""
 
 
+class StorageError(DataError):
+    """Bytes could not be read, which says nothing of whether they are sound. It is never skipped."""
+
+
 class InputWarning(UserWarning):
     """The run goes on, but not as well as it could."""
 
@@ -40,6 +44,10 @@ def graph_error_cause(message: str) -> str:
         return "\nThe cause: ".join(causes)
     if own := re.search(r"assertion failed: \[(.*)\]\s*$", message, re.MULTILINE):
         return own[1]
+    if request := re.search(
+        r"(All \d+ retry attempts|Error executing an HTTP).*?gs://\S+", message, re.DOTALL
+    ):
+        return " ".join(request[0].split())  # The server's answer has several lines.
     cause = re.search(r"^(.*)\n\s*\[\[", message, re.MULTILINE)
     text = cause[1] if cause else message
     return re.sub(r"\{\{.*?\}\}|Error in user-defined function .*?Iterator::\S+", "", text).strip()

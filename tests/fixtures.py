@@ -7,14 +7,17 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from official_inputs.files import retrying
 from official_inputs.order import shuffles
 from official_inputs.parsing import parser
+from tests.fake_bucket import FakeBucket
 from tests.processes import trace_quickly
 from tests.support import write_numbered
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+retrying.WAITS = (0.01, 0.02, 0.07, 0.4)
 
 
 def _datasets_are_optimized():
@@ -74,6 +77,24 @@ def small_pool(monkeypatch):
     monkeypatch.setattr(shuffles, "POOL_RECORDS", 96)
     monkeypatch.setattr(shuffles, "LANE_COUNTS", (12, 6))
     monkeypatch.setattr(shuffles, "MAX_OPEN_LANES", 4)
+
+
+@pytest.fixture(scope="session")
+def _fake_bucket():
+    return FakeBucket()
+
+
+@pytest.fixture
+def bucket(_fake_bucket, monkeypatch):
+    monkeypatch.setattr(shuffles, "REMOTE_BLOCK_BYTES", 2**20)
+    _fake_bucket.reset()
+    return _fake_bucket
+
+
+@pytest.fixture
+def remote(bucket, tmp_path):
+    """An empty bucket of the test's own."""
+    return f"gs://{tmp_path.name}"
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not values.output.lower().endswith(".png"):
         raise flags.Error(f"--output={values.output} must end in .png")
     with pipeline_flags.opened(values, arguments) as pipeline:
-        from official_inputs.files.access import absolute, write_atomically
+        from official_inputs.files.access import write_atomically
+        from official_inputs.files.storage import absolute
         from official_inputs.inspection.previewing import preview
 
         width = shutil.get_terminal_size((120, 24)).columns

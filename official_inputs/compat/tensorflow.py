@@ -29,11 +29,11 @@ def has_remote_workers() -> bool:
     return context.get_server_def() is not None
 
 
-def slowed(dataset: tf.data.Dataset, seconds: float) -> tf.data.Dataset:
-    """`dataset`, with a pause before each element. No public dataset can wait."""
-    from tensorflow.python.data.experimental.ops import testing
+def children_of(folder: str) -> list[str]:
+    """The names in `folder`. `gfile.listdir` first asks `isdir`, which takes any failure for a no."""
+    from tensorflow.python.lib.io import _pywrap_file_io
 
-    return dataset.apply(testing.sleep(int(seconds * 1e6)))
+    return _pywrap_file_io.GetChildren(folder)
 
 
 def port_of(server: Any) -> int:

@@ -13,8 +13,9 @@ from official_inputs.convert.detection import LABEL_MAP_SUFFIX
 from official_inputs.convert.shards import Output, in_parallel
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
-from official_inputs.files.access import absolute
+from official_inputs.files.folders import Folders
 from official_inputs.files.record_set import RecordSet
+from official_inputs.files.storage import absolute
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.progress import progress_bar
@@ -42,7 +43,7 @@ def shards_among(paths: list[str], prefix: str) -> list[str]:
 
 def shards_of(output: Output) -> list[str]:
     folder = posixpath.dirname(output.prefix)
-    return shards_among([posixpath.join(folder, name) for name in tf.io.gfile.listdir(folder)], output.prefix)
+    return shards_among([posixpath.join(folder, name) for name in Folders().entries(folder)], output.prefix)
 
 
 def companions_of(paths: list[str]) -> dict[str, bytes]:

@@ -12,7 +12,9 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from official_inputs.files.access import absolute, atomic_path, scratch_path
+from official_inputs.files.access import atomic_path, scratch_path
+from official_inputs.files.folders import Folders
+from official_inputs.files.storage import absolute
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,7 +47,7 @@ class Output:
         ours = re.compile(
             re.escape(name) + "(" + "|".join([r"-\d{5}-of-\d{5}\.tfrecord", *map(re.escape, suffixes)]) + ")"
         )
-        names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
+        names = Folders().entries(folder)
         self._earlier = sorted(posixpath.join(folder, each) for each in names if ours.fullmatch(each))
         if self._earlier and not overwrite:
             raise ValueError(

@@ -1,36 +1,115 @@
-"""Reading and writing files on any file system. Writing is always atomic."""
+"""Reading and writing files on any file system. Reading outlasts short failures, and writing is atomic."""
 
 import contextlib
 import io
-import os
 import posixpath
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import tensorflow as tf
 
-from official_inputs.errors import DataError
+from official_inputs.errors import StorageError
+from official_inputs.files.retrying import MISSING, patiently
+from official_inputs.files.storage import Status, as_os_errors, is_on_gcs, is_remote, storage_of
 
 _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _CHUNK_BYTES = 2**18
 
 
-def is_remote(path: str) -> bool:
-    return "://" in path
+def status_of(path: str, *, was_there: bool = False) -> Status:
+    return patiently(path, lambda: storage_of(path).status(path), was_there=was_there)
 
 
-def absolute(path: str | os.PathLike[str]) -> str:
-    path = os.fspath(path).removeprefix("file://")
-    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+def status_if_there(path: str) -> Status | None:
+    """None only if the storage has answered that there is no such path."""
+    try:
+        return status_of(path)
+    except StorageError as error:
+        if isinstance(error.__cause__, MISSING):
+            return None
+        raise
 
 
-class _ForwardFile(io.RawIOBase):
-    """A file whose bytes come from `take`. It seeks forward only, by `jump_to` or else by reading."""
+def entries_of(folder: str, *, was_there: bool = False) -> dict[str, bool]:
+    """The names in `folder`, each with whether it is a folder."""
+    return patiently(folder, lambda: storage_of(folder).entries(folder), was_there=was_there, verb="listed")
 
-    def __init__(self, take: Callable[[int], bytes], jump_to: Callable[[int], Any] | None = None) -> None:
-        self._take, self._jump_to, self._position = take, jump_to, 0
+
+class _ResumingFile(io.RawIOBase):
+    """A file that after a failure is opened again where it was. Past its end, reads give nothing."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._size, self._position = path, size, 0
+        self._file: BinaryIO | None = None
+        self._file_position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._read(len(buffer))
+        except Exception:  # Kept apart, since indexing comes here for each record.
+            data = patiently(self._path, lambda: self._read_anew(len(buffer)), was_there=True)
+        buffer[: len(data)] = data
+        self._file_position = self._position = self._position + len(data)
+        return len(data)
+
+    def _read(self, count: int) -> bytes:
+        if self._position > self._size and self._position != self._file_position:
+            return b""  # `GFile` would raise.
+        if self._file is None:
+            self._file, self._file_position = storage_of(self._path).open(self._path), 0
+        if self._file_position != self._position:
+            self._file.seek(self._position)
+        data = self._file.read(count)
+        if not data and self._position < self._size:
+            raise OSError(f"only {self._position:,} of its {self._size:,} bytes arrived")
+        return data
+
+    def _read_anew(self, count: int) -> bytes:
+        with as_os_errors():
+            self._release()
+            return self._read(count)
+
+    def _release(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
+
+    def close(self) -> None:
+        self._release()
+        super().close()
+
+
+def open_file(path: str, *, was_there: bool = False) -> BinaryIO:
+    """Opens `path` to be read. A lasting failure raises `StorageError`, now or in a read."""
+    file = _ResumingFile(path, status_of(path, was_there=was_there).size)
+    return io.BufferedReader(file, _CHUNK_BYTES if is_remote(path) else io.DEFAULT_BUFFER_SIZE)
+
+
+def read_bytes(path: str) -> bytes:
+    with open_file(path) as file:
+        return b"".join(iter(lambda: file.read(_CHUNK_BYTES), b""))
+
+
+class _Inflating(io.RawIOBase):
+    """The uncompressed bytes of a file. It seeks forward only, by reading."""
+
+    # `gzip` reads no zlib and takes trailing zeros, and pyarrow takes joined zlib files.
+    # TensorFlow fails on both, so the index must too.
+    def __init__(self, file: BinaryIO, compression: str) -> None:
+        self._file, self._compression, self._position = file, compression, 0
+        self._member = zlib.decompressobj(_WINDOW_BITS[compression])
 
     def readable(self) -> bool:
         return True
@@ -49,79 +128,40 @@ class _ForwardFile(io.RawIOBase):
         if distance < 0:
             raise io.UnsupportedOperation("This file is read from front to back only.")
         self._position += distance
-        if self._jump_to:
-            self._jump_to(self._position)
-        else:
-            while distance and (passed := self._take(min(distance, _CHUNK_BYTES))):
-                distance -= len(passed)
+        while distance and (passed := self._take(min(distance, _CHUNK_BYTES))):
+            distance -= len(passed)
         return self._position
 
-
-def _remote(path: str) -> _ForwardFile:
-    file = tf.io.gfile.GFile(path, "rb")
-    size = file.size()
-    return _ForwardFile(file.read, lambda position: file.seek(min(position, size)))  # It raises past the end.
-
-
-def _decompressed(file: BinaryIO, compression: str) -> _ForwardFile:
-    """The uncompressed bytes of `file`."""
-    # `gzip` reads no zlib and takes trailing zeros, and pyarrow takes joined zlib files.
-    # TensorFlow fails on both, so the index must too.
-    member = zlib.decompressobj(_WINDOW_BITS[compression])
-
-    def take(size: int) -> bytes:
-        nonlocal member
+    def _take(self, size: int) -> bytes:
         while True:
-            pending = (member.unused_data if member.eof else member.unconsumed_tail) or file.read(
-                _CHUNK_BYTES
-            )
+            member = self._member
+            left = member.unused_data if member.eof else member.unconsumed_tail
+            pending = left or self._file.read(_CHUNK_BYTES)
             if member.eof:
                 if not pending:
                     return b""
-                if compression != "GZIP":
+                if self._compression != "GZIP":
                     raise zlib.error("more data follows its end")
-                member = zlib.decompressobj(_WINDOW_BITS["GZIP"])
+                member = self._member = zlib.decompressobj(_WINDOW_BITS["GZIP"])
             if data := member.decompress(pending, size):
                 return data
             if not pending and not member.eof:
                 raise EOFError
 
-    return _ForwardFile(take)
 
-
-@contextlib.contextmanager
-def open_forward(path: str, compression: str = "") -> Iterator[BinaryIO]:
-    """Opens `path` to be read from front to back. Past its end, seeks succeed and reads give nothing.
+def decompressed(file: BinaryIO, compression: str) -> BinaryIO:
+    """`file`, to be read from front to back. Past its end, seeks succeed and reads give nothing.
 
     Reading raises `EOFError` where compressed data is cut short, and `zlib.error` where it is damaged.
     """
-    with (
-        naming_failures(path),
-        io.BufferedReader(_remote(path) if is_remote(path) else io.FileIO(path)) as file,
-    ):
-        yield io.BufferedReader(_decompressed(file, compression), _CHUNK_BYTES) if compression else file
-
-
-def open_seekable(path: str) -> BinaryIO:
-    """Opens `path` for small reads here and there, which cost several times as much through `GFile`."""
-    return tf.io.gfile.GFile(path, "rb") if is_remote(path) else open(path, "rb")
-
-
-@contextlib.contextmanager
-def naming_failures(path: str) -> Iterator[None]:
-    """Turns the file system's errors into a `DataError`."""
-    try:
-        yield
-    except (OSError, tf.errors.OpError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error.message
-        raise DataError(f"{path} can't be read: {cause}. Check that it is there and readable.") from None
+    return io.BufferedReader(_Inflating(file, compression), _CHUNK_BYTES) if compression else file
 
 
 @contextlib.contextmanager
 def scratch_path(path: str) -> Iterator[str]:
     """Yields a hidden name beside `path`, and at the end removes the file if it is still there."""
     folder, name = posixpath.split(path)
-    if folder:
+    if folder and not is_on_gcs(folder):  # A bucket needs no folders, and to make one takes more rights.
         tf.io.gfile.makedirs(folder)
     temporary = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}")
     try:
@@ -140,5 +180,7 @@ def atomic_path(path: str) -> Iterator[str]:
 
 
 def write_atomically(path: str, data: bytes | str) -> None:
-    with atomic_path(path) as temporary, tf.io.gfile.GFile(temporary, "wb") as file:
+    # An object appears whole or not at all, and renaming one takes the right to delete.
+    staging = contextlib.nullcontext(path) if is_on_gcs(path) else atomic_path(path)
+    with staging as target, tf.io.gfile.GFile(target, "wb") as file:
         file.write(data)

@@ -1,11 +1,6 @@
-"""Turns paths, patterns, folders and `name@N` into one sorted list of files.
-
-Patterns are matched here because no library does it on every file system that TensorFlow reads:
-`gfile.glob` and fsspec match hidden files, such as macOS's `._*`, and fail on brackets in a folder's name.
-"""
+"""Turns paths, patterns, folders and `name@N` into one sorted list of files."""
 
 import collections
-import fnmatch
 import functools
 import os
 import posixpath
@@ -15,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import tensorflow as tf
 
 from official_inputs.errors import DataError, warn
-from official_inputs.files.access import absolute, is_remote
+from official_inputs.files.folders import WILDCARD, Folders, matches
+from official_inputs.files.storage import absolute, is_remote, needs_copy
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -31,7 +27,6 @@ _COMPANIONS = re.compile(
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "dev", "test"}
 _SHARD_SPEC = re.compile(r"(?P<stem>.+)@(?P<count>\d+)(?P<suffix>\.[^/]*)?")
 SHARD_NAME = re.compile(r"(?P<stem>.*-)(?P<number>\d+)(?P<rest>-of-(?P<count>\d+)[^/]*)")
-_WILDCARD = re.compile(r"[*?[]")
 
 
 def described(paths: Sequence[str]) -> str:
@@ -39,17 +34,24 @@ def described(paths: Sequence[str]) -> str:
 
 
 def find_files(
-    files: Files, split: str | None = None, *, any_format: bool = False, allow_gaps: bool = False
+    files: Files,
+    split: str | None = None,
+    *,
+    any_format: bool = False,
+    allow_gaps: bool = False,
+    to_copy: bool = False,
 ) -> list[str]:
     """The absolute paths that `files` names, sorted. Raises if a part of it names nothing.
 
     With `any_format`, text files and the like count as data in a folder. With `allow_gaps`, some shards of a
-    set may be missing.
+    set may be missing. Files that are `to_copy` may have a scheme that TensorFlow lacks.
     """
-    passed_over = _NEVER_DATA if any_format else _COMPANIONS
+    passed_over, folders = _NEVER_DATA if any_format else _COMPANIONS, Folders()
 
     def expand(name: str) -> list[str]:
-        found, is_wanted = _expand(name, split, passed_over)
+        if not to_copy:
+            refuse_unknown_scheme(name)
+        found, is_wanted = _expand(folders, name, split, passed_over)
         if not allow_gaps:
             _refuse_missing_shards(found, is_wanted)
         return found
@@ -61,14 +63,23 @@ def find_files(
     for entry in entries:
         if not isinstance(entry, str | os.PathLike):
             raise ValueError(f"files holds {entry!r}, which is not a path, a pattern or a folder.")
-        paths += _find_entry(os.fspath(entry), expand)
+        paths += _find_entry(folders, os.fspath(entry), expand)
     if not paths:
         raise ValueError(f"files={files!r} names no file. Give a path, a pattern or a folder.")
     _refuse_repeats(paths)
     return sorted(paths)
 
 
-def _find_entry(entry: str, expand: Callable[[str], list[str]]) -> list[str]:
+def refuse_unknown_scheme(path: str) -> None:
+    if needs_copy(path := absolute(path)):
+        raise DataError(
+            f"{path} can't be read where it lies: TensorFlow lacks {path.partition('://')[0]}://. Pass "
+            "local_copy=FOLDER to oi.TFRecords, oi.Tfds or the data config, which copies the files to this "
+            "machine once."
+        )
+
+
+def _find_entry(folders: Folders, entry: str, expand: Callable[[str], list[str]]) -> list[str]:
     # A comma may be part of a name, so it separates only where the whole names nothing.
     found = expand(entry) if entry.strip() else []
     if found:
@@ -76,83 +87,42 @@ def _find_entry(entry: str, expand: Callable[[str], list[str]]) -> list[str]:
     for name in filter(None, map(str.strip, entry.split(","))):
         paths = expand(name)
         if not paths:
-            raise DataError(_nothing_found(name))
+            raise DataError(_nothing_found(folders, name))
         found += paths
     return found
 
 
 def _expand(
-    name: str, split: str | None, passed_over: re.Pattern[str]
+    folders: Folders, name: str, split: str | None, passed_over: re.Pattern[str]
 ) -> tuple[list[str], Callable[[str], bool]]:
     """The files that `name` stands for, and a test of whether it would also match a missing shard."""
     path = absolute(name)
-    if tf.io.gfile.isdir(path):
-        return _in_folder(path, split, passed_over), lambda _: True
+    if is_folder := folders.is_folder(path):
+        return _in_folder(folders, path, split, passed_over), lambda _: True
     pattern = path
-    if tf.io.gfile.exists(path):
+    if is_folder is not None:
         found = [path]
     elif spec := _SHARD_SPEC.fullmatch(path):
-        found, pattern = _shards(spec["stem"], int(spec["count"]), spec["suffix"], passed_over), "*"
+        found, pattern = _shards(folders, spec["stem"], int(spec["count"]), spec["suffix"], passed_over), "*"
     else:
-        found = list(_glob(path))
+        found = [each for each in folders.glob(path) if not each.endswith(INDEX_SUFFIX)]
     if found and split is not None:
         raise ValueError(f"split={split!r} picks files in a folder, but {name!r} is not one. Leave it out.")
-    return found, lambda missing: _matches_name(missing, pattern)
+    return found, lambda missing: matches(posixpath.basename(missing), posixpath.basename(pattern))
 
 
-def _names_in(folder: str) -> list[str]:
-    """The names in a folder that are not hidden."""
-    if not tf.io.gfile.isdir(folder):
-        return []
-    try:
-        names = [name.rstrip("/") for name in tf.io.gfile.listdir(folder)]
-    except tf.errors.OpError as error:
-        raise DataError(f"{folder} can't be listed: {error.message}") from None
-    return [name for name in names if name and not name.startswith(".")]
-
-
-def _glob(pattern: str) -> Iterator[str]:
-    """The files that match. The longest leading part that exists is taken as it is, brackets and all."""
-    base, parts = pattern, collections.deque[str]()
-    while _WILDCARD.search(base) and not tf.io.gfile.isdir(base):
-        base, _, part = base.rpartition("/")
-        parts.appendleft(part)
-    if parts:
-        yield from _walk(base or "/", list(parts))
-
-
-def _walk(folder: str, parts: list[str]) -> Iterator[str]:
-    part, *rest = parts
-    if part == "**":
-        yield from _walk(folder, rest or ["*"])
-        for name in _names_in(folder):
-            yield from _walk(posixpath.join(folder, name), parts)
-        return
-    for name in _names_in(folder):
-        path = posixpath.join(folder, name)
-        if not _matches_name(name, part):
-            continue
-        if rest:
-            yield from _walk(path, rest)
-        elif SHARD_NAME.fullmatch(name) or not tf.io.gfile.isdir(path):  # Spares a request for each shard.
-            yield path
-
-
-def _matches_name(path: str, pattern: str) -> bool:
-    name, wanted = posixpath.basename(path), posixpath.basename(pattern)
-    return (name == wanted or fnmatch.fnmatchcase(name, wanted)) and not name.endswith(INDEX_SUFFIX)
-
-
-def _shards(stem: str, count: int, suffix: str | None, passed_over: re.Pattern[str]) -> list[str]:
+def _shards(
+    folders: Folders, stem: str, count: int, suffix: str | None, passed_over: re.Pattern[str]
+) -> list[str]:
     """The files of `stem@count`. With no suffix given, any will do."""
     folder, name = posixpath.split(stem)
     ending = re.escape(suffix) if suffix else r"(?:\..*)?"
     shard = re.compile(rf"{re.escape(name)}-\d+-of-0*{count}({ending})")
-    matches = [
-        match for n in _names_in(folder) if (match := shard.fullmatch(n)) and not passed_over.search(n)
+    found = [
+        match for n in folders.entries(folder) if (match := shard.fullmatch(n)) and not passed_over.search(n)
     ]
-    paths = [posixpath.join(folder, match[0]) for match in matches]
-    if len(endings := sorted({match[1] for match in matches})) > 1:
+    paths = [posixpath.join(folder, match[0]) for match in found]
+    if len(endings := sorted({match[1] for match in found})) > 1:
         raise DataError(
             f"{stem}@{count} matches shards with the endings {' and '.join(map(repr, endings))}, which "
             f"may be copies. Name one, as in {stem}@{count}{endings[-1]}."
@@ -170,8 +140,12 @@ def _has_word(path: str, word: str) -> bool:
     return re.search(pattern, posixpath.basename(path), re.IGNORECASE) is not None
 
 
-def _in_folder(folder: str, split: str | None, passed_over: re.Pattern[str]) -> list[str]:
-    paths = [path for path in _walk(folder, ["*"]) if not passed_over.search(posixpath.basename(path))]
+def _in_folder(folders: Folders, folder: str, split: str | None, passed_over: re.Pattern[str]) -> list[str]:
+    paths = [
+        path
+        for path in folders.walk(folder, ["*"])
+        if not passed_over.search(posixpath.basename(path)) and not path.endswith(INDEX_SUFFIX)
+    ]
     if not paths:
         raise DataError(
             f"The folder {folder} holds no record files. To look in its subfolders, use a pattern such as "
@@ -229,10 +203,10 @@ def _refuse_repeats(paths: list[str]) -> None:
         seen[real] = path
 
 
-def _nothing_found(name: str) -> str:
+def _nothing_found(folders: Folders, name: str) -> str:
     folder = posixpath.dirname(absolute(name))
-    if not _WILDCARD.search(folder) and not tf.io.gfile.isdir(folder):
+    if not WILDCARD.search(folder) and not folders.is_folder(folder):
         return f"No file matches {name!r}: the folder {folder} doesn't exist."
-    names = sorted(_names_in(folder))
+    names = sorted(folders.entries(folder))
     shown = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
     return f"No file matches {name!r}." + (f" {folder} holds: {shown}." if names else " Check the path.")

@@ -5,16 +5,19 @@ TensorFlow's own reader names neither file nor record, and takes a cut inside a 
 """
 
 import array
+import contextlib
 import functools
 import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
 import google_crc32c
 
 from official_inputs.errors import DataError
-from official_inputs.files.access import open_forward
+from official_inputs.files.access import decompressed, open_file
+from official_inputs.files.storage import is_remote
 
 HEADER_BYTES = 12
 CHECKSUM_BYTES = 4
@@ -62,10 +65,24 @@ def _inflating_problem(compression: str, cause: zlib.error) -> str:
     return f"the {compression} data is damaged here or soon after ({cause}). {_COPY_AGAIN}"
 
 
+@contextlib.contextmanager
+def open_records(path: str) -> Iterator[tuple[BinaryIO, str]]:
+    """The uncompressed bytes of a file that was found, and TensorFlow's name for its compression.
+
+    Raises if it starts like no TFRecord file.
+    """
+    with open_file(path, was_there=is_remote(path)) as file:
+        compression = _compression_of(path, file.read(32))
+        file.seek(0)
+        yield decompressed(file, compression), compression
+
+
 def detect_compression(path: str) -> str:
-    """TensorFlow's name for the compression of `path`. Raises if it starts like no TFRecord file."""
-    with open_forward(path) as file:
-        head = file.read(32)
+    with open_records(path) as (_, compression):
+        return compression
+
+
+def _compression_of(path: str, head: bytes) -> str:
     if not head or _length_in(head[:HEADER_BYTES]) is not None:
         return ""
     if head.startswith(b"\x1f\x8b\x08"):
@@ -77,7 +94,7 @@ def detect_compression(path: str) -> str:
 
 def first_length(path: str) -> int:
     """The length of the first record of a file that is not compressed, or 0 if it has none."""
-    with open_forward(path) as file:
+    with open_file(path) as file:
         return _length_in(file.read(HEADER_BYTES)) or 0
 
 
@@ -96,7 +113,9 @@ def _not_records(path: str, head: bytes) -> DataError:
     )
 
 
-def scan(path: str, compression: str, chunk_records: int) -> Iterator[tuple[array.array, bytearray]]:
+def scan(
+    path: str, file: BinaryIO, compression: str, chunk_records: int
+) -> Iterator[tuple[array.array, bytearray]]:
     """Hops from header to header, and yields the records' lengths and checksums in chunks.
 
     Payloads are skipped, so damage inside one shows only when it is read.
@@ -108,31 +127,30 @@ def scan(path: str, compression: str, chunk_records: int) -> Iterator[tuple[arra
         offset = earlier_bytes + sum(lengths) + FRAMING_BYTES * len(lengths)
         return _record_error(path, earlier_records + len(lengths), offset, problem)
 
-    with open_forward(path, compression) as file:
-        try:
-            header = file.read(HEADER_BYTES)
-            if header and _length_in(header) is None:
-                raise _not_records(path, header + file.read(32))
-            while header:
-                length = _length_in(header)
-                if length is None or length > MAX_RECORD_BYTES:
-                    raise error(_header_problem(header))
-                file.seek(length, io.SEEK_CUR)
-                gap = file.read(FRAMING_BYTES)  # This record's checksum and the next one's header.
-                if len(gap) < CHECKSUM_BYTES:
-                    raise error(_CUT_SHORT)
-                lengths.append(length)
-                checksums += gap[:CHECKSUM_BYTES]
-                header = gap[CHECKSUM_BYTES:]
-                if len(lengths) == chunk_records or not header:
-                    yield lengths, checksums
-                    earlier_records += len(lengths)
-                    earlier_bytes += sum(lengths) + FRAMING_BYTES * len(lengths)
-                    lengths, checksums = array.array("I"), bytearray()
-        except EOFError:
-            raise error(_CUT_SHORT) from None
-        except zlib.error as cause:
-            raise error(_inflating_problem(compression, cause)) from None
+    try:
+        header = file.read(HEADER_BYTES)
+        if header and _length_in(header) is None:
+            raise _not_records(path, header + file.read(32))
+        while header:
+            length = _length_in(header)
+            if length is None or length > MAX_RECORD_BYTES:
+                raise error(_header_problem(header))
+            file.seek(length, io.SEEK_CUR)
+            gap = file.read(FRAMING_BYTES)  # This record's checksum and the next one's header.
+            if len(gap) < CHECKSUM_BYTES:
+                raise error(_CUT_SHORT)
+            lengths.append(length)
+            checksums += gap[:CHECKSUM_BYTES]
+            header = gap[CHECKSUM_BYTES:]
+            if len(lengths) == chunk_records or not header:
+                yield lengths, checksums
+                earlier_records += len(lengths)
+                earlier_bytes += sum(lengths) + FRAMING_BYTES * len(lengths)
+                lengths, checksums = array.array("I"), bytearray()
+    except EOFError:
+        raise error(_CUT_SHORT) from None
+    except zlib.error as cause:
+        raise error(_inflating_problem(compression, cause)) from None
 
 
 def read_file(path: str) -> Iterator[bytes | DataError]:
@@ -140,8 +158,8 @@ def read_file(path: str) -> Iterator[bytes | DataError]:
 
     Raises where the damage hides the records that follow.
     """
-    compression, record, offset = detect_compression(path), 0, 0
-    with open_forward(path, compression) as file:
+    record = offset = 0
+    with open_records(path) as (file, compression):
         try:
             while header := file.read(HEADER_BYTES):
                 length = _length_in(header)
@@ -166,7 +184,8 @@ def read_file(path: str) -> Iterator[bytes | DataError]:
 def read_records(path: str, compression: str, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:
     """The payloads at `places`, which are ascending pairs of a record's ordinal and its offset."""
     problem = f"the record is damaged, or the file changed after it was indexed. {_COPY_AGAIN}"
-    with open_forward(path, compression) as file:
+    with open_file(path, was_there=True) as stored:
+        file = decompressed(stored, compression)
         for record, offset in places:
             try:
                 file.seek(offset)

@@ -13,20 +13,22 @@ import os
 import posixpath
 import random
 import threading
-import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import DataError, counted, warn
+from official_inputs.errors import DataError, StorageError, counted, warn
 from official_inputs.files import framing
-from official_inputs.files.access import absolute, is_remote, naming_failures, open_seekable, write_atomically
+from official_inputs.files.access import open_file, status_of, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.framing import FRAMING_BYTES
+from official_inputs.files.parallel import in_threads, in_threads_if_slow
+from official_inputs.files.retrying import MISSING
+from official_inputs.files.storage import absolute, is_on_gcs, is_remote
 from official_inputs.progress import progress_bar
 
 INDEX_VERSION = 1
@@ -34,11 +36,8 @@ INDEX_VERSION = 1
 CHUNK_RECORDS = 2**16
 _LENGTH_TYPE = "<u4"
 
-Result = TypeVar("Result")
-
-# These threads mostly wait for the disk or the network. On object storage each holds 64 MiB.
-_THREADS = 8
-_PATIENCE_SECONDS = 0.05
+# So much of an object's end shows whether its content has changed, or only its metadata.
+_TAIL_BYTES = 4096
 # Beyond this, the records' lengths stay on disk: a billion of them take a gigabyte.
 _HELD_BYTES = 64 * 2**20
 
@@ -70,10 +69,13 @@ class FileIndex:
                 self.compression: str = header["compression"]
                 self.num_records: int = header["num_records"]
                 self.digest: str = header["digest"]
+                # The first release stored neither of these.
+                self.tail: int | None = header.get("tail")
+                self._last_offset: int | None = header.get("last_offset")
                 self._chunk_offsets = np.array(header["chunk_offsets"], np.int64)
                 for chunk in range(len(self._chunk_offsets) - 1 if isinstance(entry, bytes) else 0):
                     archive.read(f"lengths/{chunk}")  # Checks its CRC.
-        except NewerIndexError:
+        except (NewerIndexError, StorageError):
             raise
         except Exception as error:  # `zipfile` raises a dozen kinds, by where the damage lies.
             raise DamagedIndexError(str(error)) from None
@@ -82,10 +84,17 @@ class FileIndex:
     def num_bytes(self) -> int:
         return int(self._chunk_offsets[-1])
 
+    @property
+    def last_offset(self) -> int:
+        """Where the last record begins."""
+        if self._last_offset is None:
+            (self._last_offset,) = self.offsets(np.array([self.num_records - 1])).tolist()
+        return self._last_offset
+
     @contextlib.contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:
         entry = self.entry
-        with io.BytesIO(entry) if isinstance(entry, bytes) else open_seekable(entry) as file:
+        with io.BytesIO(entry) if isinstance(entry, bytes) else open_file(entry) as file:
             yield zipfile.ZipFile(file)
 
     @contextlib.contextmanager
@@ -97,6 +106,8 @@ class FileIndex:
                     raise ValueError("the file has changed")
                 yield archive
         except Exception as error:
+            if isinstance(error, StorageError) and not isinstance(error.__cause__, MISSING):
+                raise
             raise DataError(
                 f"The index {self.entry!r} of {self.path} can no longer be used ({error}). "
                 "Delete it, and start again."
@@ -104,11 +115,16 @@ class FileIndex:
 
     @classmethod
     def build(
-        cls, path: str, stamp: list[Any], compression: str, chunks: Iterable[tuple[Any, bytes | bytearray]]
+        cls,
+        path: str,
+        stamp: list[Any],
+        compression: str,
+        chunks: Iterable[tuple[Any, bytes | bytearray]],
+        tail: int | None = None,
     ) -> "FileIndex":
         """Makes an index from the payloads' lengths and checksums, in chunks of `CHUNK_RECORDS`."""
         stored, digest = io.BytesIO(), hashlib.sha256()
-        num_records, chunk_offsets = 0, [0]
+        num_records, chunk_offsets, last_offset = 0, [0], 0
         with zipfile.ZipFile(stored, "w") as archive:
             for chunk, (values, checksums) in enumerate(chunks):
                 lengths = np.asarray(values, _LENGTH_TYPE)
@@ -116,6 +132,7 @@ class FileIndex:
                 digest.update(lengths.tobytes() + checksums)
                 num_records += len(lengths)
                 chunk_offsets.append(chunk_offsets[-1] + int(lengths.sum()) + FRAMING_BYTES * len(lengths))
+                last_offset = chunk_offsets[-1] - int(lengths[-1]) - FRAMING_BYTES
             header = {
                 "version": INDEX_VERSION,
                 "path": path,
@@ -124,6 +141,8 @@ class FileIndex:
                 "num_records": num_records,
                 "digest": digest.hexdigest(),
                 "chunk_offsets": chunk_offsets,
+                "last_offset": last_offset,
+                "tail": tail,
             }
             archive.writestr("header.json", json.dumps(header))
         return cls(path, stored.getvalue())
@@ -170,25 +189,30 @@ def _default_folder() -> str:
     return absolute(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "official_inputs"))
 
 
-def stamp_of(path: str) -> list[Any]:
+def stamp_of(path: str, *, was_there: bool = False) -> list[Any]:
     """The file's size, and something else that changes when it is rewritten."""
-    with naming_failures(path):
-        if not is_remote(path):  # gfile rounds times to a second.
-            status = os.stat(path)
-            return [status.st_size, status.st_mtime_ns]
-        remote = tf.io.gfile.stat(path)
-        if remote.mtime_nsec:
-            return [remote.length, remote.mtime_nsec]
-        with tf.io.gfile.GFile(path, "rb") as file:  # This file system keeps no times.
-            head = file.read(2**16)
-            file.seek(max(0, remote.length - 2**16))
-            return [remote.length, zlib.crc32(head + file.read())]
+    _, size, version = status_of(path, was_there=was_there or is_remote(path))
+    if version or not is_remote(path):
+        return [size, version]
+    with open_file(path) as file:  # This file system keeps no times.
+        head = file.read(2**16)
+        file.seek(max(0, size - 2**16))
+        return [size, zlib.crc32(head + file.read())]
+
+
+def _tail_of(path: str, size: int) -> int | None:
+    """A checksum of an object's end. A fetch from there is small, where any other takes 64 MiB."""
+    if not is_on_gcs(path):
+        return None
+    with open_file(path, was_there=True) as file:
+        file.seek(max(0, size - _TAIL_BYTES))
+        return zlib.crc32(file.read(_TAIL_BYTES))
 
 
 def refuse_changed(files: Iterable[FileIndex]) -> None:
     """Raises if a file changed since it was indexed. Remote ones would each cost a request, and pass."""
     for file in files:
-        if not is_remote(file.path) and stamp_of(file.path) != file.stamp:
+        if not is_remote(file.path) and stamp_of(file.path, was_there=True) != file.stamp:
             raise DataError(
                 f"{file.path} was changed after it was indexed. Make the source and the InputFn anew."
             )
@@ -201,6 +225,7 @@ class IndexFolder:
         self.folder = _default_folder() if folder is None else absolute(folder)
         self.write_failure: str | None = None
         self._problems: dict[str, str] = {}
+        self._is_unreadable = False
         self._newer: set[str] = set()
         self._stopping = threading.Event()
         self._held_bytes = _HELD_BYTES  # For one entry.
@@ -211,8 +236,8 @@ class IndexFolder:
     def indexes(self, paths: Sequence[str]) -> list[FileIndex]:
         """The index of each of `paths`. Raises `DataError` for a file that is not whole."""
         self._held_bytes = _HELD_BYTES // max(len(paths), 1)
-        stamps = dict(zip(paths, self._look_at_each(stamp_of, paths), strict=True))
-        loaded = self._look_at_each(lambda path: self._load(path, stamps[path]), paths)
+        stamps = dict(zip(paths, in_threads_if_slow(stamp_of, paths), strict=True))
+        loaded = in_threads_if_slow(lambda path: self._load(path, stamps[path]), paths)
         found = {index.path: index for index in loaded if index is not None}
         if missing := [path for path in paths if path not in found]:
             found |= {index.path: index for index in self._build_all(missing, stamps)}
@@ -221,36 +246,18 @@ class IndexFolder:
             warn(first + f" {len(others)} more entries are unusable." * bool(others))
         return [found[path] for path in paths]
 
-    def _look_at_each(self, function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
-        """Maps a quick `function` over `paths`, with threads only if it turns out to wait for storage."""
-        results: list[Result] = []
-        began, worked = time.perf_counter(), time.thread_time()
-        for path in paths:
-            results.append(function(path))
-            busy = time.thread_time() - worked
-            if time.perf_counter() - began > 3 * busy + _PATIENCE_SECONDS:
-                break
-        return results + self._for_each(function, paths[len(results) :])
-
-    def _for_each(self, function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
-        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
-            futures = [pool.submit(function, path) for path in paths]
-            try:
-                for future in concurrent.futures.as_completed(futures):
-                    future.result()
-            except BaseException:  # The first bad file, or Ctrl-C, doesn't wait for the rest.
-                self._stopping.set()
-                pool.shutdown(cancel_futures=True)
-                raise
-        return [future.result() for future in futures]
-
     def _load(self, path: str, stamp: list[Any]) -> FileIndex | None:
+        if self._is_unreadable:  # Each further entry would be waited for as long.
+            return None
         entry = self.entry_path(path)
         try:
-            with open_seekable(entry) as file:
+            with open_file(entry) as file:
                 start = file.read(self._held_bytes + 1)
             index = FileIndex(path, start if len(start) <= self._held_bytes else entry)
-        except (OSError, tf.errors.OpError):
+        except StorageError as error:
+            if not isinstance(error.__cause__, MISSING):
+                self._is_unreadable = is_remote(entry)
+                self._problems[path] = f"The index of {path} is built anew, because {error}"
             return None
         except DamagedIndexError as error:
             self._problems[path] = f"The index {entry} of {path} was damaged ({error}), and is built anew."
@@ -262,29 +269,34 @@ class IndexFolder:
                 "file is scanned in each run. Upgrade official-inputs, or use another index folder."
             )
             return None
-        return index if index.stamp == stamp else None
+        if index.stamp == stamp:
+            return index
+        # An object's time also changes with its metadata or its storage class.
+        if index.tail is None or index.stamp[0] != stamp[0] or index.tail != _tail_of(path, stamp[0]):
+            return None
+        index.stamp = stamp
+        return index
 
     def _build_all(self, paths: list[str], stamps: dict[str, list[Any]]) -> list[FileIndex]:
         # Looking at every file's start first names a stray file at once, however long the others take.
-        compressions = dict(zip(paths, self._for_each(framing.detect_compression, paths), strict=True))
+        # In a bucket it would fetch 64 MiB of each.
+        in_threads(framing.detect_compression, [path for path in paths if not is_on_gcs(path)])
         total = sum(stamps[path][0] for path in paths)
         title = f"Indexing {counted(len(paths), 'file')}"
         with progress_bar(title, total=total, unit="B", unit_scale=True) as bar:
 
             def build(path: str) -> FileIndex:
-                return self._build(path, stamps[path], compressions[path], bar.update)
+                return self._build(path, stamps[path], bar.update)
 
             # Hosts that start together go different ways, and so pick up each other's entries.
-            return self._for_each(build, random.SystemRandom().sample(paths, len(paths)))
+            return in_threads(build, random.SystemRandom().sample(paths, len(paths)), self._stopping)
 
-    def _build(
-        self, path: str, stamp: list[Any], compression: str, advance: Callable[[int], Any]
-    ) -> FileIndex:
+    def _build(self, path: str, stamp: list[Any], advance: Callable[[int], Any]) -> FileIndex:
         unreported = stamp[0]
 
-        def chunks() -> Iterator[tuple[Any, bytearray]]:
+        def chunks(file: BinaryIO, compression: str) -> Iterator[tuple[Any, bytearray]]:
             nonlocal unreported
-            for lengths, checksums in framing.scan(path, compression, CHUNK_RECORDS):
+            for lengths, checksums in framing.scan(path, file, compression, CHUNK_RECORDS):
                 if self._stopping.is_set():
                     raise concurrent.futures.CancelledError
                 if not compression:
@@ -295,7 +307,9 @@ class IndexFolder:
 
         index = self._load(path, stamp)  # Another host may have got here first.
         if index is None:
-            index = FileIndex.build(path, stamp, compression, chunks())
+            tail = _tail_of(path, stamp[0])
+            with framing.open_records(path) as (file, compression):
+                index = FileIndex.build(path, stamp, compression, chunks(file, compression), tail)
             if self._store(index) and len(index.entry) > self._held_bytes:
                 index = FileIndex(path, self.entry_path(path))
         advance(unreported)

@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files import framing
-from official_inputs.files.access import is_remote, write_atomically
+from official_inputs.files.access import read_bytes, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.index import FileIndex
+from official_inputs.files.storage import is_on_gcs, is_remote
 from official_inputs.order.shuffles import Extent, default_block_bytes
 
 # Enough to find keys or a schema, and quick to read.
@@ -112,6 +113,10 @@ class RecordSet:
     def compressed_paths(self) -> list[str]:
         return [part.file.path for part in self.parts if part.file.compression]
 
+    @property
+    def is_on_gcs(self) -> bool:
+        return any(is_on_gcs(part.file.path) for part in self.parts)
+
     @functools.cached_property
     def sample(self) -> tuple[bytes, ...]:
         """The first records, the same on every host."""
@@ -125,6 +130,8 @@ class RecordSet:
                 for record in self.take(np.arange(done, len(self))):
                     yield done, record
                     done += 1
+            except StorageError:
+                raise
             except DataError:
                 done += 1
 
@@ -170,8 +177,8 @@ def seek_table(records: RecordSet, name: str, compute: Callable[[], np.ndarray])
     key = hashlib.sha256(f"{SEEK_TABLE_VERSION} {records.digest} {name}".encode()).hexdigest()[:32]
     path = posixpath.join(posixpath.dirname(entry), f"{key}.table{INDEX_SUFFIX}")
     # `zipfile` raises a dozen kinds for a damaged archive.
-    with contextlib.suppress(Exception), tf.io.gfile.GFile(path, "rb") as file:
-        return np.load(io.BytesIO(file.read()))["table"]
+    with contextlib.suppress(Exception):
+        return np.load(io.BytesIO(read_bytes(path)))["table"]
     table, stored = compute(), io.BytesIO()
     np.savez(stored, table=table)
     with contextlib.suppress(tf.errors.OpError):  # A shared index may be read-only.

@@ -15,7 +15,7 @@ import tensorflow as tf
 from official_inputs.batching import Batches
 from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE
 from official_inputs.errors import warn
-from official_inputs.files.access import write_atomically
+from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.input_fn import InputFn, pipeline_of
 
 FINGERPRINT_VERSION = 1
@@ -42,10 +42,10 @@ def resume(fn: InputFn, folder: str, steps_done: int, first_step: int = 0, *, wr
             now["parser"] = parser_facts
     path = _path_in(folder)
     stored: dict[str, Any] = {"version": FINGERPRINT_VERSION, **now, "first_step": first_step}
-    if steps_done and tf.io.gfile.exists(path):
+    if steps_done and status_if_there(path):
+        content = read_bytes(path)
         try:
-            with tf.io.gfile.GFile(path, "rb") as file:
-                found = json.loads(file.read())
+            found = json.loads(content)
             if found["version"] > FINGERPRINT_VERSION:
                 warn(
                     f"{path} is from a newer release, so the input can't be compared with the earlier run's."

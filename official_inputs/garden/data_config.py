@@ -25,6 +25,7 @@ class InputFields(config_definitions.DataConfig):
         split: In a folder, the word that picks the files.
         index: The folder for the index.
         block_bytes: See `TFRecords`.
+        local_copy: See `TFRecords`.
         rows_per_record: See `TFRecords`.
         on_error: "raise" or "skip".
         bucket_lengths: The lengths of a `Bucket`, if there is to be one.
@@ -48,6 +49,7 @@ class InputFields(config_definitions.DataConfig):
     enable_round_robin_tf_data_service: bool = False
     threads: int | None = None
     native: bool | None = None
+    local_copy: str | None = None
 
 
 @dataclasses.dataclass

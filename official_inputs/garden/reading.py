@@ -133,14 +133,16 @@ def source_of(config: DataConfig) -> Source:
 
 def _one_source(config: DataConfig, name: Any) -> IndexedSource:
     source: IndexedSource
+    options = {option: config.get(option) for option in ("index", "block_bytes")}
+    options["local_copy"] = config.get("local_copy") or None
     if config.input_path:
         refuse(config, ("tfds_as_supervised", "tfds_skip_decoding_feature"), "it goes with tfds_name.")
-        options = {option: config.get(option) for option in ("split", "index", "block_bytes")}
-        source = TFRecords(name, rows_per_record=config.get("rows_per_record", 1), **options)
+        rows = config.get("rows_per_record", 1)
+        source = TFRecords(name, split=config.get("split"), rows_per_record=rows, **options)
     else:
         from official_inputs.sources.tfds import Tfds
 
-        refuse(config, ("split", "index", "block_bytes"), "it goes with input_path.")
+        refuse(config, ("split",), "it goes with input_path.")
         if config.get("rows_per_record", 1) != 1:
             refuse(config, ("rows_per_record",), "it goes with input_path.")
         source = Tfds(
@@ -149,6 +151,7 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
             data_dir=config.tfds_data_dir or None,
             skip_decoding=config.tfds_skip_decoding_feature,
             as_supervised=config.tfds_as_supervised,
+            **options,
         )
     if config.get("holdout"):
         rest, held = source.holdout(config.holdout)

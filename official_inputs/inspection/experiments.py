@@ -90,7 +90,7 @@ class ExperimentPipeline:
     def named_files(self) -> tuple[list[str], str | None]:
         """The config's paths and split. Those that `prepare` fills in are there once the input is built."""
         named = self._data.input_path
-        if not named:
+        if not named or self._data.get("local_copy"):
             sets = source_of(self._data)._record_sets
             return sorted({part.file.path for records in sets for part in records.parts}), None
         entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]

@@ -4,10 +4,9 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
-
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files import finding, framing
+from official_inputs.files.access import entries_of
 from official_inputs.progress import progress_bar
 
 # Enough to spread the cost of calling TensorFlow, and little to hold.
@@ -21,7 +20,7 @@ class Damage(NamedTuple):
     `record` is an ordinal, or None for damage to a whole file. `message` names the file and the record too.
     """
 
-    kind: str  # "missing", "file", "record" or "parser".
+    kind: str  # "missing", "unreadable", "file", "record" or "parser".
     file: str
     record: int | None
     message: str
@@ -46,6 +45,8 @@ def present_files(names: Sequence[str], split: str | None, report: Report) -> li
     """The files that `names` match. It reports those that are missing, and raises if none is there."""
     try:
         paths = finding.find_files(names, split, allow_gaps=True)
+    except StorageError:
+        raise
     except DataError:
         paths, missing = _one_by_one(names, split)
         if not paths:
@@ -62,6 +63,8 @@ def _one_by_one(names: Sequence[str], split: str | None) -> tuple[list[str], lis
     for name in names:
         try:
             paths += finding.find_files(name, split, allow_gaps=True)
+        except StorageError:
+            raise
         except DataError as error:
             if "," not in name:
                 missing.append(Damage("missing", name, None, str(error)))
@@ -83,7 +86,7 @@ def _missing_shards(paths: Sequence[str]) -> Iterator[str]:
 
     wanted = set(filter(None, map(set_of, paths)))
     folders = sorted({posixpath.dirname(stem) for stem, _ in wanted})
-    beside = (posixpath.join(folder, name) for folder in folders for name in tf.io.gfile.listdir(folder))
+    beside = (posixpath.join(folder, name) for folder in folders for name in entries_of(folder))
     for missing, _ in finding.missing_shards(sorted(path for path in beside if set_of(path) in wanted)):
         yield from missing
 
@@ -111,8 +114,10 @@ def _chunks_of(path: str, report: Report) -> Iterator[Chunk]:
                 yield chunk
                 chunk, size = Chunk(path, [], []), 0
     except DataError as error:
-        end = without_pointer(error) + (" Nothing after it in this file can be read." if ordinal >= 0 else "")
+        kind = "unreadable" if isinstance(error, StorageError) else "file"
+        hides_more = ordinal >= 0 and kind == "file"
+        end = without_pointer(error) + " Nothing after it in this file can be read." * hides_more
     if chunk.records:
         yield chunk
     if end:
-        report(Damage("file", path, ordinal + 1 if ordinal >= 0 else None, end))
+        report(Damage(kind, path, ordinal + 1 if ordinal >= 0 else None, end))

@@ -34,6 +34,34 @@ def ending_empty(chunks: tf.data.Dataset, count: tf.Tensor | None = None) -> tf.
     return chunks.concatenate(empty if count is None else empty.repeat(count))
 
 
+def guarded(elements: tf.data.Dataset, limit: tf.Tensor | int) -> tf.data.Dataset:
+    """Tries `limit` times to take an element, and gives those that don't fail.
+
+    `ignore_errors` alone spins on a missing file, and beside a range, `zip` tries once too often.
+    """
+    spec, turns = tf.nest.flatten(elements.element_spec), tf.data.Dataset.range(1).repeat(limit)
+    tries = tf.raw_ops.DirectedInterleaveDataset(
+        selector_input_dataset=tf.data.experimental.to_variant(turns),
+        data_input_datasets=[tf.data.experimental.to_variant(elements)],
+        output_types=[each.dtype for each in spec],
+        output_shapes=[each.shape for each in spec],
+        stop_on_empty_dataset=True,
+    )
+    return tf.data.experimental.from_variant(tries, elements.element_spec).ignore_errors()
+
+
+def ticks(seconds: float | tf.Tensor) -> tf.data.Dataset:
+    """Endless zeros, with a pause before each."""
+    zeros = tf.data.Dataset.range(1).repeat()
+    slowed = tf.raw_ops.SleepDataset(
+        input_dataset=tf.data.experimental.to_variant(zeros),
+        sleep_microseconds=tf.cast(seconds * 1e6, tf.int64),
+        output_types=[tf.int64],
+        output_shapes=[[]],
+    )
+    return tf.data.experimental.from_variant(slowed, zeros.element_spec)
+
+
 def length_of(chunk: Any) -> tf.Tensor:
     return tf.shape(tf.nest.flatten(chunk)[0], tf.int64)[0]
 

@@ -5,13 +5,13 @@ import os
 from typing import Any
 
 from official_inputs.errors import DataError
-from official_inputs.files.access import absolute, open_forward
+from official_inputs.files.access import read_bytes
+from official_inputs.files.storage import absolute
 
 
 def read_json(path: str | os.PathLike[str], *, unique_keys: bool = True) -> Any:
     """A JSON file's value. `unique_keys` refuses a key that is given twice, which is slow in large files."""
-    with open_forward(absolute(path)) as file:
-        stored = file.read()
+    stored = read_bytes(absolute(path))
     try:
         return json.loads(stored, object_pairs_hook=without_repeats if unique_keys else None)
     except json.JSONDecodeError as error:

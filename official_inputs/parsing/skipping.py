@@ -22,7 +22,7 @@ _NOT_ROWS = (
 
 # After so many names, the log has only a total, each time that it doubles.
 _NAMES_LOGGED = 50
-# The spares are in memory, so they can't show that files have stopped being readable. So many records do.
+# The spares are in memory, so they can't show that most of the files are bad. So many records do.
 _RECORDS_JUDGED = 1024
 
 
@@ -126,7 +126,7 @@ def logged(batches: tf.data.Dataset, size: int, training: bool) -> tf.data.Datas
         return now_known[:_NAMES_LOGGED], tf.cond(tf.size(lines) > 0, log, lambda: now_total)
 
     def judge(seen: tf.Tensor, bad: tf.Tensor, names: tf.Tensor) -> tf.Tensor:
-        advice = " records were skipped too. Check that the files can be read, and that the parser fits."
+        advice = " records were skipped too. Check that the files are sound, and that the parser fits."
         is_bearable = (seen < _RECORDS_JUDGED) | (5 * bad < 4 * seen)
         return require(
             bad, is_bearable, lambda: [names[0], " is bad, and ", bad, " of the last ", seen, advice]

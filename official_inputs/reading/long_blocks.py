@@ -1,19 +1,32 @@
 """Reading where seeks are dear (object storage, compressed files): each lane keeps a file open."""
 
+import dataclasses
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
 from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Part, RecordSet
+from official_inputs.files.storage import is_remote
 from official_inputs.ops.checks import rarely
-from official_inputs.ops.datasets import ending_empty
-from official_inputs.order.shuffles import Lanes, LongBlockOrder, ceil_div
+from official_inputs.ops.datasets import Box
+from official_inputs.order import shuffles
+from official_inputs.order.shuffles import Lanes, LongBlockOrder
 from official_inputs.order.steps import Run, Share
 from official_inputs.reading.reader import BlockReader, Rows
-from official_inputs.reading.segments import MAX_BUFFER_BYTES, Piece, Segments, salvage, until_failure
+from official_inputs.reading.recovery import read_through, read_whole
+from official_inputs.reading.segments import LOST, MAX_BUFFER_BYTES, Block, Segments
 
 # In file order the window is ours to choose, and a short one brings the first batch sooner.
 _UNSHUFFLED_WINDOW_BYTES = 4 * 2**20
+# A block that two lanes share is fetched once and held for the epoch, or else fetched by each. With few lanes
+# all are held. With more, only as many as keep what is fetched twice below this part of the data.
+_FEW_LANES = 16
+_FETCHED_TWICE = 0.35
+
+# `read_through`, for a segment and two indexes in it.
+_ReadSegment = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.data.Dataset]
 
 
 class LongBlockReader(BlockReader):
@@ -25,6 +38,8 @@ class LongBlockReader(BlockReader):
         super().__init__(records, run)
         extent = records.extent
         self._block_bytes = max(extent.block_bytes, extent.min_block_bytes)
+        if run.seed is None and records.is_on_gcs:  # The order is the same, and a seek fetches this much.
+            self._block_bytes = max(self._block_bytes, shuffles.REMOTE_BLOCK_BYTES)
         self.segments = Segments.of(records, f"runs of {self._block_bytes} bytes", self._block_beginnings)
         starts = self.segments.starts.numpy()
         self._chunk = extent.records_in(_UNSHUFFLED_WINDOW_BYTES)
@@ -35,6 +50,17 @@ class LongBlockReader(BlockReader):
         )
         self._chunk = min(self._chunk, lanes.window)
         self.order = LongBlockOrder(lanes, run.seed, starts)
+        self._most_held = self._blocks_to_hold(lanes.count)
+
+    def _blocks_to_hold(self, lanes: int) -> int:
+        largest = int(np.max(self.segments.ends.numpy() - self.segments.offsets.numpy()))
+        if largest > shuffles.REMOTE_BLOCK_BYTES or not is_remote(self.records.parts[0].file.path):
+            return 0
+        spared = 0 if lanes <= _FEW_LANES else int(_FETCHED_TWICE * self.records.extent.total_bytes / largest)
+        return max(0, lanes - 1 - spared)
+
+    def _in_file_order(self) -> BlockReader:
+        return LongBlockReader(self.records, dataclasses.replace(self.run, seed=None))
 
     def _block_beginnings(self, part: Part) -> np.ndarray:
         if part.file.compression:  # It can only be entered by decompressing all that comes before.
@@ -56,6 +82,7 @@ class LongBlockReader(BlockReader):
     def _epoch(self, epoch: tf.Tensor, share: Share) -> tf.data.Dataset:
         lanes, origin = self.order.lanes, epoch * len(self.records)
         low, high = tf.maximum(share.start - origin, 0), tf.minimum(share.stop - origin, lanes.size)
+        low = self._checked(low, origin + low)
         round_size = lanes.count * lanes.window
         first_round, stop_round = low // round_size, (high - 1) // round_size + 1
 
@@ -65,11 +92,26 @@ class LongBlockReader(BlockReader):
         num_open = tf.size(open_lanes, tf.int64)
         open_before = tf.cumsum(tf.cast(is_open, tf.int64), exclusive=True)
         blocks, tape_starts = self.order.tape(epoch)
+        origins = self.order.lane_start(open_lanes)
+        starts = origins + first_round * lanes.window
+        stops = tf.minimum(origins + stop_round * lanes.window, self.order.lane_start(open_lanes + 1))
+        firsts = tf.searchsorted(tape_starts, starts, side="right") - 1
+        lasts = tf.where(starts < stops, tf.searchsorted(tape_starts, stops - 1, side="right"), firsts) - 1
+        shared = tf.gather(
+            blocks, tf.boolean_mask(firsts[1:], (lasts[:-1] == firsts[1:]) & (lasts >= firsts)[1:])
+        )
+        records_of = self._holding(tf.unique(shared).y[: self._most_held]) if self._most_held else self._read
 
-        def windows(lane: tf.Tensor) -> tf.data.Dataset:
-            origin = self.order.lane_start(lane)
-            stop = tf.minimum(origin + stop_round * lanes.window, self.order.lane_start(lane + 1))
-            chunks = self._tape(blocks, tape_starts, origin + first_round * lanes.window, stop)
+        def windows(start: tf.Tensor, stop: tf.Tensor, first: tf.Tensor, last: tf.Tensor) -> tf.data.Dataset:
+            """The tape from `start` to `stop`, which lies in the blocks from `first` to `last`."""
+
+            def piece(slot: tf.Tensor) -> tf.data.Dataset:
+                segment = blocks[slot]
+                shift = self.segments.start(segment) - tape_starts[slot]
+                low, high = tf.maximum(tape_starts[slot], start), tf.minimum(tape_starts[slot + 1], stop)
+                return self._piece(records_of, segment, shift + low, shift + high)
+
+            chunks = tf.data.Dataset.from_tensor_slices(tf.range(first, last + 1)).flat_map(piece)
             # Blanks fill the last window, so that the windows of a round stack.
             blanks = tf.data.Dataset.from_tensors(lanes.window).map(lambda size: tf.zeros([size], tf.string))
             return chunks.concatenate(blanks).rebatch(lanes.window).take(stop_round - first_round)
@@ -82,68 +124,71 @@ class LongBlockReader(BlockReader):
             numbers = self.order.records_on_tape(blocks, tape_starts, lane, depth)
             return Rows(positions, numbers, tf.gather(tf.reshape(pool, [-1]), cells))
 
-        rounds = tf.data.Dataset.from_tensor_slices(open_lanes).interleave(
+        rounds = tf.data.Dataset.from_tensor_slices((starts, stops, firsts, lasts)).interleave(
             windows, cycle_length=num_open, num_parallel_calls=num_open, deterministic=True
         )
         return rounds.batch(num_open).enumerate(first_round).map(pick)
 
-    def _tape(
-        self, blocks: tf.Tensor, tape_starts: tf.Tensor, start: tf.Tensor, stop: tf.Tensor
-    ) -> tf.data.Dataset:
-        """The records from `start` to `stop` of the tape, in chunks."""
-        first, last = tf.unstack(tf.searchsorted(tape_starts, [start, stop - 1], side="right") - 1)
+    def _block(self, segment: tf.Tensor) -> Block:
+        offset, end = self.segments.offset(segment), self.segments.end(segment)
+        # A bucket's client has a buffer of its own. Filling another past the end of that fetches 64 MiB more.
+        buffer = tf.minimum(end - offset, 0 if self.records.is_on_gcs else MAX_BUFFER_BYTES)
+        return self.segments.block(segment, offset, end, buffer)
 
-        def piece(slot: tf.Tensor) -> tf.data.Dataset:
-            segment = blocks[slot]
-            shift = self.segments.start(segment) - tape_starts[slot]
-            low, high = tf.maximum(tape_starts[slot], start), tf.minimum(tape_starts[slot + 1], stop)
-            return self._piece(segment, shift + low, shift + high)
+    def _index_in(self, segment: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+        """How many records of the file lie between the start of `segment` and each of these."""
+        ordinal = self.segments.ordinal
+        return ordinal(segment, numbers) - ordinal(segment, self.segments.start(segment))
 
-        slots = tf.range(first, tf.where(start < stop, last + 1, first))
-        return tf.data.Dataset.from_tensor_slices(slots).flat_map(piece)
+    def _read(self, segment: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+        return read_through(self._block(segment), start, stop, tf.constant(self._chunk, tf.int64))
 
-    def _piece(self, segment: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-        """The records of `segment` that are numbered from `start` to `stop`, in chunks."""
-        segments, chunk = self.segments, self._chunk
-        first_ordinal, stop_ordinal = (
-            segments.ordinal(segment, start),
-            segments.ordinal(segment, stop - 1) + 1,
+    def _holding(self, held: tf.Tensor) -> _ReadSegment:
+        """Reads the segments `held` now. Gives a function like `_read` that takes those from memory."""
+        box, count = Box(), tf.size(held, tf.int64)
+
+        def load(segment: tf.Tensor) -> tf.Tensor:
+            size = self._index_in(segment, self.segments.start(segment + 1) - 1) + 1
+            return box.pack(read_whole(self._block(segment), size))
+
+        loaded = tf.data.Dataset.from_tensor_slices(held).map(load, num_parallel_calls=_FEW_LANES)
+        nothing = tf.data.Dataset.from_tensors(
+            tf.raw_ops.OptionalFromValue(components=[tf.zeros([0], tf.string)])
         )
-        wanted = segments.ordinal(segment, tf.range(start, stop)) if segments.has_gaps else None
+        boxes = loaded.concatenate(nothing).batch(count + 1).get_single_element()
 
-        offset, compression, origin = (
-            segments.offset(segment),
-            segments.compression(segment),
-            segments.ordinal(segment, segments.start(segment)),
-        )
-        buffer = tf.minimum(segments.end(segment) - offset, MAX_BUFFER_BYTES)
-        piece = Piece(segments.path(segment)[None], offset[None], stop_ordinal - first_ordinal, buffer)
-
-        def keep_wanted(ordinal: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
-            count, first, cells = (
-                tf.minimum(stop_ordinal - ordinal, chunk),
-                start + ordinal - first_ordinal,
-                None,
+        def read(segment: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+            slot = tf.argmax(tf.concat([held == segment, [True]], 0))
+            records, cut = box.unpack(tf.gather(boxes, slot)), tf.where(slot < count, stop, start)
+            from_memory = tf.data.Dataset.range(start, cut, self._chunk).map(
+                lambda first: (
+                    first,
+                    tf.gather(records, tf.range(first, tf.minimum(first + self._chunk, cut))),
+                )
             )
+            return from_memory.concatenate(self._read(segment, cut, stop))
+
+        return read
+
+    def _piece(
+        self, read: _ReadSegment, segment: tf.Tensor, start: tf.Tensor, stop: tf.Tensor
+    ) -> tf.data.Dataset:
+        """The records of `segment` that are numbered from `start` to `stop`, in chunks."""
+        segments, first_index = self.segments, self._index_in(segment, start)
+        wanted = self._index_in(segment, tf.range(start, stop)) if segments.has_gaps else None
+
+        def keep_wanted(index: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
+            first = start + index - first_index
             if wanted is not None:
-                low, high = tf.unstack(tf.searchsorted(wanted, [ordinal, ordinal + chunk], out_type=tf.int64))
-                first, cells = start + low, wanted[low:high] - ordinal
+                edges = [index, index + tf.size(records, tf.int64)]
+                low, high = tf.unstack(tf.searchsorted(wanted, edges, out_type=tf.int64))
+                first, records = start + low, tf.gather(records, wanted[low:high] - index)
+            if self.run.skips:
+                return records
 
-            def pick(records: tf.Tensor) -> tf.Tensor:
-                return records if cells is None else tf.gather(records, cells)
+            def named() -> tf.Tensor:
+                return segments.unless_lost(records, records, first + tf.range(tf.size(records, tf.int64)))
 
-            def read_again() -> tf.Tensor:
-                alone = Piece(*(column[None] for column in piece._replace(num_records=count)))
-                records = pick(salvage(alone, compression, ordinal - origin))
-                numbers = first + tf.range(tf.size(records, tf.int64))
-                return records if self.run.skips else segments.unless_lost(records, records, numbers)
+            return tf.cond(tf.reduce_any(records == LOST), rarely(named), lambda: records)
 
-            return tf.cond(tf.size(found, tf.int64) == count, lambda: pick(found), rarely(read_again))
-
-        num_chunks = ceil_div(stop_ordinal - first_ordinal, chunk)
-        records = piece.open(compression).skip(first_ordinal - origin).take(piece.num_records)
-        chunks = until_failure(records.batch(chunk), num_chunks)
-        chunks = ending_empty(chunks.map(lambda _, found: found), num_chunks)
-        return tf.data.Dataset.zip(tf.data.Dataset.range(first_ordinal, stop_ordinal, chunk), chunks).map(
-            keep_wanted
-        )
+        return read(segment, first_index, self._index_in(segment, stop - 1) + 1).map(keep_wanted)

@@ -1,8 +1,6 @@
 """`Reader`: a source, opened for one run. `BlockReader` is the one for indexed files."""
 
 import abc
-import contextlib
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable
@@ -11,11 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files.index import FileIndex
 from official_inputs.files.record_set import RecordSet
 from official_inputs.order.shuffles import Order, ceil_div
 from official_inputs.order.steps import Host, Run, Schedule, Share, StridedShare
+from official_inputs.reading.replacement import LastRecords, unless_replaced
 from official_inputs.reading.segments import LOST, Segments
 
 # The position of a row that only fills a batch.
@@ -141,6 +140,10 @@ class BlockReader(Reader):
     def read(self, share: Share) -> tf.data.Dataset:
         """The `Rows` at the share's positions, from the files. Damage raises, or if skipped gives `LOST`."""
 
+    @abc.abstractmethod
+    def _in_file_order(self) -> "BlockReader":
+        """A reader of the same records that doesn't shuffle."""
+
     def open(self, host: Host) -> ReadRows:
         read = self.open_shares()
         return lambda start, stop: read(self.run.share(host, start, stop))
@@ -159,27 +162,41 @@ class BlockReader(Reader):
         def read(share: Share) -> tf.data.Dataset:
             length = host_length * share.host.count
             positions = functools.partial(self._stretches, share, length, ceil_div(size, length))
-            return whole.flat_map(lambda records: positions().map(lambda each: pick(each, records))).prefetch(
-                1
-            )
+            return whole.flat_map(
+                lambda records: positions().map(lambda _, each: pick(each, records))
+            ).prefetch(1)
 
         return read
 
     def _in_memory(self) -> tf.data.Dataset:
         """A cached dataset of one vector, which holds every record in file order."""
-        size, in_order = len(self.records), type(self)(self.records, dataclasses.replace(self.run, seed=None))
+        size, in_order = len(self.records), self._in_file_order()
         everything = StridedShare(Host(0, 1, 1), tf.constant(0, tf.int64), tf.constant(size, tf.int64))
         chunks = in_order.read(everything).map(lambda rows: rows.records)
         # `rebatch` holds each record twice for a moment, and `batch` has 100 bytes of overhead for each.
         is_small = self.records.extent.total_bytes < 256 * size
-        whole = chunks.rebatch(size) if is_small else chunks.unbatch().batch(size)
+        # After an error `tf.data` pulls on, and what is left must not be kept as if it were all.
+        whole = (chunks.rebatch if is_small else chunks.unbatch().batch)(size, drop_remainder=True)
         # With a known length the cache is complete at once. Otherwise it waits for an end that never comes.
         return whole.apply(tf.data.experimental.assert_cardinality(1)).cache()
+
+    @functools.cached_property
+    def _last_records(self) -> LastRecords | None:
+        return LastRecords.where_cheap(self.indexes())
+
+    def _checked(self, value: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        """`value`. But if an epoch begins at `position`, a file that was replaced raises."""
+        if (last := self._last_records) is None:
+            return value
+        # An endless run is made once, and has only just looked. Any other may be gone through again later.
+        is_due = (position % len(self.records) == 0) & ((position > 0) | (self.run.epochs is not None))
+        return unless_replaced(value, last, is_due)
 
     def _stretches(self, share: Share, length: int, per_epoch: int) -> tf.data.Dataset:
         """The share's positions in vectors, none empty, that cut each epoch into `per_epoch` stretches.
 
         A stretch has `length` positions before the share is taken. The last of an epoch has what is left.
+        Each vector comes after the stretch's first position.
         """
         size = len(self.records)
 
@@ -189,12 +206,12 @@ class BlockReader(Reader):
         def start_of(stretch: tf.Tensor) -> tf.Tensor:
             return stretch // per_epoch * size + stretch % per_epoch * length
 
-        def positions_in(stretch: tf.Tensor) -> tf.Tensor:
-            low = tf.maximum(start_of(stretch), share.start)
-            return share.between(low, tf.maximum(low, tf.minimum(start_of(stretch + 1), share.stop)))
+        def positions_in(stretch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            low = tf.maximum(start := start_of(stretch), share.start)
+            return start, share.between(low, tf.maximum(low, tf.minimum(start_of(stretch + 1), share.stop)))
 
         numbers = tf.data.Dataset.range(stretch_of(share.start), stretch_of(share.stop - 1) + 1)
-        return numbers.map(positions_in).filter(lambda positions: tf.size(positions) > 0)
+        return numbers.map(positions_in).filter(lambda _, positions: tf.size(positions) > 0)
 
     def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
         return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))
@@ -231,8 +248,8 @@ class BlockReader(Reader):
         numbers = self.numbers_at(range(end - 1, end))
         try:
             record = self.records.record(numbers[0])
-        except DataError:
-            if not self.run.skips:
+        except DataError as error:
+            if not self.run.skips or isinstance(error, StorageError):
                 raise
             record = LOST
         with tf.init_scope():
@@ -240,15 +257,15 @@ class BlockReader(Reader):
 
     def spares(self, count: int = NUM_SPARES) -> Rows:
         """Taken from all over the records where seeks are cheap, and otherwise from their start."""
-        records, count, found = self.records, min(count, len(self.records)), {}
+        records, count, found, size = self.records, min(count, len(self.records)), {}, 0
         is_dear = records.compressed_paths or records.extent.has_long_blocks
-        for number in range(count) if is_dear else (np.arange(count) * len(records) // count).tolist():
-            with contextlib.suppress(DataError):
-                found[number] = records.record(number)
-            if sum(map(len, found.values())) > _SPARE_BYTES:
+        numbers = np.arange(count) if is_dear else np.arange(count) * len(records) // count
+        for slot, record in records.take(numbers).undamaged():
+            found[int(numbers[slot])] = record
+            if (size := size + len(record)) > _SPARE_BYTES:
                 break
         found = found or dict(itertools.islice(records.head(_SPARE_SEARCH_RECORDS).undamaged(), 1))
         if not found:
             raise DataError(f"No record can be read from {records.parts[0].file.path}. Copy the data again.")
-        numbers = tf.constant(list(found), tf.int64)
-        return Rows(numbers, numbers, tf.constant(list(found.values())))
+        kept = tf.constant(list(found), tf.int64)
+        return Rows(kept, kept, tf.constant(list(found.values())))

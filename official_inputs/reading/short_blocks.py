@@ -1,8 +1,8 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,8 +13,10 @@ from official_inputs.ops import native
 from official_inputs.ops.graphs import traced_once
 from official_inputs.order.shuffles import ShortBlockOrder, ceil_div
 from official_inputs.order.steps import Run, Share
+from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader, Rows
-from official_inputs.reading.segments import MAX_BUFFER_BYTES, Piece, Segments, salvage
+from official_inputs.reading.recovery import first_or_second, read_whole
+from official_inputs.reading.segments import MAX_BUFFER_BYTES, Block, Segments, open_at
 
 # Where the order leaves the choice, a host reads about this much at a time. A stretch costs a millisecond.
 _STRETCH_BYTES = 8 * 2**20
@@ -30,6 +32,18 @@ class _Blocks(NamedTuple):
     offsets: tf.Tensor  # Where each block begins.
     size: tf.Tensor  # In records.
     is_native: bool  # Whether our own op reads them.
+
+
+class _Piece(NamedTuple):
+    """No more of a `Block` than a first try needs, in the shapes that its op takes."""
+
+    path: tf.Tensor
+    offset: tf.Tensor
+    num_records: tf.Tensor
+    buffer_bytes: tf.Tensor
+
+    def open(self) -> tf.data.Dataset:
+        return open_at(self.path, self.offset, self.buffer_bytes)
 
 
 class ShortBlockReader(BlockReader):
@@ -56,6 +70,10 @@ class ShortBlockReader(BlockReader):
         reader._is_native = True
         return reader
 
+    def _in_file_order(self) -> BlockReader:
+        kind = LongBlockReader if self.records.is_on_gcs else ShortBlockReader
+        return kind(self.records, dataclasses.replace(self.run, seed=None))
+
     def _offsets(self) -> np.ndarray:
         offsets = [
             part.file.offsets(part.ordinals_at(np.arange(-start % self._block, len(part), self._block)))
@@ -81,9 +99,12 @@ class ShortBlockReader(BlockReader):
             self.segments, self._block_offsets, tf.constant(self._block, tf.int64), self._is_native
         )
         read = _read_singly if self._block == 1 else _read_blocks
-        found = self._stretches(share, length, per_epoch).flat_map(
-            lambda positions: read(blocks, positions, self._numbers_in_stretch(positions), self.run.skips)
-        )
+
+        def read_stretch(start: tf.Tensor, positions: tf.Tensor) -> tf.data.Dataset:
+            numbers = self._numbers_in_stretch(self._checked(positions, start))
+            return read(blocks, positions, numbers, self.run.skips)
+
+        found = self._stretches(share, length, per_epoch).flat_map(read_stretch)
         return found.prefetch(1) if self._block == 1 else found.prefetch(1).flat_map(_picked)
 
 
@@ -91,19 +112,22 @@ class ShortBlockReader(BlockReader):
 def _read_singly(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skips: bool) -> tf.data.Dataset:
     """The stretch's `Rows`, with a seek for each record. All other work is done once, for all of them."""
     segments = blocks.segments
-    paths, offsets = segments.path(segments.segment_of(numbers)), tf.gather(blocks.offsets, numbers)
-    pieces = Piece(paths[:, None], offsets[:, None], tf.ones_like(numbers), tf.zeros_like(numbers))
+    segment, offsets = segments.segment_of(numbers), tf.gather(blocks.offsets, numbers)
+    ones, zeros = tf.ones_like(numbers), tf.zeros_like(numbers)
+    pieces = _Piece(segments.path(segment)[:, None], offsets[:, None], ones, zeros)
 
     def again() -> tf.Tensor:
-        records = _salvaged(pieces)
+        is_last = numbers + 1 == segments.start(segment + 1)
+        ends = tf.where(is_last, segments.end(segment), tf.gather(blocks.offsets, numbers + 1))
+        records = _read_again(segments.block(segment, offsets, ends, zeros), ones)
         return records if skips else segments.unless_lost(records, records, numbers)
 
-    def read(piece: Piece) -> tf.Tensor:
+    def read(piece: _Piece) -> tf.Tensor:
         if blocks.is_native:
             return tf.reshape(native.read_records(*piece, width=1), [])
         return piece.open().take(1).get_single_element()
 
-    pool = _pool(pieces, read, again)
+    pool = first_or_second(pieces, read, again, _READS_IN_FLIGHT)
     return pool.map(lambda records: Rows(positions, numbers, records))
 
 
@@ -126,43 +150,48 @@ def _read_blocks(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
     counts = segments.ordinal(segment, lasts) + 1 - first_ordinals
     # A buffer of just the piece's size: the default reads many times too much.
     buffers = tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
-    pieces = Piece(segments.path(segment)[:, None], offsets[:, None], counts, buffers)
+    pieces = _Piece(segments.path(segment)[:, None], offsets[:, None], counts, buffers)
     # Pieces of one length can be stacked, which moves their records where joining would copy them.
     width, slots = tf.reduce_max(lasts - firsts) + 1, tf.cast(piece_of_row, tf.int64)
     cells = slots * width + numbers - tf.gather(firsts, slots)
 
-    def read(piece: Piece, *span: tf.Tensor) -> tf.Tensor:
+    def read(piece: _Piece, *span: tf.Tensor) -> tf.Tensor:
         if is_native:
             records = native.read_records(*piece, width=piece.num_records if span else width)
         else:  # `get_single_element` in a parallel map costs a third less than `interleave` does.
             records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
         if not span:
-            return records if is_native else piece.filled(records, width)
+            return records if is_native else _filled(records, piece.num_records, width)
         ordinals = segments.ordinal(segment, tf.minimum(span[0] + tf.range(width), span[1]))
         return tf.gather(records, ordinals - ordinals[0])  # What lies in a subset's gaps is not held.
 
     def again() -> tf.Tensor:
         in_piece = segments.ordinal(segment_of_row, numbers) - tf.gather(first_ordinals, slots)
-        records = tf.gather(_salvaged(pieces), slots * tf.reduce_max(counts) + in_piece)
+        records = tf.gather(
+            _read_again(segments.block(segment, offsets, ends, buffers), counts),
+            slots * tf.reduce_max(counts) + in_piece,
+        )
         blank = tf.zeros([tf.size(counts, tf.int64) * width], tf.string)
         pool = tf.reshape(tf.tensor_scatter_nd_update(blank, cells[:, None], records), [-1, width])
         return pool if skips else segments.unless_lost(pool, records, numbers)
 
-    pool = _pool((pieces, firsts, lasts) if segments.has_gaps else pieces, read, again)
+    arguments = (pieces, firsts, lasts) if segments.has_gaps else pieces
+    pool = first_or_second(arguments, read, again, _READS_IN_FLIGHT)
     return pool.map(lambda records: (Rows(positions, numbers, cells), tf.reshape(records, [-1])))
 
 
-def _pool(arguments: Any, read: Callable[..., tf.Tensor], again: Callable[[], tf.Tensor]) -> tf.data.Dataset:
-    """Maps `read` over `arguments` and stacks the results. If any call fails, gives `again()` instead."""
-    count = tf.shape(tf.nest.flatten(arguments)[0], tf.int64)[0]
-    found = tf.data.Dataset.from_tensor_slices(arguments).map(read, num_parallel_calls=_READS_IN_FLIGHT)
-    # Unlike a branch of `tf.cond`, this is not optimized before the first batch, but only once it is needed.
-    second_try = tf.data.Dataset.range(1).map(lambda _: again())
-    return found.ignore_errors().batch(count, drop_remainder=True).concatenate(second_try).take(1)
+def _filled(records: tf.Tensor, count: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """`records`, of which there are `count`, and empty strings up to `width`."""
+    return tf.raw_ops.PadV2(input=records, paddings=(width - count) * [[0, 1]], constant_values="")
 
 
-def _salvaged(pieces: Piece) -> tf.Tensor:
-    return salvage(pieces, "", tf.constant(0, tf.int64))
+def _read_again(blocks: Block, counts: tf.Tensor) -> tf.Tensor:
+    """The blocks' records in one vector, with `LOST` for the damaged. Each is filled up to the longest."""
+    width = tf.reduce_max(counts)
+    each = tf.data.Dataset.from_tensor_slices((blocks, counts)).map(
+        lambda block, count: _filled(read_whole(block, count), count, width)
+    )
+    return tf.reshape(each.batch(tf.size(counts, tf.int64)).get_single_element(), [-1])
 
 
 @traced_once

@@ -1,6 +1,5 @@
 """A saved pipeline's file, and the checks that its data files are still the same (docs/export.md)."""
 
-import contextlib
 import io
 import json
 import pathlib
@@ -8,16 +7,15 @@ import zipfile
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import DataError
-from official_inputs.files import framing
-from official_inputs.files.access import naming_failures, write_atomically
+from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.files.index import FileIndex, IndexFolder, stamp_of
-from official_inputs.ops.checks import require
-from official_inputs.ops.datasets import ending_empty
-from official_inputs.reading.segments import Piece
+from official_inputs.reading.probes import size_check
+from official_inputs.reading.recovery import await_file, first_or_second
+from official_inputs.reading.replacement import LastRecords, unless_replaced
+from official_inputs.reading.segments import Block
 
 PIPELINE_VERSION = 1
 _FORMAT = "official_inputs pipeline"
@@ -27,7 +25,6 @@ _CHANGED = (
     " was moved or changed after the pipeline was made. Put the same data back at this path, or make and "
     "save the pipeline again."
 )
-_NO_RECORD = -1
 _LOOKS_IN_FLIGHT = 16
 
 
@@ -47,8 +44,7 @@ def pack(header: dict[str, Any], folder: str, path: str) -> None:
 
 def unpack(path: str, folder: str) -> dict[str, Any]:
     """Puts the SavedModel into `folder`, and returns the header."""
-    with naming_failures(path), tf.io.gfile.GFile(path, "rb") as file:
-        stored = file.read()
+    stored = read_bytes(path)
     foreign = DataError(
         f"{path} is not a saved pipeline. Give a file from oi.save, or from `official-inputs export` "
         "without --format=graphdef."
@@ -82,7 +78,7 @@ def compare_files(files: dict[str, Any]) -> None:
     """Raises unless the described files hold the same records. One with a new time is indexed again."""
     touched = []
     for path, saved in files.items():
-        stamp = stamp_of(path) if tf.io.gfile.exists(path) else None
+        stamp = stamp_of(path) if status_if_there(path) else None
         if not stamp or stamp[0] != saved["stamp"][0]:
             raise DataError(path + _CHANGED)
         if stamp != saved["stamp"]:
@@ -94,45 +90,16 @@ def compare_files(files: dict[str, Any]) -> None:
 
 def files_unchanged(indexes: Sequence[FileIndex]) -> tf.data.Dataset:
     """A dataset of one element, which fails if a file has another size or last record than now."""
-    files = list({file.path: file for file in indexes}.values())
-    paths, slots = tf.constant([file.path for file in files]), tf.range(len(files), dtype=tf.int64)
-    facts = np.array([(file.stamp[0], *_last_record(file)) for file in files], np.int64)
+    sizes = {file.path: file.stamp[0] for file in indexes}
+    paths, ends = tf.constant(list(sizes)), tf.constant(list(sizes.values()), tf.int64)
+    files = Block(paths, tf.zeros_like(paths), ends, tf.zeros_like(ends), ends, tf.zeros_like(ends))
 
-    def all_there(found: tf.Tensor) -> tf.Tensor:
-        first_odd = tf.reduce_sum(tf.cast(found == slots[: tf.size(found)], tf.int64))
-        return require(first_odd, first_odd == len(files), lambda: [paths[first_odd], _CHANGED])
+    def look(file: Block) -> tf.Tensor:
+        return size_check(file).get_single_element()
 
-    looks = tf.data.Dataset.from_tensor_slices((slots, paths, *facts.T))
-    found = looks.map(_look_at, num_parallel_calls=_LOOKS_IN_FLIGHT).ignore_errors()
-    return ending_empty(found.batch(len(files))).take(1).map(all_there)
+    def again() -> tf.Tensor:
+        each = tf.data.Dataset.from_tensor_slices((files,)).map(await_file)
+        return each.batch(len(sizes)).get_single_element()
 
-
-def _hash(record: tf.Tensor | bytes) -> tf.Tensor:
-    return tf.strings.to_hash_bucket_fast(record, 2**62)  # TensorFlow promises never to change it.
-
-
-def _last_record(file: FileIndex) -> tuple[int, int]:
-    """The last record's offset and hash, unless it is damaged or can't be reached by a seek."""
-    if not file.compression:
-        last = file.num_records - 1
-        (offset,) = file.offsets(np.array([last])).tolist()
-        with contextlib.suppress(DataError), tf.init_scope():
-            (record,) = framing.read_records(file.path, "", [(last, offset)])
-            return offset, int(_hash(record))
-    return _NO_RECORD, 0
-
-
-def _look_at(
-    slot: tf.Tensor, path: tf.Tensor, size: tf.Tensor, offset: tf.Tensor, expected: tf.Tensor
-) -> tf.Tensor:
-    """Checks one file, and returns `slot`. It fails if the size or the last record has changed."""
-    # No op gives a file's size. This one reads nothing, and fails unless the file is all footer.
-    nothing = tf.raw_ops.FixedLengthRecordDataset(
-        filenames=path, header_bytes=0, record_bytes=2**62, footer_bytes=size, buffer_size=1
-    )
-    last = Piece(path[None], tf.maximum(offset, 0)[None], num_records=1, buffer_bytes=0).open()
-    last = last.take(tf.cast(offset != _NO_RECORD, tf.int64))
-    records = tf.data.experimental.from_variant(nothing, last.element_spec).concatenate(last)
-    record = records.concatenate(tf.data.Dataset.from_tensors("")).take(1).get_single_element()
-    is_same = (offset == _NO_RECORD) | (_hash(record) == expected)
-    return require(slot, is_same, lambda: [_CHANGED])
+    looks, last = first_or_second((files,), look, again, _LOOKS_IN_FLIGHT), LastRecords.of(indexes)
+    return looks if last is None else looks.map(lambda found: unless_replaced(found, last, tf.constant(True)))

@@ -12,7 +12,7 @@ import tf_keras
 
 from official_inputs import cluster
 from official_inputs.errors import as_int
-from official_inputs.files.access import absolute
+from official_inputs.files.storage import absolute
 from official_inputs.input_fn import HINT
 from official_inputs.modes import Mode
 from official_inputs.order.steps import Host

@@ -11,7 +11,8 @@ import official_inputs
 from official_inputs.batching import Batches
 from official_inputs.compat.tensorflow import owner_of
 from official_inputs.errors import as_int, warn
-from official_inputs.files.access import absolute, write_atomically
+from official_inputs.files.access import write_atomically
+from official_inputs.files.storage import absolute
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.ops.checks import require
 from official_inputs.ops.graphs import added_ops, calls_python, serialized

@@ -9,9 +9,9 @@ import grpc
 import tensorflow as tf
 from google.protobuf import empty_pb2, unknown_fields, wrappers_pb2
 
-from official_inputs.compat.tensorflow import slowed
 from official_inputs.errors import counted
 from official_inputs.ops.checks import rarely, require
+from official_inputs.ops.datasets import ticks
 from official_inputs.service import Service
 
 _LIST_WORKERS = "/tensorflow.data.DispatcherService/GetWorkers"
@@ -118,15 +118,13 @@ def watched(batches: tf.data.Dataset, service: Service, length: int | None) -> t
 def _with_ticks(batches: tf.data.Dataset, seconds: float) -> tf.data.Dataset:
     """Pairs of a kind and an optional batch. Ticks keep coming while the batches are blocked."""
 
-    def empty(kind: int) -> tf.data.Dataset:
-        return tf.data.Dataset.range(1).map(
-            lambda _: (kind, tf.experimental.Optional.empty(batches.element_spec))
-        )
+    def empty(kind: int, times: tf.data.Dataset) -> tf.data.Dataset:
+        return times.map(lambda _: (kind, tf.experimental.Optional.empty(batches.element_spec)))
 
     # The pair keeps `map` from spreading a tuple over the parameters.
     full = batches.enumerate().map(lambda _, batch: (_BATCH, tf.experimental.Optional.from_value(batch)))
-    ticks = slowed(empty(_TICK).repeat(), seconds)
-    both = tf.data.Dataset.from_tensor_slices([full.concatenate(empty(_END)), ticks])
+    end = empty(_END, tf.data.Dataset.range(1))
+    both = tf.data.Dataset.from_tensor_slices([full.concatenate(end), empty(_TICK, ticks(seconds))])
     return both.interleave(lambda each: each, cycle_length=2, num_parallel_calls=2, deterministic=False)
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, as_int, as_seed, counted, is_int, warn
 from official_inputs.files.record_set import RecordSet
+from official_inputs.order import shuffles
 from official_inputs.order.hashing import Purpose, permute, root_key
 from official_inputs.order.steps import Run
 from official_inputs.progress import progress_bar
@@ -106,9 +107,23 @@ def block_reader(records: RecordSet, run: Run) -> BlockReader:
             f"{compressed[0]} is compressed. Every example still comes once an epoch, but large compressed "
             "data shuffles less and resumes more slowly. Decompress it for the best of both."
         )
-    return (LongBlockReader if compressed or records.extent.has_long_blocks else ShortBlockReader)(
-        records, run
-    )
+    if records.is_on_gcs and run.seed is not None and not run.caches:
+        _warn_of_small_blocks(records)
+    is_long = compressed or records.extent.has_long_blocks or (records.is_on_gcs and run.seed is None)
+    return (LongBlockReader if is_long else ShortBlockReader)(records, run)
+
+
+def _warn_of_small_blocks(records: RecordSet) -> None:
+    # A seek fetches 64 MiB, or up to the file's end, which on average is half the file.
+    sizes = np.array([part.file.num_bytes for part in records.parts if not part.file.compression])
+    block_bytes = max(records.block_bytes, records.extent.total_bytes // len(records))
+    fetched = np.sum(sizes / block_bytes * np.minimum(sizes / 2, shuffles.REMOTE_BLOCK_BYTES))
+    if (times := fetched / max(sizes.sum(), 1)) > 2:
+        warn(
+            f"With block_bytes={records.block_bytes}, each epoch fetches the data from the bucket about "
+            f"{times:,.0f} times, because a seek there fetches up to 64 MiB. Leave block_bytes out, or pass "
+            "local_copy=FOLDER."
+        )
 
 
 def _sorted_numbers(given: Iterable[int], size: int) -> np.ndarray:

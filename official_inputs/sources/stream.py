@@ -9,11 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import DataError, as_int
-from official_inputs.files.access import is_remote
+from official_inputs.files.access import status_of
 from official_inputs.files.finding import Files, described, find_files
 from official_inputs.files.framing import detect_compression, first_length
 from official_inputs.files.index import FileIndex
 from official_inputs.files.record_set import leading_sample
+from official_inputs.files.storage import is_remote
+from official_inputs.ops.checks import asserted
 from official_inputs.ops.datasets import ending_empty, length_of, nonempty
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
 from official_inputs.order.steps import ENDLESS, Host, Run
@@ -30,6 +32,7 @@ _FILE_RECORDS = 2**40
 # With fewer files for each host, empty ones could leave a host with nothing, so they are looked for.
 _FEW_FILES = 4
 _MAX_EMPTY_BYTES = 4096  # A header, or a compressed file of no records.
+_COUNTED_RECORDS = 64
 # From the number of a file to its records, each after its origin.
 _Opener = Callable[[tf.Tensor], tf.data.Dataset]
 
@@ -96,7 +99,7 @@ class Stream(Source):
 def _compression_of(paths: tuple[str, ...]) -> tuple[str, str]:
     """The compression that the files share, and the path of one that is not empty, if there is one."""
     # Opening a file on object storage fetches 64 MiB, so there one speaks for all.
-    filled = (path for path in paths if tf.io.gfile.stat(path).length)
+    filled = (path for path in paths if status_of(path).size)
     kinds = {
         detect_compression(path): path
         for path in itertools.islice(filled, 1 if is_remote(paths[0]) else None)
@@ -106,6 +109,19 @@ def _compression_of(paths: tuple[str, ...]) -> tuple[str, str]:
             f"{' and '.join(kinds.values())} differ in compression, which only oi.TFRecords allows."
         )
     return next(iter(kinds.items()), ("", paths[0]))
+
+
+def _never_ending_if_failed(records: tf.data.Dataset) -> tf.data.Dataset:
+    """`records`, to be cached. After an error `tf.data` pulls on, and would keep what is left as the file."""
+
+    def count(given: tf.Tensor, pair: tuple[tf.Tensor, Any]) -> tuple[tf.Tensor, Any]:
+        tried, chunk = pair
+        return asserted(given + 1, given == tried, ["A file could not be read to its end."]), chunk
+
+    chunks = (
+        ending_empty(records.batch(_COUNTED_RECORDS), -1).enumerate().scan(tf.constant(0, tf.int64), count)
+    )
+    return chunks.take_while(lambda *chunk: length_of(chunk) > 0).unbatch()
 
 
 class _StreamReader(Reader):
@@ -147,9 +163,15 @@ class _StreamReader(Reader):
         known = tf.get_static_value(numbers)  # A saved pipeline may be given any of the files.
         kept = np.arange(len(self._stream.paths), dtype=np.int64) if known is None else known
 
+        whole = tf.function(
+            lambda number: _never_ending_if_failed(open_file(number)),
+            autograph=False,
+            input_signature=[tf.TensorSpec([], tf.int64)],
+        )
+
         # One cache for each file, so that the files can still come in a new order each epoch.
         def cached() -> tf.Tensor:
-            return tf.stack([tf.data.experimental.to_variant(open_file(number).cache()) for number in kept])
+            return tf.stack([tf.data.experimental.to_variant(whole(number).cache()) for number in kept])
 
         caches = self.cached(kept.tobytes(), cached)
         spec = tf.TensorSpec([], tf.int64), given.element_spec
@@ -165,7 +187,7 @@ class _StreamReader(Reader):
     @functools.cached_property
     def _has_records(self) -> list[bool]:
         def has_records(path: str) -> bool:
-            if tf.io.gfile.stat(path).length > _MAX_EMPTY_BYTES:
+            if status_of(path).size > _MAX_EMPTY_BYTES:
                 return True
             with tf.init_scope():
                 return any(True for _ in self._stream.dataset_fn(tf.constant(path)).take(1))

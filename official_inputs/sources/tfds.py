@@ -1,16 +1,19 @@
 """A TensorFlow Datasets split as an indexed source."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from official_inputs.errors import DataError, check_bool, check_choice
-from official_inputs.files.access import absolute
-from official_inputs.files.index import load_indexes
+from official_inputs.errors import DataError, as_int, check_bool, check_choice
+from official_inputs.files.finding import SHARD_NAME, find_files, refuse_unknown_scheme
+from official_inputs.files.index import FileIndex, load_indexes
+from official_inputs.files.local_copies import Folder, copy_path, local_copies
 from official_inputs.files.record_set import Part, RecordSet
+from official_inputs.files.storage import absolute, needs_copy
 from official_inputs.sources.indexed import IndexedSource
 
 
@@ -28,6 +31,9 @@ class Tfds(IndexedSource):
             written "objects/mask".
         as_supervised: Gives `(input, label)` in place of the dict of features.
         download: Whether to download and prepare the dataset when it is missing.
+        index: As for `TFRecords`.
+        block_bytes: As for `TFRecords`. Two copies of a dataset have one order if they have the same.
+        local_copy: As for `TFRecords`. Only the shards of `split` are copied.
     """
 
     def __init__(
@@ -39,12 +45,43 @@ class Tfds(IndexedSource):
         skip_decoding: str | Sequence[str] = (),
         as_supervised: bool = False,
         download: bool = True,
+        index: str | os.PathLike[str] | None = None,
+        block_bytes: int | None = None,
+        local_copy: str | os.PathLike[str] | None = None,
     ) -> None:
         check_bool("as_supervised", as_supervised)
         check_bool("download", download)
-        builder = _prepared_builder(name, data_dir, download)
+        if block_bytes is not None:
+            block_bytes = as_int("block_bytes", block_bytes, minimum=1)
+        if isinstance(split, list | tuple | set | dict):
+            raise ValueError(
+                f"split={split!r} must be one expression. Join them, as in 'train+test', or make two sources."
+            )
+        builder, original_of = _builder_and_originals(name, data_dir, download, local_copy)
         decode = _decoder_for(builder.info, skip_decoding, as_supervised)
-        super().__init__(RecordSet(_parts(builder, split)), f"Tfds {builder.info.full_name} {split}", decode)
+        instructions = _instructions(builder, split)
+        paths = sorted({absolute(each.filename) for each in instructions})
+        copies = paths if local_copy is None else local_copies(list(map(original_of, paths)), local_copy)
+        files = dict(zip(paths, load_indexes(copies, index), strict=True))
+        parts = [_part(files[absolute(each.filename)], each) for each in instructions]
+        super().__init__(RecordSet(parts, block_bytes), f"Tfds {builder.info.full_name} {split}", decode)
+
+
+def _builder_and_originals(
+    name: Any, data_dir: Folder | None, download: bool, local_copy: Folder | None
+) -> tuple[tfds.core.DatasetBuilder, Callable[[str], str]]:
+    """The builder, and a function from its path of a shard to where that shard lies."""
+    if not isinstance(name, str) or not data_dir or not needs_copy(absolute(data_dir)):
+        return _prepared_builder(name, data_dir, download), str
+    remote = absolute(data_dir).rstrip("/")
+    if local_copy is None:
+        refuse_unknown_scheme(remote)
+    assert local_copy is not None
+    # TFDS lacks the scheme too, so it gets a copy of the dataset's descriptions.
+    paths = find_files(f"{remote}/{re.split('[/:]', name)[0]}/**", allow_gaps=True, to_copy=True)
+    local_copies([path for path in paths if not SHARD_NAME.fullmatch(path)], local_copy)
+    local = copy_path(remote, local_copy)
+    return _prepared_builder(name, local, download=False), lambda path: remote + path.removeprefix(local)
 
 
 def _prepared_builder(
@@ -80,27 +117,24 @@ def _prepared_builder(
     return builder
 
 
-def _parts(builder: tfds.core.DatasetBuilder, split: Any) -> list[Part]:
+def _instructions(builder: tfds.core.DatasetBuilder, split: Any) -> list[Any]:
     splits = builder.info.splits
     try:
-        instructions = splits[split].file_instructions
+        return splits[split].file_instructions
     except (ValueError, KeyError, AssertionError, TypeError) as error:
         raise ValueError(
             f"split={split!r} is not one of {builder.info.full_name}, which has "
             f"{', '.join(map(str, splits))}. Write it like 'train[:10%]' or 'train+test'. TFDS says: {error}"
         ) from None
-    paths = sorted({absolute(each.filename) for each in instructions})
-    files = dict(zip(paths, load_indexes(paths, None), strict=True))
-    parts = []
-    for each in instructions:
-        file = files[absolute(each.filename)]
-        if file.num_records != each.examples_in_shard:
-            raise DataError(
-                f"{file.path} has {file.num_records:,} records, but dataset_info.json says "
-                f"{each.examples_in_shard:,}. Delete {builder.data_dir} and prepare the dataset again."
-            )
-        parts.append(Part(file, range(each.skip, each.skip + each.take)))
-    return parts
+
+
+def _part(file: FileIndex, instruction: Any) -> Part:
+    if file.num_records != instruction.examples_in_shard:
+        raise DataError(
+            f"{file.path} has {file.num_records:,} records, but dataset_info.json says "
+            f"{instruction.examples_in_shard:,}. Delete its folder, and prepare the dataset again."
+        )
+    return Part(file, range(instruction.skip, instruction.skip + instruction.take))
 
 
 def _decoder_for(

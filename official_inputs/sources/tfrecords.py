@@ -5,6 +5,7 @@ import os
 from official_inputs.errors import DataError, as_int, check_choice
 from official_inputs.files.finding import Files, described, find_files
 from official_inputs.files.index import FileIndex, load_indexes
+from official_inputs.files.local_copies import local_copies
 from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.order.steps import Run
 from official_inputs.sources.indexed import IndexedSource, block_reader
@@ -26,9 +27,11 @@ class TFRecords(IndexedSource):
             most 64 KiB on a local disk, and 64 MiB elsewhere.
         rows_per_record: How many rows of a table each record holds. Batch sizes and `num_examples` count
             rows, and `len` counts records.
+        local_copy: A folder of this machine. The files are copied there once, and read there. It also takes
+            schemes that TensorFlow lacks, such as `s3://`, if fsspec's package for them is installed.
 
     Raises:
-        DataError: A file is missing, cut short or not a TFRecord file.
+        DataError: A file is missing, can't be read, is cut short or is not a TFRecord file.
     """
 
     def __init__(
@@ -40,14 +43,15 @@ class TFRecords(IndexedSource):
         index: str | os.PathLike[str] | None = None,
         block_bytes: int | None = None,
         rows_per_record: int = 1,
+        local_copy: str | os.PathLike[str] | None = None,
     ) -> None:
         expected = str(compression or "none").lower()  # TensorFlow spells "none" as "" or None.
         check_choice("compression", expected, ["auto", "none", "gzip", "zlib"])
         if block_bytes is not None:
             block_bytes = as_int("block_bytes", block_bytes, minimum=1)
         rows_per_record = as_int("rows_per_record", rows_per_record, minimum=1)
-        paths = find_files(files, split)
-        indexes = load_indexes(paths, index)
+        paths = find_files(files, split, to_copy=local_copy is not None)
+        indexes = load_indexes(paths if local_copy is None else local_copies(paths, local_copy), index)
         for file in indexes:
             found = file.compression.lower() or "none"
             if file.num_records and expected not in ("auto", found):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from benchmarks.object_storage import imagined_records, object_storage_cost, photos_in_a_bucket
+from official_inputs.files.index import CHUNK_RECORDS, FileIndex
+from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.order.hashing import derive, example_seeds, permute
 from official_inputs.order.steps import Run
 from official_inputs.sources.indexed import block_reader
@@ -12,8 +13,13 @@ from official_inputs.sources.indexed import block_reader
 pytestmark = pytest.mark.filterwarnings("ignore:.* is compressed")
 
 
-def equal_records(files, records, length, **where):
-    return imagined_records([np.full(records, length)] * files, **where)
+def equal_records(files, records, length, folder="/data", compression=""):
+    lengths, stamp = np.full(records, length), [records * (length + 16), 0]
+    chunks = [(lengths[start : start + CHUNK_RECORDS], b"") for start in range(0, records, CHUNK_RECORDS)]
+    indexes = (
+        FileIndex.build(f"{folder}/{number:05}", stamp, compression, chunks) for number in range(files)
+    )
+    return RecordSet(Part(index, range(records)) for index in indexes)
 
 
 @pytest.fixture(scope="module")
@@ -111,10 +117,3 @@ def test_hosts_that_divide_the_lanes_read_little_more_than_they_use(two_million,
     numbers = block_reader(two_million, Run(batch_size=1, seed=0)).numbers_at(range(2_000_000))
     blocks_read = sum(len(np.unique(numbers[host::hosts] // 128)) for host in range(hosts))
     assert blocks_read < 1.06 * 2_000_000 / 128
-
-
-def test_an_epoch_on_object_storage_fetches_little_more_than_the_data():
-    records = photos_in_a_bucket(100 * 10**9, files=1024)
-    cost = object_storage_cost(records, hosts=8, epoch=1)
-    assert records.extent.total_bytes < cost.fetched_bytes < 1.5 * records.extent.total_bytes
-    assert cost.held_bytes < 2 * 10**9

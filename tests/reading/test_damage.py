@@ -33,18 +33,18 @@ def test_a_flipped_bit_a_cut_and_a_removed_file_are_named(tmp_path, block_bytes)
     flip(path, 11 * 22 + 14)
     fn = oi.InputFn(oi.TFRecords(tmp_path, block_bytes=block_bytes), None, "eval", 3)
     dataset = fn()
-    with pytest.raises(tf.errors.OpError, match="/b, record 11: the record cannot be read"):
+    with pytest.raises(tf.errors.OpError, match="/b, record 11: the record is damaged"):
         batches(dataset)
     with pytest.raises(oi.DataError, match=r"/b, record 11 \(byte 242\): the record is damaged"):
         fn.source[18]
 
     records_of_22_bytes(path, 6)
-    with pytest.raises(tf.errors.OpError, match="/b, record 6: .*changed after it was indexed"):
+    with pytest.raises(tf.errors.OpError, match="/b was cut short or changed after it was indexed"):
         batches(dataset)
     with pytest.raises(oi.DataError, match="/b was changed after it was indexed"):
         fn()
     path.unlink()
-    with pytest.raises(tf.errors.OpError, match="/b, record 0: .*removed"):
+    with pytest.raises(tf.errors.OpError, match="/b; No such file"):
         batches(dataset)
 
 
@@ -125,7 +125,7 @@ def test_a_long_run_of_damage_loses_no_sound_record(tmp_path, block_bytes, compr
     assert list(map(int, given)) == [40, *range(60, 150)]
     assert list(map(int, re.findall(r"Skipped .*/a, record (\d+)", capfd.readouterr().err))) == bad[:50]
     if compress:  # A subset is read through the records that it leaves out.
-        with pytest.raises(tf.errors.OpError, match="/a, record 59: the record cannot be read"):
+        with pytest.raises(tf.errors.OpError, match="/a, record 59: the record is damaged"):
             batches(oi.InputFn(source.select([40, 59, 70]), None, "eval", 3)())
 
 

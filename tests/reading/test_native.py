@@ -50,7 +50,7 @@ def test_native_reading_changes_no_batch(tmp_path, case):
 
 def test_damage_is_still_named(tmp_path):
     flip(path := records_of_22_bytes(tmp_path / "a", 20), 11 * 22 + 14)
-    with pytest.raises(tf.errors.OpError, match="/a, record 11: the record cannot be read"):
+    with pytest.raises(tf.errors.OpError, match="/a, record 11: the record is damaged"):
         batches(oi.InputFn(oi.TFRecords(path, block_bytes=100), None, "eval", 3, native=True)())
 
 

@@ -17,12 +17,12 @@ NAMES = [
 TRAIN, VALID, EXTRA, ODD = NAMES[:2], NAMES[2], NAMES[5], NAMES[6]
 
 
-@pytest.fixture(params=["disk", "ram"])
-def root(request, tmp_path):
-    folder = str(tmp_path) if request.param == "disk" else f"ram://{tmp_path.name}"
+@pytest.fixture(params=["disk", "ram", "bucket"])
+def root(request, tmp_path, bucket, remote):
+    folder = f"ram://{tmp_path.name}" if request.param == "ram" else str(tmp_path)
     for name in NAMES:
         write_records(f"{folder}/{name}", [name.encode()])
-    return folder
+    return bucket.put_folder(tmp_path, remote) if request.param == "bucket" else folder
 
 
 def names(files, **options):

@@ -1,6 +1,8 @@
 import os
+import pathlib
 import socket
 
+import fsspec
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -111,6 +113,23 @@ def test_a_missing_dataset_is_prepared_unless_download_is_off(tmp_path):
     assert len(oi.Tfds("toy_pictures", "train", data_dir=tmp_path)) == 53
 
 
+def test_copies_elsewhere_have_one_order(builders, bucket, remote, tmp_path):
+    folder = pathlib.Path(builders[5].data_dir_root)
+    fsspec.filesystem("memory").put(str(folder), f"/{tmp_path.name}", recursive=True)
+    in_bucket = bucket.put_folder(folder, f"{remote}/tfds")
+
+    def order(data_dir, **options):
+        source = oi.Tfds("toy_pictures", "train[:50%]", data_dir=data_dir, **options)
+        return oi.InputFn(source, None, "train", 4).fingerprint, list(source)
+
+    local = order(folder, index=tmp_path / "index")
+    assert len(os.listdir(tmp_path / "index")) == 3
+    assert order(in_bucket) == order(folder, block_bytes=2**20) != local
+    for data_dir in (in_bucket, f"memory://{tmp_path.name}"):
+        assert order(data_dir, local_copy=tmp_path / "copy") == local
+    assert len(list(tmp_path.glob("copy/**/toy*.tfrecord-*"))) == 2 * 3
+
+
 def test_a_dataset_with_no_code_opens_by_name(tmp_path):
     rows = {"train": tf.data.Dataset.from_tensor_slices({"n": np.arange(5)})}
     features = tfds.features.FeaturesDict({"n": np.int64})
@@ -139,6 +158,9 @@ def test_a_shard_that_differs_from_the_metadata_is_named(tmp_path):
     [
         ({"name": "toy_picture"}, "no dataset 'toy_picture'"),
         ({"split": "test"}, "split='test' is not one of .*train, validation"),
+        ({"split": ["train", "validation"]}, "must be one expression.*'train[+]test'"),
+        ({"block_bytes": 0}, "block_bytes=0 must be"),
+        ({"data_dir": "s3://bucket/tfds"}, "Pass local_copy="),
         ({"split": "train[10%:20"}, "Write it like"),
         ({"skip_decoding": "imag"}, "Did you mean 'image'"),
     ],

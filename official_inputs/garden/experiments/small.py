@@ -34,6 +34,7 @@ class SmallExperiment(config_definitions.ExperimentConfig):
             "input_path",
             "split",
             "index",
+            "local_copy",
             "tfds_name",
             "tfds_split",
             "tfds_data_dir",

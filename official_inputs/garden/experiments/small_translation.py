@@ -6,12 +6,13 @@ import re
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from official.core import exp_factory
 from official.nlp.tasks.translation import EncDecoder, ModelConfig
 
 from official_inputs.errors import as_int
+from official_inputs.files.access import status_if_there
 from official_inputs.files.finding import find_files
+from official_inputs.files.local_copies import local_copies
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
 from official_inputs.parsers.text.text_records import MODEL_SUFFIX
@@ -46,10 +47,10 @@ class SmallTranslationExperiment(SmallExperiment):
 
 def _model_beside(data: TranslationDataConfig) -> str:
     if data.input_path:
-        first = find_files(data.input_path, data.split)[0]
+        first = find_files(data.input_path, data.split, to_copy=bool(data.local_copy))[0]
         path = re.sub(r"-\d+-of-\d+[^/]*$", "", first) + MODEL_SUFFIX
-        if tf.io.gfile.exists(path):
-            return path
+        if status_if_there(path):
+            return local_copies([path], data.local_copy)[0] if data.local_copy else path
     raise ValueError(
         "There is no SentencePiece model beside the records, where `convert text` puts it. "
         "Pass --params_override=task.sentencepiece_model_path=FILE."

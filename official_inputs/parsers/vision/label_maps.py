@@ -5,11 +5,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from official_inputs.errors import DataError, is_int
-from official_inputs.files.access import naming_failures
+from official_inputs.files.access import read_bytes
 
 _SCHEMA = """
 name: "label_map.proto"
@@ -50,8 +49,7 @@ def read_label_map(label_map: Any) -> dict[str, int]:
 
 
 def _read_pairs(path: str) -> list[tuple[str, int]]:
-    with naming_failures(path), tf.io.gfile.GFile(path, "rb") as file:
-        data = file.read()
+    data = read_bytes(path)
     try:
         lines = data.decode("utf-8-sig").splitlines()
         if path.lower().endswith(".csv"):

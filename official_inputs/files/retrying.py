@@ -1,0 +1,51 @@
+"""How long storage that fails is tried, in Python and in a graph."""
+
+import errno
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import tensorflow as tf
+
+from official_inputs.errors import StorageError
+
+_LOG = logging.getLogger(__name__)
+
+# The seconds between tries. They are few, because for some failures TensorFlow makes 11 requests of each.
+WAITS: tuple[float, ...] = (1, 3, 8, 18)
+
+MISSING = (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError)
+# `AbortedError` is how TensorFlow ends retries of its own.
+_LASTING = (tf.errors.AbortedError, tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
+_LASTING_NUMBERS = (errno.EACCES, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+Result = TypeVar("Result")
+
+
+def patiently(path: str, call: Callable[[], Result], *, was_there: bool, verb: str = "read") -> Result:
+    """The result of `call`, which reaches `path`. It is tried again for as long as `WAITS` add up to.
+
+    A missing path is only waited for if it `was_there` before.
+
+    Raises:
+        StorageError: With the storage's own error as its cause.
+    """
+    waits, deadline = list(WAITS), time.monotonic() + sum(WAITS)
+    while True:
+        try:
+            return call()
+        except (OSError, tf.errors.OpError) as error:
+            cause = error.strerror or str(error) if isinstance(error, OSError) else error.message
+            problem = f"{path} can't be {verb}: {' '.join(cause.split()).rstrip('.')}."
+            if not waits or time.monotonic() > deadline or not _may_pass(error, was_there):
+                raise StorageError(f"{problem} Check that it is there, and that you have access.") from error
+            if len(waits) == len(WAITS):
+                _LOG.warning("%s Trying again for up to %g s.", problem, sum(WAITS))
+            time.sleep(waits.pop(0))
+
+
+def _may_pass(error: Exception, was_there: bool) -> bool:
+    if isinstance(error, MISSING):
+        return was_there
+    return not isinstance(error, _LASTING) and getattr(error, "errno", None) not in _LASTING_NUMBERS

@@ -1,0 +1,141 @@
+"""The three kinds of file system: this machine's, TensorFlow's remote ones, and fsspec's.
+
+Unlike `tf.io.gfile.isdir` and `listdir`, nothing here takes a failure for "it isn't there".
+"""
+
+import abc
+import contextlib
+import io
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import tensorflow as tf
+
+from official_inputs.compat.tensorflow import children_of
+from official_inputs.errors import StorageError
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def is_on_gcs(path: str) -> bool:
+    """Whether TensorFlow's client for Google Cloud Storage reads `path`. Each seek fetches 64 MiB there."""
+    return path.startswith("gs://")
+
+
+def needs_copy(path: str) -> bool:
+    """Whether `path` has a scheme that TensorFlow lacks, so that no graph can read it."""
+    return is_remote(path) and path.partition("://")[0] not in tf.io.gfile.get_registered_schemes()
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    path = os.fspath(path).removeprefix("file://")
+    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+
+
+class Status(NamedTuple):
+    """`version` changes when the file is rewritten. It is 0 where the file system can't tell."""
+
+    is_folder: bool
+    size: int = 0
+    version: int | str = 0
+
+
+class Storage(abc.ABC):
+    """Each method tries once, and raises `OSError` or `tf.errors.OpError`, also for a missing path."""
+
+    @abc.abstractmethod
+    def status(self, path: str) -> Status: ...
+
+    @abc.abstractmethod
+    def entries(self, folder: str) -> dict[str, bool]:
+        """The names in `folder`, each with whether it is a folder."""
+
+    @abc.abstractmethod
+    def open(self, path: str) -> BinaryIO: ...
+
+
+class _Local(Storage):
+    def status(self, path: str) -> Status:
+        found = os.stat(path)  # gfile rounds times to a second.
+        return Status(stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns)
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        with os.scandir(folder) as found:
+            return {entry.name: entry.is_dir() for entry in found}
+
+    def open(self, path: str) -> BinaryIO:
+        return io.FileIO(path)
+
+
+class _TensorFlow(Storage):
+    def status(self, path: str) -> Status:
+        # To ask about a bucket itself takes a right that the object-only roles lack.
+        if is_on_gcs(path) and path.rstrip("/").count("/") == 2:
+            return Status(is_folder=True)
+        found = tf.io.gfile.stat(path)
+        return Status(found.is_directory, found.length, found.mtime_nsec)
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        names = sorted(children_of(folder))  # If a name is both an object and a folder, the folder wins.
+        if is_on_gcs(folder):
+            return {name.rstrip("/"): name.endswith("/") for name in names}
+        return {name.rstrip("/"): self.status(posixpath.join(folder, name)).is_folder for name in names}
+
+    def open(self, path: str) -> BinaryIO:
+        return tf.io.gfile.GFile(path, "rb")
+
+
+class _Fsspec(Storage):
+    def __init__(self, path: str) -> None:
+        import fsspec
+
+        try:
+            # With no cache, a later source of this process sees what has changed since.
+            self._files, _ = fsspec.core.url_to_fs(path, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise StorageError(f"{path} can't be read: {error}. Install fsspec's package for it.") from None
+
+    def status(self, path: str) -> Status:
+        with as_os_errors():
+            found = self._files.info(path)
+            if found["type"] == "directory":
+                return Status(is_folder=True)
+            # `ukey` hashes all that is known, which for some schemes holds the time of the last access.
+            return Status(
+                False, found["size"], str(found.get("ETag") or found.get("mtime") or self._files.ukey(path))
+            )
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        with as_os_errors():
+            found: list[Any] = self._files.ls(folder, detail=True)
+        own = folder.rstrip("/") + "/"  # Some tools store an empty object of this name.
+        return {
+            posixpath.basename(entry["name"].rstrip("/")): entry["type"] == "directory"
+            for entry in sorted(found, key=lambda entry: entry["type"] == "directory")
+            if not (entry["name"].endswith("/") and own.endswith(entry["name"]))
+        }
+
+    def open(self, path: str) -> BinaryIO:
+        return self._files.open(path, "rb")
+
+
+@contextlib.contextmanager
+def as_os_errors() -> Iterator[None]:
+    """Each of fsspec's packages lets the errors of its own client through."""
+    try:
+        yield
+    except (OSError, tf.errors.OpError):
+        raise
+    except Exception as error:
+        raise OSError(str(error) or type(error).__name__) from error
+
+
+def storage_of(path: str) -> Storage:
+    if not is_remote(path):
+        return _Local()
+    return _Fsspec(path) if needs_copy(path) else _TensorFlow()
