@@ -7,7 +7,7 @@ import pathlib
 
 import numpy as np
 import tensorflow as tf
-from absl import app
+from absl import app, flags
 
 import official_inputs as oi
 from benchmarks import timing
@@ -16,13 +16,13 @@ from tests.fake_bucket import FakeBucket
 
 BATCH = 24
 HOSTS = (1, 3, 8)
-# How many files, and the MiB of each.
-LAYOUTS = ((1, 314), (6, 128))
+FILES = flags.DEFINE_integer("files", 1, "How many files to make up.")
+MEBIBYTES = flags.DEFINE_integer("mebibytes", 314, "The size of each.")
 
 
 def upload(bucket: FakeBucket, folder: str, files: int, mebibytes: int) -> str:
     """Records of about 110 KB, with the spread of ImageNet's photos."""
-    rng, path, name = np.random.default_rng(0), pathlib.Path(folder, "file"), f"gs://bucket/{files}/part-"
+    rng, path, name = np.random.default_rng(0), pathlib.Path(folder, "file"), "gs://bucket/part-"
     for number in range(files):
         lengths = rng.lognormal(11.4, 0.6, mebibytes * 20).astype(np.int64)
         with tf.io.TFRecordWriter(str(path)) as writer:
@@ -49,21 +49,14 @@ def epoch(bucket: FakeBucket, source: oi.TFRecords, mode: str, hosts: int) -> st
 
 
 def main(_: list[str]) -> None:
-    bucket, columns = FakeBucket(), []
+    bucket = FakeBucket()
     with timing.scratch_folder() as folder:
-        for files, mebibytes in LAYOUTS:
-            bucket.objects.clear()
-            source = oi.TFRecords(upload(bucket, folder, files, mebibytes))
-            column = {"Finding and indexing, once": cost(bucket)}
-            for mode, name in (("eval", "Evaluation"), ("train", "Training")):
-                column |= {f"{name} on {hosts}": epoch(bucket, source, mode, hosts) for hosts in HOSTS}
-            columns.append(column)
+        source = oi.TFRecords(upload(bucket, folder, FILES.value, MEBIBYTES.value))
+        rows = [["Finding and indexing, once", cost(bucket)]]
+        for mode, name in (("eval", "Evaluation"), ("train", "Training")):
+            rows += [[f"{name} on {counted(n, 'host')}", epoch(bucket, source, mode, n)] for n in HOSTS]
     timing.print_table(
-        [
-            "Fetched by all hosts",
-            *(f"{counted(files, 'file')} of {mebibytes} MiB" for files, mebibytes in LAYOUTS),
-        ],
-        [[name, *(column[name] for column in columns)] for name in columns[0]],
+        ["Fetched, by all hosts", f"{counted(FILES.value, 'file')} of {MEBIBYTES.value} MiB"], rows
     )
 
 

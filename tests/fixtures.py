@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from official_inputs.files import retrying
 from official_inputs.order import shuffles
 from official_inputs.parsing import parser
 from tests.fake_bucket import FakeBucket
@@ -17,7 +16,6 @@ from tests.support import write_numbered
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
-retrying.WAITS = (0.01, 0.02, 0.07, 0.4)
 
 
 def _datasets_are_optimized():

@@ -10,9 +10,12 @@ from PIL import Image
 
 import official_inputs as oi
 from official_inputs.compat.tensorflow import graphs_in
+from official_inputs.files import retrying
 from official_inputs.input_fn import pipeline_of
 from official_inputs.ops.graphs import added_ops
 from official_inputs.order.steps import Host
+
+retrying.WAITS = (0.01, 0.02, 0.07, 0.2)  # Before any reader is traced.
 
 
 def with_grappler(*values, id=None):

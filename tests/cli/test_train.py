@@ -38,7 +38,7 @@ def weights(model_dir):
 def test_digits_trains_and_survives_being_killed(tmp_path):
     whole, killed = tmp_path / "whole", tmp_path / "killed"
     with start_process("train", "--experiment=digits", f"--model_dir={whole}") as process:
-        while not (whole / "ckpt-50.index").exists() and process.poll() is None:
+        while not (whole / "ckpt-80.index").exists() and process.poll() is None:
             time.sleep(0.01)
         # The folder of a stopped process is what a kill would leave, and this spares a third run.
         process.send_signal(signal.SIGSTOP)
@@ -61,7 +61,7 @@ def test_digits_trains_and_survives_being_killed(tmp_path):
     assert list(whole.glob("validation/events.*"))
 
     assert re.search(
-        rf"Continuing from the checkpoint of step \d0 in {re.escape(str(killed))}", resumed.stderr.read()
+        rf"Continuing from the checkpoint of step (8|9|10)0 in {re.escape(str(killed))}", resumed.stderr.read()
     )
     assert len(weights(whole)) > 20
     np.testing.assert_equal(weights(killed), weights(whole))

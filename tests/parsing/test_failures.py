@@ -1,4 +1,4 @@
-import os
+import pathlib
 
 import numpy as np
 import pytest
@@ -134,13 +134,12 @@ def test_many_skipped_records_do_not_flood_the_log(tmp_path, capfd):
     assert "270 records were skipped so far" in log
 
 
-def test_skipping_stops_when_the_files_are_gone(tmp_path):
-    path = with_bad(tmp_path, 100, ())
-    dataset = oi.InputFn(path, None, "train", 256, on_error="skip")()
-    os.remove(path)
-    with pytest.raises(
-        tf.errors.OpError, match=f"{path}, record .* 1024 of the last 1024 records were skipped"
-    ):
+def test_skipping_stops_when_most_records_are_damaged(tmp_path):
+    path = pathlib.Path(write_records(tmp_path / "a", [b"x"] * 100))
+    dataset = oi.InputFn(oi.TFRecords(path, block_bytes=10**9), None, "train", 256, on_error="skip")()
+    sound = path.read_bytes()
+    path.write_bytes(sound[: 5 * 17] + bytes(94 * 17) + sound[-17:])
+    with pytest.raises(tf.errors.OpError, match=f"{path}, record .* of the last 1024 records were skipped"):
         batches(dataset, 10)
 
 

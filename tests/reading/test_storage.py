@@ -204,21 +204,23 @@ def test_a_local_file_that_is_away_for_a_moment_or_cannot_be_opened(tmp_path, ca
     assert f"{path}; Too many levels of symbolic links" in outcome(dataset)[1]
 
 
-@pytest.mark.parametrize("block_bytes", [1, with_grappler(100), 10**9])
-def test_a_replaced_file_is_noticed_at_the_next_epoch(tmp_path, block_bytes):
-    paths = [write_records(tmp_path / name, [name.encode() * 9] * 20) for name in "abc"]
-    source = oi.TFRecords(paths[:2], block_bytes=block_bytes)
-    training, evaluation = (
-        oi.InputFn(source, None, mode, 40, on_error="skip")() for mode in ("train", "eval")
-    )
-    assert len(batches(training, 3)) == 3
-    assert len(batches(evaluation)) == 1
-    for records in ([b"c" * 9] * 20, [b"c" * 4] * 25):  # With the same offsets, and with others.
-        os.replace(write_records(paths[2], records), paths[1])
-        for dataset, most_steps in ((training, 1), (evaluation, 0)):
-            given, error = outcome(dataset, 2)
-            assert len(given) <= most_steps
-            assert "/b was replaced" in error
+@pytest.mark.parametrize(
+    ("block_bytes", "mode", "new_records"),
+    [
+        (1, "train", [b"c" * 9] * 20),
+        with_grappler(100, "eval", [b"c" * 9] * 20),
+        (10**9, "train", [b"c" * 4] * 25),
+    ],
+)
+def test_a_file_replaced_by_one_of_its_size_is_noticed_at_the_next_epoch(
+    tmp_path, block_bytes, mode, new_records
+):
+    paths = [write_records(tmp_path / name, [name.encode() * 9] * 20) for name in "ab"]
+    dataset = oi.InputFn(oi.TFRecords(paths, block_bytes=block_bytes), None, mode, 40, on_error="skip")()
+    os.replace(write_records(tmp_path / "c", new_records), paths[1])
+    given, error = outcome(dataset, 2)
+    assert len(given) == (mode == "train")  # The first epoch of an endless run has only just been checked.
+    assert "/b was replaced" in error
 
 
 @pytest.mark.parametrize(

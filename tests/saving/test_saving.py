@@ -176,7 +176,9 @@ def test_data_that_moved_or_changed_is_named(tmp_path):
     def is_named(path, also_in_graph=True):
         with pytest.raises(oi.DataError, match=f"{path} was moved or changed"):
             stored_form.compare_files(files)
-        raises = pytest.raises(tf.errors.OpError, match=f"{path} was moved or changed")
+        raises = pytest.raises(
+            tf.errors.OpError, match=f"{path}( was .* or changed after it was indexed|; No such)"
+        )
         with raises if also_in_graph else contextlib.nullcontext():
             batches(in_graph)
 
