@@ -1,7 +1,5 @@
 import os
 
-import pytest
-
 from benchmarks.network import enter_own_network
 
 enter_own_network()  # Where that is allowed, no test can reach another machine, or be reached.
@@ -10,11 +8,6 @@ os.environ["NO_GCE_CHECK"] = "true"
 # TensorFlow reads these as it is imported. It then retries at once, and fetches 1 MiB at a time.
 os.environ.update(GCS_RETRY_CONFIG_INIT_DELAY_TIME_US="0", GCS_READ_CACHE_BLOCK_SIZE_MB="1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    return os.cpu_count() + 1  # Tests also wait, for servers and for storage.
 
 
 def pytest_configure(config):

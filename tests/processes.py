@@ -8,7 +8,6 @@ import sys
 import tempfile
 
 import tensorflow as tf
-from tensorflow.python.data.ops import structured_function
 from tensorflow.python.framework import ops
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -17,17 +16,11 @@ _TIMEOUT = 300
 
 
 def trace_quickly():
-    """Turns off Grappler, other graph passes, and errors' Python stacks. Call it before any op runs."""
+    """Turns off Grappler, and the Python stacks of error messages. Call it before any op runs."""
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     tf.debugging.disable_traceback_filtering()
     # TensorFlow has no public switch for the stack that it records with every op.
     ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
-    # Nor for the passes that look for TPUs and XLA in a dataset function. With this attribute it gets none.
-    wrapper = structured_function.StructuredFunctionWrapper
-    attributes, wrap = {"experimental_ints_on_device": True}, wrapper.__init__
-    wrapper.__init__ = lambda *given, defun_kwargs=None, **named: wrap(
-        *given, defun_kwargs=attributes | (defun_kwargs or {}), **named
-    )
 
 
 class Process:

@@ -43,7 +43,7 @@ def shards_among(paths: list[str], prefix: str) -> list[str]:
 
 def shards_of(output: Output) -> list[str]:
     folder = posixpath.dirname(output.prefix)
-    return shards_among([posixpath.join(folder, name) for name in Folders().entries(folder)], output.prefix)
+    return shards_among([posixpath.join(folder, name) for name in Folders().listing(folder)], output.prefix)
 
 
 def companions_of(paths: list[str]) -> dict[str, bytes]:

@@ -47,7 +47,7 @@ class Output:
         ours = re.compile(
             re.escape(name) + "(" + "|".join([r"-\d{5}-of-\d{5}\.tfrecord", *map(re.escape, suffixes)]) + ")"
         )
-        names = Folders().entries(folder)
+        names = Folders().listing(folder)
         self._earlier = sorted(posixpath.join(folder, each) for each in names if ours.fullmatch(each))
         if self._earlier and not overwrite:
             raise ValueError(

@@ -32,15 +32,16 @@ class Folders:
         """None if there is no such path."""
         if is_remote(path) and WILDCARD.search(path):  # The folder above is about to be listed anyway.
             above, _, name = path.rstrip("/").rpartition("/")
-            return self._listing(above).get(name)
+            return self.listing(above).get(name)
         status = status_if_there(path)
         return status and status.is_folder
 
     def entries(self, folder: str) -> dict[str, bool]:
         """The names in `folder` that are not hidden, each with whether it is a folder."""
-        return {name: kind for name, kind in self._listing(folder).items() if name and name[0] != "."}
+        return {name: kind for name, kind in self.listing(folder).items() if name and name[0] != "."}
 
-    def _listing(self, folder: str, *, was_there: bool = False) -> dict[str, bool]:
+    def listing(self, folder: str, *, was_there: bool = False) -> dict[str, bool]:
+        """`entries`, with the hidden ones. It is empty if there is no such folder."""
         if folder not in self._listings:
             # In a bucket, a folder that isn't there lists as empty.
             may_be_there = was_there or is_on_gcs(folder) or self.is_folder(folder)
@@ -68,7 +69,7 @@ class Folders:
             if not leads_on and not is_folder:
                 yield path
             elif leads_on and is_folder:
-                self._listing(path, was_there=True)
+                self.listing(path, was_there=True)
                 yield from self.walk(path, parts if part == "**" else rest)
             elif rest and not is_remote(path) and not os.path.exists(path):
                 warn(

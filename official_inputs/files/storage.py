@@ -66,7 +66,8 @@ class _Local(Storage):
 
     def entries(self, folder: str) -> dict[str, bool]:
         with os.scandir(folder) as found:
-            return {entry.name: entry.is_dir() for entry in found}
+            # A link that can't be followed must not hide its neighbours.
+            return {e.name: os.path.isdir(e) if e.is_symlink() else e.is_dir() for e in found}
 
     def open(self, path: str) -> BinaryIO:
         return io.FileIO(path)
@@ -103,6 +104,10 @@ class _Fsspec(Storage):
     def status(self, path: str) -> Status:
         with as_os_errors():
             found = self._files.info(path)
+            if found["size"] is None and found["type"] != "directory":
+                raise StorageError(
+                    f"{path} can't be copied: its server doesn't tell its size. Download it yourself."
+                )
             if found["type"] == "directory":
                 return Status(is_folder=True)
             # `ukey` hashes all that is known, which for some schemes holds the time of the last access.
@@ -129,7 +134,7 @@ def as_os_errors() -> Iterator[None]:
     """Each of fsspec's packages lets the errors of its own client through."""
     try:
         yield
-    except (OSError, tf.errors.OpError):
+    except (OSError, StorageError, tf.errors.OpError):
         raise
     except Exception as error:
         raise OSError(str(error) or type(error).__name__) from error

@@ -17,7 +17,7 @@ from official_inputs.reading.probes import arrival_check, count_headers, passes,
 from official_inputs.reading.segments import LOST, Block
 
 # An examination fetches its block at once. A longer block is fetched in parts, which end at other bytes in
-# each round than in any before, so that no failure of storage strikes one record twice.
+# each round than in the last, so that no failure of storage strikes one record twice.
 _EXAMINED_BYTES = 85_000_000
 _MORE_BYTES_A_ROUND = 7_000_000
 # Where nothing was read before a failure, it takes so many failures in a row to call it damage. The storage
@@ -115,9 +115,9 @@ def _recovery(block: Block, index: tf.Tensor, examines: tf.Tensor) -> tf.data.Da
     began, zero = tf.timestamp(), tf.constant(0, tf.int64)
     stop = tf.where(examines, block.stop_byte(), 1)
 
-    def one_round(before: _Findings, _: tf.Tensor) -> tuple[_Findings, tuple[tf.Tensor, ...]]:
+    def one_round(before: _Findings, number: tf.Tensor) -> tuple[_Findings, tuple[tf.Tensor, ...]]:
         # With the block in one buffer, passing any record shows that the bytes of all have arrived.
-        buffer = tf.minimum(block.stored_bytes(), _EXAMINED_BYTES + before.failures * _MORE_BYTES_A_ROUND)
+        buffer = tf.minimum(block.stored_bytes(), _EXAMINED_BYTES + number % 16 * _MORE_BYTES_A_ROUND)
         fetched = block._replace(buffer_bytes=buffer)
         # For the next 5 s, this also makes TensorFlow take a response that ends early for a failure.
         is_there = passes(size_check(block), tf.constant(True))
@@ -134,7 +134,8 @@ def _recovery(block: Block, index: tf.Tensor, examines: tf.Tensor) -> tf.data.Da
 
         is_hidden = (breaks & (headers == before.last_break)) | (misses == _MISSES)
         is_done = is_settled | is_hidden | (arrives & ~examines)
-        failures = _after_round(block, stop, before.failures, ~is_done & ~is_miss, began)
+        is_news = is_miss | (breaks & (before.last_break == index - 1))
+        failures = _after_round(block, stop, before.failures, ~is_done & ~is_news, began)
         has_header |= before.has_header | is_settled
         found = _Findings(has_header, tf.where(breaks, headers, before.last_break), misses, failures)
         return found, (is_done, record, has_header)

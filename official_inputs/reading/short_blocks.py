@@ -67,7 +67,7 @@ class ShortBlockReader(BlockReader):
         ):
             return self
         reader = copy.copy(self)
-        reader._is_native = True
+        reader._is_native, reader._last_records = True, self._last_records
         return reader
 
     def _in_file_order(self) -> BlockReader:

@@ -61,7 +61,8 @@ def test_digits_trains_and_survives_being_killed(tmp_path):
     assert list(whole.glob("validation/events.*"))
 
     assert re.search(
-        rf"Continuing from the checkpoint of step (8|9|10)0 in {re.escape(str(killed))}", resumed.stderr.read()
+        rf"Continuing from the checkpoint of step (8|9|10)0 in {re.escape(str(killed))}",
+        resumed.stderr.read(),
     )
     assert len(weights(whole)) > 20
     np.testing.assert_equal(weights(killed), weights(whole))
