@@ -14,7 +14,7 @@ from official_inputs.files.index import FileIndex
 from official_inputs.files.record_set import RecordSet
 from official_inputs.order.shuffles import Order, ceil_div
 from official_inputs.order.steps import Host, Run, Schedule, Share, StridedShare
-from official_inputs.reading.replacement import LastRecords, unless_replaced
+from official_inputs.reading.replacement import Witnesses, unless_replaced
 from official_inputs.reading.segments import LOST, Segments
 
 # The position of a row that only fills a batch.
@@ -181,16 +181,16 @@ class BlockReader(Reader):
         return whole.apply(tf.data.experimental.assert_cardinality(1)).cache()
 
     @functools.cached_property
-    def _last_records(self) -> LastRecords | None:
-        return LastRecords.where_cheap(self.indexes())
+    def _witnesses(self) -> Witnesses | None:
+        return Witnesses.cheap(self.indexes())
 
     def _checked(self, value: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
         """`value`. But if an epoch begins at `position`, a file that was replaced raises."""
-        if (last := self._last_records) is None:
+        if (witnesses := self._witnesses) is None:
             return value
         # An endless run is made once, and has only just looked. Any other may be gone through again later.
         is_due = (position % len(self.records) == 0) & ((position > 0) | (self.run.epochs is not None))
-        return unless_replaced(value, last, is_due)
+        return unless_replaced(value, witnesses, is_due)
 
     def _stretches(self, share: Share, length: int, per_epoch: int) -> tf.data.Dataset:
         """The share's positions in vectors, none empty, that cut each epoch into `per_epoch` stretches.

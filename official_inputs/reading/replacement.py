@@ -1,4 +1,4 @@
-"""Noticing in a graph that a file was replaced, by its last record. No op gives a file's time."""
+"""Noticing in a graph that a file was replaced, by its first and last records. No op gives a file's time."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from official_inputs.reading.probes import count_headers
 from official_inputs.reading.recovery import first_or_second, read_whole
 from official_inputs.reading.segments import LOST, Block
 
-# What may be read in each epoch: so many records, each a small part of its file, or small in itself.
+# What may be read in each epoch: records of so many files, each a small part of its file or small in itself.
 _MOST_FILES = 1024
 _PART_OF_FILE = 50
 _SMALL_BYTES, _SMALL_REMOTE_BYTES = 2**20, 4096
@@ -24,48 +24,62 @@ _READS_IN_FLIGHT = 16
 
 _REPLACED = " was replaced or changed after it was indexed. Make the source anew, or put the old file back."
 
+# A file, and the byte at which one of its records begins.
+_Place = tuple[FileIndex, int]
 
-class LastRecords(NamedTuple):
-    """The last record of some files, each as a block of its own, and its hash when it was first read."""
+
+class Witnesses(NamedTuple):
+    """Records that stand for their files, each as a block of its own, and their hashes when first read.
+
+    Attributes:
+        insists: Whether each has to be found. A file's first record needs no finding, so it shows a file
+            whose records lie elsewhere now. Without it, a last record that has gone has to show that.
+    """
 
     blocks: Block
     hashes: tf.Tensor
+    insists: bool
 
     @classmethod
-    def of(cls, files: Sequence[FileIndex]) -> "LastRecords | None":
-        """Leaves out files whose last record is damaged, or can't be reached by a seek."""
-        files = [file for file in {file.path: file for file in files}.values() if not file.compression]
-        found = zip(files, in_threads_if_slow(_hash_of_last, files), strict=True)
+    def last_records(cls, files: Sequence[FileIndex]) -> "Witnesses | None":
+        return cls._at([(file, file.last_offset) for file in files if not file.compression], insists=True)
+
+    @classmethod
+    def cheap(cls, files: Sequence[FileIndex]) -> "Witnesses | None":
+        """Those that are worth reading in each epoch. To read a remote file's start may fetch 64 MiB."""
+        count, places = min(len(files), _MOST_FILES), []
+        for file in (files[number * len(files) // count] for number in range(count)):
+            small = _SMALL_REMOTE_BYTES if is_remote(file.path) else _SMALL_BYTES
+            if file.num_bytes - file.last_offset <= max(small, file.num_bytes // _PART_OF_FILE):
+                places += [(file, 0)] * (not is_remote(file.path))
+                places += [(file, file.last_offset)] * (not file.compression)  # No seek reaches it.
+        return cls._at(places, insists=any(is_remote(file.path) for file, _ in places))
+
+    @classmethod
+    def _at(cls, places: list[_Place], *, insists: bool) -> "Witnesses | None":
+        places = list({(file.path, offset): (file, offset) for file, offset in places}.values())
         rows = [
-            (file.path, "", file.num_bytes, file.last_offset, file.num_bytes, 0, hashed)
-            for file, hashed in found
+            (file.path, file.compression, file.stamp[0], offset, file.num_bytes, 0, hashed)
+            for (file, offset), hashed in zip(places, in_threads_if_slow(_hash_at, places), strict=True)
             if hashed is not None
         ]
         if not rows:
             return None
+        columns = list(zip(*rows, strict=True))
         with tf.init_scope():
-            columns = list(zip(*rows, strict=True))
             *block, hashes = *map(tf.constant, columns[:2]), *(tf.constant(c, tf.int64) for c in columns[2:])
-        return cls(Block(*block), hashes)
-
-    @classmethod
-    def where_cheap(cls, files: Sequence[FileIndex]) -> "LastRecords | None":
-        def is_cheap(file: FileIndex) -> bool:
-            small = _SMALL_REMOTE_BYTES if is_remote(file.path) else _SMALL_BYTES
-            return file.num_bytes - file.last_offset <= max(small, file.num_bytes // _PART_OF_FILE)
-
-        count = min(len(files), _MOST_FILES)
-        spread = [files[number * len(files) // count] for number in range(count)]
-        return cls.of([file for file in spread if not file.compression and is_cheap(file)])
+        return cls(Block(*block), hashes, insists)
 
 
 def _hash(records: tf.Tensor | bytes) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(records, 2**62)  # TensorFlow promises never to change it.
 
 
-def _hash_of_last(file: FileIndex) -> int | None:
+def _hash_at(place: _Place) -> int | None:
+    """None if the record is damaged."""
+    file, offset = place
     try:
-        (record,) = framing.read_records(file.path, "", [(file.num_records - 1, file.last_offset)])
+        (record,) = framing.read_records(file.path, file.compression, [(0, offset)])
     except StorageError:
         raise
     except DataError:
@@ -75,23 +89,34 @@ def _hash_of_last(file: FileIndex) -> int | None:
 
 
 @traced_once
-def unless_replaced(value: tf.Tensor, last: LastRecords, is_due: tf.Tensor) -> tf.Tensor:
-    """`value`, or if the check `is_due`, an error that names a file with another last record."""
+def unless_replaced(value: tf.Tensor, witnesses: Witnesses, is_due: tf.Tensor) -> tf.Tensor:
+    """`value`, or if the check `is_due`, an error that names a file whose witness is no longer the same."""
+    pairs, count = witnesses[:2], tf.size(witnesses.hashes, tf.int64)
 
-    def is_same(block: Block, expected: tf.Tensor) -> tf.Tensor:
-        return _hash(block.open().take(1).get_single_element()) == expected
+    def path_if_changed(block: Block, expected: tf.Tensor) -> tf.Tensor:
+        return tf.where(_hash(block.open().take(1).get_single_element()) == expected, "", block.path)
 
-    def is_same_or_damaged(block: Block, expected: tf.Tensor) -> tf.Tensor:
-        one = tf.constant(1, tf.int64)
-        record = tf.gather(read_whole(block, one), 0)
-        has_header = count_headers(block, tf.cast(record == LOST, tf.int64)) > 0
-        return has_header | (_hash(record) == expected)
+    def path_if_changed_or_gone(block: Block, expected: tf.Tensor) -> tf.Tensor:
+        record = tf.gather(read_whole(block, tf.constant(1, tf.int64)), 0)
+        is_only_damaged = count_headers(block, tf.cast(record == LOST, tf.int64)) > 0
+        return tf.where(is_only_damaged | (_hash(record) == expected), "", block.path)
 
     def again() -> tf.Tensor:
-        each = tf.data.Dataset.from_tensor_slices(tuple(last)).map(is_same_or_damaged)
-        return each.batch(tf.size(last.hashes, tf.int64)).get_single_element()
+        return (
+            tf.data.Dataset.from_tensor_slices(pairs)
+            .map(path_if_changed_or_gone)
+            .batch(count)
+            .get_single_element()
+        )
 
-    looks = first_or_second(tuple(last), is_same, again, _READS_IN_FLIGHT).take(tf.cast(is_due, tf.int64))
-    same = looks.concatenate(tf.data.Dataset.from_tensors([True])).take(1).get_single_element()
-    first = tf.gather(last.blocks.path, tf.argmin(tf.cast(same, tf.int32)))
-    return asserted(value, tf.reduce_all(same), [first, _REPLACED])
+    if witnesses.insists:
+        looks = first_or_second(pairs, path_if_changed, again, _READS_IN_FLIGHT)
+    else:  # What fails here is left to the reading.
+        each = tf.data.Dataset.from_tensor_slices(pairs).map(
+            path_if_changed, num_parallel_calls=_READS_IN_FLIGHT
+        )
+        looks = each.ignore_errors().batch(count)
+    looks = looks.take(tf.cast(is_due, tf.int64)).concatenate(tf.data.Dataset.from_tensors([""]))
+    paths = looks.take(1).get_single_element()
+    first = tf.gather(paths, tf.argmax(paths != ""))
+    return asserted(value, first == "", [first, _REPLACED])

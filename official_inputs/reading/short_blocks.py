@@ -67,7 +67,7 @@ class ShortBlockReader(BlockReader):
         ):
             return self
         reader = copy.copy(self)
-        reader._is_native, reader._last_records = True, self._last_records
+        reader._is_native, reader._witnesses = True, self._witnesses
         return reader
 
     def _in_file_order(self) -> BlockReader:

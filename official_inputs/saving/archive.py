@@ -14,7 +14,7 @@ from official_inputs.files.access import read_bytes, status_if_there, write_atom
 from official_inputs.files.index import FileIndex, IndexFolder, stamp_of
 from official_inputs.reading.probes import size_check
 from official_inputs.reading.recovery import await_file, first_or_second
-from official_inputs.reading.replacement import LastRecords, unless_replaced
+from official_inputs.reading.replacement import Witnesses, unless_replaced
 from official_inputs.reading.segments import Block
 
 PIPELINE_VERSION = 1
@@ -101,5 +101,5 @@ def files_unchanged(indexes: Sequence[FileIndex]) -> tf.data.Dataset:
         each = tf.data.Dataset.from_tensor_slices((files,)).map(await_file)
         return each.batch(len(sizes)).get_single_element()
 
-    looks, last = first_or_second((files,), look, again, _LOOKS_IN_FLIGHT), LastRecords.of(indexes)
+    looks, last = first_or_second((files,), look, again, _LOOKS_IN_FLIGHT), Witnesses.last_records(indexes)
     return looks if last is None else looks.map(lambda found: unless_replaced(found, last, tf.constant(True)))

@@ -205,19 +205,24 @@ def test_a_local_file_that_is_away_for_a_moment_or_cannot_be_opened(tmp_path, ca
 
 
 @pytest.mark.parametrize(
-    ("block_bytes", "mode", "new_records"),
+    ("block_bytes", "mode", "is_remote", "new_records"),
     [
-        (1, "train", [b"c" * 9] * 20),
-        with_grappler(100, "eval", [b"c" * 9] * 20),
-        (10**9, "train", [b"c" * 4] * 25),
+        (1, "train", False, [b"b" * 9] * 19 + [b"c" * 9]),
+        with_grappler(100, "eval", False, [b"c" * 4] * 25),
+        (None, "eval", True, [b"c" * 4] * 25),
     ],
 )
 def test_a_file_replaced_by_one_of_its_size_is_noticed_at_the_next_epoch(
-    tmp_path, block_bytes, mode, new_records
+    bucket, remote, tmp_path, block_bytes, mode, is_remote, new_records
 ):
-    paths = [write_records(tmp_path / name, [name.encode() * 9] * 20) for name in "ab"]
-    dataset = oi.InputFn(oi.TFRecords(paths, block_bytes=block_bytes), None, mode, 40, on_error="skip")()
-    os.replace(write_records(tmp_path / "c", new_records), paths[1])
+    for name in "ab":
+        write_records(tmp_path / name, [name.encode() * 9] * 20)
+    source = oi.TFRecords(
+        bucket.put_folder(tmp_path, remote) if is_remote else tmp_path, block_bytes=block_bytes
+    )
+    dataset = oi.InputFn(source, None, mode, 40, on_error="skip")()
+    write_records(tmp_path / "b", new_records)
+    bucket.put_folder(tmp_path, remote)
     given, error = outcome(dataset, 2)
     assert len(given) == (mode == "train")  # The first epoch of an endless run has only just been checked.
     assert "/b was replaced" in error
