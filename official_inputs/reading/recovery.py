@@ -16,9 +16,10 @@ from official_inputs.ops.graphs import traced_once
 from official_inputs.reading.probes import arrival_check, count_headers, passes, size_check, try_record
 from official_inputs.reading.segments import LOST, Block
 
-# An examination fetches its block at once. A longer block is fetched in parts, which end at other bytes in
-# each round than in the last, so that no failure of storage strikes one record twice.
-_EXAMINED_BYTES = 85_000_000
+# An examination fetches its block at once. A longer block is fetched in parts, whose ends must not fall where
+# those of the failed try did, or storage could fail twice at one record. The golden ratio keeps them apart.
+_CAREFUL_BYTES = 2**26
+_EXAMINED_BYTES = 108_580_000
 _MORE_BYTES_A_ROUND = 7_000_000
 # Where nothing was read before a failure, it takes so many failures in a row to call it damage. The storage
 # has to answer after each of `_PROBED_MISSES`, whose gaps grow so that no periodic fault fits them.
@@ -53,7 +54,11 @@ def read_through(block: Block, start: tf.Tensor, stop: tf.Tensor, chunk: tf.Tens
         first, is_odd = progress.read(), number % 2
         # A failure discards the records of its batch. So from then on they are singled out, which is slower.
         size = tf.where(number == 0, chunk, 1)
-        batches = block.open().skip(first).take(stop - first).batch(size)
+        is_long = (number > 0) & (block.buffer_bytes > 0) & (block.stored_bytes() > _EXAMINED_BYTES)
+        opened = block._replace(
+            buffer_bytes=tf.maximum(block.buffer_bytes, _CAREFUL_BYTES * tf.cast(is_long, tf.int64))
+        )
+        batches = opened.open().skip(first).take(stop - first).batch(size)
         read = guarded(batches, (stop - first - 1) // size + 1).rebatch(chunk)
 
         def rows(_: tf.Tensor, record: tf.Tensor, goes_on: tf.Tensor) -> tf.data.Dataset:

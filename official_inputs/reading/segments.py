@@ -156,5 +156,5 @@ class Block(NamedTuple):
         return tf.where(self.compression == "", self.end, self.file_bytes)
 
     def stored_bytes(self) -> tf.Tensor:
-        """At most so many bytes are read."""
-        return tf.where(self.compression == "", self.end - self.offset, self.file_bytes)
+        """A buffer of this size is filled only once. A decompressor reads on until it has met the end."""
+        return tf.where(self.compression == "", self.end - self.offset, self.file_bytes + 1)

@@ -138,6 +138,13 @@ def test_each_run_is_the_healthy_one_or_raises_the_true_cause(
     }
 
 
+def test_failures_at_a_compressed_files_end_lose_no_record(bucket, remote, tmp_path):
+    source = oi.TFRecords(upload(bucket, remote, tmp_path, [140], compress=True))
+    dataset, turns = oi.InputFn(source, None, "eval", 140, on_error="skip")(), iter([403] * 3)
+    bucket.reset(lambda request: next(turns, None) if request.start else None)
+    assert [len(batch) for batch in batches(dataset)] == [140]
+
+
 def test_a_fault_that_comes_and_goes_loses_no_record(bucket, remote, tmp_path):
     source = oi.TFRecords(upload(bucket, remote, tmp_path, [3, 3, 3], record_bytes=30))
     dataset = oi.InputFn(source, number_of, "eval", 9, on_error="skip")()
