@@ -69,9 +69,7 @@ class FileIndex:
                 self.compression: str = header["compression"]
                 self.num_records: int = header["num_records"]
                 self.digest: str = header["digest"]
-                # The first release stored neither of these.
                 self.tail: int | None = header.get("tail")
-                self._last_offset: int | None = header.get("last_offset")
                 self._chunk_offsets = np.array(header["chunk_offsets"], np.int64)
                 for chunk in range(len(self._chunk_offsets) - 1 if isinstance(entry, bytes) else 0):
                     archive.read(f"lengths/{chunk}")  # Checks its CRC.
@@ -84,12 +82,9 @@ class FileIndex:
     def num_bytes(self) -> int:
         return int(self._chunk_offsets[-1])
 
-    @property
     def last_offset(self) -> int:
         """Where the last record begins."""
-        if self._last_offset is None:
-            (self._last_offset,) = self.offsets(np.array([self.num_records - 1])).tolist()
-        return self._last_offset
+        return int(self.offsets(np.array([self.num_records - 1]))[0])
 
     @contextlib.contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:
@@ -124,7 +119,7 @@ class FileIndex:
     ) -> "FileIndex":
         """Makes an index from the payloads' lengths and checksums, in chunks of `CHUNK_RECORDS`."""
         stored, digest = io.BytesIO(), hashlib.sha256()
-        num_records, chunk_offsets, last_offset = 0, [0], 0
+        num_records, chunk_offsets = 0, [0]
         with zipfile.ZipFile(stored, "w") as archive:
             for chunk, (values, checksums) in enumerate(chunks):
                 lengths = np.asarray(values, _LENGTH_TYPE)
@@ -132,7 +127,6 @@ class FileIndex:
                 digest.update(lengths.tobytes() + checksums)
                 num_records += len(lengths)
                 chunk_offsets.append(chunk_offsets[-1] + int(lengths.sum()) + FRAMING_BYTES * len(lengths))
-                last_offset = chunk_offsets[-1] - int(lengths[-1]) - FRAMING_BYTES
             header = {
                 "version": INDEX_VERSION,
                 "path": path,
@@ -141,9 +135,7 @@ class FileIndex:
                 "num_records": num_records,
                 "digest": digest.hexdigest(),
                 "chunk_offsets": chunk_offsets,
-                "last_offset": last_offset,
-                "tail": tail,
-            }
+            } | ({} if tail is None else {"tail": tail})
             archive.writestr("header.json", json.dumps(header))
         return cls(path, stored.getvalue())
 

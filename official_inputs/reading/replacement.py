@@ -1,5 +1,6 @@
 """Noticing in a graph that a file was replaced, by its first and last records. No op gives a file's time."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,9 @@ from official_inputs.reading.probes import count_headers
 from official_inputs.reading.recovery import first_or_second, read_whole
 from official_inputs.reading.segments import LOST, Block
 
-# What may be read in each epoch: records of so many files, each a small part of its file or small in itself.
+# What may be read in each epoch: records of so many files, unless a file has few records and they are large.
 _MOST_FILES = 1024
-_PART_OF_FILE = 50
+_FEW_RECORDS = 50
 _SMALL_BYTES, _SMALL_REMOTE_BYTES = 2**20, 4096
 _READS_IN_FLIGHT = 16
 
@@ -42,17 +43,25 @@ class Witnesses(NamedTuple):
 
     @classmethod
     def last_records(cls, files: Sequence[FileIndex]) -> "Witnesses | None":
-        return cls._at([(file, file.last_offset) for file in files if not file.compression], insists=True)
+        return cls._at([(file, file.last_offset()) for file in files if not file.compression], insists=True)
 
     @classmethod
     def cheap(cls, files: Sequence[FileIndex]) -> "Witnesses | None":
         """Those that are worth reading in each epoch. To read a remote file's start may fetch 64 MiB."""
-        count, places = min(len(files), _MOST_FILES), []
-        for file in (files[number * len(files) // count] for number in range(count)):
-            small = _SMALL_REMOTE_BYTES if is_remote(file.path) else _SMALL_BYTES
-            if file.num_bytes - file.last_offset <= max(small, file.num_bytes // _PART_OF_FILE):
-                places += [(file, 0)] * (not is_remote(file.path))
-                places += [(file, file.last_offset)] * (not file.compression)  # No seek reaches it.
+
+        def places_in(file: FileIndex) -> list[_Place]:
+            is_local = not is_remote(file.path)
+            small = _SMALL_BYTES if is_local else _SMALL_REMOTE_BYTES
+            if file.num_records < _FEW_RECORDS and file.num_bytes > small * file.num_records:
+                return []
+            # No seek reaches a compressed file's last record, and a huge source's lengths stay on disk.
+            if file.compression or (is_local and isinstance(file.entry, str)):
+                return [(file, 0)] * is_local
+            return [(file, 0)] * is_local + [(file, file.last_offset())]
+
+        count = min(len(files), _MOST_FILES)
+        spread = [files[number * len(files) // count] for number in range(count)]
+        places = list(itertools.chain(*in_threads_if_slow(places_in, spread)))
         return cls._at(places, insists=any(is_remote(file.path) for file, _ in places))
 
     @classmethod
