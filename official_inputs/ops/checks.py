@@ -13,6 +13,8 @@ def rarely(branch: Callable[[], Any]) -> Callable[[], Any]:
 
     TensorFlow visits each op of a branch even when it isn't taken.
     """
+    if tf.executing_eagerly():  # There is no graph, and tracing at each call would make TensorFlow warn.
+        return branch
     return tf.function(lambda: branch(), autograph=False, experimental_attributes=NOT_INLINED)
 
 
