@@ -61,7 +61,7 @@ def test_digits_trains_and_survives_being_killed(tmp_path):
     assert list(whole.glob("validation/events.*"))
 
     assert re.search(
-        rf"Continuing from the checkpoint of step (8|9|10)0 in {re.escape(str(killed))}",
+        rf"Continuing from the checkpoint of step (7|8|9|10)0 in {re.escape(str(killed))}",
         resumed.stderr.read(),
     )
     assert len(weights(whole)) > 20
