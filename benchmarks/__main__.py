@@ -32,6 +32,7 @@ NEEDS = {
     "scale": [],
     "memory": [],
     "object_storage": [],
+    "converters": [],
 }
 for flag, meaning in DATA.items():
     flags.DEFINE_string(flag, None, meaning)

@@ -33,7 +33,9 @@ def write_records(folder: str) -> str:
     dataset.images = (dataset.images * (RECORDS // len(dataset.images) + 1))[:RECORDS]
     for annotation in (each for image in dataset.images for each in image.annotations):
         annotation.mask = None
-    detection.write_detection_records(dataset, shards.Output(f"{folder}/train", [], overwrite=False), 8)
+    detection.write_detection_records(
+        dataset, shards.Output(f"{folder}/train", [], overwrite=False), detection.Reading(), 8
+    )
     return f"{folder}/train-*"
 
 

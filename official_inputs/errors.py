@@ -6,6 +6,7 @@ import inspect
 import math
 import numbers
 import re
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -32,6 +33,12 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("official_inputs."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, InputWarning, stacklevel=level)
+
+
+def tensorflow_errors(*names: str) -> tuple[type[Exception], ...]:
+    """TensorFlow's errors of these names. There are none before its import, which local files do without."""
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    return tuple(getattr(errors, name) for name in names) if errors else ()
 
 
 def graph_error_cause(message: str) -> str:

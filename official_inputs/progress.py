@@ -1,12 +1,26 @@
-"""Progress bars, on standard error."""
+"""Progress on standard error: a bar in a terminal, and rare plain lines in a pipe or a log file."""
 
 import sys
 from typing import Any
 
 import tqdm
 
+_LOG_SECONDS = 30
+_WITH_TOTAL = "{desc}: {percentage:.0f}%, {n_fmt} of {total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
+
+
+class _Lines:
+    """Takes what tqdm writes, and prints each state as a line, without the moves of the cursor."""
+
+    def write(self, text: str) -> None:
+        if line := text.replace("\x1b[A", "").strip():
+            print(line, file=sys.stderr, flush=True)
+
 
 def progress_bar(description: str, **options: Any) -> tqdm.tqdm:
-    # In a log file each refresh is a new line, so they are kept rare there.
-    interval = 0.1 if sys.stderr.isatty() else 30
-    return tqdm.tqdm(desc=description, mininterval=interval, maxinterval=60, dynamic_ncols=True, **options)
+    """With a `delay`, it shows only if the work takes long."""
+    if sys.stderr.isatty():
+        return tqdm.tqdm(desc=description, maxinterval=60, dynamic_ncols=True, **options)
+    options |= {"delay": options.get("delay", 0) and _LOG_SECONDS, "mininterval": _LOG_SECONDS}
+    form = _WITH_TOTAL if options.get("total") or hasattr(options.get("iterable"), "__len__") else None
+    return tqdm.tqdm(desc=description, maxinterval=60, file=_Lines(), ncols=None, bar_format=form, **options)

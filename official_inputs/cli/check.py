@@ -14,9 +14,10 @@ import tqdm
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
+from official_inputs.cli.paths import define_paths, require_matches
 from official_inputs.errors import counted
 from official_inputs.inspection.summary_text import summary_text
-from official_inputs.inspection.terminal import printable
+from official_inputs.terminal import printable
 
 if TYPE_CHECKING:
     from official_inputs.inspection.whole_files import Damage
@@ -26,7 +27,7 @@ JSON_VERSION = 1
 
 def define_flags(values: flags.FlagValues) -> None:
     against = "Another split's files, with a pattern in quotes. Counts the records that are in both."
-    flags.DEFINE_multi_string("against", [], against, flag_values=values)
+    define_paths(values, "against", against)
     flags.DEFINE_bool("json", False, "Prints the damage and the summary as JSON.", flag_values=values)
     pipeline_flags.define_flags(values)
 
@@ -43,6 +44,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
             with tqdm.tqdm.external_write_mode():  # Keeps the line clear of the progress bar.
                 print(printable(damage.message), flush=True)
 
+    require_matches(*values.against)
     with pipeline_flags.opened(values, arguments) as pipeline:
         from official_inputs.inspection.checking import check
 

@@ -7,27 +7,36 @@ from typing import Any
 
 from absl import flags
 
+from official_inputs.cli.paths import define_path, define_paths, require_matches
+
 CHANGES = ("config_file", "params_override", "train_data", "validation_data")
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("experiment", None, "The name of a registered experiment.", flag_values=values)
-    flags.DEFINE_multi_string(
-        "config_file", [], "A YAML file that changes the experiment. It may be repeated.", flag_values=values
+    define_paths(values, "config_file", "A YAML file that changes the experiment. It may be repeated.")
+    define_path(values, "params_override", "Changes after those, such as trainer.train_steps=100.", "")
+    define_path(values, "train_data", "The training records, as task.train_data.input_path.")
+    define_path(values, "validation_data", "The validation records, likewise.")
+    define_paths(
+        values, "import", "A module or .py file that registers parsers or experiments. It may be repeated."
     )
-    flags.DEFINE_string(
-        "params_override", "", "Changes after those, such as trainer.train_steps=100.", flag_values=values
-    )
-    flags.DEFINE_string(
-        "train_data", None, "The training records, as task.train_data.input_path.", flag_values=values
-    )
-    flags.DEFINE_string("validation_data", None, "The validation records, likewise.", flag_values=values)
-    flags.DEFINE_multi_string(
-        "import",
-        [],
-        "A module or .py file that registers parsers or experiments. It may be repeated.",
-        flag_values=values,
-    )
+
+
+def check_paths(values: flags.FlagValues, *, trains: bool, evaluates: bool) -> None:
+    """Names a wrong path at once, and not after TensorFlow's import."""
+    for name in ("config_file", "import"):
+        for path in values[name].value:
+            is_file = path.endswith(".py") if name == "import" else "://" not in path
+            if is_file and not os.path.isfile(path):
+                raise ValueError(f"--{name}={path} is not a file. Check the path.")
+    given = [values.train_data] * trains + [values.validation_data] * evaluates
+    # An experiment may write its own data: one that is imported anywhere, and ours into its folder.
+    if not values["import"].value:
+        own = os.path.join(os.path.abspath(values.model_dir), "") if values.model_dir else None
+        require_matches(
+            *(path for path in given if path and not (own and os.path.abspath(path).startswith(own)))
+        )
 
 
 def load_config(values: flags.FlagValues) -> Any:

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
+from official_inputs.cli.paths import define_path
 from official_inputs.cli.usage import require_flags
 from official_inputs.errors import counted
+from official_inputs.terminal import say
 
 if TYPE_CHECKING:
     from official_inputs.input_fn import InputFn
@@ -24,7 +26,7 @@ _WITH_GRAPHDEF = ("host", "num_hosts", "start_step")
 
 def define_flags(values: flags.FlagValues) -> None:
     here: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("output", None, "The file to write.", **here)
+    define_path(values, "output", "The file to write.")
     replicas = "The replicas of all hosts, which fixes the batches' shapes. By default one for each host."
     flags.DEFINE_integer("num_replicas", None, replicas, lower_bound=1, **here)
     flags.DEFINE_enum("format", "pipeline", ["pipeline", "graphdef"], "What kind of file.", **here)
@@ -45,14 +47,12 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if values.format == "graphdef":
         context = tf.distribute.InputContext(values.num_hosts, values.host, replicas)
         spec = save_graph(fn, values.output, context, values.start_step)
-        print(
-            f"Wrote {values.output}: host {values.host} of {values.num_hosts}, from step {values.start_step}"
-        )
-        print(f"Its elements: {spec}")
+        say(f"Wrote {values.output}: host {values.host} of {values.num_hosts}, from step {values.start_step}")
+        say(f"Its elements: {spec}")
     else:
         save(fn, values.output, num_replicas=replicas)
         sizes = f"{counted(fn.num_examples, 'example')}, global batch {fn.global_batch_size}"
-        print(f"Wrote {values.output}: {fn.mode.value}, {sizes}, for {counted(replicas, 'replica')}")
+        say(f"Wrote {values.output}: {fn.mode.value}, {sizes}, for {counted(replicas, 'replica')}")
 
 
 def _check(values: flags.FlagValues, replicas: int) -> None:

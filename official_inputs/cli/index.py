@@ -10,12 +10,14 @@ import warnings
 
 from absl import flags
 
+from official_inputs.cli.paths import define_path, require_matches
 from official_inputs.errors import counted
+from official_inputs.terminal import say
 
 
 def define_flags(values: flags.FlagValues) -> None:
     folder = "The folder for the index. By default $OFFICIAL_INPUTS_CACHE, or ~/.cache/official_inputs."
-    flags.DEFINE_string("index", None, folder, flag_values=values)
+    define_path(values, "index", folder)
     flags.DEFINE_string(
         "split", None, "In a folder, only the files with this word in their names.", flag_values=values
     )
@@ -24,6 +26,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not arguments:
         raise flags.Error("Name the files to index")
+    require_matches(*arguments)
     from official_inputs.files.finding import find_files
     from official_inputs.files.index import IndexFolder
     from official_inputs.sources.tfrecords import store_seek_tables
@@ -37,4 +40,4 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         raise ValueError(f"{folder.write_failure} Give --index a folder that you can write to.")
     store_seek_tables(indexes)
     records = sum(index.num_records for index in indexes)
-    print(f"Indexed {counted(records, 'record')} in {counted(len(indexes), 'file')}, into {folder.folder}")
+    say(f"Indexed {counted(records, 'record')} in {counted(len(indexes), 'file')}, into {folder.folder}")

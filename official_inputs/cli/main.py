@@ -1,24 +1,30 @@
 """Picks the command, parses its flags, and turns a user's mistake into one message."""
 
+import contextlib
 import importlib
 import logging
 import os
+import signal
 import sys
 import textwrap
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 from absl import flags
 
 import official_inputs
-from official_inputs.errors import InputWarning, graph_error_cause, suggestion
+from official_inputs.errors import DataError, InputWarning, graph_error_cause, suggestion, tensorflow_errors
+from official_inputs.terminal import printable
 
 PROGRAM = "official-inputs"
 # Each module has a docstring for `--help`, `define_flags(values)` and `run(values, arguments)`, which may
 # return a status. A package has `SUBCOMMANDS` in their place.
 COMMANDS = ("train", "index", "check", "preview", "bench", "convert", "export", "serve")
+# On SIGTERM these remove their hidden files. Training has its own use for the signal.
+_CLEANING_UP = ("convert", "export", "index")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -57,11 +63,14 @@ def _run(command: ModuleType, name: str, rest: list[str]) -> int:
         return 0
     try:
         arguments = values([name, *rest])[1:]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _unwinding_on_sigterm(name.split()[0] in _CLEANING_UP):
             _set_up_logs(values.verbose)
             return command.run(values, arguments) or 0
     except flags.Error as error:
-        print(f"{PROGRAM} {name}: {str(error).rstrip('.?')}. See `{PROGRAM} {name} --help`.", file=sys.stderr)
+        print(
+            f"{PROGRAM} {name}: {printable(str(error).rstrip('.?'))}. See `{PROGRAM} {name} --help`.",
+            file=sys.stderr,
+        )
         return 2
     except KeyboardInterrupt:
         return 130
@@ -71,6 +80,18 @@ def _run(command: ModuleType, name: str, rest: list[str]) -> int:
             raise
         print(f"{PROGRAM} {name}: {message}", file=sys.stderr)
         return 1
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm(is_wanted: bool) -> Iterator[None]:
+    if not is_wanted or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _command(words: list[str]) -> ModuleType:
@@ -93,10 +114,16 @@ def _help(command: ModuleType, values: flags.FlagValues) -> str:
     return "\n".join(lines)
 
 
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(record.message)
+
+
 def _set_up_logs(verbose: bool) -> None:
     """Lets through this package's messages and warnings, one line each, and keeps other libraries quiet."""
     ours = logging.getLogger("official_inputs")
     ours.handlers, ours.propagate = [logging.StreamHandler(sys.stderr)], False
+    ours.handlers[0].setFormatter(_OneLine())
     ours.setLevel(logging.INFO)
     if verbose:
         logging.basicConfig(level=logging.INFO)
@@ -115,9 +142,13 @@ def _set_up_logs(verbose: bool) -> None:
 
 def _users_mistake(error: Exception) -> str | None:
     """The message for an error that bad input causes, or None for what looks like a bug."""
-    tensorflow = sys.modules.get("tensorflow")
-    if tensorflow and isinstance(error, tensorflow.errors.OpError):
-        return graph_error_cause(error.message)
-    # gin, which Model Garden uses, adds the calls that an error passed through.
-    message = str(error).partition("\n  In call to configurable")[0]
-    return message if isinstance(error, ValueError | OSError) else None
+    if isinstance(error, tensorflow_errors("OpError")):
+        lines = graph_error_cause(error.message).split("\n")  # type: ignore[attr-defined]
+    elif isinstance(error, ValueError | OSError):
+        # gin, which Model Garden uses, adds the calls that an error passed through.
+        message = str(error).partition("\n  In call to configurable")[0]
+        # In a message about a file, a line feed is part of a name. Other libraries' have several lines.
+        lines = [message] if isinstance(error, DataError | OSError) else message.split("\n")
+    else:
+        return None
+    return "\n".join(map(printable, lines))

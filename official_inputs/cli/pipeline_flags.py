@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from official_inputs.cli import experiment_flags
+from official_inputs.cli.paths import define_path, require_matches
 from official_inputs.modes import Mode
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("split", None, "In a folder, only the files with this word in their names.", **here)
     flags.DEFINE_string("parser", None, "The name of a registered parser.", **here)
     params = "The parser's options: output_size=64,aug_crop=false, or YAML or JSON, or a file of that."
-    flags.DEFINE_string("params", None, params, **here)
+    define_path(values, "params", params)
     mode = "What the input is for. With --experiment, eval takes its validation data."
     flags.DEFINE_enum("mode", Mode.TRAIN.value, [each.value for each in Mode], mode, **here)
     batch = f"The rows of a step. By default {_BATCH_SIZE}, rounded up to whole records."
@@ -38,7 +39,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list("bucket_lengths", None, "Batches sequences by length, such as 16,32,64.", **here)
     experiment_flags.define_flags(values)
     folder = "The folder for an experiment that writes its own data. By default a temporary one."
-    flags.DEFINE_string("model_dir", None, folder, **here)
+    define_path(values, "model_dir", folder)
 
 
 @contextlib.contextmanager
@@ -49,9 +50,11 @@ def opened(values: flags.FlagValues, arguments: list[str]) -> Iterator["Pipeline
     """
     if not values.experiment:
         _check_with_files(values, arguments)
+        require_matches(*arguments)
         yield _of_files(values, arguments)
         return
     _check_with_experiment(values, arguments)
+    experiment_flags.check_paths(values, trains=values.mode == Mode.TRAIN, evaluates=values.mode == Mode.EVAL)
     from official_inputs.inspection.experiments import ExperimentPipeline
 
     config = experiment_flags.load_config(values)

@@ -11,20 +11,23 @@ import shutil
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
+from official_inputs.cli.paths import define_path, require_paths
+from official_inputs.terminal import quoted
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("step", 0, "The step to show, counted from 0.", lower_bound=0, flag_values=values)
     flags.DEFINE_integer("count", 16, "How many of its examples to show.", lower_bound=1, flag_values=values)
-    flags.DEFINE_string("output", "preview.png", "The file for the contact sheet.", flag_values=values)
+    define_path(values, "output", "The file for the contact sheet.", "preview.png")
     names = "A label map, or a text file with a name on each line, for records that don't name their classes."
-    flags.DEFINE_string("class_names", None, names, flag_values=values)
+    define_path(values, "class_names", names)
     pipeline_flags.define_flags(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not values.output.lower().endswith(".png"):
         raise flags.Error(f"--output={values.output} must end in .png")
+    require_paths(values, "class_names")
     with pipeline_flags.opened(values, arguments) as pipeline:
         from official_inputs.files.access import write_atomically
         from official_inputs.files.storage import absolute
@@ -34,7 +37,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         text, sheet = preview(pipeline, values.step, values.count, values.class_names, width)
     if sheet:
         write_atomically(absolute(values.output), sheet)
-        text += f"\n\nWrote {values.output}"
+        text += f"\n\nWrote {quoted(values.output)}"
     elif values["output"].present:
-        text += f"\n\nThe step holds no images, so {values.output} was not written."
+        text += f"\n\nThe step holds no images, so {quoted(values.output)} was not written."
     print(text)

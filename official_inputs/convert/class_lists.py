@@ -1,13 +1,12 @@
 """Class lists: one name a line, with label n on line n + 1."""
 
 import collections
-import contextlib
-import glob
-import os
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 from official_inputs.errors import DataError, warn
+from official_inputs.files.text import text_lines
 
 CLASSES_SUFFIX = "_classes.txt"
 
@@ -22,20 +21,11 @@ def loosely(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
-def read_text(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read()
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
-    if "\0" in text:
-        raise DataError(f"{path} is not UTF-8 text: it holds zero bytes, as UTF-16 does. Save it as UTF-8.")
-    return text
-
-
 def read_class_list(path: str) -> list[str]:
     lines: dict[str, int] = {}
-    for line, name in enumerate(map(class_name, read_text(path).rstrip().split("\n")), 1):
+    for line, name in enumerate(
+        map(class_name, re.split(r"\r\n?|\n", "".join(text_lines(path)).rstrip())), 1
+    ):
         if not name:
             raise DataError(f"{path}, line {line} is blank, but each line is a label. Name it or remove it.")
         if lines.setdefault(name, line) != line:
@@ -60,14 +50,3 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     if 0 < 2 * len(words) < len(ordered):
         warn(f"{words[0]!r} is a class among numbers. If it stands for no label, remove its images.")
     return ordered if words else sorted(ordered, key=int)
-
-
-def lists_that_disagree(prefix: str, names: Sequence[str]) -> list[str]:
-    """The other class lists in the folder of `prefix` that give one of `names` another label."""
-    labels, found = {name: label for label, name in enumerate(names)}, []
-    pattern = os.path.join(glob.escape(os.path.dirname(prefix)), "*" + CLASSES_SUFFIX)
-    for path in sorted(set(glob.glob(pattern)) - {prefix + CLASSES_SUFFIX}):
-        with contextlib.suppress(DataError, OSError):  # It need not be one of ours.
-            if any(labels.get(name, label) != label for label, name in enumerate(read_class_list(path))):
-                found.append(path)
-    return found

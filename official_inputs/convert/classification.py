@@ -2,18 +2,19 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import os
 import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from official_inputs.convert import class_lists, pictures
+from official_inputs.convert import class_lists, depths, pictures
 from official_inputs.convert.examples import serialized
-from official_inputs.convert.shards import Output, in_parallel
+from official_inputs.convert.image_records import Converted, converted
+from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
-from official_inputs.progress import progress_bar
 
 
 class LabelledImage(NamedTuple):
@@ -42,31 +43,26 @@ class Written:
 
 
 def write_classification_records(
-    dataset: LabelledSet, classes: list[str], output: Output, shrinking: Shrinking, num_shards: int | None
+    dataset: LabelledSet,
+    classes: list[str],
+    output: Output,
+    shrinking: Shrinking,
+    bits: int | None,
+    num_shards: int | None,
 ) -> Written:
     written, labels = Written(), {name: label for label, name in enumerate(classes)}
     images = sorted(dataset.images, key=_shuffle_key)
-
-    def attempt(image: LabelledImage) -> tuple[bytes, bool] | str:
-        try:
-            return _record(image, labels[image.class_name], shrinking)
-        except OSError as error:
-            return f"it can't be read: {error.strerror}"
-        except ValueError as error:
-            return str(error)
+    convert, dark = functools.partial(_converted, labels, shrinking, bits), {}
 
     def records() -> Iterator[bytes]:
-        results = progress_bar(
-            "Converting", iterable=in_parallel(attempt, images), total=len(images), unit="image"
-        )
-        for result, image in zip(results, images, strict=True):
-            if isinstance(result, str):
-                written.left_out.append(f"{image.name}: {result}")
-                continue
-            record, is_new = result
-            written.per_class[image.class_name] += 1
-            written.encoded_anew += is_new
-            yield record
+        for result, image in zip(converted(convert, images), images, strict=True):
+            written.left_out += result.left_out
+            if result.dark_bits:
+                dark[image.name] = result.dark_bits
+            if result.record:
+                written.per_class[image.class_name] += 1
+                written.encoded_anew += not result.is_original
+                yield result.record
         written.left_out = dataset.left_out + sorted(written.left_out)
         if not written.per_class:
             first = f" The first: {written.left_out[0]}" if written.left_out else ""
@@ -74,6 +70,7 @@ def write_classification_records(
 
     companions = {class_lists.CLASSES_SUFFIX: class_lists.class_list_text(classes)}
     output.write(records(), lambda: companions, num_shards=num_shards, count=len(images))
+    depths.warn_of_dark(dark)
     return written
 
 
@@ -82,14 +79,19 @@ def _shuffle_key(image: LabelledImage) -> bytes:
     return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", image.name))).digest()
 
 
-def _record(image: LabelledImage, label: int, shrinking: Shrinking) -> tuple[bytes, bool]:
-    """The record, and whether its image was encoded anew."""
-    encoded = pictures.read_file(image.path)
-    picture = pictures.opened(encoded)
-    if shrinking.changes(picture):
-        stored = shrinking.applied(pictures.as_shown(picture, upright=True))
-    else:
-        stored = pictures.for_tensorflow(encoded, upright=True)
+def _converted(
+    labels: dict[str, int], shrinking: Shrinking, bits: int | None, image: LabelledImage, may_keep: bool
+) -> Converted:
+    try:
+        original = pictures.read_file(image.path)
+        picture = pictures.opened(encoded := depths.stretched(original, bits))
+        if shrinking.changes(picture):
+            stored = shrinking.applied(pictures.as_shown(picture, upright=True))
+        else:
+            stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
+        dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
+    except ValueError as error:
+        return Converted(left_out=[f"{image.name}: {error}"])
     record = serialized(
         {
             "image/encoded": ("bytes", [stored.encoded]),
@@ -97,8 +99,8 @@ def _record(image: LabelledImage, label: int, shrinking: Shrinking) -> tuple[byt
             "image/filename": ("bytes", [os.fsencode(image.name)]),
             "image/width": ("int64", [stored.size[0]]),
             "image/height": ("int64", [stored.size[1]]),
-            "image/class/label": ("int64", [label]),
+            "image/class/label": ("int64", [labels[image.class_name]]),
             "image/class/text": ("bytes", [image.class_name.encode()]),
         }
     )
-    return record, stored.encoded is not encoded
+    return Converted(record, is_original=stored.encoded is original, dark_bits=dark_bits)

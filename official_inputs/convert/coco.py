@@ -1,16 +1,24 @@
 """Reads COCO's JSON annotations."""
 
+import collections
 import functools
-import os
+import logging
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
 
+from official_inputs.convert import coco_shapes
 from official_inputs.convert.class_lists import class_name
-from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
-from official_inputs.errors import DataError
+from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, turned_corners
+from official_inputs.convert.image_files import ImageFiles
+from official_inputs.convert.json_values import field, numbers, shown, whole_number
+from official_inputs.errors import DataError, counted, warn
 from official_inputs.parsers.documents import read_json
+
+_LOG = logging.getLogger(__name__)
+
+_CLASS_IDS = range(1, 2**31)
 
 
 def read_document(path: str) -> dict[str, Any]:
@@ -26,58 +34,86 @@ def class_offset(document: dict[str, Any]) -> int:
     return int(any(whole_number(category["id"]) == 0 for category in document["categories"]))
 
 
-def read_coco(path: str, folder: str) -> AnnotatedSet:
-    document = read_document(path)
-    try:
-        offset = class_offset(document)
-        names = _by_id(path, "categories", document, lambda entry: class_name(str(entry["name"])))
-        class_names = {whole_number(number) + offset: name for number, name in names.items()}
-        images = _by_id(path, "images", document, functools.partial(_image, folder))
-    except (KeyError, TypeError, ValueError) as error:
-        if isinstance(error, DataError):
-            raise
-        raise DataError(
-            f"{path}: an image or a category is incomplete: {_cause(error)}. Correct it."
-        ) from None
-    if "annotations" not in document:
+def read_coco(path: str, folder: str, ids: Mapping[str, int] | None = None) -> AnnotatedSet:
+    """Lists the images in `folder` and their objects. `ids` is a label map, to number the classes by name."""
+    document, files = read_document(path), ImageFiles(folder)
+    names = _by_id(path, "categories", document, whole_number, _category_name)
+    images = _by_id(path, "images", document, _key, functools.partial(_image, files))
+    for image, found in zip(
+        images.values(), files.settled([each.file for each in images.values()]), strict=True
+    ):
+        image.file = found
+    entries = document.get("annotations") or []
+    if "annotations" not in document or not isinstance(entries, list):
         raise DataError(f"{path} has no list 'annotations'. For images with no labels, give it an empty one.")
+    if entries and isinstance(entries[0], dict) and "segments_info" in entries[0]:
+        raise DataError(
+            f"{path} is a panoptic file, whose masks are PNG files and whose classes include the "
+            "background's. Give the file of instances, such as instances_train2017.json."
+        )
 
-    left_out = []
-    for place, entry in enumerate(document["annotations"] or []):
-        image, name = None, f"annotation {entry.get('id', place) if isinstance(entry, dict) else place}"
+    left_out, kept = [], []
+    for place, entry in enumerate(entries):
+        owner, name = None, f"annotation {entry.get('id', place) if isinstance(entry, dict) else place}"
         try:
-            image = images.get(_key(entry["image_id"]))
-            if image is None:
+            if (owner := images.get(_key(field(entry, "image_id")))) is None:
                 raise ValueError(f"no image has the id {entry['image_id']!r}")
-            class_id = whole_number(entry["category_id"]) + offset
-            if class_id not in class_names:
+            if (category := whole_number(field(entry, "category_id"))) not in names:
                 raise ValueError(f"no category has the id {entry['category_id']!r}")
-            image.annotations.append(_annotation(name, class_id, entry))
-        except (KeyError, TypeError, ValueError) as error:
-            left_out.append(f"{image.name if image else path}: {name}: {_cause(error)}")
-    used = {each.class_id for image in images.values() for each in image.annotations}
-    return AnnotatedSet(list(images.values()), _distinct(class_names, used), left_out)
+            kept.append((owner, _annotation(name, category, entry)))
+        except ValueError as error:
+            left_out.append(f"{owner.name if owner else path}: {name}: {error}")
+
+    class_ids, class_names = _numbered(
+        names, {each.class_id for _, each in kept}, class_offset(document), ids
+    )
+    for owner, each in kept:
+        if each.class_id in class_ids:
+            each.class_id = class_ids[each.class_id]
+            owner.annotations.append(each)
+        elif ids:
+            left_out.append(
+                f"{owner.name}: {each.name}: its class {names[each.class_id]!r} is not in the label map"
+            )
+        else:
+            problem = f"its category has the id {each.class_id}, which no class can have. Pass a --label_map."
+            left_out.append(f"{owner.name}: {each.name}: {problem}")
+    _warn_of_angles(path, entries)
+    return AnnotatedSet(list(images.values()), class_names, left_out, has_annotations=bool(entries))
 
 
-def _distinct(names: dict[int, str], used: set[int]) -> dict[int, str]:
+def _category_name(entry: dict[str, Any]) -> str:
+    if name := class_name("" if entry.get("name") is None else str(entry["name"])):
+        return name
+    warn(f"The category {entry['id']} has no name, so its id stands for one.")
+    return str(whole_number(entry["id"]))
+
+
+def _numbered(
+    names: dict[int, str], used: set[int], offset: int, ids: Mapping[str, int] | None
+) -> tuple[dict[int, int], dict[int, str]]:
+    """The class id of each category that can have one, and the classes' names."""
+    distinct = _distinct(names, used, offset)
+    if ids:
+        found = {number: ids.get(distinct[number], ids.get(name)) for number, name in names.items()}
+        class_ids = {number: class_id for number, class_id in found.items() if class_id}
+        return class_ids, {number: name for name, number in reversed(list(ids.items()))}
+    if offset:
+        _LOG.info("A category has the id 0, which is the background in records. All ids move up by one.")
+    class_ids = {number: number + offset for number in names if number >= 0 and number + offset in _CLASS_IDS}
+    return class_ids, {class_id: distinct[number] for number, class_id in class_ids.items()}
+
+
+def _distinct(names: dict[int, str], used: set[int], offset: int) -> dict[int, str]:
     """`names`, with the id added to each repeat of a name, since a label map needs each name once.
 
     Roboflow's exports give an unused category the name of a class, so a `used` one keeps the plain name.
     """
     owners = {names[number]: number for number in sorted(names, key=lambda number: (number in used, -number))}
     return {
-        number: name if owners[name] == number else f"{name} ({number})" for number, name in names.items()
+        number: name if owners[name] == number else f"{name} ({number + offset})"
+        for number, name in names.items()
     }
-
-
-def _cause(error: Exception) -> str:
-    return f"it has no {error}" if isinstance(error, KeyError) else str(error)
-
-
-def whole_number(value: Any) -> int:
-    if float(value) != int(float(value)):
-        raise ValueError(f"{value!r} is not a whole number")
-    return int(float(value))
 
 
 def _key(value: Any) -> str:
@@ -85,63 +121,87 @@ def _key(value: Any) -> str:
     return str(whole_number(value) if isinstance(value, float) else value)
 
 
-def _by_id(path: str, section: str, document: dict[str, Any], read: Any) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
-    for entry in document[section]:
-        if _key(entry["id"]) in entries:
+def _by_id(
+    path: str,
+    section: str,
+    document: dict[str, Any],
+    key_of: Callable[[Any], Any],
+    read: Callable[[Any], Any],
+) -> dict[Any, Any]:
+    entries = {}
+    for place, entry in enumerate(document[section], 1):
+        try:
+            key, value = key_of(field(entry, "id")), read(entry)
+        except ValueError as error:
+            raise DataError(
+                f"{path}: entry {place:,} of its {section}, {shown(entry)}: {error}. Correct it."
+            ) from None
+        if key in entries:
             raise DataError(
                 f"{path}: two {section} have the id {entry['id']!r}. Change one, and its annotations."
             )
-        entries[_key(entry["id"])] = read(entry)
+        entries[key] = value
     return entries
 
 
-def _image(folder: str, entry: dict[str, Any]) -> AnnotatedImage:
-    name = entry["file_name"].replace("\\", "/")
-    path = os.path.join(folder, name)
-    is_from_elsewhere = os.path.isabs(name) or ":" in name  # A path on the machine that wrote the file.
-    if is_from_elsewhere and not os.path.isfile(path):
-        path = os.path.join(folder, os.path.basename(name))
+def _image(files: ImageFiles, entry: dict[str, Any]) -> AnnotatedImage:
+    if not isinstance(name := field(entry, "file_name"), str):
+        raise ValueError("its file_name is no text")
     size = (
         (whole_number(entry["width"]), whole_number(entry["height"]))
         if entry.get("width") and entry.get("height")
         else None
     )
-    return AnnotatedImage(name, path, _key(entry["id"]), size)
+    return AnnotatedImage(name.replace("\\", "/"), files.find(name), _key(entry["id"]), size)
 
 
-def _annotation(name: str, class_id: int, entry: dict[str, Any]) -> Annotation:
-    if len(entry["bbox"]) != 4:
-        raise ValueError(f"its bbox {entry['bbox']!r} is not four numbers")
-    left, top, width, height = map(float, entry["bbox"])
+def _annotation(name: str, category: int, entry: dict[str, Any]) -> Annotation:
+    box, shape, note = box_and_shape(entry)
     return Annotation(
         name,
-        class_id,
-        (left, top, left + width, top + height),
-        area=float(entry.get("area") or 0),
+        category,
+        box,
+        area=numbers([entry.get("area") or 0], "area")[0],
         is_crowd=bool(whole_number(entry.get("iscrowd") or 0)),
-        mask=functools.partial(_mask, entry["segmentation"]) if entry.get("segmentation") else None,
+        mask=functools.partial(coco_shapes.mask_of, shape) if shape else None,
+        note=note,
     )
 
 
-def _mask(segmentation: Any, height: int, width: int) -> np.ndarray:
-    try:
-        if isinstance(segmentation, dict):
-            if list(map(whole_number, segmentation["size"])) != [height, width]:
-                raise ValueError(f"its size is {segmentation['size']}, and the image's is {[height, width]}")
-            runs = {"size": [height, width], "counts": segmentation["counts"]}
-            if isinstance(runs["counts"], list):
-                runs = rle.frPyObjects(
-                    runs | {"counts": list(map(whole_number, runs["counts"]))}, height, width
-                )
-            return np.ascontiguousarray(rle.decode(runs))
-        nested = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        # pycocotools would take four numbers for a box.
-        polygons = [list(map(float, polygon)) for polygon in nested if len(polygon) >= 6]
-        if not polygons:
-            raise ValueError("it has no polygon of three points")
-        if not all(abs(value) < 10 * max(height, width) for polygon in polygons for value in polygon):
-            raise ValueError("its polygon has a point that is NaN or far outside")  # pycocotools would crash.
-        return np.ascontiguousarray(rle.decode(rle.merge(rle.frPyObjects(polygons, height, width))))
-    except (KeyError, TypeError) as error:
-        raise ValueError(_cause(error)) from None
+def box_and_shape(entry: dict[str, Any]) -> tuple[tuple[float, ...], Any, str]:
+    """An annotation's left, top, right and bottom, its segmentation, and a note if the box is worked out."""
+    shape = entry.get("segmentation")
+    if shape and not any(numbers(entry.get("bbox") or [], "bbox")):
+        return coco_shapes.box_around(shape), shape, "with no bbox got the box around the segmentation"
+    if len(given := numbers(field(entry, "bbox"), "bbox")) != 4:
+        raise ValueError(f"its bbox {shown(entry['bbox'])} is not four numbers")
+    box = (given[0], given[1], given[0] + given[2], given[1] + given[3])
+    attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+    if not (degrees := numbers([attributes.get("rotation") or 0], "rotation")[0] % 180):
+        return box, shape, ""
+    corners = turned_corners(box, degrees)
+    if shape and _is_outline(shape, box):
+        shape = [corners.ravel().tolist()]
+    elif shape and np.allclose(coco_shapes.box_around(shape), box, atol=1.5):
+        return box, shape, ""  # The shape has been turned already, and the box was drawn around it.
+    return (*corners.min(0), *corners.max(0)), shape, Annotation.TURNED
+
+
+def _is_outline(shape: Any, box: tuple[float, ...]) -> bool:
+    """Whether `shape` is a polygon of just the box's corners."""
+    if isinstance(shape, dict):
+        return False
+    values = np.concatenate(coco_shapes.polygons_of(shape))
+    sides = [(values[axis::2, None], box[axis::2]) for axis in (0, 1)]
+    return len(values) >= 8 and all(np.isclose(*side, atol=0.5).any(1).all() for side in sides)
+
+
+def _warn_of_angles(path: str, entries: list[Any]) -> None:
+    found = collections.Counter(
+        key for entry in entries if isinstance(entry, dict) for key in ("rotation", "angle") if entry.get(key)
+    )
+    for key, count in found.items():
+        warn(
+            f"{path} has {counted(count, 'annotation')} with {key!r}, whose unit isn't known, so those boxes "
+            "are stored unturned. To turn them, give degrees as attributes.rotation."
+        )

@@ -1,72 +1,101 @@
-"""Images that a CSV file lists with their labels."""
+"""Images that a CSV file, or a list of `path label`, gives with their labels."""
 
-import collections
-import csv
-import functools
-import io
 import os
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from official_inputs.convert.class_lists import class_name, read_text
+from official_inputs.convert import image_columns
+from official_inputs.convert.class_lists import class_name
 from official_inputs.convert.classification import LabelledImage, LabelledSet
+from official_inputs.convert.image_columns import Columns, Named, known_names
+from official_inputs.convert.image_files import IMAGE_SUFFIX, Found, ImageFiles
 from official_inputs.errors import DataError, warn
+from official_inputs.files import delimited
+from official_inputs.files.delimited import Row
+from official_inputs.files.text import text_lines
 
-# In a header, reduced to its letters. The first that a table has is taken.
-_PATH_NAMES = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid", "id")
-_LABEL_NAMES = ("label", "class", "classname", "category", "target")
-_DELIMITERS = ",;\t|"
-_FIRST_LINES = 20  # Room for a title above the header.
-
-
-class _Layout(NamedTuple):
-    delimiter: str
-    header_line: int  # 0 if there is none.
-    width: int
-    path: int
-    label: int
+# A name may hold spaces, so the path ends with its extension if it has one.
+_PATH_AND_LABEL = re.compile(rf"([^\t;,|]+?{IMAGE_SUFFIX}) +([^\s;,|].*)", re.IGNORECASE)
+_TWO_WORDS = re.compile(r"([^\s;,|]+) +([^\s;,|]+)")
+_SEVERAL_NUMBERS = re.compile(r"[\d.-]+([ ,]+[\d.-]+)+")
 
 
-def read_image_table(path: str, folder: str) -> LabelledSet:
-    """Lists the images and labels that the CSV file `path` names. Relative paths start from `folder`."""
-    text, finder, dataset = read_text(path), _Finder(folder), LabelledSet()
-    layout = _layout(path, text)
-    seen: dict[str, tuple[int, str]] = {}
-    for line, cells in _rows(path, text, layout.delimiter):
-        if line <= layout.header_line:
-            continue
-        cells += [""] * (layout.width - len(cells))
-        name, label = cells[layout.path], _label(cells[layout.label])
+def read_image_table(path: str, folder: str, named: Named) -> LabelledSet:
+    """Lists the images and labels that the file `path` names. Relative paths start from `folder`."""
+    files, dataset, problems = ImageFiles(folder), LabelledSet(), {}
+    header, rows = _header_and_rows(path, named)
+    width = len(header) or 2
+    table = [row.cells + [""] * (width - len(row.cells)) for row in rows]
+    if header:
+        columns = image_columns.columns_under(path, header, table, named, files)
+    else:
+        columns = image_columns.columns_without_header(path, table)
+    dataset.class_names.update(class_name(header[column]) for column in columns.one_hot)
+
+    listed = []
+    for row, cells in zip(rows, table, strict=True):
         try:
-            if any(cells[layout.width :]):
-                raise ValueError(
-                    f"it has over {layout.width} cells. Quote those that hold {layout.delimiter!r}."
-                )
-            if not name or not label:
-                raise ValueError(f"it has no {'label' if name else 'path'}")
-            found = finder.find(name)
+            listed.append((row.line, *_path_and_label(path, row.line, cells, header, columns)))
+        except DataError:
+            raise
         except ValueError as error:
-            dataset.left_out.append(f"{path}, line {line}: {error}")
+            problems[row.line] = str(error)
+    seen: dict[str, tuple[int, str]] = {}
+    claims = files.settled([files.find(name) for _, name, _ in listed])
+    for (line, name, label), found in zip(listed, claims, strict=True):
+        if not isinstance(found, Found):
+            problems[line] = str(found)
             continue
-        first_line, first_label = seen.setdefault(found, (line, label))
+        first_line, first_label = seen.setdefault(found.path, (line, label))
         if first_label != label:
             raise DataError(
                 f"{path} gives {name} the labels {first_label!r} (line {first_line}) and {label!r} "
                 f"(line {line}). An image has one class: remove a line."
             )
         if first_line != line:
-            dataset.left_out.append(f"{path}, line {line}: it repeats line {first_line}")
+            problems[line] = f"it repeats line {first_line}"
             continue
-        dataset.images.append(LabelledImage(os.path.relpath(found, folder), found, label))
+        dataset.images.append(LabelledImage(os.path.relpath(found.path, folder), found.path, label))
         dataset.class_names.add(label)
+    dataset.left_out = [f"{path}, line {line}: {problems[line]}" for line in sorted(problems)]
     if not dataset.images:
         first = f" The first: {dataset.left_out[0]}" if dataset.left_out else ""
         raise DataError(
             f"{path} names no file in {folder}. Give --images the folder that paths start from.{first}"
         )
+    _warn_of_lists(path, dataset.class_names)
     return dataset
+
+
+def _path_and_label(
+    path: str, line: int, cells: list[str], header: list[str], columns: Columns
+) -> tuple[str, str]:
+    """Raises a `ValueError` for a row that is left out."""
+    width, name = len(header) or 2, cells[columns.path]
+    if header and delimited.is_header(cells, header):
+        if delimited.header_word(name) != delimited.header_word(header[columns.path]) or (
+            columns.one_hot
+            and (list(map(delimited.header_word, cells[:width])) != list(map(delimited.header_word, header)))
+        ):
+            raise DataError(
+                f"{path}, line {line} is the header again, in another order. Join the files anew."
+            )
+        raise ValueError("it repeats the header")
+    if any(cells[width:]):
+        raise ValueError(f"it has over {width} cells. Quote those that hold the separator.")
+    if columns.label is None:
+        marks = {header[column]: image_columns.is_set(cells[column]) for column in columns.one_hot}
+        labels = [class_name(each) for each, is_set in marks.items() if is_set]
+        if None in marks.values():
+            raise ValueError("a class has something else than 0 or 1")
+        if labels[1:]:
+            raise ValueError(f"it has the labels {labels[0]!r} and {labels[1]!r}, and an image has one class")
+        label = "".join(labels)
+    else:
+        label = _label(cells[columns.label])
+    if not name or not label:
+        raise ValueError(f"it has no {'label' if name else 'path'}")
+    return name, label
 
 
 def _label(cell: str) -> str:
@@ -76,90 +105,67 @@ def _label(cell: str) -> str:
     return class_name(cell)
 
 
-def _rows(path: str, text: str, delimiter: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-    """Each row that isn't blank, with the line that it starts on."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"{path}, line {line}: {error}. Check its quotation marks.") from None
+def _warn_of_lists(path: str, names: set[str]) -> None:
+    for name in sorted(names):
+        parts = set(re.findall(r"[^\s,;|\[\]']+", name))
+        if len(parts) > 1 and (parts <= names or name.startswith("[")):
+            warn(f"In {path}, {name!r} looks like several labels, but is one class. An image has only one.")
+            return
 
 
-def _layout(path: str, text: str) -> _Layout:
-    """Finds the delimiter and the columns of paths and labels.
+def _header_and_rows(path: str, named: Named) -> tuple[list[str], list[Row]]:
+    """The header, which is empty if there is none, and the rows below it."""
+    lines = list(text_lines(path))
 
-    It takes a header that names both columns, or else a table that has just two.
-    """
-    start = "\n".join(text.lstrip().split("\n", _FIRST_LINES)[:_FIRST_LINES])
-    blank_lines = text[: len(text) - len(text.lstrip())].count("\n")
-    tables = {each: list(_rows(path, "\n" * blank_lines + start, each, strict=False)) for each in _DELIMITERS}
-    for delimiter, rows in tables.items():
-        for line, cells in rows:
-            paths, labels = _column(cells, _PATH_NAMES), _column(cells, _LABEL_NAMES)
-            if paths is not None and labels is not None:
-                if _column(cells, ["split"]) is not None:
-                    warn(
-                        f"{path} has a column for the split, which is not heeded. Make a file for each split."
-                    )
-                return _Layout(delimiter, line, len(cells), paths, labels)
-    for delimiter, rows in tables.items():
-        pairs = [(line, cells) for line, cells in rows if all(cells[:2]) and cells[1:] and not any(cells[2:])]
-        if 2 * len(pairs) > len(rows):
-            line, cells = pairs[0]
-            if (paths := _column(cells, _PATH_NAMES)) in (0, 1) and "." not in cells[0]:
-                return _Layout(delimiter, line, 2, paths, 1 - paths)
-            if (labels := _column(cells, _LABEL_NAMES)) in (0, 1) and "." not in cells[0]:
-                return _Layout(delimiter, line, 2, 1 - labels, labels)
-            return _Layout(delimiter, 0, 2, 0, 1)
-    first_line = start.partition("\n")[0][:80]
-    raise DataError(
-        f"{path} begins with {first_line!r}, and its columns can't be told. Give it a header that calls two "
-        "of them path and label."
-    )
+    def score(rows: Sequence[Row]) -> tuple[bool, bool, tuple[int, int]]:
+        has_both_names = any(known_names(row.cells, named) == 2 for row in rows)
+        return has_both_names, _are_pairs(rows), delimited.regularity(rows)
+
+    if (rows := _parted_at_spaces(path, lines)) is None:
+        separator = delimited.separator_of(lines, score)
+        rows = list(delimited.rows_of(lines, separator))
+        delimited.check_quotes(path, enumerate(lines, 1), separator, delimited.usual_width(rows))
+    first = rows[: delimited.FIRST_LINES]
+    header = next((row for row in first if known_names(row.cells, named) == 2), None)
+    if header is None:
+        top = next((row for row in first if sum(map(bool, row.cells)) > 1), None)  # Below any title.
+        if top and known_names(top.cells, named):
+            header = top
+        elif _are_pairs(first) and not any(named):
+            return [], rows
+    if header is None:
+        start = next(filter(None, map(str.strip, lines)), "")
+        raise DataError(
+            f"{path} begins with {start[:80]!r}, and its columns can't be told. Give it a header that calls "
+            "two of them path and label, or name them with --path_column and --label_column."
+        )
+    while not header.cells[-1] and not any(row.cells[len(header.cells) - 1 :] > [""] for row in first):
+        header.cells.pop()
+    return header.cells, [row for row in rows if row.line > header.line]
 
 
-def _column(header: list[str], names: Sequence[str]) -> int | None:
-    words = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
-    return next((words.index(name) for name in names if name in words), None)
+def _are_pairs(rows: Sequence[Row]) -> bool:
+    pairs = [cells for _, _, cells in rows if cells[1:] and all(cells[:2]) and not any(cells[2:])]
+    return 2 * len(pairs) > len(rows)
 
 
-class _Finder:
-    """Finds a file whose path was written on another system, or without its extension."""
+def _parted_at_spaces(path: str, lines: list[str]) -> list[Row] | None:
+    """The rows of a list of `path label`, or None if the lines are none."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder, self._listing = folder, functools.cache(_listing)
+    def cells_of(line: str) -> list[str]:
+        pair = _PATH_AND_LABEL.fullmatch(line) or _TWO_WORDS.fullmatch(line)
+        return list(pair.groups()) if pair else [line]
 
-    def find(self, name: str) -> str:
-        path = os.path.normpath(os.path.join(self._folder, name.replace("\\", "/")))
-        found = self._spellings(path)
-        if len(found) > 1:
-            raise ValueError(f"{name} may be {found[0]} or {found[1]}. Write the whole name.")
-        if not found or not os.path.isfile(found[0]):
-            raise ValueError(f"there is no file {path}")
-        return found[0]
+    def rows_of(part: list[str]) -> list[Row]:
+        return [Row(n, n, cells_of(line.strip())) for n, line in enumerate(part, 1) if line.strip()]
 
-    def _spellings(self, path: str) -> list[str]:
-        folder, name = os.path.split(path)
-        if os.path.exists(path) or not name:
-            return [path]
-        folders = filter(os.path.isdir, self._spellings(folder or "."))
-        key = _comparable(name)
-        return [os.path.join(each, real) for each in folders for real in self._listing(each).get(key, [])]
-
-
-def _comparable(name: str) -> str:
-    """A file name in a form that ignores how accents are encoded (macOS differs) and no-break spaces."""
-    return unicodedata.normalize("NFKC", name)
-
-
-def _listing(folder: str) -> dict[str, list[str]]:
-    """The names in `folder` in comparable form, with and without the extension."""
-    names = collections.defaultdict(list)
-    for name in sorted(os.listdir(folder)):
-        for key in {_comparable(name), _comparable(os.path.splitext(name)[0])}:
-            names[key].append(name)
-    return names
+    if not _are_pairs(rows_of(lines[: delimited.FIRST_LINES])):
+        return None
+    rows = rows_of(lines)
+    for row in rows:
+        if _SEVERAL_NUMBERS.fullmatch(row.cells[-1]):
+            raise DataError(
+                f"{path}, line {row.line} has several numbers after its path: {row.cells[-1][:40]!r}. "
+                "Give each image one class. For boxes, use `convert coco` or `convert voc`."
+            )
+    return rows

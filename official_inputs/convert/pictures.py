@@ -5,22 +5,31 @@ Each `ValueError` here ends a sentence about one image, as in "cat.jpg: it is em
 
 import contextlib
 import io
+import os
 import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-import tensorflow as tf
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, JpegImagePlugin
 
-from official_inputs.ops.decoding import decode_image
-from official_inputs.ops.headers import OVER_THE_LIMIT
+from official_inputs.ops.limits import OVER_THE_LIMIT
 
 # Pillow knows more, but hands some to other programs and takes stray files for others.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 # Not BMP, where TensorFlow takes a palette's indexes for grey. MPO is the JPEG of many phones.
 _DECODED_AS = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "GIF": "gif", "WEBP": "webp"}
 _PHOTOS = ("JPEG", "MPO", "AVIF")
+_SMALL_BYTES = 2**20
+# What Pillow doesn't open, by how the file begins.
+_UNREAD = {
+    rb".{4}ftyp(heic|heix|mif1)": "a HEIC image, which can't be read. Export it as JPEG.",
+    rb".{128}DICM": "a DICOM image, which can't be read. Export it as a 16-bit PNG.",
+    rb"\xff\x0a|.{4}JXL ": "a JPEG XL image, which can't be read. Export it as JPEG or PNG.",
+    rb"II[*+]\0|MM\0[*+]": "a TIFF image that is damaged, or of a rare kind. Export it as PNG.",
+    rb"\x89PNG": "a PNG image whose header is damaged. Copy it again.",
+    rb"version https://git-lfs": "only Git LFS's pointer to an image. Run `git lfs pull`.",
+}
 
 
 class Stored(NamedTuple):
@@ -30,28 +39,46 @@ class Stored(NamedTuple):
 
 
 def read_file(path: str) -> bytes:
-    with open(path, "rb") as file:
-        _identified(file)  # Refuses what is no image, such as a film, before reading all of it.
-        file.seek(0)
-        return file.read()
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > _SMALL_BYTES:
+                identified(file)  # Refuses what is no image, such as a film, before reading all of it.
+                file.seek(0)
+            return file.read()
+    except OSError as error:
+        raise ValueError(f"it can't be read: {error.strerror}") from None
 
 
 def opened(encoded: bytes) -> Image.Image:
     """The image, opened with Pillow. Only its header is read so far."""
-    return _identified(io.BytesIO(encoded))
+    return identified(io.BytesIO(encoded))
 
 
-def _identified(file: BinaryIO) -> Image.Image:
-    head = file.read(12)
+def identified(file: BinaryIO) -> Image.Image:
+    head = file.read(132)
     Image.init()
     with naming_damage():
         try:
             return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
         except Image.UnidentifiedImageError:
             pass
-    if head[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        raise ValueError("it is a HEIC image, which can't be read. Export it as JPEG.")
-    raise ValueError(f"it is not an image: it begins with {head!r}" if head else "it is empty")
+    if head.startswith(b"\xff\xd8\xff"):
+        raise ValueError(_fault_of_jpeg(file))
+    for signature, kind in _UNREAD.items():
+        if re.match(signature, head, re.DOTALL):
+            raise ValueError(f"it is {kind}")
+    raise ValueError(f"it is not an image: it begins with {head[:12]!r}" if head else "it is empty")
+
+
+def _fault_of_jpeg(file: BinaryIO) -> str:
+    """`Image.open` drops the reason why it passed over a format."""
+    file.seek(0)
+    try:
+        JpegImagePlugin.JpegImageFile(file)
+    except SyntaxError as error:
+        if depth := re.search(r"\d+-bit", str(error)):
+            return f"it is a {depth[0]} JPEG, and only 8 bits can be read. Export it as a 16-bit PNG."
+    return "it is a JPEG image whose header is damaged or cut short. Copy it again."
 
 
 @contextlib.contextmanager
@@ -66,16 +93,16 @@ def naming_damage() -> Iterator[None]:
         raise ValueError(f"it is damaged or cut short ({error}). Copy it again.") from None
 
 
-def for_tensorflow(encoded: bytes, *, upright: bool) -> Stored:
+def for_tensorflow(encoded: bytes, picture: Image.Image, *, upright: bool, may_keep: bool) -> Stored:
     """The image in a form that TensorFlow decodes rightly, which is `encoded` itself where possible.
 
-    With `upright`, a photo is turned as its EXIF data says.
+    With `upright`, a photo is turned as its EXIF data says. Whether TensorFlow decodes bytes that are kept is
+    the caller's to try, and if it doesn't, `may_keep` is false.
     """
-    picture = opened(encoded)
     stored_as = _DECODED_AS.get(str(picture.format))
     with naming_damage():
         looks_right = not (upright and is_turned(picture)) and not _has_transparency(picture)
-    if stored_as and looks_right and _tensorflow_decodes(encoded):
+    if stored_as and looks_right and may_keep:
         return Stored(encoded, stored_as, picture.size)
     pixels = as_shown(picture, upright=upright)
     if picture.format in _PHOTOS:
@@ -83,8 +110,14 @@ def for_tensorflow(encoded: bytes, *, upright: bool) -> Stored:
     return Stored(as_png(pixels), "png", pixels.size)
 
 
+def orientation(picture: Image.Image) -> int:
+    """1 is upright, 2 to 4 are mirrored or upside down, and 5 to 8 lie on their side."""
+    value = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(value) if value in range(1, 9) else 1
+
+
 def is_turned(picture: Image.Image) -> bool:
-    return picture.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    return orientation(picture) > 1
 
 
 def _may_be_transparent(picture: Image.Image) -> bool:
@@ -93,19 +126,6 @@ def _may_be_transparent(picture: Image.Image) -> bool:
 
 def _has_transparency(picture: Image.Image) -> bool:
     return _may_be_transparent(picture) and picture.convert("RGBA").getchannel("A").getextrema() != (255, 255)
-
-
-@tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
-def _decoded_shape(encoded: tf.Tensor) -> tf.Tensor:
-    return tf.shape(decode_image(encoded, 3))
-
-
-def _tensorflow_decodes(encoded: bytes) -> bool:
-    try:
-        _decoded_shape(encoded)
-    except tf.errors.OpError:
-        return False
-    return True
 
 
 def as_shown(picture: Image.Image, *, upright: bool) -> Image.Image:
@@ -123,11 +143,14 @@ def as_shown(picture: Image.Image, *, upright: bool) -> Image.Image:
     return pixels
 
 
+def is_deep_grey(picture: Image.Image) -> bool:
+    """Whether it is grey with 16 bits."""
+    return picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format in ("PNG", "PPM"))
+
+
 def plain(picture: Image.Image) -> Image.Image:
     """The pixels as the parsers see them: 8-bit grey or colour, with alpha and EXIF data ignored."""
-    has_16_bits = picture.mode.startswith("I;16") or (
-        picture.mode == "I" and picture.format in ("PNG", "PPM")
-    )
+    has_16_bits = is_deep_grey(picture)
     if picture.mode in ("I", "F") and not has_16_bits:
         raise ValueError(
             "its pixels are signed or 32-bit numbers, of no known range. Save it with 8 or 16 bits."

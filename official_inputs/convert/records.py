@@ -10,8 +10,9 @@ import tensorflow as tf
 from official_inputs.convert import shrunk_examples
 from official_inputs.convert.class_lists import CLASSES_SUFFIX
 from official_inputs.convert.detection import LABEL_MAP_SUFFIX
-from official_inputs.convert.shards import Output, in_parallel
+from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
+from official_inputs.convert.workers import in_parallel
 from official_inputs.errors import DataError
 from official_inputs.files.folders import Folders
 from official_inputs.files.record_set import RecordSet
@@ -69,7 +70,7 @@ def rewrite_records(
         raise DataError("The files of --input hold no record. Check the path.")
     rewritten = Rewritten()
     records = _shrunk(source, shrinking, rewritten) if shrinking else source
-    shown = progress_bar("Converting", iterable=records, total=len(source), unit="record")
+    shown = progress_bar("Converting", iterable=records, total=len(source), unit="record", delay=1)
     output.write(shown, lambda: companions, num_shards=num_shards, count=len(source))
     return rewritten
 

@@ -1,37 +1,21 @@
 """Writes a set of shards so that it appears whole or not at all."""
 
-import collections
-import concurrent.futures
 import contextlib
 import itertools
 import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
 
-import tensorflow as tf
+import filelock
 
-from official_inputs.files.access import atomic_path, scratch_path
+from official_inputs.files.access import is_scratch_of, scratch_path, status_of
 from official_inputs.files.folders import Folders
-from official_inputs.files.storage import absolute
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from official_inputs.files.storage import Status, absolute, gfile, is_remote
+from official_inputs.terminal import quoted
 
 _SHARD_BYTES = 128 * 2**20
-
-
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on all cores, with few results waiting. Image codecs let other threads run."""
-    threads = os.cpu_count() or 1
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        running: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > 4 * threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+_SHARD = r"-\d{5}-of-\d{5}\.tfrecord"
 
 
 class Output:
@@ -39,19 +23,15 @@ class Output:
 
     def __init__(self, prefix: str, suffixes: Iterable[str], *, overwrite: bool) -> None:
         self.prefix = absolute(prefix)
-        if prefix.endswith("/") or tf.io.gfile.isdir(self.prefix):
-            raise ValueError(
-                f"--output={prefix} is a folder. Add a name, as in {posixpath.join(prefix, 'train')}."
-            )
-        folder, name = posixpath.split(self.prefix)
-        ours = re.compile(
-            re.escape(name) + "(" + "|".join([r"-\d{5}-of-\d{5}\.tfrecord", *map(re.escape, suffixes)]) + ")"
-        )
-        names = Folders().listing(folder)
-        self._earlier = sorted(posixpath.join(folder, each) for each in names if ours.fullmatch(each))
+        if prefix.endswith("/") or Folders().is_folder(self.prefix):
+            example = quoted(posixpath.join(prefix, "train"))
+            raise ValueError(f"--output={prefix} is a folder. Add a name, as in --output={example}")
+        self._folder, self._name = posixpath.split(self.prefix)
+        self._ours = re.compile(f"{re.escape(self._name)}({'|'.join([_SHARD, *map(re.escape, suffixes)])})")
+        self._earlier = self._present()
         if self._earlier and not overwrite:
             raise ValueError(
-                f"{self._earlier[0]} exists. Pass --overwrite to replace it, or choose another --output."
+                f"{min(self._earlier)} exists. Pass --overwrite to replace it, or choose another --output."
             )
 
     def write(
@@ -66,25 +46,66 @@ class Output:
 
         `companions` is called after the last record, and gives the content for each suffix.
         """
-        paths: list[str] = []
-        with contextlib.ExitStack() as renamed_at_the_end:
-            staged = []
+        import tensorflow as tf
+
+        with self._alone(), contextlib.ExitStack() as hidden:
+            shards, staged = [], {}
             # The names hold the number of shards, which may be known only at the end.
             for shard in _evenly(records, num_shards, count) if num_shards else _by_size(records):
-                staged.append(renamed_at_the_end.enter_context(scratch_path(self.prefix)))
-                with tf.io.TFRecordWriter(staged[-1]) as writer:
+                shards.append(hidden.enter_context(scratch_path(self.prefix)))
+                with tf.io.TFRecordWriter(shards[-1]) as writer:
                     for record in shard:
                         writer.write(record)
             for suffix, content in companions().items():
-                paths.append(self.prefix + suffix)
-                temporary = renamed_at_the_end.enter_context(atomic_path(paths[-1]))
-                with tf.io.gfile.GFile(temporary, "wb") as file:
+                staged[suffix] = hidden.enter_context(scratch_path(self.prefix))
+                with gfile().GFile(staged[suffix], "wb") as file:
                     file.write(content)
-            for number, path in enumerate(staged):
-                paths.append(f"{self.prefix}-{number:05}-of-{len(staged):05}.tfrecord")
-                tf.io.gfile.rename(path, paths[-1], overwrite=True)
-        for path in set(self._earlier) - set(paths):
-            tf.io.gfile.remove(path)
+            staged |= {f"-{n:05}-of-{len(shards):05}.tfrecord": path for n, path in enumerate(shards)}
+            self._publish(staged)
+
+    def _publish(self, staged: dict[str, str]) -> None:
+        """Old shards go first and new ones come last, so a kill leaves a gap, which readers refuse."""
+        self._refuse_other_run()
+        for path in sorted(self._earlier, key=lambda path: not re.search(f"{_SHARD}$", path)):
+            gfile().remove(path)
+        for suffix, path in staged.items():
+            gfile().rename(path, self.prefix + suffix, overwrite=True)
+
+    def _present(self) -> dict[str, Status]:
+        names = filter(self._ours.fullmatch, Folders().listing(self._folder))
+        return {path: status_of(path) for path in (posixpath.join(self._folder, name) for name in names)}
+
+    def _refuse_other_run(self) -> None:
+        if self._present() != self._earlier:
+            raise ValueError(
+                f"Another run has written to {self.prefix} in the meantime, and its files stay. "
+                "Choose another --output."
+            )
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Keeps other runs off a local prefix, and removes the hidden files that a killed one has left."""
+        if is_remote(self.prefix):
+            yield
+            return
+        os.makedirs(self._folder, exist_ok=True)
+        lock = filelock.FileLock(os.path.join(self._folder, f".{self._name}.lock"), timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise ValueError(
+                f"Another run is writing to {self.prefix}. Wait for it, or choose another --output."
+            ) from None
+        try:
+            self._refuse_other_run()
+            for name in os.listdir(self._folder):
+                if is_scratch_of(self._name, name):
+                    os.remove(os.path.join(self._folder, name))
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                os.remove(lock.lock_file)
+            lock.release()
 
 
 def _evenly(records: Iterable[bytes], num_shards: int, count: int) -> Iterator[Iterable[bytes]]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from official_inputs.convert import pictures
+from official_inputs.convert import depths, pictures
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.parsers.vision.classification import IMAGE_KEYS
 
@@ -38,6 +38,11 @@ def shrunk(record: bytes, shrinking: Shrinking) -> bytes:
         picture = pictures.opened(images[0])
         if not shrinking.changes(picture):
             return record
+        if bits := depths.dark_bits(images[0], picture):
+            raise ValueError(
+                f"it uses only {bits} of its 16 bits, and would be nearly black as a JPEG. Convert the "
+                "images again with --bits."
+            )
         # EXIF orientation is not applied: TensorFlow ignores it, so boxes are for the stored pixels.
         stored = shrinking.applied(pictures.plain(picture))
     except ValueError as error:

@@ -3,16 +3,15 @@
 import contextlib
 import io
 import posixpath
+import re
 import uuid
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import tensorflow as tf
-
-from official_inputs.errors import StorageError
-from official_inputs.files.retrying import MISSING, patiently
-from official_inputs.files.storage import Status, as_os_errors, is_on_gcs, is_remote, storage_of
+from official_inputs.errors import StorageError, tensorflow_errors
+from official_inputs.files.retrying import is_missing, patiently
+from official_inputs.files.storage import Status, as_os_errors, gfile, is_on_gcs, is_remote, storage_of
 
 _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _CHUNK_BYTES = 2**18
@@ -27,7 +26,7 @@ def status_if_there(path: str) -> Status | None:
     try:
         return status_of(path)
     except StorageError as error:
-        if isinstance(error.__cause__, MISSING):
+        if is_missing(error.__cause__):
             return None
         raise
 
@@ -162,13 +161,18 @@ def scratch_path(path: str) -> Iterator[str]:
     """Yields a hidden name beside `path`, and at the end removes the file if it is still there."""
     folder, name = posixpath.split(path)
     if folder and not is_on_gcs(folder):  # A bucket needs no folders, and to make one takes more rights.
-        tf.io.gfile.makedirs(folder)
+        gfile().makedirs(folder)
     temporary = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}")
     try:
         yield temporary
     finally:
-        with contextlib.suppress(tf.errors.OpError):
-            tf.io.gfile.remove(temporary)
+        with contextlib.suppress(*tensorflow_errors("OpError")):
+            gfile().remove(temporary)
+
+
+def is_scratch_of(name: str, entry: str) -> bool:
+    """Whether `entry` is a name that `scratch_path` gives beside the file `name`."""
+    return re.fullmatch(rf"\.{re.escape(name)}\.[0-9a-f]{{32}}", entry) is not None
 
 
 @contextlib.contextmanager
@@ -176,11 +180,11 @@ def atomic_path(path: str) -> Iterator[str]:
     """Yields a hidden name beside `path` to write to, and moves it there unless the body raises."""
     with scratch_path(path) as temporary:
         yield temporary
-        tf.io.gfile.rename(temporary, path, overwrite=True)
+        gfile().rename(temporary, path, overwrite=True)
 
 
 def write_atomically(path: str, data: bytes | str) -> None:
     # An object appears whole or not at all, and renaming one takes the right to delete.
     staging = contextlib.nullcontext(path) if is_on_gcs(path) else atomic_path(path)
-    with staging as target, tf.io.gfile.GFile(target, "wb") as file:
+    with staging as target, gfile().GFile(target, "wb") as file:
         file.write(data)

@@ -7,8 +7,6 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import tensorflow as tf
-
 from official_inputs.errors import DataError, warn
 from official_inputs.files.folders import WILDCARD, Folders, matches
 from official_inputs.files.storage import absolute, is_remote, needs_copy
@@ -57,7 +55,8 @@ def find_files(
         return found
 
     entries = [files] if isinstance(files, str | os.PathLike) else files
-    if not isinstance(entries, Iterable) or isinstance(entries, bytes | dict | tf.data.Dataset):
+    is_dataset = hasattr(entries, "element_spec")
+    if not isinstance(entries, Iterable) or isinstance(entries, bytes | dict) or is_dataset:
         raise ValueError(f"files={files!r} must be a path, a pattern, a folder, or a list of them.")
     paths = []
     for entry in entries:
@@ -68,6 +67,18 @@ def find_files(
         raise ValueError(f"files={files!r} names no file. Give a path, a pattern or a folder.")
     _refuse_repeats(paths)
     return sorted(paths)
+
+
+def refuse_unmatched(entries: Iterable[str]) -> None:
+    """Raises as `find_files` would for a local entry that names nothing. It needs no TensorFlow."""
+    folders = Folders()
+
+    def expand(name: str) -> list[str]:
+        return [name] if os.path.exists(absolute(name)) else _expand(folders, name, None, _NEVER_DATA)[0]
+
+    for entry in entries:
+        if not is_remote(entry):
+            _find_entry(folders, entry, expand)
 
 
 def refuse_unknown_scheme(path: str) -> None:

@@ -27,7 +27,7 @@ from official_inputs.files.access import open_file, status_of, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.framing import FRAMING_BYTES
 from official_inputs.files.parallel import in_threads, in_threads_if_slow
-from official_inputs.files.retrying import MISSING
+from official_inputs.files.retrying import is_missing
 from official_inputs.files.storage import absolute, is_on_gcs, is_remote
 from official_inputs.progress import progress_bar
 
@@ -101,7 +101,7 @@ class FileIndex:
                     raise ValueError("the file has changed")
                 yield archive
         except Exception as error:
-            if isinstance(error, StorageError) and not isinstance(error.__cause__, MISSING):
+            if isinstance(error, StorageError) and not is_missing(error.__cause__):
                 raise
             raise DataError(
                 f"The index {self.entry!r} of {self.path} can no longer be used ({error}). "
@@ -247,7 +247,7 @@ class IndexFolder:
                 start = file.read(self._held_bytes + 1)
             index = FileIndex(path, start if len(start) <= self._held_bytes else entry)
         except StorageError as error:
-            if not isinstance(error.__cause__, MISSING):
+            if not is_missing(error.__cause__):
                 self._is_unreadable = is_remote(entry)
                 self._problems[path] = f"The index of {path} is built anew, because {error}"
             return None

@@ -6,18 +6,15 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import tensorflow as tf
-
-from official_inputs.errors import StorageError
+from official_inputs.errors import StorageError, tensorflow_errors
 
 _LOG = logging.getLogger(__name__)
 
 # The seconds between tries. They are few, because for some failures TensorFlow makes 11 requests of each.
 WAITS: tuple[float, ...] = (1, 3, 8, 18)
 
-MISSING = (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError)
 # `AbortedError` is how TensorFlow ends retries of its own.
-_LASTING = (tf.errors.AbortedError, tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
+_LASTING = ("AbortedError", "InvalidArgumentError", "UnimplementedError")
 _LASTING_NUMBERS = (errno.EACCES, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 Result = TypeVar("Result")
@@ -35,8 +32,10 @@ def patiently(path: str, call: Callable[[], Result], *, was_there: bool, verb: s
     while True:
         try:
             return call()
-        except (OSError, tf.errors.OpError) as error:
-            cause = error.strerror or str(error) if isinstance(error, OSError) else error.message
+        except Exception as error:
+            if not isinstance(error, (OSError, *tensorflow_errors("OpError"))):
+                raise
+            cause = getattr(error, "strerror", None) or getattr(error, "message", str(error))
             problem = f"{path} can't be {verb}: {' '.join(cause.split()).rstrip('.')}."
             if not waits or time.monotonic() > deadline or not _may_pass(error, was_there):
                 raise StorageError(f"{problem} Check that it is there, and that you have access.") from error
@@ -45,7 +44,12 @@ def patiently(path: str, call: Callable[[], Result], *, was_there: bool, verb: s
             time.sleep(waits.pop(0))
 
 
+def is_missing(error: BaseException | None) -> bool:
+    return isinstance(error, (FileNotFoundError, NotADirectoryError, *tensorflow_errors("NotFoundError")))
+
+
 def _may_pass(error: Exception, was_there: bool) -> bool:
-    if isinstance(error, MISSING):
+    if is_missing(error):
         return was_there
-    return not isinstance(error, _LASTING) and getattr(error, "errno", None) not in _LASTING_NUMBERS
+    is_lasting = isinstance(error, tensorflow_errors(*_LASTING))
+    return not is_lasting and getattr(error, "errno", None) not in _LASTING_NUMBERS

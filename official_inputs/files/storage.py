@@ -1,6 +1,7 @@
 """The three kinds of file system: this machine's, TensorFlow's remote ones, and fsspec's.
 
-Unlike `tf.io.gfile.isdir` and `listdir`, nothing here takes a failure for "it isn't there".
+Unlike `tf.io.gfile.isdir` and `listdir`, nothing here takes a failure for "it isn't there". TensorFlow is
+imported only for remote paths, so that a command can name a wrong local one at once.
 """
 
 import abc
@@ -12,10 +13,13 @@ import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-import tensorflow as tf
+from official_inputs.errors import StorageError, tensorflow_errors
 
-from official_inputs.compat.tensorflow import children_of
-from official_inputs.errors import StorageError
+
+def gfile() -> Any:
+    import tensorflow as tf
+
+    return tf.io.gfile
 
 
 def is_remote(path: str) -> bool:
@@ -29,7 +33,7 @@ def is_on_gcs(path: str) -> bool:
 
 def needs_copy(path: str) -> bool:
     """Whether `path` has a scheme that TensorFlow lacks, so that no graph can read it."""
-    return is_remote(path) and path.partition("://")[0] not in tf.io.gfile.get_registered_schemes()
+    return is_remote(path) and path.partition("://")[0] not in gfile().get_registered_schemes()
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -78,17 +82,19 @@ class _TensorFlow(Storage):
         # To ask about a bucket itself takes a right that the object-only roles lack.
         if is_on_gcs(path) and path.rstrip("/").count("/") == 2:
             return Status(is_folder=True)
-        found = tf.io.gfile.stat(path)
+        found = gfile().stat(path)
         return Status(found.is_directory, found.length, found.mtime_nsec)
 
     def entries(self, folder: str) -> dict[str, bool]:
+        from official_inputs.compat.tensorflow import children_of
+
         names = sorted(children_of(folder))  # If a name is both an object and a folder, the folder wins.
         if is_on_gcs(folder):
             return {name.rstrip("/"): name.endswith("/") for name in names}
         return {name.rstrip("/"): self.status(posixpath.join(folder, name)).is_folder for name in names}
 
     def open(self, path: str) -> BinaryIO:
-        return tf.io.gfile.GFile(path, "rb")
+        return gfile().GFile(path, "rb")
 
 
 class _Fsspec(Storage):
@@ -134,9 +140,9 @@ def as_os_errors() -> Iterator[None]:
     """Each of fsspec's packages lets the errors of its own client through."""
     try:
         yield
-    except (OSError, StorageError, tf.errors.OpError):
-        raise
     except Exception as error:
+        if isinstance(error, (OSError, StorageError, *tensorflow_errors("OpError"))):
+            raise
         raise OSError(str(error) or type(error).__name__) from error
 
 

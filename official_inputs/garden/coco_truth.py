@@ -10,7 +10,8 @@ import tensorflow as tf
 from PIL import Image
 from pycocotools import mask as rle
 
-from official_inputs.convert.coco import class_offset, read_document, whole_number
+from official_inputs.convert.coco import box_and_shape, class_offset, read_document
+from official_inputs.convert.json_values import whole_number
 from official_inputs.errors import DataError
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
@@ -36,6 +37,12 @@ def from_file(path: str) -> dict[str, Any]:
             category["id"] = whole_number(category["id"]) + offset
         # pycocotools takes the id 0 for "not matched".
         for number, entry in enumerate(document["annotations"], 1):
+            corners, shape, note = box_and_shape(entry)
+            if note:
+                entry |= {
+                    "bbox": [*corners[:2], *np.subtract(corners[2:], corners[:2])],
+                    "segmentation": shape,
+                }
             box = list(map(float, entry["bbox"]))
             entry |= {"id": number, "image_id": whole_number(entry["image_id"]), "bbox": box}
             entry |= {"category_id": whole_number(entry["category_id"]) + offset}

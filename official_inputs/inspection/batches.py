@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.inspection.terminal import number, printable, shortened
+from official_inputs.inspection.text_tables import number, shortened
+from official_inputs.terminal import printable
 
 _TUPLE_NAMES = ("inputs", "labels", "weights")  # As Keras reads a tuple.
 _VALUES_SHOWN = 64

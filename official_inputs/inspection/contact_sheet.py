@@ -3,33 +3,32 @@
 import colorsys
 import io
 import math
-import os
 from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from official_inputs.inspection.fonts import legible
 from official_inputs.inspection.tiles import Tile
 from official_inputs.parsers.vision.marks import Mark
 
 _SIDE, _SIDE_WITH_MARKS = 224, 400
 _GAP, _LINE = 6, 17
-# Pillow's own font has no letters beyond English.
-_FONT = os.path.join(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 
 
 def contact_sheet(tiles: Sequence[Tile]) -> bytes:
     side = _SIDE_WITH_MARKS if any(tile.marks for tile in tiles) else _SIDE
     scale = side / max(max(tile.pixels.shape[:2]) for tile in tiles)
-    font, small_font = ImageFont.truetype(_FONT, 13), ImageFont.truetype(_FONT, 11)
-    pictures = [_picture(tile, scale, small_font) for tile in tiles]
+    pictures = [_picture(tile, scale) for tile in tiles]
     width = max(picture.width for picture in pictures) + _GAP
-    captions = [_lines(f"{row}: {tile.caption}", font, width - _GAP) for row, tile in enumerate(tiles)]
+    texts, fonts = zip(
+        *(legible(f"{row}: {tile.caption}", 13) for row, tile in enumerate(tiles)), strict=True
+    )
+    captions = [_lines(text, font, width - _GAP) for text, font in zip(texts, fonts, strict=True)]
     height = max(picture.height for picture in pictures) + _LINE * max(map(len, captions)) + _GAP
     across = min(len(tiles), max(4, math.ceil(math.sqrt(len(tiles)))))
     sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(tiles) / across) * height + _GAP), "white")
-    for row, (caption, picture) in enumerate(zip(captions, pictures, strict=True)):
+    for row, (caption, font, picture) in enumerate(zip(captions, fonts, pictures, strict=True)):
         left, top = row % across * width + _GAP, row // across * height + _GAP
         sheet.paste(picture, (left, top))
         ImageDraw.Draw(sheet).text((left, top + picture.height + 3), "\n".join(caption), "black", font)
@@ -53,7 +52,7 @@ def _fitted(text: str, font: ImageFont.FreeTypeFont, width: int) -> str:
     return text
 
 
-def _picture(tile: Tile, scale: float, font: ImageFont.FreeTypeFont) -> Image.Image:
+def _picture(tile: Tile, scale: float) -> Image.Image:
     height, width = (max(round(side * scale), 1) for side in tile.pixels.shape[:2])
     # Smoothing a small image would show more than the model gets.
     method = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS
@@ -63,7 +62,8 @@ def _picture(tile: Tile, scale: float, font: ImageFont.FreeTypeFont) -> Image.Im
     draw = ImageDraw.Draw(picture)
     for mark, _ in tile.marks:
         draw.rectangle(_corners(mark.box, scale), outline=_colour(mark.label), width=2)
-    for mark, name in tile.marks:  # Last, so that no line crosses a name.
+    for mark, given in tile.marks:  # Last, so that no line crosses a name.
+        name, font = legible(given, 11)
         left, top, _, _ = _corners(mark.box, scale)
         place = max(min(left, width - round(font.getlength(name))), 0), max(top - font.size - 2, 0)
         draw.rectangle(draw.textbbox(place, name, font), fill=_colour(mark.label))

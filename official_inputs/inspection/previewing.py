@@ -15,9 +15,10 @@ from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.pipelines import PipelineSpec, Recipe
-from official_inputs.inspection.terminal import aligned, in_blocks, printable, shortened
+from official_inputs.inspection.text_tables import aligned, in_blocks, shortened
 from official_inputs.parsers.previews import Preview
-from official_inputs.parsers.vision.label_maps import read_label_map
+from official_inputs.parsers.vision.label_maps import TABLE_SUFFIXES, read_label_map
+from official_inputs.terminal import printable
 
 
 def preview(
@@ -73,7 +74,7 @@ def _names_in_records(
 
 
 def _names_in_file(path: str) -> dict[int, str]:
-    if path.lower().endswith((".pbtxt", ".csv")):
+    if path.lower().endswith((".pbtxt", *TABLE_SUFFIXES)):
         return _by_number(read_label_map(path))
     return dict(enumerate(read_class_list(path)))
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from official_inputs.errors import counted
-from official_inputs.inspection.terminal import aligned, number, printable
+from official_inputs.inspection.text_tables import aligned, number
+from official_inputs.terminal import printable
 
 Summary = Mapping[str, Any]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.inspection.terminal import printable
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.marks import Mark
+from official_inputs.terminal import printable
 
 _CHANNELS = (1, 3)
 _MIN_SIDE = 4

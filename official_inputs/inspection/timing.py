@@ -12,7 +12,7 @@ from official_inputs.errors import counted
 from official_inputs.input_fn import dataset_from, pipeline_of
 from official_inputs.inspection.batches import size_of
 from official_inputs.inspection.pipelines import PipelineSpec
-from official_inputs.inspection.terminal import aligned, number
+from official_inputs.inspection.text_tables import aligned, number
 from official_inputs.parsing.parser import Parser, decodes_images
 from official_inputs.progress import progress_bar
 

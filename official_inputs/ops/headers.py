@@ -6,10 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.ops.checks import require
-
-# 512 MiB of colour, where TensorFlow's JPEG decoder and Pillow both stop.
-MAX_PIXELS = 2**29 // 3
-OVER_THE_LIMIT = f"and the limit is {MAX_PIXELS:,}. Shrink it, or cut it into tiles."
+from official_inputs.ops.limits import MAX_PIXELS, OVER_THE_LIMIT
 
 _HEAD_BYTES = 30
 

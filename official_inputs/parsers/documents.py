@@ -7,11 +7,13 @@ from typing import Any
 from official_inputs.errors import DataError
 from official_inputs.files.access import read_bytes
 from official_inputs.files.storage import absolute
+from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 
 
 def read_json(path: str | os.PathLike[str], *, unique_keys: bool = True) -> Any:
     """A JSON file's value. `unique_keys` refuses a key that is given twice, which is slow in large files."""
     stored = read_bytes(absolute(path))
+    refuse_other_format(os.fspath(path), stored[:HEAD_BYTES])
     try:
         return json.loads(stored, object_pairs_hook=without_repeats if unique_keys else None)
     except json.JSONDecodeError as error:

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -8,18 +9,41 @@ from official_inputs.cli.main import COMMANDS
 from tests.cli.support import run_here
 
 
-def test_help_and_usage_errors_import_no_tensorflow():
+def test_help_usage_errors_and_wrong_paths_import_no_tensorflow(tmp_path):
+    wrong = [
+        f"check {tmp_path}/none*",
+        f"index {tmp_path}/none@2",
+        f"bench {tmp_path}/none",
+        f"export {tmp_path}/none --output=x",
+        "preview ~ --class_names=~/none",
+        "check ~ --against=~/none",
+        "train --experiment=digits --model_dir=x --train_data=~/none",
+        "train --experiment=digits --model_dir=x --config_file=~/none",
+        "train --experiment=digits --model_dir=x --import=~/none.py",
+        *(
+            f"convert {kind} --input=~/none --output=x"
+            for kind in ("images", "csv", "criteo", "text", "records")
+        ),
+        "convert csv --input=~ --vocabulary=~/none --output=x",
+        "convert coco --annotations=~/none --images=~ --output=x",
+        "convert voc --annotations=~ --images=~ --label_map=~/none --output=x",
+    ]
     lines = [
         ["--help"],
         ["trian"],
         ["train"],
         ["train", "--modl_dir=a"],
         *([name, "--help"] for name in COMMANDS),
+        *map(str.split, wrong),
     ]
     program = "import sys; from official_inputs.cli.main import run; "
     program += f"print([run(line) for line in {lines}], *sys.modules)"
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert str([0, 2, 2, 2] + [0] * len(COMMANDS)) in done.stdout
+    home = os.environ | {"HOME": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True, env=home
+    )
+    assert str([0, 2, 2, 2] + [0] * len(COMMANDS) + [1] * len(wrong)) in done.stdout
+    assert [line for line in done.stderr.splitlines()[-len(wrong) :] if str(tmp_path) not in line] == []
     assert not re.search(r"\btensorflow\b", done.stdout)
     for expected in ("Did you mean 'train'", "--experiment is required", "Did you mean: model_dir"):
         assert expected in done.stderr
@@ -29,6 +53,7 @@ def test_index_builds_ahead_of_time(tmp_path, ten_records, capsys):
     status, out, err = run_here(capsys, "index", ten_records, f"--index={tmp_path}/index")
     assert (status, out) == (0, f"Indexed 10 records in 3 files, into {tmp_path}/index\n")
     assert "Indexing 3 files" in err
+    assert not set(err) & set("\r\x1b|")  # No bar is drawn into a pipe.
     assert len(list((tmp_path / "index").iterdir())) == 3
 
 

@@ -11,6 +11,7 @@ from official.vision.dataloaders.classification_input import Decoder
 from PIL import Image, ImageOps
 
 import official_inputs as oi
+from official_inputs.convert import image_records
 from tests.cli.support import run_here
 from tests.support import encode, picture
 
@@ -129,6 +130,8 @@ def test_what_is_left_out_is_listed_with_its_cause(tmp_path, convert):
         "a/empty.jpg": (b"", "it is empty"),
         "a/page.jpg": (b"<html>", "it is not an image: it begins with b'<html>'"),
         "a/phone.jpg": (b"\0\0\0\x18ftypheic", "it is a HEIC image"),
+        "a/12.jpg": (JPEG.replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c"), "it is a 12-bit JPEG"),
+        "a/scan": (bytes(128) + b"DICM", "it is a DICOM image"),
         "a/float.tif": (encode(picture(0).convert("F"), "TIFF"), "its pixels are signed or 32-bit"),
         "b/huge.png": (
             png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:],
@@ -183,6 +186,13 @@ TABLES = {
     " cat ;1,5;img\\a.jpg\r\n2.0;;img\\é b.jpg\r\n;;\r\n",
     "pandas": ',id,image_path,label\n0,7,"img/a.jpg",cat\n1,8,./img/e\u0301 b.jpg,2\n',
     "kaggle": "id,breed\nimg/a,cat\nimg/é b,2\n",
+    "plurals": "Filenames,Size,Labels\nimg/a.jpg,3,cat\nimg/é b.jpg,4,2\n",
+    "list": "img/a.jpg cat\r\nimg/é b.jpg  2\r\n",
+    "list with a header": "path label\nimg/a.jpg cat\nimg/é b.jpg 2\n",
+    "label first": "cat|img/a.jpg\r2|img/é b.jpg\r",
+    "one-hot": "filename, 2, cat\nimg/a.jpg, 0, 1\nimg/é b.jpg, 1, 0\n",
+    "one-hot floats": ",image,cat,2\n0,img/a,1.0,0.0\n1,img/é b,0.0,1.0\n",
+    "stale folders": "path,label\n..\\..\\upload\\4\\A.JPEG,cat\n/mnt/img/%C3%A9%20b.jpg,2\n",
     "tabs": "label\tpicture\ncat\timg/a.jpg\n2E+00\timg/é\xa0b.jpg\n",
 }
 
@@ -195,7 +205,7 @@ def test_tables_as_people_save_them(tmp_path, convert, form):
 
 
 def test_rows_that_are_left_out_make_no_class(tmp_path, convert):
-    table = "path,label,split\na.jpg,cat\nnone.jpg,dog\nb.jpg,\na.jpg,cat\nb.jpg,x,y,z\nb,cow\n"
+    table = "path,label,split\na.jpg,cat,train\nnone.jpg,dog,val\nb.jpg,\na.jpg,cat\nb.jpg,x,y,z\nb,cow\n"
     files = dict.fromkeys(["img/a.jpg", "img/b.jpg", "img/b.png"], JPEG) | {"t.csv": table}
     _, out, err = convert(files, f"--images={tmp_path}/img", source="t.csv")
     for expected in (
@@ -210,6 +220,94 @@ def test_rows_that_are_left_out_make_no_class(tmp_path, convert):
     assert (tmp_path / "out/train_classes.txt").read_text() == "cat\n"
 
 
+@pytest.mark.parametrize(
+    ("table", "flags", "column"),
+    [
+        ("id,img,label\n1,2.jpg,two\n2,1.jpg,one\n", [], "img"),
+        ("image_id,photos,label\n1,2.jpg,two\n2,1.jpg,one\n", [], "photos"),
+        ("id,mask_path,label\n1,2.jpg,one\n2,1.jpg,two\n", [], "id"),
+        ("id,source,label\n1,http://a/x.jpg,one\n2,http://a/y.jpg,two\n", [], "id"),
+        ("id,foto,label\n7,2.jpg,two\n8,1.jpg,one\n", [], "foto"),
+        ("id,foto,Tier\n1,2.jpg,two\n2,1.jpg,one\n", ["--path_column=foto", "--label_column=tier"], "foto"),
+    ],
+)
+def test_the_column_that_holds_the_paths_is_taken_and_named(tmp_path, convert, table, flags, column):
+    err = convert({"1.jpg": JPEG, "2.jpg": JPEG, "in": table}, *flags)[2]
+    assert labels(tmp_path) == {"1.jpg": (0, "one"), "2.jpg": (1, "two")}
+    assert f"Taking the paths from the column {column!r}" in err
+
+
+def test_no_row_gets_a_file_that_only_has_its_name(tmp_path, convert):
+    rows = [
+        "cat/0.jpg,cat",
+        "cat/1.jpg,cat",
+        "val/2.jpg,cat",
+        "3.jpg,cat",
+        "x/4.jpg,a",
+        "y/4.jpg,b",
+        "5.jpg,a",
+    ]
+    there = ["cat/0.jpg", "dog/1.jpg", "train/2.jpg", "masks/3.jpg", "4.jpg", "a/5.jpg", "b/5.jpg"]
+    out = convert(dict.fromkeys(there, JPEG) | {"in": "\n".join(["path,label", *rows, "Path,Label"])})[1]
+    assert labels(tmp_path) == {"cat/0.jpg": (0, "cat")}
+    causes = [*["there is no file"] * 3, *["its only match is"] * 2, "5.jpg may be", "it repeats the header"]
+    for line, cause in enumerate(causes, 3):
+        assert f"line {line}: {cause}" in out
+
+
+def test_one_hot_rows_need_one_label_and_all_columns_are_classes(tmp_path, convert):
+    table = "filename,ant,bee,cow\na,0,0,1\nb,0,0,1\nc,1,1,0\nd,0,0,0\n"
+    out = convert({f"{name}.jpg": JPEG for name in "abcd"} | {"in": table})[1]
+    assert labels(tmp_path) == {"a.jpg": (2, "cow"), "b.jpg": (2, "cow")}
+    assert "line 4: it has the labels 'ant' and 'bee'" in out
+    assert "line 5: it has no label" in out
+
+
+def test_classes_that_only_sound_like_a_layout_are_classes(tmp_path, convert):
+    names = ["bullet train", "freight train", "mask", "no mask", "test tube"]
+    assert "Warning" not in convert({f"in/{name}/x.jpg": JPEG for name in names})[2]
+    assert sorted(labels(tmp_path).values()) == list(enumerate(names))
+    files = {"other/train/x.jpg": JPEG, "other/test/x.jpg": JPEG, "list": "train\ntest"}
+    convert(files, f"--classes={tmp_path}/list", "--overwrite", source="other")
+    assert sorted(labels(tmp_path).values()) == [(0, "train"), (1, "test")]
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"in/a/train/x.jpg": JPEG, "in/b/val/x.jpg": JPEG}, "have the folders train and val"),
+        (dict.fromkeys("abc", JPEG) | {"in": "a,x\nb,y\nc,x y"}, "'x y' looks like several labels"),
+    ],
+)
+def test_what_may_be_a_leak_or_a_list_is_pointed_out(convert, files, warning):
+    assert warning in convert(files)[2]
+
+
+@pytest.mark.parametrize(("kind", "bits"), [("PNG", 12), ("TIFF", 10), ("colour", 12)])
+def test_16_bit_images_that_use_fewer_are_pointed_out_and_can_be_kept(tmp_path, convert, kind, bits):
+    shown = picture(0) if kind == "colour" else picture(0).convert("L")
+    samples = np.asarray(shown, np.uint16) << (bits - 8) | 1
+    data = tf.io.encode_png(samples).numpy() if kind == "colour" else encode(Image.fromarray(samples), kind)
+    assert f"pass --bits={bits}" in convert({"in/a/x": data, "in/b/x": JPEG})[2]
+    assert "Warning" not in convert({}, f"--bits={bits}", "--overwrite")[2]
+    records = written(tmp_path)
+    assert (difference(records["a/x"], shown), records["b/x"]["encoded"]) == (0, JPEG)
+    kept = tf.io.decode_png(records["a/x"]["encoded"], dtype=tf.uint16).numpy().squeeze()
+    np.testing.assert_array_equal(kept >> (16 - bits), samples)
+    assert f"a/x: it uses {bits} bits, more than --bits=9" in convert({}, "--bits=9", "--overwrite")[1]
+
+
+def test_processes_write_what_threads_do(tmp_path, convert, monkeypatch):
+    png = encode(picture(0), "PNG")
+    files = {f"in/{n % 3}/{n}": encode(picture(n)) for n in range(20)}
+    by_threads = convert(files | {"in/0/cut": JPEG[:-200], "in/0/checksum": png[:-16] + bytes(4) + png[-12:]})
+    expected = list(oi.TFRecords(tmp_path / "out"))
+    monkeypatch.setattr(image_records, "_IMAGES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(image_records, "_CHUNK_IMAGES", 3)
+    assert convert({}, "--overwrite")[:2] == by_threads[:2]
+    assert (list(oi.TFRecords(tmp_path / "out")), len(expected)) == (expected, 21)
+
+
 def test_a_word_among_numbers_is_pointed_out(convert):
     files = dict.fromkeys("abc", JPEG) | {"in": "a,0\nb,NaN\nc,1"}
     assert "'NaN' is a class among numbers" in convert(files)[2]
@@ -219,14 +317,28 @@ MISTAKES = {
     "doesn't exist": {},
     "holds no folder": {"in/x.jpg": JPEG},
     "are splits (train, val), not classes": {"in/train/a/x.jpg": JPEG, "in/val/a/x.jpg": JPEG},
+    "are splits (test_images, train_images)": {"in/train_images/x.jpg": JPEG, "in/test_images/x.jpg": JPEG},
+    "are splits (Train2017, val-set)": {"in/Train2017/x.jpg": JPEG, "in/val-set/x.jpg": JPEG},
+    "images and masks in": {"in/images/x.jpg": JPEG, "in/masks/x.png": JPEG},
+    "JPEGImages and SegmentationClass in": {"in/JPEGImages/x.jpg": JPEG, "in/SegmentationClass/x": JPEG},
+    "is a zip archive": {"in": b"PK\x03\x04"},
+    "with --label_column. The choices are: age, breed": {"in": "path,age,breed\nx.jpg,3,a", "x.jpg": JPEG},
+    "Pass --path_column=id or --path_column=foto": {
+        "in": "id,foto,label\n1,2.jpg,a",
+        "1.jpg": JPEG,
+        "2.jpg": JPEG,
+    },
+    "are names of images": {"in": "image,mask\nx.jpg,x.png", "x.jpg": JPEG},
+    "has several numbers after its path": {"in": "x.jpg 1,2,30,40,0", "x.jpg": JPEG},
+    "line 3 is the header again, in another order": {"in": "path,label\nx.jpg,a\nlabel,path\nb,y.jpg"},
     "No image could be converted": {"in/a/x.jpg": b""},
     "is blank or not UTF-8": {os.fsdecode(b"in/\xe9/x.jpg"): JPEG},
     "Give --images the folder": {"in": "path,label\nx.jpg,a"},
     "its columns can't be told": {"in": "a,b,c\nx.jpg,1,2"},
     "the labels 'a' (line 1) and 'b' (line 2)": {"in": "x.jpg,a\nx.jpg,b", "x.jpg": JPEG},
-    "line 2: unexpected end of data": {"in": 'path,label\nx.jpg,"a\ny.jpg,b'},
-    "is not UTF-8 text (": {"in": "x.jpg,é".encode("cp1252")},
-    "as UTF-16 does": {"in": "x.jpg,a".encode("utf-16-le")},
+    "line 2: a quotation mark opens": {"in": 'path,label\nx.jpg,"a\ny.jpg,b'},
+    "is not UTF-8 text": {"in": "x.jpg,é".encode("cp1252")},
+    "not as UTF-16": {"in": "x.jpg,a".encode("utf-16-le")},
     "line 2 is blank": {"in/a/x.jpg": JPEG, "classes": "a\n\nb\n"},
     "has 'a' on lines 1 and 3": {"in/a/x.jpg": JPEG, "classes": "a\nb\na\n"},
 }

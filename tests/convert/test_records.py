@@ -179,3 +179,10 @@ def test_mistakes(tmp_path, convert, message):
     status, _, err = convert(MISTAKES[message], "--short_side=24")
     assert (status, message in err) == (1, True), err
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_an_image_that_uses_few_of_16_bits_is_not_made_black_for_good(tmp_path, convert):
+    dark = image_record(encode(Image.fromarray(np.asarray(PHOTO.convert("L"), np.uint16) << 4), "PNG"))
+    out = convert([dark, image_record(JPEG)], "--short_side=48")[1]
+    assert "record 0: image/encoded: it uses only 12 of its 16 bits" in out
+    assert results(tmp_path)[0] == dark

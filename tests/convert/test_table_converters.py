@@ -11,7 +11,7 @@ import tensorflow as tf
 from sklearn.preprocessing import StandardScaler
 
 import official_inputs as oi
-from official_inputs.convert.tables import learning, stretches
+from official_inputs.convert.tables import chunks, learning
 from official_inputs.convert.tables.examples import examples
 from official_inputs.parsing.parser import for_sample
 from tests.cli.support import run_here
@@ -44,9 +44,9 @@ def convert(tmp_path, capsys):
 
 
 @pytest.fixture
-def _small_stretches(monkeypatch):
-    monkeypatch.setattr(stretches, "_BLOCK_BYTES", 2000)
-    monkeypatch.setattr(stretches, "_STRETCH_BYTES", 4000)
+def _small_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 4000)
     monkeypatch.setattr(learning, "_ALWAYS_COUNTED", 15)
 
 
@@ -88,6 +88,8 @@ FORMS = {
     "spaces, accents": (TABLE.replace("Paris,1e3", " Paris , 1e3").replace("ü", "u\u0308"),),
     "trailing separator": (TABLE.replace("\n", ",\n"),),
     "index": ("".join(f"{n or ''},{line}\n" for n, line in enumerate(TABLE.splitlines())),),
+    "old Mac": (TABLE.replace("\n", "\r"),),
+    "space after a quotation": (TABLE.replace('b"', 'b" '),),
     "points": (TABLE.replace("\n2,", "\n2.0,"),),
     "title": ("Sales\n\n" + TABLE, "--skip_rows=1"),
     "no header": (TABLE.partition("\n")[2], "--header=id,city,price,note"),
@@ -125,6 +127,17 @@ REFUSED = {
     "column 1 has values, but no name": (",a\nx,2\n",),
     "space between a separator and an opening quotation mark": ('a, b\n1, "x"\n',),
     "is empty": ("",),
+    "line 3: a quotation mark opens a cell": ('a\tb\n1\tx\n2\t"y\n3\tz\n4\tw\n5\tv\n',),
+    "line 2: a quotation mark opens a cell": ('a\tb\n1\t"Well" he said\n2\tx\n',),
+    "line 4: a quotation mark opens": ('a,b\n1,"x\ny"\n2,"z\n3,a "b" c\n',),
+    "lines 2 to 4 are one row by their quotation marks, but each": ('a\tb\n1\t"x\n2\ty\n3\t5"\n4\tz\n',),
+    "row 3 repeats the columns' names": ("word,kind\nx,a\nword,kind\ny,b\n", "--label=kind"),
+    "row 4 repeats the columns' names": ('word,kind\nx,a\n\n\ufeff"Kind",Word\nb,y\n',),
+    "row 1 repeats the columns' names": ("a,b\nx,y\n", "--header=a,b"),
+    "is a zip archive": (b"PK\x03\x04\x14\0\xff", "--encoding=latin-1"),
+    "is a Parquet file": (b"PAR1\x15\x04",),
+    "is compressed": (gzip.compress(TABLE.encode()),),
+    "Save it as CSV in UTF-8": (TABLE.encode("utf-16-le"),),
     "no rows": ("a,b\n",),
     "more than the 3 rows": (TABLE, "--rows_per_record=4"),
     "row 3, column price: '' is no label": (TABLE, "--label=price"),
@@ -148,8 +161,43 @@ def test_wrong_usage(convert, flags):
 
 def test_what_looks_like_a_slip_is_pointed_out(convert):
     printed = convert('a,b,c\nx,Oslo,"one\ny,Oslo,two"\nTotal,OSLO,\n', "--categorical=b", split="test")
-    for note in ("span several lines", "begins with 'Total'", "look alike", "pass its --vocabulary"):
+    for note in ("lines 2 to 3 are one row", "begins with 'Total'", "look alike", "pass its --vocabulary"):
         assert note in printed
+
+
+def test_quotation_marks_may_be_text_or_enclose_rows(convert, tmp_path):
+    text = 'a\tb\n1\t"x\n2\ty\n3\t5"\n4\tsay "z"\n'
+    convert(text, "--noquotes")
+    assert read(tmp_path) == {"a": [1, 2, 3, 4], "b": [b'"x', b"y", b'5"', b'say "z"']}
+    assert "Warning" not in convert(text, "--quotes")
+    assert read(tmp_path) == {"a": [1, 4], "b": [b"x\n2\ty\n3\t5", b'say "z"']}
+    assert "Warning" not in convert('a\tb\n1\t"two ""\n\nlines"\n')
+    assert read(tmp_path)["b"] == [b'two "\n\nlines']
+
+
+def test_a_word_that_is_its_columns_name_is_kept(convert, tmp_path):
+    assert "row 3 repeats the columns' names. It was kept" in convert("word\na\nword\n")
+    assert read(tmp_path) == {"word": [b"a", b"word"]}
+
+
+@pytest.mark.parametrize(
+    "numbers", [["1700000000.5", "1700000010.5", "1700000020.5"], ["47.3769001", "47.3769002", "47.3769003"]]
+)
+def test_numbers_that_float32_makes_equal_are_pointed_out_and_can_be_kept(convert, tmp_path, numbers):
+    text = "my t\n" + "\n".join(numbers)
+    printed = convert(text)
+    assert f"{numbers[0]} and {numbers[1]} become the same float32" in printed
+    assert "--scale='my t'" in printed
+    assert "Warning" not in convert(text, "--scale=my t")
+    assert read(tmp_path)["my t"] == pytest.approx([-(1.5**0.5), 0, 1.5**0.5], abs=1e-6)
+    convert(text, "--text=my t")
+    assert read(tmp_path)["my t"] == [each.encode() for each in numbers]
+
+
+def test_the_last_digits_of_measurements_are_lost_without_a_word(convert):
+    numbers = np.random.default_rng(0).random(20_000)
+    assert len(np.unique(numbers.astype(np.float32))) < len(numbers)
+    assert "Warning" not in convert("x\n" + "\n".join(map(str, numbers)))
 
 
 def test_large_numbers_and_codes_keep_every_digit(convert, tmp_path):
@@ -209,8 +257,8 @@ def test_a_vocabulary_may_be_empty_or_edited(convert, tmp_path):
     assert read(tmp_path) == {"city": [2, 0, 0], "note": [0, 0, 0]}
 
 
-@pytest.mark.usefixtures("_small_stretches")
-def test_a_table_of_many_stretches(convert, tmp_path):
+@pytest.mark.usefixtures("_small_chunks")
+def test_a_table_of_many_chunks(convert, tmp_path):
     random = np.random.default_rng(0)
     numbers, words = random.normal(1e9, 2, 1003), random.zipf(1.5, 1003)
     text = "n,x,word\n" + "".join(
@@ -234,7 +282,9 @@ def test_a_table_of_many_stretches(convert, tmp_path):
     assert table["word"] == np.where(words <= 3, words, 0)[:1000].tolist()
     assert len(list(tmp_path.glob("train-*-of-00003.tfrecord"))) == 3
     assert "row 1,005, column n" in convert(text + "x,1,w\n", split="bad", status=1)
-    assert "quotation mark left open" in convert(text.replace("\n200,", '\n"200,'), split="bad", status=1)
+    unclosed = text.replace("\n200,", '\n"200,')
+    assert "line 202: a quotation mark opens" in convert(unclosed, split="bad", status=1)
+    assert "has a row of over" in convert(text + "1,1," + "w" * 5000, split="bad", status=1)
 
 
 def click_rows(count):

@@ -6,9 +6,9 @@ import tensorflow as tf
 from PIL import Image
 
 import official_inputs as oi
-from official_inputs.inspection import batches, tiles
+from official_inputs.inspection import batches, fonts, tiles
 from official_inputs.inspection.contact_sheet import contact_sheet
-from official_inputs.inspection.terminal import in_blocks
+from official_inputs.inspection.text_tables import in_blocks
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsing.parser import Stage
 from tests.cli.support import run_here
@@ -196,3 +196,15 @@ def test_a_parser_brings_its_own_preview(tmp_path, capsys):
     status, out, _ = run_here(capsys, "preview", path, "--parser=tally", "--mode=eval")
     assert status == 0
     assert [line.split()[-2:] for line in out.splitlines()[-2:]] == [["|||", "3"], ["||", "2"]]
+
+
+@pytest.mark.parametrize(("font", "shown"), [("STIXGeneral.ttf", "é \u210a"), (None, "é \\u210a")])
+def test_letters_that_the_usual_font_lacks_get_another_or_their_code_points(
+    monkeypatch, recwarn, font, shown
+):
+    installed = [fonts._USUAL.replace("DejaVuSans.ttf", font)] if font else []
+    monkeypatch.setattr(fonts, "_installed", lambda: installed)
+    text, chosen = fonts.legible("é \u210a", 13)
+    assert (text, chosen.path, len(recwarn)) == (shown, [*installed, fonts._USUAL][0], not font)
+    boxed = [tiles.Tile(np.zeros((9, 9, 3), np.uint8), name, []) for name in "猫犬"]
+    assert contact_sheet(boxed[:1]) != contact_sheet(boxed[1:])

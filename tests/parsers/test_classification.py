@@ -7,6 +7,7 @@ from official.vision.dataloaders import classification_input
 from PIL import Image
 
 import official_inputs as oi
+from official_inputs.parsing.parser import for_sample
 from tests.support import (
     batches,
     encode,
@@ -195,6 +196,7 @@ def test_augmentation_depends_on_the_seed_and_the_position_alone(tmp_path):
         (3, {"label_offset": -1, "num_classes": 3, "one_hot": True}, [0, 0, 1]),
         ([2, 0, 2], {"num_classes": 3, "is_multilabel": True}, [1, 0, 1]),
         ([], {"num_classes": 3, "is_multilabel": True}, [0, 0, 0]),
+        ([0, 0, 1], {"stored_one_hot": True}, 2),
     ],
 )
 def test_labels(stored, options, expected):
@@ -210,11 +212,31 @@ def test_labels(stored, options, expected):
         ([1, 5], {"num_classes": 3, "is_multilabel": True}, "label 5"),
         ([1, 2], {}, "has 2 labels.*is_multilabel=True"),
         ([], {}, "has 0 labels"),
+        ([0, 0, 1], {}, "has 3 labels.*stored_one_hot=True"),
+        ([0, 2], {"stored_one_hot": True}, r"is \[0, 2\], which is not a 0 or a 1"),
     ],
 )
 def test_bad_labels(stored, options, message):
     with pytest.raises(tf.errors.OpError, match=message):
         parse(image_record(encode(picture(0)), stored), **options)
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "expected"),
+    [
+        ([[0, 0, 1], [1, 0, 0]], {}, [2, 0]),
+        ([[0, 1], [1, 0]], {}, [1, 0]),
+        ([[0, 0, 1], [0, 1, 1]], {"num_classes": 3, "is_multilabel": True}, [[0, 0, 1], [0, 1, 1]]),
+        ([[0, 1], [0]], {"num_classes": 2, "is_multilabel": True}, [[1, 1], [1, 0]]),
+        ([[0, 0, 1]], {"num_classes": 3, "is_multilabel": True, "stored_one_hot": False}, [[1, 1, 0]]),
+    ],
+)
+def test_labels_that_are_stored_one_hot_are_read_so(recwarn, stored, options, expected):
+    records = [image_record(encode(picture(0)), each) for each in stored]
+    each = for_sample(oi.make_parser("classification", options, "eval"), lambda: records).each
+    assert [each(tf.constant(record))[1].numpy().tolist() for record in records] == expected
+    is_guess = len(set(map(len, stored))) == 1 and "stored_one_hot" not in options
+    assert any("stored_one_hot=True to confirm" in str(each.message) for each in recwarn) == is_guess
 
 
 def test_keys_are_found_or_asked_for(tmp_path):

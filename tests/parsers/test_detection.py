@@ -96,6 +96,47 @@ def test_an_odd_id_beyond_the_sample_collides_with_none(tmp_path):
     assert len(set(batches(fn())[0]["source_id"])) == 102
 
 
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        ([b"12345678901234567", b"9223372036854775807"], [12345678901234567, 2**63 - 1]),
+        ([2**53 + 1, 0], [2**53 + 1, 0]),
+        ([b"0" * 30 + b"7", b"8"], [7, 8]),
+        ([b"9223372036854775808", b"8"], [1, 2]),
+        ([-5, 8], [1, 2]),
+    ],
+)
+def test_source_ids_keep_every_digit_or_give_way_to_the_records_numbers(stored, expected):
+    assert (
+        parse([scene_record(0, source_id=each) for each in stored], "predict")["source_id"].tolist()
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['1,cat\n2,"a,b;c"\n', 'id;name\r\n1;cat;\r\n;;\r\n2.0; "a,b;c"', "\ufeff1\tcat\r2\ta,b;c\r"],
+    ids=["commas", "semicolons", "tabs"],
+)
+def test_label_maps_as_people_save_them(tmp_path, text):
+    (tmp_path / "map.csv").write_bytes(text.encode())
+    assert read_label_map(tmp_path / "map.csv") == {"cat": 1, "a,b;c": 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,cat\ndog\n", "line 2 is 'dog'"),
+        ('1,"cat\n2,dog\n', "line 1: a quotation"),
+        ("1,\n", "id 1 no name"),
+    ],
+)
+def test_a_bad_line_of_a_label_map_is_named(tmp_path, text, message):
+    (tmp_path / "map.csv").write_text(text)
+    with pytest.raises(oi.DataError, match=message):
+        read_label_map(tmp_path / "map.csv")
+
+
 def test_class_names_and_a_label_map(tmp_path):
     record = scene_record(2, object__class__label=None, object__class__text=["é".encode(), b"cat"])
     (tmp_path / "map.pbtxt").write_text(

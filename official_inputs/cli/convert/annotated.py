@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from official_inputs.cli.convert.output_flags import define_output_flags
+from official_inputs.cli.convert.pixel_flags import define_bits_flag
+from official_inputs.cli.paths import define_path, require_paths
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
+from official_inputs.terminal import quoted, say, shards_pattern
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -16,29 +19,46 @@ if TYPE_CHECKING:
 
 
 def define_flags(values: flags.FlagValues, annotations: str) -> None:
-    flags.DEFINE_string("annotations", None, annotations, flag_values=values)
-    flags.DEFINE_string("images", None, "The folder of the images.", flag_values=values)
+    define_path(values, "annotations", annotations)
+    define_path(values, "images", "The folder of the images.")
+    define_path(values, "label_map", "The classes' ids by name, such as the first split's label map.")
+    turned = (
+        "Where its size doesn't tell, a photo was annotated as its EXIF data turns it. Or --noapply_exif."
+    )
+    flags.DEFINE_bool("apply_exif", None, turned, flag_values=values)
+    define_bits_flag(values)
     define_output_flags(values)
 
 
 def check_flags(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "annotations", "images", "output")
-    if not os.path.exists(values.annotations):
-        raise ValueError(f"--annotations={values.annotations} doesn't exist. Check the path.")
+    require_paths(values, "annotations", "label_map")
     if not os.path.isdir(values.images):
         raise ValueError(f"--images={values.images} is not a folder. Check the path.")
 
 
-def write(values: flags.FlagValues, read: "Callable[[], AnnotatedSet]") -> None:
-    from official_inputs.convert import detection, shards
+def write(values: flags.FlagValues, read: "Callable[[dict[str, int] | None], AnnotatedSet]") -> None:
+    """Converts what `read` gives for the ids in `--label_map`."""
+    from official_inputs.convert import class_lists, detection, other_splits, shards
+    from official_inputs.parsers.vision.label_maps import read_label_map
 
-    output = shards.Output(values.output, [detection.LABEL_MAP_SUFFIX], overwrite=values.overwrite)
-    dataset = read()
-    written = detection.write_detection_records(dataset, output, values.num_shards)
+    def ids_in(path: str) -> dict[str, int]:
+        return {class_lists.class_name(name): number for name, number in read_label_map(path).items()}
+
+    suffix = detection.LABEL_MAP_SUFFIX
+    output = shards.Output(values.output, [suffix], overwrite=values.overwrite)
+    dataset = read(ids_in(values.label_map) if values.label_map else None)
+    reading = detection.Reading(values.apply_exif, values.bits)
+    written = detection.write_detection_records(dataset, output, reading, values.num_shards)
+    if not values.label_map:
+        ids = {name: number for number, name in dataset.class_names.items()}
+        other_splits.warn_of_other_labels(output.prefix, suffix, ids, ids_in, "label_map")
     for line in written.left_out:
-        print(f"Left out: {line}")
+        say(f"Left out: {line}")
     contents = f"{counted(written.images, 'image')} with {counted(written.objects, 'object')}"
-    print(f"Wrote {contents} to {values.output}-*")
-    num_classes = max(dataset.class_names, default=0) + 1
-    print(f"The label map is {values.output}{detection.LABEL_MAP_SUFFIX}. Use num_classes={num_classes}.")
+    label_map, num_classes = quoted(values.output + suffix), max(dataset.class_names, default=0) + 1
+    say(f"Wrote {contents} to {shards_pattern(values.output)}")
+    say(f"The label map is {label_map}. Use num_classes={num_classes}.")
+    if not values.label_map:
+        say(f"Convert other splits with --label_map={label_map}")

@@ -18,4 +18,4 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     annotated.check_flags(values, arguments)
     from official_inputs.convert.coco import read_coco
 
-    annotated.write(values, lambda: read_coco(values.annotations, values.images))
+    annotated.write(values, lambda ids: read_coco(values.annotations, values.images, ids))

@@ -2,9 +2,11 @@
 
 from absl import flags
 
+from official_inputs.cli.paths import define_path
+
 
 def define_output_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("output", None, "The start of the written files' names.", flag_values=values)
+    define_path(values, "output", "The start of the written files' names.")
     flags.DEFINE_integer(
         "num_shards", None, "By default one for each 128 MiB.", lower_bound=1, flag_values=values
     )

@@ -8,13 +8,15 @@ It keeps every record and feature, and their order. Sizes, areas and masks follo
 from absl import flags
 
 from official_inputs.cli.convert.output_flags import define_output_flags
-from official_inputs.cli.convert.shrinking_flags import define_shrinking_flags
+from official_inputs.cli.convert.pixel_flags import define_shrinking_flags
+from official_inputs.cli.paths import define_path, require_matches
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted, warn
+from official_inputs.terminal import say, shards_pattern
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("input", None, "A path, a pattern in quotes, name@N or a folder.", flag_values=values)
+    define_path(values, "input", "A path, a pattern in quotes, name@N or a folder.")
     define_output_flags(values)
     define_shrinking_flags(values)
 
@@ -22,6 +24,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
+    require_matches(values.input)
     from official_inputs.convert import records, shards, shrinking
     from official_inputs.files.finding import find_files
     from official_inputs.sources.indexed import records_of
@@ -39,12 +42,12 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
 
     written = records.shards_of(output)
     for line in rewritten.unchanged:
-        print(f"Copied as it is: {line}")
+        say(f"Copied as it is: {line}")
     images = f", with {counted(rewritten.images, 'image')} encoded anew" if asked else ""
-    print(f"Wrote {counted(len(source), 'record')} to {values.output}-*{images}.")
-    print(f"Before: {_size(paths)}\nAfter:  {_size(written)}")
+    say(f"Wrote {counted(len(source), 'record')} to {shards_pattern(values.output)}{images}")
+    say(f"Before: {_size(paths)}", f"After:  {_size(written)}")
     if rewritten.has_boxes and rewritten.images and values.short_side:
-        print(
+        say(
             "A COCO annotation file for the old sizes doesn't fit these images. To score against one, "
             "evaluate on the old records."
         )

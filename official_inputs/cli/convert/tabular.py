@@ -1,36 +1,38 @@
 """What `convert csv` and `convert criteo` share."""
 
 import codecs
-import os
 import re
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from official_inputs.cli.convert.output_flags import define_output_flags
+from official_inputs.cli.paths import define_path, require_matches, require_paths
 from official_inputs.cli.usage import refuse_arguments, require_flags
-from official_inputs.errors import warn
+from official_inputs.terminal import quoted, say
 
 if TYPE_CHECKING:
     from official_inputs.convert.tables.conversion import Recipe
-
-_OTHER_SPLITS = {"val", "valid", "validation", "eval", "dev", "test"}
 
 
 def define_flags(values: flags.FlagValues, min_count: int) -> None:
     here: dict[str, Any] = {"flag_values": values}
     positive = here | {"lower_bound": 1}
-    flags.DEFINE_string("input", None, "A file, a pattern or a folder. It may end in .gz or .bz2.", **here)
+    define_path(values, "input", "A file, a pattern or a folder. It may end in .gz or .bz2.")
     define_output_flags(values)
     flags.DEFINE_integer("rows_per_record", 1, "Many rows to a record are read much faster.", **positive)
     reuse = "For all but the training data: the PREFIX_vocabulary.json that was written with that."
-    flags.DEFINE_string("vocabulary", None, reuse, **here)
+    define_path(values, "vocabulary", reuse)
     flags.DEFINE_integer("min_count", min_count, "A rarer category gets no id of its own.", **positive)
     flags.DEFINE_integer("max_vocabulary", 1_000_000, "The most categories of a column.", **positive)
     flags.DEFINE_string("separator", None, "By default a comma, a tab, ; or |, whichever fits.", **here)
     flags.DEFINE_integer("skip_rows", 0, "The lines above the table in each file.", lower_bound=0, **here)
     flags.DEFINE_bool("decimal_comma", False, "Numbers are written like 12,5.", **here)
     flags.DEFINE_string("encoding", "utf-8", "The files' text encoding.", **here)
+    quotes = (
+        "Quotation marks enclose cells, as in CSV. With --noquotes they are plain text, as in many TSV files."
+    )
+    flags.DEFINE_bool("quotes", None, quotes, **here)
 
 
 def check_flags(values: flags.FlagValues, arguments: list[str], *for_learning: str) -> None:
@@ -47,9 +49,12 @@ def check_flags(values: flags.FlagValues, arguments: list[str], *for_learning: s
         codecs.lookup(values.encoding)
     except LookupError:
         raise flags.Error(f"--encoding={values.encoding} is unknown. Try cp1252 or utf-16") from None
+    require_paths(values, "vocabulary")
+    require_matches(values.input)
 
 
 def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
+    from official_inputs.convert.other_splits import warn_unless_training
     from official_inputs.convert.shards import Output
     from official_inputs.convert.tables.conversion import Conversion
     from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX, read_vocabulary
@@ -63,22 +68,19 @@ def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
         skip_rows=values.skip_rows,
         decimal_comma=values.decimal_comma,
         encoding=values.encoding,
+        quotes=values.quotes,
     )
     files = TableFiles(values.input, dialect, recipe.names)
     if values.vocabulary:
         encodings = read_vocabulary(values.vocabulary, recipe.converter)
     else:
-        if _OTHER_SPLITS & set(re.findall("[a-z]+", os.path.basename(values.output).lower())):
-            warn(
-                f"{values.output} doesn't sound like training data, but it gets types, ids and scaling of "
-                "its own. For those of the training data, pass its --vocabulary."
-            )
+        warn_unless_training(values.output, "types, ids and scaling", "vocabulary")
         limits = Limits(values.min_count, values.max_vocabulary)
         encodings = learn(files, recipe.learners(files.names, limits))
     conversion = Conversion(recipe, files, encodings, values.rows_per_record)
     conversion.write(output, values.num_shards)
-    print("\n".join(conversion.report(values.output)))
+    say(*conversion.report(values.output))
     if values.rows_per_record > 1:
-        print(f"Read the records with rows_per_record={values.rows_per_record}.")
+        say(f"Read the records with rows_per_record={values.rows_per_record}.")
     if not values.vocabulary:
-        print(f"Convert other splits with --vocabulary={values.output}{VOCABULARY_SUFFIX}")
+        say(f"Convert other splits with --vocabulary={quoted(values.output + VOCABULARY_SUFFIX)}")

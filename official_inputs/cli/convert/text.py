@@ -12,18 +12,18 @@ import os
 from absl import flags
 
 from official_inputs.cli.convert.output_flags import define_output_flags
+from official_inputs.cli.paths import define_path
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
+from official_inputs.terminal import quoted, say, shards_pattern
 
 _LOG = logging.getLogger(__name__)
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("input", None, "One example a line, in UTF-8, plain or gzipped.", flag_values=values)
-    flags.DEFINE_string("target", None, "The translation of each line of --input.", flag_values=values)
-    flags.DEFINE_string(
-        "sentencepiece_model", None, "The model to use. By default one is trained.", flag_values=values
-    )
+    define_path(values, "input", "One example a line, in UTF-8, plain or gzipped.")
+    define_path(values, "target", "The translation of each line of --input.")
+    define_path(values, "sentencepiece_model", "The model to use. By default one is trained.")
     flags.DEFINE_integer(
         "vocab_size", 8000, "The most pieces of a model that is trained.", lower_bound=1, flag_values=values
     )
@@ -37,7 +37,7 @@ def _paths(values: flags.FlagValues) -> list[str]:
     paths = []
     for name in ("input", "target"):
         if values[name].value is not None:
-            paths.append(os.path.expanduser(values[name].value))
+            paths.append(values[name].value)
             if not os.path.isfile(paths[-1]):  # It is read more than once, so a pipe won't do.
                 raise ValueError(f"--{name}={values[name].value} is not a regular file. Check the path.")
     return paths
@@ -49,7 +49,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if values.sentencepiece_model and values["vocab_size"].present:
         raise flags.Error("--vocab_size is for training a model, and --sentencepiece_model gives one")
     paths = _paths(values)
-    from official_inputs.convert import lines, shards, text
+    from official_inputs.convert import lines, other_splits, shards, text
     from official_inputs.parsers.text.text_records import MODEL_SUFFIX
     from official_inputs.parsers.text.vocabulary import Vocabulary
 
@@ -57,24 +57,25 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     vocabulary = Vocabulary.read(values.sentencepiece_model) if values.sentencepiece_model else None
     corpus = lines.Corpus(paths)
     if vocabulary is None:
+        other_splits.warn_unless_training(values.output, "token ids", "sentencepiece_model")
         _LOG.info("Training a SentencePiece model.")
         vocabulary = text.train_vocabulary(corpus, values.vocab_size)
     written = text.write_text_records(
         corpus, vocabulary, output, pack=values.pack, num_shards=values.num_shards
     )
 
-    noun, model = "pair" if values.target else "line", values.output + MODEL_SUFFIX
+    noun, model = "pair" if values.target else "line", quoted(values.output + MODEL_SUFFIX)
     if corpus.blank:
         what = counted(corpus.blank, noun) + (" with a blank side" if values.target else " with no text")
-        print(f"Left out: {what}. The first is line {corpus.first_blank:,}.")
+        say(f"Left out: {what}. The first is line {corpus.first_blank:,}.")
     if written.too_long:
         fate = "Cut" if values.target else "Split"
-        print(f"{fate}: {counted(written.too_long, noun)} of more than {values.pack} tokens.")
-    print(f"Wrote {counted(corpus.count, noun)} to {values.output}-*")
-    print(f"There are {counted(written.tokens, 'token')}, and the longest sequence has {written.longest:,}.")
+        say(f"{fate}: {counted(written.too_long, noun)} of more than {values.pack} tokens.")
+    say(f"Wrote {counted(corpus.count, noun)} to {shards_pattern(values.output)}")
+    say(f"There are {counted(written.tokens, 'token')}, and the longest sequence has {written.longest:,}.")
     if values.pack:
         fill = written.tokens / (written.records * values.pack * len(paths))
-        print(f"They are packed into {counted(written.records, 'row')} of {values.pack}, {fill:.1%} full.")
-    print(f"The SentencePiece model, of {vocabulary.size:,} pieces, is {model}")
+        say(f"They are packed into {counted(written.records, 'row')} of {values.pack}, {fill:.1%} full.")
+    say(f"The SentencePiece model, of {vocabulary.size:,} pieces, is {model}")
     if not values.sentencepiece_model:
-        print(f"Convert the other splits with --sentencepiece_model={model}")
+        say(f"Convert the other splits with --sentencepiece_model={model}")

@@ -1,6 +1,6 @@
 """Images with Pascal VOC annotations.
 
-Usage: official-inputs convert voc --annotations=FOLDER --images=FOLDER --output=PREFIX
+Usage: official-inputs convert voc --annotations=FOLDER --images=FOLDER --output=PREFIX [--image_set=train]
 
 It writes PREFIX-00000-of-0000N.tfrecord and PREFIX_label_map.pbtxt, and lists what it leaves out.
 """
@@ -8,17 +8,17 @@ It writes PREFIX-00000-of-0000N.tfrecord and PREFIX_label_map.pbtxt, and lists w
 from absl import flags
 
 from official_inputs.cli.convert import annotated
+from official_inputs.cli.paths import define_path
 
 
 def define_flags(values: flags.FlagValues) -> None:
     annotated.define_flags(values, "The folder of the XML files.")
-    flags.DEFINE_string(
-        "label_map", None, "The classes' ids. By default from 1, by name.", flag_values=values
-    )
+    image_set = "Converts only this set of ImageSets/Main, such as train, or the images that this file lists."
+    define_path(values, "image_set", image_set)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     annotated.check_flags(values, arguments)
     from official_inputs.convert.voc import read_voc
 
-    annotated.write(values, lambda: read_voc(values.annotations, values.images, values.label_map))
+    annotated.write(values, lambda ids: read_voc(values.annotations, values.images, ids, values.image_set))

@@ -10,6 +10,7 @@ import socket
 
 from absl import flags
 
+from official_inputs.cli.paths import define_path
 from official_inputs.cli.serve import lifetime
 from official_inputs.cli.usage import refuse_arguments
 
@@ -17,7 +18,7 @@ from official_inputs.cli.usage import refuse_arguments
 def define_flags(values: flags.FlagValues) -> None:
     lifetime.define_port(values, lifetime.DISPATCHER_PORT, "The port. 0 takes a free one.")
     journal = "A folder for its state. Restarted with the same folder and port, it continues all jobs."
-    flags.DEFINE_string("journal", None, journal, flag_values=values)
+    define_path(values, "journal", journal)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:

@@ -16,6 +16,7 @@ from official_inputs.convert.tables.files import Chunk
 from official_inputs.convert.tables.learning import Categories, Guessed, Learner, Limits, Scaled
 from official_inputs.errors import check_choice
 from official_inputs.parsers.tables.schemas import SCHEMA_VERSION
+from official_inputs.terminal import quoted
 
 _SCHEMA_SUFFIX = "_schema.json"
 _BLANK_SUFFIX = "_is_blank"
@@ -83,7 +84,7 @@ class CsvRecipe(Recipe):
         lines = [f"  {name:{width}}  {type_name:7}  {more}".rstrip() for name, type_name, more in described]
         return [
             *filter(None, map(_look_alikes, encodings)),
-            f"The schema for the features parser is {output}{_SCHEMA_SUFFIX}:",
+            f"The schema for the features parser is {quoted(output + _SCHEMA_SUFFIX)}:",
             *lines,
         ]
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from official_inputs.convert.shards import Output, in_parallel
-from official_inputs.convert.tables.cells import Cells
+from official_inputs.convert.shards import Output
 from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX, Encoding, vocabulary_text
 from official_inputs.convert.tables.examples import examples
 from official_inputs.convert.tables.files import Chunk, TableFiles
 from official_inputs.convert.tables.learning import Learner, Limits
-from official_inputs.errors import DataError, counted
+from official_inputs.convert.workers import in_parallel
+from official_inputs.errors import DataError, counted, warn
+from official_inputs.terminal import quoted, shards_pattern
 
 
 class Recipe(abc.ABC):
@@ -41,6 +42,15 @@ class Recipe(abc.ABC):
         return {}
 
 
+def _warn_of_blur(encoding: Encoding, pair: tuple[str, str]) -> None:
+    name = quoted(encoding.name)
+    scale = f"--scale={name} takes off their mean first, which keeps more. " * (encoding.kind == "float")
+    warn(
+        f"In {encoding.name}, {pair[0]} and {pair[1]} become the same float32, which keeps about seven "
+        f"digits. {scale}--text={name} keeps every digit, and so do whole numbers, such as milliseconds."
+    )
+
+
 class Conversion:
     """Writes one split as records, and then reports what was written, zeroed and left out."""
 
@@ -53,6 +63,7 @@ class Conversion:
         self._rows = 0
         # For each column, the blank numbers or unknown categories.
         self._zeroed: collections.Counter[str] = collections.Counter()
+        self._blurred: set[str] = set()
 
     def write(self, output: Output, num_shards: int | None) -> None:
         def companions() -> dict[str, str]:
@@ -97,17 +108,13 @@ class Conversion:
             cells = chunk[encoding.name]
             if encoding.is_number:
                 self._zeroed[encoding.name] += int(cells.counts[cells.blank].sum())
-                continue
-            if encoding.kind == "category":
+            elif encoding.kind == "category":
                 self._zeroed[encoding.name] += int((values[encoding.name] == 0).sum())
-            self._note_line_breaks(cells)
+            may_blur = encoding.kind in ("float", "scaled") and encoding.name not in self._blurred
+            if may_blur and (pair := encoding.made_equal(cells)):
+                self._blurred.add(encoding.name)
+                _warn_of_blur(encoding, pair)
         return values
-
-    def _note_line_breaks(self, cells: Cells) -> None:
-        """Adds a note if cells span lines: an open quotation mark swallows rows, and is still valid CSV."""
-        if cells.matches(r"[\r\n]").any():
-            note = f"Cells of {cells.name} span several lines. If none should, a quotation mark is left open."
-            self._files.notes[note] = None
 
     def report(self, output: str) -> list[str]:
         lines = list(self._files.notes)
@@ -135,6 +142,7 @@ class Conversion:
                 f"--rows_per_record={fitting} would keep all {self._rows:,}."
             )
         lines.append(
-            f"Wrote {counted(self._rows - left_over, 'row')} in {counted(records, 'record')} to {output}-*"
+            f"Wrote {counted(self._rows - left_over, 'row')} in {counted(records, 'record')} "
+            f"to {shards_pattern(output)}"
         )
         return lines + self._recipe.summary(self._encodings, output)

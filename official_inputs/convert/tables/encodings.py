@@ -16,6 +16,9 @@ from official_inputs.parsers.options import options_from
 
 VOCABULARY_SUFFIX = "_vocabulary.json"
 _VERSION = 1
+_LAST_WHOLE_IN_FLOAT32 = 2**24
+# Among a million random numbers, a few in a hundred meet.
+_SHARE_LOST_BY_CHANCE = 0.1
 # Each kind of column, and its type in a schema.
 TYPES = {
     "whole": "int64",
@@ -78,6 +81,23 @@ class Encoding:
                 indexes < 0, "is a label that the training data doesn't have. Correct or remove the row."
             )
         return (indexes + (self.kind == "category"))[cells.picks]
+
+    def made_equal(self, cells: Cells) -> tuple[str, str] | None:
+        """Two of the cells' numbers that are stored alike, if that loses more than a measurement's noise.
+
+        It does where numbers are too large for float32 to keep even their ones, or many are lost.
+        """
+        numbers = np.unique(cells.numbers[~np.isnan(cells.numbers)])
+        stored = ((numbers - self.offset) / self.scale).astype(np.float32)
+        lost = np.flatnonzero(stored[1:] == stored[:-1])
+        # Not 0.3 and 0.30000000000000004, which arithmetic leaves.
+        lost = lost[numbers[lost + 1] - numbers[lost] > 1e-14 * np.abs(numbers[lost])]
+        large = lost[np.abs(numbers[lost]) >= _LAST_WHOLE_IN_FLOAT32]
+        if not len(large) and len(lost) <= _SHARE_LOST_BY_CHANCE * len(numbers):
+            return None
+        at = (large if len(large) else lost)[0]
+        first, second = (cells.texts[np.argmax(cells.numbers == numbers[n])].as_py() for n in (at, at + 1))
+        return first, second
 
     def _indexes_of(self, texts: pa.Array) -> np.ndarray:
         """Each text's index in `values`, or -1.

@@ -5,13 +5,15 @@ import unicodedata
 from collections.abc import Collection, Iterator
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs.convert.shards import in_parallel
 from official_inputs.convert.tables.cells import Cells, distinct
+from official_inputs.convert.tables.chunks import chunks_of
 from official_inputs.convert.tables.layout import Dialect, Layout, Namer, layout_of
-from official_inputs.convert.tables.stretches import stretches
+from official_inputs.convert.workers import in_parallel
 from official_inputs.errors import DataError, suggestion
+from official_inputs.files.delimited import header_word, is_header
 from official_inputs.files.finding import find_files
 from official_inputs.files.storage import is_remote
 from official_inputs.progress import progress_bar
@@ -48,6 +50,7 @@ class TableFiles:
         with progress_bar(activity, unit="row", unit_scale=True, delay=1) as bar:
             for path, layout in self._layouts.items():
                 for columns in self._columns(path, layout):
+                    self._check_headers(columns)
                     self._check_unnamed(columns)
                     yield {name: columns[index] for name, index in indexes[path].items()}
                     bar.update(len(columns[0].rows))
@@ -67,7 +70,7 @@ class TableFiles:
 
     def _columns(self, path: str, layout: Layout) -> Iterator[list[Cells]]:
         columns: list[Cells] = []
-        for table, rows in stretches(path, layout, self._dialect):
+        for table, rows in chunks_of(path, layout, self._dialect):
             encoded = list(in_parallel(distinct, table.columns))
             filled = np.zeros(len(rows), bool)
             for texts, picks in encoded:
@@ -87,6 +90,25 @@ class TableFiles:
                 f"{path} ends in a row that begins with {word!r}. It was kept: if it is a total, remove it."
             )
             self.notes[note] = None
+
+    def _check_headers(self, columns: list[Cells]) -> None:
+        """Raises for a row that is the header again, as files that were joined have."""
+        names, rows = [cells.name for cells in columns], np.ones(len(columns[0].rows), bool)
+        words = pa.array([*map(header_word, names), ""])
+        for cells in columns:
+            is_name = pc.is_in(pc.utf8_lower(pc.utf8_trim(cells.texts, '\ufeff"')), words)
+            rows &= is_name.to_numpy(zero_copy_only=False)[cells.picks]
+            if not rows.any():
+                return
+        for at in np.flatnonzero(rows):
+            if is_header((cells.texts[cells.picks[at]].as_py() for cells in columns), names):
+                problem = f"{columns[0].path}, row {columns[0].rows[at]:,} repeats the columns' names."
+                if names[1:]:
+                    raise DataError(
+                        f"{problem} Remove it. If files were joined, give --input a pattern for them."
+                    )
+                self.notes[f"{problem} It was kept: if it is no value, remove it."] = None
+                return
 
     def _check_unnamed(self, columns: list[Cells]) -> None:
         for index, cells in enumerate(columns):

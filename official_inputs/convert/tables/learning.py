@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs.convert.shards import in_parallel
 from official_inputs.convert.tables.cells import Cells
 from official_inputs.convert.tables.encodings import Encoding, compressed
 from official_inputs.convert.tables.files import TableFiles
+from official_inputs.convert.workers import in_parallel
 from official_inputs.errors import DataError
 
 _ALWAYS_COUNTED = 100_000

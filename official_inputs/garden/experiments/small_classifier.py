@@ -24,6 +24,7 @@ from official_inputs.garden.experiments.small import (
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS
+from official_inputs.parsers.vision.one_hot import one_hot_length
 from official_inputs.sources.indexed import records_of
 
 _LOG = logging.getLogger(__name__)
@@ -80,7 +81,11 @@ class _Records:
 
     def highest_label(self) -> int:
         key = self._key("label_field_key", LABEL_KEYS, "int64_list")
-        label = highest_value(self.source, key, self._on_error, batch_size=256)
+        given, labels = self._options.get("stored_one_hot"), self._keys.values(key)
+        if given or (given is None and one_hot_length(labels)):
+            label = max(map(len, labels)) - 1
+        else:
+            label = highest_value(self.source, key, self._on_error, batch_size=256)
         if label > _MAX_CLASSES:
             raise ValueError(
                 f"The highest label is {label:,}, which looks like an id. Number the classes from 0."

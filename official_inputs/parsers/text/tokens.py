@@ -16,6 +16,7 @@ from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.text_records import POSITION, SEGMENTATION, STAMP_KEY, stamp_of
 from official_inputs.parsers.text.vocabulary import Vocabulary
 from official_inputs.parsing.parser import Lengths, Parser
+from official_inputs.terminal import quoted
 
 Batch = dict[str, tf.Tensor]
 
@@ -66,7 +67,7 @@ class TokenReader:
         if self._stamp and self._vocabulary and self._stamp.vocabulary != self._vocabulary.checksum:
             raise ValueError(
                 f"The records hold the ids of another SentencePiece model than {path}. Give the one beside "
-                f"them, or convert the text again with --sentencepiece_model={path}."
+                f"them, or convert the text again with --sentencepiece_model={quoted(str(path))}"
             )
         self._features: dict[str, Any] = {}
         for key in stored.values():

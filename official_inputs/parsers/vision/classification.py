@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int, as_mapping, as_number, check_bool, check_choice
+from official_inputs.errors import as_int, as_mapping, as_number, check_bool, check_choice, warn
 from official_inputs.modes import Mode
 from official_inputs.ops import colours, decoding, images
 from official_inputs.ops.checks import require
@@ -21,6 +21,7 @@ from official_inputs.order.hashing import derive
 from official_inputs.parsers.options import as_interval, as_sizes, options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.one_hot import class_numbers, one_hot_length
 from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsing.parser import Parser
 
@@ -52,6 +53,7 @@ class ClassificationOptions(PixelOptions):
     label_offset: int = 0
     one_hot: bool = False
     is_multilabel: bool = False
+    stored_one_hot: bool | None = None
 
     aug_crop: bool = True
     aug_rand_hflip: bool = True
@@ -69,6 +71,8 @@ class ClassificationOptions(PixelOptions):
         super().__post_init__()
         for name in ("decode_jpeg_only", "one_hot", "is_multilabel", "aug_crop", "aug_rand_hflip"):
             check_bool(name, getattr(self, name))
+        if self.stored_one_hot is not None:
+            check_bool("stored_one_hot", self.stored_one_hot)
         size = as_sizes("output_size", self.output_size, (1, 2), "a side or [height, width]")
         self._set("output_size", (size[0], size[-1]))
         if self.raw_shape is not None:
@@ -122,17 +126,21 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     keys = SampleKeys(sample)
     image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")
     features = {image_key: tf.io.FixedLenFeature([], tf.string)}
-    label_key = None
+    label_key, is_one_hot, length = None, False, None
     if mode is not Mode.PREDICT:
         advice = ", or use Mode.PREDICT, which needs no labels"
         label_key = keys.find("label_field_key", options.label_field_key, LABEL_KEYS, "int64_list", advice)
         features[label_key] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+        is_one_hot, length = _stored_form(options, label_key, keys)
 
     @tf.autograph.experimental.do_not_convert
     def parse(record: tf.Tensor, seed: tf.Tensor | None = None, *, oi_imaging: Imaging = PLAIN) -> Any:
         example = tf.io.parse_single_example(record, features)
         image = _image(example[image_key], options, seed, oi_imaging)
-        return image if label_key is None else (image, _label(example[label_key], label_key, options))
+        if label_key is None:
+            return image
+        stored = class_numbers(example[label_key], label_key, length) if is_one_hot else example[label_key]
+        return image, _label(stored, label_key, options)
 
     @tf.autograph.experimental.do_not_convert
     def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
@@ -150,6 +158,18 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     if mode is not Mode.TRAIN:
         return Parser(each=parse, _preview=preview)
     return Parser(each=augment, batch=mix if options.mixup_and_cutmix else None, _preview=preview)
+
+
+def _stored_form(options: ClassificationOptions, key: str, keys: SampleKeys) -> tuple[bool, int | None]:
+    """Whether the labels are stored as vectors of 0 and 1, and their length if the sample shows it."""
+    length = one_hot_length(keys.values(key))
+    if options.stored_one_hot is not None or not length:
+        return bool(options.stored_one_hot), length
+    warn(
+        f"The first records have {length} labels in {key}, each 0 or 1. They are read as one for each class. "
+        "Set stored_one_hot=True to confirm that, or False if they are the classes' numbers."
+    )
+    return True, length
 
 
 def _image(
@@ -213,10 +233,13 @@ def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Te
             f" with label_offset={options.label_offset} is {allowed}. If the records count classes from 1, "
             "as ImageNet records do, set label_offset=-1 or add one to num_classes.",
         ]
+        is_vector = (tf.size(stored) > 1) & tf.reduce_all((stored == 0) | (stored == 1))
+        ways_out = "stored_one_hot=True for a 0 or a 1 for each class.", "is_multilabel=True for any number."
         miscounted = [
             "The record has ",
             tf.as_string(tf.size(stored)),
-            f" labels in {key}. Each record needs one, or set is_multilabel=True for any number.",
+            f" labels in {key}. Each record needs one, or set ",
+            tf.where(is_vector, *ways_out),
         ]
         return [tf.where(tf.reduce_all(is_class), *map(tf.strings.join, (miscounted, out_of_range)))]
 

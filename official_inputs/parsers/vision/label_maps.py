@@ -1,15 +1,17 @@
 """Label maps: the Object Detection API's `.pbtxt`, and Model Garden's CSV of `id,name`."""
 
-import csv
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from official_inputs.errors import DataError, is_int
-from official_inputs.files.access import read_bytes
+from official_inputs.files.delimited import Row, check_quotes, is_header, rows_of, separator_of
+from official_inputs.files.text import text_lines
 
+TABLE_SUFFIXES = (".csv", ".tsv")
 _SCHEMA = """
 name: "label_map.proto"
 message_type { name: "LabelMap" field { name: "item" number: 1 label: LABEL_REPEATED type_name: "Item" } }
@@ -41,6 +43,8 @@ def read_label_map(label_map: Any) -> dict[str, int]:
             raise DataError(
                 f"{origin} gives {name!r} the id {number!r}. Count from 1, since 0 is the background."
             )
+        if not name.strip():
+            raise DataError(f"{origin} gives the id {number} no name. Add one.")
         if ids.setdefault(name, number) != number:
             raise DataError(f"{origin} gives {name!r} the ids {ids[name]} and {number}. Remove one.")
     if not ids:
@@ -49,20 +53,39 @@ def read_label_map(label_map: Any) -> dict[str, int]:
 
 
 def _read_pairs(path: str) -> list[tuple[str, int]]:
-    data = read_bytes(path)
+    lines = list(text_lines(path))
+    if path.lower().endswith(TABLE_SUFFIXES):
+        return _pairs_in_table(path, lines)
     try:
-        lines = data.decode("utf-8-sig").splitlines()
-        if path.lower().endswith(".csv"):
-            return [(name.strip(), int(number)) for number, name in filter(any, csv.reader(lines))]
         items = text_format.ParseLines(lines, _LabelMap(), allow_unknown_field=True).item
     except (ValueError, text_format.ParseError) as error:
         raise DataError(
-            f'{path} is no label map: {error}. Save it as UTF-8, like item {{ id: 1 name: "cat" }}, '
-            "or as a .csv with rows like 1,cat and no header."
+            f'{path} is no label map: {error}. Write it like item {{ id: 1 name: "cat" }}, '
+            "or as a .csv with rows like 1,cat."
         ) from None
     for item in (item for item in items if not item.name and not item.display_name):
         raise DataError(f"{path} gives the id {item.id} no name. Add one.")
     return [(name, item.id) for item in items for name in (item.name, item.display_name) if name]
+
+
+def _is_pair(row: Row) -> bool:
+    number, *others = row.cells
+    return bool(re.fullmatch(r"[+-]?\d+(\.0*)?", number) and others and not any(others[1:]))
+
+
+def _pairs_in_table(path: str, lines: Sequence[str]) -> list[tuple[str, int]]:
+    separator = separator_of(lines, lambda rows: sum(map(_is_pair, rows)))
+    check_quotes(path, enumerate(lines, 1), separator, width=2)
+    pairs = []
+    for row in rows_of(lines, separator):
+        if _is_pair(row):
+            pairs.append((row.cells[1], int(row.cells[0].partition(".")[0])))
+        elif not is_header(row.cells, ["id", "name"]):
+            raise DataError(
+                f"{path} is no label map: line {row.line} is {lines[row.line - 1].strip()[:60]!r}. Write an "
+                "id and a name on each line, like 1,cat, and put a name that holds the separator in quotes."
+            )
+    return pairs
 
 
 def label_map_text(names: Mapping[int, str]) -> str:

@@ -10,16 +10,15 @@ import tensorflow as tf
 from official_inputs.errors import as_int, check_bool
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.checks import require
+from official_inputs.ops.limits import OVERHANG
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.label_maps import read_label_map
 
-# A normalised box may reach this far outside the image, and is clipped. More is a mistake.
-OVERHANG = 0.25
-# Above any id that a dataset gives, so that an image whose own can't be used collides with none.
+# Far from the ids that datasets count up, so that an image whose own can't be used collides with none.
 _FALLBACK_IDS = 2**48
 # Keys that show labels in a layout that we don't read, which must not pass for images with no object.
 _OF_OBJECTS = re.compile("label|box|xmin|class|categor", re.IGNORECASE)
-_DIGITS = r"\d{1,14}"
+_DIGITS = r"0*\d{1,19}"  # Fits in uint64.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,7 +116,9 @@ class RecordReader:
         self._features[layout.image] = tf.io.FixedLenFeature([], tf.string)
         stored = [values[0] for values in keys.values(layout.source_id) if values]
         numbers = [int(value) for value in stored if isinstance(value, int) or value.isdigit()]
-        are_distinct = len(set(numbers)) == len(stored) == len(sample)
+        are_distinct = (
+            len({number for number in numbers if 0 <= number < 2**63}) == len(stored) == len(sample)
+        )
         self._uses_stored_ids = are_distinct and not options.regenerate_source_id
 
     def parse(self, record: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -133,9 +134,8 @@ class RecordReader:
         stored = example[self._keys.source_id][:1]
         text = tf.strings.reduce_join(stored if stored.dtype == tf.string else tf.as_string(stored))
         is_number = tf.strings.regex_full_match(text, _DIGITS)
-        return tf.strings.to_number(
-            tf.where(is_number, text, tf.as_string(_FALLBACK_IDS + record_id)), tf.int64
-        )
+        number = tf.bitcast(tf.strings.to_number(tf.where(is_number, text, "0"), tf.uint64), tf.int64)
+        return tf.where(is_number & (number >= 0), number, _FALLBACK_IDS + record_id)
 
     def objects(self, example: dict[str, tf.Tensor]) -> Objects:
         keys = self._keys

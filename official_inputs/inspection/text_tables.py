@@ -1,13 +1,6 @@
 """Tables and values as plain text."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
-
-
-def printable(text: str | bytes) -> str:
-    """`text` on one line, with no character that a terminal would act on."""
-    text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text)
 
 
 def number(value: float) -> str:

@@ -1,6 +1,11 @@
-"""The flags that make images smaller."""
+"""The flags that change images' pixels."""
 
 from absl import flags
+
+
+def define_bits_flag(values: flags.FlagValues) -> None:
+    bits = "How many bits the 16-bit images use, such as 12. They are stretched to the whole range."
+    flags.DEFINE_integer("bits", None, bits, lower_bound=1, upper_bound=16, flag_values=values)
 
 
 def define_shrinking_flags(values: flags.FlagValues) -> None:

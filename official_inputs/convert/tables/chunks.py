@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from official_inputs.convert.tables.layout import Dialect, Layout, not_text
+from official_inputs.convert.tables.layout import Dialect, Layout
 from official_inputs.errors import DataError, counted
+from official_inputs.files.text import not_text
 
 _BLOCK_BYTES = 2 * 2**20  # The longest row. pyarrow reads up to 32 blocks ahead.
-_STRETCH_BYTES = 16 * 2**20
+_CHUNK_BYTES = 16 * 2**20
 
 
-def stretches(path: str, layout: Layout, dialect: Dialect) -> Iterator[tuple[pa.Table, np.ndarray]]:
+def chunks_of(path: str, layout: Layout, dialect: Dialect) -> Iterator[tuple[pa.Table, np.ndarray]]:
     """The file's rows in tables of about 16 MiB, each with its rows' numbers as a spreadsheet shows them."""
     keys = [str(place) for place in range(len(layout.names))]
     blank: list[int] = []  # For each line that was skipped, the first row whose number it raises.
@@ -39,6 +40,7 @@ def stretches(path: str, layout: Layout, dialect: Dialect) -> Iterator[tuple[pa.
             ),
             csv.ParseOptions(
                 delimiter=layout.separator,
+                quote_char=dialect.quotes is not False and '"',
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_uneven_row,
@@ -49,10 +51,10 @@ def stretches(path: str, layout: Layout, dialect: Dialect) -> Iterator[tuple[pa.
                 rows, first = np.arange(first, first + len(table)), first + len(table)
                 yield table, rows + np.searchsorted(blank, rows, "right")
     except UnicodeError:
-        raise not_text(path, dialect) from None
+        raise not_text(path, dialect.encoding) from None
     except (pa.ArrowInvalid, OSError) as error:
         if "invalid UTF8" in str(error):
-            raise not_text(path, dialect) from None
+            raise not_text(path, dialect.encoding) from None
         raise DataError(_uneven(path, uneven[0]) if uneven else _unreadable(path, error)) from None
 
 
@@ -60,7 +62,7 @@ def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
     waiting: list[pa.RecordBatch] = []
     for batch in batches:
         waiting.append(batch)
-        if sum(each.nbytes for each in waiting) >= _STRETCH_BYTES:
+        if sum(each.nbytes for each in waiting) >= _CHUNK_BYTES:
             yield pa.Table.from_batches(waiting)
             waiting = []
     if waiting:

@@ -82,6 +82,19 @@ def test_a_pair_with_a_blank_side_is_left_out_and_reported(capsys, tmp_path):
     assert "Left out: 2 pairs with a blank side. The first is line 2." in output
 
 
+def test_a_missing_translation_on_each_side_is_no_shift(capsys, tmp_path):
+    sides = [b"a\n\nb\nanother one\nlost\nc\n", b"A\nLOST LINE\nB\nANOTHER ONE\n\nC\n"]
+    convert(capsys, tmp_path, sides)
+    assert (texts(tmp_path), texts(tmp_path, "targets")) == (
+        ["a", "b", "another one", "c"],
+        ["A", "B", "ANOTHER ONE", "C"],
+    )
+
+
+def test_a_split_that_trains_a_model_of_its_own_is_pointed_out(capsys, tmp_path):
+    assert "pass its --sentencepiece_model" in convert(capsys, tmp_path, [CLEAN], name="dev", trains=True)[2]
+
+
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
@@ -92,6 +105,14 @@ def test_a_pair_with_a_blank_side_is_left_out_and_reported(capsys, tmp_path):
         pytest.param([CLEAN.decode().encode("utf-16-le")], "zero byte", id="utf-16 unmarked"),
         pytest.param([CLEAN.replace(b"\n", b"\r")], "only carriage returns", id="old mac"),
         pytest.param([gzip.compress(CLEAN)[:-9]], "damaged gzip", id="cut gzip"),
+        pytest.param([b"one\n\nsix\nten\n", CLEAN + b"\n"], "input.txt has a blank line at 2", id="stray"),
+        pytest.param([CLEAN + b" \n", b"\n" + CLEAN], "target.txt has a blank line at 1", id="stray first"),
+        pytest.param(
+            [b"a\n\nlong line\nb\nanother one\nc\n", b"A\nLONG LINE\nB\nANOTHER ONE\n\nC\n"],
+            "target.txt at 5, so the lines between them may be paired wrongly",
+            id="a stray in each",
+        ),
+        pytest.param([b"PK\x03\x04\x14\0"], "input.txt is a zip archive", id="zip"),
         pytest.param([b"\n\n"], "no line with text", id="blank"),
     ],
 )

@@ -1,0 +1,153 @@
+"""Tells which columns of a table of images hold the paths and the labels."""
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from official_inputs.convert.folders import names_annotations
+from official_inputs.convert.image_files import Found, ImageFiles, looks_like_image
+from official_inputs.errors import DataError, suggestion, warn
+from official_inputs.terminal import quoted
+
+_LOG = logging.getLogger(__name__)
+
+# As in a header that is reduced to its letters. Of each kind, the first that a table has is taken.
+_PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename")
+_SHORT_PATHS = ("img", "imgpath", "imgname", "imagefile", "imagefilename", "fname", "picture", "photo")
+_LIKELY_PATHS = (*_SHORT_PATHS, *(name + "s" for name in (*_PATHS, *_SHORT_PATHS)))
+_IDS = ("imageid", "id", "imageids", "ids")
+_ONE_LABEL = ("label", "class", "classname", "category", "target")
+_LABELS = (*_ONE_LABEL, "labels", "classes", "classnames", "categories", "targets")
+_SPLITS = ("split", "splits", "set", "subset", "dataset", "isvalid", "usage", "partition")
+_ROWS_TRIED = 50
+
+Table = Sequence[Sequence[str]]
+
+
+class Named(NamedTuple):
+    """What `--path_column` and `--label_column` say."""
+
+    path: str | None = None
+    label: str | None = None
+
+
+class Columns(NamedTuple):
+    """There is either a `label`, or `one_hot` has a column of 0 and 1 for each class."""
+
+    path: int
+    label: int | None
+    one_hot: Sequence[int] = ()
+
+
+def _word(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell).lower()
+
+
+def _called(header: Sequence[str], names: Sequence[str]) -> list[int]:
+    words = list(map(_word, header))
+    return [words.index(name) for name in names if name in words]
+
+
+def known_names(cells: Sequence[str], named: Named) -> int:
+    """For how many of the path and the label `cells` have a name, which shows them to be the header."""
+    if any(map(looks_like_image, cells)):
+        return 0
+    paths = [_word(named.path)] if named.path else (*_PATHS, *_LIKELY_PATHS, *_IDS)
+    labels = [_word(named.label)] if named.label else _LABELS
+    return bool(_called(cells, paths)) + bool(_called(cells, labels))
+
+
+def _holds_images(rows: Table, column: int) -> bool:
+    cells = [row[column] for row in rows[:_ROWS_TRIED] if row[column]]
+    return 2 * sum(map(looks_like_image, cells)) > len(cells)
+
+
+def columns_without_header(path: str, rows: Table) -> Columns:
+    first = int(_holds_images(rows, 1) and not _holds_images(rows, 0))
+    _LOG.info(
+        "%s has no header. Taking the paths from column %d, and the labels from the other.", path, first + 1
+    )
+    return _checked(path, Columns(first, 1 - first), rows)
+
+
+def columns_under(path: str, header: Sequence[str], rows: Table, named: Named, files: ImageFiles) -> Columns:
+    """Finds the columns by their names, and where those leave a choice, by what they hold."""
+    given_path, label = (_given(path, header, name) for name in named)
+    if label is None:
+        label = next((each for each in _called(header, _LABELS) if each != given_path), None)
+    paths = _path_column(path, header, rows, label, files) if given_path is None else given_path
+    splits = _called(header, _SPLITS)
+    others = [n for n in range(len(header)) if n != paths and (header[n] or n)]
+    if label is None and len(others) == 1:
+        label = others[0]
+    if label is None:
+        one_hot = [n for n in others if n not in (*splits, *_called(header, _IDS))]
+        if not _is_one_hot(rows, one_hot) or not all(header[n] for n in one_hot):
+            raise DataError(
+                f"{path} has no column called label. Name the one that holds the labels with --label_column. "
+                f"The choices are: {', '.join(quoted(header[n]) for n in others)}"
+            )
+        columns, labels = Columns(paths, None, one_hot), f"the 1 in the {len(one_hot)} columns of classes"
+    else:
+        columns, labels = Columns(paths, label), repr(header[label])
+    _LOG.info("Taking the paths from the column %r, and the labels from %s.", header[paths], labels)
+    if any(len({row[n] for row in rows} - {""}) > 1 for n in splits if n != label):
+        warn(f"{path} has a column for the split, which is not heeded. Make a file for each split.")
+    return _checked(path, columns, rows)
+
+
+def _given(path: str, header: Sequence[str], name: str | None) -> int | None:
+    if name is None:
+        return None
+    for column in [header.index(name)] if name in header else _called(header, [_word(name)]):
+        return column
+    raise DataError(f"{path} has no column {name!r}. {suggestion(name, filter(None, header))}")
+
+
+def _path_column(path: str, header: Sequence[str], rows: Table, label: int | None, files: ImageFiles) -> int:
+    for column in _called(header, _PATHS):
+        return column
+    sample = rows[:: len(rows) // _ROWS_TRIED + 1]
+    others = [n for n in range(len(header)) if n != label]
+    with_suffixes = [n for n in others if _holds_images(rows, n) and not names_annotations(header[n])]
+    likely, ids = _called(header, _LIKELY_PATHS), _called(header, _IDS)[:1]
+    candidates = [n for n in dict.fromkeys([*likely, *with_suffixes, *ids]) if n != label] or others[:1]
+
+    def files_of(column: int) -> tuple[str | None, ...]:
+        found = (files.find(row[column]) for row in sample)
+        return tuple(each.path if isinstance(each, Found) else None for each in found)
+
+    # A row's number may well be the name of another row's file, so an id gives way to paths.
+    for column in likely:
+        if column in with_suffixes and not (ids and any(files_of(ids[0])) and not any(files_of(column))):
+            return column
+    readings = {found: column for column in reversed(candidates) if any(found := files_of(column))}
+    if len(readings) > 1:
+        choices = " or ".join(f"--path_column={quoted(header[n])}" for n in sorted(readings.values()))
+        raise DataError(f"In {path}, more than one column names files in {files.folder}. Pass {choices}")
+    return next(iter(readings.values()), candidates[0])
+
+
+def is_set(cell: str) -> bool | None:
+    """Whether a cell of a one-hot table says 1, or None if it says neither 0 nor 1."""
+    return {"1": True, "true": True, "0": False, "false": False, "": False}.get(
+        cell.lower().removesuffix(".0")
+    )
+
+
+def _is_one_hot(rows: Table, columns: Sequence[int]) -> bool:
+    """Whether most rows have a single 1 in `columns`. Those of attributes may be 0 and 1 too."""
+    marks = [[is_set(row[n]) for n in columns] for row in rows]
+    return len(columns) > 1 and 2 * sum(None not in row and row.count(True) == 1 for row in marks) >= len(
+        marks
+    )
+
+
+def _checked(path: str, columns: Columns, rows: Table) -> Columns:
+    if columns.label is not None and _holds_images(rows, columns.label):
+        raise DataError(
+            f"The labels in {path} are names of images, such as {rows[0][columns.label]!r}, and not classes. "
+            "Give it a column called label, with each image's class."
+        )
+    return columns

@@ -1,0 +1,95 @@
+"""Makes images' records on all cores, and has TensorFlow decode those that are kept as they are."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from official_inputs.convert import workers
+from official_inputs.progress import progress_bar
+
+_CHUNK_IMAGES, _CHUNK_BYTES = 128, 2**20
+# Fewer are done before processes would have started. Threads do for large ones, whose codecs take the time.
+_IMAGES_FOR_PROCESSES = 500
+
+
+@dataclasses.dataclass
+class Converted:
+    """What became of one image. `left_out` has a line for each thing that could not be used."""
+
+    record: bytes | None = None
+    left_out: list[str] = dataclasses.field(default_factory=list)
+    is_original: bool = False
+    dark_bits: int = 0  # How many of its 16 bits it uses, if they are so few that it looks dark.
+    objects: int = 0
+    may_be_turned: bool = False
+
+
+# Takes an image, and whether its bytes may be kept as they are.
+Converter = Callable[[Any, bool], Converted]
+
+
+def converted(convert: Converter, images: Sequence[Any]) -> Iterator[Converted]:
+    """The result for each of `images`, which have a `path`."""
+    with workers.processes() if len(images) >= _IMAGES_FOR_PROCESSES else contextlib.nullcontext() as pool:
+
+        def finish(chunk: list[Any]) -> list[Converted]:
+            results = pool.submit(_each, convert, chunk).result() if pool else _each(convert, chunk)
+            if _decodes(results):
+                return results
+            pairs = zip(chunk, results, strict=True)
+            return [result if _decodes([result]) else convert(image, False) for image, result in pairs]
+
+        # While one thread waits for TensorFlow, another keeps a process busy.
+        chunks = workers.in_parallel(finish, _chunks(images), 2 * workers.CORES if pool else workers.CORES)
+        bar = progress_bar("Converting", total=len(images), unit="image", delay=1)
+        with contextlib.closing(chunks), bar:  # type: ignore[type-var]
+            for results in chunks:
+                yield from results
+                bar.update(len(results))
+
+
+def _each(convert: Converter, images: list[Any]) -> list[Converted]:
+    return [convert(image, True) for image in images]
+
+
+def _chunks(images: Iterable[Any]) -> Iterator[list[Any]]:
+    chunk, size = [], 0
+    for image in images:
+        chunk.append(image)
+        with contextlib.suppress(OSError):
+            size += os.path.getsize(image.path)
+        if len(chunk) == _CHUNK_IMAGES or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    yield chunk
+
+
+def _decodes(results: list[Converted]) -> bool:
+    import tensorflow as tf
+
+    records = [each.record for each in results if each.is_original]
+    try:
+        _decoder()(tf.constant(records, tf.string))
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+@functools.cache
+def _decoder() -> Callable[..., Any]:
+    import tensorflow as tf
+
+    from official_inputs.ops.decoding import decode_image
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def sizes(records: tf.Tensor) -> tf.Tensor:
+        (images,) = tf.io.parse_example(
+            records, {"image/encoded": tf.io.FixedLenFeature([], tf.string)}
+        ).values()
+        size = tf.autograph.experimental.do_not_convert(lambda image: tf.size(decode_image(image, 3)))
+        return tf.map_fn(size, images, fn_output_signature=tf.int32, parallel_iterations=1)
+
+    return sizes

@@ -1,0 +1,38 @@
+"""Warns where a split gets other ids than the training data, which makes every score wrong."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Callable, Mapping
+
+from official_inputs.convert.folders import split_of
+from official_inputs.errors import DataError, warn
+from official_inputs.terminal import quoted
+
+
+def warn_unless_training(prefix: str, what: str, flag: str) -> None:
+    """For a split that has learned `what` by itself, where `--flag` would have given it."""
+    if split_of(os.path.basename(prefix)) not in (None, "train"):
+        warn(
+            f"{prefix} doesn't sound like training data, but it gets {what} of its own. For those of the "
+            f"training data, pass its --{flag}."
+        )
+
+
+def warn_of_other_labels(
+    prefix: str, suffix: str, labels: Mapping[str, int], read: Callable[[str], Mapping[str, int]], flag: str
+) -> bool:
+    """Compares `labels` with the files beside `prefix` that end in `suffix`. Returns whether any exist."""
+    pattern = os.path.join(glob.escape(os.path.dirname(prefix)), "*" + suffix)
+    paths = sorted(set(glob.glob(pattern)) - {prefix + suffix})
+    for path in paths:
+        with contextlib.suppress(DataError):  # It need not be one of ours.
+            theirs = read(path)
+            if name := next(
+                (name for name in labels if theirs.get(name, labels[name]) != labels[name]), None
+            ):
+                warn(
+                    f"{path} gives these classes other labels: {name!r} is {theirs[name]} there and "
+                    f"{labels[name]} here. To share them, pass --{flag}={quoted(path)}"
+                )
+    return bool(paths)
