@@ -3,6 +3,7 @@
 import glob
 import re
 import shlex
+import sys
 
 # Control characters, line breaks, bytes that are not UTF-8, and marks that turn the direction of writing.
 _ACTED_ON = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,8 +16,9 @@ def printable(text: str | bytes) -> str:
 
 
 def say(*lines: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"  # It may lack a name's letters.
     for line in lines:
-        print(printable(line))
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def quoted(text: str) -> str:

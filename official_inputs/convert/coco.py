@@ -1,6 +1,7 @@
 """Reads COCO's JSON annotations."""
 
 import collections
+import contextlib
 import functools
 import logging
 from collections.abc import Callable, Mapping
@@ -10,7 +11,13 @@ import numpy as np
 
 from official_inputs.convert import coco_shapes
 from official_inputs.convert.class_lists import class_name
-from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, turned_corners
+from official_inputs.convert.detection import (
+    AnnotatedImage,
+    AnnotatedSet,
+    Annotation,
+    turn_in,
+    turned_corners,
+)
 from official_inputs.convert.image_files import ImageFiles
 from official_inputs.convert.json_values import field, numbers, shown, whole_number
 from official_inputs.errors import DataError, counted, warn
@@ -177,13 +184,14 @@ def box_and_shape(entry: dict[str, Any]) -> tuple[tuple[float, ...], Any, str]:
         raise ValueError(f"its bbox {shown(entry['bbox'])} is not four numbers")
     box = (given[0], given[1], given[0] + given[2], given[1] + given[3])
     attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
-    if not (degrees := numbers([attributes.get("rotation") or 0], "rotation")[0] % 180):
+    if not (degrees := turn_in(attributes.get("rotation"))):
         return box, shape, ""
     corners = turned_corners(box, degrees)
-    if shape and _is_outline(shape, box):
-        shape = [corners.ravel().tolist()]
-    elif shape and np.allclose(coco_shapes.box_around(shape), box, atol=1.5):
-        return box, shape, ""  # The shape has been turned already, and the box was drawn around it.
+    with contextlib.suppress(ValueError):  # A shape that is unusable is named when its mask is made.
+        if shape and _is_outline(shape, box):
+            shape = [corners.ravel().tolist()]
+        elif shape and np.allclose(coco_shapes.box_around(shape), box, atol=1.5):
+            return box, shape, ""  # The shape has been turned already, and the box was drawn around it.
     return (*corners.min(0), *corners.max(0)), shape, Annotation.TURNED
 
 

@@ -19,6 +19,8 @@ def mask_of(segmentation: Any, height: int, width: int) -> np.ndarray:
     polygons = polygons_of(segmentation)
     if not all(abs(value) < 10 * max(height, width) for polygon in polygons for value in polygon):
         raise ValueError("its polygon has a point that is NaN or far outside")  # pycocotools would crash.
+    if all(0 <= value <= 1 for polygon in polygons for value in polygon):
+        raise ValueError("its polygon lies from 0 to 1, but it has to be in pixels")
     return np.ascontiguousarray(rle.decode(rle.merge(rle.frPyObjects(polygons, height, width))))
 
 

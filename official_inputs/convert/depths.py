@@ -1,6 +1,7 @@
 """16-bit images that use only their lower bits, as 10-bit and 12-bit sensors write them."""
 
 import io
+import re
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -16,6 +17,8 @@ _PNG_DEPTH = 24  # The byte of the file that gives it.
 def _has_16_bits(encoded: bytes, picture: Image.Image) -> bool:
     if picture.format == "PNG":
         return encoded[_PNG_DEPTH] == 16
+    if picture.format == "PPM" and picture.mode == "RGB":  # Pillow stretches those of another maximum.
+        return re.match(rb"P6\s.*?\s65535\s", encoded[:200], re.DOTALL) is not None
     depths = getattr(picture, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
     return pictures.is_deep_grey(picture) or (16 in depths and picture.mode in ("RGB", "RGBA"))
 
@@ -27,6 +30,8 @@ def dark_bits(encoded: bytes, picture: Image.Image) -> int:
     with pictures.naming_damage():
         pixels, shift = (picture, 0) if pictures.is_deep_grey(picture) else (picture.convert("RGB"), 8)
         highest = int(np.asarray(pixels).max()) << shift
+        if shift and not highest:
+            highest = int(_deep_colours(encoded)[..., :3].max())
     return highest.bit_length() if highest.bit_length() <= _MOST_DARK_BITS else 0
 
 

@@ -45,6 +45,14 @@ class Annotation:
     note: str = ""
 
 
+def turn_in(rotation: object) -> float:
+    """The degrees of an attribute `rotation`, or 0 if it is a label of the user's own, such as "left"."""
+    try:
+        return float(str(rotation)) % 180
+    except ValueError:
+        return 0
+
+
 def turned_corners(box: tuple[float, ...], degrees: float) -> np.ndarray:
     """The x and y of the box's corners, after a clockwise turn about its centre."""
     corners = np.array(box)[[[0, 1], [2, 1], [2, 3], [0, 3]]]

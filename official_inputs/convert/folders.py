@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 # What macOS, Windows and Synology's servers leave in folders of photos.
 _HIDDEN = re.compile(r"\..*|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|@eaDir", re.IGNORECASE)
@@ -11,19 +11,12 @@ _SPLITS = {
     **dict.fromkeys(["val", "valid", "validation", "eval", "evaluation", "dev", "valset"], "validation"),
     **dict.fromkeys(["test", "testing", "testset"], "test"),
 }
-_IMAGES = {"image", "images", "img", "imgs", "jpegimages"}
+_IMAGES = {"image", "images", "img", "imgs", "jpegimages", "frames", "rgb"}
 _ANNOTATIONS = {
-    "mask",
-    "masks",
-    "label",
-    "labels",
-    "annotation",
-    "annotations",
-    "gt",
-    "segmentation",
-    "trimaps",
+    *("mask", "masks", "label", "labels", "ann", "anns", "annotation", "annotations"),
+    *("gt", "truth", "groundtruth", "segmentation", "segmentations", "trimaps"),
 }
-_FILLERS = {"set", "data", "dataset", "split", "photos", "pictures"}
+_FILLERS = {"set", "data", "dataset", "split", "photos", "pictures", "ground", "class", "object", "tr", "ts"}
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
@@ -47,20 +40,33 @@ def split_of(name: str) -> str | None:
     return next((_SPLITS[word] for word in words_of(name) if word in _SPLITS), None)
 
 
+def _telling(name: str) -> frozenset[str]:
+    """The words of `name` that say more than "the training images, version b"."""
+    return frozenset(word for word in words_of(name) if word[1:]) - {*_SPLITS, *_IMAGES, *_FILLERS}
+
+
+def is_split(name: str) -> bool:
+    return bool(split_of(name)) and not _telling(name)
+
+
 def splits_among(names: Iterable[str]) -> list[str]:
     """Names that differ in their split and in nothing that matters, unlike "bullet train" and "test tube"."""
     groups: dict[frozenset[str], list[str]] = {}
     for name in filter(split_of, names):
-        groups.setdefault(frozenset(set(words_of(name)) - {*_SPLITS, *_IMAGES, *_FILLERS}), []).append(name)
+        groups.setdefault(_telling(name), []).append(name)
     return next((group for group in groups.values() if len(set(map(split_of, group))) > 1), [])
 
 
-def names_annotations(name: str) -> bool:
-    return bool(_ANNOTATIONS & set(words_of(name)))
+def holds_annotations(name: str) -> bool:
+    """Whether `name` says "masks" or the like and no more, unlike the class "with mask"."""
+    return frozenset() < _telling(name) <= _ANNOTATIONS
 
 
-def images_and_annotations(names: Iterable[str]) -> tuple[str, str] | None:
-    """A name that says only "images", and one that says "masks" or the like, if there are both."""
-    words = {name: set(words_of(name)) - {*_SPLITS, *_FILLERS} for name in names}
-    images = [name for name, own in words.items() if own and own <= _IMAGES]
-    return next(((images[0], name) for name in words if images and names_annotations(name)), None)
+def images_and_annotations(names: Collection[str]) -> tuple[str, str] | None:
+    """A name that says only "images" or a split, and one for its annotations, if there are both."""
+    for annotations in filter(holds_annotations, names):
+        for name in names:
+            is_its_split = split_of(name) and split_of(name) == split_of(annotations)
+            if not _telling(name) and (is_its_split or _IMAGES & set(words_of(name))):
+                return name, annotations
+    return None

@@ -1,12 +1,15 @@
 """Tells which columns of a table of images hold the paths and the labels."""
 
+import contextlib
+import functools
 import logging
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from official_inputs.convert.folders import names_annotations
-from official_inputs.convert.image_files import Found, ImageFiles, looks_like_image
+from official_inputs.convert.folders import words_of
+from official_inputs.convert.image_files import Found, ImageFiles
+from official_inputs.convert.spellings import looks_like_image
 from official_inputs.errors import DataError, suggestion, warn
 from official_inputs.terminal import quoted
 
@@ -16,7 +19,9 @@ _LOG = logging.getLogger(__name__)
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename")
 _SHORT_PATHS = ("img", "imgpath", "imgname", "imagefile", "imagefilename", "fname", "picture", "photo")
 _LIKELY_PATHS = (*_SHORT_PATHS, *(name + "s" for name in (*_PATHS, *_SHORT_PATHS)))
-_IDS = ("imageid", "id", "imageids", "ids")
+_IMAGE_IDS = ("imageid", "imgid", "photoid", "fileid", "imageids")
+_IDS = (*_IMAGE_IDS, "id", "ids")
+_NO_PATHS = {"mask", "masks", "annotation", "segmentation", "idx", "index", "unnamed"}
 _ONE_LABEL = ("label", "class", "classname", "category", "target")
 _LABELS = (*_ONE_LABEL, "labels", "classes", "classnames", "categories", "targets")
 _SPLITS = ("split", "splits", "set", "subset", "dataset", "isvalid", "usage", "partition")
@@ -51,7 +56,7 @@ def _called(header: Sequence[str], names: Sequence[str]) -> list[int]:
 
 def known_names(cells: Sequence[str], named: Named) -> int:
     """For how many of the path and the label `cells` have a name, which shows them to be the header."""
-    if any(map(looks_like_image, cells)):
+    if any(map(looks_like_image, cells)) or (len(cells) == 2 and any(map(str.isdecimal, cells))):
         return 0
     paths = [_word(named.path)] if named.path else (*_PATHS, *_LIKELY_PATHS, *_IDS)
     labels = [_word(named.label)] if named.label else _LABELS
@@ -79,11 +84,15 @@ def columns_under(path: str, header: Sequence[str], rows: Table, named: Named, f
     paths = _path_column(path, header, rows, label, files) if given_path is None else given_path
     splits = _called(header, _SPLITS)
     others = [n for n in range(len(header)) if n != paths and (header[n] or n)]
-    if label is None and len(others) == 1:
+    ids = [n for n in _called(header, _IDS) if any(is_set(row[n]) is None for row in rows)]
+    one_hot = [n for n in others if n not in (*splits, *ids)]
+    if label is None and len(others) == 1 and not (others[0] in ids and _are_distinct(rows, others[0])):
         label = others[0]
+    # A class may be called "target". Two columns of 0 and 1 give the same labels either way.
+    if label in one_hot and len(one_hot) > 2 and not named.label and _share_of_one_hot(rows, one_hot) == 1:
+        label = None if sum(any(is_set(row[n]) for row in rows) for n in one_hot) > 2 else label
     if label is None:
-        one_hot = [n for n in others if n not in (*splits, *_called(header, _IDS))]
-        if not _is_one_hot(rows, one_hot) or not all(header[n] for n in one_hot):
+        if len(one_hot) < 2 or _share_of_one_hot(rows, one_hot) < 0.5 or not all(header[n] for n in one_hot):
             raise DataError(
                 f"{path} has no column called label. Name the one that holds the labels with --label_column. "
                 f"The choices are: {', '.join(quoted(header[n]) for n in others)}"
@@ -110,14 +119,23 @@ def _path_column(path: str, header: Sequence[str], rows: Table, label: int | Non
         return column
     sample = rows[:: len(rows) // _ROWS_TRIED + 1]
     others = [n for n in range(len(header)) if n != label]
-    with_suffixes = [n for n in others if _holds_images(rows, n) and not names_annotations(header[n])]
+    plausible = [n for n in others if header[n] and not _NO_PATHS & set(words_of(header[n]))]
+    with_suffixes = [n for n in plausible if _holds_images(rows, n)]
     likely, ids = _called(header, _LIKELY_PATHS), _called(header, _IDS)[:1]
-    candidates = [n for n in dict.fromkeys([*likely, *with_suffixes, *ids]) if n != label] or others[:1]
 
+    @functools.cache
     def files_of(column: int) -> tuple[str | None, ...]:
         found = (files.find(row[column]) for row in sample)
         return tuple(each.path if isinstance(each, Found) else None for each in found)
 
+    # Ages and sizes are the names of files too, but they repeat.
+    unique = [] if _called(header, _IMAGE_IDS) else [n for n in plausible if _are_distinct(rows, n)]
+    complete = [n for n in unique if n not in (*likely, *ids) and all(files_of(n))]
+    candidates = [n for n in dict.fromkeys([*likely, *with_suffixes, *ids, *complete]) if n != label]
+    if not candidates and len(others) > 1:
+        choices = ", ".join(quoted(header[n]) for n in others)
+        raise DataError(f"{path} has no column called path. Give --path_column one of these: {choices}")
+    candidates = candidates or others
     # A row's number may well be the name of another row's file, so an id gives way to paths.
     for column in likely:
         if column in with_suffixes and not (ids and any(files_of(ids[0])) and not any(files_of(column))):
@@ -129,19 +147,22 @@ def _path_column(path: str, header: Sequence[str], rows: Table, label: int | Non
     return next(iter(readings.values()), candidates[0])
 
 
+def _are_distinct(rows: Table, column: int) -> bool:
+    return len({row[column] for row in rows}) == len(rows)
+
+
+@functools.lru_cache(maxsize=64)
 def is_set(cell: str) -> bool | None:
     """Whether a cell of a one-hot table says 1, or None if it says neither 0 nor 1."""
-    return {"1": True, "true": True, "0": False, "false": False, "": False}.get(
-        cell.lower().removesuffix(".0")
-    )
+    with contextlib.suppress(ValueError):
+        return {1.0: True, 0.0: False}.get(float(cell or 0))
+    return {"true": True, "false": False}.get(cell.lower())
 
 
-def _is_one_hot(rows: Table, columns: Sequence[int]) -> bool:
-    """Whether most rows have a single 1 in `columns`. Those of attributes may be 0 and 1 too."""
-    marks = [[is_set(row[n]) for n in columns] for row in rows]
-    return len(columns) > 1 and 2 * sum(None not in row and row.count(True) == 1 for row in marks) >= len(
-        marks
-    )
+def _share_of_one_hot(rows: Table, columns: Sequence[int]) -> float:
+    """The share of the rows that have a single 1 in `columns`. Those of attributes may be 0 and 1 too."""
+    marks = ([is_set(row[n]) for n in columns] for row in rows)
+    return sum(None not in row and row.count(True) == 1 for row in marks) / len(rows)
 
 
 def _checked(path: str, columns: Columns, rows: Table) -> Columns:

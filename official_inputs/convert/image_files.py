@@ -3,25 +3,22 @@
 import collections
 import contextlib
 import functools
-import itertools
 import logging
 import os
-import re
+import posixpath
 import sys
-import unicodedata
-import urllib.parse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from official_inputs.convert import folders
+from official_inputs.convert.spellings import Spellings, keys_of, looks_like_image, loose, nearest
 from official_inputs.errors import counted
 
 _LOG = logging.getLogger(__name__)
 
-IMAGE_SUFFIX = r"\.(?:jpe?g?|jfif|mpo|png|gif|webp|bmp|tiff?|p[bgpn]m|jp2|j2k|avif|heic)"
-_IS_IMAGE = re.compile(IMAGE_SUFFIX + "$", re.IGNORECASE)
-_IS_ANNOTATION = re.compile(r"\.(xml|json|txt|csv)$", re.IGNORECASE)
 _IN_PLACE = sys.maxsize
+_MOST_NAMESAKES = 20  # Among more, none is sought.
+_MOVES_SHOWN = 10
 
 
 class Found(NamedTuple):
@@ -36,16 +33,16 @@ class Found(NamedTuple):
     def is_in_place(self) -> bool:
         return self.fit == _IN_PLACE
 
-
-def looks_like_image(name: str) -> bool:
-    return _IS_IMAGE.search(name) is not None
+    @property
+    def written_folder(self) -> str:
+        return posixpath.dirname(self.name.replace("\\", "/"))
 
 
 class ImageFiles:
     """The images in a folder and below it. The rules are in docs/converting.md."""
 
     def __init__(self, folder: str) -> None:
-        self.folder, self._listing = folder, functools.cache(_listing)
+        self.folder, self._spellings = folder, Spellings()
 
     def find(self, name: str) -> Found | ValueError:
         """The one file that `name` stands for, or why there is none."""
@@ -54,122 +51,134 @@ class ImageFiles:
         for each in (path, os.path.join(self.folder, written)):  # They differ where ".." follows a link.
             if os.path.isfile(each):
                 return Found(name, each, is_as_written=True)
-        paths, fit = self._spellings(path, os.path.isfile), _IN_PLACE
-        if not paths:
-            paths, fit = self._elsewhere([part for part in written.split("/") if part.strip(".")])
+        paths, fit = self._spellings.of(path), _IN_PLACE
+        parts = [part for part in written.split("/") if part.strip(".")]
+        if parts and not paths:
+            paths, fit = self._elsewhere(parts, is_whole=os.path.isabs(written) or ":" in written)
         if len(paths) > 1:
             return ValueError(f"{name} may be {paths[0]} or {paths[1]}. Write its whole path.")
         return Found(name, paths[0], fit) if paths else ValueError(f"there is no file {path}")
 
     def settled(self, claims: Sequence[Found | ValueError]) -> list[Found | ValueError]:
-        """`claims`, without the guesses that another name fits as well. It says what was guessed."""
-        best: dict[str, list[Found]] = collections.defaultdict(list)
-        for claim in claims:
-            if isinstance(claim, Found):
-                best[claim.path] = sorted([*best[claim.path], claim], key=lambda each: -each.fit)[:2]
+        """`claims`, without the guesses that the others speak against. It says what was guessed."""
+        found = [claim for claim in claims if isinstance(claim, Found)]
+        others = _Others(self.folder, found) if any(not each.is_in_place for each in found) else None
 
         def checked(claim: Found | ValueError) -> Found | ValueError:
-            if isinstance(claim, Found) and not claim.is_in_place:
-                for rival in best[claim.path]:
-                    if rival.name != claim.name and rival.fit >= claim.fit:
-                        return ValueError(f"its only match is {claim.path}, which {rival.name} fits too")
+            if others and isinstance(claim, Found) and (objection := others.objection_to(claim)):
+                return ValueError(f"its only match is {claim.path}, {objection}")
             return claim
 
         results = list(map(checked, claims))
-        guesses = [each for each in results if isinstance(each, Found) and not each.is_as_written]
-        if guesses:
-            first = min(guesses, key=lambda each: each.fit)
-            count = counted(len(guesses), "image")
-            _LOG.info("Found %s under another name or folder, such as %s at %s", count, *first[:2])
+        _tell_of([each for each in results if isinstance(each, Found) and not each.is_as_written])
         return results
 
-    def _spellings(self, path: str, is_wanted: Callable[[str], bool]) -> list[str]:
-        """The paths that are spelled most like `path`."""
-        folder, name = os.path.split(path)
-        if is_wanted(path) or not name:
-            return [path] * is_wanted(path)
-        near = [
-            (_distance(name, real), os.path.join(each, real))
-            for each in self._spellings(folder or ".", os.path.isdir)
-            for real in self._listing(each).get(_loose(name), ())
-        ]
-        return _least([(distance, os.path.normpath(real)) for distance, real in near if is_wanted(real)])
-
-    def _elsewhere(self, parts: list[str]) -> tuple[list[str], int]:
+    def _elsewhere(self, parts: list[str], *, is_whole: bool) -> tuple[list[str], int]:
         """The files that fit the most of a path's last `parts`, and how many they fit."""
+        # A path from another machine may be of the time before the images were split.
+        own = [] if is_whole else [os.path.basename(os.path.abspath(self.folder))]
         for start in range(len(parts)):
             path = os.path.normpath(os.path.join(self.folder, *parts[start:]))
-            if found := self._spellings(path, os.path.isfile):
+            found = self._spellings.of(path)
+            if found and (is_whole or self._may_lie(parts, [*own, *parts[start:-1]], len(parts) - start)):
                 return found, len(parts) - start
-            # Its folder is here, so the file is missing, and one of its name elsewhere is another image.
-            if parts[start + 1 :] and any(
-                map(self._has_images, self._spellings(os.path.dirname(path), os.path.isdir))
-            ):
-                return [], 0
-        ranked = []
-        for path in self._below.get(_loose(parts[-1]), ()) if parts else ():
-            own = os.path.relpath(path, self.folder).split(os.sep)
-            if not _contradict(parts[:-1], own[:-1]):
-                pairs = zip(parts[-2::-1], own[-2::-1], strict=False)
-                shared = list(itertools.takewhile(lambda pair: _loose(pair[0]) == _loose(pair[1]), pairs))
-                ranked.append(((-len(shared), _distance(parts[-1], own[-1])), path))
-        return _least(ranked), 1 - min(ranked)[0][0] if ranked else 0
+        for fit in range(len(parts), 0, -1):
+            if namesakes := self._below.get(tuple(map(loose, parts[-fit:]))):
+                if len(namesakes) > _MOST_NAMESAKES:
+                    return namesakes, fit
+                places = {path: os.path.relpath(path, self.folder).split(os.sep)[:-1] for path in namesakes}
+                possible = (path for path in namesakes if self._may_lie(parts, own + places[path], fit))
+                return nearest(parts[-1], possible), fit
+        return [], 0
 
-    def _has_images(self, folder: str) -> bool:
-        return any(looks_like_image(names[0]) for names in self._listing(folder).values())
+    def _may_lie(self, parts: list[str], real: list[str], fit: int) -> bool:
+        """Whether the image with the path `parts` may be its namesake in the `real` folders."""
+        written = parts[:-1]
+        if fit == 1 and written and loose(written[-1]) in self._folders_of_images:
+            return False  # Its folder is here, so the file is missing.
+        if any(map(folders.holds_annotations, real)) and not any(map(folders.holds_annotations, written)):
+            return False
+        wanted, found = ({folders.split_of(name) for name in each} - {None} for each in (written, real))
+        return not wanted or not found or bool(wanted & found)
 
     @functools.cached_property
-    def _below(self) -> dict[str, list[str]]:
-        paths = []
+    def _files(self) -> dict[str, list[str]]:
+        """Each file below the folder, with the parts of its path from there."""
+        paths, start = [], len(os.path.join(self.folder, ""))
         with contextlib.suppress(OSError):  # With a folder unseen, no file is known to be the only one.
             paths = list(folders.files_below(self.folder))
-        return _by_spelling([os.path.normpath(path) for path in paths])
+        return {os.path.normpath(path): path[start:].split(os.sep) for path in paths}
+
+    @functools.cached_property
+    def _folders_of_images(self) -> set[str]:
+        names = {parts[-2] for parts in self._files.values() if parts[1:] and looks_like_image(parts[-1])}
+        return set(map(loose, names))
+
+    @functools.cached_property
+    def _below(self) -> dict[tuple[str, ...], list[str]]:
+        """The files by each end of their paths."""
+        found = collections.defaultdict(list)
+        for path, (*above, name) in self._files.items():
+            above = list(map(loose, above))
+            for key in keys_of(name):
+                for start in range(len(above) + 1):
+                    found[(*above[start:], key)].append(path)
+        return found
 
 
-def _least(ranked: list[tuple]) -> list[str]:
-    return (
-        [path for rank, path in ranked if rank == min(ranked)[0]]
-        if ranked[1:]
-        else [path for _, path in ranked]
-    )
+class _Others:
+    """Where all entries were found, which shows whether one that was found elsewhere is the right image."""
+
+    def __init__(self, folder: str, claims: list[Found]) -> None:
+        self._split_in = functools.cache(lambda place: folders.split_of(os.path.relpath(place, folder)))
+        self._best: dict[str, list[Found]] = collections.defaultdict(list)
+        self._leaders: dict[str, Found] = {}  # For each written folder.
+        self._splits: dict[str, collections.Counter[str | None]] = collections.defaultdict(
+            collections.Counter
+        )
+        for claim in claims:
+            self._best[claim.path] = sorted([*self._best[claim.path], claim], key=lambda each: -each.fit)[:2]
+            if self._leaders.setdefault(claim.written_folder, claim).fit < claim.fit:
+                self._leaders[claim.written_folder] = claim
+            self._splits[claim.written_folder][self._split_of(claim)] += 1
+        self._named_folders = set(map(loose, self._leaders))
+        self._folder = os.path.normpath(folder)
+
+    def _split_of(self, claim: Found) -> str | None:
+        return self._split_in(os.path.dirname(claim.path) or ".")
+
+    def objection_to(self, claim: Found) -> str | None:
+        if claim.is_in_place:
+            return None
+        for rival in self._best[claim.path]:
+            if rival.name != claim.name and rival.fit >= claim.fit:
+                return f"which {rival.name} fits too"
+        if not claim.fit:  # It was found by a second name, and so has not moved.
+            return None
+        if (leader := self._leaders[claim.written_folder]).fit > claim.fit:
+            return f"but {leader.name} is at {leader.path}. If it is the right image, move it there."
+        (usual, _), *_ = self._splits[claim.written_folder].most_common()
+        if self._split_of(claim) != usual:
+            return "which is in another split than most. Give --images the folder of one split."
+        place = os.path.dirname(claim.path) or "."
+        sibling = posixpath.join(posixpath.dirname(claim.written_folder), os.path.basename(place))
+        has_moved = claim.fit == 1 and claim.written_folder and place != self._folder
+        if has_moved and loose(sibling) in self._named_folders:
+            return "in a folder that other entries name, and this one doesn't"
+        return None
 
 
-def _contradict(written: list[str], real: list[str]) -> bool:
-    """Whether the `real` folders are those of masks, or of another split than the `written` ones."""
-    if any(map(folders.names_annotations, real)) and not any(map(folders.names_annotations, written)):
-        return True
-    wanted, found = ({folders.split_of(name) for name in each} - {None} for each in (written, real))
-    return bool(wanted and found and not wanted & found)
-
-
-def _same_letters(name: str) -> str:
-    """A file name in a form that ignores how accents are encoded (macOS differs) and no-break spaces."""
-    return unicodedata.normalize("NFKC", name)
-
-
-def _loose(name: str) -> str:
-    """The same, ignoring letter case, a URL's escapes, and the short form of an extension."""
-    return re.sub(r"(?<=\.jp)e(?=g$)|(?<=\.tif)f$", "", _same_letters(urllib.parse.unquote(name)).casefold())
-
-
-def _distance(written: str, real: str) -> tuple[bool, bool, bool]:
-    lacks_suffix, stem = _loose(written) != _loose(real), os.path.splitext(real)[0]
-    is_respelled = _same_letters(written) != _same_letters(stem if lacks_suffix else real)
-    return lacks_suffix and not looks_like_image(real), is_respelled, lacks_suffix
-
-
-def _by_spelling(paths: list[str]) -> dict[str, list[str]]:
-    """`paths` by their loose names, with and without the extension."""
-    found = collections.defaultdict(list)
-    for path in paths:
-        name = os.path.basename(path)
-        if not _IS_ANNOTATION.search(name):
-            for key in {_loose(name), _loose(os.path.splitext(name)[0])}:
-                found[key].append(path)
-    return found
-
-
-def _listing(folder: str) -> dict[str, list[str]]:
-    with contextlib.suppress(OSError):
-        return _by_spelling(sorted(os.listdir(folder)))
-    return {}
+def _tell_of(guesses: list[Found]) -> None:
+    """One line for each way in which images have moved, with the rarest first."""
+    moves = collections.defaultdict(list)
+    for each in guesses:
+        ends = (each.name.replace("\\", "/").split("/"), each.path.split(os.sep))
+        moves[() if each.is_in_place else tuple("/".join(end[: -max(each.fit, 1)]) for end in ends)].append(
+            each
+        )
+    ranked = sorted(moves.values(), key=len)
+    for same in ranked[:_MOVES_SHOWN]:
+        count = counted(len(same), "image")
+        _LOG.info("Found %s under another name or folder, such as %s at %s", count, *same[0][:2])
+    if rest := ranked[_MOVES_SHOWN:]:
+        _LOG.info("Found %s more from or in %d other folders.", f"{sum(map(len, rest)):,}", len(rest))

@@ -1,5 +1,6 @@
 """Images that a CSV file, or a list of `path label`, gives with their labels."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -8,22 +9,27 @@ from official_inputs.convert import image_columns
 from official_inputs.convert.class_lists import class_name
 from official_inputs.convert.classification import LabelledImage, LabelledSet
 from official_inputs.convert.image_columns import Columns, Named, known_names
-from official_inputs.convert.image_files import IMAGE_SUFFIX, Found, ImageFiles
+from official_inputs.convert.image_files import Found, ImageFiles
+from official_inputs.convert.spellings import IMAGE_SUFFIX, looks_like_image
 from official_inputs.errors import DataError, warn
 from official_inputs.files import delimited
 from official_inputs.files.delimited import Row
 from official_inputs.files.text import text_lines
 
+_LOG = logging.getLogger(__name__)
+
 # A name may hold spaces, so the path ends with its extension if it has one.
 _PATH_AND_LABEL = re.compile(rf"([^\t;,|]+?{IMAGE_SUFFIX}) +([^\s;,|].*)", re.IGNORECASE)
 _TWO_WORDS = re.compile(r"([^\s;,|]+) +([^\s;,|]+)")
-_SEVERAL_NUMBERS = re.compile(r"[\d.-]+([ ,]+[\d.-]+)+")
+_SEVERAL_NUMBERS = re.compile(r"[\d.-]+[ ,]+[\d.-]+([ ,].*)?")
 
 
 def read_image_table(path: str, folder: str, named: Named) -> LabelledSet:
     """Lists the images and labels that the file `path` names. Relative paths start from `folder`."""
     files, dataset, problems = ImageFiles(folder), LabelledSet(), {}
     header, rows = _header_and_rows(path, named)
+    if not rows:
+        raise DataError(f"{path} has a header, but no rows. Export it again.")
     width = len(header) or 2
     table = [row.cells + [""] * (width - len(row.cells)) for row in rows]
     if header:
@@ -135,10 +141,18 @@ def _header_and_rows(path: str, named: Named) -> tuple[list[str], list[Row]]:
             return [], rows
     if header is None:
         start = next(filter(None, map(str.strip, lines)), "")
+        if not start:
+            raise DataError(f"{path} is empty. Export it again.")
         raise DataError(
             f"{path} begins with {start[:80]!r}, and its columns can't be told. Give it a header that calls "
             "two of them path and label, or name them with --path_column and --label_column."
         )
+    if above := [row for row in first if row.line < header.line]:
+        if any(looks_like_image(cell) for row in above for cell in row.cells):
+            raise DataError(
+                f"{path} names images above its header, which is on line {header.line}. Move that up."
+            )
+        _LOG.info("Taking line %d for the header, and those above it for a title.", header.line)
     while not header.cells[-1] and not any(row.cells[len(header.cells) - 1 :] > [""] for row in first):
         header.cells.pop()
     return header.cells, [row for row in rows if row.line > header.line]

@@ -3,10 +3,10 @@
 import dataclasses
 import gzip
 import itertools
-import math
 import zlib
 from collections.abc import Iterator, Sequence
 
+from official_inputs.convert.shifts import refuse_shift
 from official_inputs.errors import DataError, counted
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 
@@ -50,9 +50,7 @@ def lines_of(path: str) -> Iterator[str]:
 @dataclasses.dataclass
 class _Tally:
     lines: int = 0
-    with_text: int = 0
     last_with_text: int = 0
-    first_lone_blank: int = 0  # The first line that is blank here and not in the other file.
 
 
 class Corpus:
@@ -72,10 +70,7 @@ class Corpus:
         for number, lines in enumerate(self._all_lines(), 1):
             for tally, line in zip(tallies, lines, strict=True):
                 tally.lines += line is not None
-                if _has_text(line):
-                    tally.with_text, tally.last_with_text = tally.with_text + 1, number
-                elif any(map(_has_text, lines)):
-                    tally.first_lone_blank = tally.first_lone_blank or number
+                tally.last_with_text = number if _has_text(line) else tally.last_with_text
             if all(map(_has_text, lines)):
                 self.count += 1
                 self.characters += sum(map(len, lines))
@@ -90,47 +85,16 @@ class Corpus:
                 f"{' and '.join(sizes)}. Each line of one has to translate the same line of the other: "
                 "look for where they part."
             )
-        self._refuse_shift(tallies)
+        if self.first_blank and paths[1:]:
+            refuse_shift(paths, self._all_lines(), ends_agree=len(ends) == 1)
         if not self.count:
             raise DataError(f"There is no line with text in {' and '.join(paths)}. Check the path.")
-
-    def _refuse_shift(self, tallies: list[_Tally]) -> None:
-        """Raises if blank lines seem to be strays that put the files out of step, and not missing sides."""
-        if not all(tally.first_lone_blank and tally.with_text for tally in tallies):
-            return
-        ends_agree, texts_agree = (
-            len({getattr(tally, name) for tally in tallies}) == 1 for name in ("last_with_text", "with_text")
-        )
-        if ends_agree and not (texts_agree and self._fits_better_closed_up()):
-            return
-        (line, path), (later, other) = sorted(
-            zip((t.first_lone_blank for t in tallies), self._paths, strict=True)
-        )
-        raise DataError(
-            f"{path} has a blank line at {line:,} and {other} at {later:,}, so the lines between them may be "
-            "paired wrongly. Remove a blank line that is a stray. If it stands for a missing translation, "
-            "remove that line from both files."
-        )
-
-    def _fits_better_closed_up(self) -> bool:
-        """Whether, where the readings differ, lengths agree better with each file's blank lines taken out."""
-        texts = ((each for each in enumerate(lines_of(path)) if _has_text(each[1])) for path in self._paths)
-        sums, counts = [sum(itertools.starmap(_mismatch, self)), 0.0], [self.count, 0]
-        for (line, one), (other_line, other) in zip(*texts, strict=True):
-            reading, sign = (0, -1) if line == other_line else (1, 1)  # Pairs of both readings cancel.
-            sums[reading] += sign * _mismatch(one, other)
-            counts[reading] += sign
-        return all(counts) and sums[1] / counts[1] < sums[0] / counts[0]
 
     def _all_lines(self) -> Iterator[tuple[str, ...]]:
         return itertools.zip_longest(*map(lines_of, self._paths))
 
     def __iter__(self) -> Iterator[tuple[str, ...]]:
         return (lines for lines in self._all_lines() if all(map(_has_text, lines)))
-
-
-def _mismatch(one: str, other: str) -> float:
-    return abs(math.log(len(one) / len(other)))
 
 
 def _has_text(line: str | None) -> bool:

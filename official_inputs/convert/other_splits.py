@@ -28,11 +28,17 @@ def warn_of_other_labels(
     for path in paths:
         with contextlib.suppress(DataError):  # It need not be one of ours.
             theirs = read(path)
-            if name := next(
-                (name for name in labels if theirs.get(name, labels[name]) != labels[name]), None
-            ):
+            names = {label: name for name, label in theirs.items()}
+            clashes = [
+                f"{name!r} is {theirs[name]} there and {label} here"
+                if name in theirs
+                else f"{label} is {names[label]!r} there and {name!r} here"
+                for name, label in sorted(labels.items(), key=lambda item: item[0] not in theirs)
+                if theirs.get(name, label) != label or (name not in theirs and label in names)
+            ]
+            if clashes and labels.keys() & theirs.keys():  # With no class in common, it is another dataset.
                 warn(
-                    f"{path} gives these classes other labels: {name!r} is {theirs[name]} there and "
-                    f"{labels[name]} here. To share them, pass --{flag}={quoted(path)}"
+                    f"{path} gives these classes other labels: {clashes[0]}. "
+                    f"To share them, pass --{flag}={quoted(path)}"
                 )
     return bool(paths)

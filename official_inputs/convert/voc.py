@@ -11,8 +11,15 @@ from lxml import etree
 
 from official_inputs.convert import folders, voc_sets
 from official_inputs.convert.class_lists import class_name
-from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation, turned_corners
+from official_inputs.convert.detection import (
+    AnnotatedImage,
+    AnnotatedSet,
+    Annotation,
+    turn_in,
+    turned_corners,
+)
 from official_inputs.convert.image_files import Found, ImageFiles
+from official_inputs.convert.spellings import looks_like_image
 from official_inputs.errors import DataError
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 from official_inputs.terminal import quoted
@@ -38,9 +45,6 @@ def read_voc(
     wanted = None if image_set is None else voc_sets.read_image_set(image_set, annotations, folder)
     left_out: list[str] = []
     documents = _documents(pathlib.Path(annotations), left_out, is_one_split=wanted is None)
-    # All files have a part in the classes' and the images' numbers, so that those agree between the sets.
-    found = {class_name(_text(each, "name")) for _, root in documents for each in root.iterfind("{*}object")}
-    ids = ids or {name: number for number, name in enumerate(sorted(found - {""}), 1)}
     numbered = list(enumerate(documents, 1))
     if wanted is not None:
         chosen = _in_set(wanted, documents, left_out)
@@ -50,7 +54,11 @@ def read_voc(
 
     files, images, has_objects = ImageFiles(folder), [], False
     claims = files.settled([_image_of(each, files) for _, each in numbered])
-    for (number, each), claim in zip(numbered, claims, strict=True):
+    # The files of all sets have a part in the classes' and the images' numbers, so that those agree.
+    pairs = list(zip(numbered, claims, strict=True))
+    strays = {each.name for (_, each), claim in pairs if each.name.parts[1:] and not isinstance(claim, Found)}
+    ids = ids or _class_ids([each for each in documents if wanted or each.name not in strays])
+    for (number, each), claim in pairs:
         name = os.path.relpath(claim.path, folder) if isinstance(claim, Found) else str(each.name)
         images.append(AnnotatedImage(name, claim, str(number), _size(each)))
         for place, element in enumerate(each.root.iterfind("{*}object"), 1):
@@ -61,6 +69,11 @@ def read_voc(
                 left_out.append(f"{each.name}: object {place}: {error}")
     names = {number: name for name, number in reversed(list(ids.items()))}
     return AnnotatedSet(images, names, left_out, has_annotations=has_objects)
+
+
+def _class_ids(documents: list[_File]) -> dict[str, int]:
+    found = {class_name(_text(each, "name")) for _, root in documents for each in root.iterfind("{*}object")}
+    return {name: number for number, name in enumerate(sorted(found - {""}), 1)}
 
 
 def _documents(given: pathlib.Path, left_out: list[str], *, is_one_split: bool) -> list[_File]:
@@ -80,7 +93,7 @@ def _documents(given: pathlib.Path, left_out: list[str], *, is_one_split: bool) 
     documents = []
     for name in names:
         try:
-            if is_one_split and has_own and any(map(folders.split_of, name.parts[:-1])):
+            if is_one_split and has_own and any(map(folders.is_split, name.parts[:-1])):
                 raise DataError(f"{name}: its folder is named like a split. Convert that by itself.")
             documents.append(_File(name, _parse(given / name)))
         except DataError as error:
@@ -96,7 +109,10 @@ def _in_set(wanted: list[str], documents: list[_File], left_out: list[str]) -> s
         for key in {each.id, "/" + each.name.stem}:
             by_id[unicodedata.normalize("NFC", key)].append(each.name)
     for image_id in (unicodedata.normalize("NFC", each) for each in wanted):
-        names = by_id.get(image_id) or by_id.get("/" + image_id.rpartition("/")[2], [])
+        namesakes = by_id.get("/" + image_id.rpartition("/")[2], [])  # Where only one side has folders.
+        names = by_id.get(image_id) or [
+            name for name in namesakes if "/" not in image_id or not name.parts[1:]
+        ]
         if len(names) == 1:
             chosen.add(names[0])
         else:
@@ -108,16 +124,28 @@ def _in_set(wanted: list[str], documents: list[_File], left_out: list[str]) -> s
 def _image_of(file: _File, files: ImageFiles) -> Found | ValueError:
     """Files are often renamed in pairs after annotating, so the image of the file's own name comes first."""
     named = pathlib.PureWindowsPath(_text(file.root, "filename"))
-    with_suffix, own = (files.find(file.id + suffix) for suffix in (named.suffix, ""))
-    claims = [claim for claim in (with_suffix, own) if isinstance(claim, Found)]
-    for claim in claims:
+    with_suffix, plain = (files.find(file.id + suffix) for suffix in (named.suffix, ""))
+    own = [
+        claim
+        for claim, is_named in ((with_suffix, bool(named.suffix)), (plain, False))
+        if isinstance(claim, Found) and (is_named or looks_like_image(claim.path))
+    ]
+    for claim in own:
         if claim.is_in_place:
             return claim._replace(is_as_written=True)
-    if named.name and isinstance(other := files.find(str(file.name.parent / named.name)), Found):
-        # Whatever the name in it says, another file that has the image's own name wins.
-        renamed = Found(str(file.name), other.path, fit=0)
-        claims.insert(0 if other.is_in_place and named.stem != file.name.stem else len(claims), renamed)
-    return claims[0] if claims else with_suffix
+    spellings = [
+        str(named) if named.parent.name else f"{_text(file.root, 'folder') or '.'}/{named.name}",
+        str(file.name.parent / named.name),
+    ]
+    others = [claim for claim in map(files.find, spellings * bool(named.name)) if isinstance(claim, Found)]
+    if others:
+        other = max(others, key=lambda claim: min(claim.fit, 2))  # The first whose folder fits.
+        if not own or (other.fit > own[0].fit and (named.stem != file.name.stem or other.fit > 1)):
+            # Whatever the name in it says, a file that has the image's own name wins.
+            return Found(f"<filename> {other.name.removeprefix('./')}", other.path, fit=0)
+    if own:
+        return own[0]
+    return with_suffix if isinstance(with_suffix, ValueError) else ValueError("no image has its name")
 
 
 def _parse(path: pathlib.Path) -> Element:
@@ -168,7 +196,7 @@ def _annotation(name: str, element: Element, ids: Mapping[str, int]) -> Annotati
         raise ValueError(f"its <difficult> is {difficult!r}, and not 0 or 1")
     box, note = tuple(_number(element, "bndbox", tag) for tag in ("xmin", "ymin", "xmax", "ymax")), ""
     for attribute in element.iterfind("{*}attributes/{*}attribute"):  # As CVAT writes them.
-        if _text(attribute, "name") == "rotation" and (degrees := _number(attribute, "value") % 180):
+        if _text(attribute, "name") == "rotation" and (degrees := turn_in(_text(attribute, "value"))):
             corners = turned_corners(box, degrees)
             box, note = (*corners.min(0), *corners.max(0)), Annotation.TURNED
     return Annotation(name, ids[label], box, difficult=_FLAGS[difficult.lower()], note=note)

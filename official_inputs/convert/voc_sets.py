@@ -4,7 +4,7 @@ import os
 import pathlib
 import re
 
-from official_inputs.convert.image_files import IMAGE_SUFFIX
+from official_inputs.convert.spellings import IMAGE_SUFFIX
 from official_inputs.errors import DataError, suggestion, warn
 from official_inputs.files.text import text_lines
 from official_inputs.terminal import quoted
@@ -13,7 +13,7 @@ from official_inputs.terminal import quoted
 def _sets_near(annotations: str, images: str) -> dict[str, pathlib.Path]:
     places = [pathlib.Path(os.path.abspath(each)) for each in (annotations, images)]
     for root in (*places, *(place.parent for place in places)):
-        for folder in ("ImageSets/Main", "ImageSets"):
+        for folder in ("ImageSets/Main", "ImageSets", "ImageSets/Segmentation"):
             if found := {path.stem: path for path in sorted(root.glob(f"{folder}/[!.]*.txt"))}:
                 return found
     return {}

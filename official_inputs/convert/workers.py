@@ -3,7 +3,11 @@
 import collections
 import concurrent.futures
 import contextlib
+import os
 import signal
+import threading
+import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -13,8 +17,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = loky.cpu_count()  # It heeds a container's limit.
-# Processes whose parent was killed end after so long.
-_IDLE_SECONDS = 20
 
 
 def in_parallel(
@@ -36,9 +38,24 @@ def in_parallel(
 @contextlib.contextmanager
 def processes() -> Iterator[concurrent.futures.Executor]:
     """A process for each core, for work in Python. Unlike the standard pool, it runs no script anew."""
-    with loky.ProcessPoolExecutor(CORES, timeout=_IDLE_SECONDS, initializer=_leave_ctrl_c_to_parent) as pool:
-        yield pool
+    try:
+        with loky.ProcessPoolExecutor(CORES, initializer=_serve, initargs=(os.getpid(),)) as pool:
+            yield pool
+    except concurrent.futures.BrokenExecutor as error:
+        raise ChildProcessError(
+            "A process that converts was killed, probably for lack of memory. To start fewer, set "
+            "LOKY_MAX_CPU_COUNT."
+        ) from error
 
 
-def _leave_ctrl_c_to_parent() -> None:
+def _serve(parent: int) -> None:
+    """Leaves Ctrl-C and the terminal to the parent, and ends with it. A full pipe would hold us for ever."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    warnings.simplefilter("ignore")
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()

@@ -44,12 +44,9 @@ def regularity(rows: Sequence[Row]) -> tuple[int, int]:
     return sum(len(row.cells) == width > 1 for row in rows), width
 
 
-def separator_of(
-    lines: Sequence[str], score: Callable[[Sequence[Row]], Any] = regularity, *, quotes: bool = True
-) -> str:
+def separator_of(lines: Sequence[str], score: Callable[[Sequence[Row]], Any]) -> str:
     """The separator that gives the first of `lines` the best `score`."""
-    first = lines[:FIRST_LINES]
-    return max(SEPARATORS, key=lambda each: score(list(rows_of(first, each, quotes=quotes))))
+    return max(SEPARATORS, key=lambda each: score(list(rows_of(lines[:FIRST_LINES], each))))
 
 
 def is_header(cells: Iterable[str], names: Iterable[str]) -> bool:
@@ -94,7 +91,8 @@ def check_quotes(
             widths = {first.count(separator) + 1, line.count(separator) + 1}
             if not trusted and min(widths) >= width:
                 doubt = f"{path}, lines {start:,} to {number:,} are one row by their quotation marks"
-                if separator == "\t" and widths == {width}:  # Quoted cells with such tabs hardly occur.
+                # Quoted cells with such tabs hardly occur, but for indented ones.
+                if separator == "\t" and widths == {width} and not line.startswith("\t"):
                     if_right = " If it is one row, pass --quotes." * bool(advice)
                     raise DataError(f"{doubt}, but each looks like a row. {advice or _CLOSE_IT}{if_right}")
                 warn(f"{doubt}, and were read so. If each is a row, close the mark on the first.")

@@ -30,6 +30,11 @@ _OTHER_FORMATS = {
 }
 
 
+def unpacked_name(path: str) -> str:
+    stem, suffix = os.path.splitext(path)
+    return stem if suffix in _COMPRESSIONS else path
+
+
 def refuse_other_format(path: str, head: bytes) -> None:
     """Raises if the file that begins with `head` is of a known kind that holds no plain text."""
     for signature, kind in _OTHER_FORMATS.items():
@@ -58,7 +63,9 @@ def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
         try:
             head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
             refuse_other_format(path, head)
-            if b"\0" in head and codecs.lookup(encoding or "utf-8").name == "utf-8":  # As in UTF-16.
+            if (
+                8 * head.count(0) > len(head) and codecs.lookup(encoding or "utf-8").name == "utf-8"
+            ):  # As in UTF-16.
                 raise not_text(path, encoding)
             for line in io.TextIOWrapper(file, encoding or "utf-8", newline=""):
                 yield line.removeprefix("\ufeff")  # Files that were joined have the mark further down too.

@@ -9,6 +9,7 @@ import numpy as np
 from official_inputs.convert.class_lists import read_class_list
 from official_inputs.errors import counted
 from official_inputs.files.record_set import Part
+from official_inputs.files.text import unpacked_name
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection import batches, tiles
 from official_inputs.inspection.classes import Classes
@@ -74,7 +75,7 @@ def _names_in_records(
 
 
 def _names_in_file(path: str) -> dict[int, str]:
-    if path.lower().endswith((".pbtxt", *TABLE_SUFFIXES)):
+    if unpacked_name(path).lower().endswith((".pbtxt", *TABLE_SUFFIXES)):
         return _by_number(read_label_map(path))
     return dict(enumerate(read_class_list(path)))
 

@@ -213,7 +213,11 @@ def test_a_turned_box_becomes_the_box_around_it(tmp_path, coco, convert):
     turned = [{"bbox": bar, "attributes": {"rotation": degrees}} for degrees in (90, "30", 180)]
     triangle = {"segmentation": [[10, 45, 90, 50, 30, 55]]}  # Already as it lies.
     document = only(
-        coco, *turned, turned[0] | {"segmentation": outline}, turned[1] | triangle, BOX | {"angle": 1}
+        coco,
+        *turned,
+        turned[0] | {"segmentation": outline},
+        turned[1] | triangle,
+        BOX | {"angle": 1, "attributes": {"rotation": "left"}},
     )
     err = convert(document)[2]
     assert "3 annotations with a rotation got the upright box" in err

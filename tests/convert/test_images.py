@@ -225,6 +225,8 @@ def test_rows_that_are_left_out_make_no_class(tmp_path, convert):
     [
         ("id,img,label\n1,2.jpg,two\n2,1.jpg,one\n", [], "img"),
         ("image_id,photos,label\n1,2.jpg,two\n2,1.jpg,one\n", [], "photos"),
+        ("idx,img_id,label\n1,2,two\n2,1,one\n", [], "img_id"),
+        ("id,age,label\n1,2,one\n2,2,two\n", [], "id"),
         ("id,mask_path,label\n1,2.jpg,one\n2,1.jpg,two\n", [], "id"),
         ("id,source,label\n1,http://a/x.jpg,one\n2,http://a/y.jpg,two\n", [], "id"),
         ("id,foto,label\n7,2.jpg,two\n8,1.jpg,one\n", [], "foto"),
@@ -255,6 +257,40 @@ def test_no_row_gets_a_file_that_only_has_its_name(tmp_path, convert):
         assert f"line {line}: {cause}" in out
 
 
+@pytest.mark.parametrize(
+    ("names", "there", "expected"),
+    [
+        ("cat/1 cat/2", "train/cat/2 train/dog/1", "train/cat/2"),
+        ("cat/1 dog/2", "train/dog/2 train/dog/1", "train/dog/2"),
+        ("1 2 3", "train/1 test/2 train/3", "train/1 train/3"),
+        ("1 2 3", "1 thumbs/2 3", "1 3"),
+        ("1 2", "with_mask/1 without_mask/2", "with_mask/1 without_mask/2"),
+        ("train/1 2", "1 2", "2"),
+        ("C:/images/1", "1 images/2", "1"),
+        (" ".join(f"v{n}/1" for n in range(30)), *[" ".join(f"frames/v{n}/1" for n in range(30))] * 2),
+    ],
+    ids=range(8),
+)
+def test_an_image_is_taken_from_elsewhere_only_if_the_others_agree(tmp_path, convert, names, there, expected):
+    files = {f"val/{name}.jpg": JPEG for name in there.split()}
+    files["in"] = "path,label\n" + "".join(f"{name}.jpg,a\n" for name in names.split())
+    out = convert(files, f"--images={tmp_path}/val")[1]
+    assert set(labels(tmp_path)) == {f"{name}.jpg" for name in expected.split()}
+    assert out.count("Left out") == len(names.split()) - len(expected.split())
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("filename,ID,decoy,target\n1,1,0,0\n2,0,1,0\n3,0,0,1", ["ID", "decoy", "target"]),
+        ("1,photo\n2,drawing\n3,label", ["photo", "drawing", "label"]),
+    ],
+)
+def test_a_class_may_be_called_like_a_column(tmp_path, convert, table, expected):
+    convert({f"{n}.jpg": JPEG for n in (1, 2, 3)} | {"in": table})
+    assert [labels(tmp_path)[f"{n}.jpg"][1] for n in (1, 2, 3)] == expected
+
+
 def test_one_hot_rows_need_one_label_and_all_columns_are_classes(tmp_path, convert):
     table = "filename,ant,bee,cow\na,0,0,1\nb,0,0,1\nc,1,1,0\nd,0,0,0\n"
     out = convert({f"{name}.jpg": JPEG for name in "abcd"} | {"in": table})[1]
@@ -283,10 +319,10 @@ def test_what_may_be_a_leak_or_a_list_is_pointed_out(convert, files, warning):
     assert warning in convert(files)[2]
 
 
-@pytest.mark.parametrize(("kind", "bits"), [("PNG", 12), ("TIFF", 10), ("colour", 12)])
+@pytest.mark.parametrize(("kind", "bits"), [("PNG", 12), ("TIFF", 10), ("colour", 12), ("colour", 8)])
 def test_16_bit_images_that_use_fewer_are_pointed_out_and_can_be_kept(tmp_path, convert, kind, bits):
     shown = picture(0) if kind == "colour" else picture(0).convert("L")
-    samples = np.asarray(shown, np.uint16) << (bits - 8) | 1
+    samples = np.asarray(shown, np.uint16) << (bits - 8) | (bits > 8)
     data = tf.io.encode_png(samples).numpy() if kind == "colour" else encode(Image.fromarray(samples), kind)
     assert f"pass --bits={bits}" in convert({"in/a/x": data, "in/b/x": JPEG})[2]
     assert "Warning" not in convert({}, f"--bits={bits}", "--overwrite")[2]
@@ -294,7 +330,7 @@ def test_16_bit_images_that_use_fewer_are_pointed_out_and_can_be_kept(tmp_path, 
     assert (difference(records["a/x"], shown), records["b/x"]["encoded"]) == (0, JPEG)
     kept = tf.io.decode_png(records["a/x"]["encoded"], dtype=tf.uint16).numpy().squeeze()
     np.testing.assert_array_equal(kept >> (16 - bits), samples)
-    assert f"a/x: it uses {bits} bits, more than --bits=9" in convert({}, "--bits=9", "--overwrite")[1]
+    assert f"a/x: it uses {bits} bits, more than --bits=7" in convert({}, "--bits=7", "--overwrite")[1]
 
 
 def test_processes_write_what_threads_do(tmp_path, convert, monkeypatch):
@@ -321,6 +357,17 @@ MISTAKES = {
     "are splits (Train2017, val-set)": {"in/Train2017/x.jpg": JPEG, "in/val-set/x.jpg": JPEG},
     "images and masks in": {"in/images/x.jpg": JPEG, "in/masks/x.png": JPEG},
     "JPEGImages and SegmentationClass in": {"in/JPEGImages/x.jpg": JPEG, "in/SegmentationClass/x": JPEG},
+    "train and train_masks in": {"in/train/x.jpg": JPEG, "in/train_masks/x": JPEG},
+    "imagesTr and labelsTr in": {"in/imagesTr/x.jpg": JPEG, "in/labelsTr/x": JPEG},
+    "frames and ground_truth in": {"in/frames/x.jpg": JPEG, "in/ground_truth/x": JPEG},
+    "are splits (test_a, train_v2)": {"in/train_v2/x.jpg": JPEG, "in/test_a/x": JPEG},
+    "names images above its header": {"in": "x.jpg,a\npath,label\ny.jpg,b"},
+    "--path_column=id or --path_column=name": {
+        "in": "id,name,label\n1,2,a\n2,1,b",
+        "1.jpg": JPEG,
+        "2.jpg": JPEG,
+    },
+    "has no column called label": {"in": "id,img\n1,x.jpg\n2,y.jpg", "x.jpg": JPEG},
     "is a zip archive": {"in": b"PK\x03\x04"},
     "with --label_column. The choices are: age, breed": {"in": "path,age,breed\nx.jpg,3,a", "x.jpg": JPEG},
     "Pass --path_column=id or --path_column=foto": {
@@ -329,7 +376,7 @@ MISTAKES = {
         "2.jpg": JPEG,
     },
     "are names of images": {"in": "image,mask\nx.jpg,x.png", "x.jpg": JPEG},
-    "has several numbers after its path": {"in": "x.jpg 1,2,30,40,0", "x.jpg": JPEG},
+    "has several numbers after its path": {"in": "x.jpg 1,2,30,40,cat", "x.jpg": JPEG},
     "line 3 is the header again, in another order": {"in": "path,label\nx.jpg,a\nlabel,path\nb,y.jpg"},
     "No image could be converted": {"in/a/x.jpg": b""},
     "is blank or not UTF-8": {os.fsdecode(b"in/\xe9/x.jpg"): JPEG},

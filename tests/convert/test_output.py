@@ -4,12 +4,14 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.convert import workers
 from official_inputs.convert.examples import serialized
 from official_inputs.convert.shards import Output
 from official_inputs.files.finding import find_files
@@ -88,6 +90,7 @@ def test_hidden_files_go_on_sigterm_and_after_a_kill_with_the_next_run(tmp_path,
     while len(list(tmp_path.glob("out/.*"))) < 2 and process.poll() is None:
         time.sleep(0.01)
     time.sleep(0.05)
+    assert process.poll() is None, process.stderr.read()
     process.send_signal(number)
     if number == signal.SIGTERM:
         assert (process.wait(), os.listdir(tmp_path / "out")) == (143, [])
@@ -137,3 +140,23 @@ def test_names_of_files_do_not_act_on_the_terminal(tmp_path, capsys):
     _, out, err = run_here(capsys, *command)
     assert f"Left out: {shown}\n" in out
     assert all(map(str.isprintable, (out + err).split("\n")))
+
+
+def test_a_worker_that_is_killed_ends_in_a_message():
+    with pytest.raises(OSError, match="killed, probably for lack of memory"), workers.processes() as pool:
+        pool.submit(os._exit, 1).result()
+
+
+ORPHANING = """
+import os
+from official_inputs.convert import workers
+with workers.processes() as pool:
+    print(pool.submit(os.getpid).result(), flush=True)
+    os._exit(0)
+"""
+
+
+def test_workers_end_with_a_parent_that_is_killed():
+    # They share its pipe, which closes only when the last of them has ended.
+    done = subprocess.run([sys.executable, "-c", ORPHANING], capture_output=True, timeout=60, check=True)
+    assert int(done.stdout) > 0

@@ -175,6 +175,13 @@ def test_quotation_marks_may_be_text_or_enclose_rows(convert, tmp_path):
     assert read(tmp_path)["b"] == [b'two "\n\nlines']
 
 
+def test_where_two_separators_fit_it_says_which_it_took(convert, tmp_path):
+    text = "price, net;weight, kg\n1,5;2,5\n"
+    assert "If it is ';', pass --separator" in convert(text)
+    convert(text, "--decimal_comma")
+    assert read(tmp_path) == {"price, net": [1.5], "weight, kg": [2.5]}
+
+
 def test_a_word_that_is_its_columns_name_is_kept(convert, tmp_path):
     assert "row 3 repeats the columns' names. It was kept" in convert("word\na\nword\n")
     assert read(tmp_path) == {"word": [b"a", b"word"]}

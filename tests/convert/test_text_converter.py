@@ -91,6 +91,17 @@ def test_a_missing_translation_on_each_side_is_no_shift(capsys, tmp_path):
     )
 
 
+def test_strays_are_told_from_missing_translations_among_those(capsys, tmp_path):
+    english, german = map(list, zip(*pairs(200), strict=True))
+    for line in range(0, 100, 3):
+        (english if line % 2 else german)[line] = ""
+    assert convert(capsys, tmp_path, [as_file(english), as_file(german)])[0] == 0
+    english.insert(120, "")
+    german.insert(160, "")
+    errors = convert(capsys, tmp_path, [as_file(english), as_file(german)], name="shifted")[2]
+    assert "input.txt has a blank line at 121 and" in errors
+
+
 def test_a_split_that_trains_a_model_of_its_own_is_pointed_out(capsys, tmp_path):
     assert "pass its --sentencepiece_model" in convert(capsys, tmp_path, [CLEAN], name="dev", trains=True)[2]
 
@@ -112,6 +123,7 @@ def test_a_split_that_trains_a_model_of_its_own_is_pointed_out(capsys, tmp_path)
             "target.txt at 5, so the lines between them may be paired wrongly",
             id="a stray in each",
         ),
+        pytest.param([b"a\n\nb\nc\nd\n", b"A\nB\nC\n\nD\n"], "may be paired wrongly", id="both fit"),
         pytest.param([b"PK\x03\x04\x14\0"], "input.txt is a zip archive", id="zip"),
         pytest.param([b"\n\n"], "no line with text", id="blank"),
     ],

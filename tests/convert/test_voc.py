@@ -81,7 +81,7 @@ def test_image_sets(tmp_path, convert):
 
 def test_files_in_subfolders_are_converted_or_listed(tmp_path, convert):
     files = {"Annotations/more/flat.xml": xml("dog"), "JPEGImages/flat.jpg": encode(picture(9))}
-    files |= {"Annotations/backup/z.xml": xml("ant"), "Annotations/more/settings.xml": "<project/>"}
+    files |= {"Annotations/backup/z.xml": xml("aphid"), "Annotations/more/settings.xml": "<project/>"}
     out = convert({"z": "ant", "cam2/z": "bee", "cam2/day 1/y": "cat", "val/v": "ant"}, files=files)[1]
     assert labels(tmp_path) == {"z.jpg": 1, "cam2/z.jpg": 2, "cam2/day 1/y.jpg": 3, "flat.jpg": 4}
     for cause in (
@@ -104,6 +104,18 @@ def test_a_stale_filename_takes_no_other_files_image(tmp_path, convert):
     assert "b.xml: the image: its only match" in out
 
 
+def test_the_folder_of_a_filename_counts_and_two_files_may_name_one_image(tmp_path, convert):
+    files = {
+        f"JPEGImages/{name}": encode(picture(0)) for name in ("1.jpg", "cam2/1.jpg", "cam3/1.jpg", "c.npy")
+    }
+    files["Annotations/a.xml"] = files["Annotations/b.xml"] = xml("ant", "C:\\d\\cam2\\1.jpg")
+    files["Annotations/c.xml"] = xml("bee", "1.jpg").replace("<filename>", "<folder>cam3</folder><filename>")
+    err = convert({}, files=files, split="val")[2]
+    assert stored(tmp_path / "out", "filename") == [[b"cam2/1.jpg"], [b"cam2/1.jpg"], [b"cam3/1.jpg"]]
+    assert "under the ids 1 and 2" in err
+    assert "it gets class ids of its own" in err
+
+
 def test_a_split_that_lacks_a_class_is_pointed_out(tmp_path, convert):
     convert({"a": "ant", "b": "cat"})
     (tmp_path / "Annotations/a.xml").unlink()
@@ -111,6 +123,7 @@ def test_a_split_that_lacks_a_class_is_pointed_out(tmp_path, convert):
     assert f"'cat' is 2 there and 1 here. To share them, pass {label_map}" in convert({}, split="val")[2]
     convert({}, label_map, split="val")
     assert labels(tmp_path, "val") == {"b.jpg": 2}
+    assert "1 is 'ant' there and 'bee' here" in convert({"a": "bee"}, split="val")[2]
 
 
 @pytest.mark.parametrize("encoding", ["gb2312", "shift_jis", "utf-16"])

@@ -38,8 +38,13 @@ def check_flags(values: flags.FlagValues, arguments: list[str]) -> None:
         raise ValueError(f"--images={values.images} is not a folder. Check the path.")
 
 
-def write(values: flags.FlagValues, read: "Callable[[dict[str, int] | None], AnnotatedSet]") -> None:
-    """Converts what `read` gives for the ids in `--label_map`."""
+def write(
+    values: flags.FlagValues,
+    read: "Callable[[dict[str, int] | None], AnnotatedSet]",
+    *,
+    numbers_classes: bool = False,
+) -> None:
+    """Converts what `read` gives for the ids in `--label_map`. Without those, it may number the classes."""
     from official_inputs.convert import class_lists, detection, other_splits, shards
     from official_inputs.parsers.vision.label_maps import read_label_map
 
@@ -53,7 +58,9 @@ def write(values: flags.FlagValues, read: "Callable[[dict[str, int] | None], Ann
     written = detection.write_detection_records(dataset, output, reading, values.num_shards)
     if not values.label_map:
         ids = {name: number for number, name in dataset.class_names.items()}
-        other_splits.warn_of_other_labels(output.prefix, suffix, ids, ids_in, "label_map")
+        was_compared = other_splits.warn_of_other_labels(output.prefix, suffix, ids, ids_in, "label_map")
+        if numbers_classes and not was_compared:
+            other_splits.warn_unless_training(values.output, "class ids", "label_map")
     for line in written.left_out:
         say(f"Left out: {line}")
     contents = f"{counted(written.images, 'image')} with {counted(written.objects, 'object')}"

@@ -21,4 +21,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     annotated.check_flags(values, arguments)
     from official_inputs.convert.voc import read_voc
 
-    annotated.write(values, lambda ids: read_voc(values.annotations, values.images, ids, values.image_set))
+    annotated.write(
+        values,
+        lambda ids: read_voc(values.annotations, values.images, ids, values.image_set),
+        numbers_classes=not values.image_set,
+    )

@@ -2,12 +2,15 @@
 
 import dataclasses
 import itertools
+import logging
 import re
 from collections.abc import Callable, Sequence
 
 from official_inputs.errors import DataError, counted
 from official_inputs.files import delimited
 from official_inputs.files.text import text_lines
+
+_LOG = logging.getLogger(__name__)
 
 # Given a file's first row, the names of its columns if that row is data, or None if it is the header.
 Namer = Callable[[Sequence[str]], Sequence[str] | None]
@@ -35,7 +38,7 @@ def layout_of(path: str, dialect: Dialect, namer: Namer) -> Layout:
     numbered = itertools.islice(enumerate(text_lines(path, dialect.encoding), 1), dialect.skip_rows, None)
     top, quotes = list(itertools.islice(numbered, delimited.FIRST_LINES)), dialect.quotes is not False
     lines = [line for _, line in top]
-    separator = dialect.separator or delimited.separator_of(lines, quotes=quotes)
+    separator = dialect.separator or _separator(path, lines, dialect)
     rows = list(delimited.rows_of(lines, separator, quotes=quotes, padded=False))
     if not rows:
         raise DataError(f"{path} is empty{' below --skip_rows' * bool(dialect.skip_rows)}. Export it again.")
@@ -73,6 +76,20 @@ def layout_of(path: str, dialect: Dialect, namer: Namer) -> Layout:
         return Layout(separator, list(names), dialect.skip_rows + start)
     _check_header(path, first)
     return Layout(separator, first, dialect.skip_rows + end)
+
+
+def _separator(path: str, lines: list[str], dialect: Dialect) -> str:
+    scores = {
+        each: delimited.regularity(list(delimited.rows_of(lines, each, quotes=dialect.quotes is not False)))
+        for each in delimited.SEPARATORS
+    }
+    best = max(scores, key=scores.__getitem__)
+    rivals = [each for each, (rows, _) in scores.items() if each != best and rows == scores[best][0] > 0]
+    if rivals and best == "," and dialect.decimal_comma:
+        return rivals[0]
+    if rivals:
+        _LOG.info("Taking %r for the separator of %s. If it is %r, pass --separator.", best, path, rivals[0])
+    return best
 
 
 def _check_header(path: str, names: list[str]) -> None:

@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from official_inputs.errors import DataError, is_int
 from official_inputs.files.delimited import Row, check_quotes, is_header, rows_of, separator_of
-from official_inputs.files.text import text_lines
+from official_inputs.files.text import text_lines, unpacked_name
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _SCHEMA = """
@@ -54,7 +54,7 @@ def read_label_map(label_map: Any) -> dict[str, int]:
 
 def _read_pairs(path: str) -> list[tuple[str, int]]:
     lines = list(text_lines(path))
-    if path.lower().endswith(TABLE_SUFFIXES):
+    if unpacked_name(path).lower().endswith(TABLE_SUFFIXES):
         return _pairs_in_table(path, lines)
     try:
         items = text_format.ParseLines(lines, _LabelMap(), allow_unknown_field=True).item
