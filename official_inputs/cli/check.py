@@ -14,7 +14,7 @@ import tqdm
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
-from official_inputs.cli.paths import define_paths, require_matches
+from official_inputs.cli.paths import define_paths
 from official_inputs.errors import counted
 from official_inputs.inspection.summary_text import summary_text
 from official_inputs.terminal import printable
@@ -44,8 +44,9 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
             with tqdm.tqdm.external_write_mode():  # Keeps the line clear of the progress bar.
                 print(printable(damage.message), flush=True)
 
-    require_matches(*values.against)
-    with pipeline_flags.opened(values, arguments) as pipeline:
+    # What is missing is listed with the rest, unless there is nothing else to check.
+    is_alone = len(arguments) == 1 and "," not in arguments[0] and not values.json
+    with pipeline_flags.opened(values, arguments, needs_files=is_alone) as pipeline:
         from official_inputs.inspection.checking import check
 
         summary = check(pipeline, values.against, report)

@@ -43,18 +43,22 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 @contextlib.contextmanager
-def opened(values: flags.FlagValues, arguments: list[str]) -> Iterator["PipelineSpec"]:
+def opened(
+    values: flags.FlagValues, arguments: list[str], *, needs_files: bool = True
+) -> Iterator["PipelineSpec"]:
     """The pipeline that the flags and the files in `arguments` describe. Nothing is read until it is used.
 
-    Without `--model_dir`, the data that an experiment writes for itself is removed at the end.
+    With `needs_files`, a wrong local path raises at once. Without `--model_dir`, the data that an experiment
+    writes for itself is removed at the end.
     """
     if not values.experiment:
         _check_with_files(values, arguments)
-        require_matches(*arguments)
+        require_matches(*arguments if needs_files else ())
         yield _of_files(values, arguments)
         return
     _check_with_experiment(values, arguments)
-    experiment_flags.check_paths(values, trains=values.mode == Mode.TRAIN, evaluates=values.mode == Mode.EVAL)
+    trains, evaluates = (needs_files and values.mode == mode for mode in (Mode.TRAIN, Mode.EVAL))
+    experiment_flags.check_paths(values, trains=trains, evaluates=evaluates)
     from official_inputs.inspection.experiments import ExperimentPipeline
 
     config = experiment_flags.load_config(values)

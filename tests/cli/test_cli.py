@@ -16,7 +16,6 @@ def test_help_usage_errors_and_wrong_paths_import_no_tensorflow(tmp_path):
         f"bench {tmp_path}/none",
         f"export {tmp_path}/none --output=x",
         "preview ~ --class_names=~/none",
-        "check ~ --against=~/none",
         "train --experiment=digits --model_dir=x --train_data=~/none",
         "train --experiment=digits --model_dir=x --config_file=~/none",
         "train --experiment=digits --model_dir=x --import=~/none.py",
