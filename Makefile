@@ -12,10 +12,10 @@ demo: .venv/.installed
 	rm -rf runs/demo
 	$(BIN)/official-inputs train --experiment=digits --model_dir=runs/demo
 
-# The two run side by side, and the first one's output waits in the pipe.
+# The two run side by side. The short one fills the time in which the other waits, and its output stays in the pipe.
 test: SHELL := bash
 test: .venv/.installed
-	set -o pipefail; $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
+	set -o pipefail; nice -n 4 env $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
 
 coverage: .venv/.installed
 	$(WITH_GRAPPLER) --cov=official_inputs --cov-report=

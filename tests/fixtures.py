@@ -6,6 +6,8 @@ import os
 import pytest
 import tensorflow as tf
 import tf_keras
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context
 
 from official_inputs.order import shuffles
 from official_inputs.parsing import parser
@@ -32,6 +34,8 @@ def _tensorflow(request):
         trace_quickly()
     # Datasets keep the optimizer that TensorFlow started with. Models and other functions always go without.
     tf.zeros([])
+    if not as_for_users:  # TensorFlow would wrap each eager op in a function, and run all passes on that.
+        pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     assert _datasets_are_optimized() == as_for_users, "Did a test module run an op as it was imported?"
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 import tensorflow as tf
+from tensorflow.core.config import flags
 from tensorflow.python.framework import ops
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -16,11 +17,13 @@ _TIMEOUT = 300
 
 
 def trace_quickly():
-    """Turns off Grappler, and the Python stacks of error messages. Call it before any op runs."""
+    """Turns off Grappler, a pass for TPUs, and the stacks of error messages. Call it before any op runs."""
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     tf.debugging.disable_traceback_filtering()
     # TensorFlow has no public switch for the stack that it records with every op.
     ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
+    # This pass looks for XLA's clusters in all that a function calls, again for each function around it.
+    flags.config().enable_skip_encapsulation_for_non_tpu_graphs.reset(True)
 
 
 class Process:
