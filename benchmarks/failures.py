@@ -16,7 +16,7 @@ from absl import app
 
 import official_inputs as oi
 from benchmarks import classification, timing
-from official_inputs.convert.examples import serialized
+from official_inputs.files.examples import serialized
 from official_inputs.parsing import Parsing
 from official_inputs.parsing.stacking import Work
 

@@ -13,7 +13,7 @@ from absl import app
 import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
-from official_inputs.convert.examples import Feature, serialized
+from official_inputs.files.examples import Feature, serialized
 
 
 def memory_by_epoch(folder: str, parser: str, batch: int) -> list[float]:

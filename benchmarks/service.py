@@ -27,7 +27,7 @@ from absl import app, flags
 
 import official_inputs as oi
 from benchmarks import servers, timing
-from official_inputs.convert.examples import serialized
+from official_inputs.files.examples import serialized
 from official_inputs.input_fn import pipeline_of
 from official_inputs.service.jobs import steps_in_a_split
 

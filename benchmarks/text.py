@@ -18,7 +18,7 @@ from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
 import official_inputs as oi
 from benchmarks import timing
 from official_inputs.convert import lines, shards, text
-from official_inputs.convert.examples import serialized
+from official_inputs.files.examples import serialized
 
 INPUT = flags.DEFINE_string("input", None, "A text file.", required=True)
 TARGET = flags.DEFINE_string("target", None, "Its translation.", required=True)

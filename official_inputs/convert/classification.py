@@ -7,32 +7,14 @@ import hashlib
 import os
 import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from official_inputs.convert import class_lists, depths, pictures
-from official_inputs.convert.examples import serialized
 from official_inputs.convert.image_records import Converted, converted
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
-
-
-class LabelledImage(NamedTuple):
-    name: str  # As the user knows it: within the folder, or as the table has it.
-    path: str
-    class_name: str
-
-
-@dataclasses.dataclass
-class LabelledSet:
-    """The images to convert, and their classes.
-
-    `left_out` has one line for each file or CSV row that can't be used, beginning with its name.
-    """
-
-    images: list[LabelledImage] = dataclasses.field(default_factory=list)
-    class_names: set[str] = dataclasses.field(default_factory=set)
-    left_out: list[str] = dataclasses.field(default_factory=list)
+from official_inputs.files.examples import serialized
+from official_inputs.files.images import class_lists, depths, pictures
+from official_inputs.files.images.labelled import LabelledImage, LabelledSet
 
 
 @dataclasses.dataclass

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from official_inputs.convert import coco_shapes
-from official_inputs.convert.class_lists import class_name
 from official_inputs.convert.detection import (
     AnnotatedImage,
     AnnotatedSet,
@@ -18,9 +17,10 @@ from official_inputs.convert.detection import (
     turn_in,
     turned_corners,
 )
-from official_inputs.convert.image_files import ImageFiles
 from official_inputs.convert.json_values import field, numbers, shown, whole_number
 from official_inputs.errors import DataError, counted, warn
+from official_inputs.files.images.class_lists import class_name
+from official_inputs.files.images.image_files import ImageFiles
 from official_inputs.parsers.documents import read_json
 
 _LOG = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from official_inputs.convert import workers
+from official_inputs.files import workers
 from official_inputs.progress import progress_bar
 
 _CHUNK_IMAGES, _CHUNK_BYTES = 128, 2**20

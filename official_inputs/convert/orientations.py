@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from PIL import Image
 
-from official_inputs.convert import pictures
 from official_inputs.errors import counted, warn
+from official_inputs.files.images import pictures
 
 Size = tuple[int, int]
 

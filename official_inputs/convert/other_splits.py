@@ -5,8 +5,8 @@ import glob
 import os
 from collections.abc import Callable, Mapping
 
-from official_inputs.convert.folders import split_of
 from official_inputs.errors import DataError, warn
+from official_inputs.files.images.folders import split_of
 from official_inputs.terminal import quoted
 
 

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from official_inputs.convert import shrunk_examples
-from official_inputs.convert.class_lists import CLASSES_SUFFIX
 from official_inputs.convert.detection import LABEL_MAP_SUFFIX
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
-from official_inputs.convert.workers import in_parallel
 from official_inputs.errors import DataError
 from official_inputs.files.folders import Folders
+from official_inputs.files.images.class_lists import CLASSES_SUFFIX
 from official_inputs.files.record_set import RecordSet
 from official_inputs.files.storage import absolute
+from official_inputs.files.workers import in_parallel
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.progress import progress_bar

@@ -4,7 +4,7 @@ import dataclasses
 
 from PIL import Image
 
-from official_inputs.convert import pictures
+from official_inputs.files.images import pictures
 
 # Decoding takes about a sixth longer at 95, and a quarter less at 75.
 _DEFAULT_QUALITY = 90

@@ -8,8 +8,8 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from official_inputs.convert import depths, pictures
 from official_inputs.convert.shrinking import Shrinking
+from official_inputs.files.images import depths, pictures
 from official_inputs.parsers.vision.classification import IMAGE_KEYS
 
 Features = Mapping[str, tf.train.Feature]

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import sentencepiece
 
-from official_inputs.convert.examples import Feature, serialized
 from official_inputs.convert.lines import Corpus
 from official_inputs.convert.packing import packed
 from official_inputs.convert.shards import Output
+from official_inputs.files.examples import Feature, serialized
 from official_inputs.parsers.text import text_records
 from official_inputs.parsers.text.vocabulary import Vocabulary
 from official_inputs.progress import progress_bar

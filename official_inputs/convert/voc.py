@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from lxml import etree
 
-from official_inputs.convert import folders, voc_sets
-from official_inputs.convert.class_lists import class_name
+from official_inputs.convert import voc_sets
 from official_inputs.convert.detection import (
     AnnotatedImage,
     AnnotatedSet,
@@ -18,9 +17,11 @@ from official_inputs.convert.detection import (
     turn_in,
     turned_corners,
 )
-from official_inputs.convert.image_files import Found, ImageFiles
-from official_inputs.convert.spellings import looks_like_image
 from official_inputs.errors import DataError
+from official_inputs.files.images import folders
+from official_inputs.files.images.class_lists import class_name
+from official_inputs.files.images.image_files import Found, ImageFiles
+from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 from official_inputs.terminal import quoted
 

@@ -4,8 +4,8 @@ import os
 import pathlib
 import re
 
-from official_inputs.convert.spellings import IMAGE_SUFFIX
 from official_inputs.errors import DataError, suggestion, warn
+from official_inputs.files.images.spellings import IMAGE_SUFFIX
 from official_inputs.files.text import text_lines
 from official_inputs.terminal import quoted
 

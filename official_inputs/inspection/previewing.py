@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from official_inputs.convert.class_lists import read_class_list
 from official_inputs.errors import counted
+from official_inputs.files.images.class_lists import read_class_list
 from official_inputs.files.record_set import Part
 from official_inputs.files.text import unpacked_name
 from official_inputs.input_fn import InputFn, pipeline_of

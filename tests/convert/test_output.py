@@ -11,9 +11,9 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.convert import workers
-from official_inputs.convert.examples import serialized
 from official_inputs.convert.shards import Output
+from official_inputs.files import workers
+from official_inputs.files.examples import serialized
 from official_inputs.files.finding import find_files
 from official_inputs.terminal import quoted
 from tests.cli.support import run_here
@@ -149,7 +149,7 @@ def test_a_worker_that_is_killed_ends_in_a_message():
 
 ORPHANING = """
 import os
-from official_inputs.convert import workers
+from official_inputs.files import workers
 with workers.processes() as pool:
     print(pool.submit(os.getpid).result(), flush=True)
     os._exit(0)

@@ -45,7 +45,8 @@ def write(
     numbers_classes: bool = False,
 ) -> None:
     """Converts what `read` gives for the ids in `--label_map`. Without those, it may number the classes."""
-    from official_inputs.convert import class_lists, detection, other_splits, shards
+    from official_inputs.convert import detection, other_splits, shards
+    from official_inputs.files.images import class_lists
     from official_inputs.parsers.vision.label_maps import read_label_map
 
     def ids_in(path: str) -> dict[str, int]:

@@ -19,7 +19,7 @@ from official_inputs.errors import DataError, counted, warn
 from official_inputs.terminal import quoted, say, shards_pattern
 
 if TYPE_CHECKING:
-    from official_inputs.convert.classification import LabelledSet
+    from official_inputs.files.images.labelled import LabelledSet
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -44,7 +44,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     for name in ("images", "path_column", "label_column"):
         if values[name].value and os.path.isdir(values.input):
             raise flags.Error(f"--{name} goes with a CSV file, and --input is a folder")
-    from official_inputs.convert import class_lists, classification, shards, shrinking
+    from official_inputs.convert import classification, shards, shrinking
+    from official_inputs.files.images import class_lists
 
     output = shards.Output(values.output, [class_lists.CLASSES_SUFFIX], overwrite=values.overwrite)
     known = class_lists.read_class_list(values.classes) if values.classes else []
@@ -69,9 +70,9 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _read(values: flags.FlagValues, known: list[str]) -> "LabelledSet":
-    from official_inputs.convert.image_columns import Named
-    from official_inputs.convert.image_folders import read_image_folders
-    from official_inputs.convert.image_tables import read_image_table
+    from official_inputs.files.images.image_columns import Named
+    from official_inputs.files.images.image_folders import read_image_folders
+    from official_inputs.files.images.image_tables import read_image_table
 
     if os.path.isdir(values.input):
         return read_image_folders(values.input, known)
@@ -80,7 +81,8 @@ def _read(values: flags.FlagValues, known: list[str]) -> "LabelledSet":
 
 
 def _classes(values: flags.FlagValues, dataset: "LabelledSet", known: list[str], prefix: str) -> list[str]:
-    from official_inputs.convert import class_lists, other_splits
+    from official_inputs.convert import other_splits
+    from official_inputs.files.images import class_lists
 
     if known:
         if unknown := sorted({image.class_name for image in dataset.images} - set(known)):

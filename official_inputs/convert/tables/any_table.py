@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from official_inputs.convert.class_lists import loosely
 from official_inputs.convert.tables.conversion import Recipe
 from official_inputs.convert.tables.encodings import TYPES, Encoding
 from official_inputs.convert.tables.files import Chunk
 from official_inputs.convert.tables.learning import Categories, Guessed, Learner, Limits, Scaled
 from official_inputs.errors import check_choice
+from official_inputs.files.images.class_lists import loosely
 from official_inputs.parsers.tables.schemas import SCHEMA_VERSION
 from official_inputs.terminal import quoted
 

@@ -12,8 +12,8 @@ from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX, Encoding
 from official_inputs.convert.tables.examples import examples
 from official_inputs.convert.tables.files import Chunk, TableFiles
 from official_inputs.convert.tables.learning import Learner, Limits
-from official_inputs.convert.workers import in_parallel
 from official_inputs.errors import DataError, counted, warn
+from official_inputs.files.workers import in_parallel
 from official_inputs.terminal import quoted, shards_pattern
 
 

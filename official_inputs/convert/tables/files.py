@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from official_inputs.convert.tables.cells import Cells, distinct
 from official_inputs.convert.tables.chunks import chunks_of
 from official_inputs.convert.tables.layout import Dialect, Layout, Namer, layout_of
-from official_inputs.convert.workers import in_parallel
 from official_inputs.errors import DataError, suggestion
 from official_inputs.files.delimited import header_word, is_header
 from official_inputs.files.finding import find_files
 from official_inputs.files.storage import is_remote
+from official_inputs.files.workers import in_parallel
 from official_inputs.progress import progress_bar
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from official_inputs.convert.tables.cells import Cells
 from official_inputs.convert.tables.encodings import Encoding, compressed
 from official_inputs.convert.tables.files import TableFiles
-from official_inputs.convert.workers import in_parallel
 from official_inputs.errors import DataError
+from official_inputs.files.workers import in_parallel
 
 _ALWAYS_COUNTED = 100_000
 

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from official.core import exp_factory
 
-from official_inputs.convert.examples import serialized
 from official_inputs.files.access import atomic_path
+from official_inputs.files.examples import serialized
 from official_inputs.garden.classification import ClassificationDataConfig, ClassificationTaskConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
 

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from official_inputs.convert import folders
-from official_inputs.convert.spellings import Spellings, keys_of, looks_like_image, loose, nearest
 from official_inputs.errors import counted
+from official_inputs.files.images import folders
+from official_inputs.files.images.spellings import Spellings, keys_of, looks_like_image, loose, nearest
 
 _LOG = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import re
 import numpy as np
 from PIL import ExifTags, Image
 
-from official_inputs.convert import pictures
 from official_inputs.errors import counted, warn
+from official_inputs.files.images import pictures
 
 # Of 16 bits the parsers keep the upper 8, so with so many, nothing is brighter than a quarter.
 _MOST_DARK_BITS = 14

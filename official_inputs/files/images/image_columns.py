@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from official_inputs.convert.folders import words_of
-from official_inputs.convert.image_files import Found, ImageFiles
-from official_inputs.convert.spellings import looks_like_image
 from official_inputs.errors import DataError, suggestion, warn
+from official_inputs.files.images.folders import words_of
+from official_inputs.files.images.image_files import Found, ImageFiles
+from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.terminal import quoted
 
 _LOG = logging.getLogger(__name__)

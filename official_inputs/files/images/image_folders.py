@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Collection
 
-from official_inputs.convert import folders
-from official_inputs.convert.class_lists import class_name
-from official_inputs.convert.classification import LabelledImage, LabelledSet
 from official_inputs.errors import DataError, warn
+from official_inputs.files.images import folders
+from official_inputs.files.images.class_lists import class_name
+from official_inputs.files.images.labelled import LabelledImage, LabelledSet
 from official_inputs.terminal import quoted
 
 _IF_CLASSES = "If they are classes, name them in a --classes file."

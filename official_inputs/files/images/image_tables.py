@@ -5,15 +5,15 @@ import os
 import re
 from collections.abc import Sequence
 
-from official_inputs.convert import image_columns
-from official_inputs.convert.class_lists import class_name
-from official_inputs.convert.classification import LabelledImage, LabelledSet
-from official_inputs.convert.image_columns import Columns, Named, known_names
-from official_inputs.convert.image_files import Found, ImageFiles
-from official_inputs.convert.spellings import IMAGE_SUFFIX, looks_like_image
 from official_inputs.errors import DataError, warn
 from official_inputs.files import delimited
 from official_inputs.files.delimited import Row
+from official_inputs.files.images import image_columns
+from official_inputs.files.images.class_lists import class_name
+from official_inputs.files.images.image_columns import Columns, Named, known_names
+from official_inputs.files.images.image_files import Found, ImageFiles
+from official_inputs.files.images.labelled import LabelledImage, LabelledSet
+from official_inputs.files.images.spellings import IMAGE_SUFFIX, looks_like_image
 from official_inputs.files.text import text_lines
 
 _LOG = logging.getLogger(__name__)
