@@ -8,12 +8,12 @@ import os
 import unicodedata
 from collections.abc import Iterator
 
-from official_inputs.convert.image_records import Converted, converted
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
 from official_inputs.files.examples import serialized
 from official_inputs.files.images import class_lists, depths, pictures
+from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.files.images.labelled import LabelledImage, LabelledSet
 
 

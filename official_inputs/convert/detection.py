@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from official_inputs.convert import orientations
-from official_inputs.convert.image_records import Converted, converted
 from official_inputs.convert.shards import Output
 from official_inputs.errors import DataError, counted, warn
 from official_inputs.files.examples import Feature, serialized
 from official_inputs.files.images import depths, pictures
 from official_inputs.files.images.image_files import Found
+from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.ops.limits import OVERHANG
 from official_inputs.parsers.vision.label_maps import label_map_text
 

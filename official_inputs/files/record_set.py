@@ -1,5 +1,6 @@
 """A set of records in indexed files: all of some files, or any part of them."""
 
+import abc
 import contextlib
 import dataclasses
 import functools
@@ -63,8 +64,71 @@ class Part:
             yield from framing.read_records(self.file.path, self.file.compression, located)
 
 
-class RecordSet:
-    """Records numbered from 0 across `parts`."""
+class Records(abc.ABC):
+    """Records that are numbered from 0, and can be reached by number."""
+
+    block_bytes: int
+    rows_per_record = 1
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def __iter__(self) -> Iterator[bytes]: ...
+
+    @abc.abstractmethod
+    def head(self, count: int) -> "Records": ...
+
+    @abc.abstractmethod
+    def take(self, numbers: np.ndarray) -> "Records":
+        """The records with these numbers, which ascend."""
+
+    @abc.abstractmethod
+    def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
+        """The path of each record, and its ordinal in that file."""
+
+    @property
+    @abc.abstractmethod
+    def extent(self) -> Extent: ...
+
+    @functools.cached_property
+    @abc.abstractmethod
+    def digest(self) -> str:
+        """A hash of the records, which stays when they are copied to another folder."""
+
+    @property
+    def compressed_paths(self) -> list[str]:
+        return []
+
+    @property
+    def is_on_gcs(self) -> bool:
+        return False
+
+    def record(self, number: int) -> bytes:
+        (record,) = self.take(np.array([number]))
+        return record
+
+    @functools.cached_property
+    def sample(self) -> tuple[bytes, ...]:
+        """The first records, the same on every host."""
+        return leading_sample(record for _, record in self.head(_SAMPLE_RECORDS).undamaged())
+
+    def undamaged(self) -> Iterator[tuple[int, bytes]]:
+        """The numbers and bytes of the sound records. Naming or skipping the others is for the pipeline."""
+        done = 0
+        while done < len(self):
+            try:
+                for record in self.take(np.arange(done, len(self))):
+                    yield done, record
+                    done += 1
+            except StorageError:
+                raise
+            except DataError:
+                done += 1
+
+
+class RecordSet(Records):
+    """Records of TFRecord files, numbered from 0 across `parts`."""
 
     def __init__(
         self, parts: Iterable[Part], block_bytes: int | None = None, rows_per_record: int = 1
@@ -91,18 +155,12 @@ class RecordSet:
         return RecordSet(parts, self.block_bytes, self.rows_per_record)
 
     def take(self, numbers: np.ndarray) -> "RecordSet":
-        """The records with these numbers, which ascend."""
         edges = np.searchsorted(numbers, self.starts)
         owners = np.flatnonzero(np.diff(edges))
         parts = (self.parts[i].take(numbers[edges[i] : edges[i + 1]] - self.starts[i]) for i in owners)
         return RecordSet(parts, self.block_bytes, self.rows_per_record)
 
-    def record(self, number: int) -> bytes:
-        (record,) = self.take(np.array([number]))
-        return record
-
     def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
-        """The path of each record, and its ordinal in that file."""
         owners = np.searchsorted(self.starts, numbers, side="right") - 1
         return [
             (self.parts[i].file.path, int(self.parts[i].ordinals[index]))
@@ -116,24 +174,6 @@ class RecordSet:
     @property
     def is_on_gcs(self) -> bool:
         return any(is_on_gcs(part.file.path) for part in self.parts)
-
-    @functools.cached_property
-    def sample(self) -> tuple[bytes, ...]:
-        """The first records, the same on every host."""
-        return leading_sample(record for _, record in self.head(_SAMPLE_RECORDS).undamaged())
-
-    def undamaged(self) -> Iterator[tuple[int, bytes]]:
-        """The numbers and bytes of the sound records. Naming or skipping the others is for the pipeline."""
-        done = 0
-        while done < len(self):
-            try:
-                for record in self.take(np.arange(done, len(self))):
-                    yield done, record
-                    done += 1
-            except StorageError:
-                raise
-            except DataError:
-                done += 1
 
     @functools.cached_property
     def _num_bytes(self) -> int:

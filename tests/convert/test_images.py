@@ -11,7 +11,7 @@ from official.vision.dataloaders.classification_input import Decoder
 from PIL import Image, ImageOps
 
 import official_inputs as oi
-from official_inputs.convert import image_records
+from official_inputs.files.images import image_records
 from tests.cli.support import run_here
 from tests.support import encode, picture
 
