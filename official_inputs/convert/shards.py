@@ -1,4 +1,4 @@
-"""Writes a set of shards so that it appears whole or not at all."""
+"""The one writer: examples become a set of shards, which appears whole or not at all."""
 
 import contextlib
 import itertools
@@ -6,62 +6,92 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import filelock
 
 from official_inputs.files.access import is_scratch_of, scratch_path, status_of
+from official_inputs.files.examples import record_of
 from official_inputs.files.folders import Folders
+from official_inputs.files.framing import read_file
 from official_inputs.files.storage import Status, absolute, gfile, is_remote
+from official_inputs.progress import progress_bar
 from official_inputs.terminal import quoted
 
 _SHARD_BYTES = 128 * 2**20
 _SHARD = r"-\d{5}-of-\d{5}\.tfrecord"
 
 
+class Words(NamedTuple):
+    """What messages call the prefix and the permission to overwrite, and how they quote a path."""
+
+    prefix: str = "--output"
+    overwrite: str = "--overwrite"
+    quoted: Callable[[str], str] = quoted
+
+
+_FLAGS = Words()
+
+
 class Output:
     """The files `PREFIX-00000-of-0000N.tfrecord`, and companions named `PREFIX` and a suffix."""
 
-    def __init__(self, prefix: str, suffixes: Iterable[str], *, overwrite: bool) -> None:
-        self.prefix = absolute(prefix)
+    def __init__(
+        self, prefix: str, suffixes: Iterable[str], *, overwrite: bool, words: Words = _FLAGS
+    ) -> None:
+        self.prefix, self._another = absolute(prefix), f"another {words.prefix}"
         if prefix.endswith("/") or Folders().is_folder(self.prefix):
-            example = quoted(posixpath.join(prefix, "train"))
-            raise ValueError(f"--output={prefix} is a folder. Add a name, as in --output={example}")
+            given, example = words.quoted(prefix), words.quoted(posixpath.join(prefix, "train"))
+            raise ValueError(
+                f"{words.prefix}={given} is a folder. Add a name, as in {words.prefix}={example}"
+            )
         self._folder, self._name = posixpath.split(self.prefix)
         self._ours = re.compile(f"{re.escape(self._name)}({'|'.join([_SHARD, *map(re.escape, suffixes)])})")
         self._earlier = self._present()
         if self._earlier and not overwrite:
             raise ValueError(
-                f"{min(self._earlier)} exists. Pass --overwrite to replace it, or choose another --output."
+                f"{min(self._earlier)} exists. Pass {words.overwrite} to replace it, or choose "
+                f"{self._another}."
             )
 
     def write(
         self,
-        records: Iterable[bytes],
+        examples: Iterable[Mapping[str, Any] | bytes],
         companions: Callable[[], Mapping[str, str | bytes]] = dict,
         *,
         num_shards: int | None = None,
-        count: int = 0,
-    ) -> None:
-        """Writes shards of 128 MiB, or else `num_shards` that share about `count` records evenly.
+        count: int | None = None,
+        even: bool = False,
+    ) -> list[str]:
+        """Writes dicts, or records that are made already, in their order. Returns the shards' paths.
 
-        `companions` is called after the last record, and gives the content for each suffix.
+        Args:
+            examples: They are gone through once.
+            companions: It is called after the last example, and gives the content for each suffix.
+            num_shards: So many shards share the records evenly. By default each is filled to 128 MiB.
+            count: About how many examples there are. Without it, even shards take a second writing.
+            even: Whether the default number of shards share the records evenly too.
         """
-        import tensorflow as tf
-
+        records = _records(examples)
         with self._alone(), contextlib.ExitStack() as hidden:
-            shards, staged = [], {}
             # The names hold the number of shards, which may be known only at the end.
-            for shard in _evenly(records, num_shards, count) if num_shards else _by_size(records):
-                shards.append(hidden.enter_context(scratch_path(self.prefix)))
-                with tf.io.TFRecordWriter(shards[-1]) as writer:
-                    for record in shard:
-                        writer.write(record)
+            def new_path() -> str:
+                return hidden.enter_context(scratch_path(self.prefix))
+
+            if num_shards and count is not None:
+                shards = _written(_evenly(records, num_shards, count), new_path)
+            else:
+                shards = _written(_by_size(records), new_path)
+                if num_shards or even:
+                    shards = _evened(shards, num_shards, new_path)
+            staged = {}
             for suffix, content in companions().items():
-                staged[suffix] = hidden.enter_context(scratch_path(self.prefix))
+                staged[suffix] = new_path()
                 with gfile().GFile(staged[suffix], "wb") as file:
                     file.write(content)
-            staged |= {f"-{n:05}-of-{len(shards):05}.tfrecord": path for n, path in enumerate(shards)}
-            self._publish(staged)
+            named = {f"-{n:05}-of-{len(shards):05}.tfrecord": path for n, path in enumerate(shards)}
+            self._publish(staged | named)
+        return [self.prefix + suffix for suffix in named]
 
     def _publish(self, staged: dict[str, str]) -> None:
         """Old shards go first and new ones come last, so a kill leaves a gap, which readers refuse."""
@@ -79,7 +109,7 @@ class Output:
         if self._present() != self._earlier:
             raise ValueError(
                 f"Another run has written to {self.prefix} in the meantime, and its files stay. "
-                "Choose another --output."
+                f"Choose {self._another}."
             )
 
     @contextlib.contextmanager
@@ -94,7 +124,7 @@ class Output:
             lock.acquire()
         except filelock.Timeout:
             raise ValueError(
-                f"Another run is writing to {self.prefix}. Wait for it, or choose another --output."
+                f"Another run is writing to {self.prefix}. Wait for it, or choose {self._another}."
             ) from None
         try:
             self._refuse_other_run()
@@ -106,6 +136,49 @@ class Output:
             with contextlib.suppress(OSError):
                 os.remove(lock.lock_file)
             lock.release()
+
+
+def _records(examples: Iterable[Mapping[str, Any] | bytes]) -> Iterator[bytes]:
+    kinds: dict[str, str] = {}
+    for number, example in enumerate(examples):
+        try:
+            record = example if isinstance(example, bytes) else record_of(example, kinds)
+        except ValueError as error:
+            raise ValueError(f"Example {number:,}, {error}") from None
+        yield record
+
+
+def _written(shards: Iterable[Iterable[bytes]], new_path: Callable[[], str]) -> dict[str, int]:
+    """Writes each shard to a new path. Returns how many records each path has."""
+    import tensorflow as tf
+
+    counts = {}
+    for shard in shards:
+        path, count = new_path(), 0
+        with tf.io.TFRecordWriter(path) as writer:
+            for count, record in enumerate(shard, 1):  # noqa: B007
+                writer.write(record)
+        counts[path] = count
+    return counts
+
+
+def _evened(pieces: dict[str, int], num_shards: int | None, new_path: Callable[[], str]) -> dict[str, int]:
+    """The records of `pieces` in even shards, none of them empty."""
+    count = sum(pieces.values())
+    num_shards = min(num_shards or len(pieces), count)
+    if num_shards == len(pieces) <= 1:
+        return pieces
+
+    def records() -> Iterator[bytes]:
+        for path in pieces:
+            for record in read_file(path):
+                if isinstance(record, Exception):
+                    raise record
+                yield record
+            gfile().remove(path)  # So the disk never holds the data twice.
+
+    with progress_bar("Sharding", iterable=records(), total=count, unit="record", delay=1) as shown:
+        return _written(_evenly(shown, num_shards, count), new_path)
 
 
 def _evenly(records: Iterable[bytes], num_shards: int, count: int) -> Iterator[Iterable[bytes]]:

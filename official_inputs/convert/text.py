@@ -6,14 +6,14 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sentencepiece
 
 from official_inputs.convert.lines import Corpus
 from official_inputs.convert.packing import packed
 from official_inputs.convert.shards import Output
-from official_inputs.files.examples import Feature, serialized
+from official_inputs.files.examples import record_of, strings, wholes
 from official_inputs.parsers.text import text_records
 from official_inputs.parsers.text.vocabulary import Vocabulary
 from official_inputs.progress import progress_bar
@@ -128,14 +128,14 @@ def _fitted(example: _Example, limit: int, written: Written) -> list[_Example]:
 
 
 def _record(row: list[_Example], stamp: text_records.Stamp) -> bytes:
-    features: dict[str, Feature] = {text_records.STAMP_KEY: ("int64", stamp)}
+    features: dict[str, Any] = {text_records.STAMP_KEY: wholes(stamp)}
     for side, key in enumerate(_KEYS[: len(row[0].ids)]):
         parts = [example.ids[side] for example in row]
-        features[key] = ("int64", [token for ids in parts for token in ids])
-        features[key + text_records.TEXT] = ("bytes", [example.texts[side].encode() for example in row])
+        features[key] = wholes([token for ids in parts for token in ids] if parts[1:] else parts[0])
+        features[key + text_records.TEXT] = strings([example.texts[side] for example in row])
         if stamp.packed:
             positions = [position for ids in parts for position in range(len(ids))]
             segments = [number for number, ids in enumerate(parts, 1) for _ in ids]
-            features[key + text_records.POSITION] = ("int64", positions)
-            features[key + text_records.SEGMENTATION] = ("int64", segments)
-    return serialized(features)
+            features[key + text_records.POSITION] = wholes(positions)
+            features[key + text_records.SEGMENTATION] = wholes(segments)
+    return record_of(features)

@@ -25,6 +25,9 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
     require_matches(values.input)
+    from official_inputs.convert.wrong_command import refuse_other_input
+
+    refuse_other_input("records", values.input)
     from official_inputs.convert import records, shards, shrinking
     from official_inputs.files.finding import find_files
     from official_inputs.sources.indexed import records_of

@@ -61,7 +61,9 @@ def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
     from official_inputs.convert.tables.files import TableFiles
     from official_inputs.convert.tables.layout import Dialect
     from official_inputs.convert.tables.learning import Limits, learn
+    from official_inputs.convert.wrong_command import refuse_other_input
 
+    refuse_other_input(recipe.converter, values.input)
     output = Output(values.output, [VOCABULARY_SUFFIX, *recipe.suffixes], overwrite=values.overwrite)
     dialect = Dialect(
         separator=values.separator,

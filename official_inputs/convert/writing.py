@@ -1,0 +1,91 @@
+"""`write`: your own examples as records."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from official_inputs.convert.shards import Output, Words
+from official_inputs.errors import as_int, check_bool
+from official_inputs.files.finding import refuse_unknown_scheme
+from official_inputs.progress import progress_bar
+
+_MOST_SHARDS = 99_999  # A name has five digits for it.
+
+
+def write(
+    examples: Iterable[Mapping[str, Any]],
+    prefix: str | os.PathLike[str],
+    *,
+    num_shards: int | None = None,
+    overwrite: bool = False,
+) -> list[str]:
+    """Writes each dict as a `tf.train.Example`, in their order, to `PREFIX-00000-of-0000N.tfrecord`.
+
+    The shards appear together at the end, or not at all. Their numbers of records differ by at most one.
+
+    Args:
+        examples: Any iterable of dicts. It is gone through once, and one example is in memory at a time.
+            Values are numbers, strings, bytes, Pillow images, or lists or arrays of those. Floats are stored
+            as float32, and arrays without their shape. docs/writing.md has the rules.
+        prefix: The start of the files' names, such as "data/train".
+        num_shards: By default one for each 128 MiB. There are never more than examples.
+        overwrite: Whether to replace the shards of an earlier call.
+
+    Returns:
+        The shards' paths, which `InputFn` and `TFRecords` take.
+
+    Raises:
+        ValueError: For a value that can't be written. It names the example, from 0, and the key.
+    """
+    if not isinstance(prefix, str | os.PathLike) or not os.fspath(prefix):
+        raise ValueError(f"prefix={prefix!r:.60} must be the start of a path, such as 'data/train'.")
+    if num_shards is not None:
+        num_shards = as_int("num_shards", num_shards, minimum=1)
+        if num_shards > _MOST_SHARDS:
+            raise ValueError(f"num_shards={num_shards} must be at most {_MOST_SHARDS:,}.")
+    check_bool("overwrite", overwrite)
+    refuse_unknown_scheme(os.fspath(prefix))
+    output = Output(os.fspath(prefix), [], overwrite=overwrite, words=Words("prefix", "overwrite=True", repr))
+    # Only a list's length is sure to be right. That of anything else may be a guess.
+    count = len(examples) if isinstance(examples, list | tuple) else None
+    if num_shards and count:
+        num_shards = min(num_shards, count)
+    with contextlib.closing(_dicts(examples)) as dicts:  # type: ignore[type-var]
+        return output.write(dicts, num_shards=num_shards, count=count, even=True)
+
+
+def _dicts(examples: Any) -> Iterator[Mapping[str, Any]]:
+    if (
+        isinstance(examples, Mapping | str | bytes)
+        or (hasattr(examples, "to_dict")
+        and hasattr(examples, "iloc"))
+    ):
+        raise ValueError(
+            f"examples is one {type(examples).__name__}, but must give a dict for each example. For a "
+            "DataFrame, pass frame.to_dict('records'), and for one dict, [example]."
+        )
+    try:
+        remaining = iter(examples)
+    except TypeError:
+        advice = "If it is a generator function, call it." if callable(examples) else ""
+        raise ValueError(
+            f"examples={examples!r:.60} must be an iterable of dicts. {advice}".rstrip()
+        ) from None
+    total, number = None, -1
+    with contextlib.suppress(TypeError):  # A dataset of tf.data has a length only sometimes.
+        total = len(examples)
+    with progress_bar(
+        "Writing", iterable=(each for each in remaining), total=total, unit="example", delay=1
+    ) as shown:
+        for number, example in enumerate(shown):
+            if not isinstance(example, Mapping):
+                raise ValueError(
+                    f"Example {number:,} is of the type {type(example).__name__}, and not a dict. Name its "
+                    "parts, as in {'image': image, 'label': label}."
+                )
+            yield example
+    if number < 0:
+        raise ValueError(
+            "examples is empty, so nothing was written. If it is a generator, it may be used up."
+        )

@@ -1,0 +1,155 @@
+"""Tells whoever gives a converter another converter's input which command reads it."""
+
+import codecs
+import contextlib
+import glob
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from official_inputs.errors import DataError, warn
+from official_inputs.files.framing import read_file
+from official_inputs.files.images.folders import entries
+from official_inputs.files.images.spellings import looks_like_image
+from official_inputs.files.text import unpacked_name
+from official_inputs.terminal import quoted
+
+_HEAD_BYTES = 2**16
+_MOST_ENTRIES = 200  # Of a folder, so many are looked at.
+_BESIDE_DATA = re.compile(r"README.*|LICENSE.*|_SUCCESS|dataset_info\.json|state\.json", re.IGNORECASE)
+
+
+class _Kind(NamedTuple):
+    noun: str
+    command: str
+    flags: str = "--input={}"
+    also_for: tuple[str, ...] = ()  # Commands that read it too, or have more to say about it.
+    lead: str = "Use"
+
+
+_PARQUET = _Kind("a Parquet file", "parquet")
+_ARROW = _Kind("an Arrow or Feather file", "parquet")
+_JSONL = _Kind("JSON Lines, with an object on each line", "jsonl")
+_JSON = _Kind("JSON", "jsonl", also_for=("coco", "voc", "yolo", "webdataset", "images", "records"))
+_COCO = _Kind("COCO's JSON", "coco", "--annotations={} --images=FOLDER")
+_VOC = _Kind("Pascal VOC's XML", "voc", "--annotations={} --images=FOLDER")
+_YOLO = _Kind("a YOLO dataset's YAML file", "yolo", "--input={} --split=train")
+_TAR = _Kind("a tar archive", "webdataset", lead="Unpack it, or if it is a WebDataset shard, use")
+_RECORDS = _Kind("a TFRecord file", "records", lead="It can be read as it is. To reshard it, use")
+_CSV = _Kind("a CSV table", "csv", also_for=("criteo", "images"))
+_PHOTOS = _Kind("a folder of images", "images", also_for=("segmentation", "yolo", "voc"))
+
+_BY_START = {
+    rb"PAR1\x15": _PARQUET,
+    rb"ARROW1\0|\xff\xff\xff\xff..\0\0\x10\0\0\0": _ARROW,
+    rb".{257}ustar[\0 ]": _TAR,
+    rb"\s*(<\?xml[^>]*>\s*)?<annotation[\s>]": _VOC,
+}
+
+
+def refuse_other_input(command: str, given: str) -> None:
+    """Raises if the file, folder or pattern `given` is plainly for another converter than `command`.
+
+    Where it is in doubt, it leaves the input to that converter's own checks.
+    """
+    if "://" in given:
+        return
+    try:
+        path, kind = _kind_of_input(given)
+    except (OSError, ValueError):
+        return
+    if kind is None or command == kind.command:
+        return
+    argument = os.path.dirname(path) or "." if kind is _VOC else path if kind is _YOLO else given
+    use = f"`official-inputs convert {kind.command} {kind.flags.format(quoted(argument))}`"
+    if command == "text":
+        if kind in (_JSONL, _JSON, _PARQUET, _ARROW):
+            use = f"{use[:-1]} --tokenize=COLUMN`"
+        # Text may be anything, so a name that says "text" has the last word.
+        if kind is _CSV or (kind is _JSONL and unpacked_name(path).endswith(".txt")):
+            warn(f"{path} seems to be {kind.noun}, whose syntax is tokenized too. For its values, use {use}.")
+            return
+    if command not in kind.also_for:
+        raise DataError(f"{path} is {kind.noun}. {kind.lead} {use}.")
+
+
+def _kind_of_input(given: str) -> tuple[str, _Kind | None]:
+    """The kind that all of `given` has, and a path that shows it."""
+    if os.path.isdir(given):
+        return _kind_of_folder(given)
+    return _shared_kind([given] if os.path.exists(given) else sorted(glob.glob(given, recursive=True)))
+
+
+def _kind_of_folder(folder: str) -> tuple[str, _Kind | None]:
+    described = os.path.join(folder, "data.yaml")
+    if _kind_of_file(described) is _YOLO and not glob.glob("*.xml", root_dir=folder):
+        return described, _YOLO
+    paths = list(itertools.islice(_files_near(folder), _MOST_ENTRIES))
+    if paths and all(map(looks_like_image, paths)):
+        return folder, _PHOTOS
+    return _shared_kind(paths)
+
+
+def _files_near(folder: str) -> Iterator[str]:
+    """The files in `folder`, and then the first few of each folder in it."""
+    found = [entry for entry in entries(folder) if not _BESIDE_DATA.fullmatch(entry.name)]
+    yield from (entry.path for entry in found if not entry.is_dir())
+    for inner in (entry.path for entry in found if entry.is_dir()):
+        with os.scandir(inner) as listing:
+            names = (
+                each.name for each in listing if each.name[0] != "." and not _BESIDE_DATA.fullmatch(each.name)
+            )
+            yield from (os.path.join(inner, name) for name in itertools.islice(names, 3))
+
+
+def _shared_kind(paths: list[str]) -> tuple[str, _Kind | None]:
+    kind = _kind_of_file(paths[0]) if paths else None
+    if kind is None or any(_kind_of_file(path) is not kind for path in paths[1:_MOST_ENTRIES]):
+        return "", None
+    return paths[0], kind
+
+
+def _kind_of_file(path: str) -> _Kind | None:
+    if not os.path.isfile(path):  # Reading a pipe would use it up.
+        return None
+    with contextlib.suppress(DataError):
+        if isinstance(next(read_file(os.path.abspath(path)), None), bytes):
+            return _RECORDS
+    head = _head_of(path).removeprefix(codecs.BOM_UTF8)
+    suffix = os.path.splitext(unpacked_name(path))[1].lower()
+    for start, kind in _BY_START.items():
+        if re.match(start, head, re.DOTALL):
+            return kind
+    if re.match(rb'\s*(\[\s*)?\{\s*"', head):
+        return _kind_of_json(head, suffix)
+    if suffix in (".yaml", ".yml") and re.search(rb"(?m)^names\s*:", head):
+        return _YOLO
+    return _CSV if suffix in (".csv", ".tsv") else None
+
+
+def _head_of(path: str) -> bytes:
+    with open(path, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+    is_gzip = head.startswith(b"\x1f\x8b")
+    if not is_gzip and unpacked_name(path) == path:
+        return head
+    import pyarrow as pa
+
+    with pa.input_stream(path, "gzip" if is_gzip else "detect") as unpacked:
+        return unpacked.read(_HEAD_BYTES)
+
+
+def _kind_of_json(head: bytes, suffix: str) -> _Kind | None:
+    first, *others = filter(bytes.strip, head.split(b"\n"))
+    if suffix in (".jsonl", ".ndjson"):
+        return _JSONL
+    with contextlib.suppress(ValueError, RecursionError):
+        if others and isinstance(json.loads(first), dict):
+            return _JSONL
+    is_object = head.lstrip().startswith(b"{")
+    if is_object and re.search(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{\s*"', head):
+        return _COCO
+    return _JSON if suffix == ".json" else None
