@@ -1,10 +1,11 @@
-"""This process's rank in a job, from the variables that its launcher set."""
+"""This process's rank in a job, from its framework or from the variables that its launcher set."""
 
 import contextlib
 import dataclasses
 import functools
 import json
 import os
+import sys
 from typing import TYPE_CHECKING
 
 from official_inputs.errors import check_choice, warn
@@ -115,12 +116,35 @@ _LAUNCHERS = (
 )
 
 
-def _this_process() -> _Process:
+def _by_framework() -> _Process | None:
+    """What JAX or PyTorch says, once the program has joined its processes. It imports and starts neither."""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch.distributed")
+    if jax and getattr(jax.distributed, "is_initialized", bool)():
+        return _Process("JAX", jax.process_index(), jax.process_count(), None, "LOCAL_RANK")
+    if torch and torch.is_available() and torch.is_initialized():
+        return _Process("torch.distributed", torch.get_rank(), torch.get_world_size(), None, "LOCAL_RANK")
+    return None
+
+
+def _by_launcher() -> _Process:
     return next(filter(None, (read() for read in _LAUNCHERS)), _Process("no launcher"))
+
+
+def _this_process() -> _Process:
+    joined = _by_framework()
+    if joined is None or joined.size == 1:
+        return _by_launcher()
+    with contextlib.suppress(ValueError):  # The framework needs none of its variables.
+        launched = _by_launcher()
+        if (launched.rank, launched.size) == (joined.rank, joined.size):
+            return launched  # It knows the local rank too.
+    return dataclasses.replace(joined, local_rank=_number("LOCAL_RANK"))
 
 
 def input_context() -> "tf.distribute.InputContext":
     """One input pipeline and one replica for each process of the job. With no launcher, there is one.
+
+    JAX and `torch.distributed` are asked first, if they are initialized.
 
     Raises:
         ValueError: The launcher's variables are half set, or impossible.
@@ -158,6 +182,12 @@ def _warn_once(process: _Process) -> None:
             "the only pipeline, so each of them gets every example. To share them out, use the dataset "
             "fn(oi.cluster.input_context())."
         )
+
+
+def is_first_of_framework() -> bool:
+    """False if JAX or PyTorch has joined this process to others, and it is not their first."""
+    joined = _by_framework()
+    return joined is None or joined.rank == 0
 
 
 def under_parameter_server() -> bool:

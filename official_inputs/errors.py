@@ -104,8 +104,11 @@ def is_int(value: Any) -> bool:
 
 
 def as_int(name: str, value: Any, minimum: int | None = None) -> int:
-    """`value` as a Python integer. NumPy's and scalar eager tensors count, floats and booleans don't."""
-    plain = value.numpy() if hasattr(value, "numpy") else value
+    """`value` as a Python integer. Any framework's scalar counts, and floats and booleans don't."""
+    # PyTorch's `numpy` fails on a GPU. TensorFlow's and Keras's variables have nothing else.
+    plain = value.numpy() if hasattr(value, "numpy") and not hasattr(value, "item") else value
+    if getattr(plain, "shape", None) == () and hasattr(plain, "item"):
+        plain = plain.item()
     if not is_int(plain) or (minimum is not None and plain < minimum):
         bound = "" if minimum is None else f" of at least {minimum}"
         raise ValueError(f"{name}={plain!r} must be a whole number{bound}.")

@@ -3,15 +3,16 @@
 import copy
 import hashlib
 import json
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
-import tf_keras
 
-from official_inputs import cluster
+from official_inputs import cluster, coexisting
 from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
+from official_inputs.compat.bases import Placeholder, inherit_once_imported
 from official_inputs.errors import as_int, suggestion
 from official_inputs.files.finding import Files
 from official_inputs.modes import Mode
@@ -25,12 +26,28 @@ from official_inputs.sources.tfrecords import TFRecords
 # Keras 3 refuses a function with "Unrecognized data type" and its `repr`, so that names the way out.
 HINT = "Keras 3 and tf.keras take its dataset: model.fit(fn(), ...)"
 
+# The datasets that users hold, each with what it was made from.
+_given: "weakref.WeakKeyDictionary[tf.data.Dataset, tuple[InputFn, Any]]" = weakref.WeakKeyDictionary()
 
-class InputFn(tf_keras.utils.experimental.DatasetCreator):
+
+class KerasInput(Placeholder):
+    """What tf_keras takes for an input function: its `DatasetCreator`."""
+
+    def __init__(
+        self, dataset_fn: Callable[..., Any], input_options: tf.distribute.InputOptions | None
+    ) -> None:
+        self.dataset_fn, self.input_options = dataset_fn, input_options
+
+
+inherit_once_imported(KerasInput, "tf_keras.utils.experimental.DatasetCreator")
+
+
+class InputFn(KerasInput):
     """Gives every example exactly once an epoch, on any number of hosts, from any step.
 
-    Hand it to tf_keras's `fit`, `evaluate` or `predict`, to `distribute_datasets_from_function` or to
-    Orbit, or call it for a `tf.data.Dataset`. Its arguments are fixed: `replace` makes another.
+    Hand it to tf_keras's `fit`, `evaluate` or `predict`, to `distribute_datasets_from_function`, to
+    Orbit or an `oi.Loader`, or call it for a `tf.data.Dataset`.
+    Its arguments are fixed: `replace` makes another.
 
     Args:
         source: A source, or anything that `TFRecords` takes.
@@ -39,7 +56,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         global_batch_size: The rows of one step, over all replicas.
         params: The named parser's options.
         seed: Decides the order and the augmentation.
-        start_step: The first step given.
+        start_step: The first step given. Any framework's integer scalar will do.
         epochs: By default endless in training, and once otherwise. `math.inf` is endless in any mode.
             Leave it unset for `fit`.
         num_examples: Uses only this many of the first records, counted over all hosts.
@@ -82,6 +99,7 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
         threads: int | None = None,
         input_options: tf.distribute.InputOptions | None = None,
     ) -> None:
+        coexisting.leave_gpu_memory()
         self._settings = settings = Settings(
             parser=parser,
             mode=mode,  # type: ignore[arg-type]
@@ -114,9 +132,12 @@ class InputFn(tf_keras.utils.experimental.DatasetCreator):
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This host's batches, one for each of its replicas at each step. None means the only host."""
-        if not jobs.is_shared_by_name(self._settings):
+        if not jobs.is_shared_by_name(self._settings) and not coexisting.keras_would_shard():
             cluster.warn_if_every_process_gets_everything(input_context)
-        return dataset_from(self, self.start_step, input_context)
+        dataset = dataset_from(self, self.start_step, input_context)
+        if tf.executing_eagerly():
+            _given[dataset] = self, input_context
+        return dataset
 
     @property
     def source(self) -> Source:
@@ -196,6 +217,8 @@ def dataset_from(
     if is_copied := cluster.under_parameter_server():
         _check_for_parameter_server(fn)
     host, known_start = pipeline.host(input_context), None if late_start else start_step
+    if host.count > 1:
+        coexisting.keep_keras_from_sharding()
     batches: Batches
     if pipeline.settings.service:
         job = jobs.Job(pipeline, host, known_start, is_copied=is_copied)
@@ -225,6 +248,11 @@ def _check_for_parameter_server(fn: InputFn) -> None:
             "BackupAndResume can't set the step on ParameterServerStrategy's workers. Use Keras's "
             "BackupAndRestore and a job_name: the dispatcher keeps the job's place."
         )
+
+
+def datasets_of(fn: InputFn) -> dict[tf.data.Dataset, tf.distribute.InputContext | None]:
+    """What calls of `fn` have returned and is still in use, with their argument."""
+    return {dataset: context for dataset, (maker, context) in list(_given.items()) if maker is fn}
 
 
 def pipeline_of(fn: InputFn) -> Pipeline:

@@ -36,12 +36,8 @@ class Pipeline:
         self.batching = settings.batching or Steps()
         self.batching._check(reader, self.rows_per_record)
         self.num_steps = reader.schedule.num_steps if reader.schedule else None
-        if start := settings.start_step:
-            last = reader.counted(f"start_step={start}", "After a restart, give it another seed. ").last_start
-            if start > last:
-                raise ValueError(
-                    f"start_step={start} lies beyond the run's {last} steps. Lower it, or raise epochs."
-                )
+        if settings.start_step:
+            self.check_start(settings.start_step)
 
         if source._decoder and not isinstance(settings.parser, str | Parser):
             parser = Parser(each=source._decoder).then(each=parser.each)
@@ -59,6 +55,13 @@ class Pipeline:
                 )
         self.parsing = self._parsing_with(PLAIN)
         self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
+
+    def check_start(self, step: int) -> None:
+        last = self.reader.counted(f"start_step={step}", "After a restart, give it another seed. ").last_start
+        if step > last:
+            raise ValueError(
+                f"start_step={step} lies beyond the run's {last} steps. Lower it, or raise epochs."
+            )
 
     def host(self, input_context: tf.distribute.InputContext | None) -> Host:
         return Host.of(input_context, self.settings.global_batch_size, self.rows_per_record)

@@ -2,10 +2,10 @@
 
 import gc
 import os
+import sys
 
 import pytest
 import tensorflow as tf
-import tf_keras
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
@@ -64,7 +64,8 @@ def _own_parser_registry(monkeypatch):
 def _restore_global_state():
     """Training an experiment sets both."""
     yield
-    tf_keras.mixed_precision.set_global_policy("float32")
+    if tf_keras := sys.modules.get("tf_keras"):  # A lean install has none.
+        tf_keras.mixed_precision.set_global_policy("float32")
     tf.random.set_seed(None)
 
 

@@ -56,6 +56,8 @@ def _fields(config):
 
 @case(may_grow=True)
 def names():
+    import tf_keras  # noqa: F401 (Its classes are our bases for any program that can name them.)
+
     return _described(oi)
 
 

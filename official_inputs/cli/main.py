@@ -17,6 +17,7 @@ from absl import flags
 
 import official_inputs
 from official_inputs.errors import DataError, InputWarning, graph_error_cause, suggestion, tensorflow_errors
+from official_inputs.packages import MissingPackage, needed_by
 from official_inputs.terminal import printable
 
 PROGRAM = "official-inputs"
@@ -65,7 +66,8 @@ def _run(command: ModuleType, name: str, rest: list[str]) -> int:
         arguments = values([name, *rest])[1:]
         with warnings.catch_warnings(), _unwinding_on_sigterm(name.split()[0] in _CLEANING_UP):
             _set_up_logs(values.verbose)
-            return command.run(values, arguments) or 0
+            with needed_by("This"):
+                return command.run(values, arguments) or 0
     except flags.Error as error:
         print(
             f"{PROGRAM} {name}: {printable(str(error).rstrip('.?'))}. See `{PROGRAM} {name} --help`.",
@@ -144,7 +146,7 @@ def _users_mistake(error: Exception) -> str | None:
     """The message for an error that bad input causes, or None for what looks like a bug."""
     if isinstance(error, tensorflow_errors("OpError")):
         lines = graph_error_cause(error.message).split("\n")  # type: ignore[attr-defined]
-    elif isinstance(error, ValueError | OSError):
+    elif isinstance(error, ValueError | OSError | MissingPackage):
         # gin, which Model Garden uses, adds the calls that an error passed through.
         message = str(error).partition("\n  In call to configurable")[0]
         # In a message about a file, a line feed is part of a name. Other libraries' have several lines.

@@ -92,6 +92,7 @@ def _check_with_experiment(values: flags.FlagValues, arguments: list[str]) -> No
 
 
 def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
+    from official_inputs.cli.params import read_params
     from official_inputs.inspection.pipelines import FilePipeline
 
     experiment_flags.import_modules(values)
@@ -100,32 +101,10 @@ def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
         files=files,
         split=values.split,
         parser_name=values.parser,
-        params=_read_params(values.params) if values.params else {},
+        params=read_params(values.params) if values.params else {},
         mode=Mode(values.mode),
         global_batch_size=values.global_batch_size or -(-_BATCH_SIZE // rows) * rows,
         seed=values.seed,
         rows_per_record=rows,
         bucket_lengths=[int(length) for length in values.bucket_lengths or ()],
     )
-
-
-def _read_params(text: str) -> dict[str, Any]:
-    """The parser's options from `--params`, in any form that `--params_override` takes."""
-    import tensorflow as tf
-    import yaml
-    from official.modeling import hyperparams
-
-    try:
-        return hyperparams.override_params_dict(hyperparams.ParamsDict(), text, is_strict=False).as_dict()
-    except (
-        yaml.YAMLError,
-        UnicodeDecodeError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        tf.errors.OpError,
-    ) as error:
-        raise ValueError(
-            "--params must be a list such as output_size=64,aug_crop=false, a YAML mapping, or a file of one "
-            f"in UTF-8. Reading it gave: {getattr(error, 'message', error)}"
-        ) from None

@@ -1,18 +1,8 @@
-"""Private names of tf_keras's `BackupAndRestore`."""
+"""Private names of Keras 3."""
 
 from typing import Any
 
 
-def steps_in_this_fit(model: Any) -> int:
-    """The optimizer's count won't do: it starts again after `compile`, and spans several `fit` calls."""
-    return int(model._train_counter.numpy())
-
-
-def note_last_batch(callback: Any, batch: int) -> None:
-    """With `steps_per_execution`, Keras would store the first step of a call as the last one done."""
-    callback._training_state._ckpt_saved_batch.assign(batch)
-
-
-def allow_another_fit(model: Any) -> None:
-    """Keras deletes this attribute, and a later `fit` with no backup then fails."""
-    model._training_state = None
+def set_first_epoch(model: Any, epoch: int | None) -> None:
+    """`fit` reads this after `on_train_begin`, in place of its `initial_epoch`. Keras never clears it."""
+    model._initial_epoch = epoch

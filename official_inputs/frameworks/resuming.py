@@ -8,12 +8,10 @@ import contextlib
 import json
 import posixpath
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from official_inputs.batching import Batches
-from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE
 from official_inputs.errors import warn
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.input_fn import InputFn, pipeline_of
@@ -24,6 +22,24 @@ _IN_WORDS = {
     "weights": "the weights of the Mix are not the same",
     "buckets": "the parser gives other lengths, by which the Bucket groups the examples",
 }
+# The step at which each model's last `fit` ended, which a new optimizer would forget, and its `start_step`.
+_steps_reached: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
+
+
+class BackupOptions(NamedTuple):
+    backup_dir: str
+    save_freq: str | int
+    delete_checkpoint: bool
+    save_before_preemption: bool
+
+
+def described(fn: InputFn) -> dict[str, Any]:
+    """All that decides which records a step of `fn` stands for."""
+    found = {"fingerprint": fn.fingerprint, "facts": pipeline_of(fn).facts()}
+    with contextlib.suppress(tf.errors.OpError):  # Training names a damaged record, once it gets there.
+        if parser_facts := pipeline_of(fn).parser_facts():
+            found["parser"] = parser_facts
+    return found
 
 
 def resume(fn: InputFn, folder: str, steps_done: int, first_step: int = 0, *, writes: bool = True) -> int:
@@ -36,11 +52,7 @@ def resume(fn: InputFn, folder: str, steps_done: int, first_step: int = 0, *, wr
     Returns:
         The step at which the input continues.
     """
-    now = {"fingerprint": fn.fingerprint, "facts": pipeline_of(fn).facts()}
-    with contextlib.suppress(tf.errors.OpError):  # Training names a damaged record, once it gets there.
-        if parser_facts := pipeline_of(fn).parser_facts():
-            now["parser"] = parser_facts
-    path = _path_in(folder)
+    now, path = described(fn), _path_in(folder)
     stored: dict[str, Any] = {"version": FINGERPRINT_VERSION, **now, "first_step": first_step}
     if steps_done and status_if_there(path):
         content = read_bytes(path)
@@ -75,20 +87,27 @@ def _continued(stored: dict[str, Any], now: dict[str, Any], steps_done: int, fol
     # An input that took over at this checkpoint or later had no part in it.
     changes = [change for change in stored.pop("changes", []) if change["after_step"] < steps_done]
     before = changes[-1] if changes else stored
-    parser = now.get("parser", {})
-    differences = _differences(before["facts"], now["facts"]) or _differences(
-        before.get("parser", parser), parser
-    )
-    if differences:
-        warn(
-            f"The input is not that of the run in {folder}: {'; '.join(differences)}. Steps now stand for "
-            "other records, so in this epoch some examples will come twice and others not at all. To "
-            "continue exactly, undo the change."
-        )
+    if message := change_between(before, now, f"the run in {folder}"):
+        warn(message)
         changes.append({"after_step": steps_done, **now})
     else:
         before |= now  # Files of the first release lack the parser's part.
     return stored | ({"changes": changes} if changes else {})
+
+
+def change_between(before: dict[str, Any], now: dict[str, Any], earlier: str) -> str | None:
+    """The warning if two `described` inputs differ. `earlier` says whose the first is."""
+    parser = now.get("parser", {})
+    differences = _differences(before["facts"], now["facts"]) or _differences(
+        before.get("parser", parser), parser
+    )
+    if not differences:
+        return None
+    return (
+        f"The input is not that of {earlier}: {'; '.join(differences)}. Steps now stand for other records, "
+        "so in this epoch some examples will come twice and others not at all. To continue exactly, undo "
+        "the change."
+    )
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -96,42 +115,11 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [_IN_WORDS.get(name, f"{name} was {before.get(name)}, and is {now.get(name)}") for name in changed]
 
 
-def late_start_of(fn: InputFn) -> "LateStart":
-    """Makes `fn`'s later datasets read their start step late, and returns the object that sets it."""
-    if not isinstance(fn._late_start, LateStart):
-        fn._late_start = LateStart()
-    return fn._late_start
+def first_step_of_fit(model: Any, fn: InputFn, optimizer_steps: int) -> int:
+    """Where the data of a `fit` starts if there is no backup (docs/training.md)."""
+    reached, earlier_start = _steps_reached.get(model, (optimizer_steps, 0))
+    return reached if fn.start_step in (0, earlier_start) else fn.start_step
 
 
-class LateStart:
-    """Makes datasets whose start step can be set later, since Keras builds its input before it restores."""
-
-    def __init__(self) -> None:
-        self._cells: weakref.WeakKeyDictionary[tf.data.Dataset, tf.Tensor] = weakref.WeakKeyDictionary()
-
-    @property
-    def is_awaited(self) -> bool:
-        return bool(self._cells)
-
-    def __call__(self, batches: Batches, default: int) -> tf.data.Dataset:
-        # A bare variable on the host that reads: `tf.Variable` would be mirrored in a strategy's scope.
-        cell = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=ANONYMOUS_RESOURCE)
-        _assign(cell, default)
-        # Only inside a dataset function is a variable read when the iterator starts.
-        dataset = tf.data.Dataset.from_tensors(0).flat_map(lambda _: batches(_read(cell)))
-        self._cells[dataset] = cell
-        return dataset
-
-    def set(self, step: int) -> None:
-        """Sets the start of the datasets that were made since the last call."""
-        while self._cells:
-            _assign(self._cells.popitem()[1], step)
-
-
-def _assign(cell: tf.Tensor, step: int) -> None:
-    with tf.device(cell.device):
-        tf.raw_ops.AssignVariableOp(resource=cell, value=tf.constant(step, tf.int64))
-
-
-def _read(cell: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(tf.raw_ops.ReadVariableOp(resource=cell, dtype=tf.int64), [])
+def note_end_of_fit(model: Any, fn: InputFn, step: int) -> None:
+    _steps_reached[model] = step, fn.start_step

@@ -13,6 +13,7 @@ from official_inputs.errors import as_mapping, as_member, check_choice
 from official_inputs.modes import Mode
 from official_inputs.ops.imaging import PLAIN
 from official_inputs.order.hashing import derive
+from official_inputs.packages import needed_by
 
 Function = Callable[..., Any]
 # Reads a source's first records.
@@ -256,7 +257,8 @@ def as_parser(parser: Any, params: Mapping[str, Any] | None, mode: Mode) -> Pars
 def _factory(name: str) -> Callable[..., Parser]:
     check_choice("parser", name, [*_BUILT_IN, *_registered])
     if name in _BUILT_IN:
-        return getattr(importlib.import_module(f"official_inputs.parsers.{_BUILT_IN[name]}.{name}"), name)
+        with needed_by(f"The {name} parser"):
+            return getattr(importlib.import_module(f"official_inputs.parsers.{_BUILT_IN[name]}.{name}"), name)
     return _registered[name]
 
 

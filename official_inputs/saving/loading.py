@@ -8,12 +8,11 @@ import tempfile
 from typing import Any
 
 import tensorflow as tf
-import tf_keras
 
 from official_inputs import cluster
 from official_inputs.errors import as_int
 from official_inputs.files.storage import absolute
-from official_inputs.input_fn import HINT
+from official_inputs.input_fn import HINT, KerasInput
 from official_inputs.modes import Mode
 from official_inputs.order.steps import Host
 from official_inputs.saving import archive
@@ -55,7 +54,7 @@ def _input_options(header: dict[str, Any]) -> tf.distribute.InputOptions | None:
     return options._replace(experimental_replication_mode=mode)
 
 
-class SavedInputFn(tf_keras.utils.experimental.DatasetCreator):
+class SavedInputFn(KerasInput):
     """Goes wherever an `InputFn` does, and gives the same batches. Only its start step can be changed."""
 
     def __init__(self, path: str, header: dict[str, Any], module: Any, start_step: int) -> None:

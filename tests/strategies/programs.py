@@ -19,7 +19,7 @@ import official_inputs as oi
 from benchmarks.servers import closed_port
 from official_inputs.cli.serve import servers
 from official_inputs.compat.tensorflow import port_of
-from official_inputs.frameworks.resuming import late_start_of
+from official_inputs.frameworks.late_start import late_start_of
 from tests.frameworks.test_tf_keras import fit, recorder, stop_after
 from tests.support import native_ops_in, to_number
 
@@ -98,7 +98,7 @@ def tpu(data):
     train_fn = oi.InputFn(data, to_number, "train", 8)
     late_start = late_start_of(train_fn)  # As `BackupAndResume` does.
     train, train_shapes = distributed(train_fn)
-    late_start.set(5)
+    late_start.set_new(5)
     train_steps = iter(train)
     return {
         "shapes": test_shapes + train_shapes,

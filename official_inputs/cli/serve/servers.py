@@ -1,5 +1,6 @@
 """Starts TensorFlow's dispatcher and workers. They listen on every interface, with no authentication."""
 
+import contextlib
 import importlib
 import socket
 from typing import TypeAlias
@@ -42,7 +43,8 @@ def start_worker(dispatcher: str, host: str, port: int) -> Worker:
     """Starts a worker. `host` is the name by which the dispatcher and the trainers reach it."""
     _check_free(port)
     registered_workers(dispatcher, _DISPATCHER_WAIT_SECONDS)
-    importlib.import_module("tensorflow_text")  # It registers the ops of the parsers that tokenize.
+    with contextlib.suppress(ModuleNotFoundError):
+        importlib.import_module("tensorflow_text")  # It registers the ops of the parsers that tokenize.
     config = service_config_pb2.WorkerConfig(
         port=port,
         protocol="grpc",

@@ -3,10 +3,10 @@
 import os
 import zlib
 
-import sentencepiece
 import tensorflow as tf
 
 from official_inputs.errors import DataError, warn
+from official_inputs.packages import needed_by
 
 _MAKE_ONE = "Train one with pad_id=0, eos_id=1 and unk_id=2, as `official-inputs convert text` does."
 
@@ -20,6 +20,9 @@ class Vocabulary:
     """
 
     def __init__(self, model: bytes) -> None:
+        with needed_by("A SentencePiece model"):
+            import sentencepiece
+
         self.model, self.checksum = model, zlib.crc32(model)
         self.processor = sentencepiece.SentencePieceProcessor()
         self.processor.LoadFromSerializedProto(model)
@@ -48,7 +51,8 @@ class Vocabulary:
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """In the graph: each text's ids, and the end token."""
         # Pipelines of token ids have to run where only TensorFlow is installed.
-        import tensorflow_text
+        with needed_by("Tokenizing in the graph"):
+            import tensorflow_text
 
         # Made here, the model is a part of the graph, and is saved and sent along with it.
         return tensorflow_text.SentencepieceTokenizer(self.model, add_eos=True).tokenize(texts)

@@ -1,0 +1,139 @@
+"""A Keras 3 backup: one weights file that also holds how far `fit` had come (docs/formats.md).
+
+Being one file, it is replaced in one move, so a kill in mid-save leaves the last backup whole.
+"""
+
+import contextlib
+import dataclasses
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+import keras
+import numpy as np
+
+from official_inputs.errors import DataError
+from official_inputs.files.access import atomic_path, entries_of, is_scratch_of, status_if_there
+from official_inputs.files.storage import gfile, is_remote
+
+BACKUP_VERSION = 1
+_NAME = "backup.weights.h5"
+_GROUP = "official_inputs"
+
+
+@dataclasses.dataclass
+class Progress:
+    """How far a `fit` has come. Its data began at `first_step`."""
+
+    first_step: int
+    steps: int = 0
+    epoch: int = 0
+    steps_in_epoch: int = 0
+
+
+class BackupFile:
+    def __init__(self, folder: str) -> None:
+        self.folder, self.path = folder, posixpath.join(folder, _NAME)
+        self._torch_states: dict[str, np.ndarray] = {}
+
+    def save(self, model: keras.Model, progress: Progress, *, writes: bool) -> None:
+        """Every process calls this, since gathering sharded weights takes them all. One `writes`."""
+        with self._staged(writes) as path:
+            model.save_weights(path)
+            with h5py.File(path, "r+") as file:
+                own = file.create_group(_GROUP)
+                own.attrs.update(version=BACKUP_VERSION, **vars(progress))
+                for number, seed in enumerate(_seeds_of(model)):
+                    own[f"seeds/{number}"] = keras.ops.convert_to_numpy(seed)
+                for name, generator in _torch_generators().items():
+                    own[f"torch/{name}"] = generator.get_state().numpy()
+
+    @contextlib.contextmanager
+    def _staged(self, writes: bool) -> Iterator[str]:
+        """A local path with the ending that Keras insists on. The file then becomes the backup."""
+        if not writes or is_remote(self.path):
+            with tempfile.TemporaryDirectory() as folder:
+                yield (local := os.path.join(folder, _NAME))
+                if writes:
+                    with atomic_path(self.path) as hidden:
+                        gfile().copy(local, hidden)
+            return
+        os.makedirs(self.folder, exist_ok=True)
+        yield (hidden := os.path.join(self.folder, f".{_NAME}"))
+        with open(hidden, "r+b") as file:
+            os.fsync(file.fileno())  # A preemption may take the machine, and its caches with it.
+        os.replace(hidden, self.path)
+
+    def restore(self, model: keras.Model) -> Progress | None:
+        """Loads the backup into `model`, if there is one."""
+        if not status_if_there(self.path):
+            return None
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        with tempfile.TemporaryDirectory() as folder:
+            if is_remote(path := self.path):
+                gfile().copy(self.path, path := os.path.join(folder, _NAME))
+            progress, seeds = self._read_own(path)
+            try:
+                model.load_weights(path)
+                for variable, seed in zip(_seeds_of(model), seeds, strict=True):
+                    variable.assign(seed.astype(variable.dtype))
+            except ValueError as error:
+                raise ValueError(
+                    f"{self.path} is the backup of another model. Give each run a folder of its own, or "
+                    f"delete the file to start anew. Loading it gave: {error}"
+                ) from None
+        return progress
+
+    def _read_own(self, path: str) -> tuple[Progress, list[np.ndarray]]:
+        try:
+            with h5py.File(path) as file:
+                own = file[_GROUP]
+                if own.attrs["version"] > BACKUP_VERSION:
+                    raise DataError(f"{self.path} is from a newer release. Upgrade official_inputs.")
+                self._torch_states = {name: state[()] for name, state in own.get("torch", {}).items()}
+                return (
+                    Progress(*(int(own.attrs[field.name]) for field in dataclasses.fields(Progress))),
+                    [own[f"seeds/{number}"][()] for number in range(len(own.get("seeds", ())))],
+                )
+        except (OSError, KeyError) as error:
+            raise DataError(
+                f"{self.path} can't be read as a backup: {error}. Delete it to start anew."
+            ) from None
+
+    def restore_torch_generators(self) -> None:
+        """Call it just before the first step: starting the data's iterator draws from them."""
+        for name, generator in _torch_generators().items():
+            if name in self._torch_states:
+                import torch
+
+                generator.set_state(torch.from_numpy(self._torch_states[name]))
+
+    def delete(self) -> None:
+        """Also removes what a kill in mid-save has left, and nothing else."""
+        for name in entries_of(self.folder) if status_if_there(self.folder) else ():
+            if name in (_NAME, f".{_NAME}") or is_scratch_of(_NAME, name):
+                gfile().remove(posixpath.join(self.folder, name))
+
+
+def _seeds_of(model: keras.Model) -> list[keras.Variable]:
+    """The state of dropout and other random layers, which Keras leaves out of its files."""
+    return [each for each in model.variables if each.name == "seed_generator_state"]
+
+
+def _torch_generators() -> dict[str, Any]:
+    """PyTorch's own, which dropout with no seed uses there.
+
+    They are named by their seed, so that a process that was seeded differently keeps its own.
+    """
+    if keras.backend.backend() != "torch":
+        return {}
+    import torch
+
+    found = {"cpu": torch.default_generator}
+    if torch.cuda.is_initialized():
+        found["cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
+    return {f"{device}_{generator.initial_seed()}": generator for device, generator in found.items()}

@@ -1,0 +1,88 @@
+"""Datasets whose start step can be set after they are made, since Keras has its input before it restores."""
+
+import weakref
+
+import tensorflow as tf
+
+from official_inputs.batching import Batches
+from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE, replace_dataset
+from official_inputs.input_fn import InputFn, dataset_from, datasets_of
+
+
+def late_start_of(fn: InputFn) -> "LateStart":
+    """Makes `fn`'s datasets read their start step late, and returns the object that sets it."""
+    if not isinstance(fn._late_start, LateStart):
+        fn._late_start = late_start = LateStart()
+        # In `fit(train(), callbacks=[BackupAndResume(train, ...)])`, the dataset is made first.
+        for dataset, context in datasets_of(fn).items() if fn.num_steps is None else ():
+            replace_dataset(dataset, dataset_from(fn, fn.start_step, context))
+        late_start.new.clear()
+    return fn._late_start  # type: ignore[return-value]
+
+
+class _Cell:
+    """A start step, and whether an iterator has started from it.
+
+    They are bare variables on the host that reads: `tf.Variable` would be mirrored in a strategy's scope.
+    """
+
+    def __init__(self, step: int) -> None:
+        self._step, self._was_read = (
+            tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=ANONYMOUS_RESOURCE) for _ in range(2)
+        )
+        self.set(step)
+
+    def set(self, step: int) -> None:
+        with tf.device(self._step.device):
+            _assign(self._step, step)
+            _assign(self._was_read, 0)
+
+    def read(self) -> tf.Tensor:
+        with tf.control_dependencies([_assign(self._was_read, 1)]):
+            return _read(self._step)
+
+    @property
+    def was_read(self) -> bool:
+        with tf.device(self._step.device):
+            return bool(_read(self._was_read))
+
+
+class LateStart:
+    """Makes the datasets of one `InputFn`.
+
+    Attributes:
+        new: The cells of those that were made since the last `set_new`.
+    """
+
+    def __init__(self) -> None:
+        self._cells: weakref.WeakKeyDictionary[tf.data.Dataset, _Cell] = weakref.WeakKeyDictionary()
+        self.new: weakref.WeakKeyDictionary[tf.data.Dataset, _Cell] = weakref.WeakKeyDictionary()
+
+    def __call__(self, batches: Batches, default: int) -> tf.data.Dataset:
+        cell = _Cell(default)
+        # Only inside a dataset function is a variable read when the iterator starts.
+        dataset = tf.data.Dataset.from_tensors(0).flat_map(lambda _: batches(cell.read()))
+        self._cells[dataset] = self.new[dataset] = cell
+        return dataset
+
+    def set_new(self, step: int) -> None:
+        while self.new:
+            self.new.popitem()[1].set(step)
+
+    def set_all(self, step: int) -> None:
+        self.new.clear()
+        for cell in self._cells.values():
+            cell.set(step)
+
+    @property
+    def was_read(self) -> bool:
+        """Whether an iterator has started since the step was set."""
+        return any(cell.was_read for cell in self._cells.values())
+
+
+def _assign(variable: tf.Tensor, value: int) -> tf.Operation | None:
+    return tf.raw_ops.AssignVariableOp(resource=variable, value=tf.constant(value, tf.int64))
+
+
+def _read(variable: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.raw_ops.ReadVariableOp(resource=variable, dtype=tf.int64), [])
