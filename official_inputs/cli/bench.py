@@ -1,6 +1,6 @@
 """Times a pipeline stage by stage, and says which stage limits it.
 
-Usage: official-inputs bench FILES... --parser=NAME --global_batch_size=N
+Usage: official-inputs bench FILES...|FOLDER --parser=NAME --global_batch_size=N
        official-inputs bench --experiment=NAME [--mode=eval]
 
 It runs the pipeline up to the end of reading, of parsing and of batching, as one host with no model.

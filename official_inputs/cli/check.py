@@ -1,10 +1,10 @@
 """Reads all records, lists all damage, and sums up what is there.
 
-Usage: official-inputs check FILES... [--parser=NAME] [--against=FILES] [--json]
+Usage: official-inputs check FILES...|FOLDER [--parser=NAME] [--against=FILES] [--json]
        official-inputs check --experiment=NAME [--mode=eval]
 
 With a parser, it also lists each record that the parser fails on, and why. The status is 1 if anything
-is listed.
+is listed. A folder or CSV file of images is read as `convert images` would read it.
 """
 
 import json

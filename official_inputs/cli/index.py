@@ -1,4 +1,4 @@
-"""Builds the index of TFRecord files ahead of time.
+"""Builds the index of TFRecord files, or of a folder or list of images, ahead of time.
 
 Usage: official-inputs index FILES... [--index=FOLDER]
 
@@ -28,9 +28,13 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         raise flags.Error("Name the files to index")
     require_matches(*arguments)
     from official_inputs.files.finding import find_files
+    from official_inputs.files.images.recognising import images_at
     from official_inputs.files.index import IndexFolder
     from official_inputs.sources.tfrecords import store_seek_tables
 
+    if images := images_at(arguments, values.split):
+        _index_images(images, values.index)
+        return
     folder = IndexFolder(values.index)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* holds several splits")  # Each file has an index of its own.
@@ -41,3 +45,12 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     store_seek_tables(indexes)
     records = sum(index.num_records for index in indexes)
     say(f"Indexed {counted(records, 'record')} in {counted(len(indexes), 'file')}, into {folder.folder}")
+
+
+def _index_images(path: str, folder: str | None) -> None:
+    from official_inputs.files.index import IndexFolder
+    from official_inputs.sources.images import Images
+
+    if folder:
+        raise flags.Error("--index goes with records. For images, set OFFICIAL_INPUTS_CACHE")
+    say(f"Indexed {counted(len(Images(path)), 'image')}, into {IndexFolder().folder}")

@@ -1,9 +1,10 @@
 """Shows what the model gets at a step: a contact sheet of images, or a table.
 
-Usage: official-inputs preview FILES... --parser=NAME [--step=N] [--output=FILE.png]
+Usage: official-inputs preview FILES...|FOLDER --parser=NAME [--step=N] [--output=FILE.png]
        official-inputs preview --experiment=NAME [--mode=eval]
 
-Images are shown as they are after augmentation, with their labels, boxes and masks.
+Images are shown as they are after augmentation, with their labels, boxes and masks. A folder or
+CSV file of images needs no --parser.
 """
 
 import shutil
@@ -12,6 +13,7 @@ from absl import flags
 
 from official_inputs.cli import pipeline_flags
 from official_inputs.cli.paths import define_path, require_paths
+from official_inputs.files.images.recognising import images_at
 from official_inputs.terminal import quoted
 
 
@@ -28,6 +30,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not values.output.lower().endswith(".png"):
         raise flags.Error(f"--output={values.output} must end in .png")
     require_paths(values, "class_names")
+    if not values.parser and not values.experiment and images_at(arguments, values.split):
+        values.parser = "classification"
     with pipeline_flags.opened(values, arguments) as pipeline:
         from official_inputs.files.access import write_atomically
         from official_inputs.files.storage import absolute

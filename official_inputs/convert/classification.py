@@ -1,25 +1,24 @@
-"""Labelled images as Model Garden's classification records."""
+"""Images as Model Garden's classification records."""
 
 import collections
 import dataclasses
 import functools
-import hashlib
-import os
-import unicodedata
 from collections.abc import Iterator
 
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
-from official_inputs.files.examples import serialized
+from official_inputs.files.examples import record_of
 from official_inputs.files.images import class_lists, depths, pictures
 from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.files.images.labelled import LabelledImage, LabelledSet
+from official_inputs.files.images.listing import example_of, labels_of
 
 
 @dataclasses.dataclass
 class Written:
     per_class: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    images: int = 0
     encoded_anew: int = 0
     left_out: list[str] = dataclasses.field(default_factory=list)
 
@@ -32,8 +31,7 @@ def write_classification_records(
     bits: int | None,
     num_shards: int | None,
 ) -> Written:
-    written, labels = Written(), {name: label for label, name in enumerate(classes)}
-    images = sorted(dataset.images, key=_shuffle_key)
+    written, labels, images = Written(), labels_of(classes), dataset.images
     convert, dark = functools.partial(_converted, labels, shrinking, bits), {}
 
     def records() -> Iterator[bytes]:
@@ -42,23 +40,19 @@ def write_classification_records(
             if result.dark_bits:
                 dark[image.name] = result.dark_bits
             if result.record:
-                written.per_class[image.class_name] += 1
+                written.images += 1
+                written.per_class.update(image.class_names or ())
                 written.encoded_anew += not result.is_original
                 yield result.record
-        written.left_out = dataset.left_out + sorted(written.left_out)
-        if not written.per_class:
+        written.left_out = [each.message for each in dataset.left_out] + sorted(written.left_out)
+        if not written.images:
             first = f" The first: {written.left_out[0]}" if written.left_out else ""
             raise DataError(f"No image could be converted. Check --input.{first}")
 
-    companions = {class_lists.CLASSES_SUFFIX: class_lists.class_list_text(classes)}
+    companions = {class_lists.CLASSES_SUFFIX: class_lists.class_list_text(classes)} if classes else {}
     output.write(records(), lambda: companions, num_shards=num_shards, count=len(images))
     depths.warn_of_dark(dark)
     return written
-
-
-def _shuffle_key(image: LabelledImage) -> bytes:
-    """The sort key that shuffles the images: a hash of the name, so the order is the same on any machine."""
-    return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", image.name))).digest()
 
 
 def _converted(
@@ -74,15 +68,5 @@ def _converted(
         dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
     except ValueError as error:
         return Converted(left_out=[f"{image.name}: {error}"])
-    record = serialized(
-        {
-            "image/encoded": ("bytes", [stored.encoded]),
-            "image/format": ("bytes", [stored.format.encode()]),
-            "image/filename": ("bytes", [os.fsencode(image.name)]),
-            "image/width": ("int64", [stored.size[0]]),
-            "image/height": ("int64", [stored.size[1]]),
-            "image/class/label": ("int64", [labels[image.class_name]]),
-            "image/class/text": ("bytes", [image.class_name.encode()]),
-        }
-    )
+    record = record_of(example_of(image, stored, labels))
     return Converted(record, is_original=stored.encoded is original, dark_bits=dark_bits)

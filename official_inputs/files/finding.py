@@ -27,6 +27,10 @@ _SHARD_SPEC = re.compile(r"(?P<stem>.+)@(?P<count>\d+)(?P<suffix>\.[^/]*)?")
 SHARD_NAME = re.compile(r"(?P<stem>.*-)(?P<number>\d+)(?P<rest>-of-(?P<count>\d+)[^/]*)")
 
 
+def is_companion(name: str) -> bool:
+    return _COMPANIONS.search(name) is not None
+
+
 def described(paths: Sequence[str]) -> str:
     return paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
 
@@ -145,7 +149,7 @@ def _words(path: str) -> set[str]:
     return set(re.findall(r"[^\W\d_]+", posixpath.basename(path).lower()))
 
 
-def _has_word(path: str, word: str) -> bool:
+def has_word(path: str, word: str) -> bool:
     # A word ends where the letters do, so "train" picks train2017 but not pretrained.
     pattern = rf"(?<![^\W\d_]){re.escape(word)}(?![^\W\d_])"
     return re.search(pattern, posixpath.basename(path), re.IGNORECASE) is not None
@@ -160,11 +164,12 @@ def _in_folder(folders: Folders, folder: str, split: str | None, passed_over: re
     if not paths:
         raise DataError(
             f"The folder {folder} holds no record files. To look in its subfolders, use a pattern such as "
-            f"{posixpath.join(folder, '**', '*.tfrecord*')!r}."
+            f"{posixpath.join(folder, '**', '*.tfrecord*')!r}. For images in a folder for each class, "
+            "use oi.Images."
         )
     words = [_words(path) for path in paths]
     if split is not None:
-        paths = [path for path in paths if _has_word(path, split)]
+        paths = [path for path in paths if has_word(path, split)]
         if not paths:
             raise DataError(
                 f"No file in {folder} has the word {split!r} in its name. "

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import google_crc32c
 
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files.access import decompressed, open_file
 from official_inputs.files.storage import is_remote
 
@@ -33,8 +33,8 @@ _ZLIB_STARTS = {n.to_bytes(2, "big") for n in range(0, 2**15, 31) if n & 0x0F20 
 _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
     b"\x93NUMPY": "a NumPy array. Narrow the pattern to leave it out",
-    b"\xff\xd8\xff": "a JPEG image. Images have to be written into TFRecord files first",
-    b"\x89PNG": "a PNG image. Images have to be written into TFRecord files first",
+    b"\xff\xd8\xff": "a JPEG image. Give its folder to oi.Images, or to `official-inputs convert images`",
+    b"\x89PNG": "a PNG image. Give its folder to oi.Images, or to `official-inputs convert images`",
     b"PK\x03\x04": "a ZIP archive. Unpack it first",
     b"PAR1": "a Parquet file. Narrow the pattern to leave it out",
 }
@@ -96,6 +96,17 @@ def first_length(path: str) -> int:
     """The length of the first record of a file that is not compressed, or 0 if it has none."""
     with open_file(path) as file:
         return _length_in(file.read(HEADER_BYTES)) or 0
+
+
+def begins_like_records(path: str) -> bool:
+    """Whether a file begins with a sound header, after unpacking it if it is compressed."""
+    try:
+        with open_records(path) as (file, _):
+            return _length_in(file.read(HEADER_BYTES)) is not None
+    except (DataError, EOFError, zlib.error) as error:
+        if isinstance(error, StorageError):
+            raise
+        return False
 
 
 def _not_records(path: str, head: bytes) -> DataError:

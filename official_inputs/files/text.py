@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-
 from official_inputs.errors import DataError
 from official_inputs.files.access import open_file
 from official_inputs.files.storage import absolute
@@ -57,8 +55,11 @@ def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
     `encoding` is the value of `--encoding`, or None where there is no such flag and files are UTF-8.
     """
     with open_file(absolute(path)) as stored:
-        compression = _COMPRESSIONS.get(os.path.splitext(path)[1])
-        unpacked: Any = pa.input_stream(stored, compression) if compression else stored
+        unpacked: Any = stored
+        if compression := _COMPRESSIONS.get(os.path.splitext(path)[1]):
+            import pyarrow as pa
+
+            unpacked = pa.input_stream(stored, compression)
         file = io.BufferedReader(unpacked, 2**18)
         try:
             head = file.peek(HEAD_BYTES)[:HEAD_BYTES]

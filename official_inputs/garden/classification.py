@@ -11,6 +11,7 @@ from official.vision.tasks.image_classification import ImageClassificationTask
 
 from official_inputs.garden import in_step, reading
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 
@@ -76,6 +77,7 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
         self._check_labels(options)
         if in_step.is_asked(self.task_config, data):
             options = in_step.as_uint8(options)
+        data = like_training(data, self.task_config.train_data)
         return exact_input_fn(data, data.get("parser") or "classification", options)
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:

@@ -13,18 +13,12 @@ from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
 from official_inputs.inspection.image_statistics import Boxes, Images, image_keys
+from official_inputs.inspection.inputs import Inputs, Named
 from official_inputs.inspection.parser_check import ParserCheck
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.schema import Schema
 from official_inputs.inspection.spread import Spread
-from official_inputs.inspection.whole_files import (
-    Chunk,
-    Damage,
-    Report,
-    present_files,
-    read_chunks,
-    without_pointer,
-)
+from official_inputs.inspection.whole_files import Chunk, Damage, Report, without_pointer
 
 
 def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dict[str, Any]:
@@ -34,15 +28,16 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
         recipe = pipeline.recipe
     except (DataError, tf.errors.OpError) as error:  # An experiment reads its files to make its parser.
         obstacle = _worded(error)
-    paths = present_files(*pipeline.named_files(), report)
-    other_paths = present_files(against, None, report) if against else []
-    if both := sorted(set(paths) & set(other_paths)):
+    named = pipeline.named_files()
+    inputs = Inputs(named, report)
+    other_inputs = Inputs(Named(against, is_multilabel=named.is_multilabel), report)
+    if both := sorted(set(inputs.paths) & set(other_inputs.paths)):
         raise ValueError(
             f"--against names {both[0]}, which is one of the files to check. Narrow the patterns."
         )
 
     contents, parser_check = _Contents(recipe.params if recipe else {}), None
-    chunks = read_chunks(paths, report)
+    chunks = inputs.chunks()
     if recipe and (recipe.parser.each or recipe.parser.batch):
         sample, chunks = _with_sample(chunks)
         try:
@@ -54,15 +49,16 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
         for index, cause in (
             parser_check.failures(chunk.records, contents.sizes.count) if parser_check else ()
         ):
-            ordinal, failed = chunk.ordinals[index], failed + 1
-            report(Damage("parser", chunk.path, ordinal, f"{chunk.path}, record {ordinal}: {_worded(cause)}"))
+            (path, ordinal), failed = chunk.location(index), failed + 1
+            where = path if ordinal is None else f"{path}, record {ordinal}"
+            report(Damage("parser", path, ordinal, f"{where}: {_worded(cause)}"))
         contents.add(chunk)
 
     others = Digests(contents.image_keys)
-    for chunk in read_chunks(other_paths, report):
+    for chunk in other_inputs.chunks():
         others.add(chunk)
     return {
-        "files": len(paths),
+        "files": len(inputs.paths),
         **contents.summary(),
         "shared": contents.digests.shared_with(others) if against else None,
         "parser": {"failed": failed, "not_tried": obstacle} if parser_check or obstacle else None,

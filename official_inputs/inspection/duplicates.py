@@ -26,15 +26,24 @@ class Digests:
         self._image_keys, self._digests = image_keys, bytearray()
         self._paths: list[str] = []
         self._starts: list[int] = []
+        self._are_images: list[bool] = []
 
     def add(self, chunk: Chunk) -> None:
+        found = (hashlib.blake2b(self._identity(record), digest_size=8).digest() for record in chunk.records)
+        joined, count = b"".join(found), len(self._digests) // 8
+        if chunk.paths:
+            self._paths += chunk.paths
+            self._starts += range(count, count + len(chunk.paths))
+            self._are_images += [True] * len(chunk.paths)
+            self._digests += joined
+            return
         if self._paths[-1:] != [chunk.path]:
             self._paths.append(chunk.path)
-            self._starts.append(len(self._digests) // 8)
-        known = len(self._digests) // 8 - self._starts[-1]
+            self._starts.append(count)
+            self._are_images.append(False)
+        known = count - self._starts[-1]
         digests = np.full(chunk.ordinals[-1] + 1 - known, _UNREAD, np.uint64)
-        found = (hashlib.blake2b(self._identity(record), digest_size=8).digest() for record in chunk.records)
-        digests[np.subtract(chunk.ordinals, known)] = np.frombuffer(b"".join(found), np.uint64)
+        digests[np.subtract(chunk.ordinals, known)] = np.frombuffer(joined, np.uint64)
         self._digests += digests.tobytes()
 
     def _identity(self, record: bytes) -> bytes:
@@ -73,7 +82,10 @@ class Digests:
 
     def _at(self, number: int) -> dict[str, Any]:
         file = bisect.bisect_right(self._starts, number) - 1
-        return {"file": self._paths[file], "record": number - self._starts[file]}
+        return {
+            "file": self._paths[file],
+            "record": None if self._are_images[file] else number - self._starts[file],
+        }
 
 
 def _indexes_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:

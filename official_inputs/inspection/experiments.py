@@ -9,10 +9,13 @@ from official.core import base_task, config_definitions, task_factory
 from official.modeling import hyperparams
 
 from official_inputs.errors import as_mapping
+from official_inputs.files.record_set import RecordSet
 from official_inputs.garden.configuration import names_remote_place
-from official_inputs.garden.reading import source_of
+from official_inputs.garden.image_classes import like_training
+from official_inputs.garden.reading import is_multilabel, source_of
 from official_inputs.garden.start_step import starting_at
 from official_inputs.input_fn import InputFn, pipeline_of
+from official_inputs.inspection.inputs import Named
 from official_inputs.inspection.pipelines import Recipe
 from official_inputs.modes import Mode
 from official_inputs.parsing.parser import Parser
@@ -87,15 +90,20 @@ class ExperimentPipeline:
             rebatched=self.rebatched,
         )
 
-    def named_files(self) -> tuple[list[str], str | None]:
+    def named_files(self) -> Named:
         """The config's paths and split. Those that `prepare` fills in are there once the input is built."""
         named = self._data.input_path
         if not named or self._data.get("local_copy"):
             sets = source_of(self._data)._record_sets
-            return sorted({part.file.path for records in sets for part in records.parts}), None
+            return Named(
+                sorted(
+                    {part.file.path for each in sets if isinstance(each, RecordSet) for part in each.parts}
+                )
+            )
         entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]
         names = [name for each in entries for name in (each if isinstance(each, list | tuple) else [each])]
-        return names, self._data.get("split")
+        data = like_training(self._data, self._config.task.train_data)
+        return Named(names, data.get("split"), data.get("classes"), is_multilabel(data))
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         return (self._build(start_step) if start_step else self._from_start).dataset

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 from PIL import Image
 
+from official_inputs.files.images.image_set import ImageSet
 from official_inputs.input_fn import pipeline_of
 from official_inputs.inspection.image_statistics import image_keys
 from official_inputs.inspection.pipelines import PipelineSpec
@@ -35,10 +36,11 @@ def advice(pipeline: PipelineSpec) -> str | None:
     if not sides or not output or (stored := statistics.median_low(sides)) < _TOO_LARGE * output:
         return None
     can_reduce = 2 * jpegs > len(sides) and recipe.name != "maskrcnn" and not recipe.params.get("reduce_jpeg")
+    command = "images" if any(isinstance(each, ImageSet) for each in fn.source._record_sets) else "records"
     return (
         f"The images have a short side of about {stored:,} pixels, and the model gets {output}. Decoding is "
         "fastest if they are prepared: "
-        f"`official-inputs convert records --short_side={round(_MARGIN * output)}`."
+        f"`official-inputs convert {command} --short_side={round(_MARGIN * output)}`."
         + " With no new files, the parser's reduce_jpeg=true decodes fewer pixels."
         * can_reduce
     )

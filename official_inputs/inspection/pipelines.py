@@ -10,10 +10,11 @@ import tensorflow as tf
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
 from official_inputs.input_fn import InputFn, dataset_from
+from official_inputs.inspection.inputs import Named
 from official_inputs.modes import Mode
 from official_inputs.ops.fitting import kernel_problem
 from official_inputs.parsing.parser import Parser, as_parser
-from official_inputs.sources.tfrecords import TFRecords
+from official_inputs.sources.opening import refuse_images_among, source_at
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,8 +55,8 @@ class PipelineSpec(Protocol):
     def rebatched(self) -> bool:
         """Whether a task parses and batches by itself, so that `input_fn` only gives it the records."""
 
-    def named_files(self) -> tuple[list[str], str | None]:
-        """The paths, patterns and folders that it reads, and the split that is picked in a folder."""
+    def named_files(self) -> Named:
+        """What it reads."""
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         """The batches that the model gets from `start_step` on, with one host and one replica."""
@@ -91,7 +92,12 @@ class FilePipeline:
     def input_fn(self) -> InputFn:
         recipe = self.recipe  # A wrong option is named before the files are indexed.
         return InputFn(
-            TFRecords(self.files, split=self.split, rows_per_record=self.rows_per_record),
+            source_at(
+                self.files,
+                split=self.split,
+                is_multilabel=self._is_multilabel,
+                rows_per_record=self.rows_per_record,
+            ),
             recipe.name,
             self.mode,
             self.global_batch_size,
@@ -101,8 +107,13 @@ class FilePipeline:
             native=not kernel_problem(),
         )
 
-    def named_files(self) -> tuple[list[str], str | None]:
-        return self.files, self.split
+    def named_files(self) -> Named:
+        refuse_images_among(self.files)
+        return Named(self.files, self.split, is_multilabel=self._is_multilabel)
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return bool(self.params.get("is_multilabel"))
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         return dataset_from(self.input_fn, start_step, None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from official_inputs.errors import counted
 from official_inputs.files.images.class_lists import read_class_list
+from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.record_set import Part
 from official_inputs.files.text import unpacked_name
 from official_inputs.input_fn import InputFn, pipeline_of
@@ -39,8 +40,17 @@ def preview(
 
     columns = [["Row", *map(str, range(len(examples)))]]
     if locations:
-        named = [f"{printable(posixpath.basename(path))}, {ordinal}" for path, ordinal in locations]
-        columns.append(["File, record", *[*named, *["padding"] * size][: len(examples)]])
+        indexed = {file.path for file in pipeline_of(fn).reader.indexes()}
+        # An image has no ordinal, and often the same name as one in another class's folder.
+        named = [
+            f"{printable(posixpath.basename(path))}, {ordinal}"
+            if path in indexed
+            else printable("/".join(path.split("/")[-2:]))
+            for path, ordinal in locations
+        ]
+        columns.append(
+            ["File, record" if indexed else "File", *[*named, *["padding"] * size][: len(examples)]]
+        )
     hints = pipeline_of(fn).parser._preview or Preview()
     shown = tiles.tiles_of(examples, hints, _names_in_records(fn, recipe, hints, locations) | given_names)
     if shown and hints.image:
@@ -71,6 +81,8 @@ def _names_in_records(
     for table in tables_of(_read(fn, locations) or fn.source._sample()):
         classes.add(table)
     names = classes.names(objects=hints.labels_objects)
+    for records in fn.source._record_sets:
+        names |= dict(enumerate(records.class_names)) if isinstance(records, ImageSet) else {}
     return {label + hints.label_offset: name for label, name in names.items()}
 
 
@@ -89,7 +101,8 @@ def _read(fn: InputFn, locations: list[tuple[str, int]]) -> list[bytes]:
     files = {file.path: file for file in pipeline_of(fn).reader.indexes()}
     ordinals = collections.defaultdict(set)
     for path, ordinal in locations:
-        ordinals[path].add(ordinal)
+        if path in files:
+            ordinals[path].add(ordinal)
     return [
         record for path in ordinals for record in Part(files[path], np.array(sorted(ordinals[path]))).read()
     ]

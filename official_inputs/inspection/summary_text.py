@@ -94,4 +94,4 @@ def _equals(summary: Summary) -> Iterator[str]:
 
 
 def _location(location: Mapping[str, Any]) -> str:
-    return f"{printable(location['file'])}, record {location['record']}"
+    return printable(location["file"]) + f", record {location['record']}" * (location["record"] is not None)

@@ -10,8 +10,8 @@ from official_inputs.files.access import entries_of
 from official_inputs.progress import progress_bar
 
 # Enough to spread the cost of calling TensorFlow, and little to hold.
-_CHUNK_RECORDS = 4096
-_CHUNK_BYTES = 8 * 2**20
+CHUNK_RECORDS = 4096
+CHUNK_BYTES = 8 * 2**20
 
 
 class Damage(NamedTuple):
@@ -20,18 +20,22 @@ class Damage(NamedTuple):
     `record` is an ordinal, or None for damage to a whole file. `message` names the file and the record too.
     """
 
-    kind: str  # "missing", "unreadable", "file", "record" or "parser".
+    kind: str  # "missing", "unreadable", "file", "record", "left out" or "parser".
     file: str
     record: int | None
     message: str
 
 
 class Chunk(NamedTuple):
-    """One or more sound records of a file, and their ordinals."""
+    """One or more sound records of a file, and their ordinals. Or else images, which have `paths`."""
 
     path: str
     ordinals: list[int]
     records: list[bytes]
+    paths: Sequence[str] = ()
+
+    def location(self, index: int) -> tuple[str, int | None]:
+        return (self.paths[index], None) if self.paths else (self.path, self.ordinals[index])
 
 
 Report = Callable[[Damage], None]
@@ -110,7 +114,7 @@ def _chunks_of(path: str, report: Report) -> Iterator[Chunk]:
             chunk.ordinals.append(ordinal)
             chunk.records.append(record)
             size += len(record)
-            if len(chunk.records) == _CHUNK_RECORDS or size >= _CHUNK_BYTES:
+            if len(chunk.records) == CHUNK_RECORDS or size >= CHUNK_BYTES:
                 yield chunk
                 chunk, size = Chunk(path, [], []), 0
     except DataError as error:

@@ -14,7 +14,7 @@ from official_inputs.ops.datasets import Box
 from official_inputs.order import shuffles
 from official_inputs.order.shuffles import Lanes, LongBlockOrder
 from official_inputs.order.steps import Run, Share
-from official_inputs.reading.reader import BlockReader, Rows
+from official_inputs.reading.reader import BlockReader, RecordFileReader, Rows
 from official_inputs.reading.recovery import read_through, read_whole
 from official_inputs.reading.segments import LOST, MAX_BUFFER_BYTES, Block, Segments
 
@@ -29,7 +29,7 @@ _FETCHED_TWICE = 0.35
 _ReadSegment = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.data.Dataset]
 
 
-class LongBlockReader(BlockReader):
+class LongBlockReader(RecordFileReader):
     """Reads a window from each lane in turn. A block is one segment, so that it costs one fetch."""
 
     order: LongBlockOrder

@@ -1,4 +1,4 @@
-"""`Reader`: a source, opened for one run. `BlockReader` is the one for indexed files."""
+"""`Reader`: a source, opened for one run. `BlockReader` is the one for indexed sources."""
 
 import abc
 import functools
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files.index import FileIndex
-from official_inputs.files.record_set import RecordSet
+from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.order.shuffles import Order, ceil_div
 from official_inputs.order.steps import Host, Run, Schedule, Share, StridedShare
 from official_inputs.reading.replacement import Witnesses, unless_replaced
@@ -130,9 +130,8 @@ class BlockReader(Reader):
 
     schedule: Schedule
     order: Order
-    segments: Segments
 
-    def __init__(self, records: RecordSet, run: Run) -> None:
+    def __init__(self, records: Records, run: Run) -> None:
         super().__init__(run)
         self.records, self.schedule = records, run.schedule(len(records))
 
@@ -180,18 +179,6 @@ class BlockReader(Reader):
         # With a known length the cache is complete at once. Otherwise it waits for an end that never comes.
         return whole.apply(tf.data.experimental.assert_cardinality(1)).cache()
 
-    @functools.cached_property
-    def _witnesses(self) -> Witnesses | None:
-        return Witnesses.cheap(self.indexes())
-
-    def _checked(self, value: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-        """`value`. But if an epoch begins at `position`, a file that was replaced raises."""
-        if (witnesses := self._witnesses) is None:
-            return value
-        # An endless run is made once, and has only just looked. Any other may be gone through again later.
-        is_due = (position % len(self.records) == 0) & ((position > 0) | (self.run.epochs is not None))
-        return unless_replaced(value, witnesses, is_due)
-
     def _stretches(self, share: Share, length: int, per_epoch: int) -> tf.data.Dataset:
         """The share's positions in vectors, none empty, that cut each epoch into `per_epoch` stretches.
 
@@ -228,19 +215,13 @@ class BlockReader(Reader):
     def locate(self, positions: range) -> list[tuple[str, int]]:
         return self.records.locate(self.numbers_at(positions))
 
-    def names(self, rows: Rows) -> tf.Tensor:
-        return self.segments.names(rows.numbers)
-
-    def indexes(self) -> list[FileIndex]:
-        return [part.file for part in self.records.parts]
-
     def facts(self) -> dict[str, Any]:
         return {
             "records": self.records.digest,
             "num_examples": len(self.records),
             "block_bytes": None if self.run.seed is None else self.records.block_bytes,
             "steps in each pass": None if self.run.training else self.schedule.steps_per_pass,
-        }
+        } | self.order.facts()
 
     @functools.cached_property
     def filler(self) -> Rows:
@@ -266,6 +247,32 @@ class BlockReader(Reader):
                 break
         found = found or dict(itertools.islice(records.head(_SPARE_SEARCH_RECORDS).undamaged(), 1))
         if not found:
-            raise DataError(f"No record can be read from {records.parts[0].file.path}. Copy the data again.")
+            ((path, _),) = records.locate(np.zeros(1, np.int64))
+            raise DataError(f"No record can be read from {path}. Copy the data again.")
         kept = tf.constant(list(found), tf.int64)
         return Rows(kept, kept, tf.constant(list(found.values())))
+
+
+class RecordFileReader(BlockReader):
+    """A `BlockReader` of TFRecord files."""
+
+    records: RecordSet
+    segments: Segments
+
+    def names(self, rows: Rows) -> tf.Tensor:
+        return self.segments.names(rows.numbers)
+
+    def indexes(self) -> list[FileIndex]:
+        return [part.file for part in self.records.parts]
+
+    @functools.cached_property
+    def _witnesses(self) -> Witnesses | None:
+        return Witnesses.cheap(self.indexes())
+
+    def _checked(self, value: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        """`value`. But if an epoch begins at `position`, a file that was replaced raises."""
+        if (witnesses := self._witnesses) is None:
+            return value
+        # An endless run is made once, and has only just looked. Any other may be gone through again later.
+        is_due = (position % len(self.records) == 0) & ((position > 0) | (self.run.epochs is not None))
+        return unless_replaced(value, witnesses, is_due)

@@ -11,10 +11,10 @@ from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Part, RecordSet, seek_table
 from official_inputs.ops import native
 from official_inputs.ops.graphs import traced_once
-from official_inputs.order.shuffles import ShortBlockOrder, ceil_div
+from official_inputs.order.shuffles import Lanes, ShortBlockOrder, ceil_div
 from official_inputs.order.steps import Run, Share
 from official_inputs.reading.long_blocks import LongBlockReader
-from official_inputs.reading.reader import BlockReader, Rows
+from official_inputs.reading.reader import BlockReader, RecordFileReader, Rows
 from official_inputs.reading.recovery import first_or_second, read_whole
 from official_inputs.reading.segments import MAX_BUFFER_BYTES, Block, Segments, open_at
 
@@ -46,14 +46,16 @@ class _Piece(NamedTuple):
         return open_at(self.path, self.offset, self.buffer_bytes)
 
 
-class ShortBlockReader(BlockReader):
+class ShortBlockReader(RecordFileReader):
     """Reads any block with one seek, from a table of their offsets."""
 
-    def __init__(self, records: RecordSet, run: Run) -> None:
+    def __init__(self, records: RecordSet, run: Run, *, singly: bool = False) -> None:
+        """With `singly`, each record is a block, so that `order` may be replaced by any other."""
         super().__init__(records, run)
         extent = records.extent
-        self._block, self._is_native = extent.block_records, False
-        self.order = ShortBlockOrder(extent.short_block_lanes(), run.seed, self._block)
+        self._block, self._is_native = 1 if singly else extent.block_records, False
+        lanes = Lanes.even(len(records), 1, 1) if singly else extent.short_block_lanes()
+        self.order = ShortBlockOrder(lanes, run.seed, self._block)
         self.segments = Segments.of(records, f"runs with gaps of {self._block}", self._segment_beginnings)
         self._stretch_rows = min(extent.records_in(_STRETCH_BYTES), _STRETCH_BLOCKS * self._block)
         with tf.init_scope():

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from official_inputs.files.record_set import RecordSet
+from official_inputs.files.record_set import Records
 from official_inputs.order.steps import Run
 from official_inputs.reading.reader import Reader
 
@@ -17,7 +17,7 @@ class Source(abc.ABC):
         _decoder: Turns a serialized record into what a plain parser function gets, as TFDS does.
     """
 
-    _record_sets: Sequence[RecordSet] = ()
+    _record_sets: Sequence[Records] = ()
     _decoder: Callable[..., Any] | None = None
 
     @abc.abstractmethod

@@ -12,10 +12,10 @@ from PIL import Image, ImageOps
 
 import official_inputs as oi
 from official_inputs.files.images import image_records
+from official_inputs.files.images.label_cells import several_labels
 from tests.cli.support import run_here
+from tests.image_files import JPEG, features, turned, write_files
 from tests.support import encode, picture
-
-JPEG = encode(picture(0))
 
 
 @pytest.fixture
@@ -23,9 +23,7 @@ def convert(tmp_path, capsys):
     """Writes `files`, and converts."""
 
     def run(files, *flags, source="in", output="out/train"):
-        for name, content in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        write_files(tmp_path, files)
         places = f"--input={tmp_path}/{source}", f"--output={tmp_path}/{output}"
         return run_here(capsys, "convert", "images", *places, *flags)
 
@@ -36,10 +34,7 @@ def written(tmp_path, prefix="train"):
     """Each record's values by their short keys, under its file's name."""
     found = {}
     for record in oi.TFRecords(f"{tmp_path}/out/{prefix}-*"):
-        features = tf.train.Example.FromString(record).features.feature.items()
-        values = {
-            key.split("/")[-1]: getattr(each, each.WhichOneof("kind")).value[0] for key, each in features
-        }
+        values = {key.split("/")[-1]: each[0] for key, each in features(record).items()}
         found[os.fsdecode(values["filename"])] = values
     return found
 
@@ -53,12 +48,6 @@ def difference(record, expected):
     assert image.shape[:2] == (record["height"], record["width"])
     assert Image.open(io.BytesIO(record["encoded"])).format.lower() == record["format"].decode()
     return np.abs(image.astype(int) - np.asarray(expected.convert("RGB"))).mean()
-
-
-def turned(orientation, image_format="JPEG"):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return encode(picture(0), image_format, exif=exif)
 
 
 def test_folders_become_shuffled_shards_that_model_garden_reads(tmp_path, convert):
@@ -295,7 +284,7 @@ def test_one_hot_rows_need_one_label_and_all_columns_are_classes(tmp_path, conve
     table = "filename,ant,bee,cow\na,0,0,1\nb,0,0,1\nc,1,1,0\nd,0,0,0\n"
     out = convert({f"{name}.jpg": JPEG for name in "abcd"} | {"in": table})[1]
     assert labels(tmp_path) == {"a.jpg": (2, "cow"), "b.jpg": (2, "cow")}
-    assert "line 4: it has the labels 'ant' and 'bee'" in out
+    assert "line 4: it has the labels 'ant' and 'bee', which takes --labels=several" in out
     assert "line 5: it has no label" in out
 
 
@@ -349,9 +338,114 @@ def test_a_word_among_numbers_is_pointed_out(convert):
     assert "'NaN' is a class among numbers" in convert(files)[2]
 
 
+def by_name(tmp_path):
+    return {
+        each["image/filename"][0].decode(): each for each in map(features, oi.TFRecords(tmp_path / "out"))
+    }
+
+
+UNLABELLED = {
+    "a folder": (None, []),
+    "bare paths": ("a.jpg\r\nb c.jpg\r\n", []),
+    "names with spaces": ("b c.jpg\n", []),
+    "one column": ('My photos;\nFile Name;\na.jpg;\n"b c.jpg";\n', []),
+    "ids": ("id\na\nb c", []),
+    "a blank column": ("path,label\na.jpg,\nb c.jpg,", []),
+    "other columns": ("path,patient\na.jpg,1\nb c.jpg,2", ["--labels=none"]),
+}
+
+
+@pytest.mark.parametrize("form", UNLABELLED)
+def test_unlabelled_images(tmp_path, convert, form):
+    table, flags = UNLABELLED[form]
+    files = {"in/a.jpg": JPEG, "in/b c.jpg": JPEG} | ({"in/t.csv": table} if table else {})
+    out = convert(files, *flags, source="in/t.csv" if table else "in")[1]
+    assert ("They have no labels" in out, "Left out" in out) == (True, False)
+    found = by_name(tmp_path)
+    assert set(found) == {"b c.jpg", "b c.jpg" if form == "names with spaces" else "a.jpg"}
+    assert not [key for each in found.values() for key in each if "class" in key]
+    assert not (tmp_path / "out/train_classes.txt").exists()
+
+
+def test_folders_that_are_no_classes_and_a_list_that_is_passed_over(tmp_path, convert):
+    convert({"in/2020/a.jpg": JPEG, "in/b.jpg": JPEG}, "--labels=none")
+    assert set(by_name(tmp_path)) == {"2020/a.jpg", "b.jpg"}
+    assert "t.csv has them" in convert({"in/2020/t.csv": "a.jpg,x"}, "--overwrite", source="in/2020")[2]
+
+
+SEVERAL = {
+    "spaces": "path,labels\na.jpg,é cat\nb.jpg,cat\nc.jpg,",
+    "bars": "path,labels\na.jpg,é | cat\nb.jpg,cat|cat\nc.jpg,",
+    "commas": 'path,labels\na.jpg,"cat, é"\nb.jpg,cat\nc.jpg,',
+    "Python": "path,labels\na.jpg,\"['cat', 'é']\"\nb.jpg,[np.str_('cat')]\nc.jpg,[]",
+    "NumPy": "path,labels\na.jpg,['cat' 'é']\nb.jpg,['cat']\nc.jpg,[]",
+    "JSON": 'path;labels\na.jpg;["cat","\\u00e9"]\nb.jpg;["cat"]\nc.jpg;[]',
+    "a row for each": "path,label\na.jpg,é\nb.jpg,cat\na.jpg,cat\nc.jpg,",
+    "0 and 1": "path,é,age,cat\na.jpg,1,30,1\nb.jpg,0,1,1.0\nc.jpg,0,0,",
+    "a list": "a.jpg cat é\nb.jpg cat\nc.jpg",
+}
+
+
+@pytest.mark.parametrize("form", SEVERAL)
+def test_several_labels(tmp_path, convert, form):
+    out = convert({f"{name}.jpg": JPEG for name in "abc"} | {"in": SEVERAL[form]}, "--labels=several")[1]
+    assert "num_classes=2 and is_multilabel=true" in out
+    found = {
+        name: (each["image/class/label"], each["image/class/text"])
+        for name, each in by_name(tmp_path).items()
+    }
+    assert found == {"a.jpg": ([0, 1], [b"cat", "é".encode()]), "b.jpg": ([0], [b"cat"]), "c.jpg": ([], [])}
+
+
+@pytest.mark.parametrize(
+    ("cells", "known", "expected"),
+    [
+        (["No Finding", "Mass|tench, Tinca"], [], [("No Finding",), ("Mass", "tench, Tinca")]),
+        (["No Finding", "Mass Nodule"], ["No Finding"], [("No Finding",), ("Mass", "Nodule")]),
+        (["3 10.0", "[3. 4.]", "(3, 4)"], [], [("10", "3"), ("3", "4"), ("3", "4")]),
+    ],
+)
+def test_where_labels_are_parted(cells, known, expected):
+    assert list(map(several_labels(cells, known).get, cells)) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["17", "-3", ""], [[17], [-3], None]),
+        (["0.5", "2", "NA"], [[0.5], [2.0], None]),
+        (["007", "12", "NA"], [[b"007"], [b"12"], [b"NA"]]),
+        (["12345678901.0", "12345678902.0", ""], [[12345678901], [12345678902], None]),
+        (["1" * 20, "2", "3"], [[b"1" * 20], [b"2"], [b"3"]]),
+        (["1E5", "2E5", "3"], [[b"1E5"], [b"2E5"], [b"3"]]),
+    ],
+)
+@pytest.mark.parametrize("labels", [("label", "x", "y", "x"), ("x,y", "1,0", "0,1", "1,0")])
+def test_other_columns_are_kept(tmp_path, convert, labels, cells, expected):
+    rows = zip(["", "0", "1", "2"], ["path", *"abc"], labels, ["Patient ID", *cells], strict=True)
+    convert(dict.fromkeys("abc", JPEG) | {"in": "\n".join(map(",".join, rows))})
+    found = by_name(tmp_path)
+    assert repr([found[name].get("Patient ID") for name in "abc"]) == repr(expected)
+    assert {key for key in found["a"] if not key.startswith("image/")} == {"Patient ID"}
+    assert [found[name]["image/class/label"] for name in "abc"] == [[0], [1], [0]]
+
+
+def test_what_cant_be_kept_of_a_column_is_pointed_out(tmp_path, convert):
+    table = "path,label,score,image/width\na,x,1,7\na,y,2,7"
+    err = convert({"a": JPEG, "in": table}, "--labels=several")[2]
+    assert ("differ in 'score', as lines 2 and 3" in err, "its name 'image/width' is taken" in err) == (
+        True,
+        True,
+    )
+    assert by_name(tmp_path)["a"].items() >= {"score": [1], "image/width": [64]}.items()
+
+
 MISTAKES = {
+    "If each column of 0 and 1 is a class, pass --labels=several": {
+        "in": "path,a,b\nx.jpg,1,1",
+        "x.jpg": JPEG,
+    },
     "doesn't exist": {},
-    "holds no folder": {"in/x.jpg": JPEG},
     "are splits (train, val), not classes": {"in/train/a/x.jpg": JPEG, "in/val/a/x.jpg": JPEG},
     "are splits (test_images, train_images)": {"in/train_images/x.jpg": JPEG, "in/test_images/x.jpg": JPEG},
     "are splits (Train2017, val-set)": {"in/Train2017/x.jpg": JPEG, "in/val-set/x.jpg": JPEG},

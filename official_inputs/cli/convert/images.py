@@ -3,11 +3,9 @@
 Usage: official-inputs convert images --input=FOLDER|FILE.csv --output=PREFIX
 
 It writes PREFIX-00000-of-0000N.tfrecord, shuffled, and PREFIX_classes.txt, and lists what it leaves out.
-For each further split, give --classes the first one's list, so that the labels agree.
+For each further split, give --classes the first one's list, so that the labels agree. A CSV file's
+other columns become features. A folder of bare images, or a list of bare paths, gives no labels.
 """
-
-import os
-from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -15,11 +13,9 @@ from official_inputs.cli.convert.output_flags import define_output_flags
 from official_inputs.cli.convert.pixel_flags import define_bits_flag, define_shrinking_flags
 from official_inputs.cli.paths import define_path, require_paths
 from official_inputs.cli.usage import refuse_arguments, require_flags
-from official_inputs.errors import DataError, counted, warn
+from official_inputs.errors import counted, warn
+from official_inputs.files.images.labelled import LABELS, Asked
 from official_inputs.terminal import quoted, say, shards_pattern
-
-if TYPE_CHECKING:
-    from official_inputs.files.images.labelled import LabelledSet
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -29,6 +25,8 @@ def define_flags(values: flags.FlagValues) -> None:
     define_path(values, "images", images)
     classes = "A class list to take the labels from. By default classes are numbered in sorted order."
     define_path(values, "classes", classes)
+    labels = "How many each image has. With several, a cell such as cat|dog or `cat dog` is parted."
+    flags.DEFINE_enum("labels", LABELS[0], LABELS, labels, flag_values=values)
     for held in ("path", "label"):
         meaning = f"The CSV file's column of {held}s, where its header doesn't show that."
         flags.DEFINE_string(f"{held}_column", None, meaning, flag_values=values)
@@ -41,16 +39,22 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
     require_paths(values, "input", "images", "classes")
-    for name in ("images", "path_column", "label_column"):
-        if values[name].value and os.path.isdir(values.input):
-            raise flags.Error(f"--{name} goes with a CSV file, and --input is a folder")
     from official_inputs.convert import classification, shards, shrinking
-    from official_inputs.files.images import class_lists
+    from official_inputs.convert.wrong_command import refuse_other_input
+    from official_inputs.files.images import class_lists, listing
 
+    asked = Asked._make(values[name].value for name in Asked._fields)
+    try:
+        listing.refuse_unused(values.input, asked)
+    except ValueError as error:
+        raise flags.Error(str(error)) from None
+    refuse_other_input("images", values.input)
     output = shards.Output(values.output, [class_lists.CLASSES_SUFFIX], overwrite=values.overwrite)
     known = class_lists.read_class_list(values.classes) if values.classes else []
-    dataset = _read(values, known)
-    classes = _classes(values, dataset, known, output.prefix)
+    dataset = listing.list_images(values.input, asked, known)
+    classes = listing.classes_of(values.input, dataset, known, values.classes)
+    if classes and not known:
+        _compare_with_other_splits(values.output, output.prefix, classes)
     written = classification.write_classification_records(
         dataset,
         classes,
@@ -62,53 +66,24 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     for line in written.left_out:
         say(f"Left out: {line}")
     if empty := [name for name in classes if name in dataset.class_names and not written.per_class[name]]:
-        warn(f"No image is left for {_some(empty)}. Each keeps its label.")
-    images = counted(written.per_class.total(), "image")
+        warn(f"No image is left for {listing.some_classes(empty)}. Each keeps its label.")
+    images = counted(written.images, "image")
     anew, class_list = f"{written.encoded_anew:,} encoded anew", values.output + class_lists.CLASSES_SUFFIX
     say(f"Wrote {images} to {shards_pattern(values.output)} ({anew}, the rest as they were)")
-    say(f"The class list is {quoted(class_list)}. Use num_classes={len(classes)}.")
+    if not dataset.is_labelled:
+        say("They have no labels, so read them in the mode predict.")
+    else:
+        several = " and is_multilabel=true" * (values.labels == "several")
+        say(f"The class list is {quoted(class_list)}. Use num_classes={len(classes)}{several}.")
 
 
-def _read(values: flags.FlagValues, known: list[str]) -> "LabelledSet":
-    from official_inputs.files.images.image_columns import Named
-    from official_inputs.files.images.image_folders import read_image_folders
-    from official_inputs.files.images.image_tables import read_image_table
-
-    if os.path.isdir(values.input):
-        return read_image_folders(values.input, known)
-    folder = values.images or os.path.dirname(values.input) or "."
-    return read_image_table(values.input, folder, Named(values.path_column, values.label_column))
-
-
-def _classes(values: flags.FlagValues, dataset: "LabelledSet", known: list[str], prefix: str) -> list[str]:
+def _compare_with_other_splits(given_prefix: str, prefix: str, classes: list[str]) -> None:
     from official_inputs.convert import other_splits
-    from official_inputs.files.images import class_lists
-
-    if known:
-        if unknown := sorted({image.class_name for image in dataset.images} - set(known)):
-            raise DataError(
-                f"{values.input} has {_some(unknown)}, which {values.classes} lacks. Correct the name, or "
-                "add it at the end of the list."
-            )
-        return known
-    classes = class_lists.in_label_order(dataset.class_names)
-    if len(classes) == 1:
-        warn(f"{classes[0]!r} is the only class. If it holds the classes' folders, give that as --input.")
+    from official_inputs.files.images.class_lists import CLASSES_SUFFIX, read_class_list
+    from official_inputs.files.images.listing import labels_of
 
     def read(path: str) -> dict[str, int]:
-        return _labels(class_lists.read_class_list(path))
+        return labels_of(read_class_list(path))
 
-    if not other_splits.warn_of_other_labels(
-        prefix, class_lists.CLASSES_SUFFIX, _labels(classes), read, "classes"
-    ):
-        other_splits.warn_unless_training(values.output, "labels", "classes")
-    return classes
-
-
-def _labels(classes: list[str]) -> dict[str, int]:
-    return {name: label for label, name in enumerate(classes)}
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if names[5:] else "")
-    return f"the {'classes' if names[1:] else 'class'} {shown}"
+    if not other_splits.warn_of_other_labels(prefix, CLASSES_SUFFIX, labels_of(classes), read, "classes"):
+        other_splits.warn_unless_training(given_prefix, "labels", "classes")

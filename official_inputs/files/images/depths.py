@@ -59,13 +59,13 @@ def _deep_colours(encoded: bytes) -> np.ndarray:
     return np.array(cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED), np.uint16)
 
 
-def warn_of_dark(found: dict[str, int]) -> None:
+def warn_of_dark(found: dict[str, int], how: str = "pass") -> None:
     """`found` has the `dark_bits` of each image that has any."""
     if found:
         bits = max(*found.values(), 8)
         bits += bits % 2  # As sensors have.
         warn(
             f"{counted(len(found), '16-bit image')}, such as {min(found)}, would be nearly black to a model: "
-            f"only the lower {bits} bits are used. To keep the picture, pass --bits={bits}, or as many as "
+            f"only the lower {bits} bits are used. To keep the picture, {how} --bits={bits}, or as many as "
             "the sensor has."
         )

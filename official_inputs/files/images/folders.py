@@ -24,11 +24,15 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
     return sorted(visible, key=lambda entry: entry.name)
 
 
-def files_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The paths of all files below `folder`. It follows links, except those to a folder `above`."""
+def entries_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
+    """All files below `folder`. It follows links, except those to a folder `above`."""
     if (real := os.path.realpath(folder)) not in above:
         for entry in entries(folder):
-            yield from files_below(entry.path, above | {real}) if entry.is_dir() else [entry.path]
+            yield from entries_below(entry.path, above | {real}) if entry.is_dir() else [entry]
+
+
+def files_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    return (entry.path for entry in entries_below(folder, above))
 
 
 def words_of(name: str) -> list[str]:

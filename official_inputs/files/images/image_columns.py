@@ -1,5 +1,6 @@
 """Tells which columns of a table of images hold the paths and the labels."""
 
+import collections
 import contextlib
 import functools
 import logging
@@ -25,6 +26,7 @@ _NO_PATHS = {"mask", "masks", "annotation", "segmentation", "idx", "index", "unn
 _ONE_LABEL = ("label", "class", "classname", "category", "target")
 _LABELS = (*_ONE_LABEL, "labels", "classes", "classnames", "categories", "targets")
 _SPLITS = ("split", "splits", "set", "subset", "dataset", "isvalid", "usage", "partition")
+_GROUPS = {"id", "patient", "subject", "group", "fold"}  # Words of columns that are no class.
 _ROWS_TRIED = 50
 
 Table = Sequence[Sequence[str]]
@@ -38,11 +40,19 @@ class Named(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """There is either a `label`, or `one_hot` has a column of 0 and 1 for each class."""
+    """There is a `label`, or `one_hot` has a column of 0 and 1 for each class, or there are no labels."""
 
     path: int
     label: int | None
     one_hot: Sequence[int] = ()
+
+    @property
+    def has_labels(self) -> bool:
+        return self.label is not None or bool(self.one_hot)
+
+    def others(self, header: Sequence[str]) -> list[int]:
+        taken = {self.path, self.label, *self.one_hot}
+        return [n for n, name in enumerate(header) if name and n not in taken]
 
 
 def _word(cell: str) -> str:
@@ -58,9 +68,12 @@ def known_names(cells: Sequence[str], named: Named) -> int:
     """For how many of the path and the label `cells` have a name, which shows them to be the header."""
     if any(map(looks_like_image, cells)) or (len(cells) == 2 and any(map(str.isdecimal, cells))):
         return 0
-    paths = [_word(named.path)] if named.path else (*_PATHS, *_LIKELY_PATHS, *_IDS)
     labels = [_word(named.label)] if named.label else _LABELS
-    return bool(_called(cells, paths)) + bool(_called(cells, labels))
+    return is_header_of_paths(cells, named) + bool(_called(cells, labels))
+
+
+def is_header_of_paths(cells: Sequence[str], named: Named) -> bool:
+    return bool(_called(cells, [_word(named.path)] if named.path else (*_PATHS, *_LIKELY_PATHS, *_IDS)))
 
 
 def _holds_images(rows: Table, column: int) -> bool:
@@ -68,42 +81,78 @@ def _holds_images(rows: Table, column: int) -> bool:
     return 2 * sum(map(looks_like_image, cells)) > len(cells)
 
 
-def columns_without_header(path: str, rows: Table) -> Columns:
+def columns_without_header(path: str, rows: Table, labels: str) -> Columns:
     first = int(_holds_images(rows, 1) and not _holds_images(rows, 0))
+    if labels == "none" or not any(row[1 - first] for row in rows):
+        _LOG.info("%s has no header. Taking the paths from column %d, with no labels.", path, first + 1)
+        return Columns(first, None)
     _LOG.info(
         "%s has no header. Taking the paths from column %d, and the labels from the other.", path, first + 1
     )
     return _checked(path, Columns(first, 1 - first), rows)
 
 
-def columns_under(path: str, header: Sequence[str], rows: Table, named: Named, files: ImageFiles) -> Columns:
+def columns_under(
+    path: str, header: Sequence[str], rows: Table, named: Named, files: ImageFiles, labels: str
+) -> Columns:
     """Finds the columns by their names, and where those leave a choice, by what they hold."""
     given_path, label = (_given(path, header, name) for name in named)
     if label is None:
         label = next((each for each in _called(header, _LABELS) if each != given_path), None)
     paths = _path_column(path, header, rows, label, files) if given_path is None else given_path
-    splits = _called(header, _SPLITS)
+    if labels == "none":
+        columns = Columns(paths, None)
+    else:
+        columns = _label_columns(
+            path, header, rows, Columns(paths, label), named, several=labels == "several"
+        )
+    if columns.label is not None:
+        taken = f"the labels from {header[columns.label]!r}"
+    elif columns.one_hot:
+        taken = f"the labels from each 1 in the {len(columns.one_hot)} columns of classes"
+    else:
+        taken = "no labels"
+    _LOG.info("Taking the paths from the column %r, and %s.", header[paths], taken)
+    if any(len({row[n] for row in rows} - {""}) > 1 for n in _called(header, _SPLITS) if n != columns.label):
+        warn(f"{path} has a column for the split, but all rows are taken. Make a file for each split.")
+    return _checked(path, columns, rows)
+
+
+def _label_columns(
+    path: str, header: Sequence[str], rows: Table, found: Columns, named: Named, *, several: bool
+) -> Columns:
+    """`found` has the paths, and the labels if a column's name shows them."""
+    paths, label, _ = found
     others = [n for n in range(len(header)) if n != paths and (header[n] or n)]
     ids = [n for n in _called(header, _IDS) if any(is_set(row[n]) is None for row in rows)]
-    one_hot = [n for n in others if n not in (*splits, *ids)]
+    groups = [n for n in others if _GROUPS & set(words_of(header[n])) and not _holds_marks(rows, n)]
+    one_hot = [n for n in others if n not in (*_called(header, _SPLITS), *ids, *groups)]
     if label is None and len(others) == 1 and not (others[0] in ids and _are_distinct(rows, others[0])):
         label = others[0]
     # A class may be called "target". Two columns of 0 and 1 give the same labels either way.
     if label in one_hot and len(one_hot) > 2 and not named.label and _share_of_one_hot(rows, one_hot) == 1:
         label = None if sum(any(is_set(row[n]) for row in rows) for n in one_hot) > 2 else label
-    if label is None:
-        if len(one_hot) < 2 or _share_of_one_hot(rows, one_hot) < 0.5 or not all(header[n] for n in one_hot):
-            raise DataError(
-                f"{path} has no column called label. Name the one that holds the labels with --label_column. "
-                f"The choices are: {', '.join(quoted(header[n]) for n in others)}"
-            )
-        columns, labels = Columns(paths, None, one_hot), f"the 1 in the {len(one_hot)} columns of classes"
-    else:
-        columns, labels = Columns(paths, label), repr(header[label])
-    _LOG.info("Taking the paths from the column %r, and the labels from %s.", header[paths], labels)
-    if any(len({row[n] for row in rows} - {""}) > 1 for n in splits if n != label):
-        warn(f"{path} has a column for the split, which is not heeded. Make a file for each split.")
-    return _checked(path, columns, rows)
+    if label is not None or not others:
+        return Columns(paths, label if label is not None and any(row[label] for row in rows) else None)
+    if several:
+        one_hot = [n for n in one_hot if header[n] and _holds_marks(rows, n)]
+    are_classes = len(one_hot) > 1 and all(header[n] for n in one_hot)
+    if are_classes and (several or _share_of_one_hot(rows, one_hot) >= 0.5):
+        return Columns(paths, None, one_hot)
+    has_marks = not several and sum(_holds_marks(rows, n) for n in one_hot) > 1
+    raise DataError(
+        f"{path} has no column called label. If the images have none, pass --labels=none. "
+        + "If each column of 0 and 1 is a class, pass --labels=several. " * has_marks
+        + "Otherwise name the one that holds the labels with --label_column. "
+        f"The choices are: {', '.join(quoted(header[n]) for n in others)}"
+    )
+
+
+def _holds_marks(rows: Table, column: int) -> bool:
+    """Whether a column is one of 0 and 1. A few other cells are mistakes, whose rows are left out."""
+    cells = collections.Counter(row[column] for row in rows if row[column])
+    odd = [count for cell, count in cells.items() if is_set(cell) is None]
+    return 10 * sum(odd) < cells.total()
 
 
 def _given(path: str, header: Sequence[str], name: str | None) -> int | None:

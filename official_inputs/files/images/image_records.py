@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from official_inputs.files import workers
 from official_inputs.progress import progress_bar
@@ -27,15 +27,18 @@ class Converted:
     may_be_turned: bool = False
 
 
+Result = TypeVar("Result", bound=Converted)
 # Takes an image, and whether its bytes may be kept as they are.
-Converter = Callable[[Any, bool], Converted]
+Converter = Callable[[Any, bool], Result]
 
 
-def converted(convert: Converter, images: Sequence[Any]) -> Iterator[Converted]:
+def converted(
+    convert: Converter[Result], images: Sequence[Any], title: str = "Converting"
+) -> Iterator[Result]:
     """The result for each of `images`, which have a `path`."""
     with workers.processes() if len(images) >= _IMAGES_FOR_PROCESSES else contextlib.nullcontext() as pool:
 
-        def finish(chunk: list[Any]) -> list[Converted]:
+        def finish(chunk: list[Any]) -> list[Result]:
             results = pool.submit(_each, convert, chunk).result() if pool else _each(convert, chunk)
             if _decodes(results):
                 return results
@@ -44,14 +47,14 @@ def converted(convert: Converter, images: Sequence[Any]) -> Iterator[Converted]:
 
         # While one thread waits for TensorFlow, another keeps a process busy.
         chunks = workers.in_parallel(finish, _chunks(images), 2 * workers.CORES if pool else workers.CORES)
-        bar = progress_bar("Converting", total=len(images), unit="image", delay=1)
+        bar = progress_bar(title, total=len(images), unit="image", delay=1)
         with contextlib.closing(chunks), bar:  # type: ignore[type-var]
             for results in chunks:
                 yield from results
                 bar.update(len(results))
 
 
-def _each(convert: Converter, images: list[Any]) -> list[Converted]:
+def _each(convert: Converter[Result], images: list[Any]) -> list[Result]:
     return [convert(image, True) for image in images]
 
 
@@ -67,7 +70,7 @@ def _chunks(images: Iterable[Any]) -> Iterator[list[Any]]:
     yield chunk
 
 
-def _decodes(results: list[Converted]) -> bool:
+def _decodes(results: Sequence[Converted]) -> bool:
     import tensorflow as tf
 
     records = [each.record for each in results if each.is_original]

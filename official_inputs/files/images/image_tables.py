@@ -1,18 +1,21 @@
-"""Images that a CSV file, or a list of `path label`, gives with their labels."""
+"""Images that a CSV file, or a list of `path label`, gives with their labels and other columns."""
 
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 from official_inputs.errors import DataError, warn
 from official_inputs.files import delimited
 from official_inputs.files.delimited import Row
 from official_inputs.files.images import image_columns
 from official_inputs.files.images.class_lists import class_name
-from official_inputs.files.images.image_columns import Columns, Named, known_names
+from official_inputs.files.images.image_columns import Columns, Named, Table, is_header_of_paths, known_names
 from official_inputs.files.images.image_files import Found, ImageFiles
-from official_inputs.files.images.labelled import LabelledImage, LabelledSet
+from official_inputs.files.images.label_cells import one_label, several_labels
+from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet, LeftOut
+from official_inputs.files.images.other_columns import features_of
 from official_inputs.files.images.spellings import IMAGE_SUFFIX, looks_like_image
 from official_inputs.files.text import text_lines
 
@@ -24,58 +27,83 @@ _TWO_WORDS = re.compile(r"([^\s;,|]+) +([^\s;,|]+)")
 _SEVERAL_NUMBERS = re.compile(r"[\d.-]+[ ,]+[\d.-]+([ ,].*)?")
 
 
-def read_image_table(path: str, folder: str, named: Named) -> LabelledSet:
-    """Lists the images and labels that the file `path` names. Relative paths start from `folder`."""
+class _Entry(NamedTuple):
+    line: int
+    cells: list[str]
+    labels: tuple[str, ...]
+
+
+def read_image_table(path: str, asked: Asked, known: Collection[str]) -> LabelledSet:
+    """Lists the images that the file `path` names, with their labels and the other columns."""
+    folder, named = asked.images or os.path.dirname(path) or ".", Named(asked.path_column, asked.label_column)
     files, dataset, problems = ImageFiles(folder), LabelledSet(), {}
-    header, rows = _header_and_rows(path, named)
+    header, rows = _header_and_rows(path, named, files, asked.labels)
     if not rows:
         raise DataError(f"{path} has a header, but no rows. Export it again.")
     width = len(header) or 2
     table = [row.cells + [""] * (width - len(row.cells)) for row in rows]
     if header:
-        columns = image_columns.columns_under(path, header, table, named, files)
+        columns = image_columns.columns_under(path, header, table, named, files, asked.labels)
     else:
-        columns = image_columns.columns_without_header(path, table)
+        columns = image_columns.columns_without_header(path, table, asked.labels)
     dataset.class_names.update(class_name(header[column]) for column in columns.one_hot)
 
-    listed = []
+    listed, several = [], asked.labels == "several"
+    labels_in = _label_reader(header, table, columns, known, several=several)
     for row, cells in zip(rows, table, strict=True):
         try:
-            listed.append((row.line, *_path_and_label(path, row.line, cells, header, columns)))
+            _check_row(path, row.line, cells, header, columns)
+            listed.append(_Entry(row.line, cells, labels_in(cells)))
         except DataError:
             raise
         except ValueError as error:
             problems[row.line] = str(error)
-    seen: dict[str, tuple[int, str]] = {}
-    claims = files.settled([files.find(name) for _, name, _ in listed])
-    for (line, name, label), found in zip(listed, claims, strict=True):
+    entries: dict[str, _Entry] = {}
+    others, unequal = columns.others(header), {}
+    claims = files.settled([files.find(entry.cells[columns.path]) for entry in listed])
+    for entry, found in zip(listed, claims, strict=True):
         if not isinstance(found, Found):
-            problems[line] = str(found)
+            problems[entry.line] = str(found)
+        elif (first := entries.setdefault(found.path, entry)) is entry:
             continue
-        first_line, first_label = seen.setdefault(found.path, (line, label))
-        if first_label != label:
+        elif first.labels == entry.labels:
+            problems[entry.line] = f"it repeats line {first.line}"
+        elif several:
+            entries[found.path] = first._replace(labels=tuple(sorted({*first.labels, *entry.labels})))
+            unequal |= {n: (first.line, entry.line) for n in others if first.cells[n] != entry.cells[n]}
+        else:
             raise DataError(
-                f"{path} gives {name} the labels {first_label!r} (line {first_line}) and {label!r} "
-                f"(line {line}). An image has one class: remove a line."
+                f"{path} gives {found.name} the labels {first.labels[0]!r} (line {first.line}) and "
+                f"{entry.labels[0]!r} (line {entry.line}). Remove a line, or if it has both, pass "
+                "--labels=several."
             )
-        if first_line != line:
-            problems[line] = f"it repeats line {first_line}"
-            continue
-        dataset.images.append(LabelledImage(os.path.relpath(found.path, folder), found.path, label))
-        dataset.class_names.add(label)
-    dataset.left_out = [f"{path}, line {line}: {problems[line]}" for line in sorted(problems)]
-    if not dataset.images:
-        first = f" The first: {dataset.left_out[0]}" if dataset.left_out else ""
-        raise DataError(
-            f"{path} names no file in {folder}. Give --images the folder that paths start from.{first}"
+    for column, (kept, other) in unequal.items():
+        warn(
+            f"In {path}, the rows of one image differ in {header[column]!r}, as lines {kept} and {other} do. "
+            "Each image keeps the value of its first row."
         )
-    _warn_of_lists(path, dataset.class_names)
+    features = features_of(path, header, others, [entry.cells for entry in entries.values()])
+    for (file, entry), own in zip(entries.items(), features, strict=True):
+        labels = entry.labels if columns.has_labels else None
+        dataset.images.append(LabelledImage(_name_in(folder, file), file, labels, own))
+        dataset.class_names.update(entry.labels)
+    dataset.left_out = [LeftOut(path, f"{path}, line {line}: {problems[line]}") for line in sorted(problems)]
+    if not dataset.images:
+        example = f" The first: {dataset.left_out[0].message}" if dataset.left_out else ""
+        raise DataError(
+            f"{path} names no file in {folder}. Give --images the folder that paths start from.{example}"
+        )
+    _warn_of_lists(path, dataset.class_names, several=several)
     return dataset
 
 
-def _path_and_label(
-    path: str, line: int, cells: list[str], header: list[str], columns: Columns
-) -> tuple[str, str]:
+def _name_in(folder: str, path: str) -> str:
+    """`os.path.relpath`, which is slow."""
+    name = path.removeprefix(folder + os.sep)
+    return name if name != path and name == os.path.normpath(name) else os.path.relpath(path, folder)
+
+
+def _check_row(path: str, line: int, cells: list[str], header: list[str], columns: Columns) -> None:
     """Raises a `ValueError` for a row that is left out."""
     width, name = len(header) or 2, cells[columns.path]
     if header and delimited.is_header(cells, header):
@@ -89,37 +117,48 @@ def _path_and_label(
         raise ValueError("it repeats the header")
     if any(cells[width:]):
         raise ValueError(f"it has over {width} cells. Quote those that hold the separator.")
-    if columns.label is None:
-        marks = {header[column]: image_columns.is_set(cells[column]) for column in columns.one_hot}
-        labels = [class_name(each) for each, is_set in marks.items() if is_set]
-        if None in marks.values():
-            raise ValueError("a class has something else than 0 or 1")
-        if labels[1:]:
-            raise ValueError(f"it has the labels {labels[0]!r} and {labels[1]!r}, and an image has one class")
-        label = "".join(labels)
+    if not name:
+        raise ValueError("it has no path")
+
+
+def _label_reader(
+    header: list[str], table: Table, columns: Columns, known: Collection[str], *, several: bool
+) -> Callable[[list[str]], tuple[str, ...]]:
+    """A function from a row to its class names, which raises a `ValueError` if the row is left out."""
+    cells = set() if columns.label is None else {row[columns.label] for row in table}
+    if several:
+        in_cell = several_labels(cells, known)
     else:
-        label = _label(cells[columns.label])
-    if not name or not label:
-        raise ValueError(f"it has no {'label' if name else 'path'}")
-    return name, label
+        in_cell = {cell: (label,) if (label := one_label(cell)) else () for cell in cells}
+
+    def labels_in(row: list[str]) -> tuple[str, ...]:
+        if columns.label is None:
+            marks = {header[column]: image_columns.is_set(row[column]) for column in columns.one_hot}
+            if None in marks.values():
+                raise ValueError("a class has something else than 0 or 1")
+            labels = tuple(class_name(each) for each, is_set in marks.items() if is_set)
+        else:
+            labels = in_cell[row[columns.label]]
+        if columns.has_labels and not several and len(labels) != 1:
+            both = (
+                labels and f"it has the labels {labels[0]!r} and {labels[1]!r}, which takes --labels=several"
+            )
+            raise ValueError(both or "it has no label")
+        return labels
+
+    return labels_in
 
 
-def _label(cell: str) -> str:
-    """The class name in a cell. A whole number that was written as 1.0 or 1E+00 is "1"."""
-    if re.fullmatch(r"\d+\.0+|\d(\.\d+)?[Ee]\+0\d", cell) and float(cell).is_integer():
-        return str(int(float(cell)))
-    return class_name(cell)
-
-
-def _warn_of_lists(path: str, names: set[str]) -> None:
+def _warn_of_lists(path: str, names: set[str], *, several: bool) -> None:
+    advice = "Part all labels with the same sign." if several else "To part it, pass --labels=several."
     for name in sorted(names):
         parts = set(re.findall(r"[^\s,;|\[\]']+", name))
-        if len(parts) > 1 and (parts <= names or name.startswith("[")):
-            warn(f"In {path}, {name!r} looks like several labels, but is one class. An image has only one.")
+        if len(parts) > 1 and (parts <= names or name.startswith("[") or "|" in name):
+            warn(f"In {path}, {name!r} looks like several labels, but is one class. {advice}")
             return
 
 
-def _header_and_rows(path: str, named: Named) -> tuple[list[str], list[Row]]:
+def _header_and_rows(path: str, named: Named, files: ImageFiles, labels: str) -> tuple[list[str], list[Row]]:
     """The header, which is empty if there is none, and the rows below it."""
     lines = list(text_lines(path))
 
@@ -127,7 +166,7 @@ def _header_and_rows(path: str, named: Named) -> tuple[list[str], list[Row]]:
         has_both_names = any(known_names(row.cells, named) == 2 for row in rows)
         return has_both_names, _are_pairs(rows), delimited.regularity(rows)
 
-    if (rows := _parted_at_spaces(path, lines)) is None:
+    if (rows := _parted_at_spaces(path, lines, files, labels)) is None:
         separator = delimited.separator_of(lines, score)
         rows = list(delimited.rows_of(lines, separator))
         delimited.check_quotes(path, enumerate(lines, 1), separator, delimited.usual_width(rows))
@@ -139,6 +178,11 @@ def _header_and_rows(path: str, named: Named) -> tuple[list[str], list[Row]]:
             header = top
         elif _are_pairs(first) and not any(named):
             return [], rows
+        # Only paths. One with a comma that is not quoted falls apart, and is left out.
+        elif first and all(not any(row.cells[1:]) or looks_like_image(row.cells[-1]) for row in first):
+            header = next((row for row in reversed(first) if is_header_of_paths(row.cells, named)), None)
+            if header is None and _are_images(first) and not any(named):
+                return ["path"], rows
     if header is None:
         start = next(filter(None, map(str.strip, lines)), "")
         if not start:
@@ -163,7 +207,11 @@ def _are_pairs(rows: Sequence[Row]) -> bool:
     return 2 * len(pairs) > len(rows)
 
 
-def _parted_at_spaces(path: str, lines: list[str]) -> list[Row] | None:
+def _are_images(rows: Sequence[Row]) -> bool:
+    return 2 * sum(looks_like_image(row.cells[0]) for row in rows) > len(rows)
+
+
+def _parted_at_spaces(path: str, lines: list[str], files: ImageFiles, labels: str) -> list[Row] | None:
     """The rows of a list of `path label`, or None if the lines are none."""
 
     def cells_of(line: str) -> list[str]:
@@ -175,11 +223,16 @@ def _parted_at_spaces(path: str, lines: list[str]) -> list[Row] | None:
 
     if not _are_pairs(rows_of(lines[: delimited.FIRST_LINES])):
         return None
+    whole = list(delimited.rows_of(lines[: delimited.FIRST_LINES], "\t"))
+    if _are_images(whole) and 2 * sum(isinstance(files.find(row.cells[0]), Found) for row in whole) > len(
+        whole
+    ):
+        return None  # Names that hold a space, with no labels.
     rows = rows_of(lines)
-    for row in rows:
+    for row in rows if labels == "one" else ():
         if _SEVERAL_NUMBERS.fullmatch(row.cells[-1]):
             raise DataError(
                 f"{path}, line {row.line} has several numbers after its path: {row.cells[-1][:40]!r}. "
-                "Give each image one class. For boxes, use `convert coco` or `convert voc`."
+                "If they are classes, pass --labels=several. For boxes, use `convert coco` or `convert voc`."
             )
     return rows

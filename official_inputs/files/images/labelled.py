@@ -3,20 +3,39 @@
 import dataclasses
 from typing import NamedTuple
 
+Value = int | float | str
+LABELS = ("one", "several", "none")
+
+
+class Asked(NamedTuple):
+    """The options of `convert images` and `oi.Images` that say how to read a folder or a list."""
+
+    labels: str = "one"
+    images: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+
 
 class LabelledImage(NamedTuple):
     name: str  # As the user knows it: within the folder, or as the table has it.
     path: str
-    class_name: str
+    class_names: tuple[str, ...] | None  # None if the set has no labels.
+    features: tuple[tuple[str, Value], ...] = ()  # From a list's other columns.
+
+
+class LeftOut(NamedTuple):
+    """A file, or a row of a list, that can't be used. The message begins with its name."""
+
+    path: str
+    message: str
 
 
 @dataclasses.dataclass
 class LabelledSet:
-    """The images to convert, and their classes.
-
-    `left_out` has one line for each file or CSV row that can't be used, beginning with its name.
-    """
-
     images: list[LabelledImage] = dataclasses.field(default_factory=list)
     class_names: set[str] = dataclasses.field(default_factory=set)
-    left_out: list[str] = dataclasses.field(default_factory=list)
+    left_out: list[LeftOut] = dataclasses.field(default_factory=list)
+
+    @property
+    def is_labelled(self) -> bool:
+        return any(image.class_names is not None for image in self.images[:1])

@@ -32,6 +32,10 @@ _UNREAD = {
 }
 
 
+class UnreadableError(ValueError):
+    """The file's bytes did not arrive, which says nothing of whether it is a sound image."""
+
+
 class Stored(NamedTuple):
     encoded: bytes
     format: str
@@ -46,7 +50,7 @@ def read_file(path: str) -> bytes:
                 file.seek(0)
             return file.read()
     except OSError as error:
-        raise ValueError(f"it can't be read: {error.strerror}") from None
+        raise UnreadableError(f"it can't be read: {error.strerror}") from None
 
 
 def opened(encoded: bytes) -> Image.Image:

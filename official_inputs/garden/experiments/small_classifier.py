@@ -1,4 +1,4 @@
-"""`small_classifier`: a first model on one's own images, sized for a CPU. It needs only the records."""
+"""`small_classifier`: a first model on one's own images, sized for a CPU. It needs only the data."""
 
 import contextlib
 import dataclasses
@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from official.core import exp_factory
 
+from official_inputs.files.images.image_set import ImageSet
 from official_inputs.garden.classification import (
     ClassificationDataConfig,
     ClassificationTaskConfig,
@@ -21,6 +22,8 @@ from official_inputs.garden.experiments.small import (
     one_source,
     small_resnet,
 )
+from official_inputs.garden.image_classes import like_training
+from official_inputs.garden.reading import is_multilabel
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS
@@ -46,8 +49,14 @@ class SmallClassifierExperiment(SmallExperiment):
             self.validate_on_training_source(_HELD_OUT)
 
         records = _Records(train)
+        if records.class_names:  # So the run's folder keeps what each label stands for.
+            train.classes = records.class_names
+        if not is_multilabel(train) and records.have_several_labels():
+            _LOG.info("The images have no label or several, so each class is predicted by itself.")
+            train.is_multilabel = True
         if not model.num_classes:
-            model.num_classes = 1 + max(records.highest_label(), _Records(validation, train).highest_label())
+            held = _Records(like_training(validation, train), train)
+            model.num_classes = 1 + max(records.highest_label(), held.highest_label())
         side = records.short_side()
         if not model.input_size:
             model.input_size = [*[int(np.clip(side, _MIN_SIDE, _MAX_SIDE))] * 2, 3]
@@ -74,15 +83,33 @@ class _Records:
         train = train or data
         self._options = train.params.as_dict() | data.params.as_dict() | changed_fields(train)
         self.source, self._on_error = one_source(data, "small_classifier"), data.on_error
-        self._keys = SampleKeys(records_of(self.source).sample)
+        records = records_of(self.source)
+        self._keys = SampleKeys(records.sample)
+        self.class_names = records.class_names if isinstance(records, ImageSet) else []
+        if isinstance(records, ImageSet) and not any(
+            key in self._keys.kinds for key in (*LABEL_KEYS, self._options.get("label_field_key"))
+        ):
+            raise ValueError(
+                f"The images of {data.input_path} have no labels to learn or to check. Put them in a folder "
+                "for each class, or give a CSV file with the columns path and label."
+            )
 
     def _key(self, option: str, usual: tuple[str, ...], kind: str) -> str:
         return self._keys.find(option, self._options.get(option), usual, kind)
 
+    def have_several_labels(self) -> bool:
+        """Whether the first records show the lists that `convert images --labels=several` writes."""
+        labels, names = (
+            list(map(len, self._keys.values(key))) for key in ("image/class/label", "image/class/text")
+        )
+        return not self._options.get("label_field_key") and labels == names and any(n != 1 for n in labels)
+
     def highest_label(self) -> int:
         key = self._key("label_field_key", LABEL_KEYS, "int64_list")
         given, labels = self._options.get("stored_one_hot"), self._keys.values(key)
-        if given or (given is None and one_hot_length(labels)):
+        if self.class_names and key == LABEL_KEYS[0]:
+            label = len(self.class_names) - 1
+        elif given or (given is None and one_hot_length(labels)):
             label = max(map(len, labels)) - 1
         else:
             label = highest_value(self.source, key, self._on_error, batch_size=256)

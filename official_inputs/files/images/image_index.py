@@ -1,0 +1,231 @@
+"""The index of a folder or list of images, which spares a later start from opening them (docs/formats.md)."""
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import io
+import itertools
+import json
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import StorageError, warn
+from official_inputs.files.access import read_bytes, status_if_there, write_atomically
+from official_inputs.files.finding import INDEX_SUFFIX
+from official_inputs.files.images.image_set import ImageSet, ImageTable, checksum
+from official_inputs.files.images.labelled import LabelledImage, LeftOut
+from official_inputs.files.images.listing import example_of, labels_of
+from official_inputs.files.images.pictures import Stored
+from official_inputs.files.images.wrapping import wrapping_of
+from official_inputs.files.index import IndexFolder
+from official_inputs.files.parallel import in_threads_if_slow
+from official_inputs.files.retrying import patiently
+
+IMAGE_INDEX_VERSION = 1
+_STAMPS_AT_ONCE = 256
+_CHECKSUMS_AT_ONCE = 16
+
+
+class Facts(NamedTuple):
+    """What is known of one file, whatever its label."""
+
+    stamp: str
+    problem: str = ""  # Why it can't be used.
+    format: str = ""
+    width: int = 0
+    height: int = 0
+    num_bytes: int = 0
+    checksum: int = 0
+    dark_bits: int = 0
+    original_digest: str = ""  # If there is one, the facts above are those of a copy that was encoded anew.
+
+
+class Indexed(NamedTuple):
+    records: ImageSet
+    left_out: list[LeftOut]
+    dark_bits: dict[str, int]
+
+
+class _Wrappings(NamedTuple):
+    heads: list[bytes]
+    tails: list[bytes]
+    identities: np.ndarray
+
+
+def index_images(path: str, images: Sequence[LabelledImage], classes: list[str]) -> Indexed:
+    """The `images` of the folder or list `path` as records. Only files that are new or changed are opened."""
+    entry = _Entry(path, IndexFolder().folder)
+    stamps = _stamps_of([image.path for image in images])
+    facts = [entry.facts_of(image.path, stamp) for image, stamp in zip(images, stamps, strict=True)]
+    unknown = [number for number, each in enumerate(facts) if each is None]
+    listing = hashlib.sha256(json.dumps([classes, images, stamps]).encode()).hexdigest()
+    if unknown:
+        try:
+            for number, found in zip(unknown, _looks(entry, images, stamps, unknown), strict=True):
+                facts[number] = entry.facts[images[number].path] = found
+        except (KeyboardInterrupt, StorageError):  # The next start goes on from here.
+            entry.store()
+            raise
+    pairs = [(image, each) for image, each in zip(images, facts, strict=True) if each]
+    sound = [(image, each) for image, each in pairs if not each.problem]
+    if unknown or (wrappings := entry.wrappings_for(listing)) is None:
+        wrappings = _wrappings(sound, classes)
+        entry.facts = {image.path: each for image, each in pairs}
+        entry.store(listing, wrappings)
+    table = ImageTable(
+        paths=np.array([image.path for image, _ in sound], object),
+        stored_paths=np.array([entry.copy_of(each) or image.path for image, each in sound], object),
+        heads=np.array(wrappings.heads, object),
+        tails=np.array(wrappings.tails, object),
+        num_bytes=np.array([each.num_bytes for _, each in sound], np.int64),
+        checksums=np.array([each.checksum for _, each in sound], np.int64),
+        identities=wrappings.identities,
+    )
+    left_out = [LeftOut(image.path, f"{image.name}: {each.problem}") for image, each in pairs if each.problem]
+    dark_bits = {image.name: each.dark_bits for image, each in sound if each.dark_bits}
+    return Indexed(ImageSet(table, classes), sorted(left_out), dark_bits)
+
+
+def _stamps_of(paths: list[str]) -> list[str]:
+    """For each file, a string that changes with it, also if another of its size and time takes its name."""
+
+    def stamp(path: str) -> str:
+        try:
+            found = os.stat(path)
+        except OSError:
+            found = patiently(path, lambda: os.stat(path), was_there=True)
+        return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+
+    parts = [paths[start : start + _STAMPS_AT_ONCE] for start in range(0, len(paths), _STAMPS_AT_ONCE)]
+    return list(itertools.chain(*in_threads_if_slow(lambda part: list(map(stamp, part)), parts)))
+
+
+def _looks(
+    entry: "_Entry", images: Sequence[LabelledImage], stamps: list[str], numbers: list[int]
+) -> Iterator[Facts]:
+    """Decodes the images with these `numbers` as the converter does, and keeps those that it encodes anew."""
+    from official_inputs.files.images.first_look import Look, look_at
+    from official_inputs.files.images.image_records import converted
+
+    results = converted(look_at, [images[number] for number in numbers], "Indexing images")
+    pairs: Iterator[tuple[Look, int]] = zip(results, numbers, strict=True)
+    while some := list(itertools.islice(pairs, _CHECKSUMS_AT_ONCE)):
+        with tf.init_scope():
+            checksums = checksum([look.encoded for look, _ in some]).numpy().tolist()
+        for (look, number), own in zip(some, checksums, strict=True):
+            if look.left_out:
+                yield Facts(stamps[number], look.left_out[0])
+                continue
+            described = look.format, *look.size, look.num_bytes, own, look.dark_bits, look.original_digest
+            facts = Facts(stamps[number], "", *described)
+            if not look.is_original:
+                entry.keep_copy(facts, look.encoded)
+            yield facts
+
+
+def _wrappings(images: list[tuple[LabelledImage, Facts]], classes: list[str]) -> _Wrappings:
+    heads, tails, identities, labels = [], [], bytearray(), labels_of(classes)
+    for image, facts in images:
+        example = example_of(image, Stored(b"", facts.format, (facts.width, facts.height)), labels)
+        head, tail = wrapping_of(example, facts.num_bytes)
+        heads.append(head)
+        tails.append(tail)
+        # Not the record's own bytes, which for a copy depend on this machine's Pillow.
+        numbers = sorted(labels[name] for name in image.class_names or ())
+        identity = [facts.original_digest or facts.checksum, image.name, numbers, image.features]
+        identities += hashlib.blake2b(json.dumps(identity).encode(), digest_size=8).digest()
+    return _Wrappings(heads, tails, np.frombuffer(identities, "<i8"))
+
+
+class _Entry:
+    """What the index folder holds for one folder or list: an archive, and the copies."""
+
+    def __init__(self, path: str, folder: str) -> None:
+        self._source, self._folder, self._failed = path, folder, False
+        # With the version in the name, releases that share a folder leave each other's entries alone.
+        key = hashlib.sha256(os.fsencode(f"{IMAGE_INDEX_VERSION} {path}")).hexdigest()[:32]
+        self._path = posixpath.join(folder, f"{key}.images{INDEX_SUFFIX}")
+        self._copies: dict[str, str] = {}  # From names to paths, for those that are known to be there.
+        self._arrays: dict[str, np.ndarray] = {}
+        self.facts: dict[str, Facts] = {}
+        # It may be missing, and `zipfile` raises a dozen kinds for a damaged archive.
+        with contextlib.suppress(Exception):
+            arrays = dict(np.load(io.BytesIO(read_bytes(self._path))))
+            self.facts = {
+                path: Facts(*each) for path, each in json.loads(arrays.pop("files").tobytes()).items()
+            }
+            self._arrays = arrays
+
+    def facts_of(self, path: str, stamp: str) -> Facts | None:
+        """None if the file is new, has changed, or has lost its copy."""
+        facts = self.facts.get(path)
+        if facts is None or facts.stamp != stamp:
+            return None
+        return None if facts.original_digest and not self.copy_of(facts) else facts
+
+    def _places_for(self, facts: Facts) -> tuple[str, str]:
+        name = f"{facts.checksum:016x}-{facts.num_bytes}.{facts.format}"
+        return name, posixpath.join(self._folder, "images", name[1:3], name)
+
+    def copy_of(self, facts: Facts) -> str | None:
+        if not facts.original_digest:
+            return None
+        name, path = self._places_for(facts)
+        if name not in self._copies and (status := status_if_there(path)) and status.size == facts.num_bytes:
+            self._copies[name] = path
+        return self._copies.get(name)
+
+    def keep_copy(self, facts: Facts, encoded: bytes) -> None:
+        name, path = self._places_for(facts)
+        if not self._write(path, encoded):
+            write_atomically(path := os.path.join(_folder_of_this_process(), name), encoded)
+        self._copies[name] = path
+
+    def wrappings_for(self, listing: str) -> _Wrappings | None:
+        """The stored ones, if they were made from the same files, labels and features."""
+        if not self._arrays or self._arrays["listing"] != listing:
+            return None
+        joined, ends = self._arrays["wrappings"].tobytes(), self._arrays["ends"].tolist()
+        parts = [joined[start:end] for start, end in itertools.pairwise([0, *ends])]
+        return _Wrappings(parts[: len(parts) // 2], parts[len(parts) // 2 :], self._arrays["identities"])
+
+    def store(self, listing: str = "", wrappings: _Wrappings | None = None) -> None:
+        heads, tails, identities = wrappings or ([], [], np.zeros(0, "<i8"))
+        np.savez(
+            stored := io.BytesIO(),
+            version=IMAGE_INDEX_VERSION,
+            source=self._source,
+            files=np.frombuffer(json.dumps(self.facts).encode(), np.uint8),
+            listing=listing,
+            wrappings=np.frombuffer(b"".join(heads + tails), np.uint8),
+            ends=np.cumsum(np.fromiter(map(len, heads + tails), np.int64)),
+            identities=identities,
+        )
+        self._write(self._path, stored.getvalue())
+
+    def _write(self, path: str, data: bytes) -> bool:
+        try:
+            if not self._failed:
+                write_atomically(path, data)
+        except tf.errors.OpError as error:
+            self._failed = True
+            warn(
+                f"The index can't be written to {self._folder} ({error.message}). The images will be decoded "
+                "again in each run. To avoid that, set OFFICIAL_INPUTS_CACHE to a folder of your own."
+            )
+        return not self._failed
+
+
+@functools.cache
+def _folder_of_this_process() -> str:
+    folder = tempfile.mkdtemp(prefix="official_inputs-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder

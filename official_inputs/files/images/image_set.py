@@ -1,0 +1,74 @@
+"""Image files as records. A record is its stored head, the file's bytes and its stored tail."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import DataError
+from official_inputs.files.access import read_bytes
+from official_inputs.files.images.wrapping import without_image
+from official_inputs.files.record_set import Records
+from official_inputs.order.shuffles import Extent
+
+CHANGED = ": the image is damaged, or was changed after the source was made. Make the source anew."
+
+
+def checksum(encoded: tf.Tensor | bytes | list[bytes]) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(encoded, 2**62)  # TensorFlow promises never to change it.
+
+
+class ImageTable(NamedTuple):
+    """Each field has one value for each image."""
+
+    paths: np.ndarray  # The user's file.
+    stored_paths: np.ndarray  # The file to read: the same, or a copy that was encoded anew.
+    heads: np.ndarray
+    tails: np.ndarray
+    num_bytes: np.ndarray  # Of the file to read.
+    checksums: np.ndarray  # Likewise.
+    identities: np.ndarray  # A hash of the user's file, its name, its labels and its other features.
+
+
+class ImageSet(Records):
+    block_bytes = 1  # Each image is read by itself.
+
+    def __init__(self, table: ImageTable, class_names: list[str]) -> None:
+        self.table, self.class_names = table, class_names
+
+    def __len__(self) -> int:
+        return len(self.table.paths)
+
+    def __iter__(self) -> Iterator[bytes]:
+        table = self.table
+        for number, path in enumerate(table.stored_paths):
+            encoded = read_bytes(path)
+            with tf.init_scope():
+                if int(checksum(encoded)) != table.checksums[number]:
+                    raise DataError(table.paths[number] + CHANGED)
+            yield table.heads[number] + encoded + table.tails[number]
+
+    def without_images(self) -> Iterator[bytes]:
+        """Each record without `image/encoded`. It reads no file."""
+        return map(without_image, self.table.heads, self.table.tails, self.table.num_bytes.tolist())
+
+    def head(self, count: int) -> "ImageSet":
+        return self.take(np.arange(min(count, len(self))))
+
+    def take(self, numbers: np.ndarray) -> "ImageSet":
+        return ImageSet(ImageTable._make(column[numbers] for column in self.table), self.class_names)
+
+    def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
+        return [(path, 0) for path in self.table.paths[numbers]]
+
+    @functools.cached_property
+    def extent(self) -> Extent:
+        wrappings = sum(map(len, self.table.heads)) + sum(map(len, self.table.tails))
+        return Extent(len(self), int(self.table.num_bytes.sum()) + wrappings, self.block_bytes)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(b"images " + self.table.identities.astype("<i8").tobytes()).hexdigest()[:16]

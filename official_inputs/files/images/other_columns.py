@@ -1,0 +1,57 @@
+"""A list's other columns, such as the patient, as features."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+from official_inputs.errors import warn
+from official_inputs.files.images.labelled import Value
+
+_LOG = logging.getLogger(__name__)
+
+_OWN_KEYS = {
+    f"image/{key}"
+    for key in ("encoded", "format", "filename", "width", "height", "class/label", "class/text")
+}
+# With a leading zero, or too long for 64 bits, it is a code and stays text.
+_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_NUMBER = re.compile(r"-?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]+)?")
+_WHOLE_WITH_POINT = re.compile(rf"{_WHOLE.pattern}(\.0*)?")
+_NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_EXACT_IN_A_FLOAT = 2**24
+_MOST_IN_A_FLOAT = 3.4e38
+_KINDS = {int: "whole numbers", float: "numbers", str: "text"}
+
+
+def features_of(
+    path: str, header: Sequence[str], columns: Sequence[int], rows: Sequence[Sequence[str]]
+) -> list[tuple[tuple[str, Value], ...]]:
+    """Each row's keys and values in `columns`. A cell with no value leaves its key out."""
+    kept: dict[str, tuple[int, Mapping[str, Value]]] = {}
+    for column in columns:
+        if not (values := _values({row[column] for row in rows})):
+            continue
+        if (key := header[column]) in kept or key in _OWN_KEYS:
+            warn(f"Column {column + 1} of {path} is not kept, since its name {key!r} is taken. Rename it.")
+        else:
+            kept[key] = column, values
+    if kept:
+        kinds = (f"{key!r} ({_KINDS[type(next(iter(each.values())))]})" for key, (_, each) in kept.items())
+        _LOG.info("Keeping as features: %s.", ", ".join(kinds))
+    return [
+        tuple((key, values[row[column]]) for key, (column, values) in kept.items() if row[column] in values)
+        for row in rows
+    ]
+
+
+def _values(cells: set[str]) -> Mapping[str, Value]:
+    """The value of each cell that has one. All are of one kind."""
+    numbers = [cell for cell in cells if cell.lower() not in _NO_NUMBER]
+    if numbers and all(map(_WHOLE_WITH_POINT.fullmatch, numbers)):
+        wholes = {cell: int(cell.partition(".")[0]) for cell in numbers}
+        # Pandas gives ids a point if one is missing, and as floats, long ones would fall together.
+        if all(map(_WHOLE.fullmatch, numbers)) or max(map(abs, wholes.values())) > _EXACT_IN_A_FLOAT:
+            return wholes
+    if numbers and all(_NUMBER.fullmatch(cell) and abs(float(cell)) < _MOST_IN_A_FLOAT for cell in numbers):
+        return {cell: float(cell) for cell in numbers}
+    return {cell: cell for cell in cells if cell}

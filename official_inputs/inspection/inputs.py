@@ -1,0 +1,76 @@
+"""What `check` reads: TFRecord files, and folders or lists of images."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from official_inputs.errors import DataError, StorageError
+from official_inputs.files.images import depths
+from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.images.labelled import Asked
+from official_inputs.files.images.recognising import images_at
+from official_inputs.inspection.whole_files import (
+    CHUNK_BYTES,
+    CHUNK_RECORDS,
+    Chunk,
+    Damage,
+    Report,
+    present_files,
+    read_chunks,
+)
+from official_inputs.progress import progress_bar
+from official_inputs.sources.images import HOW_TO_STRETCH, read_images
+from official_inputs.sources.opening import labels_at
+
+
+class Named(NamedTuple):
+    """Paths, patterns and folders, and the split that is picked in a folder. The rest is for images."""
+
+    names: Sequence[str]
+    split: str | None = None
+    classes: Sequence[str] | str | None = None
+    is_multilabel: bool = False
+
+
+class Inputs:
+    """Finds what is `named`, and reports what is missing or left out."""
+
+    def __init__(self, named: Named, report: Report) -> None:
+        self._report, self._images = report, []
+        found = [images_at(name, named.split) for name in named.names]
+        others = [name for name, path in zip(named.names, found, strict=True) if not path]
+        self._records = present_files(others, named.split, report) if others else []
+        for path in filter(None, found):
+            asked = Asked(labels_at(path, named.is_multilabel))
+            records, left_out, dark_bits = read_images(path, asked, named.classes or None)
+            for each in left_out:
+                report(Damage("left out", each.path, None, f"Left out: {each.message}"))
+            depths.warn_of_dark(dark_bits, HOW_TO_STRETCH)
+            self._images.append(records)
+        self.paths = self._records + [path for each in self._images for path in each.table.paths]
+
+    def chunks(self) -> Iterator[Chunk]:
+        yield from read_chunks(self._records, self._report) if self._records else ()
+        for images in self._images:
+            yield from _chunks_of(images, self._report)
+
+
+def _chunks_of(images: ImageSet, report: Report) -> Iterator[Chunk]:
+    records: list[bytes] = []
+    paths, size = [], 0
+    numbers = progress_bar("Checking", iterable=range(len(images)), unit=" images", delay=1, leave=False)
+    for number in numbers:
+        path = images.table.paths[number]
+        try:
+            records.append(images.record(number))
+        except DataError as error:
+            report(
+                Damage("unreadable" if isinstance(error, StorageError) else "file", path, None, str(error))
+            )
+            continue
+        paths.append(path)
+        size += len(records[-1])
+        if len(records) == CHUNK_RECORDS or size >= CHUNK_BYTES:
+            yield Chunk("", [], records, paths)
+            records, paths, size = [], [], 0
+    if records:
+        yield Chunk("", [], records, paths)

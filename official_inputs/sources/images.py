@@ -1,0 +1,131 @@
+"""A folder or list of images as an indexed source."""
+
+import collections
+import os
+import re
+from collections.abc import Iterable
+
+from official_inputs.errors import DataError, StorageError, check_choice, counted, is_int, warn
+from official_inputs.files.finding import is_companion
+from official_inputs.files.images import depths
+from official_inputs.files.images.class_lists import class_name, read_class_list
+from official_inputs.files.images.image_index import Indexed, index_images
+from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.images.labelled import LABELS, Asked
+from official_inputs.files.images.listing import classes_of, list_images, refuse_unused
+from official_inputs.files.storage import absolute, is_remote
+from official_inputs.sources.indexed import IndexedSource
+
+Path = str | os.PathLike[str]
+
+HOW_TO_STRETCH = "run `official-inputs convert images` with"
+# The listing words its advice for `convert images`, whose flags have the names of our arguments.
+_FLAG = re.compile(rf"(?<!\S)--(classes|{'|'.join(Asked._fields)})\b(?:=(\w+))?")
+
+
+class Images(IndexedSource):
+    """Image files, read where they lie. It gives the records that `convert images` would write.
+
+    Making one decodes each file that is new or has changed. What is no sound image is left out, with a
+    warning. What TensorFlow would show wrongly, such as a TIFF or a turned photo, is copied into the index.
+
+    Args:
+        path: A local folder with a folder for each class, a folder of unlabelled images, or a CSV file.
+        classes: The class names in the order of their labels, or a file with one on each line. By default
+            they are sorted. Give other splits the training data's `class_names`.
+        labels: How many each image has: "one", "several" or "none".
+        images: The folder that a CSV file's paths start from. By default the file's own.
+        path_column: The CSV file's column of paths, where its header doesn't show that.
+        label_column: Its column of labels, likewise. All other columns become features.
+
+    Raises:
+        DataError: The folder or list can't be understood, holds no image, or has a file that can't be read.
+    """
+
+    _records: ImageSet
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        classes: Path | Iterable[str] | None = None,
+        labels: str = "one",
+        images: Path | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+    ) -> None:
+        check_choice("labels", labels, LABELS)
+        path = _local("path", path)
+        asked = Asked(labels, None if images is None else _local("images", images), path_column, label_column)
+        records, left_out, dark_bits = read_images(path, asked, classes)
+        if left_out:
+            warn(
+                f"Left out {counted(len(left_out), 'image')} of {path}. `official-inputs check` lists all. "
+                f"The first: {left_out[0].message}"
+            )
+        depths.warn_of_dark(dark_bits, HOW_TO_STRETCH)
+        super().__init__(records, f"Images {path}")
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each label, from 0 on. Unlabelled images have none, unless `classes` was given."""
+        return list(self._records.class_names)
+
+
+def read_images(path: str, asked: Asked, classes: Path | Iterable[str] | None = None) -> Indexed:
+    """The records at `path`, and all that is left out but for notes and the like beside the images."""
+    known = _class_list(classes)
+    try:
+        refuse_unused(path, asked)
+        dataset = list_images(path, asked, known)
+        names = classes_of(path, dataset, known, "--classes")
+    except ValueError as error:
+        raise type(error)(_FLAG.sub(_as_argument, str(error))) from error.__cause__
+    except OSError as error:
+        raise StorageError(
+            f"{error.filename} can't be listed: {error.strerror}. Check that you have access."
+        ) from error
+    indexed = index_images(path, dataset.images, names)
+    of_list = [each for each in dataset.left_out if each.path == path]
+    of_files = [each for each in dataset.left_out + indexed.left_out if each.path != path]
+    left_out = of_list + [each for each in of_files if not is_companion(os.path.basename(each.path))]
+    if not len(indexed.records):
+        first = f" The first that is left out: {left_out[0].message}" if left_out else ""
+        raise DataError(f"{path} holds no image that can be used. Check the path.{first}")
+    return indexed._replace(left_out=left_out)
+
+
+def _as_argument(flag: re.Match[str]) -> str:
+    return f"{flag[1]}={flag[2]!r}" if flag[2] else f"{flag[1]}="
+
+
+def _local(name: str, path: Path) -> str:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise ValueError(f"{name}={path!r} must be one path. To choose files, list them in a CSV file.")
+    if is_remote(found := absolute(path)):
+        raise ValueError(
+            f"{name}={found!r} is remote, where a request for each image would be slow. Copy or mount it, or "
+            "put the records of `official-inputs convert images` there."
+        )
+    if not os.path.exists(found):
+        raise DataError(f"{found} doesn't exist. Check the path: it is one folder or file, and no pattern.")
+    return found
+
+
+def _class_list(classes: Path | Iterable[str] | None) -> list[str]:
+    if isinstance(classes, str | os.PathLike):
+        return read_class_list(os.fspath(classes))
+    # A set has another order in each process, and a dict's values would be ignored.
+    if not isinstance(classes, Iterable | None) or isinstance(classes, set | frozenset | dict | bytes):
+        raise ValueError(
+            f"classes={classes!r} must be a list of names in the order of their labels, or a file."
+        )
+    given = [] if classes is None else list(classes)
+    for name in given:
+        if not (isinstance(name, str) or is_int(name)) or not class_name(str(name)):
+            raise ValueError(f"classes holds {name!r}, which is no name. Give each class as a string.")
+    names = [class_name(str(name)) for name in given]
+    for name, count in collections.Counter(names).most_common(1):
+        if count > 1:
+            raise ValueError(f"classes holds {name!r} twice. Rename or remove one.")
+    return names

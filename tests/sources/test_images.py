@@ -1,0 +1,219 @@
+import errno
+import os
+import shutil
+from unittest import mock
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+import official_inputs as oi
+from official_inputs.errors import InputWarning
+from official_inputs.files.examples import record_of
+from official_inputs.files.images import first_look, pictures, wrapping
+from official_inputs.files.storage import storage_of
+from official_inputs.sources.indexed import records_of
+from official_inputs.sources.opening import source_at
+from tests.cli.support import run_here
+from tests.image_files import JPEG, features, turned, write_files
+from tests.promises import Run, check_promises
+from tests.support import batches, encode, picture, write_records
+
+
+def fingerprint(path, **options):
+    return oi.InputFn(oi.Images(path, **options), None, "train", 2).fingerprint
+
+
+@pytest.fixture
+def photos(tmp_path):
+    files = {f"photos/{('ant', 'bee', 'cow')[n % 3]}/{n}.jpg": encode(picture(n)) for n in range(11)}
+    files |= {"photos/ant/scan.tif": encode(picture(20), "TIFF"), "photos/bee/turned.jpg": turned(6)}
+    write_files(tmp_path, files)
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The names of the files that are decoded."""
+    names, look_at = [], first_look.look_at
+    monkeypatch.setattr(
+        first_look, "look_at", lambda image, may_keep: names.append(image.name) or look_at(image, may_keep)
+    )
+    return names
+
+
+def test_it_gives_the_converters_records_and_keeps_the_promises(tmp_path, photos, capsys):
+    odd = {"cow/cut.jpg": JPEG[:-200], "cow/README.txt": "Cows.", os.fsdecode(b"cow/\xe9.jpg"): JPEG}
+    write_files(photos, odd)
+    run_here(capsys, "convert", "images", f"--input={photos}", f"--output={tmp_path}/out/train")
+    records = list(oi.TFRecords(tmp_path / "out"))
+    with pytest.warns(InputWarning, match="Left out 1 image .* cow/cut.jpg: it is damaged"):
+        source = oi.Images(photos)
+    assert (list(source), len(records), source.class_names) == (records, 14, ["ant", "bee", "cow"])
+    check_promises(source, records, Run(hosts=2, replicas_per_host=1, replica_size=2, start=0.6, mode="eval"))
+
+
+@pytest.mark.grappler
+def test_the_model_gets_what_pillow_shows(photos):
+    source = oi.Images(photos)
+    params = {"output_size": [48, 64], "aug_crop": False, "dtype": "uint8"}
+    fn = oi.InputFn(source, "classification", "eval", 13, params=params, native=True, cache="decoded")
+    ((images, labels),) = batches(fn())
+    for (path, _), image, label in zip(fn.records_at(0), images, labels, strict=True):
+        shown = ImageOps.exif_transpose(Image.open(path)).resize((64, 48), Image.Resampling.BILINEAR)
+        assert np.abs(image.astype(int) - np.asarray(shown)).mean() < 4, path
+        assert source.class_names[label] == path.split("/")[-2]
+
+
+@pytest.mark.parametrize("size", [1, 100, 110, 127, 128, 16_300, 16_384, 2**21])
+def test_a_wrapped_image_is_the_record_that_protobuf_writes(size):
+    others = {"age": 3, "image/width": 4, "zone": "a" * 130}
+    head, tail = wrapping.wrapping_of({"image/encoded": b"", **others}, size)
+    assert head + b"x" * size + tail == record_of({"image/encoded": b"x" * size, **others})
+    assert wrapping.without_image(head, tail, size) == record_of(others)
+
+
+def test_a_later_start_opens_only_what_has_changed(photos, opened):
+    before = list(oi.Images(photos))
+    assert len(opened) == 13
+    opened.clear()
+    assert (list(oi.Images(photos)), opened) == (before, [])
+
+    write_files(photos, {"ape/new.jpg": JPEG, "ant/0.jpg": encode(picture(30))})
+    source = oi.Images(photos)
+    assert sorted(opened) == ["ant/0.jpg", "ape/new.jpg"]
+    labels = {each["image/filename"][0]: each["image/class/label"][0] for each in map(features, source)}
+    assert (labels[b"ape/new.jpg"], labels[b"bee/1.jpg"]) == (1, 2)
+
+
+def test_the_fingerprint_goes_by_content_names_and_labels(tmp_path, photos):
+    seen = [fingerprint(photos)]
+    os.utime(photos / "ant/0.jpg", (1, 1))
+    assert fingerprint(photos) == fingerprint(shutil.copytree(photos, tmp_path / "copy")) == seen[0]
+    seen.append(fingerprint(photos, classes=["cow", "bee", "ant"]))
+    (photos / "ant/0.jpg").rename(photos / "bee/0.jpg")
+    seen.append(fingerprint(photos))
+    for name, content in [
+        ("bee/0.jpg", JPEG + b"a"),
+        ("bee/0.jpg", JPEG + b"b"),
+        ("bee/turned.jpg", turned(8)),
+    ]:
+        (photos / name).write_bytes(content)
+        os.utime(photos / name, (1, 1))
+        seen.append(fingerprint(photos))
+    (photos / "cow/2.jpg").unlink()
+    assert len({*seen, fingerprint(photos)}) == 7
+
+
+def test_a_damaged_lost_or_unwritable_index_changes_nothing(tmp_path, photos, monkeypatch):
+    monkeypatch.setenv("OFFICIAL_INPUTS_CACHE", str(tmp_path / "index"))
+    expected = list(oi.Images(photos))
+    shutil.rmtree(tmp_path / "index/images")
+    assert list(oi.Images(photos)) == expected
+    (entry,) = (tmp_path / "index").glob("*.oi-index")
+    entry.write_bytes(entry.read_bytes().replace(b"jpeg", b"jpex"))
+    assert list(oi.Images(photos)) == expected
+    monkeypatch.setenv("OFFICIAL_INPUTS_CACHE", str(entry / "no folder"))
+    with pytest.warns(InputWarning, match="The index can't be written"):
+        assert list(oi.Images(photos)) == expected
+
+
+def test_a_changed_file_is_named_or_skipped_and_a_missing_one_never_is(photos, capfd):
+    (photos / "ant/scan.tif").unlink()  # A copy would be read in place of these.
+    (photos / "bee/turned.jpg").unlink()
+    source = oi.Images(photos)
+    records = list(source)
+    raising, skipping = (oi.InputFn(source, None, "eval", 4, on_error=way)() for way in ("raise", "skip"))
+    (path, _), hidden = records_of(source).locate(np.array([0]))[0], photos / ".hidden"
+    os.rename(path, hidden)
+    with pytest.raises(tf.errors.NotFoundError, match=f"{path}.*No such file"):
+        batches(skipping)
+    assert f"{path} can't be read. Trying again" in capfd.readouterr().err
+    os.rename(hidden, path)
+
+    with open(path, "ab") as file:
+        file.write(b"more")
+    assert np.concatenate(batches(skipping)).tolist() == records[1:]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"{path}: the image is damaged, or was changed"):
+        batches(raising)
+    with pytest.raises(oi.DataError, match=f"{path}: the image is damaged"):
+        source[0]
+
+
+def test_a_file_that_cant_be_read_is_not_left_out(photos, monkeypatch):
+    refusal = mock.Mock(side_effect=PermissionError(errno.EACCES, "Permission denied"))  # Root may read all.
+    monkeypatch.setattr(pictures, "open", refusal, raising=False)
+    monkeypatch.setattr(type(storage_of(str(photos))), "open", refusal)
+    with pytest.raises(oi.DataError, match=f"{photos}/.* can't be read: Permission denied"):
+        oi.Images(photos)
+
+
+def test_a_subset_mixes_with_records_and_is_saved(tmp_path, photos):
+    rest, held = oi.Images(photos).holdout(4)
+    assert sorted([*rest, *held]) == sorted(oi.Images(photos))
+    assert held.class_names == ["ant", "bee", "cow"]
+    mix = oi.Mix([(held, 2), (write_records(tmp_path / "more", [b"a", b"b"]), 1)])
+    for batch in batches(oi.InputFn(mix, None, "train", 6, cache=True)(), 2):
+        assert sorted(batch) == sorted([*held, b"a", b"b"])
+    oi.save(oi.InputFn(held, None, "eval", 4), tmp_path / "saved.oi")
+    assert [batch.tolist() for batch in batches(oi.load(tmp_path / "saved.oi")())] == [list(held)]
+
+
+def test_a_lists_columns_are_known_without_its_images(tmp_path):
+    rows = [f"{n}.jpg,{'ab'[n % 2]},P{n // 3}" for n in range(30)]
+    write_files(
+        tmp_path, {f"{n}.jpg": JPEG for n in range(30)} | {"t.csv": "\n".join(["path,label,patient", *rows])}
+    )
+    source = oi.Images(tmp_path / "t.csv")
+    expected = [features(record)["patient"][0] for record in source]
+    for path in tmp_path.glob("*.jpg"):
+        path.unlink()
+    assert source.column("patient").tolist() == expected
+    rest, held = source.holdout(0.3, group="patient")
+    assert len(held)
+    assert not set(rest.column("patient")) & set(held.column("patient"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("nowhere", {}, "doesn't exist"),
+        ("gs://bucket/photos", {}, "is remote"),
+        ("empty", {}, "holds no image"),
+        ("in", {"classes": ["b"]}, "has the class 'a', which classes= lacks"),
+        ("in", {"classes": ["a", "a"]}, "holds 'a' twice"),
+        ("in", {"classes": {"a"}}, "must be a list of names"),
+        ("in", {"labels": "many"}, "The choices are: none, one, several"),
+        ("in", {"label_column": "x"}, "label_column= goes with a CSV file"),
+        ("t.csv", {}, "pass labels='none'.* with label_column="),
+    ],
+)
+def test_mistakes(tmp_path, monkeypatch, name, options, message):
+    write_files(
+        tmp_path, {"in/a/x.jpg": JPEG, "empty/.hidden": "", "t.csv": "path,age,breed\nin/a/x.jpg,3,a"}
+    )
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        oi.Images(name, **options)
+
+
+def test_a_path_is_taken_for_images_only_if_it_is_no_records(tmp_path):
+    images = {"set/train/a/x.jpg": JPEG, "set/train/b/x.jpg": JPEG, "set/val/a/x.jpg": JPEG}
+    others = {"set/train/all.zip": b"PK", "set/t.csv": "id,label\nval/a/x,a", "out/preview.png": JPEG}
+    write_files(tmp_path, images | others | {"both/a/x.jpg": JPEG})
+    for name in ("both/data", "records.txt"):
+        write_records(tmp_path / name, [b"a"], "GZIP")
+    with pytest.warns(InputWarning):
+        kinds = [
+            type(source_at(tmp_path / name)) for name in ("set/train", "set/t.csv", "both", "records.txt")
+        ]
+    assert kinds == [oi.Images, oi.Images, oi.TFRecords, oi.TFRecords]
+    assert len(source_at(tmp_path / "set", split="val", classes=["b", "a"])) == 1
+    with pytest.raises(ValueError, match="is images, and one of 2 paths"):
+        source_at([tmp_path / "set/train/a", tmp_path / "set/train/b"])
+    with pytest.raises(ValueError, match="block_bytes=1 goes with records"):
+        source_at(tmp_path / "set/val", block_bytes=1)
+    (tmp_path / "out/train-00000-of-00001").write_bytes(b"damaged from its start")
+    with pytest.raises(oi.DataError, match="not a TFRecord file"):
+        source_at(tmp_path / "out")
