@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from official_inputs.convert import coco_shapes
+from official_inputs.convert import categories, coco_shapes
 from official_inputs.convert.detection import (
     AnnotatedImage,
     AnnotatedSet,
@@ -24,8 +24,6 @@ from official_inputs.files.images.image_files import ImageFiles
 from official_inputs.parsers.documents import read_json
 
 _LOG = logging.getLogger(__name__)
-
-_CLASS_IDS = range(1, 2**31)
 
 
 def read_document(path: str) -> dict[str, Any]:
@@ -71,9 +69,9 @@ def read_coco(path: str, folder: str, ids: Mapping[str, int] | None = None) -> A
         except ValueError as error:
             left_out.append(f"{owner.name if owner else path}: {name}: {error}")
 
-    class_ids, class_names = _numbered(
-        names, {each.class_id for _, each in kept}, class_offset(document), ids
-    )
+    if (offset := class_offset(document)) and not ids:
+        _LOG.info("A category has the id 0, which is the background in records. All ids move up by one.")
+    class_ids, class_names = categories.numbered(names, {each.class_id for _, each in kept}, offset, ids)
     for owner, each in kept:
         if each.class_id in class_ids:
             each.class_id = class_ids[each.class_id]
@@ -86,7 +84,7 @@ def read_coco(path: str, folder: str, ids: Mapping[str, int] | None = None) -> A
             problem = f"its category has the id {each.class_id}, which no class can have. Pass a --label_map."
             left_out.append(f"{owner.name}: {each.name}: {problem}")
     _warn_of_angles(path, entries)
-    return AnnotatedSet(list(images.values()), class_names, left_out, has_annotations=bool(entries))
+    return AnnotatedSet.in_pixels(list(images.values()), class_names, left_out, has_annotations=bool(entries))
 
 
 def _category_name(entry: dict[str, Any]) -> str:
@@ -94,33 +92,6 @@ def _category_name(entry: dict[str, Any]) -> str:
         return name
     warn(f"The category {entry['id']} has no name, so its id stands for one.")
     return str(whole_number(entry["id"]))
-
-
-def _numbered(
-    names: dict[int, str], used: set[int], offset: int, ids: Mapping[str, int] | None
-) -> tuple[dict[int, int], dict[int, str]]:
-    """The class id of each category that can have one, and the classes' names."""
-    distinct = _distinct(names, used, offset)
-    if ids:
-        found = {number: ids.get(distinct[number], ids.get(name)) for number, name in names.items()}
-        class_ids = {number: class_id for number, class_id in found.items() if class_id}
-        return class_ids, {number: name for name, number in reversed(list(ids.items()))}
-    if offset:
-        _LOG.info("A category has the id 0, which is the background in records. All ids move up by one.")
-    class_ids = {number: number + offset for number in names if number >= 0 and number + offset in _CLASS_IDS}
-    return class_ids, {class_id: distinct[number] for number, class_id in class_ids.items()}
-
-
-def _distinct(names: dict[int, str], used: set[int], offset: int) -> dict[int, str]:
-    """`names`, with the id added to each repeat of a name, since a label map needs each name once.
-
-    Roboflow's exports give an unused category the name of a class, so a `used` one keeps the plain name.
-    """
-    owners = {names[number]: number for number in sorted(names, key=lambda number: (number in used, -number))}
-    return {
-        number: name if owners[name] == number else f"{name} ({number + offset})"
-        for number, name in names.items()
-    }
 
 
 def _key(value: Any) -> str:

@@ -4,20 +4,19 @@ import collections
 import dataclasses
 import functools
 import logging
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from official_inputs.convert import orientations
+from official_inputs.convert.annotated_images import Conversion, Reading, Written, load
 from official_inputs.convert.shards import Output
 from official_inputs.errors import DataError, counted, warn
-from official_inputs.files.examples import Feature, serialized
-from official_inputs.files.images import depths, pictures
+from official_inputs.files.examples import floats, record_of, strings, wholes
+from official_inputs.files.images import pictures
 from official_inputs.files.images.image_files import Found
-from official_inputs.files.images.image_records import Converted, converted
+from official_inputs.files.images.image_records import Converted
 from official_inputs.ops.limits import OVERHANG
 from official_inputs.parsers.vision.label_maps import label_map_text
 
@@ -30,11 +29,12 @@ LABEL_MAP_SUFFIX = "_label_map.pbtxt"
 class Annotation:
     """One object in an image.
 
-    `box` is left, top, right, bottom, in pixels. `mask` makes an array for a height and a width. `note`
-    says how a box that the file doesn't give was worked out.
+    `box` is left, top, right, bottom. `mask` makes an array for a height and a width. `note` says what was
+    made of the file's entry, where that is not plain.
     """
 
     TURNED: ClassVar[str] = "with a rotation got the upright box around the turned one"
+    ONLY_A_BOX: ClassVar[str] = "with no polygon got no mask, which matters only with include_mask=True"
 
     name: str
     class_id: int
@@ -63,13 +63,17 @@ def turned_corners(box: tuple[float, ...], degrees: float) -> np.ndarray:
 
 @dataclasses.dataclass
 class AnnotatedImage:
-    """An image file and its objects. `size` is the width and height that the annotations give, if any."""
+    """An image file and its objects. `size` is the width and height that the annotations give, if any.
+
+    The boxes are in pixels, unless they are `in_fractions` of the image's sides.
+    """
 
     name: str
     file: Found | ValueError
     source_id: str
     size: tuple[int, int] | None
     annotations: list[Annotation] = dataclasses.field(default_factory=list)
+    in_fractions: bool = False
 
     @property
     def path(self) -> str:
@@ -80,76 +84,73 @@ class AnnotatedImage:
 class AnnotatedSet:
     """The images to convert, and their classes' names by id.
 
-    `left_out` has one line for each annotation that can't be used, beginning with its file's name.
+    `images` is read once. `left_out` has one line for each annotation that can't be used,
+    beginning with its file's name, and may grow while `images` is read.
     """
 
-    images: list[AnnotatedImage]
+    images: Iterable[AnnotatedImage]
+    count: int
     class_names: dict[int, str]
     left_out: list[str]
     has_annotations: bool
+    has_masks: bool
+    sizes: Iterable[tuple[str, tuple[int, int]]] = ()
+    turned_like: str = ""  # As in `Reading`.
 
-
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """What `--apply_exif` and `--bits` say."""
-
-    apply_exif: bool | None = None
-    bits: int | None = None
-
-
-@dataclasses.dataclass
-class Written:
-    images: int = 0
-    objects: int = 0
-    left_out: list[str] = dataclasses.field(default_factory=list)
+    @classmethod
+    def in_pixels(
+        cls,
+        images: list[AnnotatedImage],
+        names: dict[int, str],
+        left_out: list[str],
+        *,
+        has_annotations: bool,
+    ) -> "AnnotatedSet":
+        """The set of a format whose annotations name their images, and give boxes in pixels."""
+        boxes = [each.box for image in images for each in image.annotations]
+        if boxes and all(0 <= edge <= 1 for box in boxes for edge in box[:2]) and np.nanmax(boxes) <= 2:
+            raise DataError(
+                "All boxes lie from 0 to 1, but they have to be in pixels. Multiply them by each image's "
+                "size."
+            )
+        _warn_of_repeats(images)
+        has_masks = any(each.mask for image in images for each in image.annotations)
+        sizes = ((image.path, image.size) for image in images if image.size)
+        return cls(images, len(images), names, left_out, has_annotations, has_masks, sizes)
 
 
 def write_detection_records(
     dataset: AnnotatedSet, output: Output, reading: Reading, num_shards: int | None
 ) -> Written:
-    boxes = [each.box for image in dataset.images for each in image.annotations]
-    if boxes and all(0 <= edge <= 1 for box in boxes for edge in box[:2]) and np.nanmax(boxes) <= 2:
-        raise DataError(
-            "All boxes lie from 0 to 1, but they have to be in pixels. Multiply them by each image's size."
-        )
-    written = Written(left_out=list(dataset.left_out))
-    with_masks = any(each.mask for image in dataset.images for each in image.annotations)
-    convert = functools.partial(_converted, dataset.class_names, with_masks)
-    sizes = ((image.path, image.size) for image in dataset.images if image.size)
-    usual_reading = functools.cache(lambda: orientations.usual_reading(sizes))
-    guessed, dark = [], {}
+    convert = functools.partial(_converted, dataset.class_names, dataset.has_masks)
+    reading = dataclasses.replace(reading, turned_like=dataset.turned_like)
+    conversion, notes = Conversion(convert, reading, dataset.sizes), collections.Counter[str]()
+    written = conversion.written
+
+    def images() -> Iterator[AnnotatedImage]:
+        for image in dataset.images:
+            notes.update(each.note for each in image.annotations if each.note)
+            yield image
 
     def records() -> Iterator[bytes]:
-        results = converted(functools.partial(convert, reading), dataset.images)
-        for result, image in zip(results, dataset.images, strict=True):
-            if result.may_be_turned:
-                guessed.append(image.name)
-                if usual_reading():
-                    result = convert(dataclasses.replace(reading, apply_exif=True), image, False)
-            if result.dark_bits:
-                dark[image.name] = result.dark_bits
-            written.left_out += result.left_out
-            if result.record:
-                written.images, written.objects = written.images + 1, written.objects + result.objects
-                yield result.record
-        first = f" The first: {written.left_out[0]}" if written.left_out else ""
+        yield from conversion.records(images(), dataset.count)
+        written.left_out[:0] = dataset.left_out
         if not written.images:
-            raise DataError(f"No image could be converted. Check --annotations and --images.{first}")
+            raise DataError(f"No image could be converted. Check the paths.{written.first_left_out}")
         if dataset.has_annotations and not written.objects:
-            raise DataError(f"No annotation could be used, so all images would pass for empty.{first}")
+            raise DataError(
+                f"No annotation could be used, so all images would pass for empty.{written.first_left_out}"
+            )
 
     companions = {LABEL_MAP_SUFFIX: label_map_text(dataset.class_names)}
-    output.write(records(), lambda: companions, num_shards=num_shards, count=len(dataset.images))
-    _tell_of_guesses(dataset.images)
-    orientations.warn_of_guess(guessed, usual_reading() if guessed else None)
-    depths.warn_of_dark(dark)
+    output.write(records(), lambda: companions, num_shards=num_shards, count=dataset.count)
+    for note, count in notes.items():
+        _LOG.info("%s %s.", counted(count, "annotation"), note)
+    conversion.warn_of_guesses("boxes")
     return written
 
 
-def _tell_of_guesses(images: list[AnnotatedImage]) -> None:
-    notes = collections.Counter(each.note for image in images for each in image.annotations if each.note)
-    for note, count in notes.items():
-        _LOG.info("%s %s.", counted(count, "annotation"), note)
+def _warn_of_repeats(images: list[AnnotatedImage]) -> None:
     owners: dict[str, AnnotatedImage] = {}
     repeats = [image for image in images if image.path and owners.setdefault(image.path, image) is not image]
     if repeats:
@@ -164,16 +165,19 @@ def _tell_of_guesses(images: list[AnnotatedImage]) -> None:
 def _converted(
     names: dict[int, str], with_masks: bool, reading: Reading, image: AnnotatedImage, may_keep: bool
 ) -> Converted:
-    result = Converted()
     try:
-        encoded, image_format, (width, height) = _load(image, reading, result, may_keep=may_keep)
+        if not isinstance(image.file, Found):
+            raise image.file
+        (encoded, image_format, (width, height)), result = load(
+            image.path, image.size, reading, may_keep=may_keep
+        )
     except ValueError as error:
         parts = ["the image", *(each.name for each in image.annotations)]
         return Converted(left_out=[f"{image.name}: {part}: {error}" for part in parts])
 
     kept, boxes, left_out = [], [], result.left_out
     for each in image.annotations:
-        given = np.array(each.box) / [width, height, width, height]
+        given = np.array(each.box) / (1 if image.in_fractions else [width, height, width, height])
         box = np.clip(given, 0, 1)
         if all(box[:2] < box[2:]) and all(abs(given - box) <= OVERHANG):  # False for NaN too.
             kept.append(each)
@@ -182,30 +186,28 @@ def _converted(
             left_out.append(f"{image.name}: {each.name}: its box is empty, inverted or outside the image")
     left, top, right, bottom = np.reshape(boxes, (-1, 4)).T
     box_areas = (right - left) * (bottom - top) * width * height
-    features: dict[str, Feature] = {
-        "encoded": ("bytes", [encoded]),
-        "format": ("bytes", [image_format.encode()]),
-        "filename": ("bytes", [os.fsencode(image.name)]),
-        "source_id": ("bytes", [image.source_id.encode()]),
-        "height": ("int64", [height]),
-        "width": ("int64", [width]),
-        "object/bbox/xmin": ("float", left),
-        "object/bbox/ymin": ("float", top),
-        "object/bbox/xmax": ("float", right),
-        "object/bbox/ymax": ("float", bottom),
-        "object/class/label": ("int64", [each.class_id for each in kept]),
-        "object/class/text": ("bytes", [names[each.class_id].encode() for each in kept]),
-        "object/area": ("float", [each.area or area for each, area in zip(kept, box_areas, strict=True)]),
-        "object/is_crowd": ("int64", [int(each.is_crowd) for each in kept]),
-        "object/difficult": ("int64", [int(each.difficult) for each in kept]),
+    features = {
+        "encoded": encoded,
+        "format": image_format,
+        "filename": image.name,
+        "source_id": image.source_id,
+        "height": height,
+        "width": width,
+        "object/bbox/xmin": floats(left),
+        "object/bbox/ymin": floats(top),
+        "object/bbox/xmax": floats(right),
+        "object/bbox/ymax": floats(bottom),
+        "object/class/label": wholes([each.class_id for each in kept]),
+        "object/class/text": strings([names[each.class_id] for each in kept]),
+        "object/area": floats([each.area or area for each, area in zip(kept, box_areas, strict=True)]),
+        "object/is_crowd": wholes([int(each.is_crowd) for each in kept]),
+        "object/difficult": wholes([int(each.difficult) for each in kept]),
     }
     if with_masks:
-        features["object/mask"] = (
-            "bytes",
-            [_mask(each, height, width, image.name, left_out) for each in kept],
-        )
-    record = serialized({f"image/{key}": feature for key, feature in features.items()})
-    return dataclasses.replace(result, record=record, objects=len(kept))
+        features["object/mask"] = strings([_mask(each, height, width, image.name, left_out) for each in kept])
+    result.record, result.objects = record_of({"image": features}), len(kept)
+    result.may_be_turned &= bool(image.annotations)
+    return result
 
 
 def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_out: list[str]) -> bytes:
@@ -213,6 +215,8 @@ def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_
 
     The box then stays usable, and only a parser that needs the mask fails.
     """
+    if annotation.note == Annotation.ONLY_A_BOX:
+        return b""
     try:
         if annotation.mask is None:
             raise ValueError("it has none")
@@ -220,23 +224,3 @@ def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_
     except ValueError as error:
         left_out.append(f"{file_name}: the mask of {annotation.name}: {error}")
         return b""
-
-
-def _load(image: AnnotatedImage, reading: Reading, result: Converted, *, may_keep: bool) -> pictures.Stored:
-    """The file's bytes, encoded anew only where TensorFlow would not show what was annotated.
-
-    What it finds out about the image goes into `result`.
-    """
-    if not isinstance(image.file, Found):
-        raise image.file
-    original = pictures.read_file(image.path)
-    picture = pictures.opened(encoded := depths.stretched(original, reading.bits))
-    size, is_turned = picture.size, orientations.was_turned(picture, image.size)
-    upright = bool(reading.apply_exif if is_turned is None else is_turned)
-    stored = pictures.for_tensorflow(encoded, picture, upright=upright, may_keep=may_keep)
-    if image.size not in (None, stored.size):
-        raise ValueError(f"the annotations are for a size of {image.size}, but the image has {size}")
-    result.is_original = stored.encoded is original
-    result.may_be_turned = is_turned is None and reading.apply_exif is None and bool(image.annotations)
-    result.dark_bits = 0 if reading.bits else depths.dark_bits(encoded, picture)
-    return stored

@@ -1,4 +1,4 @@
-"""Whether boxes were drawn on a photo as it is stored, or as its EXIF data turns it. Tools differ."""
+"""Whether a photo was annotated as it is stored, or as its EXIF data turns it. Tools differ."""
 
 import contextlib
 from collections.abc import Iterable
@@ -39,12 +39,14 @@ def usual_reading(images: Iterable[tuple[str, Size]]) -> bool | None:
     return readings.pop() if len(readings) == 1 else None
 
 
-def warn_of_guess(names: list[str], usual: bool | None) -> None:
-    if names:
-        taken, other = ("turned", "--noapply_exif") if usual else ("stored, unturned", "--apply_exif")
-        reason = "" if usual is None else ", like the set's other photos"
-        warn(
-            f"EXIF data turns {counted(len(names), 'photo')}, such as {names[0]}, whose size doesn't show "
-            f"how the boxes were drawn. They are taken to be for the photo as {taken}{reason}. Look at one "
-            f"with `official-inputs preview`, and if its boxes miss, pass {other}."
-        )
+def warn_of_guess(names: list[str], drawn: str, usual: bool | None, turned_like: str) -> None:
+    """`drawn` is "boxes" or "masks", and `turned_like` the tool that was followed, if any."""
+    is_turned = usual or turned_like
+    taken, other = ("turned", "--noapply_exif") if is_turned else ("stored, unturned", "--apply_exif")
+    reason = "" if usual is None else ", like the set's other photos"
+    reason = f", as {turned_like} takes them" if turned_like else reason
+    warn(
+        f"EXIF data turns {counted(len(names), 'photo')}, such as {names[0]}, whose size doesn't show "
+        f"how the {drawn} were drawn. They are taken to be for the photo as {taken}{reason}. Look at one "
+        f"with `official-inputs preview`, and if its {drawn} miss, pass {other}."
+    )

@@ -69,7 +69,7 @@ def read_voc(
             except ValueError as error:
                 left_out.append(f"{each.name}: object {place}: {error}")
     names = {number: name for name, number in reversed(list(ids.items()))}
-    return AnnotatedSet(images, names, left_out, has_annotations=has_objects)
+    return AnnotatedSet.in_pixels(images, names, left_out, has_annotations=has_objects)
 
 
 def _class_ids(documents: list[_File]) -> dict[str, int]:

@@ -28,3 +28,21 @@ def stored(files, key):
         tf.train.Example.FromString(record).features.feature[f"image/{key}"] for record in records(files)
     )
     return [[*each.bytes_list.value, *each.int64_list.value] for each in features]
+
+
+def features(files):
+    """Each record as a dict of lists."""
+    examples = (tf.train.Example.FromString(record).features.feature for record in records(files))
+    return [
+        {
+            key: [*each.bytes_list.value, *each.int64_list.value, *each.float_list.value]
+            for key, each in found.items()
+        }
+        for found in examples
+    ]
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -1,4 +1,4 @@
-"""What `convert coco` and `convert voc` share."""
+"""What the converters of annotated images share."""
 
 import os
 from typing import TYPE_CHECKING
@@ -21,21 +21,37 @@ if TYPE_CHECKING:
 def define_flags(values: flags.FlagValues, annotations: str) -> None:
     define_path(values, "annotations", annotations)
     define_path(values, "images", "The folder of the images.")
+    define_label_map_flag(values)
+    define_photo_flags(values)
+    define_output_flags(values)
+
+
+def define_label_map_flag(values: flags.FlagValues) -> None:
     define_path(values, "label_map", "The classes' ids by name, such as the first split's label map.")
+
+
+def define_photo_flags(values: flags.FlagValues) -> None:
     turned = (
         "Where its size doesn't tell, a photo was annotated as its EXIF data turns it. Or --noapply_exif."
     )
     flags.DEFINE_bool("apply_exif", None, turned, flag_values=values)
     define_bits_flag(values)
-    define_output_flags(values)
 
 
-def check_flags(values: flags.FlagValues, arguments: list[str]) -> None:
+def check_flags(command: str, values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "annotations", "images", "output")
     require_paths(values, "annotations", "label_map")
-    if not os.path.isdir(values.images):
-        raise ValueError(f"--images={values.images} is not a folder. Check the path.")
+    from official_inputs.convert.wrong_command import refuse_other_input
+
+    refuse_other_input(command, values.annotations)
+    require_folders(values, "images")
+
+
+def require_folders(values: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        if values[name].value and not os.path.isdir(values[name].value):
+            raise ValueError(f"--{name}={values[name].value} is not a folder. Check the path.")
 
 
 def write(
@@ -43,9 +59,13 @@ def write(
     read: "Callable[[dict[str, int] | None], AnnotatedSet]",
     *,
     numbers_classes: bool = False,
+    is_map_needed: bool = True,
 ) -> None:
-    """Converts what `read` gives for the ids in `--label_map`. Without those, it may number the classes."""
-    from official_inputs.convert import detection, other_splits, shards
+    """Converts what `read` gives for the ids in `--label_map`. Without those, it may number the classes.
+
+    Unless `is_map_needed`, all splits get the same ids by themselves.
+    """
+    from official_inputs.convert import annotated_images, detection, other_splits, shards
     from official_inputs.files.images import class_lists
     from official_inputs.parsers.vision.label_maps import read_label_map
 
@@ -55,7 +75,7 @@ def write(
     suffix = detection.LABEL_MAP_SUFFIX
     output = shards.Output(values.output, [suffix], overwrite=values.overwrite)
     dataset = read(ids_in(values.label_map) if values.label_map else None)
-    reading = detection.Reading(values.apply_exif, values.bits)
+    reading = annotated_images.Reading(values.apply_exif, values.bits)
     written = detection.write_detection_records(dataset, output, reading, values.num_shards)
     if not values.label_map:
         ids = {name: number for number, name in dataset.class_names.items()}
@@ -68,5 +88,5 @@ def write(
     label_map, num_classes = quoted(values.output + suffix), max(dataset.class_names, default=0) + 1
     say(f"Wrote {contents} to {shards_pattern(values.output)}")
     say(f"The label map is {label_map}. Use num_classes={num_classes}.")
-    if not values.label_map:
+    if is_map_needed and not values.label_map:
         say(f"Convert other splits with --label_map={label_map}")

@@ -15,7 +15,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
-    annotated.check_flags(values, arguments)
+    annotated.check_flags("coco", values, arguments)
     from official_inputs.convert.coco import read_coco
 
     annotated.write(values, lambda ids: read_coco(values.annotations, values.images, ids))

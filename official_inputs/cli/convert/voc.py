@@ -18,7 +18,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
-    annotated.check_flags(values, arguments)
+    annotated.check_flags("voc", values, arguments)
     from official_inputs.convert.voc import read_voc
 
     annotated.write(

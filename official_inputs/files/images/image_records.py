@@ -33,10 +33,14 @@ Converter = Callable[[Any, bool], Result]
 
 
 def converted(
-    convert: Converter[Result], images: Sequence[Any], title: str = "Converting"
+    convert: Converter[Result], images: Iterable[Any], title: str = "Converting", *, count: int | None = None
 ) -> Iterator[Result]:
-    """The result for each of `images`, which have a `path`."""
-    with workers.processes() if len(images) >= _IMAGES_FOR_PROCESSES else contextlib.nullcontext() as pool:
+    """The result for each of `images`, which have a `path`, or `nbytes` if they are in memory.
+
+    With a `count`, `images` may be an iterator, of which only a little is read ahead.
+    """
+    count = len(images) if count is None else count  # type: ignore[arg-type]
+    with workers.processes() if count >= _IMAGES_FOR_PROCESSES else contextlib.nullcontext() as pool:
 
         def finish(chunk: list[Any]) -> list[Result]:
             results = pool.submit(_each, convert, chunk).result() if pool else _each(convert, chunk)
@@ -47,7 +51,7 @@ def converted(
 
         # While one thread waits for TensorFlow, another keeps a process busy.
         chunks = workers.in_parallel(finish, _chunks(images), 2 * workers.CORES if pool else workers.CORES)
-        bar = progress_bar(title, total=len(images), unit="image", delay=1)
+        bar = progress_bar(title, total=count, unit="image", delay=1)
         with contextlib.closing(chunks), bar:  # type: ignore[type-var]
             for results in chunks:
                 yield from results
@@ -63,7 +67,7 @@ def _chunks(images: Iterable[Any]) -> Iterator[list[Any]]:
     for image in images:
         chunk.append(image)
         with contextlib.suppress(OSError):
-            size += os.path.getsize(image.path)
+            size += image.nbytes if hasattr(image, "nbytes") else os.path.getsize(image.path)
         if len(chunk) == _CHUNK_IMAGES or size >= _CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0

@@ -1,0 +1,43 @@
+"""Images with YOLO's boxes or polygons, as Ultralytics, Roboflow and Darknet lay them out.
+
+Usage: official-inputs convert yolo --input=data.yaml --split=train --output=PREFIX
+
+It writes PREFIX-00000-of-0000N.tfrecord and PREFIX_label_map.pbtxt, and lists what it leaves out.
+Class 0 becomes 1, since 0 is the background in records. An image with no label file has no objects.
+"""
+
+from absl import flags
+
+from official_inputs.cli.convert import annotated
+from official_inputs.cli.convert.output_flags import define_output_flags
+from official_inputs.cli.paths import define_path, require_paths
+from official_inputs.cli.usage import refuse_arguments, require_flags
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_path(
+        values, "input", "The dataset's data.yaml, Darknet's .data file, a list of images, or a folder."
+    )
+    split = "The split to convert, such as train, val or test. It is needed if there are several."
+    flags.DEFINE_string("split", None, split, flag_values=values)
+    classes = "A file with a class's name on each line, where the dataset's own is not found or is wrong."
+    define_path(values, "classes", classes)
+    labels = "The folder of the label files, if they are neither in a folder `labels` nor beside the images."
+    define_path(values, "labels", labels)
+    annotated.define_label_map_flag(values)
+    annotated.define_photo_flags(values)
+    define_output_flags(values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    refuse_arguments(arguments)
+    require_flags(values, "input", "output")
+    require_paths(values, "input", "classes", "label_map")
+    annotated.require_folders(values, "labels")
+    from official_inputs.convert.wrong_command import refuse_other_input
+    from official_inputs.convert.yolo import read_yolo
+    from official_inputs.convert.yolo_layouts import read_layout
+
+    refuse_other_input("yolo", values.input)
+    layout = read_layout(values.input, values.split, values.classes)
+    annotated.write(values, lambda ids: read_yolo(layout, values.labels, ids), is_map_needed=False)

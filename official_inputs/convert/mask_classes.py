@@ -1,0 +1,130 @@
+"""Which label each of the masks' values or colours stands for, and the files that say so."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from official_inputs.convert.mask_codes import TRANSPARENT, colour_code, is_colour, spelled
+from official_inputs.errors import DataError
+from official_inputs.files.delimited import check_quotes, regularity, rows_of, separator_of
+from official_inputs.files.images.class_lists import class_name, read_class_list
+from official_inputs.files.text import text_lines
+
+TABLE_SUFFIX = "_mask_values.csv"
+IGNORE, IGNORE_NAME = 255, "ignore"  # Model Garden's `ignore_label`.
+VOC_VOID = colour_code(224, 224, 192)
+# These are classes in some sets, so they are ignored only at the value that usually is.
+_VOID_NAMES = ("void", "ignored", "unlabeled", "unlabelled")
+
+# A line's cells are joined by tabs. Spaces and colons may separate too.
+_PARTS = {
+    "colour": r"(?P<colour>#[0-9a-f]{6}|transparent|[(\[]?\d+[\s,]+\d+[\s,]+\d+[)\]]?)",
+    "value": r"(?P<value>\d+)(?:\.0*)?",
+    "name": r"(?P<name>[^\t]+?)",
+    "gap": r"\s*[\s:]\s*",
+    "tab": r" *[\t:] *",  # "Zone 1" is a name, and no name with a value.
+}
+_FORMS = [
+    re.compile(form.format(**_PARTS), re.IGNORECASE)
+    for form in (
+        "{value}{gap}{colour}{gap}{name}",
+        "{colour}{gap}{name}",
+        "{value}{tab}{name}{gap}{colour}",
+        "{name}{tab}{value}{gap}{colour}",
+        "{name}{gap}{colour}(?::.*)?",  # CVAT adds two fields.
+        "{value}{gap}{name}",
+        "{name}{tab}{value}",
+    )
+]
+_HEADER = re.compile(
+    r"((pixel|value|class|name|label|id|index|colou?r|hex|code|[rgb]|red|green|blue|rgb|bgr|mask)e?s?\b[\W_]*)+",
+    re.IGNORECASE,
+)
+
+
+class MaskClasses(NamedTuple):
+    """`labels` is by code. With `by_colour`, a palette's colours count, and not its indexes."""
+
+    names: list[str]
+    labels: dict[int, int]
+    by_colour: bool
+
+    @classmethod
+    def numbering(cls, named: Iterable[tuple[int, str]], *, by_colour: bool) -> "MaskClasses":
+        """Numbers the names from 0, as they come. Codes with one name share its label."""
+        names: dict[str, int] = {}
+        labels = {}
+        for code, name in named:
+            is_void = name.lower() in _VOID_NAMES and code == (VOC_VOID if by_colour else IGNORE)
+            is_ignored = is_void or name.lower() == IGNORE_NAME
+            labels[code] = IGNORE if is_ignored else names.setdefault(name, len(names))
+        if len(names) > IGNORE:
+            raise DataError(
+                f"There are {len(names):,} classes, and Model Garden's masks hold at most {IGNORE}. In a "
+                f"table for --classes, give some the same name, or the name {IGNORE_NAME}."
+            )
+        return cls(list(names), labels, by_colour)
+
+    def name_of(self, label: int) -> str:
+        return IGNORE_NAME if label == IGNORE else self.names[label]
+
+    def spelled(self, code: int) -> str:
+        return spelled(code, as_colour=self.by_colour)
+
+    def table_text(self) -> str:
+        """A table that gives these classes again."""
+        rows = [(self.spelled(code), self.name_of(label)) for code, label in self.labels.items()]
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            [("colour" if self.by_colour else "value", "name"), *rows]
+        )
+        return text.getvalue()
+
+
+def read_classes(path: str, *, has_colours: bool) -> MaskClasses:
+    """A class list, or a table of names with values or colours. With both, `has_colours` chooses."""
+    lines = ["\n" if re.match(r"#\s", line) else line for line in text_lines(path)]
+    if "".join(lines).lstrip().startswith(("{", "[{", '["', "[\n", "[\r")):
+        raise DataError(f"{path} seems to be JSON. Write a value or a colour and a name on each line: 1,road")
+    separator = separator_of(lines, regularity)
+    check_quotes(path, enumerate(lines, 1), separator, width=2)
+    rows = {row.line: "\t".join(filter(None, row.cells)) for row in rows_of(lines, separator)}
+    first = min(rows, default=0)
+    header = rows.pop(first).lower() if _HEADER.fullmatch(rows.get(first, "").replace("_", " ")) else ""
+    form = max(_FORMS, key=lambda form: sum(bool(form.fullmatch(text)) for text in rows.values()))
+    found = {line: form.fullmatch(text) for line, text in rows.items()}
+    if 2 * sum(map(bool, found.values())) <= len(rows) and not _have_numbers(rows.values()):
+        return MaskClasses.numbering(enumerate(read_class_list(path)), by_colour=False)
+
+    by_colour = "colour" in form.groupindex and (has_colours or "value" not in form.groupindex)
+    is_reversed = bool(re.search(r"bgr|\bb(lue)?\W+g(reen)?\W+r(ed)?\b", header))
+    named: dict[int, str] = {}
+    for line, match in found.items():
+        code = _code(match["colour" if by_colour else "value"], is_reversed) if match else None
+        if match is None or code is None:
+            raise DataError(
+                f"{path}, line {line} is {lines[line - 1].strip()[:60]!r}. Write each line in one way, as a "
+                "value or a colour and a name: 1,road or #804080,road or 128,64,128,road"
+            )
+        if named.setdefault(code, name := class_name(match["name"])) != name:
+            value = spelled(code, as_colour=by_colour)
+            raise DataError(f"{path} gives {value} to {named[code]!r} and to {name!r}. Remove one.")
+    return MaskClasses.numbering(named.items() if by_colour else sorted(named.items()), by_colour=by_colour)
+
+
+def _have_numbers(rows: Iterable[str]) -> bool:
+    """Whether there are cells with only a number beside others, which a list of names has not."""
+    return any("\t" in row and any(map(str.isdecimal, row.split("\t"))) for row in rows)
+
+
+def _code(text: str, is_reversed: bool) -> int | None:
+    if text.lower() == "transparent":
+        return TRANSPARENT
+    if text.startswith("#"):
+        return colour_code(*bytes.fromhex(text[1:]))
+    numbers = list(map(int, re.findall(r"\d+", text)))
+    if len(numbers) == 1:
+        return None if is_colour(numbers[0]) else numbers[0]
+    return colour_code(*numbers[:: -1 if is_reversed else 1]) if max(numbers) < 256 else None

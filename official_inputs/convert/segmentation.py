@@ -1,0 +1,91 @@
+"""Images and their masks as Model Garden's segmentation records."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from official_inputs.convert.annotated_images import Conversion, Reading, Written, load
+from official_inputs.convert.mask_classes import TABLE_SUFFIX, MaskClasses
+from official_inputs.convert.mask_codes import read_mask, runs_of
+from official_inputs.convert.mask_pairs import Pair
+from official_inputs.convert.shards import Output
+from official_inputs.errors import DataError
+from official_inputs.files.examples import record_of
+from official_inputs.files.images import class_lists, pictures
+from official_inputs.files.images.image_records import Converted
+
+SUFFIXES = (class_lists.CLASSES_SUFFIX, TABLE_SUFFIX)
+
+
+def write_segmentation_records(
+    pairs: list[Pair],
+    classes: MaskClasses,
+    threshold: int | None,
+    output: Output,
+    reading: Reading,
+    num_shards: int | None,
+) -> Written:
+    conversion = Conversion(functools.partial(_converted, classes, threshold), reading, _sizes(pairs))
+    written = conversion.written
+
+    def records() -> Iterator[bytes]:
+        yield from conversion.records(pairs, len(pairs))
+        if not written.images:
+            raise DataError(
+                f"No image could be converted. Check --images and --masks.{written.first_left_out}"
+            )
+
+    companions = dict(
+        zip(SUFFIXES, (class_lists.class_list_text(classes.names), classes.table_text()), strict=True)
+    )
+    output.write(records(), lambda: companions, num_shards=num_shards, count=len(pairs))
+    conversion.warn_of_guesses("masks")
+    return written
+
+
+def _sizes(pairs: list[Pair]) -> Iterator[tuple[str, tuple[int, int]]]:
+    for pair in pairs:
+        with contextlib.suppress(ValueError, OSError), open(pair.mask, "rb") as file:
+            yield pair.path, pictures.identified(file).size
+
+
+def _converted(
+    classes: MaskClasses, threshold: int | None, reading: Reading, pair: Pair, may_keep: bool
+) -> Converted:
+    try:
+        mask = read_mask(pair.mask, threshold)
+        labels = _labels(mask.by_colour() if classes.by_colour else mask.codes, classes)
+    except ValueError as error:
+        return Converted(left_out=[f"{pair.name}: its mask {pair.mask}: {error}"])
+    height, width = labels.shape
+    if mask.was_turned:  # It has the photo's EXIF data, so both are turned.
+        reading = dataclasses.replace(reading, apply_exif=True)
+    try:
+        stored, result = load(pair.path, (width, height), reading, may_keep=may_keep)
+    except ValueError as error:
+        return Converted(left_out=[f"{pair.name}: {error}"])
+    features = {
+        "encoded": stored.encoded,
+        "format": stored.format,
+        "filename": pair.name,
+        "height": height,
+        "width": width,
+        # Grey, since TensorFlow would decode a palette's indexes to the brightness of their colours.
+        "segmentation/class/encoded": pictures.as_png(Image.fromarray(labels)),
+        "segmentation/class/format": "png",
+    }
+    result.record = record_of({"image": features})
+    return result
+
+
+def _labels(codes: np.ndarray, classes: MaskClasses) -> np.ndarray:
+    distinct, places, lengths = runs_of(codes)
+    for code in distinct.tolist():
+        if code not in classes.labels:
+            raise ValueError(f"it has {classes.spelled(code)}, which is not among the classes")
+    labels = np.array([classes.labels[code] for code in distinct.tolist()], np.uint8)
+    return np.repeat(labels[places], lengths).reshape(codes.shape)

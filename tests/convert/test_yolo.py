@@ -1,0 +1,248 @@
+import io
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools import mask as rle
+
+import official_inputs as oi
+from official_inputs.parsers.vision.label_maps import read_label_map
+from tests.cli.support import run_here
+from tests.convert.support import features, write_files
+from tests.support import batches, encode, picture
+
+PHOTO = encode(picture(0))  # 64 by 48.
+BOXES = "0 0.25 0.5 0.25 0.5\n1 0.75 0.25 0.5 0.25\n"
+# Each object's class, left, top, right and bottom.
+OBJECTS = {"a.jpg": [[1, 0.125, 0.25, 0.375, 0.75], [2, 0.5, 0.125, 1, 0.375]], "b.jpg": []}
+NAMES = "names: [cat, dog]\n"
+
+
+def split_at(images, labels):
+    return {f"{images}/a.jpg": PHOTO, f"{images}/b.jpg": PHOTO, f"{labels}/a.txt": BOXES}
+
+
+ULTRALYTICS = split_at("images/train", "labels/train") | {"images/val/c.jpg": PHOTO}
+PLAIN = ULTRALYTICS | {"data.yaml": f"train: images/train\nval: images/val\n{NAMES}"}
+ROBOFLOW = split_at("train/images", "train/labels") | {"valid/images/c.jpg": PHOTO}
+
+
+@pytest.fixture
+def convert(tmp_path, capsys):
+    def run(files, *flags, given="data.yaml", split="train"):
+        write_files(tmp_path / "set", files)
+        places = f"--input={tmp_path}/set/{given}", f"--output={tmp_path}/out/train"
+        return run_here(capsys, "convert", "yolo", *places, *[f"--split={split}"] * bool(split), *flags)
+
+    return run
+
+
+def objects(tmp_path):
+    keys = ("class/label", "bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax")
+    return {
+        each["image/filename"][0].decode(): np.transpose(
+            [each[f"image/object/{key}"] for key in keys]
+        ).tolist()
+        for each in features(tmp_path / "out")
+    }
+
+
+@pytest.mark.parametrize(
+    ("files", "given", "split"),
+    [
+        (PLAIN, "data.yaml", "train"),
+        (PLAIN, "", "train"),
+        (
+            ULTRALYTICS
+            | {"d.yml": "path: ../datasets/pets\ntrain: images/train\ntest:\nnames:\n  1: dog\n  0: cat"},
+            "d.yml",
+            None,
+        ),
+        (ULTRALYTICS | {"cfg/d.yaml": f"path: ..\ntrain: [images/train]\n{NAMES}"}, "cfg/d.yaml", "train"),
+        (ULTRALYTICS | {"d.yaml": f"\ufefftrain: C:\\me\\pets\\images\\train\r\n{NAMES}"}, "d.yaml", "train"),
+        (
+            ULTRALYTICS
+            | {
+                "d.yaml": f"train: t.txt\n{NAMES}",
+                "t.txt": "./images/train/a.jpg\r\n\r\n./images/train/b.jpg",
+            },
+            "d.yaml",
+            "train",
+        ),
+        (
+            ROBOFLOW | {"d.yaml": f"train: ../train/images\nval: ../valid/images\nnc: 2\n{NAMES}"},
+            "d.yaml",
+            "train",
+        ),
+        (ROBOFLOW | {"d.yaml": f"train: /content/drive/pets/train/images\n{NAMES}"}, "d.yaml", "train"),
+        (split_at("valid", "valid") | {"valid/_darknet.labels": "cat\ndog", "train/c.jpg": PHOTO}, "", "val"),
+        (split_at("images", "labels") | {"classes.txt": "cat\r\ndog\r\n"}, "", None),
+        (split_at(".", ".") | {"classes.txt": "cat\ndog\n"}, "", None),
+        (
+            split_at("obj_train_data", "obj_train_data")
+            | {"obj.data": "classes = 2\ntrain = data/train.txt\nnames = data/obj.names\nbackup = backup/\n"}
+            | {
+                "obj.names": "cat\ndog\n",
+                "train.txt": "data/obj_train_data/a.jpg\ndata/obj_train_data/b.jpg\n",
+            },
+            "obj.data",
+            "train",
+        ),
+        (
+            split_at("VOC/JPEGImages", "VOC/labels")
+            | {
+                "voc.names": "cat\ndog\n",
+                "2007.txt": "/home/me/VOC/JPEGImages/a.jpg\n/home/me/VOC/JPEGImages/b.jpg",
+            },
+            "2007.txt",
+            None,
+        ),
+    ],
+)
+def test_every_layout_gives_the_same(tmp_path, convert, files, given, split):
+    status, out, errors = convert(files, given=given, split=split)
+    assert (status, "Left out" in out, "Warning" in errors) == (0, False, False), errors
+    assert objects(tmp_path) == OBJECTS
+    assert read_label_map(tmp_path / "out/train_label_map.pbtxt") == {"cat": 1, "dog": 2}
+    assert "1 image with no label file" in errors
+
+
+def test_the_detection_parser_needs_no_option(tmp_path, convert):
+    convert(PLAIN)
+    ((_, labels),) = batches(oi.InputFn(tmp_path / "out", "detection", "eval", 2)())
+    assert labels["classes"][:, :3].tolist() == [[1, 2, -1], [-1, -1, -1]]
+    assert labels["boxes"][0, 0].tolist() == [120, 80, 360, 240]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.txt": "\ufeff0\t0.25 0.5  0.25 0.5 \r\n\r\n1.0 7.5e-1 .25 0.5 0.25"},
+        {"a.txt": BOXES.replace(".", ",").replace("\n", "\r")},
+        {"a.txt": BOXES.replace(" ", ",")},
+        {"a.txt": BOXES.replace(" ", ", ")},
+        {"a.txt": BOXES + BOXES, "b.txt": "\n"},
+        {"A.TXT": BOXES, "classes.txt": "cat\ndog\n"},
+        {"a.jpg.txt": BOXES},
+    ],
+)
+def test_label_files_as_tools_save_them(tmp_path, convert, files):
+    others = {name: content for name, content in PLAIN.items() if not name.startswith("labels")}
+    status, out, _ = convert(others | {f"labels/train/{name}": text for name, text in files.items()})
+    assert (status, "Left out" in out, objects(tmp_path)) == (0, False, OBJECTS)
+
+
+def test_polygons_give_pycocotools_masks_and_boxes(tmp_path, convert):
+    triangle = [8, 6, 40, 12, 16, 36]
+    line = " ".join(map(str, [1, *(np.reshape(triangle, (-1, 2)) / [64, 48]).ravel()]))
+    _, out, errors = convert(PLAIN | {"labels/train/b.txt": line})
+    first, second = features(tmp_path / "out")
+    expected = rle.decode(rle.frPyObjects([triangle], 48, 64))[..., 0]
+    np.testing.assert_array_equal(Image.open(io.BytesIO(second["image/object/mask"][0])), expected)
+    assert objects(tmp_path) == OBJECTS | {"b.jpg": [[2, 8 / 64, 6 / 48, 40 / 64, 36 / 48]]}
+    assert first["image/object/mask"] == [b"", b""]
+    assert ("2 annotations with no polygon" in errors, "Left out" in out) == (True, False)
+
+
+def test_keypoints_are_no_polygon(tmp_path, convert):
+    poses = BOXES.replace("\n", " 0.1 0.1 0.9 0.9\n")
+    _, _, errors = convert(
+        PLAIN | {"data.yaml": PLAIN["data.yaml"] + "kpt_shape: [2, 2]", "labels/train/a.txt": poses}
+    )
+    assert (objects(tmp_path), "keypoints" in errors) == (OBJECTS, True)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("names: [no, 007]", {"no": 1, "007": 2}),
+        ("names: [crane, crane]", {"crane": 1, "crane (2)": 2}),
+        ("nc: 3", {"0": 1, "1": 2, "2": 3}),
+        ("", {"0": 1, "1": 2}),
+    ],
+)
+def test_names(tmp_path, convert, names, expected):
+    convert(PLAIN | {"data.yaml": f"train: images/train\n{names}"})
+    assert read_label_map(tmp_path / "out/train_label_map.pbtxt") == expected
+
+
+def test_flags_for_names_ids_and_labels(tmp_path, convert):
+    files = split_at("photos", "notes") | {"n.txt": "tabby\npug\n", "map.csv": "7,pug\n9,tabby\n"}
+    flags = (
+        f"--{flag}={tmp_path}/set/{name}"
+        for flag, name in (("classes", "n.txt"), ("label_map", "map.csv"), ("labels", "notes"))
+    )
+    assert convert(files, *flags, given="photos", split=None)[0] == 0
+    assert [each[0] for each in objects(tmp_path)["a.jpg"]] == [9, 7]
+
+
+def test_what_is_left_out_is_named(tmp_path, convert):
+    lines = {
+        "2 0.5 0.5 0.1 0.1": "no such class",
+        "0 32 24 10 10": "Divide pixels",
+        "0 0.5 0.5 0.1 0.1 0.93": "a score",
+        "cat 0.5 0.5 0.1 0.1": "not all numbers",
+        "0.5 0.5 0.1 0.1 0": "no class's number",
+        "0 nan 0.5 0.1 0.1": "fractions",
+        "0 0.5 0.5 0 0.1": "empty",
+    }
+    _, out, _ = convert(PLAIN | {"labels/train/b.txt": "\n".join(lines), "labels/train/z.txt": BOXES})
+    for number, cause in enumerate(lines.values(), 1):
+        assert any(f"line {number}" in line and cause in line for line in out.splitlines()), cause
+    assert "z.txt: no image has its name" in out
+    assert objects(tmp_path) == OBJECTS
+
+
+@pytest.mark.parametrize(
+    ("files", "split", "message"),
+    [
+        ({}, None, "has the splits train, val. Choose one, as in --split=train"),
+        ({}, "test", "has no split 'test'"),
+        ({}, "val", "No image in .* has a label file"),
+        ({"data.yaml": f"train: images/train\nnc: 3\n{NAMES}"}, "train", "3 classes, but there are 2 names"),
+        ({"data.yaml": "train: images/train\nnames: {0: a, 0: b}"}, "train", "'0' is given twice"),
+        ({"data.yaml": "train: images/train\nnames: [a, b"}, "train", "not valid YAML.*line 2"),
+        ({"data.yaml": "train: images/train\nnames: {1: a, 2: b}"}, "train", "Number the names from 0"),
+        ({"data.yaml": f"val: /old/val/images\n{NAMES}"}, "val", "/old/val/images, which doesn't exist"),
+        ({"data.yaml": f"train: ../labels\n{NAMES}", "../labels/x": ""}, "train", "may be .* or "),
+        ({"labels/train/a.txt": "1 .5 .5 .1 .1\n2 .5 .5 .2 .2"}, "train", "If they count from 1"),
+        ({"labels/train/a.txt": "0 32 24 10 10"}, "train", "No annotation could be used.*Divide pixels"),
+        ({"labels/train/a.txt": BOXES.encode("utf-16")}, "train", "a.txt is not UTF-8"),
+        ({"data.yaml": '{"images": [{"id": 1}], "annotations": []}'}, "train", "convert coco"),
+    ],
+)
+def test_refusals(tmp_path, convert, files, split, message):
+    status, _, errors = convert(PLAIN | files, split=split)
+    assert (status, bool(re.search(message, errors))) == (1, True), errors
+    assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"labels/train/a.txt": "0 0.1 0.1 0.5 0.5"}, "if these are corners"),
+        ({"images/train/a.png": PHOTO}, "both get the objects"),
+        ({"data.yaml": f"train: [images/train, images/train/]\n{NAMES}"}, "2 images listed more than once"),
+    ],
+)
+def test_warnings(convert, files, message):
+    status, _, errors = convert(PLAIN | files)
+    assert (status, message in errors) == (0, True), errors
+
+
+def test_a_test_split_may_have_no_labels(tmp_path, convert):
+    status, _, _ = convert(
+        {"data.yaml": f"test: test/images\n{NAMES}", "test/images/a.jpg": PHOTO}, split="test"
+    )
+    assert (status, objects(tmp_path)) == (0, {"a.jpg": []})
+
+
+@pytest.mark.parametrize(("flags", "size"), [((), [48, 64]), (("--noapply_exif",), [64, 48])])
+def test_photos_are_turned_as_ultralytics_turns_them(tmp_path, convert, flags, size):
+    (exif := Image.Exif())[274] = 6
+    picture(0).save(file := io.BytesIO(), "JPEG", exif=exif)
+    _, _, errors = convert(PLAIN | {"images/train/a.jpg": file.getvalue()}, *flags)
+    first = features(tmp_path / "out")[0]
+    assert (first["image/width"] + first["image/height"], objects(tmp_path)) == (size, OBJECTS)
+    assert ("--noapply_exif" in errors) == (not flags)
