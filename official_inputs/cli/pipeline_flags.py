@@ -14,14 +14,25 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from official_inputs.cli import experiment_flags
+from official_inputs.cli.image_flags import define_image_flags
 from official_inputs.cli.paths import define_path, require_matches
+from official_inputs.files.images.labelled import IMAGE_OPTIONS
 from official_inputs.modes import Mode
 
 if TYPE_CHECKING:
     from official_inputs.inspection.pipelines import PipelineSpec
 
 _BATCH_SIZE = 16  # Small, since an image with its masks can take 50 MB.
-_WITH_FILES = ("split", "parser", "params", "global_batch_size", "seed", "rows_per_record", "bucket_lengths")
+_WITH_FILES = (
+    "split",
+    "parser",
+    "params",
+    "global_batch_size",
+    "seed",
+    "rows_per_record",
+    "bucket_lengths",
+    *IMAGE_OPTIONS,
+)
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -37,6 +48,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("seed", 0, "Decides the order and the augmentation.", **here)
     flags.DEFINE_integer("rows_per_record", 1, "The rows that each record holds.", lower_bound=1, **here)
     flags.DEFINE_list("bucket_lengths", None, "Batches sequences by length, such as 16,32,64.", **here)
+    define_image_flags(values)
     experiment_flags.define_flags(values)
     folder = "The folder for an experiment that writes its own data. By default a temporary one."
     define_path(values, "model_dir", folder)
@@ -100,6 +112,7 @@ def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
     return FilePipeline(
         files=files,
         split=values.split,
+        of_images={name: values[name].value for name in IMAGE_OPTIONS},
         parser_name=values.parser,
         params=read_params(values.params) if values.params else {},
         mode=Mode(values.mode),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import cast
 
 from official.core.config_definitions import DataConfig
 
@@ -10,9 +11,9 @@ from official_inputs.files.finding import SHARD_NAME, find_files
 from official_inputs.files.images.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.storage import is_remote
-from official_inputs.garden.reading import is_multilabel
+from official_inputs.garden.reading import image_options, is_multilabel
 from official_inputs.sources.images import Images
-from official_inputs.sources.opening import labels_at
+from official_inputs.sources.opening import for_other_split, source_at
 
 
 def images_of(data: DataConfig) -> str | None:
@@ -21,25 +22,33 @@ def images_of(data: DataConfig) -> str | None:
 
 def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
     """`data`, or if it names images, a copy that reads their labels as `train` does."""
-    if data.is_training or not images_of(data):
+    if data.is_training or not (path := images_of(data)):
         return data
+    inherited = (
+        image_options(train) if path == images_of(train) else for_other_split(path, image_options(train))
+    )
+    changes = {name: data.get(name) or value for name, value in inherited.items() if value}
     copy = type(data)(data.as_dict())
-    changes = {"classes": data.get("classes") or classes_of(train), "is_multilabel": is_multilabel(train)}
-    copy.override(changes, is_strict=False)  # Model Garden's own config has no `classes`.
-    if not changes["classes"]:
+    copy.override(
+        changes | {"is_multilabel": is_multilabel(train)}, is_strict=False
+    )  # Model Garden's lacks ours.
+    if copy.get("classes") or path == images_of(train):
+        return copy
+    if classes := _classes_of(train):
+        copy.override({"classes": classes}, is_strict=False)
+    else:
         warn(
-            f"The classes of {images_of(data)} are numbered in sorted order, since the training data names "
-            "none. If it has other labels, give validation_data.classes a file with a name on each line."
+            f"The classes of {path} are numbered in sorted order, since the training data names none. If it "
+            "has other labels, give validation_data.classes a file with a name on each line."
         )
     return copy
 
 
-def classes_of(data: DataConfig) -> Sequence[str] | str:
-    """Those of the config, of its images, or of the list that `convert images` left beside its records."""
-    if data.get("classes"):
-        return data.classes
+def _classes_of(data: DataConfig) -> Sequence[str]:
+    """Those of its images, or of the list that `convert images` left beside its records."""
     if path := images_of(data):
-        return Images(path, labels=labels_at(path, is_multilabel(data))).class_names
+        source = source_at(path, of_images=image_options(data), is_multilabel=is_multilabel(data))
+        return cast(Images, source).class_names
     if not isinstance(data.input_path, str) or not data.input_path or is_remote(data.input_path):
         return ()
     try:

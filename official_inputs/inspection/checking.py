@@ -13,7 +13,7 @@ from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
 from official_inputs.inspection.image_statistics import Boxes, Images, image_keys
-from official_inputs.inspection.inputs import Inputs, Named
+from official_inputs.inspection.inputs import Inputs
 from official_inputs.inspection.parser_check import ParserCheck
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.schema import Schema
@@ -30,7 +30,7 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
         obstacle = _worded(error)
     named = pipeline.named_files()
     inputs = Inputs(named, report)
-    other_inputs = Inputs(Named(against, is_multilabel=named.is_multilabel), report)
+    other_inputs = Inputs(named._replace(names=against, split=None), report, is_other=True)
     if both := sorted(set(inputs.paths) & set(other_inputs.paths)):
         raise ValueError(
             f"--against names {both[0]}, which is one of the files to check. Narrow the patterns."

@@ -12,7 +12,7 @@ from official_inputs.errors import as_mapping
 from official_inputs.files.record_set import RecordSet
 from official_inputs.garden.configuration import names_remote_place
 from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.reading import is_multilabel, source_of
+from official_inputs.garden.reading import image_options, is_multilabel, source_of
 from official_inputs.garden.start_step import starting_at
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection.inputs import Named
@@ -103,7 +103,7 @@ class ExperimentPipeline:
         entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]
         names = [name for each in entries for name in (each if isinstance(each, list | tuple) else [each])]
         data = like_training(self._data, self._config.task.train_data)
-        return Named(names, data.get("split"), data.get("classes"), is_multilabel(data))
+        return Named(names, data.get("split"), image_options(data), is_multilabel(data))
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         return (self._build(start_step) if start_step else self._from_start).dataset

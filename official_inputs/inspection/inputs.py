@@ -1,12 +1,11 @@
 """What `check` reads: TFRecord files, and folders or lists of images."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files.images import depths
 from official_inputs.files.images.image_set import ImageSet
-from official_inputs.files.images.labelled import Asked
 from official_inputs.files.images.recognising import images_at
 from official_inputs.inspection.whole_files import (
     CHUNK_BYTES,
@@ -19,7 +18,7 @@ from official_inputs.inspection.whole_files import (
 )
 from official_inputs.progress import progress_bar
 from official_inputs.sources.images import HOW_TO_STRETCH, read_images
-from official_inputs.sources.opening import labels_at
+from official_inputs.sources.opening import arguments_for, for_other_split
 
 
 class Named(NamedTuple):
@@ -27,21 +26,25 @@ class Named(NamedTuple):
 
     names: Sequence[str]
     split: str | None = None
-    classes: Sequence[str] | str | None = None
+    of_images: Mapping[str, Any] = {}
     is_multilabel: bool = False
 
 
 class Inputs:
-    """Finds what is `named`, and reports what is missing or left out."""
+    """Finds what is `named`, and reports what is missing or left out. The options may be another split's."""
 
-    def __init__(self, named: Named, report: Report) -> None:
+    def __init__(self, named: Named, report: Report, *, is_other: bool = False) -> None:
         self._report, self._images = report, []
         found = [images_at(name, named.split) for name in named.names]
         others = [name for name, path in zip(named.names, found, strict=True) if not path]
         self._records = present_files(others, named.split, report) if others else []
         for path in filter(None, found):
-            asked = Asked(labels_at(path, named.is_multilabel))
-            records, left_out, dark_bits = read_images(path, asked, named.classes or None)
+            given = (
+                for_other_split(path, named.of_images) | {"classes": None} if is_other else named.of_images
+            )
+            records, left_out, dark_bits = read_images(
+                path, **arguments_for(path, given, named.is_multilabel)
+            )
             for each in left_out:
                 report(Damage("left out", each.path, None, f"Left out: {each.message}"))
             depths.warn_of_dark(dark_bits, HOW_TO_STRETCH)

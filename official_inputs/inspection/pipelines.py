@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
+from official_inputs.files.images.recognising import images_at
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.inspection.inputs import Named
 from official_inputs.modes import Mode
 from official_inputs.ops.fitting import kernel_problem
 from official_inputs.parsing.parser import Parser, as_parser
-from official_inputs.sources.opening import refuse_images_among, source_at
+from official_inputs.sources.opening import refuse_for_records, source_at
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,6 +67,7 @@ class PipelineSpec(Protocol):
 class FilePipeline:
     files: list[str]
     split: str | None
+    of_images: dict[str, Any] = dataclasses.field(default_factory=dict)
     parser_name: str | None
     params: dict[str, Any]
     mode: Mode
@@ -95,6 +97,7 @@ class FilePipeline:
             source_at(
                 self.files,
                 split=self.split,
+                of_images=self.of_images,
                 is_multilabel=self._is_multilabel,
                 rows_per_record=self.rows_per_record,
             ),
@@ -108,8 +111,9 @@ class FilePipeline:
         )
 
     def named_files(self) -> Named:
-        refuse_images_among(self.files)
-        return Named(self.files, self.split, is_multilabel=self._is_multilabel)
+        if not images_at(self.files, self.split):
+            refuse_for_records(self.files, self.of_images)
+        return Named(self.files, self.split, self.of_images, self._is_multilabel)
 
     @property
     def _is_multilabel(self) -> bool:

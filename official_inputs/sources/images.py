@@ -4,6 +4,7 @@ import collections
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from official_inputs.errors import DataError, StorageError, check_choice, counted, is_int, warn
 from official_inputs.files.finding import is_companion
@@ -11,7 +12,7 @@ from official_inputs.files.images import depths
 from official_inputs.files.images.class_lists import class_name, read_class_list
 from official_inputs.files.images.image_index import Indexed, index_images
 from official_inputs.files.images.image_set import ImageSet
-from official_inputs.files.images.labelled import LABELS, Asked
+from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked
 from official_inputs.files.images.listing import classes_of, list_images, refuse_unused
 from official_inputs.files.storage import absolute, is_remote
 from official_inputs.sources.indexed import IndexedSource
@@ -20,7 +21,7 @@ Path = str | os.PathLike[str]
 
 HOW_TO_STRETCH = "run `official-inputs convert images` with"
 # The listing words its advice for `convert images`, whose flags have the names of our arguments.
-_FLAG = re.compile(rf"(?<!\S)--(classes|{'|'.join(Asked._fields)})\b(?:=(\w+))?")
+_FLAG = re.compile(rf"(?<!\S)--({'|'.join(IMAGE_OPTIONS)})\b(?:=(\w+))?")
 
 
 class Images(IndexedSource):
@@ -54,10 +55,10 @@ class Images(IndexedSource):
         path_column: str | None = None,
         label_column: str | None = None,
     ) -> None:
-        check_choice("labels", labels, LABELS)
         path = _local("path", path)
-        asked = Asked(labels, None if images is None else _local("images", images), path_column, label_column)
-        records, left_out, dark_bits = read_images(path, asked, classes)
+        records, left_out, dark_bits = read_images(
+            path, classes, labels=labels, images=images, path_column=path_column, label_column=label_column
+        )
         if left_out:
             warn(
                 f"Left out {counted(len(left_out), 'image')} of {path}. `official-inputs check` lists all. "
@@ -72,9 +73,15 @@ class Images(IndexedSource):
         return list(self._records.class_names)
 
 
-def read_images(path: str, asked: Asked, classes: Path | Iterable[str] | None = None) -> Indexed:
+def read_images(
+    path: str, classes: Path | Iterable[str] | None = None, *, images: Path | None = None, **options: Any
+) -> Indexed:
     """The records at `path`, and all that is left out but for notes and the like beside the images."""
-    known = _class_list(classes)
+    known, asked = (
+        _class_list(classes),
+        Asked(images=None if images is None else _local("images", images), **options),
+    )
+    check_choice("labels", asked.labels, LABELS)
     try:
         refuse_unused(path, asked)
         dataset = list_images(path, asked, known)

@@ -78,3 +78,20 @@ def test_small_classifier_takes_several_labels_and_refuses_none(tmp_path, capsys
     assert (config.model.num_classes, config.train_data.is_multilabel) == (2, True)
     with pytest.raises(ValueError, match="have no labels to learn"):
         prepared("train/ant", "val")
+
+
+def test_a_lists_options_are_flags_and_fields_and_remarks_come_once(tmp_path, capsys, recwarn):
+    rows = [f"{n}.jpg,{('ant', 'bee', 'cow')[n % 3]},{n // 2}" for n in range(13)]
+    write_files(tmp_path, {"lists/t.csv": "\n".join(["path,kind,patient", *rows])})
+    assert "with label_column=" in run_here(capsys, "check", "lists/t.csv")[2]
+    out = run_here(capsys, "check", "lists/t.csv", "--images=train", "--label_column=kind")[1]
+    assert ("line 14: there is no file" in out, "Read 12 records" in out) == (True, True)
+
+    fields = "images=train", "label_column=kind", "holdout=0.5", "group=patient"
+    config = prepared("lists/t.csv", overrides=",".join(f"task.train_data.{each}" for each in fields))
+    task = task_factory.get_task(config)
+    rest, held = (
+        task.input_fn(data).source.column("patient") for data in (config.train_data, config.validation_data)
+    )
+    assert (len(rest) + len(held), set(rest) & set(held)) == (12, set())
+    assert sum("Left out 1 image" in str(each.message) for each in recwarn) == 1

@@ -284,7 +284,7 @@ def test_one_hot_rows_need_one_label_and_all_columns_are_classes(tmp_path, conve
     table = "filename,ant,bee,cow\na,0,0,1\nb,0,0,1\nc,1,1,0\nd,0,0,0\n"
     out = convert({f"{name}.jpg": JPEG for name in "abcd"} | {"in": table})[1]
     assert labels(tmp_path) == {"a.jpg": (2, "cow"), "b.jpg": (2, "cow")}
-    assert "line 4: it has the labels 'ant' and 'bee', which takes --labels=several" in out
+    assert "line 4: it has the labels 'ant' and 'bee', and labels is not set to several" in out
     assert "line 5: it has no label" in out
 
 

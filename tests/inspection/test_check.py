@@ -91,13 +91,15 @@ def test_random_damage_is_never_missed(tmp_path, compression):
         flip(path, rng.randrange(len(sound)))
         damage = []
         chunks = list(whole_files.read_chunks([path], damage.append))
-        read = {n: record for chunk in chunks for n, record in zip(*chunk[1:], strict=True)}
+        read = {
+            n: record for chunk in chunks for n, record in zip(chunk.ordinals, chunk.records, strict=True)
+        }
         assert all(records[n] == record for n, record in read.items())
         assert damage or len(read) == len(records)
 
 
 def test_each_record_that_the_parser_fails_on_has_its_cause(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(whole_files, "_CHUNK_RECORDS", 4)
+    monkeypatch.setattr(whole_files, "CHUNK_RECORDS", 4)
     images = [encode(picture(n, 200, 40)) for n in range(10)]
     records = [image_record(image, n % 3) for n, image in enumerate(images)]
     records[1], records[6] = image_record(b"no image at all"), image_record(images[6], 7)

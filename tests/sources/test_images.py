@@ -209,7 +209,7 @@ def test_a_path_is_taken_for_images_only_if_it_is_no_records(tmp_path):
             type(source_at(tmp_path / name)) for name in ("set/train", "set/t.csv", "both", "records.txt")
         ]
     assert kinds == [oi.Images, oi.Images, oi.TFRecords, oi.TFRecords]
-    assert len(source_at(tmp_path / "set", split="val", classes=["b", "a"])) == 1
+    assert len(source_at(tmp_path / "set", split="val", of_images={"classes": ["b", "a"]})) == 1
     with pytest.raises(ValueError, match="is images, and one of 2 paths"):
         source_at([tmp_path / "set/train/a", tmp_path / "set/train/b"])
     with pytest.raises(ValueError, match="block_bytes=1 goes with records"):

@@ -11,25 +11,18 @@ from absl import flags
 
 from official_inputs.cli.convert.output_flags import define_output_flags
 from official_inputs.cli.convert.pixel_flags import define_bits_flag, define_shrinking_flags
+from official_inputs.cli.image_flags import define_image_flags
 from official_inputs.cli.paths import define_path, require_paths
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted, warn
-from official_inputs.files.images.labelled import LABELS, Asked
+from official_inputs.files.images.labelled import Asked
 from official_inputs.terminal import quoted, say, shards_pattern
 
 
 def define_flags(values: flags.FlagValues) -> None:
     source = "A folder with a folder for each class, or a CSV file with the columns path and label."
     define_path(values, "input", source)
-    images = "The folder that a CSV file's paths start from. By default the file's own."
-    define_path(values, "images", images)
-    classes = "A class list to take the labels from. By default classes are numbered in sorted order."
-    define_path(values, "classes", classes)
-    labels = "How many each image has. With several, a cell such as cat|dog or `cat dog` is parted."
-    flags.DEFINE_enum("labels", LABELS[0], LABELS, labels, flag_values=values)
-    for held in ("path", "label"):
-        meaning = f"The CSV file's column of {held}s, where its header doesn't show that."
-        flags.DEFINE_string(f"{held}_column", None, meaning, flag_values=values)
+    define_image_flags(values)
     define_output_flags(values)
     define_shrinking_flags(values)
     define_bits_flag(values)
@@ -43,7 +36,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     from official_inputs.convert.wrong_command import refuse_other_input
     from official_inputs.files.images import class_lists, listing
 
-    asked = Asked._make(values[name].value for name in Asked._fields)
+    asked = Asked(values.labels or "one", values.images, values.path_column, values.label_column)
     try:
         listing.refuse_unused(values.input, asked)
     except ValueError as error:

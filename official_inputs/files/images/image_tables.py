@@ -141,7 +141,8 @@ def _label_reader(
             labels = in_cell[row[columns.label]]
         if columns.has_labels and not several and len(labels) != 1:
             both = (
-                labels and f"it has the labels {labels[0]!r} and {labels[1]!r}, which takes --labels=several"
+                labels
+                and f"it has the labels {labels[0]!r} and {labels[1]!r}, and labels is not set to several"
             )
             raise ValueError(both or "it has no label")
         return labels
@@ -150,7 +151,7 @@ def _label_reader(
 
 
 def _warn_of_lists(path: str, names: set[str], *, several: bool) -> None:
-    advice = "Part all labels with the same sign." if several else "To part it, pass --labels=several."
+    advice = "Part all labels with the same sign." if several else "To part it, set labels to several."
     for name in sorted(names):
         parts = set(re.findall(r"[^\s,;|\[\]']+", name))
         if len(parts) > 1 and (parts <= names or name.startswith("[") or "|" in name):

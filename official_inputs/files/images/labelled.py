@@ -16,6 +16,9 @@ class Asked(NamedTuple):
     label_column: str | None = None
 
 
+IMAGE_OPTIONS = ("classes", *Asked._fields)
+
+
 class LabelledImage(NamedTuple):
     name: str  # As the user knows it: within the folder, or as the table has it.
     path: str

@@ -51,7 +51,7 @@ class SmallClassifierExperiment(SmallExperiment):
         records = _Records(train)
         if records.class_names:  # So the run's folder keeps what each label stands for.
             train.classes = records.class_names
-        if not is_multilabel(train) and records.have_several_labels():
+        if not is_multilabel(train) and (train.labels == "several" or records.have_several_labels()):
             _LOG.info("The images have no label or several, so each class is predicted by itself.")
             train.is_multilabel = True
         if not model.num_classes:
