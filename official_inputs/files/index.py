@@ -56,6 +56,8 @@ class FileIndex:
     `entry` is the stored index, or its path. Given a path, only the header is held in memory.
     """
 
+    folder: str | None = None  # The index folder that it came from.
+
     def __init__(self, path: str, entry: bytes | str) -> None:
         self.path, self.entry = path, entry
         try:
@@ -236,6 +238,8 @@ class IndexFolder:
         if self._problems:
             first, *others = self._problems.values()
             warn(first + f" {len(others)} more entries are unusable." * bool(others))
+        for index in found.values():
+            index.folder = self.folder
         return [found[path] for path in paths]
 
     def _load(self, path: str, stamp: list[Any]) -> FileIndex | None:

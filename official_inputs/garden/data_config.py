@@ -22,7 +22,10 @@ class InputFields(config_definitions.DataConfig):
         remainder: "partial", "pad" or "drop". It takes the place of `drop_remainder`.
         num_examples: Uses only this many of the first records.
         holdout: A count or a fraction. Training takes the rest of the records, and validation those held.
+        group: With `holdout`, the key of a feature. Records with the same value stay on one side.
+        stratify: With `holdout`, the key of a feature. Each of its values is split in proportion.
         split: In a folder, the word that picks the files.
+        classes, labels, images, path_column, label_column: See `Images`, which reads a folder or list.
         index: The folder for the index.
         block_bytes: See `TFRecords`.
         local_copy: See `TFRecords`.
@@ -50,6 +53,13 @@ class InputFields(config_definitions.DataConfig):
     threads: int | None = None
     native: bool | None = None
     local_copy: str | None = None
+    group: str | None = None
+    stratify: str | None = None
+    classes: Sequence[str] | str = ()
+    labels: str | None = None
+    images: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
 
 
 @dataclasses.dataclass

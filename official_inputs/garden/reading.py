@@ -9,6 +9,7 @@ from official.modeling import hyperparams
 
 from official_inputs import cluster
 from official_inputs.batching.buckets import Bucket
+from official_inputs.files.images.labelled import IMAGE_OPTIONS
 from official_inputs.garden.start_step import dataset_of
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.modes import Mode
@@ -19,7 +20,7 @@ from official_inputs.service.jobs import is_shared_by_name
 from official_inputs.sources import Source
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.mix import Mix
-from official_inputs.sources.tfrecords import TFRecords
+from official_inputs.sources.opening import source_at
 
 _LOG = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ _SUPERSEDED = (
     "ram_budget",
     "autotune_algorithm",
 )
+SPLIT_BY = ("group", "stratify")
 _ROUND_ROBIN = "enable_round_robin_tf_data_service"
 _CROSS_TRAINER_CACHE = (
     "enable_shared_tf_data_service_between_parallel_trainers",
@@ -131,6 +133,16 @@ def source_of(config: DataConfig) -> Source:
     return Mix([(_one_source(config, names[key]), weights[key]) for key in sorted(names) if weights[key]])
 
 
+def image_options(config: DataConfig) -> dict[str, Any]:
+    return {name: config.get(name) for name in IMAGE_OPTIONS}
+
+
+def is_multilabel(config: DataConfig) -> bool:
+    return bool(
+        config.get("is_multilabel") or config.get("params", hyperparams.Config()).get("is_multilabel")
+    )
+
+
 def _one_source(config: DataConfig, name: Any) -> IndexedSource:
     source: IndexedSource
     options = {option: config.get(option) for option in ("index", "block_bytes")}
@@ -138,11 +150,18 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
     if config.input_path:
         refuse(config, ("tfds_as_supervised", "tfds_skip_decoding_feature"), "it goes with tfds_name.")
         rows = config.get("rows_per_record", 1)
-        source = TFRecords(name, split=config.get("split"), rows_per_record=rows, **options)
+        source = source_at(
+            name,
+            split=config.get("split"),
+            of_images=image_options(config),
+            is_multilabel=is_multilabel(config),
+            rows_per_record=rows,
+            **options,
+        )
     else:
         from official_inputs.sources.tfds import Tfds
 
-        refuse(config, ("split",), "it goes with input_path.")
+        refuse(config, ("split", *IMAGE_OPTIONS), "it goes with input_path.")
         if config.get("rows_per_record", 1) != 1:
             refuse(config, ("rows_per_record",), "it goes with input_path.")
         source = Tfds(
@@ -154,6 +173,31 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
             **options,
         )
     if config.get("holdout"):
-        rest, held = source.holdout(config.holdout)
+        rest, held = source.holdout(config.holdout, **_split_by(config))
         return rest if config.is_training else held
+    refuse(config, SPLIT_BY, "it says how holdout chooses its records. Set holdout too, or remove it.")
     return source
+
+
+def _split_by(config: DataConfig) -> dict[str, Any]:
+    for name in SPLIT_BY:
+        if not isinstance(config.get(name), str | None):
+            refuse(config, (name,), "it must be the key of one feature.")
+    return {name: config.get(name) or None for name in SPLIT_BY}
+
+
+def check_same_split(train: DataConfig, validation: DataConfig) -> None:
+    """Raises if both take a side of the same data, but split it differently, so that the sides overlap."""
+    place = ("input_path", "split", "tfds_name", "tfds_split")
+    is_asked = any(data.get(name) for data in (train, validation) for name in SPLIT_BY)
+    if not is_asked or not train.get("holdout") or not validation.get("holdout"):
+        return
+    if any((train.get(name) or None) != (validation.get(name) or None) for name in place):
+        return
+    for name in (*SPLIT_BY, "holdout"):
+        if (train.get(name) or None) != (validation.get(name) or None):
+            raise ValueError(
+                f"train_data has {name}={train.get(name)!r} and validation_data has "
+                f"{name}={validation.get(name)!r}, so held records could be trained on. Give both the "
+                "same holdout, group and stratify."
+            )

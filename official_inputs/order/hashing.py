@@ -23,6 +23,10 @@ class Purpose(enum.IntEnum):
     SOURCES = 5
     STREAMS = 6
     BUCKETS = 7
+    GROUPS = 8
+    STRATA = 9
+    CLASSES = 10
+    MEMBERS = 11
 
 
 def _u64(value: int) -> tf.Tensor:

@@ -7,6 +7,7 @@ along its lane it lies. With `seed=None` nothing is shuffled, and the order is t
 
 import abc
 import dataclasses
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -146,6 +147,10 @@ class Order(abc.ABC):
     @abc.abstractmethod
     def records_in_lanes(self, epoch: tf.Tensor, lane: tf.Tensor, depth: tf.Tensor) -> tf.Tensor:
         """The number of the record at each depth of each lane."""
+
+    def facts(self) -> dict[str, Any]:
+        """What it goes by, beside the seed, the records and their blocks."""
+        return {}
 
     def _blocks_at(self, epoch: tf.Tensor, slots: tf.Tensor, num_blocks: int) -> tf.Tensor:
         if self.seed is None:

@@ -1,36 +1,44 @@
 """Sources whose records can be counted and reached by number, and their subsets."""
 
 import contextlib
-import numbers
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import DataError, as_int, as_seed, counted, is_int, warn
-from official_inputs.files.record_set import RecordSet
+from official_inputs.errors import DataError, as_int, counted, is_number, warn
+from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.order import shuffles
-from official_inputs.order.hashing import Purpose, permute, root_key
 from official_inputs.order.steps import Run
 from official_inputs.progress import progress_bar
+from official_inputs.reading.image_reader import ImageReader
+from official_inputs.reading.in_bulk import read_in_bulk
 from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader
 from official_inputs.reading.short_blocks import ShortBlockReader
 from official_inputs.sources import Source
-
-_CHUNK_RECORDS = 4096
-_CHUNK_BYTES = 16 * 2**20
+from official_inputs.sources.balanced import Balanced
+from official_inputs.sources.categories import Categories, KeyOrValues
+from official_inputs.sources.columns import column_of
+from official_inputs.sources.splits import Splitter
 
 
 class IndexedSource(Source):
     """Records that can be counted and reached by number. Numbers run from 0 across the files."""
 
-    def __init__(self, records: RecordSet, name: str, decoder: Callable[..., Any] | None = None) -> None:
+    _group_splits = 0  # How many splits by group alone have led to this subset.
+
+    def __init__(self, records: Records, name: str, decoder: Callable[..., Any] | None = None) -> None:
         self._records, self._name, self._decoder = records, name, decoder
         self._record_sets = [records]
 
     def _open(self, run: Run) -> BlockReader:
+        return block_reader(self._records_for(run), run)
+
+    def _records_for(self, run: Run) -> Records:
         records, rows = self._records, self._records.rows_per_record
         if not len(records):
             raise DataError(f"{self!r} is empty, so there is nothing to give. Check the files.")
@@ -40,7 +48,7 @@ class IndexedSource(Source):
                 f"num_examples={run.limit * rows} is more than the source's {size}. "
                 "Lower it, or leave it out to use them all."
             )
-        return block_reader(records.head(run.limit) if run.limit else records, run)
+        return records.head(run.limit) if run.limit else records
 
     @property
     def block_bytes(self) -> int:
@@ -63,10 +71,24 @@ class IndexedSource(Source):
     def __repr__(self) -> str:
         return f"<{self._name}: {len(self):,} records, block_bytes={self.block_bytes}>"
 
+    def column(self, key: str) -> np.ndarray:
+        """One feature of every record, in the order of evaluation: int64, float32, or objects that are bytes.
+
+        With one value a record the shape is `[N]`, and with L values in each, `[N, L]`. Lists of different
+        lengths give an array of N arrays. A large source's column is read once, and kept with the index.
+        """
+        return column_of(self._records, key)
+
     def select(self, numbers: Iterable[int]) -> "IndexedSource":
         """A source of just these records, with every promise. They keep the order that they have here."""
-        records = self._records.take(_sorted_numbers(numbers, len(self)))
-        return IndexedSource(records, "Subset of " + self._name.removeprefix("Subset of "), self._decoder)
+        return self._subset(_sorted_numbers(numbers, len(self)), self._group_splits)
+
+    def _subset(self, numbers: np.ndarray, group_splits: int) -> "IndexedSource":
+        subset = copy.copy(self)  # So that it keeps what its kind offers, such as `class_names`.
+        subset._records, subset._group_splits = self._records.take(numbers), group_splits
+        subset._record_sets = [subset._records]
+        subset._name = "Subset of " + self._name.removeprefix("Subset of ")
+        return subset
 
     def where(self, predicate: Callable[[Any], Any]) -> "IndexedSource":
         """The records for which `predicate` is true. It runs now, once for each serialized record.
@@ -75,32 +97,70 @@ class IndexedSource(Source):
         """
         return self.select(_matching(self._records, predicate))
 
-    def holdout(self, size: int | float, *, seed: int = 0) -> tuple["IndexedSource", "IndexedSource"]:
-        """Splits the records into `(rest, held)`. `size` is the count or the fraction to hold out.
+    def holdout(
+        self,
+        size: int | float,
+        *,
+        seed: int = 0,
+        group: KeyOrValues | None = None,
+        stratify: KeyOrValues | None = None,
+    ) -> tuple["IndexedSource", "IndexedSource"]:
+        """Splits the records into `(rest, held)`.
 
-        The held records are scattered, and depend only on `seed` and the number of records.
+        Args:
+            size: The count or the fraction to hold out. With `group` alone it is a fraction, and is met
+                only on average.
+            seed: Decides which. With no `group`, adding records changes them all.
+            group: A feature's key, or one value a record. Records with the same value stay together. A
+                group's side depends on its value and the seed, so it stays when the data changes.
+            stratify: Likewise. Each class is split in proportion, to within one record. With `group` too,
+                whole groups come as near to that as they can, and may move when the data changes.
         """
-        count = _held_count(size, len(self))
-        return self._without(_scattered(len(self), seed, range(count)))
+        splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
+        return self._sides(splitter.holdout(size) == 0, splitter.depth)
 
-    def folds(self, k: int, *, seed: int = 0) -> list[tuple["IndexedSource", "IndexedSource"]]:
-        """`k` pairs `(rest, held)` for cross-validation. Each record is held in exactly one."""
-        size, k = len(self), as_int("k", k, minimum=2)
-        if k > size:
-            raise ValueError(f"k={k} is more than the source's {size} records. Use fewer folds.")
-        folds = (range(fold * size // k, (fold + 1) * size // k) for fold in range(k))
-        return [self._without(_scattered(size, seed, fold)) for fold in folds]
+    def folds(
+        self, k: int, *, seed: int = 0, group: KeyOrValues | None = None, stratify: KeyOrValues | None = None
+    ) -> list[tuple["IndexedSource", "IndexedSource"]]:
+        """`k` pairs `(rest, held)` for cross-validation. Each record is held in exactly one.
 
-    def _without(self, held: np.ndarray) -> tuple["IndexedSource", "IndexedSource"]:
-        return self.select(np.delete(np.arange(len(self)), held)), self.select(held)
+        The other arguments are those of `holdout`.
+        """
+        splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
+        folds = splitter.folds(k)
+        return [self._sides(folds == fold, splitter.depth) for fold in range(k)]
+
+    def _sides(self, is_held: np.ndarray, group_splits: int) -> tuple["IndexedSource", "IndexedSource"]:
+        rest, held = (self._subset(np.flatnonzero(side), group_splits) for side in (~is_held, is_held))
+        return rest, held
+
+    def balanced(self, by: KeyOrValues, *, power: float = 0) -> Balanced:
+        """A source for training, in which each class's share is its size to the `power`.
+
+        A class gives all its examples before it repeats any. An epoch is still as many positions as there
+        are records, but gives up having each once: small classes come more often, and large ones less.
+
+        Args:
+            by: A feature's key, or one value a record. Each value is a class.
+            power: From 0, for equal shares, to 1, for the shares that the classes have anyway.
+        """
+        if not is_number(power) or not 0 <= power <= 1:
+            raise ValueError(
+                f"power={power!r} must be a number from 0, which gives the classes equal shares, to 1, which "
+                "leaves their shares as they are."
+            )
+        return Balanced(self, Categories.of(self._records, "by", by).numbers, float(power))
 
 
 def records_of(source: IndexedSource) -> RecordSet:
     return source._records
 
 
-def block_reader(records: RecordSet, run: Run) -> BlockReader:
-    """The reader that suits the size of the records' blocks."""
+def block_reader(records: Records, run: Run) -> BlockReader:
+    """The reader that suits the records, and the size of their blocks."""
+    if isinstance(records, ImageSet):
+        return ImageReader(records, run)
+    assert isinstance(records, RecordSet)
     compressed = records.compressed_paths
     if compressed and run.seed is not None:
         warn(
@@ -143,54 +203,28 @@ def _sorted_numbers(given: Iterable[int], size: int) -> np.ndarray:
     return chosen
 
 
-def _held_count(size: Any, total: int) -> int:
-    if not is_int(size) and not (isinstance(size, numbers.Real) and 0 < float(size) < 1):
-        raise ValueError(f"size={size!r} must be a number of records, or a fraction between 0 and 1.")
-    count = int(size) if is_int(size) else round(float(size) * total)
-    if not 0 < count < total:
-        raise ValueError(f"size={size} holds out {count} of {total} records, which leaves one side empty.")
-    return count
-
-
-def _scattered(size: int, seed: int, places: range) -> np.ndarray:
-    """The numbers at `places` of a permutation of `range(size)`. Part of the stored order format."""
-    index = tf.range(places.start, places.stop, dtype=tf.int64)
-    return permute(index, size, root_key(as_seed(seed), Purpose.SPLITS)).numpy()
-
-
-def _matching(records: RecordSet, predicate: Callable[[Any], Any]) -> np.ndarray:
+def _matching(records: Records, predicate: Callable[[Any], Any]) -> np.ndarray:
     """The numbers of the records that `predicate` accepts."""
     if not callable(predicate):
         raise ValueError(f"where takes a function of one serialized record, not {predicate!r}.")
     judge, verdicts = _Judge(predicate, records), [np.zeros(0, bool)]
     with progress_bar("Selecting", total=len(records), unit="record", unit_scale=True) as bar:
-        for chunk in _chunks(records):
+        for chunk in read_in_bulk(records):
             verdicts.append(judge.chunk(chunk, bar.n))
             bar.update(len(chunk))
     return np.flatnonzero(np.concatenate(verdicts))
 
 
-def _chunks(records: RecordSet) -> Iterator[list[bytes]]:
-    """Lists of records. The first has just one, on which `_Judge` finds out how to call the predicate."""
-    chunk, size = [], _CHUNK_BYTES
-    for record in records:
-        chunk.append(record)
-        size += len(record)
-        if size >= _CHUNK_BYTES or len(chunk) == _CHUNK_RECORDS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
-
-
 class _Judge:
     """Calls a predicate with `bytes`. One that answers with a tensor is traced, which is far faster."""
 
-    def __init__(self, predicate: Callable[[Any], Any], records: RecordSet) -> None:
+    def __init__(self, predicate: Callable[[Any], Any], records: Records) -> None:
         self._predicate, self._records = predicate, records
         self._traced: Callable[[tf.Tensor], tf.Tensor] | None = None
 
     def chunk(self, chunk: list[bytes], first: int) -> np.ndarray:
+        if first == 0 and len(chunk) > 1:  # The first record shows how to call the predicate.
+            return np.append(self.chunk(chunk[:1], 0), self.chunk(chunk[1:], 1))
         if self._traced:
             # A failure is met again below, where its record is known.
             with contextlib.suppress(tf.errors.OpError):

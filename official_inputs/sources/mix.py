@@ -12,7 +12,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from official_inputs.errors import warn
 from official_inputs.files.finding import Files
+from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.index import FileIndex
 from official_inputs.order.hashing import Purpose, derive, root_key
 from official_inputs.order.mixing import Mixing
@@ -20,6 +22,7 @@ from official_inputs.order.shuffles import ceil_div
 from official_inputs.order.steps import Host, RotatingShare, Run, Share
 from official_inputs.reading.reader import NUM_SPARES, Reader, ReadRows, Rows
 from official_inputs.sources import Source
+from official_inputs.sources.balanced import Balanced
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.tfrecords import TFRecords
 
@@ -37,7 +40,7 @@ class Mix(Source):
             ratios matter.
     """
 
-    def __init__(self, sources: Iterable[tuple[IndexedSource | Files, float]]) -> None:
+    def __init__(self, sources: Iterable[tuple[IndexedSource | Balanced | Files, float]]) -> None:
         pairs = list(sources) if isinstance(sources, Iterable) else []
         if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise ValueError(
@@ -46,15 +49,18 @@ class Mix(Source):
         for source, weight in pairs:
             if not isinstance(weight, numbers.Real) or not 0 < weight < math.inf:
                 raise ValueError(f"The weight of {source!r} is {weight!r}, but must be a number above 0.")
-            if not isinstance(source, IndexedSource | os.PathLike | Iterable):
+            if not isinstance(source, IndexedSource | Balanced | os.PathLike | Iterable):
                 raise ValueError(
                     f"Mix takes indexed sources, such as TFRecords or Tfds, and {source!r} is none."
                 )
         self.sources = tuple(
-            each if isinstance(each, IndexedSource) else TFRecords(each) for each, _ in pairs
+            each if isinstance(each, IndexedSource | Balanced) else TFRecords(each) for each, _ in pairs
         )
         self.weights = tuple(float(weight) for _, weight in pairs)
-        self._record_sets = [each._records for each in self.sources]
+        self._record_sets = [records for each in self.sources for records in each._record_sets]
+        names = [each.class_names for each in self._record_sets if isinstance(each, ImageSet)]
+        if any(len(set(of_label) - {None}) > 1 for of_label in itertools.zip_longest(*names)):
+            warn("The images of this Mix number their classes differently. Give each the same classes=.")
         # Record numbers run on from one source to the next.
         self._first_numbers = list(itertools.accumulate(map(len, self.sources[:-1]), initial=0))
         if any(each._decoder for each in self.sources):
@@ -157,11 +163,11 @@ class _MixReader(Reader):
         return [next(located[source]) for source in self._mixing.source_at(tf.range(*ends)).numpy()]
 
     def facts(self) -> dict[str, Any]:
-        sets = [reader.records for reader in self._readers]
+        own = [{"block_bytes": each.records.block_bytes} | each.order.facts() for each in self._readers]
         return {
-            "records": [records.digest for records in sets],
-            "num_examples": [len(records) for records in sets],
-            "block_bytes": [records.block_bytes for records in sets],
+            "records": [reader.records.digest for reader in self._readers],
+            "num_examples": [len(reader.records) for reader in self._readers],
+            **{name: [each.get(name) for each in own] for facts in own for name in facts},
             "weights": self._mixing.signature(),
         }
 

@@ -8,7 +8,7 @@ from official.modeling import optimization
 from official.vision.configs import backbones, common
 from official.vision.configs import image_classification as configs
 
-from official_inputs.garden.reading import source_of
+from official_inputs.garden.reading import SPLIT_BY, check_same_split, source_of
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
@@ -19,6 +19,7 @@ from official_inputs.sources.indexed import IndexedSource
 class SmallExperiment(config_definitions.ExperimentConfig):
     def prepare(self, model_dir: str) -> None:
         """Makes the learning rate decay over the whole run, unless the config gives `decay_steps`."""
+        check_same_split(self.task.train_data, self.task.validation_data)
         schedule = self.trainer.optimizer_config.learning_rate
         if schedule.type == "cosine" and not schedule.cosine.decay_steps:
             schedule.cosine.decay_steps = self.trainer.train_steps
@@ -27,9 +28,14 @@ class SmallExperiment(config_definitions.ExperimentConfig):
         if not self.task.train_data.input_path and not self.task.train_data.tfds_name:
             raise ValueError(f"{name} needs your records: pass --train_data=FILES.")
 
+    def splits_by(self, name: str) -> bool:
+        """Whether either data config sets `name`, which is "group" or "stratify"."""
+        return bool(self.task.train_data.get(name) or self.task.validation_data.get(name))
+
     def validate_on_training_source(self, default_holdout: float | None = None) -> None:
         train, validation = self.task.train_data, self.task.validation_data
         train.holdout = train.holdout or validation.holdout or default_holdout
+        train.override({name: train.get(name) or validation.get(name) for name in SPLIT_BY})
         shared = (
             "input_path",
             "split",
@@ -39,6 +45,7 @@ class SmallExperiment(config_definitions.ExperimentConfig):
             "tfds_split",
             "tfds_data_dir",
             "holdout",
+            *SPLIT_BY,
             "rows_per_record",
             "on_error",
         )

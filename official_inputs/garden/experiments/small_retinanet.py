@@ -9,12 +9,13 @@ from official.core import exp_factory
 from official_inputs.garden import coco_truth
 from official_inputs.garden.detection import RetinaNetTaskConfig, decoder_options
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer
-from official_inputs.garden.reading import source_of
+from official_inputs.garden.reading import SPLIT_BY, source_of
 from official_inputs.input_fn import InputFn
 from official_inputs.parsing.parser import Parser
 
 _LOG = logging.getLogger(__name__)
 
+_HELD_OUT = 0.1  # Only if the config says how to split.
 _EPOCHS = 30
 _MIN_STEPS, _MAX_STEPS = 300, 20_000
 
@@ -27,7 +28,7 @@ class SmallRetinaNetExperiment(SmallExperiment):
         self.require_data("small_retinanet")
         splits = [train, validation]
         if not validation.input_path and not validation.tfds_name:
-            self.validate_on_training_source()
+            self.validate_on_training_source(_HELD_OUT if any(map(self.splits_by, SPLIT_BY)) else None)
             if not train.holdout:
                 splits = [train]
                 _LOG.info("No --validation_data was given, so the scores are those on the training images.")

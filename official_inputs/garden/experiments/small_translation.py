@@ -29,10 +29,13 @@ class SmallTranslationExperiment(SmallExperiment):
         """Finds the SentencePiece model, the buckets and the steps, where the config leaves them open."""
         task, train, validation = self.task, self.task.train_data, self.task.validation_data
         self.require_data("small_translation")
-        source = one_source(train, "small_translation")
+        source = one_source(
+            train if train.holdout else train.replace(group=None, stratify=None), "small_translation"
+        )
         task.sentencepiece_model_path = task.sentencepiece_model_path or _model_beside(train)
         if not validation.input_path and not validation.tfds_name:
-            self.validate_on_training_source(int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT)))
+            count = int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT))
+            self.validate_on_training_source(_HELD_OUT if self.splits_by("group") else count)
         for data in (train, validation):
             if not data.bucket_lengths and not data.static_batch:
                 data.bucket_lengths = _lengths_up_to(as_int("max_seq_length", data.max_seq_length, 2))

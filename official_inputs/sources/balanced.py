@@ -1,0 +1,75 @@
+"""A source whose classes come at chosen shares. It is an order of its own, on one reader."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from official_inputs.errors import counted
+from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.record_set import Records, RecordSet
+from official_inputs.order.balancing import BalancedOrder
+from official_inputs.order.steps import Run
+from official_inputs.reading.image_reader import ImageReader
+from official_inputs.reading.long_blocks import LongBlockReader
+from official_inputs.reading.reader import BlockReader
+from official_inputs.reading.short_blocks import ShortBlockReader
+from official_inputs.sources import Source
+
+if TYPE_CHECKING:
+    from official_inputs.sources.indexed import IndexedSource
+
+
+class Balanced(Source):
+    """What `IndexedSource.balanced` returns. `classes` has a number for each record, from `Categories`."""
+
+    def __init__(self, source: "IndexedSource", classes: np.ndarray, power: float) -> None:
+        self._source, self._classes, self._power = source, classes, power
+        self._record_sets, self._decoder = source._record_sets, source._decoder
+
+    def _open(self, run: Run) -> BlockReader:
+        if not run.training:
+            raise ValueError(
+                "A balanced source repeats some examples and leaves others out, so it is for Mode.TRAIN. "
+                "Evaluate the source that it was made from."
+            )
+        records = self._source._records_for(run)
+        reader = _reader_for_any_order(records, run)
+        # Classes are numbered as they first appear, so the first records leave no number out.
+        reader.order = BalancedOrder.of(self._classes[: len(records)], self._power, run.seed)
+        return reader
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __repr__(self) -> str:
+        classes = int(self._classes.max(initial=-1)) + 1
+        sizes = f"{counted(len(self), 'record')} in {classes:,} class{'es' * (classes != 1)}"
+        return f"<Balanced {self._source._name}: {sizes}, power={self._power:g}>"
+
+
+def _reader_for_any_order(records: Records, run: Run) -> BlockReader:
+    """A reader that takes each record by itself: with a seek, or from memory."""
+    if isinstance(records, ImageSet):
+        return ImageReader(records, run)
+    assert isinstance(records, RecordSet)
+    extent, compressed = records.extent, records.compressed_paths
+    # What fits in the pool is held whole by the usual readers too.
+    gains = compressed or records.is_on_gcs or extent.block_records > 1
+    if run.caches or (gains and len(records) <= extent.pool_records):
+        kind = LongBlockReader if compressed or extent.has_long_blocks else ShortBlockReader
+        return kind(records, dataclasses.replace(run, caches=True))
+    in_memory_advice = (
+        f"pass cache=True to InputFn, which holds {extent.total_bytes / 1e9:,.1f} GB on each host"
+    )
+    if compressed:
+        raise ValueError(
+            f"balanced reads each record by itself, which can't be done in {compressed[0]}, since it is "
+            f"compressed. Decompress the files, or {in_memory_advice}."
+        )
+    if records.is_on_gcs:
+        raise ValueError(
+            "balanced reads each record by itself, and in a bucket each such read fetches up to "
+            f"64 MiB. Give the source local_copy=FOLDER, or {in_memory_advice}."
+        )
+    return ShortBlockReader(records, run, singly=True)

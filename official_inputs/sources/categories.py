@@ -1,0 +1,103 @@
+"""The class or group of each record, from a feature's key or from one value a record."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import counted
+from official_inputs.files.record_set import Records
+from official_inputs.sources.columns import column_of
+
+KeyOrValues: TypeAlias = str | Iterable[Any]
+
+
+class Categories(NamedTuple):
+    """Records that have the same value, numbered in the order in which the values first appear."""
+
+    numbers: np.ndarray  # For each record.
+    values: np.ndarray  # For each number: all whole numbers, all floats or all bytes.
+
+    @classmethod
+    def of(cls, records: Records, name: str, given: KeyOrValues) -> "Categories":
+        """`name` is the argument's, for errors."""
+        argument = f"{name}={given!r}" if isinstance(given, str) else name
+        values = column_of(records, given) if isinstance(given, str) else _as_array(name, given)
+        if len(values) != len(records):
+            raise ValueError(
+                f"{name} has {counted(len(values), 'value')}, but the source has "
+                f"{counted(len(records), 'record')}. Give one for each, in the source's order. A subset "
+                "needs values of its own, which a feature's key gives."
+            )
+        if values.size == len(values):
+            values = values.reshape(-1)
+        if values.ndim > 1 or any(map(np.ndim, values[:1])):
+            raise ValueError(
+                f"{argument} has several values for a record, and needs one. Pass one for each record, "
+                "such as source.column(key).argmax(1) for one-hot labels. Rows of a table that share a "
+                "record can't be parted: write one row a record."
+            )
+        distinct, found = tf.unique(_comparable(records, argument, values), tf.int64)
+        return cls(found.numpy(), distinct.numpy())
+
+    def texts(self) -> tf.Tensor:
+        """Each value as text, so that 7, 7.0 and "7" are the same group. Part of the stored order format."""
+        if self.values.dtype == np.int64:
+            return tf.as_string(self.values)
+        return tf.constant(self.values if self.values.dtype == object else list(map(_text, self.values)))
+
+    def in_sorted_order(self) -> np.ndarray:
+        """For each record, the number that its value has among the sorted values."""
+        return np.argsort(np.argsort(self.values))[self.numbers]
+
+
+def _as_array(name: str, given: Any) -> np.ndarray:
+    if hasattr(given, "__array__"):
+        values = np.asarray(given)
+    elif isinstance(given, Iterable) and not isinstance(given, bytes | set | frozenset | dict):
+        # NumPy would turn a NaN among texts into "nan", and cut the zeros off the end of bytes.
+        values = np.fromiter(given, object)
+    else:
+        values = np.zeros(())
+    if not values.ndim:
+        raise ValueError(f"{name}={given!r:.80} must be a feature's key, or a list with one value a record.")
+    return values
+
+
+def _comparable(records: Records, argument: str, values: np.ndarray) -> np.ndarray:
+    """`values` as whole numbers, floats or bytes. Raises for one that is missing."""
+    types = set(map(type, values)) if values.dtype == object else set()
+    if types == {bytes}:
+        return values
+    if types and any(all(issubclass(each, kind) for each in types) for kind in (int | np.integer, float)):
+        # Whole numbers that fit in no one type would come out as floats, and merge.
+        exact = np.array(values.tolist())
+        values = exact if exact.dtype.kind != "f" or issubclass(types.pop(), float) else values
+    if np.can_cast(values.dtype, np.int64):
+        return values.astype(np.int64)
+    if values.dtype.kind == "f" and not np.isnan(values).any():
+        return values + 0  # Or -0.0 would be a value of its own.
+    texts = np.fromiter(map(_text, values), object, len(values))
+    for number in np.flatnonzero(np.equal(texts, None))[:1]:
+        ((path, ordinal),) = records.locate(np.array([number]))
+        raise ValueError(
+            f"{argument} is {values[number]!r:.80} for record {number:,} ({path}, record {ordinal}), and "
+            "must be a number or text. Fill it in, or leave such records out with source.select(...)."
+        )
+    return texts
+
+
+def _text(value: Any) -> bytes | None:
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    if isinstance(value, bytes):
+        return bytes(value)
+    if isinstance(value, numbers.Integral | np.bool_):
+        return b"%d" % value
+    if isinstance(value, float | np.floating) and not np.isnan(value):
+        return b"%d" % value if value.is_integer() else np.format_float_positional(value).encode()
+    if isinstance(value, np.datetime64) and not np.isnat(value):
+        return np.datetime_as_string(value, unit="auto").encode()
+    return None
