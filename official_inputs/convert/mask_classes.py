@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,15 +13,18 @@ from official_inputs.files.delimited import check_quotes, regularity, rows_of, s
 from official_inputs.files.images.class_lists import class_name, read_class_list
 from official_inputs.files.text import text_lines
 
+_LOG = logging.getLogger(__name__)
+
 TABLE_SUFFIX = "_mask_values.csv"
 IGNORE, IGNORE_NAME = 255, "ignore"  # Model Garden's `ignore_label`.
 VOC_VOID = colour_code(224, 224, 192)
 # These are classes in some sets, so they are ignored only at the value that usually is.
 _VOID_NAMES = ("void", "ignored", "unlabeled", "unlabelled")
 
+_LINES = "a value or a colour and a name, like 1,road or #804080,road or 128,64,128,road"
 # A line's cells are joined by tabs. Spaces and colons may separate too.
 _PARTS = {
-    "colour": r"(?P<colour>#[0-9a-f]{6}|transparent|[(\[]?\d+[\s,]+\d+[\s,]+\d+[)\]]?)",
+    "colour": r"(?P<colour>#[0-9a-f]{6}|transparent|[(\[]?\d+(?:\.0)?(?:[\s,]+\d+(?:\.0)?){2}[)\]]?)",
     "value": r"(?P<value>\d+)(?:\.0*)?",
     "name": r"(?P<name>[^\t]+?)",
     "gap": r"\s*[\s:]\s*",
@@ -88,13 +92,13 @@ def read_classes(path: str, *, has_colours: bool) -> MaskClasses:
     lines = ["\n" if re.match(r"#\s", line) else line for line in text_lines(path)]
     if "".join(lines).lstrip().startswith(("{", "[{", '["', "[\n", "[\r")):
         raise DataError(f"{path} seems to be JSON. Write a value or a colour and a name on each line: 1,road")
-    separator = separator_of(lines, regularity)
-    check_quotes(path, enumerate(lines, 1), separator, width=2)
-    rows = {row.line: "\t".join(filter(None, row.cells)) for row in rows_of(lines, separator)}
-    first = min(rows, default=0)
-    header = rows.pop(first).lower() if _HEADER.fullmatch(rows.get(first, "").replace("_", " ")) else ""
+    header, rows = _rows(path, lines)
     form = max(_FORMS, key=lambda form: sum(bool(form.fullmatch(text)) for text in rows.values()))
     found = {line: form.fullmatch(text) for line, text in rows.items()}
+    if header and not any(found.values()):
+        raise DataError(
+            f"{path} has a header, but no line with {_LINES}. In a plain list of names, remove it."
+        )
     if 2 * sum(map(bool, found.values())) <= len(rows) and not _have_numbers(rows.values()):
         return MaskClasses.numbering(enumerate(read_class_list(path)), by_colour=False)
 
@@ -104,19 +108,34 @@ def read_classes(path: str, *, has_colours: bool) -> MaskClasses:
     for line, match in found.items():
         code = _code(match["colour" if by_colour else "value"], is_reversed) if match else None
         if match is None or code is None:
-            raise DataError(
-                f"{path}, line {line} is {lines[line - 1].strip()[:60]!r}. Write each line in one way, as a "
-                "value or a colour and a name: 1,road or #804080,road or 128,64,128,road"
-            )
+            text = lines[line - 1].strip()[:60]
+            raise DataError(f"{path}, line {line} is {text!r}. Write all lines in one way, with {_LINES}")
         if named.setdefault(code, name := class_name(match["name"])) != name:
             value = spelled(code, as_colour=by_colour)
             raise DataError(f"{path} gives {value} to {named[code]!r} and to {name!r}. Remove one.")
     return MaskClasses.numbering(named.items() if by_colour else sorted(named.items()), by_colour=by_colour)
 
 
+def _rows(path: str, lines: list[str]) -> tuple[str, dict[int, str]]:
+    """The header, if any, and the other rows by line, without the columns of unknown names."""
+    separator = separator_of(lines, regularity)
+    check_quotes(path, enumerate(lines, 1), separator, width=2)
+    rows = {row.line: row.cells for row in rows_of(lines, separator)}
+    first = rows[min(rows)] if rows else []
+    others = [n for n, cell in enumerate(first) if cell and not _HEADER.fullmatch(cell.replace("_", " "))]
+    has_header = bool(first) and (not others or sum(map(bool, first)) - len(others) >= 2)
+    if has_header and others:
+        _LOG.info("%s: passing over the columns %s.", path, ", ".join(first[n] for n in others))
+    texts = {
+        line: "\t".join(cell for n, cell in enumerate(cells) if cell and not (has_header and n in others))
+        for line, cells in rows.items()
+    }
+    return texts.pop(min(texts)).lower() if has_header else "", texts
+
+
 def _have_numbers(rows: Iterable[str]) -> bool:
     """Whether there are cells with only a number beside others, which a list of names has not."""
-    return any("\t" in row and any(map(str.isdecimal, row.split("\t"))) for row in rows)
+    return any("\t" in row and re.search(r"(^|\t)[-+]?\d[\d.eE+-]*(\t|$)", row) for row in rows)
 
 
 def _code(text: str, is_reversed: bool) -> int | None:
@@ -124,7 +143,7 @@ def _code(text: str, is_reversed: bool) -> int | None:
         return TRANSPARENT
     if text.startswith("#"):
         return colour_code(*bytes.fromhex(text[1:]))
-    numbers = list(map(int, re.findall(r"\d+", text)))
+    numbers = list(map(int, re.findall(r"(?<![.\d])\d+", text)))
     if len(numbers) == 1:
         return None if is_colour(numbers[0]) else numbers[0]
     return colour_code(*numbers[:: -1 if is_reversed else 1]) if max(numbers) < 256 else None

@@ -37,6 +37,8 @@ def classes_of(survey: Survey, listed: str | None) -> MaskClasses:
     tally = tally_for(survey, classes)
     if len({classes.labels.get(code) for code in tally.first}) == 1:
         warn(f"Every pixel of every mask gives the same label, such as {classes.spelled(min(tally.first))}.")
+    elif (white := _white_of_two(tally)) and classes.labels.get(white) == IGNORE:
+        warn(f"The masks are black and white, and white is ignored. If it is a class, name 255 in {listed}.")
     return classes
 
 

@@ -105,11 +105,11 @@ def _names(folder: str, other: str, flag: str) -> list[str]:
 
 
 def _refuse_other_splits(images: str, masks: str, names: list[str], *, is_one_split: bool) -> None:
-    def split_in(folder: str) -> str | None:
-        parts = os.path.abspath(folder).split(os.sep)[-2:]
-        return next((folders.split_of(part) for part in reversed(parts) if folders.split_of(part)), None)
-
-    own = [split_in(images), split_in(masks)]
+    places = [os.path.abspath(each) for each in (images, masks)]
+    own = [
+        folders.split_of(os.sep.join(os.path.relpath(each, os.path.commonpath(places)).split(os.sep)[-2:]))
+        for each in places
+    ]
     if None not in own and own[0] != own[1]:
         raise DataError(f"--images={images} and --masks={masks} are of different splits. Correct one.")
     inner = sorted({name.partition(os.sep)[0] for name in names if os.sep in name})
@@ -146,8 +146,9 @@ def _affixes(
         )
     (best, most), *others = ranked
     for rivals in (sorted(set(names) - set(most)) for _, names in others):
-        if 2 * len(rivals) >= len(most):
-            ending = most[0][-len(best.after + os.path.splitext(most[0])[1]) :]
+        if 2 * len(rivals) >= len(most) and best != own:  # A mask of the image's very name wins.
+            likely, (name, *_) = max(ranked, key=lambda item: "label" in item[0].after)
+            ending = name[-len(likely.after + os.path.splitext(name)[1]) :]
             raise DataError(
                 f"{folder} has several kinds of mask, such as {most[0]} and {rivals[0]}. Say how the names "
                 f"of those with the classes end, as in --mask_suffix={quoted(ending)}"

@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import gzip
 import lzma
+import os
 import re
 import tarfile
 import zlib
@@ -13,7 +14,9 @@ from typing import Any, NamedTuple
 from official_inputs.errors import DataError
 from official_inputs.files.access import open_file
 from official_inputs.files.finding import find_files
+from official_inputs.files.images import folders
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
+from official_inputs.terminal import quoted
 
 _IS_SHARD = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
@@ -41,8 +44,22 @@ class Sample(NamedTuple):
 def find_shards(patterns: Sequence[str]) -> list[str]:
     """The tar files that paths, folders and patterns name. Other files among them are passed over."""
     names = [name for pattern in patterns for name in _expanded(pattern)]
+    names = [path for name in names for path in (_in_folder(name) if os.path.isdir(name) else [name])]
     paths = find_files(names, any_format=True, to_copy=True)
     return list(filter(_IS_SHARD.search, paths)) or paths
+
+
+def _in_folder(folder: str) -> list[str]:
+    paths = list(filter(_IS_SHARD.search, folders.files_below(folder)))
+    if not paths:
+        raise DataError(f"{folder} holds no .tar file. Check --input.")
+    if splits := folders.splits_among(os.path.relpath(path, folder) for path in paths):
+        example = quoted(os.path.join(folder, re.sub(r"\d+", "*", splits[0])))
+        raise DataError(
+            f"{folder} holds several splits, such as {splits[0]} and {splits[-1]}. Convert each by itself, "
+            f"as in --input={example}"
+        )
+    return paths
 
 
 def _expanded(pattern: str) -> Iterator[str]:

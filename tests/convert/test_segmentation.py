@@ -114,6 +114,8 @@ def test_palettes_that_differ_count_by_colour(convert):
         (LABELS, "\ufeffsky\r\ntall tree\r\nroad 2\r\n"),
         (LABELS, "Pixel Value, Class\n0, sky\n1, tall tree\n2, road 2\n"),
         (LABELS * 100, "name;value\nroad 2;200\nsky;0\ntall tree;100\n"),
+        (LABELS, "id,name,Remarks\n0.0,sky,blue\n1.0,tall tree,\n2.0,road 2,7\n"),
+        (COLOURS[LABELS], "sky,0.0,0.0,0.0\ntall tree,10.0,200.0,30.0\nroad 2,128.0,64.0,128.0\n"),
         (LABELS + 1, "1 sky\n2 tall tree\n3 road 2"),
         (COLOURS[LABELS], "name,r,g,b\nsky,0,0,0\ntall tree,10,200,30\nroad 2,128,64,128\n"),
         (COLOURS[LABELS], "name,b,g,r\nsky,0,0,0\ntall tree,30,200,10\nroad 2,128,64,128\n"),
@@ -187,8 +189,31 @@ def test_cityscapes_kinds_of_mask(convert):
     for kind, mask in {"color": COLOURS[BINARY], "labelIds": LABELS}.items():
         files |= {f"masks/ulm/ulm_0{n}_19_gtFine_{kind}.png": saved(mask) for n in range(3)}
     status, _, errors = convert(files)
-    assert (status, "several kinds of mask" in errors, "--mask_suffix=_" in errors) == (1, True, True)
+    assert (status, "several kinds of mask" in errors, "--mask_suffix=_gtFine_labelIds.png" in errors) == (
+        1,
+        True,
+        True,
+    )
     assert (convert({}, "--mask_suffix=labelIds")[0], masks()) == (0, [LABELS.tolist()] * 3)
+
+
+def test_the_mask_of_the_very_name_wins(convert):
+    _, out, _ = convert(with_masks(saved(LABELS)) | {"masks/0_color.png": saved(COLOURS[BINARY])})
+    assert (masks(), "0_color.png: no image" in out) == ([LABELS.tolist()], True)
+
+
+def test_folders_of_two_splits_are_refused(convert):
+    files = {"train/images/0.jpg": PHOTO, "val/masks/0.png": saved(LABELS)}
+    assert "different splits" in convert(files, "--images=train/images", "--masks=val/masks")[2]
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [(BINARY * 255, "white is ignored"), (BINARY * 0, "same label")],
+    ids=lambda value: "",
+)
+def test_masks_with_nothing_to_learn_are_warned_of(convert, mask, message):
+    assert message in convert(with_masks(saved(mask)), classes="a\nb\nc")[2]
 
 
 def test_voc_image_sets(convert):
@@ -229,6 +254,8 @@ def test_what_is_left_out_is_named(convert):
         (with_masks(saved(COLOURS[LABELS])), "a\nb\nc", "classes.txt gives no colours"),
         (with_masks(saved(LABELS)), "0,a\n1,b\n1,c", "gives 1 to 'b' and to 'c'"),
         (with_masks(saved(LABELS)), "0,a\n1,b\nc", "line 3 is 'c'"),
+        (with_masks(saved(LABELS)), "name\na\nb\nc", "has a header"),
+        (with_masks(saved(LABELS)), "0E+00,a\n1E+00,b\n2E+00,c", "line 1 is"),
         (with_masks(saved(LABELS)), '{"0": "a"}', "JSON"),
         ({"images/a.jpg": PHOTO, "masks/b.png": saved(LABELS)}, None, "No mask's name fits"),
         ({"images/train_1.jpg": PHOTO, "masks/val_1.png": saved(LABELS)}, None, "No mask's name fits"),

@@ -128,6 +128,11 @@ def test_shards_as_people_make_and_name_them(convert, files, given):
     )
 
 
+def test_a_folder_of_several_splits_is_refused(convert):
+    status, _, errors = convert({"s/train-00.tar": WHOLE, "s/val-00.tar": WHOLE}, given=["s"])
+    assert (status, "--input='s/train-*.tar'" in errors) == (1, True)
+
+
 def test_a_shard_in_remote_storage(convert):
     with tf.io.gfile.GFile("ram://tars/a.tar", "wb") as file:
         file.write(WHOLE)
