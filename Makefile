@@ -5,8 +5,10 @@ PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest
 # Grappler is on or off for a whole process, so the suite is two runs. Neighbouring tests share traces.
 WITH_GRAPPLER := $(PYTEST) -m grappler
 WITHOUT_GRAPPLER := $(PYTEST) -m "not grappler" --numprocesses=auto --maxprocesses=4 --dist=worksteal
+# What of tests/backends needs neither JAX nor PyTorch, for the default install.
+BESIDE_TF_KERAS := $(addprefix tests/backends/,test_keras.py test_lean.py test_loader.py)
 
-.PHONY: demo test coverage lint compat
+.PHONY: demo test test-frameworks test-backends coverage lint compat
 
 demo: .venv/.installed
 	rm -rf runs/demo
@@ -17,8 +19,28 @@ test: SHELL := bash
 test: .venv/.installed
 	set -o pipefail; nice -n 4 env $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
 
+# Each of these has a lean install of its own in .venvs, beside the newest TensorFlow.
+LEAN_PYTHONS ?= 3.10 3.14
+CORE_TESTS = $(shell grep -v '^\#' tests/core.txt)
+LEAN_PYTEST = GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(<D)/bin/pytest
+LEAN_INSTALL = OFFICIAL_INPUTS_LEAN=1 $(@D)/bin/pip install --quiet --disable-pip-version-check --editable . \
+	pytest pytest-xdist trustme
+
+test-frameworks: test-backends $(addprefix test-lean-,$(LEAN_PYTHONS))
+
+test-backends: .venvs/backends/.installed .venv/.installed
+	KERAS_BACKEND=tensorflow $(LEAN_PYTEST) tests/backends --numprocesses=2
+	KERAS_BACKEND=jax $(LEAN_PYTEST) tests/backends/test_keras.py --numprocesses=2
+	KERAS_BACKEND=torch $(LEAN_PYTEST) tests/backends/test_keras.py --numprocesses=2
+	$(PYTEST) $(BESIDE_TF_KERAS) --numprocesses=2
+
+test-lean-%: .venvs/lean-%/.installed
+	$(LEAN_PYTEST) -m grappler $(CORE_TESTS)
+	$(LEAN_PYTEST) -m "not grappler" --numprocesses=auto --maxprocesses=4 --dist=worksteal $(CORE_TESTS)
+
 coverage: .venv/.installed
 	$(WITH_GRAPPLER) --cov=official_inputs --cov-report=
+	$(PYTEST) $(BESIDE_TF_KERAS) --cov=official_inputs --cov-append --cov-report=
 	$(WITHOUT_GRAPPLER) --cov=official_inputs --cov-append --cov-fail-under=95
 
 lint: .venv/.installed
@@ -30,7 +52,20 @@ lint: .venv/.installed
 compat: .venv/.installed
 	set -f; $(BIN)/python -m compatibility check $(CASES)
 
-.venv/.installed: setup.cfg setup.py $(wildcard official_inputs/ops/native/*.[ch])
+BUILD_INPUTS := setup.cfg setup.py $(wildcard official_inputs/ops/native/*.[ch])
+
+.venvs/backends/.installed: $(BUILD_INPUTS)
+	$(PYTHON) -m venv $(@D)
+	$(LEAN_INSTALL) jax torch==2.13.0
+	@touch $@
+
+.PRECIOUS: .venvs/lean-%/.installed
+.venvs/lean-%/.installed: $(BUILD_INPUTS)
+	python=$$(.ci/find-python $*) && "$$python" -m venv $(@D)
+	$(LEAN_INSTALL)
+	@touch $@
+
+.venv/.installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv
 	@echo "Installing TensorFlow and Model Garden into .venv. The first time takes a few minutes."
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
