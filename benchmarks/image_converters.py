@@ -62,7 +62,8 @@ def main(_: list[str]) -> None:
     for count in map(int, COUNTS.value):
         with tempfile.TemporaryDirectory() as folder:
             for name, given in write_sets(pathlib.Path(folder), count).items():
-                seconds, cores, peak = measure(["convert", name, *given, f"--output={folder}/out/{name}"])
+                command = ["-m", "official_inputs", "convert", name, *given, f"--output={folder}/out/{name}"]
+                seconds, cores, peak = measure(command)
                 print(
                     f"| `{name}` | {count:,} | {seconds:.1f} s | {cores:.2f} | {peak:,.0f} MB |", flush=True
                 )
