@@ -16,7 +16,7 @@ from absl import app
 
 import official_inputs as oi
 from benchmarks import classification, timing
-from official_inputs.files.examples import serialized
+from official_inputs.files.examples import record_of
 from official_inputs.parsing import Parsing
 from official_inputs.parsing.stacking import Work
 
@@ -59,13 +59,9 @@ def costs(title: str, idle: oi.InputFn, real: oi.InputFn, count: int) -> list[st
 def main(_: list[str]) -> None:
     with timing.scratch_folder() as folder:
         photos = classification.write_records(classification.read_photos(classification.PHOTOS.value), folder)
-        row = {
-            "feat_ids": ("int64", range(0, 39_000, 1000)),
-            "feat_vals": ("float", [1] * 39),
-            "label": ("float", [0]),
-        }
+        row = {"feat_ids": range(0, 39_000, 1000), "feat_vals": [1.0] * 39, "label": 0.0}
         with tf.io.TFRecordWriter(clicks := f"{folder}/clicks") as writer:
-            for record in [serialized(row)] * 400_000:
+            for record in [record_of(row)] * 400_000:
                 writer.write(record)
         idle = oi.InputFn(clicks, tf.strings.length, "train", 8, num_examples=10_000, cache=True)
         idle_batch = idle.replace(parser=oi.Parser(batch=tf.strings.length))

@@ -3,11 +3,10 @@
 python -m benchmarks.image_folders --photos=FOLDER
 """
 
+import contextlib
 import io
 import os
 import pathlib
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -16,12 +15,13 @@ from PIL import Image
 
 import official_inputs as oi
 from benchmarks import timing
+from official_inputs.cli.main import run
 
 PHOTOS = flags.DEFINE_string("photos", None, "A folder of JPEG files.", required=True)
 FILES = flags.DEFINE_integer("files", 100_000, "The number of small files whose starts are timed.")
-TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
+TURNS = flags.DEFINE_integer("turns", 4, "How often each pipeline is timed.")
 
-BATCH, CLASSES, PHOTO_FILES, ADDED = 64, 10, 1000, 24
+BATCH, CLASSES, PHOTO_FILES = 64, 10, 1000
 SIDE, SECONDS = 64, 1.0
 
 
@@ -95,14 +95,11 @@ def main(_: list[str]) -> None:
                 (f"{FILES.value:,} of {SIDE} pixels", small),
             )
         ]
-        write_folder(small, small_photos(), range(FILES.value, FILES.value + ADDED))
-        rows.append([f"The same with {ADDED} more", seconds_to_start(small), ""])
         timing.print_table(["`oi.Images` on", "First start", "Later start"], rows)
         print()
         command = ["convert", "images", f"--input={photos}", f"--output={scratch}/records/train"]
-        subprocess.run(
-            [sys.executable, "-m", "official_inputs", *command], check=True, stdout=subprocess.DEVNULL
-        )
+        with contextlib.redirect_stdout(io.StringIO()):
+            run(command)
         print_rates(photos, f"{scratch}/records")
 
 

@@ -13,7 +13,7 @@ from absl import app
 import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
-from official_inputs.files.examples import Feature, serialized
+from official_inputs.files.examples import record_of
 
 
 def memory_by_epoch(folder: str, parser: str, batch: int) -> list[float]:
@@ -31,18 +31,18 @@ def memory_by_epoch(folder: str, parser: str, batch: int) -> list[float]:
 def flat_memory(scratch: str) -> None:
     rng, rows = np.random.default_rng(0), []
 
-    def image() -> dict[str, Feature]:
+    def image() -> dict[str, bytes | int]:
         pixels = rng.integers(0, 256, [*rng.integers(60, 160, 2), 3], np.uint8)
-        return {"image": ("bytes", [tf.io.encode_jpeg(pixels).numpy()]), "label": ("int64", [1])}
+        return {"image": tf.io.encode_jpeg(pixels).numpy(), "label": 1}
 
     cases = [
         ("classification", 1000, 50, image),
-        ("features", 100_000, 1000, lambda: {"x": ("float", rng.random(8))}),
+        ("features", 100_000, 1000, lambda: {"x": rng.random(8)}),
     ]
     for parser, count, batch, features in cases:
         with tf.io.TFRecordWriter(path := f"{scratch}/{parser}") as writer:
             for _ in range(count):
-                writer.write(serialized(features()))
+                writer.write(record_of(features()))
         early, late = in_new_process(memory_by_epoch, path, parser, batch)
         rows.append(
             [

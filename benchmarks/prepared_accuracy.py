@@ -21,7 +21,7 @@ from absl import app, flags
 import official_inputs as oi
 from benchmarks import timing
 from official_inputs.cli.main import run
-from official_inputs.files.examples import serialized
+from official_inputs.files.examples import record_of
 
 PHOTOS = flags.DEFINE_string("photos", None, "A folder of JPEG files, with its subfolders.", required=True)
 SHORT_SIDE = flags.DEFINE_integer("short_side", 288, "The short side of the prepared images.")
@@ -37,8 +37,8 @@ def write_originals(folder: str, path: str) -> None:
         for photo in photos:
             if not (synset := re.search(r"n\d{8}", str(photo))):
                 raise app.UsageError(f"{photo} has no ImageNet class, such as n01440764, in its path.")
-            image, label = ("bytes", [photo.read_bytes()]), ("int64", [synsets.index(synset[0])])
-            writer.write(serialized({"image/encoded": image, "image/class/label": label}))
+            image, label = photo.read_bytes(), synsets.index(synset[0])
+            writer.write(record_of({"image/encoded": image, "image/class/label": label}))
 
 
 def resnet18(images: tf.Tensor, weights: Mapping[str, np.ndarray]) -> tf.Tensor:

@@ -17,7 +17,7 @@ from absl import app
 import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
-from official_inputs.files.examples import serialized
+from official_inputs.files.examples import record_of
 from official_inputs.files.index import IndexFolder
 from official_inputs.sources.indexed import records_of
 
@@ -90,9 +90,7 @@ def first_batch(scratch: str) -> None:
     with tf.io.TFRecordWriter(path := f"{scratch}/photos") as writer:
         image = tf.io.encode_jpeg(tf.zeros([300, 400, 3], tf.uint8)).numpy()
         for _ in range(BATCH):
-            writer.write(
-                serialized({"image/encoded": ("bytes", [image]), "image/class/label": ("int64", [0])})
-            )
+            writer.write(record_of({"image/encoded": image, "image/class/label": 0}))
     oi.TFRecords(path)
     command = [sys.executable, "-c", _FIRST_BATCH, path]
     runs = [json.loads(subprocess.check_output(command)) for _ in range(3)]

@@ -27,7 +27,7 @@ from absl import app, flags
 
 import official_inputs as oi
 from benchmarks import servers, timing
-from official_inputs.files.examples import serialized
+from official_inputs.files.examples import record_of
 from official_inputs.input_fn import pipeline_of
 from official_inputs.service.jobs import steps_in_a_split
 
@@ -54,8 +54,8 @@ def photo_records() -> Iterator[bytes]:
     paths = [p for p in pathlib.Path(PHOTOS.value or "").glob("*") if p.suffix.lower() in (".jpg", ".jpeg")]
     if not PHOTOS.value or not paths:
         raise app.UsageError("Give --photos a folder of JPEG files.")
-    label = {"image/class/label": ("int64", [0])}
-    photos = (serialized({"image/encoded": ("bytes", [path.read_bytes()])} | label) for path in paths)
+    label = {"image/class/label": 0}
+    photos = (record_of({"image/encoded": path.read_bytes()} | label) for path in paths)
     return itertools.islice(itertools.cycle(photos), PHOTO_RECORDS)
 
 
@@ -72,7 +72,7 @@ def cpu_per_batch(dataset: tf.data.Dataset, count: int, cluster: servers.Cluster
 def overhead(folder: str, cluster: servers.Cluster) -> None:
     """In CPU time, since a rate would only show how the servers and the trainer share these cores."""
     photos = write(f"{folder}/photos", photo_records())
-    row = serialized({"values": ("float", [1.0] * 39)})
+    row = record_of({"values": [1.0] * 39})
     small = write(f"{folder}/small", itertools.repeat(row, SMALL_RECORDS))
     timing.print_table(["A batch of", "Local", "Trainer", "Servers", "Both, against local"], [])
     for name, fn, count in [

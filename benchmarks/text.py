@@ -18,7 +18,6 @@ from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
 import official_inputs as oi
 from benchmarks import timing
 from official_inputs.convert import lines, shards, text
-from official_inputs.files.examples import serialized
 
 INPUT = flags.DEFINE_string("input", None, "A text file.", required=True)
 TARGET = flags.DEFINE_string("target", None, "Its translation.", required=True)
@@ -40,10 +39,7 @@ def write_records(folder: str) -> int:
     vocabulary = text.train_vocabulary(corpus, 8000)
     ids, texts = (shards.Output(f"{folder}/{name}", [], overwrite=False) for name in ("ids", "text"))
     written = text.write_text_records(corpus, vocabulary, ids, pack=None, num_shards=SHARDS)
-    records = (
-        serialized({"inputs": ("bytes", [source.encode()]), "targets": ("bytes", [target.encode()])})
-        for source, target in corpus
-    )
+    records = ({"inputs": source, "targets": target} for source, target in corpus)
     texts.write(records, num_shards=SHARDS, count=corpus.count)
     return round(written.tokens / 2 / corpus.count)
 

@@ -2,8 +2,10 @@ from . import cluster as cluster
 from . import garden as garden
 from . import legacy as legacy
 from .batching.buckets import Bucket as Bucket
+from .convert.writing import write as write
 from .errors import DataError as DataError
-from .frameworks.tf_keras import BackupAndResume as BackupAndResume
+from .frameworks.backup import BackupAndResume as BackupAndResume
+from .frameworks.loader import Loader as Loader
 from .input_fn import InputFn as InputFn
 from .modes import Mode as Mode
 from .parsing.parser import Parser as Parser
@@ -12,6 +14,7 @@ from .parsing.parser import register_parser as register_parser
 from .saving.loading import load as load
 from .saving.writing import save as save
 from .service import Service as Service
+from .sources.images import Images as Images
 from .sources.mix import Mix as Mix
 from .sources.stream import Stream as Stream
 from .sources.tfds import Tfds as Tfds

@@ -60,12 +60,12 @@ class Corpus:
         count: How many examples there are.
         characters: How many characters those have in all.
         blank: How many lines are left out for being blank in some file, not counting those at the end.
-        first_blank: The number of the first of those.
+        first_blank: Where the first of those is, such as "line 7".
     """
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
-        self.count = self.characters = self.first_blank = 0
+        self.count, self.characters, self.first_blank = 0, 0, ""
         tallies = [_Tally() for _ in paths]
         for number, lines in enumerate(self._all_lines(), 1):
             for tally, line in zip(tallies, lines, strict=True):
@@ -75,7 +75,7 @@ class Corpus:
                 self.count += 1
                 self.characters += sum(map(len, lines))
             else:
-                self.first_blank = self.first_blank or number
+                self.first_blank = self.first_blank or f"line {number:,}"
         ends = {tally.last_with_text for tally in tallies}
         self.blank = max(ends) - self.count
         # Editors add and drop blank lines at the end.

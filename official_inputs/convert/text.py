@@ -6,11 +6,10 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import sentencepiece
 
-from official_inputs.convert.lines import Corpus
 from official_inputs.convert.packing import packed
 from official_inputs.convert.shards import Output
 from official_inputs.files.examples import record_of, strings, wholes
@@ -24,6 +23,17 @@ _TRAINING_CHARACTERS = 20_000_000
 # It passes over a sentence of more than 4,192 bytes, and a character takes up to four.
 _SENTENCE_CHARACTERS = 1000
 _LINES_AT_ONCE = 2048
+
+
+class Corpus(Protocol):
+    """Texts, or pairs of them, that can be gone through again. `lines.Corpus` describes the attributes."""
+
+    count: int
+    characters: int
+    blank: int
+    first_blank: str
+
+    def __iter__(self) -> Iterator[tuple[str, ...]]: ...
 
 
 def train_vocabulary(corpus: Corpus, size: int) -> Vocabulary:

@@ -7,7 +7,7 @@ from typing import Any
 
 from official_inputs.convert.shards import Output, Words
 from official_inputs.errors import as_int, check_bool
-from official_inputs.files.finding import refuse_unknown_scheme
+from official_inputs.files.storage import absolute, needs_copy
 from official_inputs.progress import progress_bar
 
 _MOST_SHARDS = 99_999  # A name has five digits for it.
@@ -45,7 +45,11 @@ def write(
         if num_shards > _MOST_SHARDS:
             raise ValueError(f"num_shards={num_shards} must be at most {_MOST_SHARDS:,}.")
     check_bool("overwrite", overwrite)
-    refuse_unknown_scheme(os.fspath(prefix))
+    if needs_copy(path := absolute(prefix)):
+        raise ValueError(
+            f"prefix={path!r}: TensorFlow can't write to {path.partition('://')[0]}://. Write to this "
+            "machine, and copy the files there."
+        )
     output = Output(os.fspath(prefix), [], overwrite=overwrite, words=Words("prefix", "overwrite=True", repr))
     # Only a list's length is sure to be right. That of anything else may be a guess.
     count = len(examples) if isinstance(examples, list | tuple) else None
@@ -56,10 +60,8 @@ def write(
 
 
 def _dicts(examples: Any) -> Iterator[Mapping[str, Any]]:
-    if (
-        isinstance(examples, Mapping | str | bytes)
-        or (hasattr(examples, "to_dict")
-        and hasattr(examples, "iloc"))
+    if isinstance(examples, Mapping | str | bytes) or (
+        hasattr(examples, "to_dict") and hasattr(examples, "iloc")
     ):
         raise ValueError(
             f"examples is one {type(examples).__name__}, but must give a dict for each example. For a "

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from official_inputs.errors import DataError, warn
 from official_inputs.files.framing import read_file
-from official_inputs.files.images.folders import entries
+from official_inputs.files.images.folders import entries, files_below, images_and_annotations
 from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.files.text import unpacked_name
 from official_inputs.terminal import quoted
@@ -37,6 +37,9 @@ _JSON = _Kind("JSON", "jsonl", also_for=("coco", "voc", "yolo", "webdataset", "i
 _COCO = _Kind("COCO's JSON", "coco", "--annotations={} --images=FOLDER")
 _VOC = _Kind("Pascal VOC's XML", "voc", "--annotations={} --images=FOLDER")
 _YOLO = _Kind("a YOLO dataset's YAML file", "yolo", "--input={} --split=train")
+_DARKNET = _YOLO._replace(noun="Darknet's list of a dataset's files")
+_YOLO_FOLDER = _Kind("a folder of images with YOLO's labels", "yolo", also_for=("images",))
+_MASKS = _Kind("a folder of images and masks", "segmentation", also_for=("images",))
 _TAR = _Kind("a tar archive", "webdataset", lead="Unpack it, or if it is a WebDataset shard, use")
 _RECORDS = _Kind("a TFRecord file", "records", lead="It can be read as it is. To reshard it, use")
 _CSV = _Kind("a CSV table", "csv", also_for=("criteo", "images"))
@@ -63,8 +66,8 @@ def refuse_other_input(command: str, given: str) -> None:
         return
     if kind is None or command == kind.command:
         return
-    argument = os.path.dirname(path) or "." if kind is _VOC else path if kind is _YOLO else given
-    use = f"`official-inputs convert {kind.command} {kind.flags.format(quoted(argument))}`"
+    argument = {_VOC: os.path.dirname(path) or ".", _YOLO: path}.get(kind, given)
+    use = f"`official-inputs convert {kind.command} {kind.flags.replace('{}', quoted(argument))}`"
     if command == "text":
         if kind in (_JSONL, _JSON, _PARQUET, _ARROW):
             use = f"{use[:-1]} --tokenize=COLUMN`"
@@ -88,15 +91,25 @@ def _kind_of_folder(folder: str) -> tuple[str, _Kind | None]:
     if _kind_of_file(described) is _YOLO and not glob.glob("*.xml", root_dir=folder):
         return described, _YOLO
     paths = list(itertools.islice(_files_near(folder), _MOST_ENTRIES))
-    if paths and all(map(looks_like_image, paths)):
-        return folder, _PHOTOS
-    return _shared_kind(paths)
+    if any(_kind_of_file(path) for path in paths if not looks_like_image(path)):
+        return _shared_kind(paths)
+    if pair := images_and_annotations([each.name for each in entries(folder) if each.is_dir()]):
+        images, annotations = (os.path.join(folder, name) for name in pair)
+        if found := list(itertools.islice(files_below(annotations), _MOST_ENTRIES)):
+            if all(path.endswith(".txt") for path in found):
+                return folder, _YOLO_FOLDER
+            if all(map(looks_like_image, found)):
+                flags = f"--images={quoted(images)} --masks={quoted(annotations)}"
+                return folder, _MASKS._replace(flags=flags)
+    return folder, _PHOTOS if paths and all(map(looks_like_image, paths)) else None
 
 
 def _files_near(folder: str) -> Iterator[str]:
-    """The files in `folder`, and then the first few of each folder in it."""
+    """Any list of the images, then the files in `folder`, and then the first few of each folder in it."""
+    for pattern in ("metadata.*", "*/metadata.*"):
+        yield from (os.path.join(folder, path) for path in glob.glob(pattern, root_dir=folder))
     found = [entry for entry in entries(folder) if not _BESIDE_DATA.fullmatch(entry.name)]
-    yield from (entry.path for entry in found if not entry.is_dir())
+    yield from sorted((entry.path for entry in found if not entry.is_dir()), key=looks_like_image)
     for inner in (entry.path for entry in found if entry.is_dir()):
         with os.scandir(inner) as listing:
             names = (
@@ -127,6 +140,8 @@ def _kind_of_file(path: str) -> _Kind | None:
         return _kind_of_json(head, suffix)
     if suffix in (".yaml", ".yml") and re.search(rb"(?m)^names\s*:", head):
         return _YOLO
+    if suffix == ".data" and re.search(rb"(?m)^classes\s*=", head) and re.search(rb"(?m)^train\s*=", head):
+        return _DARKNET
     return _CSV if suffix in (".csv", ".tsv") else None
 
 
@@ -147,7 +162,7 @@ def _kind_of_json(head: bytes, suffix: str) -> _Kind | None:
     if suffix in (".jsonl", ".ndjson"):
         return _JSONL
     with contextlib.suppress(ValueError, RecursionError):
-        if others and isinstance(json.loads(first), dict):
+        if others and others[0].lstrip().startswith(b"{") and isinstance(json.loads(first), dict):
             return _JSONL
     is_object = head.lstrip().startswith(b"{")
     if is_object and re.search(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{\s*"', head):

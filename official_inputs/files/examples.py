@@ -1,15 +1,13 @@
 """Making `tf.train.Example`s. It needs no TensorFlow, so processes that do it start at once."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from official_inputs.files.values import Values, floats, strings, values_of, wholes
 
 __all__ = ["floats", "record_of", "strings", "wholes"]
-
-Feature = tuple[Literal["bytes", "float", "int64"], Iterable[Any]]
 
 _SCHEMA = """
 name: "example.proto" syntax: "proto3"
@@ -37,16 +35,6 @@ _DESCRIPTOR = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
 _Example = message_factory.GetMessages([_DESCRIPTOR])["Example"]
 _WORDS = {"bytes": "text or bytes", "float": "floats", "int64": "whole numbers"}
 _PLAIN, _PLAIN_KEYS = {Values, bytes, str, int, float, list}, {str}
-
-
-def serialized(features: Mapping[str, Feature]) -> bytes:
-    """A serialized `tf.train.Example`. Equal features give equal bytes, and an empty list keeps its kind."""
-    example = _Example()
-    for key, (kind, values) in features.items():
-        stored = getattr(example.features.feature[key], kind)
-        stored.SetInParent()
-        stored.value.extend(values)
-    return example.SerializeToString(deterministic=True)
 
 
 def record_of(example: Mapping[str, Any], kinds: dict[str, str] | None = None) -> bytes:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from official_inputs.errors import counted
+from official_inputs.errors import counted, warn
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.order.balancing import BalancedOrder
@@ -18,6 +18,9 @@ from official_inputs.sources import Source
 
 if TYPE_CHECKING:
     from official_inputs.sources.indexed import IndexedSource
+
+# A seek takes about as long as reading 64 KiB, so below this it is nearly all of the work.
+_SMALL_RECORD_BYTES = 2048
 
 
 class Balanced(Source):
@@ -60,7 +63,7 @@ def _reader_for_any_order(records: Records, run: Run) -> BlockReader:
         kind = LongBlockReader if compressed or extent.has_long_blocks else ShortBlockReader
         return kind(records, dataclasses.replace(run, caches=True))
     in_memory_advice = (
-        f"pass cache=True to InputFn, which holds {extent.total_bytes / 1e9:,.1f} GB on each host"
+        f"pass cache=True to InputFn, which holds {extent.total_bytes / 1e9:,.2f} GB on each host"
     )
     if compressed:
         raise ValueError(
@@ -71,5 +74,10 @@ def _reader_for_any_order(records: Records, run: Run) -> BlockReader:
         raise ValueError(
             "balanced reads each record by itself, and in a bucket each such read fetches up to "
             f"64 MiB. Give the source local_copy=FOLDER, or {in_memory_advice}."
+        )
+    if len(records) > extent.pool_records and extent.total_bytes < _SMALL_RECORD_BYTES * len(records):
+        warn(
+            f"balanced seeks to each of these {len(records):,} small records, which is many times slower than "
+            f"reading them in blocks. If training waits for its input, {in_memory_advice}."
         )
     return ShortBlockReader(records, run, singly=True)

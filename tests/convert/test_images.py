@@ -301,6 +301,10 @@ def test_classes_that_only_sound_like_a_layout_are_classes(tmp_path, convert):
     ("files", "warning"),
     [
         ({"in/a/train/x.jpg": JPEG, "in/b/val/x.jpg": JPEG}, "have the folders train and val"),
+        (
+            {"a": JPEG, "b": JPEG, "in": "path;label;kg\na;x;1,5\nb;y;2"},
+            "'kg' is kept as text, because of '1,5'",
+        ),
         (dict.fromkeys("abc", JPEG) | {"in": "a,x\nb,y\nc,x y"}, "'x y' looks like several labels"),
     ],
 )

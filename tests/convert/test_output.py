@@ -13,7 +13,7 @@ import tensorflow as tf
 import official_inputs as oi
 from official_inputs.convert.shards import Output
 from official_inputs.files import workers
-from official_inputs.files.examples import serialized
+from official_inputs.files.examples import floats, record_of
 from official_inputs.files.finding import find_files
 from official_inputs.terminal import quoted
 from tests.cli.support import run_here
@@ -35,7 +35,8 @@ def test_examples_have_the_bytes_that_tensorflow_writes():
     example.features.feature["none"].float_list.SetInParent()
     for key, (kind, values) in features.items():
         getattr(example.features.feature[key], f"{kind}_list").value.extend(values)
-    assert serialized(features | {"none": ("float", [])}) == example.SerializeToString(deterministic=True)
+    given = {key: values for key, (_, values) in features.items()}
+    assert record_of(given | {"none": floats([])}) == example.SerializeToString(deterministic=True)
 
 
 @pytest.mark.parametrize(("old", "new"), [(3, 3), (3, 2), (1, 3), (2, 1)])

@@ -68,7 +68,8 @@ def test_steps_are_the_same_on_any_hosts_and_from_any_step(tmp_path):
     # With the small pool these blocks are long, and the subset doesn't fit in memory.
     source = oi.TFRecords(write_numbered(tmp_path, [100, 100]), block_bytes=2000)
     chosen = np.flatnonzero(np.arange(200) % 5)
-    fn = oi.InputFn(source.select(chosen).balanced(CLASSES[chosen]), WITH_SEEDS, "train", 12)
+    with pytest.warns(UserWarning, match="seeks to each of these 160 small records.*cache=True"):
+        fn = oi.InputFn(source.select(chosen).balanced(CLASSES[chosen]), WITH_SEEDS, "train", 12)
     assert (fn.num_examples, fn.steps_per_epoch) == (160, 14)
     # The cache is the other way to read, which small and compressed sources take.
     alone = steps(fn.replace(cache=True), limit=30)

@@ -10,25 +10,19 @@ from absl import flags
 
 from official_inputs.cli.convert import tabular
 
-_FOR_LEARNING = {
-    "label": "Columns that have no blanks, and that other splits may lack. Text becomes classes from 0.",
-    "categorical": "Columns whose values become ids from 1. Id 0 is for rare and unknown ones.",
-    "scale": "Columns of numbers to bring to mean 0 and deviation 1.",
-    "text": "Columns that stay text, although they look like numbers.",
-}
-
 
 def define_flags(values: flags.FlagValues) -> None:
     tabular.define_flags(values, min_count=1)
     flags.DEFINE_list("header", [], "The columns' names, for files that have none.", flag_values=values)
-    for name, meaning in _FOR_LEARNING.items():
-        flags.DEFINE_list(name, [], meaning, flag_values=values)
+    tabular.define_column_flags(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
-    tabular.check_flags(values, arguments, *_FOR_LEARNING)
+    tabular.check_flags(values, arguments, *tabular.COLUMN_FLAGS)
     if len(set(values.header)) < len(values.header):
         raise flags.Error("--header has a name twice")
     from official_inputs.convert.tables.any_table import CsvRecipe
 
-    tabular.convert(values, CsvRecipe(**{name: values[name].value for name in ("header", *_FOR_LEARNING)}))
+    tabular.convert(
+        values, CsvRecipe(**{name: values[name].value for name in ("header", *tabular.COLUMN_FLAGS)})
+    )

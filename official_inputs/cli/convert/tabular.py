@@ -1,4 +1,4 @@
-"""What `convert csv` and `convert criteo` share."""
+"""What `convert csv` and `convert criteo` share, and what `convert parquet` and `jsonl` take of it."""
 
 import codecs
 import re
@@ -12,19 +12,37 @@ from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.terminal import quoted, say
 
 if TYPE_CHECKING:
-    from official_inputs.convert.tables.conversion import Recipe
+    from official_inputs.convert.shards import Output
+    from official_inputs.convert.tables.conversion import Conversion, Recipe
 
 
-def define_flags(values: flags.FlagValues, min_count: int) -> None:
-    here: dict[str, Any] = {"flag_values": values}
-    positive = here | {"lower_bound": 1}
-    define_path(values, "input", "A file, a pattern or a folder. It may end in .gz or .bz2.")
-    define_output_flags(values)
+COLUMN_FLAGS = {
+    "label": "Columns that have no blanks, and that other splits may lack. Text becomes classes from 0.",
+    "categorical": "Columns whose values become ids from 1. Id 0 is for rare and unknown ones.",
+    "scale": "Columns of numbers to bring to mean 0 and deviation 1.",
+    "text": "Columns that stay text, although they look like numbers.",
+}
+
+
+def define_column_flags(values: flags.FlagValues) -> None:
+    for name, meaning in COLUMN_FLAGS.items():
+        flags.DEFINE_list(name, [], meaning, flag_values=values)
+
+
+def define_table_flags(values: flags.FlagValues, min_count: int) -> None:
+    positive: dict[str, Any] = {"flag_values": values, "lower_bound": 1}
     flags.DEFINE_integer("rows_per_record", 1, "Many rows to a record are read much faster.", **positive)
     reuse = "For all but the training data: the PREFIX_vocabulary.json that was written with that."
     define_path(values, "vocabulary", reuse)
     flags.DEFINE_integer("min_count", min_count, "A rarer category gets no id of its own.", **positive)
     flags.DEFINE_integer("max_vocabulary", 1_000_000, "The most categories of a column.", **positive)
+
+
+def define_flags(values: flags.FlagValues, min_count: int) -> None:
+    here: dict[str, Any] = {"flag_values": values}
+    define_path(values, "input", "A file, a pattern or a folder. It may end in .gz or .bz2.")
+    define_output_flags(values)
+    define_table_flags(values, min_count)
     flags.DEFINE_string("separator", None, "By default a comma, a tab, ; or |, whichever fits.", **here)
     flags.DEFINE_integer("skip_rows", 0, "The lines above the table in each file.", lower_bound=0, **here)
     flags.DEFINE_bool("decimal_comma", False, "Numbers are written like 12,5.", **here)
@@ -35,12 +53,17 @@ def define_flags(values: flags.FlagValues, min_count: int) -> None:
     flags.DEFINE_bool("quotes", None, quotes, **here)
 
 
-def check_flags(values: flags.FlagValues, arguments: list[str], *for_learning: str) -> None:
+def check_table_flags(values: flags.FlagValues, arguments: list[str], *for_learning: str) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
     for name in ("min_count", "max_vocabulary", *for_learning):
         if values.vocabulary and values[name].present:
             raise flags.Error(f"--{name} is for the training data. With --vocabulary, that file decides")
+    require_paths(values, "vocabulary")
+    require_matches(values.input)
+
+
+def check_flags(values: flags.FlagValues, arguments: list[str], *for_learning: str) -> None:
     if values.separator == r"\t":
         values.separator = "\t"
     if values.separator is not None and not re.fullmatch(r"[\t !#-~]", values.separator):
@@ -49,8 +72,7 @@ def check_flags(values: flags.FlagValues, arguments: list[str], *for_learning: s
         codecs.lookup(values.encoding)
     except LookupError:
         raise flags.Error(f"--encoding={values.encoding} is unknown. Try cp1252 or utf-16") from None
-    require_paths(values, "vocabulary")
-    require_matches(values.input)
+    check_table_flags(values, arguments, *for_learning)
 
 
 def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
@@ -79,7 +101,12 @@ def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
         warn_unless_training(values.output, "types, ids and scaling", "vocabulary")
         limits = Limits(values.min_count, values.max_vocabulary)
         encodings = learn(files, recipe.learners(files.names, limits))
-    conversion = Conversion(recipe, files, encodings, values.rows_per_record)
+    write(values, Conversion(recipe, files, encodings, values.rows_per_record), output)
+
+
+def write(values: flags.FlagValues, conversion: "Conversion", output: "Output") -> None:
+    from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX
+
     conversion.write(output, values.num_shards)
     say(*conversion.report(values.output))
     if values.rows_per_record > 1:

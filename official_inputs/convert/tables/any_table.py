@@ -4,10 +4,9 @@ import dataclasses
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from official_inputs.convert.tables.conversion import Recipe
 from official_inputs.convert.tables.encodings import TYPES, Encoding
@@ -18,9 +17,18 @@ from official_inputs.files.images.class_lists import loosely
 from official_inputs.parsers.tables.schemas import SCHEMA_VERSION
 from official_inputs.terminal import quoted
 
-_SCHEMA_SUFFIX = "_schema.json"
-_BLANK_SUFFIX = "_is_blank"
+SCHEMA_SUFFIX = "_schema.json"
+BLANK_SUFFIX = "_is_blank"
 _COMPARED = 1000
+
+
+class Described(NamedTuple):
+    """A stored feature: what the schema says of it, and what its numbers mean."""
+
+    name: str
+    type: str
+    meaning: str = ""
+    shape: Sequence[int] = ()
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -38,7 +46,7 @@ class CsvRecipe(Recipe):
         "Correct it, or if the column isn't numbers, convert the training data with it under --text or "
         "--categorical."
     )
-    suffixes = (_SCHEMA_SUFFIX,)
+    suffixes = (SCHEMA_SUFFIX,)
 
     def names(self, first_row: Sequence[str]) -> Sequence[str] | None:
         return self.header or None
@@ -63,28 +71,47 @@ class CsvRecipe(Recipe):
             name, self.advice, Categories(name, Limits(1, sys.maxsize)) if flag == "label" else None
         )
 
-    def features(self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk) -> pa.Table:
+    def features(
+        self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk
+    ) -> dict[str, Any]:
         features = dict(values)
         for name in (each.name for each in encodings if each.marks_blanks):
-            if name + _BLANK_SUFFIX in values:
+            if name + BLANK_SUFFIX in values:
                 raise ValueError(
-                    f"The blanks of {name} can't be marked: rename the column {name}{_BLANK_SUFFIX}."
+                    f"The blanks of {name} can't be marked: rename the column {name}{BLANK_SUFFIX}."
                 )
-            features[name + _BLANK_SUFFIX] = chunk[name].blank[chunk[name].picks].astype(np.int64)
-        return pa.table(features)
+            features[name + BLANK_SUFFIX] = chunk[name].blank[chunk[name].picks].astype(np.int64)
+        return features
+
+    def described(self, encoding: Encoding) -> list[Described]:
+        """The features that a column becomes."""
+        if encoding.values is not None:
+            size = len(encoding.values)
+            meaning = f"{size:,} classes" if encoding.label else f"ids below {size + 1:,}"
+        else:
+            meaning = f"minus {encoding.offset:g}, over {encoding.scale:g}" * (encoding.kind == "scaled")
+        blanks = [Described(encoding.name + BLANK_SUFFIX, "int32")] * encoding.marks_blanks
+        return [Described(encoding.name, TYPES[encoding.kind], meaning), *blanks]
 
     def companions(self, encodings: Sequence[Encoding]) -> dict[str, str]:
-        columns = {name: {"type": type_name} for name, type_name, _ in _described(encodings)}
+        columns = {
+            each.name: {"type": each.type} | ({"shape": each.shape} if each.shape else {})
+            for encoding in encodings
+            for each in self.described(encoding)
+        }
         schema = {"version": SCHEMA_VERSION, "columns": columns}
-        return {_SCHEMA_SUFFIX: json.dumps(schema, indent=2, ensure_ascii=False) + "\n"}
+        return {SCHEMA_SUFFIX: json.dumps(schema, indent=2, ensure_ascii=False) + "\n"}
 
     def summary(self, encodings: Sequence[Encoding], output: str) -> list[str]:
-        described = _described(encodings)
-        width = max(len(name) for name, _, _ in described)
-        lines = [f"  {name:{width}}  {type_name:7}  {more}".rstrip() for name, type_name, more in described]
+        described = [each for encoding in encodings for each in self.described(encoding)]
+        width = max(len(each.name) for each in described)
+        lines = [
+            f"  {name:{width}}  {type_name:7}  {f'{shape}  ' * bool(shape)}{meaning}".rstrip()
+            for name, type_name, meaning, shape in described
+        ]
         return [
             *filter(None, map(_look_alikes, encodings)),
-            f"The schema for the features parser is {quoted(output + _SCHEMA_SUFFIX)}:",
+            f"The schema for the features parser is {quoted(output + SCHEMA_SUFFIX)}:",
             *lines,
         ]
 
@@ -96,17 +123,3 @@ def _look_alikes(encoding: Encoding) -> str | None:
         if (other := seen.setdefault(loosely(text), text)) != text:
             return f"In {encoding.name}, {other!r} and {text!r} look alike, but have different ids."
     return None
-
-
-def _described(encodings: Sequence[Encoding]) -> list[tuple[str, str, str]]:
-    """Each feature's name, type and meaning."""
-    features = []
-    for each in encodings:
-        if each.values is not None:
-            more = f"{len(each.values):,} classes" if each.label else f"ids below {len(each.values) + 1:,}"
-        else:
-            more = f"minus {each.offset:g}, over {each.scale:g}" * (each.kind == "scaled")
-        features.append((each.name, TYPES[each.kind], more))
-        if each.marks_blanks:
-            features.append((each.name + _BLANK_SUFFIX, "int32", ""))
-    return features

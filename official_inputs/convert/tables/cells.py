@@ -4,6 +4,7 @@ import dataclasses
 import decimal
 import functools
 import unicodedata
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +33,10 @@ class Cells:
     rows: np.ndarray
     texts: pa.Array
     picks: np.ndarray
-    decimal_comma: bool
+    decimal_comma: bool = False
+    unit: str = "row"  # What `rows` counts.
+
+    may_blur: ClassVar[bool] = True  # Whether to warn where float32 makes two of the numbers equal.
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
@@ -106,7 +110,8 @@ class Cells:
     def error(self, wrong: np.ndarray, problem: str) -> DataError:
         at = wrong[self.picks].argmax()
         text = self.texts[self.picks[at]].as_py()
-        return DataError(f"{self.path}, row {self.rows[at]:,}, column {self.name}: {text[:60]!r} {problem}")
+        place = f"{self.path}, {self.unit} {self.rows[at]:,}, column {self.name}"
+        return DataError(f"{place}: {str('' if text is None else text)[:60]!r} {problem}")
 
     def refuse(self, wrong: np.ndarray, problem: str) -> None:
         if self.counts[wrong].any():

@@ -1,4 +1,4 @@
-"""Writes a table's rows as records. `convert csv` and `convert criteo` differ only in their `Recipe`."""
+"""Writes a table's rows as records. A `Recipe` says what one converter does with the columns."""
 
 import abc
 import collections
@@ -10,7 +10,7 @@ import pyarrow as pa
 from official_inputs.convert.shards import Output
 from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX, Encoding, vocabulary_text
 from official_inputs.convert.tables.examples import examples
-from official_inputs.convert.tables.files import Chunk, TableFiles
+from official_inputs.convert.tables.files import Chunk, Table
 from official_inputs.convert.tables.learning import Learner, Limits
 from official_inputs.errors import DataError, counted, warn
 from official_inputs.files.workers import in_parallel
@@ -32,7 +32,9 @@ class Recipe(abc.ABC):
     def learners(self, names: Sequence[str], limits: Limits) -> list[Learner]: ...
 
     @abc.abstractmethod
-    def features(self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk) -> pa.Table:
+    def features(
+        self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk
+    ) -> dict[str, Any]:
         """The features to store for the chunk's rows, given each column's encoded values."""
 
     @abc.abstractmethod
@@ -54,9 +56,7 @@ def _warn_of_blur(encoding: Encoding, pair: tuple[str, str]) -> None:
 class Conversion:
     """Writes one split as records, and then reports what was written, zeroed and left out."""
 
-    def __init__(
-        self, recipe: Recipe, files: TableFiles, encodings: list[Encoding], rows_per_record: int
-    ) -> None:
+    def __init__(self, recipe: Recipe, files: Table, encodings: list[Encoding], rows_per_record: int) -> None:
         self._recipe, self._files, self._learned, self._per_record = recipe, files, encodings, rows_per_record
         # A split that is only for predicting may lack the label.
         self._encodings = [each for each in encodings if not each.label or files.has(each.name)]
@@ -66,25 +66,20 @@ class Conversion:
         self._blurred: set[str] = set()
 
     def write(self, output: Output, num_shards: int | None) -> None:
-        def companions() -> dict[str, str]:
-            vocabulary = vocabulary_text(self._recipe.converter, self._learned)
-            return {VOCABULARY_SUFFIX: vocabulary, **self._recipe.companions(self._encodings)}
+        output.write(self._records(), self._companions, num_shards=num_shards)
 
-        count = 0
-        if num_shards:
-            chunks = self._chunks("Counting")
-            count = sum(len(next(iter(chunk.values())).rows) for chunk in chunks) // self._per_record
-        output.write(
-            self._records(), companions, num_shards=num_shards and min(num_shards, count), count=count
-        )
+    def _companions(self) -> dict[str, str]:
+        vocabulary = vocabulary_text(self._recipe.converter, self._learned)
+        return {VOCABULARY_SUFFIX: vocabulary, **self._recipe.companions(self._encodings)}
 
-    def _chunks(self, activity: str) -> Iterator[Chunk]:
-        return self._files.chunks([each.name for each in self._encodings], activity)
+    def _tables(self) -> Iterator[pa.Table]:
+        """The features to store, for a chunk of rows at a time."""
+        for chunk in self._files.chunks([each.name for each in self._encodings], "Converting"):
+            yield pa.table(self._recipe.features(self._encodings, self._encoded(chunk), chunk))
 
     def _records(self) -> Iterator[bytes]:
         waiting = None
-        for chunk in self._chunks("Converting"):
-            table = self._recipe.features(self._encodings, self._encoded(chunk), chunk)
+        for table in self._tables():
             self._rows += len(table)
             table = pa.concat_tables([waiting, table]) if waiting else table
             whole = len(table) - len(table) % self._per_record
@@ -100,18 +95,17 @@ class Conversion:
             )
 
     def _encoded(self, chunk: Chunk) -> dict[str, Any]:
-        encoded = in_parallel(
-            lambda each: each.encode(chunk[each.name], self._recipe.advice), self._encodings
-        )
-        values = dict(zip((each.name for each in self._encodings), encoded, strict=True))
-        for encoding in self._encodings:
+        encodings = [each for each in self._encodings if each.name in chunk]
+        encoded = in_parallel(lambda each: each.encode(chunk[each.name], self._recipe.advice), encodings)
+        values = dict(zip((each.name for each in encodings), encoded, strict=True))
+        for encoding in encodings:
             cells = chunk[encoding.name]
             if encoding.is_number:
                 self._zeroed[encoding.name] += int(cells.counts[cells.blank].sum())
             elif encoding.kind == "category":
                 self._zeroed[encoding.name] += int((values[encoding.name] == 0).sum())
             may_blur = encoding.kind in ("float", "scaled") and encoding.name not in self._blurred
-            if may_blur and (pair := encoding.made_equal(cells)):
+            if may_blur and cells.may_blur and (pair := encoding.made_equal(cells)):
                 self._blurred.add(encoding.name)
                 _warn_of_blur(encoding, pair)
         return values

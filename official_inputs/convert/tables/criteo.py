@@ -42,7 +42,9 @@ class CriteoRecipe(Recipe):
             *(Categories(name, limits) for name in _CATEGORIES),
         ]
 
-    def features(self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk) -> pa.Table:
+    def features(
+        self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk
+    ) -> dict[str, Any]:
         # A count has one id and its own value. A category has an id of its own and the value 1.
         sizes = _sizes(encodings)
         rows = len(values["C1"])
@@ -57,7 +59,7 @@ class CriteoRecipe(Recipe):
         if labels := chunk.get("label"):
             labels.refuse(~np.isin(labels.numbers, (0, 1)), f"is not 0 or 1. {self.advice}")
             features["label"] = values["label"]
-        return pa.table(features)
+        return features
 
     def summary(self, encodings: Sequence[Encoding], output: str) -> list[str]:
         sizes = _sizes(encodings)

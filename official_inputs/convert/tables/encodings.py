@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from official_inputs.convert.tables.cells import Cells, distinct
-from official_inputs.errors import DataError, as_number, check_bool, check_choice, is_number
+from official_inputs.errors import DataError, as_number, check_bool, check_choice, is_int, is_number
 from official_inputs.parsers.documents import read_json
 from official_inputs.parsers.options import options_from
 
 VOCABULARY_SUFFIX = "_vocabulary.json"
 _VERSION = 1
+_TYPED = ("parquet", "jsonl")
 _LAST_WHOLE_IN_FLOAT32 = 2**24
 # Among a million random numbers, a few in a hundred meet.
 _SHARE_LOST_BY_CHANCE = 0.1
@@ -28,6 +29,7 @@ TYPES = {
     "text": "string",
     "category": "int32",
     "class": "int32",
+    "image": "string",
 }
 
 
@@ -42,6 +44,8 @@ class Encoding:
     offset: float = 0
     scale: float = 1
     values: Any = None  # An Arrow array, which takes far less memory than a list.
+    shape: list[int] | None = None  # For lists: the length at each depth, or -1 where it varies.
+    names: list[str] | None = None  # For whole numbers that are classes already.
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -52,6 +56,10 @@ class Encoding:
         if not is_number(self.offset):
             raise ValueError(f"offset={self.offset!r} must be a number.")
         as_number("scale", self.scale, 0, above=True)
+        if not all(is_int(size) and (size > 0 or size == -1) for size in self.shape or ()):
+            raise ValueError(f"shape={self.shape!r} must be a list of whole numbers above 0, or -1.")
+        if not all(isinstance(name, str) for name in self.names or ()):
+            raise ValueError(f"The names of {self.name!r} must be a list of texts.")
         if self.kind in ("category", "class") and not isinstance(self.values, pa.Array):
             if not isinstance(self.values, list) or not all(isinstance(each, str) for each in self.values):
                 raise ValueError(f"The values of {self.name!r} must be a list of texts.")
@@ -74,7 +82,8 @@ class Encoding:
             return cells.wholes(advice)[cells.picks]
         if self.is_number:
             numbers = compressed(cells.floats(advice)) if self.kind == "count" else cells.floats(advice)
-            return np.nan_to_num((numbers - self.offset) / self.scale).astype(np.float32)[cells.picks]
+            scaled = (numbers - self.offset) / self.scale
+            return np.where(np.isnan(scaled), 0, scaled).astype(np.float32)[cells.picks]
         indexes = self._indexes_of(cells.texts)
         if self.kind == "class":
             cells.refuse(
@@ -125,12 +134,17 @@ def vocabulary_text(converter: str, encodings: Sequence[Encoding]) -> str:
     return f'{{"version": {_VERSION}, "converter": "{converter}", "columns": [\n  {columns}\n]}}\n'
 
 
+def _readers_like(converter: str) -> tuple[str, ...]:
+    """The converters whose vocabularies `converter` takes."""
+    return _TYPED if converter in _TYPED else (converter,)
+
+
 def read_vocabulary(path: str, converter: str) -> list[Encoding]:
     document = read_json(path)
     advice = (
         f"Give the file ending in {VOCABULARY_SUFFIX} that `convert {converter}` wrote for the training data."
     )
-    if not isinstance(document, dict) or document.get("converter") != converter:
+    if not isinstance(document, dict) or document.get("converter") not in _readers_like(converter):
         raise DataError(f"{path} is not a vocabulary of this converter. {advice}")
     if document.get("version") != _VERSION:
         raise DataError(

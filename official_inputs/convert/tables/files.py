@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,16 @@ from official_inputs.progress import progress_bar
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
 Chunk = dict[str, Cells]
+
+
+class Table(Protocol):
+    """What learning and converting need of the files that they read. `TableFiles` describes it."""
+
+    notes: dict[str, None]
+
+    def has(self, name: str) -> bool: ...
+
+    def chunks(self, names: Collection[str], activity: str) -> Iterator[dict[str, Any]]: ...
 
 
 class TableFiles:

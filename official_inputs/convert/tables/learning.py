@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from official_inputs.convert.tables.cells import Cells
 from official_inputs.convert.tables.encodings import Encoding, compressed
-from official_inputs.convert.tables.files import TableFiles
+from official_inputs.convert.tables.files import Table
 from official_inputs.errors import DataError
 from official_inputs.files.workers import in_parallel
 
@@ -35,7 +35,7 @@ class Learner:
         return self.encoding
 
 
-def learn(files: TableFiles, learners: Sequence[Learner]) -> list[Encoding]:
+def learn(files: Table, learners: Sequence[Learner]) -> list[Encoding]:
     for chunk in files.chunks([each.encoding.name for each in learners], "Learning"):
         pairs = [(learner, chunk[learner.encoding.name]) for learner in learners]
         list(in_parallel(lambda pair: pair[0].add(pair[1]), pairs))

@@ -59,7 +59,8 @@ def read_image_table(path: str, asked: Asked, known: Collection[str]) -> Labelle
         except ValueError as error:
             problems[row.line] = str(error)
     entries: dict[str, _Entry] = {}
-    others, unequal = columns.others(header), {}
+    others = columns.others(header)
+    unequal: dict[int, tuple[int, int]] = {}
     claims = files.settled([files.find(entry.cells[columns.path]) for entry in listed])
     for entry, found in zip(listed, claims, strict=True):
         if not isinstance(found, Found):

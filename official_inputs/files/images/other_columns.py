@@ -17,6 +17,7 @@ _OWN_KEYS = {
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _NUMBER = re.compile(r"-?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]+)?")
 _WHOLE_WITH_POINT = re.compile(rf"{_WHOLE.pattern}(\.0*)?")
+_LIKE_A_NUMBER = re.compile(r"[+-]?\d[\d\s,.']*")
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _EXACT_IN_A_FLOAT = 2**24
 _MOST_IN_A_FLOAT = 3.4e38
@@ -35,6 +36,7 @@ def features_of(
             warn(f"Column {column + 1} of {path} is not kept, since its name {key!r} is taken. Rename it.")
         else:
             kept[key] = column, values
+            _warn_of_numbers_as_text(path, key, values)
     if kept:
         kinds = (f"{key!r} ({_KINDS[type(next(iter(each.values())))]})" for key, (_, each) in kept.items())
         _LOG.info("Keeping as features: %s.", ", ".join(kinds))
@@ -55,3 +57,16 @@ def _values(cells: set[str]) -> Mapping[str, Value]:
     if numbers and all(_NUMBER.fullmatch(cell) and abs(float(cell)) < _MOST_IN_A_FLOAT for cell in numbers):
         return {cell: float(cell) for cell in numbers}
     return {cell: cell for cell in cells if cell}
+
+
+def _warn_of_numbers_as_text(path: str, key: str, values: Mapping[str, Value]) -> None:
+    """Codes such as 007 are meant as text. A decimal comma, or a word among numbers, hardly is."""
+    cells = [cell for cell, value in values.items() if value is cell and cell.lower() not in _NO_NUMBER]
+    odd = [
+        cell for cell in cells if not _NUMBER.fullmatch(cell) and not (cell.isascii() and cell.isdecimal())
+    ]
+    if odd and 2 * sum(_LIKE_A_NUMBER.fullmatch(cell) is not None for cell in cells) > len(cells):
+        warn(
+            f"In {path}, the column {key!r} is kept as text, because of {min(odd)!r}. For numbers, write only "
+            "digits and a decimal point, and leave a cell blank where there is none."
+        )

@@ -9,7 +9,7 @@ import tensorflow as tf
 from official.core import exp_factory
 
 from official_inputs.files.access import atomic_path
-from official_inputs.files.examples import serialized
+from official_inputs.files.examples import record_of
 from official_inputs.garden.classification import ClassificationDataConfig, ClassificationTaskConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
 
@@ -58,6 +58,4 @@ def _write_digits(split: str, path: str) -> None:
         for number in numbers:
             pixels = np.round(dataset.images[number, :, :, None] * 255 / 16).astype(np.uint8)
             png, label = tf.io.encode_png(pixels).numpy(), dataset.target[number]
-            writer.write(
-                serialized({"image/encoded": ("bytes", [png]), "image/class/label": ("int64", [label])})
-            )
+            writer.write(record_of({"image/encoded": png, "image/class/label": label}))

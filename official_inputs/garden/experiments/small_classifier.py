@@ -85,7 +85,7 @@ class _Records:
         self.source, self._on_error = one_source(data, "small_classifier"), data.on_error
         records = records_of(self.source)
         self._keys = SampleKeys(records.sample)
-        self.class_names = records.class_names if isinstance(records, ImageSet) else []
+        self.class_names: list[str] = records.class_names if isinstance(records, ImageSet) else []
         if isinstance(records, ImageSet) and not any(
             key in self._keys.kinds for key in (*LABEL_KEYS, self._options.get("label_field_key"))
         ):

@@ -1,0 +1,1 @@
+"""`convert parquet` and `convert jsonl`: tables whose files say what type each value has."""

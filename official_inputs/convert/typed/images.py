@@ -1,0 +1,180 @@
+"""A table with a column of images, as Model Garden's classification records with the other columns added."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from official_inputs.convert.shrinking import Shrinking
+from official_inputs.convert.tables.any_table import Described
+from official_inputs.convert.tables.encodings import Encoding
+from official_inputs.convert.tables.examples import examples
+from official_inputs.convert.typed.conversion import TypedConversion
+from official_inputs.convert.typed.files import TypedFiles
+from official_inputs.convert.typed.image_column import ImageCell, image_cells, leaves_of_image
+from official_inputs.convert.typed.recipe import TypedRecipe, classes_of
+from official_inputs.errors import DataError, counted
+from official_inputs.files.examples import record_of, strings, wholes
+from official_inputs.files.images import depths, pictures
+from official_inputs.files.images.image_records import Converted, converted
+
+_LABEL, _CLASS_NAME = "image/class/label", "image/class/text"
+_IMAGE_FEATURES = {
+    "encoded": "string",
+    "format": "string",
+    "filename": "string",
+    "width": "int64",
+    "height": "int64",
+}
+
+
+def _is_class(encoding: Encoding) -> bool:
+    """Whether it is a label that the classification parser can take, unlike a float."""
+    return encoding.label and encoding.kind in ("whole", "class") and len(encoding.shape or ()) < 2
+
+
+@dataclasses.dataclass(kw_only=True)
+class ImageRecipe(TypedRecipe):
+    def described(self, encoding: Encoding) -> list[Described]:
+        if encoding.kind == "image":
+            return [Described(f"image/{key}", kind) for key, kind in _IMAGE_FEATURES.items()]
+        described = super().described(encoding)
+        if not _is_class(encoding):
+            return described
+        label = described[0]._replace(name=_LABEL)
+        return [label, *[Described(_CLASS_NAME, "string", shape=label.shape)] * bool(classes_of([encoding]))]
+
+
+class _Row(NamedTuple):
+    place: str
+    image: ImageCell
+    labels: list[int] | None
+    class_names: list[str] | None
+    others: bytes  # The other columns, as a record.
+
+    @property
+    def nbytes(self) -> int:
+        is_file = self.image.encoded is None and os.path.isfile(self.image.path)
+        return len(self.others) + (
+            os.path.getsize(self.image.path) if is_file else len(self.image.encoded or b"")
+        )
+
+
+@dataclasses.dataclass
+class _Converted(Converted):
+    place: str = ""
+    is_labelled: bool = False
+
+
+class ImageConversion(TypedConversion):
+    def __init__(
+        self,
+        recipe: ImageRecipe,
+        files: TypedFiles,
+        encodings: list[Encoding],
+        shrinking: Shrinking,
+        bits: int | None,
+    ) -> None:
+        if sum(map(_is_class, encodings)) > 1:
+            raise ValueError(
+                "An image takes one column of classes. Give --label one: the others are kept too."
+            )
+        super().__init__(recipe, files, encodings, 1)
+        self._convert = functools.partial(_converted, shrinking, bits)
+        self._label = next(filter(_is_class, self._encodings), None)
+        self._classes = classes_of([self._label]) if self._label else []
+        self._tally: collections.Counter[str] = collections.Counter()
+
+    def _records(self) -> Iterator[bytes]:
+        left_out, dark = [], {}
+        for result in converted(self._convert, self._image_rows(), count=self._files.count):
+            left_out += result.left_out
+            if result.dark_bits:
+                dark[result.place] = result.dark_bits
+            if result.record:
+                self._rows += 1
+                self._tally.update(anew=not result.is_original, unlabelled=not result.is_labelled)
+                yield result.record
+        if not self._rows:
+            raise DataError(
+                "No image could be converted. To store that column as it is, pass --image=''. The first: "
+                f"{left_out[0]}"
+            )
+        self._files.notes |= dict.fromkeys(f"Left out: {line}" for line in left_out)
+        depths.warn_of_dark(dark)
+
+    def _image_rows(self) -> Iterator[_Row]:
+        image = leaves_of_image(
+            self._files, next(each.name for each in self._encodings if each.kind == "image")
+        )
+        others = [each.name for each in self._encodings if each.kind != "image"]
+        for leaves in self._files.chunks([*image, *others], ""):
+            features, rows = self._features(leaves), leaves[image[0]].rows
+            labels = features.pop(self._label.name).to_pylist() if self._label else itertools.repeat(None)
+            records = examples(pa.table(features), 1) if features else itertools.repeat(b"")
+            cells = image_cells([leaves[name] for name in image])
+            for at, (cell, label, record) in enumerate(zip(cells, labels, records, strict=False)):
+                yield _Row(rows.place(at), cell, *self._labelled(label, rows.place(at)), record)
+
+    def _labelled(self, label: Any, place: str) -> tuple[list[int] | None, list[str] | None]:
+        if label in (None, -1) and (label is None or self._classes):  # Hugging Face's test sets have -1.
+            return None, None
+        labels = label if isinstance(label, list) else [label]
+        if not self._classes:
+            return labels, None
+        if not all(0 <= each < len(self._classes) for each in labels):
+            raise DataError(
+                f"{place}: the label {label} is none of the {len(self._classes):,} classes. Correct it."
+            )
+        return labels, [self._classes[each] for each in labels]
+
+    def report(self, output: str) -> list[str]:
+        lines = super().report(output)
+        lines.append(
+            f"Of the images, {self._tally['anew']:,} were encoded anew, and the rest are as they were."
+        )
+        if self._label and self._tally["unlabelled"]:
+            lines.append(
+                f"{counted(self._tally['unlabelled'], 'image')} with the label -1 got none. Only "
+                "Mode.PREDICT reads those."
+            )
+        if self._label and self._label.shape not in (None, [1]):
+            lines.append(
+                "An image has a list of labels, so give the classification parser is_multilabel=True."
+            )
+        return lines
+
+
+def _converted(shrinking: Shrinking, bits: int | None, row: _Row, may_keep: bool) -> _Converted:
+    image = row.image
+    try:
+        if image.encoded is None and not image.name:
+            raise ValueError("it has no image")
+        original = pictures.read_file(image.path) if image.encoded is None else image.encoded
+        picture = pictures.opened(encoded := depths.stretched(original, bits))
+        if shrinking.changes(picture):
+            stored = shrinking.applied(pictures.as_shown(picture, upright=True))
+        else:
+            stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
+        dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
+    except ValueError as error:
+        return _Converted(left_out=[f"{row.place}{f' ({image.name[:200]})' * bool(image.name)}: {error}"])
+    values: Sequence[Any] = (stored.encoded, stored.format, image.name, *stored.size)
+    example = {
+        "image": dict(zip(_IMAGE_FEATURES, values, strict=True)),
+        _LABEL: None if row.labels is None else wholes(row.labels),
+        _CLASS_NAME: None if row.class_names is None else strings(row.class_names),
+    }
+    return _Converted(
+        record_of(example)
+        + row.others,  # Two serialized examples, joined, are one with the features of both.
+        is_original=stored.encoded is original,
+        dark_bits=dark_bits,
+        place=row.place,
+        is_labelled=row.labels is not None,
+    )
