@@ -18,8 +18,8 @@ from official_inputs.errors import counted
 from official_inputs.terminal import quoted, say, shards_pattern
 
 if TYPE_CHECKING:
-    from official_inputs.convert.mask_classes import MaskClasses
-    from official_inputs.convert.mask_survey import Tally
+    from official_inputs.convert.segmentation.classes import MaskClasses
+    from official_inputs.convert.segmentation.survey import Tally
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -43,26 +43,29 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "images", "masks", "output")
     require_paths(values, "images", "masks", "classes")
-    from official_inputs.convert import mask_meanings, mask_pairs, mask_survey, segmentation, shards
+    from official_inputs.convert import shards
     from official_inputs.convert.annotated_images import Reading
+    from official_inputs.convert.segmentation import conversion, meanings
+    from official_inputs.convert.segmentation.pairs import find_pairs
+    from official_inputs.convert.segmentation.survey import survey_masks
     from official_inputs.convert.wrong_command import refuse_other_input
 
     refuse_other_input("segmentation", values.masks)
     annotated.require_folders(values, "images", "masks")
-    output = shards.Output(values.output, segmentation.SUFFIXES, overwrite=values.overwrite)
+    output = shards.Output(values.output, conversion.SUFFIXES, overwrite=values.overwrite)
     left_out: list[str] = []
-    pairs = mask_pairs.find_pairs(values.images, values.masks, values.mask_suffix, values.image_set, left_out)
-    survey = mask_survey.survey_masks([pair.mask for pair in pairs], values.threshold)
-    classes = mask_meanings.classes_of(survey, values.classes)
+    pairs = find_pairs(values.images, values.masks, values.mask_suffix, values.image_set, left_out)
+    survey = survey_masks([pair.mask for pair in pairs], values.threshold)
+    classes = meanings.classes_of(survey, values.classes)
     reading = Reading(values.apply_exif, values.bits)
-    written = segmentation.write_segmentation_records(
+    written = conversion.write_segmentation_records(
         pairs, classes, values.threshold, output, reading, values.num_shards
     )
     if not values.classes:
         _warn_of_other_splits(values.output, output.prefix, classes)
     say(*(f"Left out: {line}" for line in left_out + written.left_out))
-    say(*_shares(classes, mask_meanings.tally_for(survey, classes)))
-    class_list, table = (quoted(values.output + suffix) for suffix in segmentation.SUFFIXES)
+    say(*_shares(classes, meanings.tally_for(survey, classes)))
+    class_list, table = (quoted(values.output + suffix) for suffix in conversion.SUFFIXES)
     say(f"Wrote {counted(written.images, 'image')} with masks to {shards_pattern(values.output)}")
     say(f"The class list is {class_list}. Use num_classes={len(classes.names)}.")
     threshold = f" --threshold={values.threshold}" if values.threshold else ""
@@ -70,15 +73,16 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _warn_of_other_splits(given: str, prefix: str, classes: "MaskClasses") -> None:
-    from official_inputs.convert import mask_classes, other_splits
+    from official_inputs.convert import other_splits
+    from official_inputs.convert.segmentation.classes import TABLE_SUFFIX, read_classes
 
     def by_spelling(each: "MaskClasses") -> dict[str, int]:
         return {each.spelled(code): label for code, label in each.labels.items()}
 
     def read(path: str) -> dict[str, int]:
-        return by_spelling(mask_classes.read_classes(path, has_colours=classes.by_colour))
+        return by_spelling(read_classes(path, has_colours=classes.by_colour))
 
-    suffix = mask_classes.TABLE_SUFFIX
+    suffix = TABLE_SUFFIX
     was_compared = other_splits.warn_of_other_labels(prefix, suffix, by_spelling(classes), read, "classes")
     if classes.by_colour and not was_compared:
         other_splits.warn_unless_training(given, "labels", "classes")

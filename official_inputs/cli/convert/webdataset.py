@@ -41,23 +41,24 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
     require_paths(values, "classes")
-    from official_inputs.convert import sample_survey, shards, tar_samples, webdataset
+    from official_inputs.convert import shards
     from official_inputs.convert.shrinking import Shrinking
+    from official_inputs.convert.webdataset import conversion, samples, survey
     from official_inputs.convert.wrong_command import refuse_other_input
     from official_inputs.files.images import class_lists
 
     refuse_other_input("webdataset", values.input[0])
-    paths = tar_samples.find_shards(values.input)
+    paths = samples.find_shards(values.input)
     output = shards.Output(values.output, [class_lists.CLASSES_SUFFIX], overwrite=values.overwrite)
     known = class_lists.read_class_list(values.classes) if values.classes else []
     left_out: list[str] = []
-    plan = sample_survey.plan_for(paths, values.image_field, values.label_field, known, left_out)
-    pixels = webdataset.Pixels(Shrinking(values.short_side, values.quality), values.bits)
+    plan = survey.plan_for(paths, values.image_field, values.label_field, known, left_out)
+    pixels = conversion.Pixels(Shrinking(values.short_side, values.quality), values.bits)
     if not plan.image_fields and (pixels.shrinking or pixels.bits):
         raise ValueError(
             "--short_side, --quality and --bits are for images, and the samples have none. Drop them."
         )
-    written = webdataset.write_samples(paths, plan, pixels, output, values.num_shards)
+    written = conversion.write_samples(paths, plan, pixels, output, values.num_shards)
     if plan.labels and not known:
         _warn_of_other_splits(values.output, output.prefix, plan.labels)
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from official_inputs.convert import categories, coco_shapes
 from official_inputs.convert.detection import AnnotatedImage, AnnotatedSet, Annotation
-from official_inputs.convert.yolo_files import Pairs, find_pairs
-from official_inputs.convert.yolo_layouts import Layout
+from official_inputs.convert.yolo.layouts import Layout
+from official_inputs.convert.yolo.pairs import Pairs, find_pairs
 from official_inputs.errors import DataError, counted, warn
 from official_inputs.files.images import folders
 from official_inputs.files.images.image_files import Found

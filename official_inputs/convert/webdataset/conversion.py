@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from official_inputs.convert import sample_fields
 from official_inputs.convert.annotated_images import Written
-from official_inputs.convert.sample_survey import AS_TEXT, Plan, listed
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
-from official_inputs.convert.tar_samples import Sample, samples_of
+from official_inputs.convert.webdataset.fields import as_text, features_of
+from official_inputs.convert.webdataset.samples import Sample, samples_of
+from official_inputs.convert.webdataset.survey import AS_TEXT, Plan, listed
 from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of, strings, wholes
 from official_inputs.files.images import class_lists, depths, pictures
@@ -58,7 +58,7 @@ def write_samples(
 def _converted(plan: Plan, pixels: Pixels, sample: Sample, may_keep: bool) -> Converted:
     result = Converted()
     try:
-        features = sample_fields.features_of(sample.fields)
+        features = features_of(sample.fields)
         own = (
             _image(features, sample.key, plan, pixels, result, may_keep=may_keep) if plan.image_fields else {}
         )
@@ -74,7 +74,7 @@ def _converted(plan: Plan, pixels: Pixels, sample: Sample, may_keep: bool) -> Co
 def _feature(value: Any, kind: str | None) -> Values:
     """`value` as the `kind` that its key has in all samples."""
     if kind == AS_TEXT:
-        return strings([sample_fields.as_text(value)])
+        return strings([as_text(value)])
     return Values(kind, values_of(value).values)
 
 

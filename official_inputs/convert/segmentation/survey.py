@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from official_inputs.convert.mask_codes import is_colour, read_mask, runs_of
+from official_inputs.convert.segmentation.codes import is_colour, read_mask, runs_of
 from official_inputs.files import workers
 from official_inputs.progress import progress_bar
 

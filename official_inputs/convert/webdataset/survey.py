@@ -6,8 +6,8 @@ import dataclasses
 import logging
 from typing import Any
 
-from official_inputs.convert import sample_fields
-from official_inputs.convert.tar_samples import Sample, samples_of
+from official_inputs.convert.webdataset.fields import features_of, is_decoded, is_image
+from official_inputs.convert.webdataset.samples import Sample, samples_of
 from official_inputs.errors import DataError, counted, suggestion, warn
 from official_inputs.files.images import class_lists
 from official_inputs.files.values import values_of
@@ -44,7 +44,7 @@ class _Survey:
 
     def add_shard(self, shard: str, bar: Any, left_out: list[str]) -> None:
         earlier: dict[int, int] = {}  # Hashes keep a shard of millions small.
-        for sample in samples_of(shard, sample_fields.is_decoded, left_out):
+        for sample in samples_of(shard, is_decoded, left_out):
             fields = hash(frozenset(sample.fields))
             if earlier.setdefault(hash(sample.key), fields) != fields:
                 raise DataError(
@@ -56,10 +56,10 @@ class _Survey:
 
     def _add(self, sample: Sample) -> None:
         self.count += 1
-        self.images[frozenset(filter(sample_fields.is_image, sample.fields))] += 1
+        self.images[frozenset(filter(is_image, sample.fields))] += 1
         self.has_folders |= "/" in sample.key
         with contextlib.suppress(ValueError):  # It is named when it is converted.
-            for key, value in sample_fields.features_of(sample.fields).items():
+            for key, value in features_of(sample.fields).items():
                 self.kinds[key].add(kind := _kind_of(value))
                 if key in self.labels and kind in ("int64", "bytes"):
                     self.labels[key].update(listed(value))

@@ -2,9 +2,15 @@
 
 import logging
 
-from official_inputs.convert.mask_classes import IGNORE, IGNORE_NAME, VOC_VOID, MaskClasses, read_classes
-from official_inputs.convert.mask_codes import TRANSPARENT, colour_code, is_colour, spelled
-from official_inputs.convert.mask_survey import Survey, Tally
+from official_inputs.convert.segmentation.classes import (
+    IGNORE,
+    IGNORE_NAME,
+    VOC_VOID,
+    MaskClasses,
+    read_classes,
+)
+from official_inputs.convert.segmentation.codes import TRANSPARENT, colour_code, is_colour, spelled
+from official_inputs.convert.segmentation.survey import Survey, Tally
 from official_inputs.errors import DataError, counted, warn
 
 _LOG = logging.getLogger(__name__)

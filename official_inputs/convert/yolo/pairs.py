@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from official_inputs.convert.yolo_layouts import Layout
+from official_inputs.convert.yolo.layouts import Layout
 from official_inputs.errors import DataError, counted, warn
 from official_inputs.files.images import folders
 from official_inputs.files.images.image_files import Found, ImageFiles

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from official_inputs.convert.annotated_images import Conversion, Reading, Written, load
-from official_inputs.convert.mask_classes import TABLE_SUFFIX, MaskClasses
-from official_inputs.convert.mask_codes import read_mask, runs_of
-from official_inputs.convert.mask_pairs import Pair
+from official_inputs.convert.segmentation.classes import TABLE_SUFFIX, MaskClasses
+from official_inputs.convert.segmentation.codes import read_mask, runs_of
+from official_inputs.convert.segmentation.pairs import Pair
 from official_inputs.convert.shards import Output
 from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of

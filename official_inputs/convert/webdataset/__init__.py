@@ -1,0 +1,1 @@
+"""WebDataset's tar shards to records: their samples are surveyed, and then read again and written."""
