@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -185,7 +185,10 @@ def _converted(
         else:
             left_out.append(f"{image.name}: {each.name}: its box is empty, inverted or outside the image")
     left, top, right, bottom = np.reshape(boxes, (-1, 4)).T
-    box_areas = (right - left) * (bottom - top) * width * height
+    areas = (right - left) * (bottom - top) * width * height
+    masks = [_mask(each, height, width, image.name, left_out) for each in kept] if with_masks else []
+    if image.in_fractions and masks:  # Such formats give no area, and COCO's metrics go by the mask's.
+        areas = [mask.pixels or area for mask, area in zip(masks, areas, strict=True)]
     features = {
         "encoded": encoded,
         "format": image_format,
@@ -199,28 +202,34 @@ def _converted(
         "object/bbox/ymax": floats(bottom),
         "object/class/label": wholes([each.class_id for each in kept]),
         "object/class/text": strings([names[each.class_id] for each in kept]),
-        "object/area": floats([each.area or area for each, area in zip(kept, box_areas, strict=True)]),
+        "object/area": floats([each.area or area for each, area in zip(kept, areas, strict=True)]),
         "object/is_crowd": wholes([int(each.is_crowd) for each in kept]),
         "object/difficult": wholes([int(each.difficult) for each in kept]),
     }
     if with_masks:
-        features["object/mask"] = strings([_mask(each, height, width, image.name, left_out) for each in kept])
+        features["object/mask"] = strings([mask.encoded for mask in masks])
     result.record, result.objects = record_of({"image": features}), len(kept)
     result.may_be_turned &= bool(image.annotations)
     return result
 
 
-def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_out: list[str]) -> bytes:
+class _Mask(NamedTuple):
+    encoded: bytes = b""
+    pixels: int = 0
+
+
+def _mask(annotation: Annotation, height: int, width: int, file_name: str, left_out: list[str]) -> _Mask:
     """The mask as a PNG, or an empty string if it is unusable.
 
     The box then stays usable, and only a parser that needs the mask fails.
     """
     if annotation.note == Annotation.ONLY_A_BOX:
-        return b""
+        return _Mask()
     try:
         if annotation.mask is None:
             raise ValueError("it has none")
-        return pictures.as_png(Image.fromarray(annotation.mask(height, width)))
+        mask = annotation.mask(height, width)
+        return _Mask(pictures.as_png(Image.fromarray(mask)), int(np.count_nonzero(mask)))
     except ValueError as error:
         left_out.append(f"{file_name}: the mask of {annotation.name}: {error}")
-        return b""
+        return _Mask()

@@ -4,7 +4,8 @@ import dataclasses
 
 from PIL import Image
 
-from official_inputs.files.images import pictures
+from official_inputs.files.images import depths, pictures
+from official_inputs.files.images.image_records import Converted
 
 # Decoding takes about a sixth longer at 95, and a quarter less at 75.
 _DEFAULT_QUALITY = 90
@@ -36,3 +37,15 @@ class Shrinking:
         with pictures.naming_damage():
             encoded = pictures.as_jpeg(resized, self.quality or _DEFAULT_QUALITY, _SUBSAMPLING)
         return pictures.Stored(encoded, "jpeg", size)
+
+    def stored(
+        self, original: bytes, bits: int | None, *, may_keep: bool
+    ) -> tuple[pictures.Stored, Converted]:
+        """An image file as a classification record holds it, and what was found out about it."""
+        picture = pictures.opened(encoded := depths.stretched(original, bits))
+        if self.changes(picture):
+            stored = self.applied(pictures.as_shown(picture, upright=True))
+        else:
+            stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
+        dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
+        return stored, Converted(is_original=stored.encoded is original, dark_bits=dark_bits)

@@ -224,12 +224,14 @@ def test_voc_image_sets(convert):
 
 def test_what_is_left_out_is_named(convert):
     bad = [saved(LABELS[:10]), saved(LABELS)[:60], saved(LABELS * 2)]
+    bad.append(saved(LABELS, "TIFF", save_all=True, append_images=[Image.fromarray(BINARY)]))
     files = with_masks(*bad, *[saved(LABELS)] * 9) | {"images/x.jpg": PHOTO, "masks/y.png": saved(LABELS)}
     _, out, _ = convert(files, classes="a\nb\nc")
     for cause in (
         r"0.jpg: .*\(64, 10\)",
         "1.jpg: its mask .* damaged",
         "2.jpg: .* has 4",
+        "3.jpg: .* has 2 pages",
         "x.jpg: it has no mask",
         "y.png: no image",
     ):
@@ -254,7 +256,7 @@ def test_what_is_left_out_is_named(convert):
         (with_masks(saved(COLOURS[LABELS])), "a\nb\nc", "classes.txt gives no colours"),
         (with_masks(saved(LABELS)), "0,a\n1,b\n1,c", "gives 1 to 'b' and to 'c'"),
         (with_masks(saved(LABELS)), "0,a\n1,b\nc", "line 3 is 'c'"),
-        (with_masks(saved(LABELS)), "name\na\nb\nc", "has a header"),
+        (with_masks(saved(LABELS)), "name\na\nb\nc", "has a header, and line 2 is 'a'"),
         (with_masks(saved(LABELS)), "0E+00,a\n1E+00,b\n2E+00,c", "line 1 is"),
         (with_masks(saved(LABELS)), '{"0": "a"}', "JSON"),
         ({"images/a.jpg": PHOTO, "masks/b.png": saved(LABELS)}, None, "No mask's name fits"),

@@ -12,8 +12,8 @@ from PIL import Image
 
 import official_inputs as oi
 from tests.cli.support import run_here
-from tests.convert.support import features, write_files
-from tests.support import batches, encode, picture
+from tests.convert.support import features, records, write_files
+from tests.support import encode, picture
 
 PHOTOS = [encode(picture(n)) for n in range(4)]
 
@@ -43,7 +43,8 @@ def saved(save, *arrays, **named):
     return file.getvalue()
 
 
-WHOLE = tar(samples(0, 1, 2, 3))
+MEMBERS = samples(0, 1, 2, 3)
+WHOLE = tar(MEMBERS)
 THIRD_HEADER = 1536 + -(-len(PHOTOS[0]) // 512) * 512
 
 
@@ -67,11 +68,14 @@ def test_the_classification_parser_needs_no_option(convert):
     status, out, _ = convert(WHOLE, "--num_shards=2")
     assert (status, "Wrote 4 samples" in out, "num_classes=3" in out) == (0, True, True)
     assert [len(features(f"out/train-0000{n}-*")) for n in range(2)] == [2, 2]
-    ((images, labels),) = batches(oi.InputFn("out", "classification", "eval", 4)())
-    assert (images.shape, labels.tolist()) == ((4, 224, 224, 3), [0, 1, 2, 0])
+    image, label = oi.make_parser("classification", {}, "eval").each(tf.constant(records("out")[2]))
+    assert (image.shape, int(label)) == ((224, 224, 3), 2)
 
 
 HALVES = {"s/t-08.tar": tar(samples(0, 1)), "s/t-09.tar": tar(samples(2, 3)), "s/t-08_stats.json": "{}"}
+SHOUTED = {f"./{name.upper()}": each for name, each in MEMBERS.items()}
+FROM_A_MAC = [pair for name, each in MEMBERS.items() for pair in ((f"._{name}", "x"), (name, each))]
+FROM_WINDOWS = {name: f"\ufeff{each}.0\r\n" if "cls" in name else each for name, each in MEMBERS.items()}
 
 
 @pytest.mark.parametrize(
@@ -80,42 +84,14 @@ HALVES = {"s/t-08.tar": tar(samples(0, 1)), "s/t-09.tar": tar(samples(2, 3)), "s
         (HALVES, ["s"]),
         (HALVES, ["s/*"]),
         (HALVES, ["s/t-{08..09}.tar"]),
+        (HALVES, ["s/t-{09..08}.tar"]),
         (HALVES, ["s/t-0{8,9}.tar"]),
         (HALVES, ["s/t-08.tar", "s/t-09.tar"]),
         ({"a": HALVES["s/t-08.tar"] + HALVES["s/t-09.tar"]}, ["a"]),
-        *(({"a.tar": tar(samples(0, 1, 2, 3), f"w:{kind}")}, ["a.tar"]) for kind in ("gz", "bz2", "xz")),
-        (
-            {
-                "a.tar": tar(
-                    {f"./{name.upper()}": each for name, each in samples(0, 1, 2, 3).items()},
-                    format=tarfile.GNU_FORMAT,
-                )
-            },
-            ["a.tar"],
-        ),
-        (
-            {
-                "a.tar": tar(
-                    [
-                        pair
-                        for name, each in samples(0, 1, 2, 3).items()
-                        for pair in ((f"._{name}", "x"), (name, each))
-                    ]
-                )
-            },
-            ["a.tar"],
-        ),
-        (
-            {
-                "a.tar": tar(
-                    {
-                        name: f"\ufeff{each}.0\r\n" if "cls" in name else each
-                        for name, each in samples(0, 1, 2, 3).items()
-                    }
-                )
-            },
-            ["a.tar"],
-        ),
+        *(({"a.tar": tar(MEMBERS, f"w:{kind}")}, ["a.tar"]) for kind in ("gz", "bz2", "xz")),
+        ({"a.tar": tar(SHOUTED, format=tarfile.GNU_FORMAT)}, ["a.tar"]),
+        ({"a.tar": tar(FROM_A_MAC)}, ["a.tar"]),
+        ({"a.tar": tar(FROM_WINDOWS)}, ["a.tar"]),
     ],
 )
 def test_shards_as_people_make_and_name_them(convert, files, given):
@@ -131,6 +107,12 @@ def test_shards_as_people_make_and_name_them(convert, files, given):
 def test_a_folder_of_several_splits_is_refused(convert):
     status, _, errors = convert({"s/train-00.tar": WHOLE, "s/val-00.tar": WHOLE}, given=["s"])
     assert (status, "--input='s/train-*.tar'" in errors) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["s/{}-00.tar", "{}/00.tar"])
+def test_a_pattern_of_several_splits_is_warned_of(convert, name):
+    files = {name.format(split): tar({"a.txt": "x"}) for split in ("train", "val")}
+    assert "different splits" in convert(files, given=[name.format("*")])[2]
 
 
 def test_a_shard_in_remote_storage(convert):
@@ -150,6 +132,8 @@ def test_every_kind_of_field(convert):
         "d/a.pyd": pickle.dumps({1}),
         "d/a.en.txt.gz": gzip.compress(b"hello"),
         "d/a.cls": "4",
+        "d/a.id": "007",
+        "d/b.id": "0a7",
         "d/b.json": json.dumps({"score": 0.5, "tags": ["x"], "odd": "five"}),
     }
     _, _, errors = convert(tar(members))
@@ -159,11 +143,14 @@ def test_every_kind_of_field(convert):
         **{"json/odd": [b"5"], "json/ragged": [b"[[1], [2, 3]]"]},
         **{"json/objects/box": [1, 2, 3, 4], "json/objects/name": [b"a", b"b"]},
         **{"npy": [0, 1, 2, 3, 4, 5], "npy/shape": [2, 3], "npz/x": [2**40], "pyd": [members["d/a.pyd"]]},
-        **{"txt": ["é\n".encode()], "en.txt": [b"hello"], "cls": [4], "__key__": [b"d/a"]},
+        **{"txt": ["é\n".encode()], "en.txt": [b"hello"], "cls": [4], "id": [b"007"], "__key__": [b"d/a"]},
     }
-    assert second == {"json/score": [0.5], "json/tags": [b"x"], "json/odd": [b"five"], "__key__": [b"d/b"]}
+    assert second == {
+        **{"json/score": [0.5], "json/tags": [b"x"], "json/odd": [b"five"]},
+        **{"id": [b"0a7"], "__key__": [b"d/b"]},
+    }
     assert isinstance(first["json/score"][0], float)
-    assert "2 features of mixed or uneven values" in errors
+    assert "3 features of mixed or uneven values" in errors
 
 
 def labelled(field, *values):
@@ -184,6 +171,10 @@ def labelled(field, *values):
         (labelled("cls", "1"), ("--classes=c.txt",), [[1]], [[b"cat"]]),
         (labelled("cls", "[0, 2]", "1"), (), [[0, 2], [1]], [None, None]),
         (labelled("cls", "-1"), (), [None], [None]),
+        (labelled("cls", "0.5", "1"), (), [None, None], [None, None]),
+        (labelled("output.cls", "3"), (), [[3]], [None]),
+        (labelled("txt", "\ufeffdog\n", "cat"), ("--label_field=.TXT",), [[1], [0]], [[b"dog"], [b"cat"]]),
+        (labelled("json", '{"label": 1}', '{"label": 2.0}'), (), [[1], [2]], [None, None]),
         (labelled("json", '{"label": 5}'), (), [[5]], [None]),
         (labelled("json", '{"label": 0.5}'), (), [None], [None]),
         (labelled("json", '{"label": 5, "pet": "cat"}'), ("--label_field=json.pet",), [[0]], [[b"cat"]]),
@@ -193,6 +184,11 @@ def labelled(field, *values):
 def test_labels(convert, shard, flags, labels, names):
     convert({"a.tar": shard, "c.txt": "ant\ncat\ndog\n"}, *flags)
     assert (column("image/class/label"), column("image/class/text")) == (labels, names)
+
+
+def test_it_says_how_to_read_the_labels(convert):
+    assert "num_classes=3 and is_multilabel=true" in convert(labelled("cls", "[0, 2]", "1"))[1]
+    assert "give it as --label_field" in convert(labelled("txt", "dog"), "--overwrite")[2]
 
 
 def test_a_split_that_lacks_a_class_is_warned_of(convert):
@@ -247,10 +243,11 @@ def test_what_is_left_out_is_named(convert):
             (),
             "not next to each other.*--sort=name",
         ),
+        (tar({f"cat.{n}.flac": "x" for n in range(4)}), (), "such as .0.flac.*no dot"),
         (tar([("a.txt", "1"), ("a.txt", "2")]), (), "a.txt twice"),
         (tar({"a.jpg": PHOTOS[0], "a.png": PHOTOS[0]}), (), "--image_field=jpg"),
         (WHOLE, ("--image_field=jpeg",), "Did you mean 'jpg'"),
-        (WHOLE, ("--label_field=kind",), "No sample has .* kind"),
+        (WHOLE, ("--label_field=kind",), "kind is missing.*--label_field"),
         (WHOLE, ("--classes=c.txt",), "label 2, and --classes names only 0 to 1"),
         (labelled("cls", "cow"), ("--classes=c.txt",), "'cow', which --classes lacks"),
         (WHOLE, ("--input=b-{0..1}.tar",), "b-0.tar"),

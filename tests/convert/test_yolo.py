@@ -3,14 +3,15 @@ import re
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 from pycocotools import mask as rle
 
 import official_inputs as oi
 from official_inputs.parsers.vision.label_maps import read_label_map
 from tests.cli.support import run_here
-from tests.convert.support import features, write_files
-from tests.support import batches, encode, picture
+from tests.convert.support import features, records, write_files
+from tests.support import encode, picture
 
 PHOTO = encode(picture(0))  # 64 by 48.
 BOXES = "0 0.25 0.5 0.25 0.5\n1 0.75 0.25 0.5 0.25\n"
@@ -78,6 +79,7 @@ def objects(tmp_path):
         (ROBOFLOW | {"d.yaml": f"train: /content/drive/pets/train/images\n{NAMES}"}, "d.yaml", "train"),
         (split_at("valid", "valid") | {"valid/_darknet.labels": "cat\ndog", "train/c.jpg": PHOTO}, "", "val"),
         (split_at("images", "labels") | {"classes.txt": "cat\r\ndog\r\n"}, "", None),
+        (split_at("images", "labels") | {"classes.txt": "cat\ndog", "args.yaml": "val: true"}, "", None),
         (split_at(".", ".") | {"classes.txt": "cat\ndog\n"}, "", None),
         (
             split_at("obj_train_data", "obj_train_data")
@@ -110,9 +112,11 @@ def test_every_layout_gives_the_same(tmp_path, convert, files, given, split):
 
 def test_the_detection_parser_needs_no_option(tmp_path, convert):
     convert(PLAIN)
-    ((_, labels),) = batches(oi.InputFn(tmp_path / "out", "detection", "eval", 2)())
-    assert labels["classes"][:, :3].tolist() == [[1, 2, -1], [-1, -1, -1]]
-    assert labels["boxes"][0, 0].tolist() == [120, 80, 360, 240]
+    parse = oi.make_parser("detection", {}, "eval").each
+    seed, record_id = tf.constant([0, 0], tf.int64), tf.constant(0, tf.int64)
+    first, second = (parse(tf.constant(each), seed, record_id)[1] for each in records(tmp_path / "out"))
+    assert [each["classes"].numpy()[:3].tolist() for each in (first, second)] == [[1, 2, -1], [-1, -1, -1]]
+    assert first["boxes"].numpy()[0].tolist() == [120, 80, 360, 240]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +145,7 @@ def test_polygons_give_pycocotools_masks_and_boxes(tmp_path, convert):
     expected = rle.decode(rle.frPyObjects([triangle], 48, 64))[..., 0]
     np.testing.assert_array_equal(Image.open(io.BytesIO(second["image/object/mask"][0])), expected)
     assert objects(tmp_path) == OBJECTS | {"b.jpg": [[2, 8 / 64, 6 / 48, 40 / 64, 36 / 48]]}
+    assert (first["image/object/area"], second["image/object/area"]) == ([384, 384], [expected.sum()])
     assert first["image/object/mask"] == [b"", b""]
     assert ("2 annotations with no polygon" in errors, "Left out" in out) == (True, False)
 
@@ -182,6 +187,7 @@ def test_what_is_left_out_is_named(tmp_path, convert):
         "2 0.5 0.5 0.1 0.1": "no such class",
         "0 32 24 10 10": "Divide pixels",
         "0 0.5 0.5 0.1 0.1 0.93": "a score",
+        "0 0.5 0.5 0.1 0.1 0.5 0.5 2": "kpt_shape",
         "cat 0.5 0.5 0.1 0.1": "not all numbers",
         "0.5 0.5 0.1 0.1 0": "no class's number",
         "0 nan 0.5 0.1 0.1": "fractions",
@@ -206,6 +212,7 @@ def test_what_is_left_out_is_named(tmp_path, convert):
         ({"data.yaml": "train: images/train\nnames: {1: a, 2: b}"}, "train", "Number the names from 0"),
         ({"data.yaml": f"val: /old/val/images\n{NAMES}"}, "val", "/old/val/images, which doesn't exist"),
         ({"data.yaml": f"train: ../labels\n{NAMES}", "../labels/x": ""}, "train", "may be .* or "),
+        ({"data.yaml": "train: images/train\nkpt_shape: 17"}, "train", "17 is not two numbers"),
         ({"labels/train/a.txt": "1 .5 .5 .1 .1\n2 .5 .5 .2 .2"}, "train", "If they count from 1"),
         ({"labels/train/a.txt": "0 32 24 10 10"}, "train", "No annotation could be used.*Divide pixels"),
         ({"labels/train/a.txt": BOXES.encode("utf-16")}, "train", "a.txt is not UTF-8"),
@@ -222,6 +229,8 @@ def test_refusals(tmp_path, convert, files, split, message):
     ("files", "message"),
     [
         ({"labels/train/a.txt": "0 0.1 0.1 0.5 0.5"}, "if these are corners"),
+        ({"labels/train/a.txt": "".join(f"0 .5 .5 .4 .4 .4{n} .4\n" for n in range(5))}, "give kpt_shape"),
+        ({"images/train/c.jpg": PHOTO}, "That is most of them"),
         ({"images/train/a.png": PHOTO}, "both get the objects"),
         ({"data.yaml": f"train: [images/train, images/train/]\n{NAMES}"}, "2 images listed more than once"),
     ],
@@ -229,6 +238,16 @@ def test_refusals(tmp_path, convert, files, split, message):
 def test_warnings(convert, files, message):
     status, _, errors = convert(PLAIN | files)
     assert (status, message in errors) == (0, True), errors
+
+
+def test_a_split_that_is_the_training_data_is_warned_of(convert):
+    files = PLAIN | {"data.yaml": f"train: images/train\nval: images/train\n{NAMES}"}
+    assert "`val` has the images of `train`" in convert(files, split="val")[2]
+
+
+def test_a_list_of_images_is_no_other_split(convert):
+    status, _, errors = convert(PLAIN | {"train.txt": "images/train/a.jpg"}, given="train.txt", split="val")
+    assert (status, "drop --split" in errors) == (1, True)
 
 
 def test_a_test_split_may_have_no_labels(tmp_path, convert):

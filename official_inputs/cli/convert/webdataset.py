@@ -53,12 +53,12 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     known = class_lists.read_class_list(values.classes) if values.classes else []
     left_out: list[str] = []
     plan = survey.plan_for(paths, values.image_field, values.label_field, known, left_out)
-    pixels = conversion.Pixels(Shrinking(values.short_side, values.quality), values.bits)
-    if not plan.image_fields and (pixels.shrinking or pixels.bits):
+    shrinking = Shrinking(values.short_side, values.quality)
+    if not plan.image_fields and (shrinking or values.bits):
         raise ValueError(
             "--short_side, --quality and --bits are for images, and the samples have none. Drop them."
         )
-    written = conversion.write_samples(paths, plan, pixels, output, values.num_shards)
+    written = conversion.write_samples(paths, plan, shrinking, values.bits, output, values.num_shards)
     if plan.labels and not known:
         _warn_of_other_splits(values.output, output.prefix, plan.labels)
 
@@ -70,7 +70,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         say(f"The {'other ' * bool(plan.image_fields)}features are {', '.join(keys[:_KEYS_SHOWN])}{more}.")
     if plan.label_key:
         class_list = f"The class list is {quoted(values.output + class_lists.CLASSES_SUFFIX)}. "
-        say(f"{class_list * bool(plan.classes)}Use num_classes={plan.num_classes}.")
+        several = " and is_multilabel=true" * plan.is_multilabel
+        say(f"{class_list * bool(plan.classes)}Use num_classes={plan.num_classes}{several}.")
 
 
 def _warn_of_other_splits(given: str, prefix: str, labels: dict[str, int]) -> None:

@@ -35,7 +35,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     require_paths(values, "input", "classes", "label_map")
     annotated.require_folders(values, "labels")
     from official_inputs.convert.wrong_command import refuse_other_input
-    from official_inputs.convert.yolo.labels import read_yolo
+    from official_inputs.convert.yolo.dataset import read_yolo
     from official_inputs.convert.yolo.layouts import read_layout
 
     refuse_other_input("yolo", values.input)

@@ -96,8 +96,9 @@ def read_classes(path: str, *, has_colours: bool) -> MaskClasses:
     form = max(_FORMS, key=lambda form: sum(bool(form.fullmatch(text)) for text in rows.values()))
     found = {line: form.fullmatch(text) for line, text in rows.items()}
     if header and not any(found.values()):
+        first = f", and line {min(rows)} is {lines[min(rows) - 1].strip()[:60]!r}" if rows else ""
         raise DataError(
-            f"{path} has a header, but no line with {_LINES}. In a plain list of names, remove it."
+            f"{path} has a header{first}. Write lines with {_LINES}. A plain list of names has no header."
         )
     if 2 * sum(map(bool, found.values())) <= len(rows) and not _have_numbers(rows.values()):
         return MaskClasses.numbering(enumerate(read_class_list(path)), by_colour=False)

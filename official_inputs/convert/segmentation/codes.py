@@ -13,6 +13,7 @@ from official_inputs.files.images import pictures
 
 _COLOUR = 1 << 24
 TRANSPARENT = -1
+_GREY_MODES = ("1", "L", "I", "I;16", "I;16B", "I;16L", "F")
 
 
 def colour_code(red: int, green: int, blue: int) -> int:
@@ -48,10 +49,11 @@ class Mask(NamedTuple):
 def read_mask(path: str, threshold: int | None) -> Mask:
     """The mask, turned as its own EXIF data says. With a `threshold`, its codes are 0 and 1."""
     picture = pictures.opened(pictures.read_file(path))
-    is_lossy, is_grey = (
-        picture.format in ("JPEG", "MPO"),
-        picture.mode in ("1", "L", "I", "I;16", "I;16B", "I;16L", "F"),
-    )
+    is_lossy, is_grey = picture.format in ("JPEG", "MPO"), picture.mode in _GREY_MODES
+    with pictures.naming_damage():
+        pages = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
+    if pages > 1:
+        raise ValueError(f"it has {pages} pages. Join them into one, with a value for each class.")
     with pictures.naming_damage():
         if was_turned := picture.format != "TIFF" and pictures.is_turned(picture):  # Pillow turns a TIFF.
             ImageOps.exif_transpose(picture, in_place=True)

@@ -150,13 +150,13 @@ def _refuse_blends(tally: Tally, by_colour: bool) -> None:
         raise DataError(
             f"The masks have blended edges, such as {tally.first[min(thin or tally.first)]}: their values "
             f"are {_some(tally, by_colour)}. {_THRESHOLD} Otherwise export them with no smoothing, and "
-            f"resize them only by the nearest pixel. If each value is a class, give {_TABLE}."
+            f"resize them only by the nearest pixel. If each value is a class, give {_TABLE}. If "
+            "they are photos, swap --images and --masks."
         )
 
 
 def _some(tally: Tally, by_colour: bool) -> str:
     codes = sorted(code for code, _ in tally.pixels.most_common(_VALUES_SHOWN))
     more = len(tally.first) - len(codes)
-    return ", ".join(spelled(code, as_colour=by_colour) for code in codes) + f" and {more:,} more" * bool(
-        more
-    )
+    shown = ", ".join(spelled(code, as_colour=by_colour) for code in codes)
+    return f"{shown} and {more:,} more" if more else shown

@@ -68,7 +68,7 @@ def find_pairs(
     pairs = []
     for core, names in _by_core(image_names, of_images).items():
         for name in names:
-            found = _masks_for(name, names, by_core.get(core, []) if core else [])
+            found = _mask_for(name, names, by_core.get(core, []) if core else [])
             if isinstance(found, ValueError):
                 left_out.append(f"{name}: {found}")
             else:
@@ -99,8 +99,8 @@ def _names(folder: str, other: str, flag: str) -> list[str]:
     if found := [name for name in names if not name.startswith(inner)]:
         return found
     raise DataError(
-        f"--{flag}={folder} holds no image file. Check the path. For polygons, use `official-inputs convert "
-        "coco` or `official-inputs convert yolo`."
+        f"--{flag}={folder} holds no image file. Check the path, and save any arrays as PNG. For polygons, "
+        "use `official-inputs convert coco` or `official-inputs convert yolo`."
     )
 
 
@@ -158,20 +158,16 @@ def _affixes(
 
 def _usual_affixes(stems: list[str]) -> list[_Affixes]:
     """None, and those that most of `stems` have."""
-    choices = []
-    for pattern in (_FIRST_LETTERS, _LAST_WORD):
-        found = collections.Counter(match[0] for stem in stems if (match := pattern.search(stem)))
-        choices.append(
-            [
-                "",
-                *(
-                    text
-                    for text, count in found.most_common(2)
-                    if text and 2 * count >= len(stems) > 0 and (count > 1 or not text[1:].isdecimal())
-                ),
-            ]
-        )
-    return [_Affixes(*pair) for pair in itertools.product(*choices)]
+    firsts, lasts = (["", *_usual_parts(pattern, stems)] for pattern in (_FIRST_LETTERS, _LAST_WORD))
+    return [_Affixes(*pair) for pair in itertools.product(firsts, lasts)]
+
+
+def _usual_parts(pattern: re.Pattern[str], stems: list[str]) -> Iterator[str]:
+    found = collections.Counter(match[0] for stem in stems if (match := pattern.search(stem)))
+    for text, count in found.most_common(2):
+        is_own_number = count == 1 and text[1:].isdecimal()
+        if text and 2 * count >= len(stems) and not is_own_number:
+            yield text
 
 
 def _cuts(stem: str) -> Iterator[tuple[_Affixes, str]]:
@@ -192,7 +188,7 @@ def _by_core(names: list[str], affixes: _Affixes) -> dict[str | None, list[str]]
     return found
 
 
-def _masks_for(image: str, namesakes: list[str], masks: list[str]) -> str | ValueError:
+def _mask_for(image: str, namesakes: list[str], masks: list[str]) -> str | ValueError:
     """The image's own among the `masks` that fit its name. Where a name repeats, the folders decide."""
 
     def folder(name: str) -> str:

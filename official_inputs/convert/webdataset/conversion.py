@@ -1,6 +1,5 @@
 """WebDataset's tar shards as records, with an image and its label under Model Garden's keys."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -9,9 +8,9 @@ from typing import Any
 from official_inputs.convert.annotated_images import Written
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
-from official_inputs.convert.webdataset.fields import as_text, features_of
+from official_inputs.convert.webdataset.fields import as_text, features_of, labels_in
 from official_inputs.convert.webdataset.samples import Sample, samples_of
-from official_inputs.convert.webdataset.survey import AS_TEXT, Plan, listed
+from official_inputs.convert.webdataset.survey import MIXED, Plan
 from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of, strings, wholes
 from official_inputs.files.images import class_lists, depths, pictures
@@ -19,24 +18,19 @@ from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.files.values import Values, values_of
 
 
-@dataclasses.dataclass(frozen=True)
-class Pixels:
-    """What the flags say of the images."""
-
-    shrinking: Shrinking
-    bits: int | None
-
-
 def write_samples(
-    shards: list[str], plan: Plan, pixels: Pixels, output: Output, num_shards: int | None
+    shards: list[str],
+    plan: Plan,
+    shrinking: Shrinking,
+    bits: int | None,
+    output: Output,
+    num_shards: int | None,
 ) -> Written:
     written, dark = Written(), {}
 
     def records() -> Iterator[bytes]:
-        ahead, behind = itertools.tee(
-            each for shard in shards for each in samples_of(shard, lambda _: True, [])
-        )
-        results = converted(functools.partial(_converted, plan, pixels), ahead, count=plan.count)
+        ahead, behind = itertools.tee(each for shard in shards for each in samples_of(shard))
+        results = converted(functools.partial(_converted, plan, shrinking, bits), ahead, count=plan.count)
         for result, sample in zip(results, behind, strict=True):
             written.left_out += result.left_out
             if result.dark_bits:
@@ -55,59 +49,56 @@ def write_samples(
     return written
 
 
-def _converted(plan: Plan, pixels: Pixels, sample: Sample, may_keep: bool) -> Converted:
-    result = Converted()
+def _converted(
+    plan: Plan, shrinking: Shrinking, bits: int | None, sample: Sample, may_keep: bool
+) -> Converted:
+    result, own = Converted(), dict[str, Any](__key__=sample.key)
     try:
         features = features_of(sample.fields)
-        own = (
-            _image(features, sample.key, plan, pixels, result, may_keep=may_keep) if plan.image_fields else {}
-        )
+        if plan.image_fields:
+            field = _image_field(features, plan)
+            stored, result = shrinking.stored(features.pop(field), bits, may_keep=may_keep)
+            own |= _image(stored, f"{sample.key}.{field}")
         if plan.label_key:
             own |= _label(features.pop(plan.label_key, None), plan)
-        others = {key: _feature(value, plan.kinds.get(key)) for key, value in features.items()}
-        result.record = record_of(others | own | {"__key__": sample.key})
+        others = {key: _feature(key, value, plan, sample) for key, value in features.items()}
+        result.record = record_of(others | own)
     except ValueError as error:
         return Converted(left_out=[f"{sample.name}: {error}"])
     return result
 
 
-def _feature(value: Any, kind: str | None) -> Values:
-    """`value` as the `kind` that its key has in all samples."""
-    if kind == AS_TEXT:
-        return strings([as_text(value)])
+def _feature(key: str, value: Any, plan: Plan, sample: Sample) -> Values:
+    """`value` as the kind that its key has in all samples."""
+    if (kind := plan.kinds.get(key)) == MIXED:
+        return strings([sample.fields[key] if key in sample.fields else as_text(value)])
     return Values(kind, values_of(value).values)
 
 
-def _image(
-    features: dict[str, Any], key: str, plan: Plan, pixels: Pixels, result: Converted, *, may_keep: bool
-) -> dict[str, Any]:
-    """Takes the image out of `features`. What it finds out about it goes into `result`."""
+def _image_field(features: dict[str, Any], plan: Plan) -> str:
     if (field := min(plan.image_fields & features.keys(), default=None)) is None:
         raise ValueError(f"it has no {' or '.join(sorted(plan.image_fields))}")
-    if not isinstance(original := features.pop(field), bytes):
+    if not isinstance(features[field], bytes):
         raise ValueError(f"its {field} is no image file")
-    picture = pictures.opened(encoded := depths.stretched(original, pixels.bits))
-    if pixels.shrinking.changes(picture):
-        stored = pixels.shrinking.applied(pictures.as_shown(picture, upright=True))
-    else:
-        stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
-    result.is_original = stored.encoded is original
-    result.dark_bits = 0 if pixels.bits else depths.dark_bits(encoded, picture)
+    return field
+
+
+def _image(stored: pictures.Stored, name: str) -> dict[str, Any]:
     return {
         "image/encoded": stored.encoded,
         "image/format": stored.format,
-        "image/filename": f"{key}.{field}",
+        "image/filename": name,
         "image/width": stored.size[0],
         "image/height": stored.size[1],
     }
 
 
 def _label(value: Any, plan: Plan) -> dict[str, Values]:
-    if value is None or (isinstance(value, str) and not value.strip()):
+    labels = labels_in(value)
+    if labels is None:
         raise ValueError(f"it has no {plan.label_key}, and other samples have")
-    labels = listed(value)
     if plan.labels is not None:
-        labels = [plan.labels[name] for each in labels if (name := class_lists.class_name(str(each)))]
+        labels = [plan.labels[str(each)] for each in labels]
     if min(labels, default=0) < 0:
         raise ValueError(f"its {plan.label_key} is {min(labels)}, and labels count from 0")
     names = {"image/class/text": strings([plan.classes[label] for label in labels])} if plan.classes else {}

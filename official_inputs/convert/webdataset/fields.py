@@ -11,12 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.spellings import looks_like_image
+from official_inputs.files.values import values_of
 
 _NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 _JSON = ("json", "jsn")
 _ARRAYS = ("npy", "npz")
 _WHOLE = r"[+-]?\d{1,18}"
+_DECIMAL = r"[+-]?\d*\.\d+(e[+-]?\d+)?"
 
 
 def _extension(field: str) -> str:
@@ -63,9 +66,11 @@ def _decoded(field: str, content: bytes) -> Iterator[tuple[str, Any]]:
 
 
 def _number(text: str) -> Any:
-    """A whole number, several of them, or else a name."""
+    """A number, several whole ones, or else a name."""
     if re.fullmatch(rf"{_WHOLE}(\.0*)?", text):
         return int(text.partition(".")[0])
+    if re.fullmatch(_DECIMAL, text):
+        return float(text)
     if re.fullmatch(rf"\[[\s,]*({_WHOLE}([\s,]+{_WHOLE})*\s*)?\]|{_WHOLE}([\s,]+{_WHOLE})+", text):
         return list(map(int, re.findall(_WHOLE, text)))
     return text or None
@@ -73,16 +78,30 @@ def _number(text: str) -> Any:
 
 def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """An object's values under `key/name`. A list of like objects gives a list for each name."""
-    objects = (
-        value if isinstance(value, list) and value and all(isinstance(each, dict) for each in value) else None
-    )
-    if objects and all(each.keys() == objects[0].keys() for each in objects):
-        value = {name: [each[name] for each in objects] for name in objects[0]}
+    if _are_like_objects(value):
+        value = {name: [each[name] for each in value] for name in value[0]}
     if isinstance(value, dict):
         for name, inner in value.items():
             yield from _flattened(f"{key}/{name}", inner)
     elif value is not None:
         yield key, value
+
+
+def _are_like_objects(value: Any) -> bool:
+    is_list = isinstance(value, list) and bool(value)
+    return is_list and all(isinstance(each, dict) and each.keys() == value[0].keys() for each in value)
+
+
+def labels_in(value: Any) -> list[Any] | None:
+    """The whole numbers or the class names in a label, or None if it is blank. Raises if it is no label."""
+    if value is None or (isinstance(value, str | bytes) and not value.strip()):
+        return None
+    stored = values_of(value)
+    if stored.kind == "bytes":
+        return [name for each in stored.values if (name := class_name(each.decode("utf-8-sig")))]
+    if any(each % 1 for each in stored.values):  # True for NaN too.
+        raise ValueError(f"its label {value} is no whole number")
+    return list(map(int, stored.values))
 
 
 def as_text(value: Any) -> str | bytes:

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, warn
 from official_inputs.files.access import open_file
 from official_inputs.files.finding import find_files
 from official_inputs.files.images import folders
@@ -46,7 +46,14 @@ def find_shards(patterns: Sequence[str]) -> list[str]:
     names = [name for pattern in patterns for name in _expanded(pattern)]
     names = [path for name in names for path in (_in_folder(name) if os.path.isdir(name) else [name])]
     paths = find_files(names, any_format=True, to_copy=True)
-    return list(filter(_IS_SHARD.search, paths)) or paths
+    paths = list(filter(_IS_SHARD.search, paths)) or paths
+    files, parents = (dict.fromkeys(path.split("/")[part] for path in paths) for part in (-1, -2))
+    if splits := folders.splits_among(files) or folders.splits_among(parents):
+        warn(
+            f"{splits[0]} and {splits[-1]} seem to be of different splits, and are converted as one. To keep "
+            "validation out of training, narrow --input."
+        )
+    return paths
 
 
 def _in_folder(folder: str) -> list[str]:
@@ -68,15 +75,23 @@ def _expanded(pattern: str) -> Iterator[str]:
         yield pattern
         return
     first, last, words = found.groups()
-    parts = (
-        words.split(",") if words else [str(n).zfill(len(first)) for n in range(int(first), int(last) + 1)]
-    )
-    for part in parts:
+    for part in words.split(",") if words else _counted_up(*sorted((first, last), key=int)):
         yield from _expanded(pattern[: found.start()] + part + pattern[found.end() :])
 
 
-def samples_of(shard: str, is_wanted: Callable[[str], bool], left_out: list[str]) -> Iterator[Sample]:
-    """The shard's samples. A field that is not wanted is not read, and is empty."""
+def _counted_up(first: str, last: str) -> list[str]:
+    return [str(number).zfill(len(first)) for number in range(int(first), int(last) + 1)]
+
+
+def samples_of(
+    shard: str,
+    is_wanted: Callable[[str], bool] = lambda _: True,
+    on_stray: Callable[[str], None] = lambda _: None,
+) -> Iterator[Sample]:
+    """The shard's samples. A field that is not wanted is not read, and is empty.
+
+    `on_stray` gets a line for each file that can be no sample's.
+    """
     sample = None
     with _opened(shard) as archive:
         while member := archive.next():
@@ -86,13 +101,11 @@ def samples_of(shard: str, is_wanted: Callable[[str], bool], left_out: list[str]
                 continue
             folder, slash, own = name.rpartition("/")
             stem, _, field = own.partition(".")
-            if not member.isreg() or not field:
-                problem = (
-                    "it has no extension"
-                    if member.isreg()
-                    else "it is a link. Pack with tar -h --hard-dereference"
-                )
-                left_out.append(f"{shard}: {name}: {problem}")
+            if not member.isreg():
+                on_stray(f"{shard}: {name}: it is a link. Pack with tar -h --hard-dereference")
+                continue
+            if not field:
+                on_stray(f"{shard}: {name}: it has no extension")
                 continue
             if sample is None or sample.key != folder + slash + stem:
                 yield from [sample] if sample else []

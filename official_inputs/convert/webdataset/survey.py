@@ -6,7 +6,7 @@ import dataclasses
 import logging
 from typing import Any
 
-from official_inputs.convert.webdataset.fields import features_of, is_decoded, is_image
+from official_inputs.convert.webdataset.fields import features_of, is_decoded, is_image, labels_in
 from official_inputs.convert.webdataset.samples import Sample, samples_of
 from official_inputs.errors import DataError, counted, suggestion, warn
 from official_inputs.files.images import class_lists
@@ -15,9 +15,10 @@ from official_inputs.progress import progress_bar
 
 _LOG = logging.getLogger(__name__)
 
-AS_TEXT = "text"  # The kind of a key whose values fit no one kind of feature.
+MIXED = "mixed"  # The kind of a key whose values fit no one kind of feature.
 _LABEL_KEYS = ("cls", "class", "json/label", "json/labels", "json/class", "json/cls")
 _MOST_KEYS = 10_000
+_FEWEST_ODD_FIELDS = 4  # Fewer may be one sample's extras.
 _DOTS = "A file's name may have no dot before its extension, since the sample's name ends at the first."
 
 
@@ -32,19 +33,42 @@ class Plan:
     classes: tuple[str, ...] = ()
     labels: dict[str, int] | None = None
     num_classes: int = 0
+    is_multilabel: bool = False
+
+
+@dataclasses.dataclass
+class _Candidate:
+    """What the samples have under a key that may be the label."""
+
+    found: set[Any] = dataclasses.field(default_factory=set)
+    is_multilabel: bool = False
+    is_usable: bool = True
+
+    def add(self, value: Any) -> None:
+        try:
+            labels = labels_in(value)
+        except ValueError:
+            self.is_usable = False
+            return
+        self.found.update(labels or ())
+        self.is_multilabel |= labels is not None and len(labels) != 1
 
 
 class _Survey:
-    def __init__(self, label_keys: tuple[str, ...]) -> None:
+    """`named_label` is the key that `--label_field` gives."""
+
+    def __init__(self, named_label: str | None) -> None:
         self.count = 0
         self.kinds: dict[str, set[str | None]] = collections.defaultdict(set)
+        self.fields = collections.Counter[str]()
         self.images = collections.Counter[frozenset[str]]()  # The image fields that come together.
-        self.labels: dict[str, set[Any]] = {key: set() for key in label_keys}
+        self.candidates: dict[str, _Candidate] = collections.defaultdict(_Candidate)
         self.has_folders = False
+        self.named_label = named_label
 
     def add_shard(self, shard: str, bar: Any, left_out: list[str]) -> None:
         earlier: dict[int, int] = {}  # Hashes keep a shard of millions small.
-        for sample in samples_of(shard, is_decoded, left_out):
+        for sample in samples_of(shard, self._is_needed, left_out.append):
             fields = hash(frozenset(sample.fields))
             if earlier.setdefault(hash(sample.key), fields) != fields:
                 raise DataError(
@@ -54,34 +78,40 @@ class _Survey:
             self._add(sample)
             bar.update()
 
+    def _is_needed(self, field: str) -> bool:
+        return is_decoded(field) or field == self.named_label
+
+    def _may_be_label(self, key: str) -> bool:
+        return key == self.named_label if self.named_label else key in _LABEL_KEYS or key.endswith(".cls")
+
     def _add(self, sample: Sample) -> None:
         self.count += 1
+        self.fields.update(sample.fields.keys())
         self.images[frozenset(filter(is_image, sample.fields))] += 1
         self.has_folders |= "/" in sample.key
         with contextlib.suppress(ValueError):  # It is named when it is converted.
             for key, value in features_of(sample.fields).items():
-                self.kinds[key].add(kind := _kind_of(value))
-                if key in self.labels and kind in ("int64", "bytes"):
-                    self.labels[key].update(listed(value))
-        if len(self.kinds) > _MOST_KEYS:
+                self.kinds[key].add(_kind_of(value))
+                if self._may_be_label(key):
+                    self.candidates[key].add(value)
+        if max(len(self.kinds), len(self.fields)) > _MOST_KEYS:
             raise DataError(
                 f"The samples have over {_MOST_KEYS:,} different features, such as "
-                f"{next(reversed(self.kinds))} of {sample.name}. {_DOTS} JSON's keys have to be the same "
-                "from sample to sample."
+                f"{next(reversed(self.kinds or self.fields))} of {sample.name}. {_DOTS} JSON's keys have "
+                "to be the same from sample to sample."
             )
 
-
-def listed(value: Any) -> list[Any]:
-    """A label or a list of them, as a list of whole numbers or of names."""
-    stored = values_of(value)
-    return [each.decode(errors="replace") if stored.kind == "bytes" else each for each in stored.values]
+    def label_key(self) -> str | None:
+        """The first of the usual keys that holds labels, or else the only other one, such as `output.cls`."""
+        keys = [key for key, each in self.candidates.items() if each.is_usable and each.found]
+        return next((key for key in _LABEL_KEYS if key in keys), keys[0] if len(keys) == 1 else None)
 
 
 def _kind_of(value: Any) -> str | None:
     try:
         return values_of(value).kind
     except ValueError:
-        return AS_TEXT
+        return MIXED
 
 
 def plan_for(
@@ -91,51 +121,49 @@ def plan_for(
     classes: list[str],
     left_out: list[str],
 ) -> Plan:
-    label_keys = (label_field.replace("json.", "json/", 1),) if label_field else _LABEL_KEYS
-    survey = _Survey(label_keys)
+    survey = _Survey(_key_of(label_field) if label_field else None)
     with progress_bar("Reading shards", unit="sample", delay=1) as bar:
         for shard in shards:
             survey.add_shard(shard, bar, left_out)
     if not survey.count:
         raise DataError(f"{shards[0]} holds no sample. Its files have to be named like 001.jpg and 001.cls.")
-    plan = Plan(
-        survey.count,
-        {key: _joined(kinds) for key, kinds in survey.kinds.items()},
-        _image_fields(survey, image_field),
-    )
-    label_key = next(
-        (key for key in label_keys if survey.labels[key] and "float" not in survey.kinds[key]), None
-    )
-    if (label_field or classes) and not plan.image_fields:
+    _refuse_dotted_names(survey)
+    kinds = {key: _joined(each) for key, each in survey.kinds.items()}
+    plan = Plan(survey.count, kinds, _image_fields(survey, image_field))
+    if plan.image_fields:
+        plan = _labelled(plan, survey, classes)
+    elif label_field or classes:
         raise DataError(
             "--label_field and --classes are for samples with images, and these have none. Drop them."
         )
-    if (label_field or classes) and not label_key:
-        raise DataError(
-            f"No sample has a whole number or a name as {label_keys[0]}. Give the right --label_field. "
-            f"{suggestion(label_keys[0], survey.kinds)}"
-        )
-    if plan.image_fields and label_key and survey.labels[label_key] == {-1}:
-        _LOG.info("Every %s is -1, as in a test set, so the images get no labels.", label_key)
-    elif plan.image_fields and label_key:
-        plan = _with_labels(plan, label_key, survey.labels[label_key], classes)
-    elif plan.image_fields and survey.has_folders and plan.kinds.keys() <= plan.image_fields:
-        warn(
-            "The images have no labels. If their folders are classes, unpack them for `official-inputs "
-            "convert images`."
-        )
-    if mixed := [key for key, kind in plan.kinds.items() if kind == AS_TEXT and key != plan.label_key]:
+    if mixed := [key for key, kind in kinds.items() if kind == MIXED and key != plan.label_key]:
         _LOG.info(
-            "%s of mixed or uneven values, such as %s, became text, as JSON.",
+            "%s of mixed or uneven values, such as %s, stayed as written, in bytes.",
             counted(len(mixed), "feature"),
             mixed[0],
         )
     return plan
 
 
+def _key_of(flag: str) -> str:
+    """The key for `.CLS` or `json.Breed`. Fields are in lower case, but JSON's names keep theirs."""
+    field, slash, names = flag.lstrip(".").replace("json.", "json/", 1).partition("/")
+    return field.lower() + slash + names
+
+
+def _refuse_dotted_names(survey: _Survey) -> None:
+    """Of names like `cat.17.jpg`, a part ends up in the field, which then no other sample has."""
+    odd = [field for field, count in survey.fields.items() if count == 1 and "." in field]
+    if len(odd) >= _FEWEST_ODD_FIELDS and 2 * len(odd) > survey.fields.total():
+        raise DataError(
+            f"Most files have an ending of their own, such as .{odd[0]} and .{odd[-1]}. {_DOTS} Rename "
+            "them, and pack them again."
+        )
+
+
 def _joined(kinds: set[str | None]) -> str | None:
     known = kinds - {None}
-    return "float" if known == {"float", "int64"} else AS_TEXT if len(known) > 1 else next(iter(known), None)
+    return "float" if known == {"float", "int64"} else MIXED if len(known) > 1 else next(iter(known), None)
 
 
 def _image_fields(survey: _Survey, named: str | None) -> frozenset[str]:
@@ -160,18 +188,44 @@ def _image_fields(survey: _Survey, named: str | None) -> frozenset[str]:
     return fields
 
 
-def _with_labels(plan: Plan, key: str, found: set[Any], classes: list[str]) -> Plan:
+def _labelled(plan: Plan, survey: _Survey, classes: list[str]) -> Plan:
+    key = survey.label_key()
+    if key is None and (survey.named_label or classes):
+        wanted = survey.named_label or _LABEL_KEYS[0]
+        others = survey.kinds.keys() - {wanted, *plan.image_fields}
+        raise DataError(
+            f"The samples' {wanted} is missing, or is not always a whole number or a name. Give the right "
+            f"--label_field. {suggestion(wanted, sorted(others)) if others else 'There is no other feature.'}"
+        )
+    if key is None:
+        if plan.kinds.keys() - plan.image_fields:
+            _LOG.info(
+                "The images get no labels. If one of the features is their class, give it as --label_field."
+            )
+        elif survey.has_folders:
+            warn(
+                "The images have no labels. If their folders are classes, unpack them for `official-inputs "
+                "convert images`."
+            )
+        return plan
+    label = survey.candidates[key]
+    if label.found == {-1}:
+        _LOG.info("Every %s is -1, as in a test set, so the images get no labels.", key)
+        return plan
     _LOG.info("The label is %s.", key)
+    plan = dataclasses.replace(plan, label_key=key, is_multilabel=label.is_multilabel)
+    return _with_classes(plan, label.found, classes)
+
+
+def _with_classes(plan: Plan, found: set[Any], classes: list[str]) -> Plan:
     if all(isinstance(each, int) for each in found):
         if classes and max(found) >= len(classes):
             raise DataError(
                 f"A sample has the label {max(found)}, and --classes names only 0 to {len(classes) - 1}. Add "
                 "the missing names. If the labels count from 1, put a name for 0 first."
             )
-        return dataclasses.replace(
-            plan, label_key=key, classes=tuple(classes), num_classes=len(classes) or max(found) + 1
-        )
-    names = {class_lists.class_name(str(each)) for each in found} - {""}
+        return dataclasses.replace(plan, classes=tuple(classes), num_classes=len(classes) or max(found) + 1)
+    names = set(map(str, found))
     if classes and (unknown := sorted(names - set(classes))):
         raise DataError(
             f"The samples have the class {unknown[0]!r}, which --classes lacks. Correct the name, or add it "
@@ -179,6 +233,4 @@ def _with_labels(plan: Plan, key: str, found: set[Any], classes: list[str]) -> P
         )
     classes = classes or class_lists.in_label_order(names)
     labels = {name: label for label, name in enumerate(classes)}
-    return dataclasses.replace(
-        plan, label_key=key, classes=tuple(classes), labels=labels, num_classes=len(classes)
-    )
+    return dataclasses.replace(plan, classes=tuple(classes), labels=labels, num_classes=len(classes))

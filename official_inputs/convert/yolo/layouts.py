@@ -4,12 +4,13 @@ import glob
 import logging
 import os
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import yaml
 
 from official_inputs.convert.json_values import whole_number
-from official_inputs.errors import DataError, suggestion
+from official_inputs.errors import DataError, suggestion, warn
 from official_inputs.files.images import folders
 from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.spellings import looks_like_image
@@ -21,6 +22,8 @@ _LOG = logging.getLogger(__name__)
 
 _DESCRIPTIONS = ("data.yaml", "dataset.yaml", "*.yaml", "*.yml", "*.data")
 _NAME_LISTS = ("_darknet.labels", "classes.txt", "*.names", "labels/classes.txt")
+_SPLIT_KEY = r"train|(mini)?val|test"
+_PATH_OF_SPLIT = re.compile(rf"\W*({_SPLIT_KEY})\w*\W*[:=](?!\s*(true|false)\b)", re.IGNORECASE)
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -35,11 +38,12 @@ class Layout(NamedTuple):
 
 def read_layout(given: str, split: str | None, classes: str | None) -> Layout:
     """`given` is a YAML file, Darknet's `.data` file, a list of images or a folder."""
-    if os.path.isdir(given) and (described := _only_file(given, _DESCRIPTIONS, "--input")):
+    if os.path.isdir(given) and (described := _only_file(given, _DESCRIPTIONS, "--input", _describes)):
         _LOG.info("Reading %s", given := described)
     if os.path.isdir(given):
         layout = _of_folder(given, split)
     elif given.lower().endswith(".txt"):
+        _refuse_other_split(given, split, "is one list of images")
         layout = Layout(os.path.dirname(given) or ".", [given], {})
     else:
         layout = _of_description(given, split, wants_names=not classes)
@@ -52,9 +56,16 @@ def read_layout(given: str, split: str | None, classes: str | None) -> Layout:
     return layout
 
 
-def _only_file(folder: str, patterns: tuple[str, ...], flag: str) -> str | None:
+def _describes(path: str) -> bool:
+    """Whether a file is about the dataset, unlike a model's or a training's settings."""
+    return os.path.basename(path) in _DESCRIPTIONS or any(map(_PATH_OF_SPLIT.match, text_lines(path)))
+
+
+def _only_file(
+    folder: str, patterns: tuple[str, ...], flag: str, fits: Callable[[str], bool] = os.path.isfile
+) -> str | None:
     for pattern in patterns:
-        if found := sorted(glob.glob(os.path.join(glob.escape(folder), pattern))):
+        if found := sorted(filter(fits, glob.glob(os.path.join(glob.escape(folder), pattern)))):
             if found[1:]:
                 raise DataError(f"There are both {found[0]} and {found[1]}. Give the right one as {flag}.")
             return found[0]
@@ -89,10 +100,15 @@ def _of_folder(folder: str, split: str | None) -> Layout:
         }
         if splits:
             return Layout(folder, [splits[_chosen(place, list(splits), split)]], {})
-    own = folders.split_of(os.path.basename(os.path.abspath(folder)))
-    if split is not None and (own is None or own != folders.split_of(split)):
-        raise DataError(f"{folder} has no data.yaml and no folders for splits. For all of it, drop --split.")
+    _refuse_other_split(folder, split, "has no data.yaml and no folders for splits")
     return Layout(folder, [images], {})
+
+
+def _refuse_other_split(path: str, split: str | None, reason: str) -> None:
+    """For an input that is one set of images, `--split` may only repeat what its name says."""
+    own = folders.split_of(os.path.basename(os.path.abspath(path)))
+    if split is not None and (own is None or own != folders.split_of(split)):
+        raise DataError(f"{path} {reason}. For all of it, drop --split.")
 
 
 def _lists_images(path: str) -> bool:
@@ -123,7 +139,7 @@ def _description(path: str) -> dict[str, Any]:
 
 def _of_description(path: str, split: str | None, *, wants_names: bool) -> Layout:
     document = {key: value for key, value in _description(path).items() if value and value not in _NULLS}
-    splits = [key for key in document if key == split or re.match(r"train|(mini)?val|test", key)]
+    splits = [key for key in document if key == split or re.match(_SPLIT_KEY, key)]
     if not splits:
         raise DataError(
             f"{path} names no split's images. Add a line such as `train: images/train`, or give their folder "
@@ -134,16 +150,24 @@ def _of_description(path: str, split: str | None, *, wants_names: bool) -> Layou
     if not all(isinstance(each, str) and each for each in [*entries, top or "."]):
         raise DataError(f"{path}: `path` has to be a path, and `{key}` a path or a list of them. Correct it.")
     sources = [_located(path, key, top, entry) for entry in entries]
+    if key != "train" and document[key] == document.get("train"):
+        warn(f"In {path}, `{key}` has the images of `train`, so scores on it will be too good.")
     try:
         names = _names_in(path, document) if wants_names else {}
-        points, values = map(whole_number, document.get("kpt_shape", (0, 0)))
+        keypoint_values = _keypoint_values(document.get("kpt_shape", [0, 0]))
     except DataError:
         raise
     except ValueError as error:
         raise DataError(f"{path}: in `names`, `nc` or `kpt_shape`, {error}. Correct it.") from None
     here = os.path.dirname(path) or "."
     root = os.path.normpath(os.path.join(here, top))
-    return Layout(root if os.path.isdir(root) else here, sources, names, points * values)
+    return Layout(root if os.path.isdir(root) else here, sources, names, keypoint_values)
+
+
+def _keypoint_values(shape: Any) -> int:
+    if not isinstance(shape, list) or len(shape) != 2:
+        raise ValueError(f"{shape} is not two numbers, like [17, 3]")
+    return whole_number(shape[0]) * whole_number(shape[1])
 
 
 def _located(description: str, key: str, top: str, entry: str) -> str:

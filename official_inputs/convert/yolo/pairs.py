@@ -37,7 +37,10 @@ def find_pairs(layout: Layout, label_folder: str | None, left_out: list[str]) ->
             images[os.path.abspath(path)], entries = None, entries + 1
     if not images:
         first = f" The first entry: {left_out[0]}" if left_out else ""
-        raise DataError(f"There is no image in {' or '.join(layout.sources)}. Check the path.{first}")
+        raise DataError(
+            f"There is no image in {' or '.join(layout.sources)}. Give --input the dataset's data.yaml, or "
+            f"the folder of its images.{first}"
+        )
     if entries > len(images):
         warn(f"{counted(entries - len(images), 'image')} listed more than once will be converted once.")
     base = os.path.commonpath(list({os.path.dirname(path) for path in images}))
