@@ -165,7 +165,7 @@ def test_slips(train, tmp_path):
     fit(recorder(), train, backup, epochs=1, delete_checkpoint=False)
     with pytest.warns(UserWarning, match="seed was 0, and is 1"):
         fit(recorder(), train.replace(seed=1), backup, epochs=1, delete_checkpoint=False)
-    other = keras.Sequential([keras.Input([1]), keras.layers.Dense(2)])
+    other = keras.Sequential([keras.Input([1]), keras.layers.Dense(2), keras.layers.Dense(1)])
     other.compile("sgd", "mse")
     with pytest.raises(ValueError, match="is the backup of another model"):
         fit(other, train, backup)
