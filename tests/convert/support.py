@@ -1,10 +1,15 @@
-"""Reading converted detection records back, with Model Garden's decoder."""
+"""Making the converters' input, and reading their records back."""
+
+import io
+import tarfile
 
 import numpy as np
 import tensorflow as tf
 from official.vision.dataloaders.tf_example_decoder import TfExampleDecoder
+from PIL import Image
 
 from official_inputs.files.finding import find_files
+from tests.support import encode, picture
 
 
 def records(files):
@@ -46,3 +51,31 @@ def write_files(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def tar(members, mode="w", **options):
+    """`members` is a dict of names and contents, or where a name repeats, a list of pairs."""
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode=mode, **options) as archive:
+        for name, content in members.items() if isinstance(members, dict) else members:
+            encoded = content if isinstance(content, bytes) else content.encode()
+            header = tarfile.TarInfo(name)
+            header.size = len(encoded)
+            archive.addfile(header, io.BytesIO(encoded))
+    return file.getvalue()
+
+
+def image_sets_of_the_manual():
+    """The YOLO set, the masks and the tar shards that its examples convert, for `write_files`."""
+    photo, mask = encode(picture(0)), Image.new("RGB", (64, 48))
+    mask.paste("#804080", (0, 30, 64, 48))
+    files = {"pets/data.yaml": "train: images\nnames: [cat]\n"}
+    for n in range(2):
+        samples = {f"{n}{k}.{end}": each for k in range(6) for end, each in (("cls", str(n)), ("jpg", photo))}
+        files |= {
+            f"pets/images/{n}.jpg": photo,
+            f"pets/labels/{n}.txt": "0 0.5 0.5 0.4 0.4\n",
+            f"streets/images/{n}.jpg": photo,
+            f"streets/masks/{n}.png": encode(mask, "PNG"),
+            f"shards/train-00{n}.tar": tar(samples),
+        }
+    return files

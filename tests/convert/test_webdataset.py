@@ -12,22 +12,10 @@ from PIL import Image
 
 import official_inputs as oi
 from tests.cli.support import run_here
-from tests.convert.support import features, records, write_files
+from tests.convert.support import features, records, tar, write_files
 from tests.support import encode, picture
 
 PHOTOS = [encode(picture(n)) for n in range(4)]
-
-
-def tar(members, mode="w", **options):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode=mode, **options) as archive:
-        for name, content in members.items() if isinstance(members, dict) else members:
-            header, stored = (
-                tarfile.TarInfo(name),
-                content if isinstance(content, bytes) else content.encode(),
-            )
-            header.size = len(stored)
-            archive.addfile(header, io.BytesIO(stored))
-    return file.getvalue()
 
 
 def samples(*numbers):
