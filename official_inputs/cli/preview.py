@@ -30,13 +30,16 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not values.output.lower().endswith(".png"):
         raise flags.Error(f"--output={values.output} must end in .png")
     require_paths(values, "class_names")
-    if not values.parser and not values.experiment and images_at(arguments, values.split):
+    if are_images := not values.parser and not values.experiment and images_at(arguments, values.split):
         values.parser = "classification"
     with pipeline_flags.opened(values, arguments) as pipeline:
         from official_inputs.files.access import write_atomically
         from official_inputs.files.storage import absolute
+        from official_inputs.inspection.pipelines import FilePipeline
         from official_inputs.inspection.previewing import preview
 
+        if are_images and isinstance(pipeline, FilePipeline):
+            pipeline = pipeline.suited_to_labels()
         width = shutil.get_terminal_size((120, 24)).columns
         text, sheet = preview(pipeline, values.step, values.count, values.class_names, width)
     if sheet:

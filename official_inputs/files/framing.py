@@ -118,9 +118,11 @@ def _not_records(path: str, head: bytes) -> DataError:
             f"{path} is not a TFRecord file, or was cut short: it holds only {len(head)} bytes. "
             f"Copy it again, or narrow the pattern to leave it out.{SEE_CHECK}"
         )
+    is_table = path.lower().endswith((".csv", ".tsv"))
+    uses = " If it lists images, give it to oi.Images, and otherwise to `official-inputs convert csv`."
     return DataError(
         f"{path} is not a TFRecord file, or its start is damaged: it begins with {head[:16]!r}. "
-        f"Narrow the pattern to leave it out.{SEE_CHECK}"
+        f"Narrow the pattern to leave it out.{uses if is_table else SEE_CHECK}"
     )
 
 

@@ -104,6 +104,11 @@ class Records(abc.ABC):
     def is_on_gcs(self) -> bool:
         return False
 
+    def name_of(self, number: int) -> str:
+        """How a message names the record."""
+        ((path, ordinal),) = self.locate(np.array([number]))
+        return f"{path}, record {ordinal}"
+
     def record(self, number: int) -> bytes:
         (record,) = self.take(np.array([number]))
         return record

@@ -186,11 +186,12 @@ def _split_by(config: DataConfig) -> dict[str, Any]:
     return {name: config.get(name) or None for name in SPLIT_BY}
 
 
-def check_same_split(train: DataConfig, validation: DataConfig) -> None:
+def check_same_split(train: DataConfig, validation: DataConfig | None) -> None:
     """Raises if both take a side of the same data, but split it differently, so that the sides overlap."""
     place = ("input_path", "split", "tfds_name", "tfds_split")
-    is_asked = any(data.get(name) for data in (train, validation) for name in SPLIT_BY)
-    if not is_asked or not train.get("holdout") or not validation.get("holdout"):
+    if validation is None or not train.get("holdout") or not validation.get("holdout"):
+        return
+    if not any(data.get(name) for data in (train, validation) for name in SPLIT_BY):
         return
     if any((train.get(name) or None) != (validation.get(name) or None) for name in place):
         return

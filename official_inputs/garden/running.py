@@ -15,6 +15,7 @@ from official.modeling import performance
 
 from official_inputs.errors import as_seed
 from official_inputs.garden.configuration import names_remote_place
+from official_inputs.garden.reading import check_same_split
 from official_inputs.garden.report import Report
 from official_inputs.garden.trainer import Trainer
 
@@ -47,6 +48,7 @@ def run(
         )
     if hasattr(config, "prepare"):
         config.prepare(model_dir)
+    check_same_split(config.task.train_data, config.task.validation_data)
     config.validate()
     config.lock()
     if runtime.mixed_precision_dtype:

@@ -3,18 +3,22 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import tensorflow as tf
 
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
+from official_inputs.files.images.listing import LABEL_KEY
 from official_inputs.files.images.recognising import images_at
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.inspection.inputs import Named
 from official_inputs.modes import Mode
 from official_inputs.ops.fitting import kernel_problem
+from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsing.parser import Parser, as_parser
+from official_inputs.sources.images import Images
+from official_inputs.sources.indexed import IndexedSource
 from official_inputs.sources.opening import refuse_for_records, source_at
 
 
@@ -94,13 +98,7 @@ class FilePipeline:
     def input_fn(self) -> InputFn:
         recipe = self.recipe  # A wrong option is named before the files are indexed.
         return InputFn(
-            source_at(
-                self.files,
-                split=self.split,
-                of_images=self.of_images,
-                is_multilabel=self._is_multilabel,
-                rows_per_record=self.rows_per_record,
-            ),
+            self._source(),
             recipe.name,
             self.mode,
             self.global_batch_size,
@@ -109,6 +107,25 @@ class FilePipeline:
             batching=recipe.bucket,
             native=not kernel_problem(),
         )
+
+    def _source(self) -> IndexedSource:
+        return source_at(
+            self.files,
+            split=self.split,
+            of_images=self.of_images,
+            is_multilabel=self._is_multilabel,
+            rows_per_record=self.rows_per_record,
+        )
+
+    def suited_to_labels(self) -> "FilePipeline":
+        """For `Images` and the classification parser: a copy that takes several labels, or none."""
+        source = cast(Images, self._source())
+        if LABEL_KEY not in SampleKeys(source._sample()).kinds and not self.params.get("label_field_key"):
+            return dataclasses.replace(self, mode=Mode.PREDICT)
+        if self._is_multilabel or self.of_images.get("labels") == "several":
+            several = {"is_multilabel": True, "num_classes": len(source.class_names)}
+            return dataclasses.replace(self, params=several | self.params)
+        return self
 
     def named_files(self) -> Named:
         if not images_at(self.files, self.split):

@@ -77,7 +77,7 @@ def _reader_for_any_order(records: Records, run: Run) -> BlockReader:
         )
     if len(records) > extent.pool_records and extent.total_bytes < _SMALL_RECORD_BYTES * len(records):
         warn(
-            f"balanced seeks to each of these {len(records):,} small records, which is many times slower than "
-            f"reading them in blocks. If training waits for its input, {in_memory_advice}."
+            f"balanced seeks to each of these {len(records):,} small records, which is many times slower "
+            f"than reading them in blocks. If training waits for its input, {in_memory_advice}."
         )
     return ShortBlockReader(records, run, singly=True)

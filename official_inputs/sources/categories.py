@@ -35,9 +35,9 @@ class Categories(NamedTuple):
             values = values.reshape(-1)
         if values.ndim > 1 or any(map(np.ndim, values[:1])):
             raise ValueError(
-                f"{argument} has several values for a record, and needs one. Pass one for each record, "
-                "such as source.column(key).argmax(1) for one-hot labels. Rows of a table that share a "
-                "record can't be parted: write one row a record."
+                f"{argument} has several values for a record, and needs one. Pass a list of your own, "
+                "with each record's rarest label, say, or source.column(key).argmax(1) for one-hot labels. "
+                "Rows of a table that share a record can't be parted: write one row a record."
             )
         distinct, found = tf.unique(_comparable(records, argument, values), tf.int64)
         return cls(found.numpy(), distinct.numpy())
@@ -47,6 +47,14 @@ class Categories(NamedTuple):
         if self.values.dtype == np.int64:
             return tf.as_string(self.values)
         return tf.constant(self.values if self.values.dtype == object else list(map(_text, self.values)))
+
+    def spelt_in_two_ways(self) -> list[bytes]:
+        """Two values that differ only in letter case or in the spaces around them, if there are such."""
+        if self.values.dtype != object:
+            return []
+        _, found, counts = tf.unique_with_counts(tf.strings.lower(tf.strings.strip(self.values)))
+        alike = self.values[found.numpy() == np.argmax(counts)]
+        return alike[:2].tolist() if len(alike) > 1 else []
 
     def in_sorted_order(self) -> np.ndarray:
         """For each record, the number that its value has among the sorted values."""
@@ -81,9 +89,8 @@ def _comparable(records: Records, argument: str, values: np.ndarray) -> np.ndarr
         return values + 0  # Or -0.0 would be a value of its own.
     texts = np.fromiter(map(_text, values), object, len(values))
     for number in np.flatnonzero(np.equal(texts, None))[:1]:
-        ((path, ordinal),) = records.locate(np.array([number]))
         raise ValueError(
-            f"{argument} is {values[number]!r:.80} for record {number:,} ({path}, record {ordinal}), and "
+            f"{argument} is {values[number]!r:.80} for record {number:,} ({records.name_of(number)}), and "
             "must be a number or text. Fill it in, or leave such records out with source.select(...)."
         )
     return texts

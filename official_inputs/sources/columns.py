@@ -15,6 +15,7 @@ from official_inputs.errors import DataError, counted, suggestion
 from official_inputs.files.access import read_bytes, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.images.listing import IMAGE_KEY
 from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.progress import progress_bar
@@ -27,7 +28,6 @@ _STORED_FROM_BYTES = 8 * 2**20
 # A longer feature is content, such as an image, and the index folder is no place for a copy of the data.
 _MOST_STORED_BYTES_A_RECORD = 128
 _TYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
-_IMAGE_KEY = "image/encoded"
 _SAMPLE_RECORDS = 100
 # A misspelt key must not cost a pass through all the data.
 _RECORDS_SEARCHED = 10_000
@@ -57,20 +57,15 @@ def column_of(records: Records, key: str) -> np.ndarray:
     if longest == 1:
         lacking = np.flatnonzero(lengths == 0)
         raise DataError(
-            f"{_name(records, lacking[0])} has no value for {key!r}. That is so for "
+            f"{records.name_of(lacking[0])} has no value for {key!r}. That is so for "
             f"{len(lacking):,} of {counted(len(records), 'record')}. Fill the values in, or leave those "
             "records out with source.where(...)."
         )
     return np.fromiter(np.split(values, np.cumsum(lengths)[:-1]), object, len(lengths))
 
 
-def _name(records: Records, number: int) -> str:
-    ((path, ordinal),) = records.locate(np.array([number]))
-    return f"{path}, record {ordinal}"
-
-
 def _chunks(records: Records, key: str) -> Iterator[list[bytes]]:
-    if isinstance(records, ImageSet) and key != _IMAGE_KEY:
+    if isinstance(records, ImageSet) and key != IMAGE_KEY:
         return in_lists(records.without_images())
     return read_in_bulk(records)
 
@@ -131,7 +126,7 @@ def _parsed(records: Records, chunk: list[bytes], first: int, key: str, dtype: t
         feature = _features(chunk[0]).get(key)
         problem = "it is no tf.train.Example" if feature is None else f"it is a {feature.WhichOneof('kind')}"
         raise DataError(
-            f"{_name(records, first)}: {key!r} can't be read as {dtype.name}, as in other records, because "
+            f"{records.name_of(first)}: {key!r} can't be read as {dtype.name}, as in other records, because "
             f"{problem}. Write the record anew, or leave it out with source.where(...)."
         ) from None
 

@@ -14,6 +14,7 @@ from official_inputs.files.images.image_index import Indexed, index_images
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked
 from official_inputs.files.images.listing import classes_of, list_images, refuse_unused
+from official_inputs.files.images.recognising import is_only_records
 from official_inputs.files.storage import absolute, is_remote
 from official_inputs.sources.indexed import IndexedSource
 
@@ -82,6 +83,8 @@ def read_images(
         Asked(images=None if images is None else _local("images", images), **options),
     )
     check_choice("labels", asked.labels, LABELS)
+    if is_only_records(path):
+        raise DataError(f"{path} holds TFRecords, and no images or list of them. Give it to oi.TFRecords.")
     try:
         refuse_unused(path, asked)
         dataset = list_images(path, asked, known)

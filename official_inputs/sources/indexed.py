@@ -238,8 +238,7 @@ class _Judge:
             if answer.dtype != bool or answer.size != 1:
                 raise ValueError(f"It returned {verdict!r}, and must return True or False.")
         except Exception as error:
-            ((path, ordinal),) = self._records.locate(np.array([number]))
-            raise ValueError(f"The predicate failed on {path}, record {ordinal}: {error}") from error
+            raise ValueError(f"The predicate failed on {self._records.name_of(number)}: {error}") from error
         if number == 0 and tf.is_tensor(verdict):
             self._trace()
         return answer.item()

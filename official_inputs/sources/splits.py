@@ -77,6 +77,12 @@ class Splitter:
                 f"All records are in the one group {groups.texts()[0].numpy()!r}, which can't be on both "
                 "sides. Check group=."
             )
+        if groups and (alike := groups.spelt_in_two_ways()):
+            first, second = (each.decode(errors="replace") for each in alike)
+            warn(
+                f"{first!r} and {second!r} are two groups, and may be on different sides. If they are one, "
+                "spell them alike."
+            )
         if classes and 2 * np.sum(np.bincount(classes.numbers) == 1) > len(classes.numbers):
             warn(
                 "Most records have a value of stratify= that no other has, so there are no classes to keep "

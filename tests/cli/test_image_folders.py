@@ -1,6 +1,7 @@
 """The commands take a folder or list of images wherever they take records."""
 
 import json
+from unittest import mock
 
 import pytest
 from official.core import task_factory
@@ -10,9 +11,10 @@ from official_inputs.errors import InputWarning
 from official_inputs.garden import configuration
 from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.reading import source_of
+from official_inputs.inspection import previewing
 from tests.cli.support import run_here
 from tests.image_files import JPEG, features, write_files
-from tests.support import batches, encode, picture
+from tests.support import encode, picture
 
 
 @pytest.fixture(autouse=True)
@@ -53,11 +55,26 @@ def test_preview_needs_no_parser_and_index_counts_the_images(tmp_path, capsys):
     assert "Indexed 12 images" in run_here(capsys, "index", "train")[1]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "mode", "params"),
+    [
+        (["train/ant"], "predict", {}),
+        (["t.csv", "--labels=several"], "train", {"is_multilabel": True, "num_classes": 2}),
+    ],
+)
+def test_preview_takes_no_labels_or_several(tmp_path, capsys, monkeypatch, arguments, mode, params):
+    write_files(tmp_path, {"t.csv": "path,labels\ntrain/ant/0.jpg,a b"})
+    monkeypatch.setattr(previewing, "preview", show := mock.Mock(return_value=("", None)))
+    assert run_here(capsys, "preview", *arguments)[0] == 0
+    pipeline = show.call_args.args[0]
+    assert (pipeline.input_fn.mode, pipeline.recipe.params) == (mode, params)
+
+
 def test_small_classifier_gives_validation_the_labels_of_training():
     config = prepared("train", "val")
     assert (config.model.num_classes, list(config.train_data.classes)) == (3, ["ant", "bee", "cow"])
-    ((_, labels),) = batches(task_factory.get_task(config).build_inputs(config.validation_data))
-    assert labels.tolist() == [2]
+    source = task_factory.get_task(config).input_fn(config.validation_data).source
+    assert source.column("image/class/label").tolist() == [2]
 
 
 def test_so_does_model_gardens_config_also_after_converting(capsys):
@@ -94,4 +111,16 @@ def test_a_lists_options_are_flags_and_fields_and_remarks_come_once(tmp_path, ca
         task.input_fn(data).source.column("patient") for data in (config.train_data, config.validation_data)
     )
     assert (len(rest) + len(held), set(rest) & set(held)) == (12, set())
-    assert sum("Left out 1 image" in str(each.message) for each in recwarn) == 1
+    assert [str(each.message)[:16] for each in recwarn.list if each.category is InputWarning] == [
+        "Left out 1 image"
+    ]
+    with pytest.warns(InputWarning, match="whatever their 'patient'.*task.train_data.group=patient"):
+        prepared("lists/t.csv", overrides=",".join(f"task.train_data.{each}" for each in fields[:3]))
+
+
+def test_train_refuses_sides_that_would_overlap(capsys):
+    sides = ",".join(f"task.{side}_data.holdout=0.5" for side in ("train", "validation"))
+    flags = "--train_data=train", "--validation_data=train", "--model_dir=run"
+    change = f"--params_override={sides},task.train_data.group=image/filename"
+    status, _, err = run_here(capsys, "train", "--experiment=small_classifier", *flags, change)
+    assert (status, "so held records could be trained on" in err) == (1, True)

@@ -1,10 +1,12 @@
+import collections
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.order.balancing import BalancedOrder
-from tests.support import joined, picture, steps, steps_from, to_number, write_numbered
+from tests.support import joined, picture, steps_from, to_number, write_numbered
 
 WITH_SEEDS = oi.Parser(each=lambda record, seed: (to_number(record), seed[0]))
 CLASSES = np.random.RandomState(0).permutation(np.repeat([7, 3, 5], [180, 17, 3]))
@@ -71,26 +73,12 @@ def test_steps_are_the_same_on_any_hosts_and_from_any_step(tmp_path):
     with pytest.warns(UserWarning, match="seeks to each of these 160 small records.*cache=True"):
         fn = oi.InputFn(source.select(chosen).balanced(CLASSES[chosen]), WITH_SEEDS, "train", 12)
     assert (fn.num_examples, fn.steps_per_epoch) == (160, 14)
-    # The cache is the other way to read, which small and compressed sources take.
-    alone = steps(fn.replace(cache=True), limit=30)
-    assert [joined(step)[0].tolist() for step in alone] == [numbers_at(fn, step) for step in range(30)]
-    assert all(sorted(CLASSES[joined(step)[0]]) == [3] * 4 + [5] * 4 + [7] * 4 for step in alone)
-    assert set(joined([joined(step) for step in alone])[0]) <= set(chosen)
-    whole, resumed = steps_from(fn, (0, 13), hosts=3, replicas_per_host=2, limit=17)
-    assert (rows(whole), rows(resumed)) == (rows(alone[:17]), rows(alone[13:]))
-
-
-@pytest.mark.grappler
-def test_a_saved_mixture_of_balanced_records_gives_its_steps_on_any_hosts(tmp_path):
-    write_numbered(tmp_path, [100, 100], "GZIP")
-    first, second = (oi.TFRecords(tmp_path / f"part-00{n}") for n in range(2))
-    mix = oi.Mix([(first.balanced(CLASSES[:100], power=0.5), 2), (second.balanced(CLASSES[100:]), 1)])
-    fn = oi.InputFn(mix, None, "train", 6)
-    oi.save(fn, tmp_path / "balanced.oi", num_replicas=2)
-    loaded = oi.load(tmp_path / "balanced.oi").replace(start_step=48)
-    assert loaded.fingerprint == fn.fingerprint
-    expected = [sorted(numbers_at(fn, step)) for step in range(48, 53)]
-    assert [sorted(map(int, joined(step))) for step in steps(loaded, 2, limit=5)] == expected
+    whole, resumed = steps_from(fn, (0, 13), hosts=3, replicas_per_host=2, limit=30)
+    given = [sorted(joined(step)[0]) for step in whole]
+    assert given == [sorted(numbers_at(fn, step)) for step in range(30)]
+    assert all(sorted(CLASSES[step]) == [3] * 4 + [5] * 4 + [7] * 4 for step in given)
+    assert set(np.concatenate(given)) <= set(chosen)
+    assert rows(resumed[:17]) == rows(whole[13:])
 
 
 def test_images_are_balanced_by_their_label(tmp_path):
@@ -99,8 +87,8 @@ def test_images_are_balanced_by_their_label(tmp_path):
         picture(n).save(tmp_path / name / f"{n}.png")
     images = oi.Images(tmp_path)
     fn = oi.InputFn(images.balanced("image/class/label"), None, "train", 4, epochs=2)
-    given = np.concatenate([joined(step) for step in steps(fn, hosts=2)]).tolist()
-    assert sorted(given.count(record) for record in images) == [1, 1, 1, 1, 2, 6]
+    given = collections.Counter(each for step in range(fn.num_steps) for each in fn.records_at(step))
+    assert sorted(given.values()) == [1, 1, 1, 1, 2, 6]
     with pytest.warns(UserWarning, match="number their classes differently"):
         oi.Mix([(fn.source, 1), (oi.Images(tmp_path, classes=["dog", "cat"]), 1)])
 

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.files.examples import record_of
 from official_inputs.reading import in_bulk
 from official_inputs.sources import columns
 from tests.support import example, picture, write_records
@@ -52,7 +53,8 @@ def test_a_stored_column_is_used_until_the_records_change(tmp_path, monkeypatch)
     monkeypatch.setattr(columns, "_STORED_FROM_BYTES", 0)
 
     def column(labels, key="label"):
-        records = (example(label=n, image=b"x" * 200) for n in labels)
+        # `example` orders the keys anew in each process, and the name below follows the bytes.
+        records = (record_of({"label": n, "image": b"x" * 200}) for n in labels)
         return oi.TFRecords(write_records(tmp_path / "a", records), index=tmp_path / "index").column(key)
 
     assert column([3, 4]).tolist() == [3, 4]

@@ -17,12 +17,19 @@ from official_inputs.sources.indexed import records_of
 from official_inputs.sources.opening import source_at
 from tests.cli.support import run_here
 from tests.image_files import JPEG, features, turned, write_files
-from tests.promises import Run, check_promises
-from tests.support import batches, encode, picture, write_records
+from tests.support import batches, encode, joined, picture, steps, steps_from, write_records
 
 
 def fingerprint(path, **options):
     return oi.InputFn(oi.Images(path, **options), None, "train", 2).fingerprint
+
+
+def records_by_location(*sources):
+    return {
+        location: record
+        for source in sources
+        for location, record in zip(records_of(source).locate(np.arange(len(source))), source, strict=True)
+    }
 
 
 @pytest.fixture
@@ -43,7 +50,9 @@ def opened(monkeypatch):
     return names
 
 
-def test_it_gives_the_converters_records_and_keeps_the_promises(tmp_path, photos, capsys):
+def test_it_gives_the_converters_records_once_an_epoch_on_any_hosts_and_from_any_step(
+    tmp_path, photos, capsys
+):
     odd = {"cow/cut.jpg": JPEG[:-200], "cow/README.txt": "Cows.", os.fsdecode(b"cow/\xe9.jpg"): JPEG}
     write_files(photos, odd)
     run_here(capsys, "convert", "images", f"--input={photos}", f"--output={tmp_path}/out/train")
@@ -51,15 +60,27 @@ def test_it_gives_the_converters_records_and_keeps_the_promises(tmp_path, photos
     with pytest.warns(InputWarning, match="Left out 1 image .* cow/cut.jpg: it is damaged"):
         source = oi.Images(photos)
     assert (list(source), len(records), source.class_names) == (records, 14, ["ant", "bee", "cow"])
-    check_promises(source, records, Run(hosts=2, replicas_per_host=1, replica_size=2, start=0.6, mode="eval"))
+
+    fn, at = oi.InputFn(source, None, "train", 4), records_by_location(source)
+    expected = [sorted(map(at.get, fn.records_at(step))) for step in range(7)]
+    whole, resumed = steps_from(fn, (0, 4), hosts=2, limit=7)
+    assert [sorted(joined(step)) for step in whole + resumed[:3]] == expected + expected[4:]
+    given = [at[each] for step in range(7) for each in fn.records_at(step)]
+    assert sorted(given[:14]) == sorted(given[14:]) == sorted(records)
+    assert (
+        np.concatenate([joined(step) for step in steps(oi.InputFn(source, None, "eval", 4), 2)]).tolist()
+        == records
+    )
 
 
 @pytest.mark.grappler
 def test_the_model_gets_what_pillow_shows(photos):
     source = oi.Images(photos)
-    params = {"output_size": [48, 64], "aug_crop": False, "dtype": "uint8"}
-    fn = oi.InputFn(source, "classification", "eval", 13, params=params, native=True, cache="decoded")
-    ((images, labels),) = batches(fn())
+    params = {"output_size": [48, 64], "aug_crop": False, "aug_rand_hflip": False, "dtype": "uint8"}
+    balanced = source.balanced("image/class/label")
+    fn = oi.InputFn(balanced, "classification", "train", 15, params=params, native=True, cache="decoded")
+    ((images, labels),) = batches(fn(), 1)
+    assert (np.bincount(labels).tolist(), len(set(fn.records_at(0)))) == ([5, 5, 5], 13)
     for (path, _), image, label in zip(fn.records_at(0), images, labels, strict=True):
         shown = ImageOps.exif_transpose(Image.open(path)).resize((64, 48), Image.Resampling.BILINEAR)
         assert np.abs(image.astype(int) - np.asarray(shown)).mean() < 4, path
@@ -149,15 +170,18 @@ def test_a_file_that_cant_be_read_is_not_left_out(photos, monkeypatch):
         oi.Images(photos)
 
 
-def test_a_subset_mixes_with_records_and_is_saved(tmp_path, photos):
-    rest, held = oi.Images(photos).holdout(4)
+def test_a_saved_mixture_of_balanced_images_and_records_resumes(tmp_path, photos):
+    rest, held = oi.Images(photos).holdout(6)
     assert sorted([*rest, *held]) == sorted(oi.Images(photos))
     assert held.class_names == ["ant", "bee", "cow"]
-    mix = oi.Mix([(held, 2), (write_records(tmp_path / "more", [b"a", b"b"]), 1)])
-    for batch in batches(oi.InputFn(mix, None, "train", 6, cache=True)(), 2):
-        assert sorted(batch) == sorted([*held, b"a", b"b"])
-    oi.save(oi.InputFn(held, None, "eval", 4), tmp_path / "saved.oi")
-    assert [batch.tolist() for batch in batches(oi.load(tmp_path / "saved.oi")())] == [list(held)]
+    more = oi.TFRecords(write_records(tmp_path / "more", [b"a", b"b", b"c"], "GZIP"))  # Held in memory.
+    mix = oi.Mix([(held.balanced("image/class/label", power=0.5), 2), (more.balanced([0, 0, 1]), 1)])
+    fn, at = oi.InputFn(mix, None, "train", 6), records_by_location(held, more)
+    oi.save(fn, tmp_path / "saved.oi", num_replicas=2)
+    loaded = oi.load(tmp_path / "saved.oi").replace(start_step=48)
+    assert loaded.fingerprint == fn.fingerprint
+    expected = [sorted(map(at.get, fn.records_at(step))) for step in range(48, 53)]
+    assert [sorted(joined(step)) for step in steps(loaded, 1, 2, limit=5)] == expected
 
 
 def test_a_lists_columns_are_known_without_its_images(tmp_path):
@@ -173,6 +197,8 @@ def test_a_lists_columns_are_known_without_its_images(tmp_path):
     rest, held = source.holdout(0.3, group="patient")
     assert len(held)
     assert not set(rest.column("patient")) & set(held.column("patient"))
+    with pytest.raises(ValueError, match=rf"record 0 \({tmp_path}/\d+\.jpg\), and must be"):
+        source.balanced([None] * 30)
 
 
 @pytest.mark.parametrize(
@@ -181,6 +207,8 @@ def test_a_lists_columns_are_known_without_its_images(tmp_path):
         ("nowhere", {}, "doesn't exist"),
         ("gs://bucket/photos", {}, "is remote"),
         ("empty", {}, "holds no image"),
+        ("records", {}, "holds TFRecords.*Give it to oi.TFRecords"),
+        ("records/a", {}, "holds TFRecords"),
         ("in", {"classes": ["b"]}, "has the class 'a', which classes= lacks"),
         ("in", {"classes": ["a", "a"]}, "holds 'a' twice"),
         ("in", {"classes": {"a"}}, "must be a list of names"),
@@ -193,6 +221,7 @@ def test_mistakes(tmp_path, monkeypatch, name, options, message):
     write_files(
         tmp_path, {"in/a/x.jpg": JPEG, "empty/.hidden": "", "t.csv": "path,age,breed\nin/a/x.jpg,3,a"}
     )
+    write_records(tmp_path / "records/a", [b"a"])
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ValueError, match=message):
         oi.Images(name, **options)
@@ -210,6 +239,8 @@ def test_a_path_is_taken_for_images_only_if_it_is_no_records(tmp_path):
         ]
     assert kinds == [oi.Images, oi.Images, oi.TFRecords, oi.TFRecords]
     assert len(source_at(tmp_path / "set", split="val", of_images={"classes": ["b", "a"]})) == 1
+    with pytest.raises(oi.DataError, match=r"If it lists images, give it to oi\.Images"):
+        oi.TFRecords(tmp_path / "set/t.csv")
     with pytest.raises(ValueError, match="is images, and one of 2 paths"):
         source_at([tmp_path / "set/train/a", tmp_path / "set/train/b"])
     with pytest.raises(ValueError, match="block_bytes=1 goes with records"):

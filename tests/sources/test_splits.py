@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import sklearn
+from packaging.version import Version
 from sklearn import model_selection
 
 import official_inputs as oi
@@ -103,6 +105,7 @@ def test_stratified_folds_have_the_counts_of_scikit_learns(source, k):
     assert sorted(np.concatenate(ours)) == list(range(SIZE))
 
 
+@pytest.mark.skipif(Version(sklearn.__version__) < Version("1.9"), reason="Its choices vary by release.")
 @pytest.mark.parametrize(("k", "seed"), [(2, 0), (5, 3)])
 def test_with_both_the_folds_are_scikit_learns(source, k, seed):
     splitter = model_selection.StratifiedGroupKFold(k, shuffle=True, random_state=seed)
@@ -174,6 +177,12 @@ def test_too_few_groups_are_told_a_seed_that_works(source):
 def test_mistakes(source, options, message):
     with pytest.raises(ValueError, match=message):
         source.holdout(**{"size": 0.1} | options)
+
+
+@pytest.mark.parametrize("other", ["p7", "P7 "])
+def test_a_group_that_is_spelt_in_two_ways_is_pointed_out(source, other):
+    with pytest.warns(UserWarning, match=f"'P7' and '{other}' are two groups"):
+        source.holdout(0.3, group=[*PATIENTS[:-2], "P7", other])
 
 
 def test_stratifying_by_a_measurement_warns(source):

@@ -26,7 +26,8 @@ _NO_PATHS = {"mask", "masks", "annotation", "segmentation", "idx", "index", "unn
 _ONE_LABEL = ("label", "class", "classname", "category", "target")
 _LABELS = (*_ONE_LABEL, "labels", "classes", "classnames", "categories", "targets")
 _SPLITS = ("split", "splits", "set", "subset", "dataset", "isvalid", "usage", "partition")
-_GROUPS = {"id", "patient", "subject", "group", "fold"}  # Words of columns that are no class.
+_PEOPLE = {"patient", "subject"}
+_GROUPS = {*_PEOPLE, "id", "group", "fold"}  # Words of columns that are no class.
 _ROWS_TRIED = 50
 
 Table = Sequence[Sequence[str]]
@@ -62,6 +63,12 @@ def _word(cell: str) -> str:
 def _called(header: Sequence[str], names: Sequence[str]) -> list[int]:
     words = list(map(_word, header))
     return [words.index(name) for name in names if name in words]
+
+
+def names_people(column: str) -> bool:
+    """Whether a column is one such as `patient` or `SubjectID`, and unlike `patient_age`."""
+    words = set(words_of(column)) - {"id", "no", "nr", "number", "name"}
+    return len(words) == 1 and words <= _PEOPLE
 
 
 def known_names(cells: Sequence[str], named: Named) -> int:
@@ -108,6 +115,11 @@ def columns_under(
         )
     if columns.label is not None:
         taken = f"the labels from {header[columns.label]!r}"
+        if not named.label and names_people(header[columns.label]):
+            warn(
+                f"In {path}, each {header[columns.label]!r} is taken for a class. If the images have no "
+                "labels, set labels to none."
+            )
     elif columns.one_hot:
         taken = f"the labels from each 1 in the {len(columns.one_hot)} columns of classes"
     else:

@@ -64,6 +64,9 @@ class ImageSet(Records):
     def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
         return [(path, 0) for path in self.table.paths[numbers]]
 
+    def name_of(self, number: int) -> str:
+        return self.table.paths[number]
+
     @functools.cached_property
     def extent(self) -> Extent:
         wrappings = sum(map(len, self.table.heads)) + sum(map(len, self.table.tails))

@@ -14,7 +14,7 @@ from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
 from official_inputs.files.images.pictures import Stored
 
-IMAGE_KEY = "image/encoded"
+IMAGE_KEY, LABEL_KEY = "image/encoded", "image/class/label"
 
 
 def refuse_unused(path: str, asked: Asked) -> None:
@@ -77,6 +77,6 @@ def example_of(image: LabelledImage, stored: Stored, labels: Mapping[str, int]) 
     }
     if image.class_names is not None:
         names = sorted(image.class_names, key=labels.__getitem__)
-        example["image/class/label"] = wholes([labels[name] for name in names])
+        example[LABEL_KEY] = wholes([labels[name] for name in names])
         example["image/class/text"] = strings(names)
     return example | dict(image.features)

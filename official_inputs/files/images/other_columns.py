@@ -67,6 +67,6 @@ def _warn_of_numbers_as_text(path: str, key: str, values: Mapping[str, Value]) -
     ]
     if odd and 2 * sum(_LIKE_A_NUMBER.fullmatch(cell) is not None for cell in cells) > len(cells):
         warn(
-            f"In {path}, the column {key!r} is kept as text, because of {min(odd)!r}. For numbers, write only "
-            "digits and a decimal point, and leave a cell blank where there is none."
+            f"In {path}, the column {key!r} is kept as text, because of {min(odd)!r}. For numbers, write "
+            "only digits and a decimal point, and leave a cell blank where there is none."
         )

@@ -27,18 +27,27 @@ def images_at(files: finding.Files, split: str | None = None) -> str | None:
     ):
         return None
     with contextlib.suppress(OSError):  # Reading it as records names the cause.
-        if os.path.isdir(path) and _is_folder_of_images(path):
+        if os.path.isdir(path) and not _has_records(path) and _has_images(path):
             return path if split is None else _split_in(path, split)
         if os.path.isfile(path) and split is None and _is_list_of_images(path):
             return path
     return None
 
 
-def _is_folder_of_images(folder: str) -> bool:
+def is_only_records(path: str) -> bool:
+    """Whether `path` is a TFRecord file, or a folder that has one and no image."""
+    with contextlib.suppress(OSError):  # Reading it as images names the cause.
+        if os.path.isdir(path):
+            return not _has_images(path) and _has_records(path)
+        return framing.begins_like_records(path)
+    return False
+
+
+def _has_records(folder: str) -> bool:
     beside = (
         each.path for each in folders.entries(folder) if each.is_file() and not looks_like_image(each.name)
     )
-    return not any(map(_is_records, itertools.islice(beside, _FILES_TRIED))) and _has_images(folder)
+    return any(map(_is_records, itertools.islice(beside, _FILES_TRIED)))
 
 
 def _has_images(folder: str) -> bool:

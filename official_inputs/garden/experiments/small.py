@@ -8,7 +8,7 @@ from official.modeling import optimization
 from official.vision.configs import backbones, common
 from official.vision.configs import image_classification as configs
 
-from official_inputs.garden.reading import SPLIT_BY, check_same_split, source_of
+from official_inputs.garden.reading import SPLIT_BY, source_of
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
@@ -19,7 +19,6 @@ from official_inputs.sources.indexed import IndexedSource
 class SmallExperiment(config_definitions.ExperimentConfig):
     def prepare(self, model_dir: str) -> None:
         """Makes the learning rate decay over the whole run, unless the config gives `decay_steps`."""
-        check_same_split(self.task.train_data, self.task.validation_data)
         schedule = self.trainer.optimizer_config.learning_rate
         if schedule.type == "cosine" and not schedule.cosine.decay_steps:
             schedule.cosine.decay_steps = self.trainer.train_steps
