@@ -88,7 +88,7 @@ def _comparable(records: Records, argument: str, values: np.ndarray) -> np.ndarr
     if values.dtype.kind == "f" and not np.isnan(values).any():
         return values + 0  # Or -0.0 would be a value of its own.
     texts = np.fromiter(map(_text, values), object, len(values))
-    for number in np.flatnonzero(np.equal(texts, None))[:1]:
+    for number in np.flatnonzero([text is None for text in texts])[:1]:
         raise ValueError(
             f"{argument} is {values[number]!r:.80} for record {number:,} ({records.name_of(number)}), and "
             "must be a number or text. Fill it in, or leave such records out with source.select(...)."

@@ -5,7 +5,7 @@ import hashlib
 import io
 import posixpath
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -156,7 +156,7 @@ def _load(path: str) -> _Feature | None:
 
 def _store(path: str, feature: _Feature) -> None:
     values, lengths = feature
-    arrays = {"values": values, "lengths": _narrow(lengths)}
+    arrays: dict[str, Any] = {"values": values, "lengths": _narrow(lengths)}
     sizes = np.fromiter(map(len, values), np.int64, len(values)) if values.dtype == object else None
     if (values.nbytes if sizes is None else sizes.sum()) > _MOST_STORED_BYTES_A_RECORD * len(lengths):
         return

@@ -152,7 +152,7 @@ class IndexedSource(Source):
         return Balanced(self, Categories.of(self._records, "by", by).numbers, float(power))
 
 
-def records_of(source: IndexedSource) -> RecordSet:
+def records_of(source: IndexedSource) -> Records:
     return source._records
 
 
