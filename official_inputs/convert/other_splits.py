@@ -10,9 +10,20 @@ from official_inputs.files.images.folders import split_of
 from official_inputs.terminal import quoted
 
 
+def is_other_split(prefix: str) -> bool:
+    """Whether `prefix` sounds like a split that is not for training."""
+    return split_of(os.path.basename(prefix)) not in (None, "train")
+
+
+def files_beside(prefix: str, suffix: str) -> list[str]:
+    """The files that end in `suffix` and belong to other prefixes in the same folder."""
+    pattern = os.path.join(glob.escape(os.path.dirname(prefix)), "*" + suffix)
+    return sorted(set(glob.glob(pattern)) - {prefix + suffix})
+
+
 def warn_unless_training(prefix: str, what: str, flag: str) -> None:
     """For a split that has learned `what` by itself, where `--flag` would have given it."""
-    if split_of(os.path.basename(prefix)) not in (None, "train"):
+    if is_other_split(prefix):
         warn(
             f"{prefix} doesn't sound like training data, but it gets {what} of its own. For those of the "
             f"training data, pass its --{flag}."
@@ -23,8 +34,7 @@ def warn_of_other_labels(
     prefix: str, suffix: str, labels: Mapping[str, int], read: Callable[[str], Mapping[str, int]], flag: str
 ) -> bool:
     """Compares `labels` with the files beside `prefix` that end in `suffix`. Returns whether any exist."""
-    pattern = os.path.join(glob.escape(os.path.dirname(prefix)), "*" + suffix)
-    paths = sorted(set(glob.glob(pattern)) - {prefix + suffix})
+    paths = files_beside(prefix, suffix)
     for path in paths:
         with contextlib.suppress(DataError):  # It need not be one of ours.
             theirs = read(path)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from official_inputs.convert.shards import Output, Words
@@ -55,11 +55,11 @@ def write(
     count = len(examples) if isinstance(examples, list | tuple) else None
     if num_shards and count:
         num_shards = min(num_shards, count)
-    with contextlib.closing(_dicts(examples)) as dicts:  # type: ignore[type-var]
+    with contextlib.closing(_dicts(examples)) as dicts:
         return output.write(dicts, num_shards=num_shards, count=count, even=True)
 
 
-def _dicts(examples: Any) -> Iterator[Mapping[str, Any]]:
+def _dicts(examples: Any) -> Generator[Mapping[str, Any], None, None]:
     if isinstance(examples, Mapping | str | bytes) or (
         hasattr(examples, "to_dict") and hasattr(examples, "iloc")
     ):

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,7 +20,10 @@ from official_inputs.terminal import quoted
 
 _HEAD_BYTES = 2**16
 _MOST_ENTRIES = 200  # Of a folder, so many are looked at.
-_BESIDE_DATA = re.compile(r"README.*|LICENSE.*|_SUCCESS|dataset_info\.json|state\.json", re.IGNORECASE)
+_BESIDE_DATA = re.compile(
+    r"README.*|LICENSE.*|_SUCCESS|(dataset_info|state|.*_schema|.*_vocabulary)\.json|.*_classes\.txt|.*\.pbtxt",
+    re.IGNORECASE,
+)
 
 
 class _Kind(NamedTuple):
@@ -60,9 +64,11 @@ def refuse_other_input(command: str, given: str) -> None:
     """
     if "://" in given:
         return
+    if command == "images":
+        _warn_of_metadata(given)
     try:
         path, kind = _kind_of_input(given)
-    except (OSError, ValueError):
+    except (OSError, ValueError, zlib.error, ImportError):  # A lean install has no pyarrow.
         return
     if kind is None or command == kind.command:
         return
@@ -77,6 +83,15 @@ def refuse_other_input(command: str, given: str) -> None:
             return
     if command not in kind.also_for:
         raise DataError(f"{path} is {kind.noun}. {kind.lead} {use}.")
+
+
+def _warn_of_metadata(folder: str) -> None:
+    """Hugging Face's folders of images keep their labels in such a file."""
+    for pattern in ("metadata.jsonl", "*/metadata.jsonl"):
+        for name in sorted(glob.glob(pattern, root_dir=folder))[:1]:
+            path = os.path.join(folder, name)
+            use = f"`official-inputs convert jsonl --input={quoted(path)}`"
+            warn(f"{path} is not read. For the images with its labels and other columns, use {use}.")
 
 
 def _kind_of_input(given: str) -> tuple[str, _Kind | None]:
@@ -148,12 +163,13 @@ def _kind_of_file(path: str) -> _Kind | None:
 def _head_of(path: str) -> bytes:
     with open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
-    is_gzip = head.startswith(b"\x1f\x8b")
-    if not is_gzip and unpacked_name(path) == path:
+    if head.startswith(b"\x1f\x8b"):
+        return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, _HEAD_BYTES)
+    if unpacked_name(path) == path:
         return head
     import pyarrow as pa
 
-    with pa.input_stream(path, "gzip" if is_gzip else "detect") as unpacked:
+    with pa.input_stream(path) as unpacked:
         return unpacked.read(_HEAD_BYTES)
 
 

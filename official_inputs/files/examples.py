@@ -54,7 +54,7 @@ def record_of(example: Mapping[str, Any], kinds: dict[str, str] | None = None) -
                 stored = getattr(feature, kind)
                 stored.SetInParent()
                 stored.value.extend(given.values)
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise ValueError(f"key {key!r}: {error}") from None
     return message.SerializeToString(deterministic=True)
 

@@ -17,8 +17,8 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 _OTHER_FORMATS = {
     rb"PK\x03\x04": "a zip archive, or a workbook such as .xlsx. Unpack it, or export the sheet as CSV",
     rb"\xd0\xcf\x11\xe0": "an Office file, such as .xls. Export the sheet as CSV",
-    rb"PAR1\x15": "a Parquet file. Export its table as CSV",
-    rb"ARROW1\0": "an Arrow or Feather file. Export its table as CSV",
+    rb"PAR1\x15": "a Parquet file. Use `official-inputs convert parquet`, or export it as CSV",
+    rb"ARROW1\0": "an Arrow or Feather file. Use `official-inputs convert parquet`, or export it as CSV",
     rb"SQLite format 3\0": "an SQLite database. Export its table as CSV",
     rb"\x89HDF|\x93NUMPY": "a file of arrays, as HDF5 and NumPy write. Export its table as CSV",
     rb"\x1f\x8b\x08|BZh\d1AY&SY|\xfd7zXZ\0|\x28\xb5\x2f\xfd": "compressed. Unpack it",

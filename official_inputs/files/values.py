@@ -51,7 +51,7 @@ def values_of(value: Any) -> Values:
         return _of_list(value)
     if type(value) is float and abs(value) <= _LARGEST_FLOAT:
         return Values("float", [value])
-    if _kind_of(type(value)):
+    if _is_single(value):
         return _of_list([value])
     if hasattr(value, "__array__"):  # Also the tensors of TensorFlow, JAX and PyTorch.
         return _of_array(_as_array(value))
@@ -67,6 +67,11 @@ def _kind_of(given: type) -> str | None:
     return "float" if issubclass(given, float | numbers.Real) else None
 
 
+def _is_single(value: Any) -> bool:
+    given: type = type(value)
+    return _kind_of(given) is not None
+
+
 def _of_list(values: Sequence[Any]) -> Values:
     types = set(map(type, values))
     kinds = set(map(_kind_of, types))
@@ -74,7 +79,7 @@ def _of_list(values: Sequence[Any]) -> Values:
         return _of_list(_rows_joined(values))
     if "bytes" in kinds and len(kinds) > 1:
         raise ValueError("its list mixes numbers with text or bytes. Give each kind a key of its own.")
-    kind = min(kinds, default=None)  # One float makes them all floats.
+    kind = min(filter(None, kinds), default=None)  # One float makes them all floats.
     if kind != "bytes" and not types <= {int, float}:
         values = list(map(float if kind == "float" else int, values))
     return _of_scalars(values, kind)
@@ -98,7 +103,7 @@ def _rows_joined(rows: Sequence[Any]) -> list[Any]:
     """The values of lists or arrays of one length, one after the other."""
     plain = [_as_array(row).tolist() if hasattr(row, "__array__") else row for row in rows]
     for row in plain:
-        if not isinstance(row, _LISTS) and not _kind_of(type(row)):
+        if not isinstance(row, _LISTS) and not _is_single(row):
             raise ValueError(f"its list holds {_unwritable(row)}")
     lengths = {len(row) if isinstance(row, _LISTS) else None for row in plain}
     if len(lengths) > 1:

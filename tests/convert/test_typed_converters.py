@@ -1,4 +1,4 @@
-"""`convert parquet` and `convert jsonl`, on files that pyarrow and `json` wrote."""
+"""`convert parquet` and `convert jsonl`, on files that pyarrow, pandas and `json` wrote."""
 
 import datetime
 import decimal
@@ -7,6 +7,7 @@ import io
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import sentencepiece
@@ -214,10 +215,11 @@ def test_a_split_that_does_not_fit_is_refused(convert, row, message):
         ("a.jsonl", "\ufeff" + lines(ROWS).replace("\n", " \r\n\r\n").rstrip()),
         ("a.jsonl", lines(ROWS).replace("\n", "\r")),
         ("a.jsonl", lines({key: row[key] for key in reversed(row) if row[key] is not None} for row in ROWS)),
+        ("a.jsonl", lines(ROWS).replace('"x": null', '"x": NaN').replace('"text": null', '"text": NaN')),
         ("a.jsonl.gz", gzip.compress(lines(ROWS).encode())),
         ("a.json", json.dumps(ROWS, indent=2)),
     ],
-    ids=["windows", "old mac", "keys left out", "gzip", "array"],
+    ids=["windows", "old mac", "keys left out", "NaN", "gzip", "array"],
 )
 def test_json_as_people_save_it(convert, name, content):
     convert("jsonl", None, given=save(name, content))
@@ -247,6 +249,12 @@ REFUSED = {
     "line 2: a is 9223372036854775808, too large for int64": ("jsonl", [{"a": 1}, {"a": 2**63}]),
     "line 2: a is 36893488147419103232, too large for int64": ("jsonl", [{"a": 1}, {"a": 2**65}]),
     "line 2: ": ("jsonl", '{"a": "x"}\n{"a": "\\ud800"}\n'),
+    "holds a whole table as one object": ("jsonl", pd.DataFrame({"a": [1, 2]}).to_json()),
+    "a whole table": ("jsonl", pd.DataFrame({"a": [1], "b": ["x"]}).to_json(orient="split")),
+    "line 2: a is infinite": ("jsonl", [{"a": 1.5}, {"a": -np.inf}]),
+    "sentences are for `convert text`": ("jsonl", "A line.\n"),
+    "plain text is for `convert csv`": ("parquet", "a,b\n1,2\n"),
+    "without labels pass --drop=label": ("parquet", [{"image": JPEG, "label": None}]),
     "is neither one JSON array": ("jsonl", "[1]\n[2]\n"),
     "is not UTF-8 text": ("jsonl", lines(ROWS).encode("utf-16")),
     "has no rows": ("jsonl", "\n"),
@@ -303,6 +311,27 @@ def test_a_folder_of_partitions_and_one_of_arrow_files(convert, tmp_path):
         assert columns(folder) == expected
 
 
+def test_an_index_that_pandas_stores_as_a_range_is_a_column(convert):
+    pd.DataFrame({"x": [7, 8, 9]}, pd.RangeIndex(10, 16, 2, name="id")).to_parquet("a.parquet")
+    convert("parquet", None, given="a.parquet")
+    assert columns() == {"id": [[10], [12], [14]], "x": [[7], [8], [9]]}
+    convert("parquet", None, "--columns=id", given="a.parquet", name="ids")
+    assert columns("ids") == {"id": [[10], [12], [14]]}
+
+
+def test_categories_as_polars_stores_them(convert):
+    coded = pa.DictionaryArray.from_arrays([1, None, 0], pa.array(["a", "b"], pa.string_view()))
+    feather.write_feather(pa.table({"c": coded}), "a.arrow")
+    convert("parquet", None, given="a.arrow")
+    assert columns() == {"c": [[b"b"], [b""], [b"a"]], "c_is_blank": [[0], [1], [0]]}
+
+
+def test_a_table_that_keeps_its_old_versions_is_refused(convert, tmp_path):
+    (tmp_path / "in/_delta_log").mkdir(parents=True)
+    save("in/part-0.parquet", ROWS)
+    assert "in is a table of Delta Lake" in convert("parquet", None, given="in", status=1)
+
+
 def test_files_that_do_not_belong_together_are_refused(convert, tmp_path):
     (tmp_path / "in").mkdir()
     save("in/test-00000-of-00001.parquet", [{"a": "x", "y": 0}], y=classes("p", "q"))
@@ -356,6 +385,12 @@ def test_hugging_faces_images_are_read_by_the_classification_parser(convert, tmp
 def test_labels_of_images(convert, labels, described, stored, message):
     assert message in convert("parquet", [{"photo": JPEG, "label": each} for each in labels], label=described)
     assert columns().get("image/class/label") == stored
+
+
+def test_shrinking_says_that_boxes_stay_as_they_are(convert):
+    said = convert("parquet", [{"image": JPEG, "box": [0, 0, 64, 48]}], "--short_side=24")
+    assert "not any coordinates in box" in said
+    assert (columns()["image/width"], columns()["box"]) == ([[32]], [[0, 0, 64, 48]])
 
 
 def test_the_images_that_a_metadata_file_names(convert, tmp_path):

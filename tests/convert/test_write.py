@@ -104,6 +104,7 @@ def test_a_jpeg_keeps_its_bytes_unless_it_was_changed(tmp_path):
         (np.array([2**63], np.uint64), "9223372036854775808 is too large for int64"),
         ([np.nan, 1e39], "1e+39 is too large for float32"),
         (np.array([-1e39]), "-1e+39 is too large for float32"),
+        ([np.float32(1), 10**400], "int too large to convert to float"),
         ([1, "a"], "its list mixes numbers with text"),
         ([1, None], "its list holds None"),
         ([{"a": 1}], "its list holds a dict"),
@@ -172,8 +173,14 @@ def test_shards_are_even_and_in_order(tmp_path, monkeypatch, form, count, num_sh
     assert paths == sorted(map(str, tmp_path.iterdir()))
 
 
-def test_only_overwrite_replaces_a_set_also_in_a_bucket(remote):
-    prefix = f"{remote}/train"
+def test_remote_storage_gets_even_shards_and_no_hidden_files():
+    # The fake bucket takes no uploads.
+    paths = oi.write(({"x": n} for n in range(5)), "ram://written/train", num_shards=3)
+    assert (sizes(paths), len(tf.io.gfile.listdir("ram://written"))) == ([2, 2, 1], 3)
+
+
+def test_only_overwrite_replaces_a_set(tmp_path):
+    prefix = tmp_path / "train"
     assert sizes(oi.write(({"x": n} for n in range(5)), prefix, num_shards=3)) == [2, 2, 1]
     with pytest.raises(ValueError, match="Pass overwrite=True to replace it, or choose another prefix"):
         oi.write([{"x": 9}], prefix)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import sys
 import tarfile
 
 import pyarrow as pa
@@ -64,6 +65,28 @@ def test_each_kind_is_told_its_command_which_takes_it(make, given, contents, rig
         refuse_other_input("csv", given)
     assert f"`official-inputs convert {right}" in str(refused.value)
     refuse_other_input(right.split()[0], given)
+
+
+def test_a_folder_of_records_is_known_among_its_companions(make):
+    make({"d/train_classes.txt": b"a\n", "d/label_map.pbtxt": b"item {}"})
+    oi.write([{"a": 1}], "d/train")
+    with pytest.raises(oi.DataError, match="convert records --input=d"):
+        refuse_other_input("jsonl", "d")
+
+
+def test_convert_images_names_the_command_for_a_metadata_file(make):
+    make({"d/train/a.jpg": JPEG, "d/train/metadata.jsonl": b'{"file_name": "a.jpg", "label": 1}\n'})
+    with pytest.warns(UserWarning, match="convert jsonl --input=d/train/metadata.jsonl"):
+        refuse_other_input("images", "d")
+
+
+def test_packed_files_need_no_pyarrow(make, monkeypatch):
+    make({"a.tgz": TAR.getvalue(), "a.tar.bz2": b"BZh", "cut.gz": b"\x1f\x8bjunk"})
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(oi.DataError, match="convert webdataset"):
+        refuse_other_input("images", "a.tgz")
+    for in_doubt in ("a.tar.bz2", "cut.gz"):
+        refuse_other_input("webdataset", in_doubt)
 
 
 @pytest.mark.parametrize("command", SUBCOMMANDS)

@@ -98,13 +98,10 @@ def _convert_table(values: flags.FlagValues, converter: str, open_reader: "Opene
     if any(each.kind == "image" for each in encodings):
         if values.rows_per_record > 1:
             raise flags.Error("--rows_per_record is for tables without images")
-        recipe, shrinking = (
-            images.ImageRecipe(converter=converter),
-            Shrinking(values.short_side, values.quality),
-        )
-        tabular.write(
-            values, images.ImageConversion(recipe, files, encodings, shrinking, values.bits), output
-        )
+        recipe = images.ImageRecipe(converter=converter)
+        shrinking = Shrinking(values.short_side, values.quality)
+        pictured = images.ImageConversion(recipe, files, encodings, shrinking, values.bits)
+        tabular.write(values, pictured, output)
     else:
         for name in _FOR_IMAGES:
             if values[name].present:

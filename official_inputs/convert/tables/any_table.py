@@ -4,7 +4,7 @@ import dataclasses
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class CsvRecipe(Recipe):
         "Correct it, or if the column isn't numbers, convert the training data with it under --text or "
         "--categorical."
     )
-    suffixes = (SCHEMA_SUFFIX,)
+    suffixes: ClassVar[tuple[str, ...]] = (SCHEMA_SUFFIX,)
 
     def names(self, first_row: Sequence[str]) -> Sequence[str] | None:
         return self.header or None

@@ -3,7 +3,7 @@
 import abc
 import collections
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -22,7 +22,7 @@ class Recipe(abc.ABC):
 
     converter: str
     advice: str  # For a cell that is not the number that it should be.
-    suffixes: tuple[str, ...] = ()
+    suffixes: ClassVar[tuple[str, ...]] = ()
 
     @abc.abstractmethod
     def names(self, first_row: Sequence[str]) -> Sequence[str] | None:

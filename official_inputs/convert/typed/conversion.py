@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-import glob
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from official_inputs.convert.other_splits import files_beside, is_other_split
 from official_inputs.convert.tables.any_table import BLANK_SUFFIX
 from official_inputs.convert.tables.conversion import Conversion
 from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX, Encoding, read_vocabulary
@@ -53,12 +53,10 @@ def check_against(files: TypedFiles, encodings: Sequence[Encoding]) -> None:
 
 def warn_of_other_schema(prefix: str, encodings: Sequence[Encoding]) -> None:
     """Warns if training data beside `prefix` has these columns in another form."""
-    pattern = os.path.join(glob.escape(os.path.dirname(prefix)), "*" + VOCABULARY_SUFFIX)
-    for path in sorted(set(glob.glob(pattern)) - {prefix + VOCABULARY_SUFFIX}):
-        if split_of(os.path.basename(path)) != "train" or split_of(os.path.basename(prefix)) in (
-            None,
-            "train",
-        ):
+    if not is_other_split(prefix):
+        return
+    for path in files_beside(prefix, VOCABULARY_SUFFIX):
+        if split_of(os.path.basename(path)) != "train":
             continue
         with contextlib.suppress(DataError):  # It may be another converter's.
             theirs = {each.name: _form(each) for each in read_vocabulary(path, "parquet")}
@@ -109,6 +107,12 @@ class TypedConversion(Conversion):
     def _features(self, leaves: dict[str, Leaf]) -> dict[str, pa.Array]:
         encodings = [each for each in self._encodings if each.kind != "image"]
         leaves = {each.name: shapes.fitted(leaves[each.name], each.shape or ()) for each in encodings}
+        for label in (leaves[each.name] for each in encodings if each.label):
+            if label.values.null_count == len(label.values) > 0:
+                raise DataError(
+                    f"{label.rows.place(0)}: there is no {label.name}. Fill it in, or for a split without "
+                    f"labels pass --drop={quoted(label.name)}"
+                )
         chunk = {each.name: cells_of(leaves[each.name], each.kind) for each in encodings}
         flat, features = self._recipe.features(encodings, self._encoded(chunk), chunk), {}
         for encoding in encodings:

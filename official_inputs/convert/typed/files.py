@@ -93,18 +93,11 @@ class TypedFiles:
             for name in names:
                 if name not in columns and name not in self.optional:
                     raise DataError(f"{path} has no column {name!r}. {suggestion(name, columns)}")
-        options = {
-            "total": self.count,
-            "unit": "row",
-            "unit_scale": True,
-            "delay": 1,
-            "disable": not activity,
-        }
-        with progress_bar(activity, **options) as bar:
+        options = {"total": self.count, "unit": "row", "unit_scale": True, "delay": 1}
+        with progress_bar(activity, disable=not activity, **options) as bar:
             for path, columns in self._columns.items():
-                for rows in self._reader.rows(
-                    path, {columns[name]: None for name in names if name in columns}
-                ):
+                outer = dict.fromkeys(columns[name] for name in names if name in columns)
+                for rows in self._reader.rows(path, outer):
                     leaves, nulls = leaves_of(rows), pa.nulls(len(rows.numbers))
                     yield {name: leaves.get(name) or Leaf(name, rows, nulls) for name in names}
                     bar.update(len(rows.numbers))

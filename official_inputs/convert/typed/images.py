@@ -86,6 +86,7 @@ class ImageConversion(TypedConversion):
             )
         super().__init__(recipe, files, encodings, 1)
         self._convert = functools.partial(_converted, shrinking, bits)
+        self._shrinks = bool(shrinking.short_side)
         self._label = next(filter(_is_class, self._encodings), None)
         self._classes = classes_of([self._label]) if self._label else []
         self._tally: collections.Counter[str] = collections.Counter()
@@ -135,9 +136,13 @@ class ImageConversion(TypedConversion):
 
     def report(self, output: str) -> list[str]:
         lines = super().report(output)
-        lines.append(
-            f"Of the images, {self._tally['anew']:,} were encoded anew, and the rest are as they were."
-        )
+        if self._tally["anew"]:
+            lines.append(f"Encoded anew: {counted(self._tally['anew'], 'image')}.")
+        lists = [each.name for each in self._encodings if each.shape and each.is_number and not each.label]
+        if lists and self._shrinks:
+            lines.append(
+                f"--short_side changed only the images, and not any coordinates in {', '.join(lists)}."
+            )
         if self._label and self._tally["unlabelled"]:
             lines.append(
                 f"{counted(self._tally['unlabelled'], 'image')} with the label -1 got none. Only "
@@ -171,8 +176,8 @@ def _converted(shrinking: Shrinking, bits: int | None, row: _Row, may_keep: bool
         _CLASS_NAME: None if row.class_names is None else strings(row.class_names),
     }
     return _Converted(
-        record_of(example)
-        + row.others,  # Two serialized examples, joined, are one with the features of both.
+        # Two serialized examples, joined, are one with the features of both.
+        record_of(example) + row.others,
         is_original=stored.encoded is original,
         dark_bits=dark_bits,
         place=row.place,

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import itertools
 import json
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from official_inputs.convert.typed.leaves import Rows, leaves_of
-from official_inputs.convert.typed.readers import CHUNK_BYTES, CHUNK_ROWS, Reader, input_files
+from official_inputs.convert.typed.readers import CHUNK_BYTES, CHUNK_ROWS, FOR_PLAIN_TEXT, Reader, input_files
 from official_inputs.errors import DataError, warn
 from official_inputs.files.text import text_lines
 from official_inputs.parsers.documents import without_repeats
@@ -27,6 +28,9 @@ _NAMES = re.compile(
     r"^(?!(dataset_(infos?|dict)|state)\.json$).*\.(jsonl?|ndjson)(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE
 )
 _CONFLICT = re.compile(r"Column\(/(.*)\) changed from (\w+) to (\w+)")
+# As pandas begins one by default, and with the orients "split" and "table".
+_WHOLE_TABLE = re.compile(r'\{("[^"]*":\{"\d+":|"columns":\[|"schema":\{"fields":)')
+_ONE_A_LINE = "Save a table with an object on each line, as pandas does with orient='records' and lines=True."
 
 
 class _Lines(NamedTuple):
@@ -60,10 +64,7 @@ class JsonReader(Reader):
                 self._count += len(lines.texts)
                 bar.update(len(lines.texts))
         if self._count == 1:
-            warn(
-                f"{self._paths[0]} has one object, which becomes one record. If that is a whole table, save "
-                "it with an object on each line, as pandas does with orient='records' and lines=True."
-            )
+            warn(f"{self._paths[0]} has one object, which becomes one record. {_ONE_A_LINE}")
 
     @property
     def schemas(self) -> dict[str, pa.Schema]:
@@ -107,7 +108,7 @@ class JsonReader(Reader):
 
     def _is_as_wished(self, table: pa.Table) -> bool:
         as_text, leaves = self._wishes.as_text, leaves_of(Rows("", "", np.arange(0), table))
-        # pyarrow rounds a whole number that is too large for int64 to a float.
+        # pyarrow rounds a whole number that is too large for int64 to a float. Infinity is found here too.
         floats = (leaf.values for leaf in leaves.values() if leaf.kind == "float")
         if any((pc.max(pc.abs(values)).as_py() or 0) >= 2**63 for values in floats):
             return False
@@ -151,8 +152,13 @@ class JsonReader(Reader):
     def _tidied(self, name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [self._tidied(name, each) for each in value]
+        # Python writes NaN and Infinity, which are not JSON, and only older releases of pyarrow read them.
+        if isinstance(value, float) and math.isnan(value):
+            return None
         if name in self._wishes.as_text and not isinstance(value, str | None):
             return json.dumps(value, ensure_ascii=False)
+        if isinstance(value, float) and math.isinf(value):
+            raise ValueError(f"{name} is infinite. Write a number or null, or pass --text={quoted(name)}")
         if isinstance(value, int) and not -(2**63) <= value < 2**63:
             raise ValueError(
                 f"{name} is {value}, too large for int64. --text={quoted(name)} keeps every digit."
@@ -203,7 +209,9 @@ def _chunks(path: str) -> Iterator[_Lines]:
     waiting, size = [], 0
     for number, text in numbered:
         if text[0] != "{" or text[-1] != "}":
-            raise DataError(f"{path}, {unit} {number:,}: {_fault_of(text)}")
+            may_be_other = unit == "line" and number == 1 and text[0] != "{"
+            advice = f" {FOR_PLAIN_TEXT}" if may_be_other else ""
+            raise DataError(f"{path}, {unit} {number:,}: {_fault_of(text)}{advice}")
         waiting.append((number, text))
         size += len(text)
         if 2 * size >= CHUNK_BYTES or len(waiting) == CHUNK_ROWS:  # Parsing takes several times its size.
@@ -216,7 +224,9 @@ def _chunks(path: str) -> Iterator[_Lines]:
 def _objects(path: str) -> tuple[str, Iterator[tuple[int, str]]]:
     """What the file's entries are called, and each with its number. One array is read whole."""
     lines = ((number, text) for number, line in enumerate(text_lines(path), 1) if (text := line.strip()))
-    first = list(itertools.islice(lines, 1))
+    first = list(itertools.islice(lines, 2))
+    if len(first) == 1 and _WHOLE_TABLE.match(first[0][1]):
+        raise DataError(f"{path} holds a whole table as one object. {_ONE_A_LINE}")
     if not first or not first[0][1].startswith("["):
         return "line", itertools.chain(first, lines)
     try:

@@ -94,8 +94,8 @@ def _parts(
         yield from _parts(name, flat, (*lengths, outer, *inner[1:]))
     elif isinstance(given, pa.BaseExtensionType):
         yield from _parts(name, values.storage, lengths)
-    elif _TYPES.is_dictionary(given):
-        yield from _parts(name, values.dictionary_decode(), lengths)
+    elif _TYPES.is_dictionary(given):  # Arrow can't decode one of string views, which Polars writes.
+        yield from _parts(name, _plain(values.dictionary).take(values.indices), lengths)
     elif _TYPES.is_struct(given):
         for field, inner in zip(given, values.flatten(), strict=True):
             yield from _parts(f"{name}/{field.name}", inner, lengths)

@@ -1,6 +1,7 @@
 """Reads Parquet files, and the Arrow files that Hugging Face's `save_to_disk` writes."""
 
 import contextlib
+import glob
 import os
 import re
 import urllib.parse
@@ -11,7 +12,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from official_inputs.convert.typed.leaves import Rows
-from official_inputs.convert.typed.readers import CHUNK_BYTES, CHUNK_ROWS, Reader, input_files
+from official_inputs.convert.typed.readers import CHUNK_BYTES, CHUNK_ROWS, FOR_PLAIN_TEXT, Reader, input_files
 from official_inputs.errors import DataError
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 
@@ -20,14 +21,18 @@ _NAMES = re.compile(r"\.(parquet|parq|pq|feather)$|^(?!cache-).*\.arrow$", re.IG
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 _PROBED_ROWS = 16
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+# By their logs, which alone say which files count.
+_VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
 class ParquetReader(Reader):
     """A folder's name such as `year=2024` below `given` is a column, as Spark and pyarrow write them."""
 
     def __init__(self, given: str) -> None:
+        _refuse_versioned(given)
         paths = input_files(given, _NAMES, ".parquet or .arrow")
         self._partitions = _partitions(given, paths)
+        self._indexes: dict[str, dict[str, range]] = {}
         self._schemas, self._count = {}, 0
         for path in paths:
             with _naming_damage(path):
@@ -37,6 +42,9 @@ class ParquetReader(Reader):
                     del self._partitions[path][name]
                 else:
                     schema = schema.append(pa.field(name, value.type))
+            self._indexes[path] = _unstored_index(schema, count)
+            for name in self._indexes[path]:
+                schema = schema.append(pa.field(name, pa.int64()))
             self._schemas[path], self._count = schema, self._count + count
 
     @property
@@ -48,16 +56,28 @@ class ParquetReader(Reader):
         return self._count
 
     def rows(self, path: str, columns: Collection[str]) -> Iterator[Rows]:
-        constants, first = self._partitions[path], 1
-        stored = [name for name in columns if name not in constants]
+        constants, indexes, first = self._partitions[path], self._indexes[path], 1
+        stored = [name for name in columns if name not in constants and name not in indexes]
         with _naming_damage(path):
             for batch in (_parquet_batches if _start_of(path) == _PARQUET else _arrow_batches)(path, stored):
                 table = pa.Table.from_batches([batch])
                 for name in constants.keys() & columns:
                     table = table.append_column(name, pa.repeat(constants[name], len(batch)))
+                for name in indexes.keys() & columns:
+                    numbers = pa.array(indexes[name][first - 1 :][: len(batch)], pa.int64())
+                    table = table.append_column(name, numbers)
                 if len(batch):
                     yield Rows(path, "row", np.arange(first, first + len(batch)), table)
                 first += len(batch)
+
+
+def _refuse_versioned(folder: str) -> None:
+    for log, kind in _VERSIONED.items():
+        if glob.glob(log, root_dir=folder):
+            raise DataError(
+                f"{folder} is a table of {kind}, whose files also hold deleted and replaced rows. Export its "
+                "current rows as plain Parquet."
+            )
 
 
 @contextlib.contextmanager
@@ -79,7 +99,9 @@ def _start_of(path: str) -> bytes:
             return start
     refuse_other_format(path, head)
     found = f"it begins with {head[:16]!r}" if head else "it is empty"
-    raise DataError(f"{path} is not a Parquet file: {found}. Check the path, or narrow the pattern.")
+    raise DataError(
+        f"{path} is not a Parquet file: {found}. Check the path, or narrow the pattern. {FOR_PLAIN_TEXT}"
+    )
 
 
 def _described(path: str) -> tuple[pa.Schema, int]:
@@ -89,6 +111,16 @@ def _described(path: str) -> tuple[pa.Schema, int]:
     with pa.memory_map(path) as mapped:  # So counting reads no values.
         reader = _arrow_reader(path, mapped)
         return reader.schema, sum(map(len, reader))
+
+
+def _unstored_index(schema: pa.Schema, count: int) -> dict[str, range]:
+    """An index with a name and even steps, such as ids, of which pandas stores only the ends."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names):
+            numbers = range(index["start"], index["stop"], index["step"])
+            if len(numbers) == count:  # A slice of a table keeps the metadata of the whole.
+                return {str(index["name"]): numbers}
+    return {}
 
 
 def _arrow_reader(path: str, file: pa.NativeFile) -> pa.RecordBatchReader:

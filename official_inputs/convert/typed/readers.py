@@ -16,6 +16,7 @@ from official_inputs.terminal import quoted
 
 CHUNK_BYTES = 8 * 2**20
 CHUNK_ROWS = 2**16
+FOR_PLAIN_TEXT = "A table in plain text is for `convert csv`, and sentences are for `convert text`."
 
 
 class Reader(abc.ABC):
@@ -49,7 +50,7 @@ def input_files(given: str, names: re.Pattern[str], endings: str) -> list[str]:
     if not os.path.isdir(given):
         return find_files(given, any_format=True)
     below = [os.path.relpath(path, given) for path in files_below(given)]
-    # Spark and Delta Lake keep their logs under names that begin so.
+    # Spark keeps its logs and unfinished files under names that begin so.
     paths = [
         each for each in below if names.search(os.path.basename(each)) and not re.search(r"(^|/)_", each)
     ]

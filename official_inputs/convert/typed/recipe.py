@@ -58,7 +58,7 @@ class _Column(Learner):
 
 @dataclasses.dataclass(kw_only=True)
 class TypedRecipe(CsvRecipe):
-    converter: str  # type: ignore[misc]
+    converter: str
 
     advice = "Correct it, or convert the training data with the column under --text or --drop."
     suffixes = (SCHEMA_SUFFIX, CLASSES_SUFFIX)

@@ -41,8 +41,8 @@ def fitted(leaf: Leaf, shape: Sequence[int]) -> Leaf:
     )
     if leaf.kind is None and len(leaf.lengths) < len(shape):  # Nulls show no depth.
         further = [np.zeros(0, np.int64)] * (len(shape) - len(leaf.lengths) - 1)
-        lengths = (*leaf.lengths, np.zeros(len(leaf.values), np.int64), *further)
-        leaf = Leaf(leaf.name, leaf.rows, leaf.values[:0], lengths)
+        deeper = (*leaf.lengths, np.zeros(len(leaf.values), np.int64), *further)
+        leaf = Leaf(leaf.name, leaf.rows, leaf.values[:0], deeper)
     if len(leaf.lengths) != len(shape):
         found, wanted = (_depth_in_words(len(each)) for each in (leaf.lengths, shape))
         raise DataError(
