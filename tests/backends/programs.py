@@ -71,6 +71,7 @@ def keras_data_parallel(folder, *place):
 
     from tests.backends.test_keras import EPOCHS, STEPS, After, number_and_zero, recorder, sums_of
 
+    keras.utils.set_random_seed(0)  # Each process has to make the same weights.
     keras.distribution.set_distribution(keras.distribution.DataParallel())
     fn, model = train_input(folder).replace(parser=number_and_zero), recorder()
     stop = After(int(os.environ["STOP"]), lambda _: os.kill(os.getpid(), signal.SIGKILL))

@@ -42,7 +42,9 @@ def outputs_of(*processes, status=0):
     finally:
         for process in processes:
             process.kill()
-    assert [process.returncode for process in processes] == [status] * len(processes), "\n".join(outputs)
+    statuses = {process.returncode for process in processes}
+    # The first to be killed may take the other down, before that has come to kill itself.
+    assert statuses == {status} or (status and status in statuses), "\n".join(outputs)
     return outputs
 
 
