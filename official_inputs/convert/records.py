@@ -14,7 +14,7 @@ from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
 from official_inputs.files.folders import Folders
 from official_inputs.files.images.class_lists import CLASSES_SUFFIX
-from official_inputs.files.record_set import RecordSet
+from official_inputs.files.record_set import Records
 from official_inputs.files.storage import absolute
 from official_inputs.files.workers import in_parallel
 from official_inputs.parsers.sample import SampleKeys
@@ -59,7 +59,7 @@ def companions_of(paths: list[str]) -> dict[str, bytes]:
 
 
 def rewrite_records(
-    source: RecordSet,
+    source: Records,
     output: Output,
     companions: dict[str, bytes],
     shrinking: Shrinking,
@@ -75,7 +75,7 @@ def rewrite_records(
     return rewritten
 
 
-def _shrunk(source: RecordSet, shrinking: Shrinking, rewritten: Rewritten) -> Iterator[bytes]:
+def _shrunk(source: Records, shrinking: Shrinking, rewritten: Rewritten) -> Iterator[bytes]:
     keys = _keys_of_images(source)
     rewritten.has_boxes = any("bbox" in key for key in keys)
 
@@ -85,10 +85,9 @@ def _shrunk(source: RecordSet, shrinking: Shrinking, rewritten: Rewritten) -> It
         except ValueError as error:
             return record, error
 
-    locations = ((part.file.path, n) for part in source.parts for n in part.ordinals)
-    for (path, ordinal), (record, result) in zip(locations, in_parallel(attempt, source), strict=True):
+    for number, (record, result) in enumerate(in_parallel(attempt, source)):
         if isinstance(result, ValueError):
-            rewritten.unchanged.append(f"{path}, record {ordinal}: {result}")
+            rewritten.unchanged.append(f"{source.name_of(number)}: {result}")
             yield record
         else:
             rewritten.images += result is not record
@@ -97,7 +96,7 @@ def _shrunk(source: RecordSet, shrinking: Shrinking, rewritten: Rewritten) -> It
         raise DataError(f"No image could be written anew. The first: {rewritten.unchanged[0]}")
 
 
-def _keys_of_images(source: RecordSet) -> list[str]:
+def _keys_of_images(source: Records) -> list[str]:
     advice = "Leave out --short_side and --quality to copy the records as they are."
     try:
         keys = sorted(SampleKeys(source.sample).kinds)

@@ -5,6 +5,8 @@ import decimal
 import gzip
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ from PIL import Image
 from pyarrow import feather, parquet
 
 import official_inputs as oi
-from official_inputs.convert.typed import json_lines
+from official_inputs.convert.typed import image_rows, json_lines
 from official_inputs.convert.typed import parquet as parquet_reader
 from official_inputs.parsers.tables.features import features as features_parser
 from tests.cli.support import run_here
@@ -385,6 +387,11 @@ def test_hugging_faces_images_are_read_by_the_classification_parser(convert, tmp
 def test_labels_of_images(convert, labels, described, stored, message):
     assert message in convert("parquet", [{"photo": JPEG, "label": each} for each in labels], label=described)
     assert columns().get("image/class/label") == stored
+
+
+def test_the_processes_that_convert_images_load_no_tensorflow():
+    program = f"import sys, {image_rows.__name__}; print('tensorflow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
 def test_shrinking_says_that_boxes_stay_as_they_are(convert):

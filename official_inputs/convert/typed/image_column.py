@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from official_inputs.convert.typed.files import TypedFiles
+from official_inputs.convert.typed.image_rows import ImageCell
 from official_inputs.convert.typed.leaves import Leaf
 from official_inputs.errors import DataError, suggestion
 from official_inputs.files.images import pictures
@@ -19,14 +19,6 @@ from official_inputs.terminal import quoted
 _USUAL_IMAGES = ("file_name", "image", "img", "image_path")
 _USUAL_LABELS = ("label", "labels", "class")
 _LOOKED_AT = 20
-
-
-class ImageCell(NamedTuple):
-    """One row's image: its bytes, or else the path of its file. `name` is what the row calls it."""
-
-    encoded: bytes | None
-    name: str
-    path: str
 
 
 def leaves_of_image(files: TypedFiles, column: str) -> list[str]:

@@ -4,9 +4,8 @@ import collections
 import dataclasses
 import functools
 import itertools
-import os
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,21 +15,18 @@ from official_inputs.convert.tables.encodings import Encoding
 from official_inputs.convert.tables.examples import examples
 from official_inputs.convert.typed.conversion import TypedConversion
 from official_inputs.convert.typed.files import TypedFiles
-from official_inputs.convert.typed.image_column import ImageCell, image_cells, leaves_of_image
+from official_inputs.convert.typed.image_column import image_cells, leaves_of_image
+from official_inputs.convert.typed.image_rows import (
+    CLASS_NAME,
+    IMAGE_FEATURES,
+    LABEL,
+    ImageRow,
+    converted_row,
+)
 from official_inputs.convert.typed.recipe import TypedRecipe, classes_of
 from official_inputs.errors import DataError, counted
-from official_inputs.files.examples import record_of, strings, wholes
-from official_inputs.files.images import depths, pictures
-from official_inputs.files.images.image_records import Converted, converted
-
-_LABEL, _CLASS_NAME = "image/class/label", "image/class/text"
-_IMAGE_FEATURES = {
-    "encoded": "string",
-    "format": "string",
-    "filename": "string",
-    "width": "int64",
-    "height": "int64",
-}
+from official_inputs.files.images import depths
+from official_inputs.files.images.image_records import converted
 
 
 def _is_class(encoding: Encoding) -> bool:
@@ -42,33 +38,12 @@ def _is_class(encoding: Encoding) -> bool:
 class ImageRecipe(TypedRecipe):
     def described(self, encoding: Encoding) -> list[Described]:
         if encoding.kind == "image":
-            return [Described(f"image/{key}", kind) for key, kind in _IMAGE_FEATURES.items()]
+            return [Described(f"image/{key}", kind) for key, kind in IMAGE_FEATURES.items()]
         described = super().described(encoding)
         if not _is_class(encoding):
             return described
-        label = described[0]._replace(name=_LABEL)
-        return [label, *[Described(_CLASS_NAME, "string", shape=label.shape)] * bool(classes_of([encoding]))]
-
-
-class _Row(NamedTuple):
-    place: str
-    image: ImageCell
-    labels: list[int] | None
-    class_names: list[str] | None
-    others: bytes  # The other columns, as a record.
-
-    @property
-    def nbytes(self) -> int:
-        is_file = self.image.encoded is None and os.path.isfile(self.image.path)
-        return len(self.others) + (
-            os.path.getsize(self.image.path) if is_file else len(self.image.encoded or b"")
-        )
-
-
-@dataclasses.dataclass
-class _Converted(Converted):
-    place: str = ""
-    is_labelled: bool = False
+        label = described[0]._replace(name=LABEL)
+        return [label, *[Described(CLASS_NAME, "string", shape=label.shape)] * bool(classes_of([encoding]))]
 
 
 class ImageConversion(TypedConversion):
@@ -85,7 +60,7 @@ class ImageConversion(TypedConversion):
                 "An image takes one column of classes. Give --label one: the others are kept too."
             )
         super().__init__(recipe, files, encodings, 1)
-        self._convert = functools.partial(_converted, shrinking, bits)
+        self._convert = functools.partial(converted_row, shrinking, bits)
         self._shrinks = bool(shrinking.short_side)
         self._label = next(filter(_is_class, self._encodings), None)
         self._classes = classes_of([self._label]) if self._label else []
@@ -109,7 +84,7 @@ class ImageConversion(TypedConversion):
         self._files.notes |= dict.fromkeys(f"Left out: {line}" for line in left_out)
         depths.warn_of_dark(dark)
 
-    def _image_rows(self) -> Iterator[_Row]:
+    def _image_rows(self) -> Iterator[ImageRow]:
         image = leaves_of_image(
             self._files, next(each.name for each in self._encodings if each.kind == "image")
         )
@@ -120,7 +95,7 @@ class ImageConversion(TypedConversion):
             records = examples(pa.table(features), 1) if features else itertools.repeat(b"")
             cells = image_cells([leaves[name] for name in image])
             for at, (cell, label, record) in enumerate(zip(cells, labels, records, strict=False)):
-                yield _Row(rows.place(at), cell, *self._labelled(label, rows.place(at)), record)
+                yield ImageRow(rows.place(at), cell, *self._labelled(label, rows.place(at)), record)
 
     def _labelled(self, label: Any, place: str) -> tuple[list[int] | None, list[str] | None]:
         if label in (None, -1) and (label is None or self._classes):  # Hugging Face's test sets have -1.
@@ -153,33 +128,3 @@ class ImageConversion(TypedConversion):
                 "An image has a list of labels, so give the classification parser is_multilabel=True."
             )
         return lines
-
-
-def _converted(shrinking: Shrinking, bits: int | None, row: _Row, may_keep: bool) -> _Converted:
-    image = row.image
-    try:
-        if image.encoded is None and not image.name:
-            raise ValueError("it has no image")
-        original = pictures.read_file(image.path) if image.encoded is None else image.encoded
-        picture = pictures.opened(encoded := depths.stretched(original, bits))
-        if shrinking.changes(picture):
-            stored = shrinking.applied(pictures.as_shown(picture, upright=True))
-        else:
-            stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
-        dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
-    except ValueError as error:
-        return _Converted(left_out=[f"{row.place}{f' ({image.name[:200]})' * bool(image.name)}: {error}"])
-    values: Sequence[Any] = (stored.encoded, stored.format, image.name, *stored.size)
-    example = {
-        "image": dict(zip(_IMAGE_FEATURES, values, strict=True)),
-        _LABEL: None if row.labels is None else wholes(row.labels),
-        _CLASS_NAME: None if row.class_names is None else strings(row.class_names),
-    }
-    return _Converted(
-        # Two serialized examples, joined, are one with the features of both.
-        record_of(example) + row.others,
-        is_original=stored.encoded is original,
-        dark_bits=dark_bits,
-        place=row.place,
-        is_labelled=row.labels is not None,
-    )

@@ -1,0 +1,79 @@
+"""One row with an image, as a record. Worker processes import this, so it must load no TensorFlow."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from official_inputs.convert.shrinking import Shrinking
+from official_inputs.files.examples import record_of, strings, wholes
+from official_inputs.files.images import depths, pictures
+from official_inputs.files.images.image_records import Converted
+
+LABEL, CLASS_NAME = "image/class/label", "image/class/text"
+IMAGE_FEATURES = {
+    "encoded": "string",
+    "format": "string",
+    "filename": "string",
+    "width": "int64",
+    "height": "int64",
+}
+
+
+class ImageCell(NamedTuple):
+    """One row's image: its bytes, or else the path of its file. `name` is what the row calls it."""
+
+    encoded: bytes | None
+    name: str
+    path: str
+
+
+class ImageRow(NamedTuple):
+    place: str
+    image: ImageCell
+    labels: list[int] | None
+    class_names: list[str] | None
+    others: bytes  # The other columns, as a record.
+
+    @property
+    def nbytes(self) -> int:
+        is_file = self.image.encoded is None and os.path.isfile(self.image.path)
+        return len(self.others) + (
+            os.path.getsize(self.image.path) if is_file else len(self.image.encoded or b"")
+        )
+
+
+@dataclasses.dataclass
+class _Converted(Converted):
+    place: str = ""
+    is_labelled: bool = False
+
+
+def converted_row(shrinking: Shrinking, bits: int | None, row: ImageRow, may_keep: bool) -> _Converted:
+    image = row.image
+    try:
+        if image.encoded is None and not image.name:
+            raise ValueError("it has no image")
+        original = pictures.read_file(image.path) if image.encoded is None else image.encoded
+        picture = pictures.opened(encoded := depths.stretched(original, bits))
+        if shrinking.changes(picture):
+            stored = shrinking.applied(pictures.as_shown(picture, upright=True))
+        else:
+            stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
+        dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
+    except ValueError as error:
+        return _Converted(left_out=[f"{row.place}{f' ({image.name[:200]})' * bool(image.name)}: {error}"])
+    values: Sequence[Any] = (stored.encoded, stored.format, image.name, *stored.size)
+    example = {
+        "image": dict(zip(IMAGE_FEATURES, values, strict=True)),
+        LABEL: None if row.labels is None else wholes(row.labels),
+        CLASS_NAME: None if row.class_names is None else strings(row.class_names),
+    }
+    return _Converted(
+        # Two serialized examples, joined, are one with the features of both.
+        record_of(example) + row.others,
+        is_original=stored.encoded is original,
+        dark_bits=dark_bits,
+        place=row.place,
+        is_labelled=row.labels is not None,
+    )
