@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.files.examples import record_of, strings, wholes
-from official_inputs.files.images import depths, pictures
+from official_inputs.files.images import pictures
 from official_inputs.files.images.image_records import Converted
 
 LABEL, CLASS_NAME = "image/class/label", "image/class/text"
@@ -55,12 +55,7 @@ def converted_row(shrinking: Shrinking, bits: int | None, row: ImageRow, may_kee
         if image.encoded is None and not image.name:
             raise ValueError("it has no image")
         original = pictures.read_file(image.path) if image.encoded is None else image.encoded
-        picture = pictures.opened(encoded := depths.stretched(original, bits))
-        if shrinking.changes(picture):
-            stored = shrinking.applied(pictures.as_shown(picture, upright=True))
-        else:
-            stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
-        dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
+        stored, found = shrinking.stored(original, bits, may_keep=may_keep)
     except ValueError as error:
         return _Converted(left_out=[f"{row.place}{f' ({image.name[:200]})' * bool(image.name)}: {error}"])
     values: Sequence[Any] = (stored.encoded, stored.format, image.name, *stored.size)
@@ -72,8 +67,8 @@ def converted_row(shrinking: Shrinking, bits: int | None, row: ImageRow, may_kee
     return _Converted(
         # Two serialized examples, joined, are one with the features of both.
         record_of(example) + row.others,
-        is_original=stored.encoded is original,
-        dark_bits=dark_bits,
+        is_original=found.is_original,
+        dark_bits=found.dark_bits,
         place=row.place,
         is_labelled=row.labels is not None,
     )
