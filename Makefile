@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Huge pages make tracing quicker on Linux.
 PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest
+IN_PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # Grappler is on or off for a whole process, so the suite is two runs. Neighbouring tests share traces.
 WITH_GRAPPLER := $(PYTEST) -m grappler
-WITHOUT_GRAPPLER := $(PYTEST) -m "not grappler" --numprocesses=auto --maxprocesses=4 --dist=worksteal
+WITHOUT_GRAPPLER := $(PYTEST) -m "not grappler" $(IN_PARALLEL)
 # What of tests/backends needs neither JAX nor PyTorch, for the default install.
 BESIDE_TF_KERAS := $(addprefix tests/backends/,test_keras.py test_lean.py test_loader.py)
 
@@ -35,8 +36,8 @@ test-backends: .venvs/backends/.installed .venv/.installed
 	$(PYTEST) $(BESIDE_TF_KERAS) --numprocesses=2
 
 test-lean-%: .venvs/lean-%/.installed
-	$(LEAN_PYTEST) -m grappler $(CORE_TESTS)
-	$(LEAN_PYTEST) -m "not grappler" --numprocesses=auto --maxprocesses=4 --dist=worksteal $(CORE_TESTS)
+	$(LEAN_PYTEST) -m "grappler and not full_install" $(CORE_TESTS)
+	$(LEAN_PYTEST) -m "not grappler and not full_install" $(IN_PARALLEL) $(CORE_TESTS)
 
 coverage: .venv/.installed
 	$(WITH_GRAPPLER) --cov=official_inputs --cov-report=

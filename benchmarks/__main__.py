@@ -33,6 +33,9 @@ NEEDS = {
     "memory": [],
     "object_storage": [],
     "converters": [],
+    "image_converters": [],
+    "image_folders": ["photos"],
+    "splits": [],
 }
 for flag, meaning in DATA.items():
     flags.DEFINE_string(flag, None, meaning)

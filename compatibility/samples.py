@@ -15,7 +15,6 @@ from compatibility import converters
 from compatibility.data import numbered
 from compatibility.observing import command
 from compatibility.processes import refuse_other_copies
-from compatibility.training import garden_train, keras_fit
 
 DATA = "ram://released/data"
 # Long blocks, whose tables hold only a few numbers.
@@ -40,6 +39,8 @@ def write_seek_tables(folder: pathlib.Path) -> None:
 
 
 def write_checkpoints(folder: pathlib.Path) -> None:
+    from compatibility.training import garden_train, keras_fit  # A lean install reads the samples too.
+
     keras_fit(DATA, folder / "keras_backup", stop_after=7, start_step=100)
     garden_train(DATA, folder / "model_dir", 6)
     # TensorBoard's files are no format of ours, and have the machine's name.

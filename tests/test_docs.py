@@ -21,6 +21,7 @@ import official_inputs as oi
 from official_inputs.garden import running
 from official_inputs.garden.experiments.small import adam_trainer
 from tests.cli.support import run_here
+from tests.convert.support import image_sets_of_the_manual, write_files
 from tests.support import encode, example, picture, write_pictures, write_records
 
 ROOT = pathlib.Path(__file__).parents[1]
@@ -47,6 +48,7 @@ def records():
 
 
 def raw_files():
+    write_files(pathlib.Path(), image_sets_of_the_manual())
     for n in range(12):
         for folder in ("photos", "more_photos"):
             write(f"{folder}/class {n % 2}/{n}.jpg", encode(picture(n)))

@@ -59,14 +59,7 @@ def _converted(
     labels: dict[str, int], shrinking: Shrinking, bits: int | None, image: LabelledImage, may_keep: bool
 ) -> Converted:
     try:
-        original = pictures.read_file(image.path)
-        picture = pictures.opened(encoded := depths.stretched(original, bits))
-        if shrinking.changes(picture):
-            stored = shrinking.applied(pictures.as_shown(picture, upright=True))
-        else:
-            stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=may_keep)
-        dark_bits = 0 if bits else depths.dark_bits(encoded, picture)
+        stored, found = shrinking.stored(pictures.read_file(image.path), bits, may_keep=may_keep)
     except ValueError as error:
         return Converted(left_out=[f"{image.name}: {error}"])
-    record = record_of(example_of(image, stored, labels))
-    return Converted(record, is_original=stored.encoded is original, dark_bits=dark_bits)
+    return dataclasses.replace(found, record=record_of(example_of(image, stored, labels)))

@@ -23,7 +23,8 @@ class ToJax(Target):
                 f"With to='jax', sharding={sharding!r} must be a device or a jax.sharding.Sharding, such as "
                 "NamedSharding(mesh, PartitionSpec('data'))."
             )
-        self._jax, self._sharding = jax, sharding
+        self._jax = jax
+        self._sharding: Any = sharding
         self._is_global = isinstance(sharding, jax.sharding.NamedSharding)
         self._for_rank = functools.cache(self._cut_to_rank)
         if self._is_global:

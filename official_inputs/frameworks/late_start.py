@@ -17,7 +17,7 @@ def late_start_of(fn: InputFn) -> "LateStart":
         for dataset, context in datasets_of(fn).items() if fn.num_steps is None else ():
             replace_dataset(dataset, dataset_from(fn, fn.start_step, context))
         late_start.new.clear()
-    return fn._late_start  # type: ignore[return-value]
+    return fn._late_start
 
 
 class _Cell:

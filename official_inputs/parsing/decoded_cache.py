@@ -6,7 +6,7 @@ import pathlib
 import psutil
 import tensorflow as tf
 
-from official_inputs.files.record_set import RecordSet
+from official_inputs.files.record_set import Records
 from official_inputs.ops.imaging import Imaging, cached_bytes, new_cache
 from official_inputs.parsing.parser import Parser, decodes_images, stages_in
 from official_inputs.reading.reader import Reader
@@ -30,7 +30,7 @@ def check_usable(parser: Parser, reader: Reader) -> None:
         )
 
 
-def check_fits(parser: Parser, record_sets: list[RecordSet]) -> None:
+def check_fits(parser: Parser, record_sets: list[Records]) -> None:
     """Each host comes to hold all images, and the records too."""
     needed = sum(records.extent.total_bytes * (1 + _growth(parser, records)) for records in record_sets)
     if needed > _MOST_OF_MEMORY * (memory := memory_bytes()):
@@ -42,7 +42,7 @@ def check_fits(parser: Parser, record_sets: list[RecordSet]) -> None:
         )
 
 
-def _growth(parser: Parser, records: RecordSet) -> float:
+def _growth(parser: Parser, records: Records) -> float:
     """The decoded bytes for each stored one, among the first records."""
     first, stored = stages_in(parser.each)[0], 0
     with tf.init_scope():

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from official_inputs.batching import Batches
 from official_inputs.compat.tensorflow import graphs_in, read_job
-from official_inputs.files.record_set import RecordSet
+from official_inputs.files.record_set import Records
 from official_inputs.ops.graphs import calls_python, computation_digest
 from official_inputs.order.shuffles import MAX_OPEN_LANES, ceil_div
 from official_inputs.order.steps import Host
@@ -137,7 +137,7 @@ def input_digest(pipeline: Pipeline, replicas: int) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _read_ahead(records: RecordSet) -> int:
+def _read_ahead(records: Records) -> int:
     """About how many records a reader fetches at a time, or passes over to begin at some position."""
     extent = records.extent
     if records.compressed_paths:

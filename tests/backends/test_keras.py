@@ -163,6 +163,9 @@ def test_slips(train, tmp_path):
     with pytest.raises(ValueError, match="Leave out the InputFn's epochs"):
         fit(recorder(), train.replace(epochs=2), backup)
     fit(recorder(), train, backup, epochs=1, delete_checkpoint=False)
+    with h5py.File(backup / "backup.weights.h5") as file:
+        pinned = {"version": 1, "first_step": 0, "steps": 6, "epoch": 1, "steps_in_epoch": 0}
+        assert dict(file["official_inputs"].attrs) == pinned
     with pytest.warns(UserWarning, match="seed was 0, and is 1"):
         fit(recorder(), train.replace(seed=1), backup, epochs=1, delete_checkpoint=False)
     other = keras.Sequential([keras.Input([1]), keras.layers.Dense(2), keras.layers.Dense(1)])

@@ -129,3 +129,16 @@ def test_it_warns_if_tensorflow_has_taken_a_gpu(monkeypatch):
     monkeypatch.setattr(tf.config.experimental, "get_memory_growth", lambda _: False)
     with pytest.warns(UserWarning, match="may hold most of the GPU's memory"):
         coexisting.warn_if_gpu_memory_is_taken()
+
+
+def test_the_state_is_pinned(ten_records):
+    stored = {
+        "version": 1,
+        "step": 1,
+        "fingerprint": "b0c556579fd0202f",
+        "input": '{"facts": {"block_bytes": 2432, "global_batch_size": 4, "num_examples": 10, '
+        '"order version": 1, "records": "65d9e7ddb0022422", "seed": 0, "steps in each pass": null}}',
+    }
+    fn = oi.InputFn(ten_records, to_number, "train", 4)
+    next(loader := oi.Loader(fn))
+    assert loader.state_dict() == stored

@@ -305,6 +305,10 @@ def test_classes_that_only_sound_like_a_layout_are_classes(tmp_path, convert):
             {"a": JPEG, "b": JPEG, "in": "path;label;kg\na;x;1,5\nb;y;2"},
             "'kg' is kept as text, because of '1,5'",
         ),
+        (
+            {"a": JPEG, "b": JPEG, "in": "path;label;kg;no\na;x;1,5;1.021\nb;y;2;998"},
+            "'no' is kept as text: the list has decimal commas, so the point in '1.021'",
+        ),
         ({"a": JPEG, "b": JPEG, "in": "path,PatientID\na,1\nb,2"}, "each 'PatientID' is taken for a class"),
         (dict.fromkeys("abc", JPEG) | {"in": "a,x\nb,y\nc,x y"}, "'x y' looks like several labels"),
     ],

@@ -16,7 +16,6 @@ from compatibility.differences import differences
 from compatibility.observing import command, user_warnings
 from compatibility.releases import RELEASES
 from compatibility.samples import DATA, HUGE_BLOCK_BYTES
-from compatibility.training import garden_train, keras_fit
 
 # The training steps of the ten records in `data/`, with seed 0 and a batch of 4.
 FROM_STEP_0 = [
@@ -97,13 +96,19 @@ def test_an_exported_graph(released):
     assert [list(map(int, batch.numpy())) for batch in dataset] == FROM_STEP_0[:3]
 
 
+@pytest.mark.full_install
 def test_a_keras_backup_continues_from_its_first_step(released):
+    from compatibility.training import keras_fit
+
     with user_warnings() as warned:
         assert keras_fit(DATA, released / "keras_backup") == FROM_STEP_100
     assert warned == []
 
 
+@pytest.mark.full_install
 def test_a_model_dir_continues(released, capsys):
+    from compatibility.training import garden_train
+
     with user_warnings() as warned:
         assert garden_train(DATA, released / "model_dir", 7) == FROM_STEP_0
     assert f"restored from checkpoint: {released}/model_dir/ckpt-6" in capsys.readouterr().out

@@ -243,7 +243,7 @@ def test_what_cannot_be_saved_is_refused(tmp_path):
         ("data --output=x --start_step=5", "--start_step goes with --format=graphdef"),
         ("data --output=x --format=graphdef --host=1", "--host=1 is not one of --num_hosts=1"),
         ("data --output=x --format=graphdef --num_hosts=2 --num_replicas=3", "must be a multiple"),
-        ("--output=x --experiment=digits", "Give --model_dir"),
+        pytest.param("--output=x --experiment=digits", "Give --model_dir", marks=pytest.mark.full_install),
     ],
 )
 def test_wrong_usage_of_the_command(capsys, arguments, message):

@@ -15,7 +15,6 @@ from official_inputs.compat.tensorflow import port_of
 from official_inputs.input_fn import pipeline_of
 from official_inputs.service.jobs import steps_in_a_split
 from tests.cli.support import run_here
-from tests.frameworks.test_tf_keras import recorder
 from tests.processes import Process
 from tests.support import batches, to_number, write_numbered, write_pictures
 
@@ -151,7 +150,10 @@ def test_a_parser_that_calls_python_is_refused(data, address):
         fn()
 
 
+@pytest.mark.full_install
 def test_backup_and_resume_continues_the_stream(data, address, tmp_path):
+    from tests.frameworks.test_tf_keras import recorder
+
     local = oi.InputFn(data, NUMBERS, "train", 4, num_examples=1000)
     fn, model = local.replace(service=oi.Service(address, job_name="keras")), recorder()
     for _ in range(2):

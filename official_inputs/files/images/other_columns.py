@@ -18,6 +18,8 @@ _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _NUMBER = re.compile(r"-?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]+)?")
 _WHOLE_WITH_POINT = re.compile(rf"{_WHOLE.pattern}(\.0*)?")
 _LIKE_A_NUMBER = re.compile(r"[+-]?\d[\d\s,.']*")
+_DECIMAL_COMMA = re.compile(r"-?[0-9][0-9.]*,[0-9]+")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _EXACT_IN_A_FLOAT = 2**24
 _MOST_IN_A_FLOAT = 3.4e38
@@ -29,12 +31,20 @@ def features_of(
 ) -> list[tuple[tuple[str, Value], ...]]:
     """Each row's keys and values in `columns`. A cell with no value leaves its key out."""
     kept: dict[str, tuple[int, Mapping[str, Value]]] = {}
+    cells = {column: {row[column] for row in rows} for column in columns}
+    has_decimal_commas = any(_DECIMAL_COMMA.fullmatch(cell) for own in cells.values() for cell in own)
     for column in columns:
-        if not (values := _values({row[column] for row in rows})):
+        if not (values := _values(cells[column])):
             continue
         if (key := header[column]) in kept or key in _OWN_KEYS:
             warn(f"Column {column + 1} of {path} is not kept, since its name {key!r} is taken. Rename it.")
         else:
+            if has_decimal_commas and (grouped := _maybe_thousands(values)):
+                values = {cell: cell for cell in cells[column] if cell}
+                warn(
+                    f"In {path}, the column {key!r} is kept as text: the list has decimal commas, so the "
+                    f"point in {grouped!r} may part thousands. For numbers, save it with decimal points."
+                )
             kept[key] = column, values
             _warn_of_numbers_as_text(path, key, values)
     if kept:
@@ -57,6 +67,12 @@ def _values(cells: set[str]) -> Mapping[str, Value]:
     if numbers and all(_NUMBER.fullmatch(cell) and abs(float(cell)) < _MOST_IN_A_FLOAT for cell in numbers):
         return {cell: float(cell) for cell in numbers}
     return {cell: cell for cell in cells if cell}
+
+
+def _maybe_thousands(values: Mapping[str, Value]) -> str | None:
+    """One of a column's fractions, if they all look like 1.021."""
+    pointed = [cell for cell, value in values.items() if isinstance(value, float) and "." in cell]
+    return min(pointed) if pointed and all(map(_THOUSANDS.fullmatch, pointed)) else None
 
 
 def _warn_of_numbers_as_text(path: str, key: str, values: Mapping[str, Value]) -> None:
