@@ -101,7 +101,8 @@ def _command(words: list[str]) -> ModuleType:
 
 
 def _overview(group: list[str], names: Sequence[str]) -> str:
-    lines = [f"  {name:12}{str(_command([*group, name]).__doc__).splitlines()[0]}" for name in names]
+    width = max(map(len, names)) + 2
+    lines = [f"  {name:{width}}{str(_command([*group, name]).__doc__).splitlines()[0]}" for name in names]
     start = " ".join([PROGRAM, *group, "COMMAND"])
     return "\n".join([f"Usage: {start} [FLAGS]", "", *lines, "", f"`{start} --help` says more."])
 
