@@ -24,7 +24,7 @@ PHOTOS = flags.DEFINE_string(
 )
 SIZE = flags.DEFINE_integer("size", 224, "The side of the output images.")
 BATCH = flags.DEFINE_integer("batch", 64, "The batch size.")
-TURNS = flags.DEFINE_integer("turns", 7, "How often each pipeline is timed.")
+TURNS = flags.DEFINE_integer("turns", 21, "How often each pipeline is timed.")
 SECONDS = flags.DEFINE_float("seconds", 2, "The length of one timing.")
 
 # Photos are repeated up to this many, so that no pipeline is timed on its epoch boundaries.
