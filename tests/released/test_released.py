@@ -134,6 +134,7 @@ def test_converted_coco_and_voc(released):
     assert labels["boxes"] == [[[2, 0, 10, 16]], [[2, 4, 10, 20]], [[2, 8, 10, 24]]] * 2
 
 
+@pytest.mark.full_install
 def test_a_converted_table_with_its_schema_and_vocabulary(released, tmp_path):
     stored = released / "converted/csv"
     (tmp_path / "more.csv").write_text("city,size,rooms,note,sold\nRome,60,2,e,yes\nLima,,5,f,no\n")
@@ -148,6 +149,7 @@ def test_a_converted_table_with_its_schema_and_vocabulary(released, tmp_path):
     assert inputs["size_is_blank"] == [0, 0, 1, 0, 0, 1]
 
 
+@pytest.mark.full_install
 def test_converted_click_logs_and_their_vocabulary(released, tmp_path):
     stored = released / "converted/criteo"
     first_row = "\t".join(["0"] * 14 + ["00000000"] * 26)
@@ -160,6 +162,7 @@ def test_converted_click_logs_and_their_vocabulary(released, tmp_path):
     assert inputs["feat_ids"][4] == inputs["feat_ids"][0]
 
 
+@pytest.mark.full_install
 def test_converted_text_and_its_stamp(released):
     pairs, packed = f"{released}/converted/text/train-*", f"{released}/converted/packed_text/train-*"
     model = f"{released}/converted/text/train.model"
