@@ -70,8 +70,8 @@ class Corpus:
         for number, lines in enumerate(self._all_lines(), 1):
             for tally, line in zip(tallies, lines, strict=True):
                 tally.lines += line is not None
-                tally.last_with_text = number if _has_text(line) else tally.last_with_text
-            if all(map(_has_text, lines)):
+                tally.last_with_text = number if has_text(line) else tally.last_with_text
+            if all(map(has_text, lines)):
                 self.count += 1
                 self.characters += sum(map(len, lines))
             else:
@@ -94,8 +94,8 @@ class Corpus:
         return itertools.zip_longest(*map(lines_of, self._paths))
 
     def __iter__(self) -> Iterator[tuple[str, ...]]:
-        return (lines for lines in self._all_lines() if all(map(_has_text, lines)))
+        return (lines for lines in self._all_lines() if all(map(has_text, lines)))
 
 
-def _has_text(line: str | None) -> bool:
+def has_text(line: str | None) -> bool:
     return bool(line and not line.isspace())

@@ -33,9 +33,9 @@ def leaves_of_image(files: TypedFiles, column: str) -> list[str]:
 
 def image_cells(leaves: list[Leaf]) -> Iterator[ImageCell]:
     for leaf in leaves:
-        if leaf.lengths or leaf.kind not in ("text", None):
+        if leaf.non_text:
             raise DataError(
-                f"{leaf.rows.path}: {leaf.name} holds {'lists' if leaf.lengths else 'numbers'}, and not one "
+                f"{leaf.rows.path}: {leaf.name} holds {leaf.non_text}, and not one "
                 "image for each row. Name another column with --image, or none with --image=''"
             )
     folder = os.path.dirname(leaves[0].rows.path)
@@ -82,7 +82,7 @@ def _outer(files: TypedFiles) -> list[str]:
 
 def _holds_images(files: TypedFiles, column: str, first: dict[str, Leaf]) -> bool:
     leaves = [first[name] for name in leaves_of_image(files, column) if name in first]
-    if not leaves or any(leaf.lengths or leaf.kind not in ("text", None) for leaf in leaves):
+    if not leaves or any(leaf.non_text for leaf in leaves):
         return False
     if (declared := files.described(column).get("_type", "Value")) != "Value":
         return declared == "Image"

@@ -9,8 +9,8 @@ from official_inputs.convert.shrinking import Shrinking
 from official_inputs.files.examples import record_of, strings, wholes
 from official_inputs.files.images import pictures
 from official_inputs.files.images.image_records import Converted
+from official_inputs.files.images.listing import CLASS_NAME_KEY, LABEL_KEY
 
-LABEL, CLASS_NAME = "image/class/label", "image/class/text"
 IMAGE_FEATURES = {
     "encoded": "string",
     "format": "string",
@@ -61,8 +61,8 @@ def converted_row(shrinking: Shrinking, bits: int | None, row: ImageRow, may_kee
     values: Sequence[Any] = (stored.encoded, stored.format, image.name, *stored.size)
     example = {
         "image": dict(zip(IMAGE_FEATURES, values, strict=True)),
-        LABEL: None if row.labels is None else wholes(row.labels),
-        CLASS_NAME: None if row.class_names is None else strings(row.class_names),
+        LABEL_KEY: None if row.labels is None else wholes(row.labels),
+        CLASS_NAME_KEY: None if row.class_names is None else strings(row.class_names),
     }
     return _Converted(
         # Two serialized examples, joined, are one with the features of both.

@@ -16,17 +16,12 @@ from official_inputs.convert.tables.examples import examples
 from official_inputs.convert.typed.conversion import TypedConversion
 from official_inputs.convert.typed.files import TypedFiles
 from official_inputs.convert.typed.image_column import image_cells, leaves_of_image
-from official_inputs.convert.typed.image_rows import (
-    CLASS_NAME,
-    IMAGE_FEATURES,
-    LABEL,
-    ImageRow,
-    converted_row,
-)
+from official_inputs.convert.typed.image_rows import IMAGE_FEATURES, ImageRow, converted_row
 from official_inputs.convert.typed.recipe import TypedRecipe, classes_of
 from official_inputs.errors import DataError, counted
 from official_inputs.files.images import depths
 from official_inputs.files.images.image_records import converted
+from official_inputs.files.images.listing import CLASS_NAME_KEY, LABEL_KEY
 
 
 def _is_class(encoding: Encoding) -> bool:
@@ -42,8 +37,10 @@ class ImageRecipe(TypedRecipe):
         described = super().described(encoding)
         if not _is_class(encoding):
             return described
-        label = described[0]._replace(name=LABEL)
-        return [label, *[Described(CLASS_NAME, "string", shape=label.shape)] * bool(classes_of([encoding]))]
+        label = described[0]._replace(name=LABEL_KEY)
+        if not classes_of([encoding]):
+            return [label]
+        return [label, Described(CLASS_NAME_KEY, "string", shape=label.shape)]
 
 
 class ImageConversion(TypedConversion):

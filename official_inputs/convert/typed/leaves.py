@@ -49,6 +49,13 @@ class Leaf:
             return "whole"
         return "float" if _TYPES.is_floating(given) or _TYPES.is_decimal(given) else "text"
 
+    @property
+    def non_text(self) -> str | None:
+        """What a message calls its values, unless each row has one text or bytes, or nothing."""
+        if self.lengths:
+            return "lists"
+        return None if self.kind in ("text", None) else "numbers"
+
     def ends(self, depth: int | None = None) -> np.ndarray:
         """Where each row's values begin and end, or with `depth`, its entries of `lengths[depth]`."""
         ends = np.arange(len(self.rows.numbers) + 1)

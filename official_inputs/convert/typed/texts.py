@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from official_inputs.convert.lines import has_text
 from official_inputs.convert.typed.cells import as_text
 from official_inputs.convert.typed.files import TypedFiles
 from official_inputs.convert.typed.leaves import Leaf
@@ -30,10 +31,10 @@ class ColumnCorpus:
 
     def _rows(self, leaves: dict[str, Leaf]) -> Iterator[tuple[str, ...]]:
         for leaf in leaves.values():
-            if leaf.lengths or leaf.kind not in ("text", None):
+            if leaf.non_text:
                 raise DataError(
                     f"--tokenize takes one text for each row, but {leaf.name} holds "
-                    f"{'lists' if leaf.lengths else 'numbers'}. Name another column."
+                    f"{leaf.non_text}. Name another column."
                 )
         return zip(*(as_text(leaves[name]).fill_null("").to_pylist() for name in self._names), strict=True)
 
@@ -43,4 +44,4 @@ class ColumnCorpus:
 
 
 def _have_text(texts: tuple[str, ...]) -> bool:
-    return all(text and not text.isspace() for text in texts)
+    return all(map(has_text, texts))

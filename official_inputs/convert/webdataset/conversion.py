@@ -15,6 +15,7 @@ from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of, strings, wholes
 from official_inputs.files.images import class_lists, depths, pictures
 from official_inputs.files.images.image_records import Converted, converted
+from official_inputs.files.images.listing import CLASS_NAME_KEY, LABEL_KEY
 from official_inputs.files.values import Values, values_of
 
 
@@ -101,5 +102,5 @@ def _label(value: Any, plan: Plan) -> dict[str, Values]:
         labels = [plan.labels[str(each)] for each in labels]
     if min(labels, default=0) < 0:
         raise ValueError(f"its {plan.label_key} is {min(labels)}, and labels count from 0")
-    names = {"image/class/text": strings([plan.classes[label] for label in labels])} if plan.classes else {}
-    return {"image/class/label": wholes(labels), **names}
+    names = {CLASS_NAME_KEY: strings([plan.classes[label] for label in labels])} if plan.classes else {}
+    return {LABEL_KEY: wholes(labels), **names}

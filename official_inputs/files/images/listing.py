@@ -14,7 +14,7 @@ from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
 from official_inputs.files.images.pictures import Stored
 
-IMAGE_KEY, LABEL_KEY = "image/encoded", "image/class/label"
+IMAGE_KEY, LABEL_KEY, CLASS_NAME_KEY = "image/encoded", "image/class/label", "image/class/text"
 
 
 def refuse_unused(path: str, asked: Asked) -> None:
@@ -78,5 +78,5 @@ def example_of(image: LabelledImage, stored: Stored, labels: Mapping[str, int]) 
     if image.class_names is not None:
         names = sorted(image.class_names, key=labels.__getitem__)
         example[LABEL_KEY] = wholes([labels[name] for name in names])
-        example["image/class/text"] = strings(names)
+        example[CLASS_NAME_KEY] = strings(names)
     return example | dict(image.features)
