@@ -1,6 +1,7 @@
 """`InputFn`: the arguments, and what can be asked of a run. `pipeline` has the stages."""
 
 import copy
+import functools
 import hashlib
 import json
 import weakref
@@ -17,6 +18,7 @@ from official_inputs.errors import as_int, suggestion
 from official_inputs.files.finding import Files
 from official_inputs.modes import Mode
 from official_inputs.parsing.parser import Parser, as_parser
+from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.pipeline import Pipeline
 from official_inputs.service import Service, jobs
 from official_inputs.settings import Settings
@@ -203,6 +205,24 @@ class InputFn(KerasInput):
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")
         return self._pipeline.batching._locate(self._reader, step)
+
+    def preprocess(self, encoded: Any) -> Any:
+        """From a vector of image files' bytes to the batch that the model gets in prediction.
+
+        A photo is turned as its EXIF data says, and what is transparent becomes white, as in training. It
+        is a plain graph, so a `tf.function` that calls it can go into a SavedModel.
+        """
+        encoded = tf.convert_to_tensor(encoded, dtype_hint=tf.string)
+        if encoded.dtype != tf.string or encoded.shape.rank not in (1, None):
+            raise ValueError(
+                f"preprocess takes a vector of files' bytes, not {encoded.dtype.name} of shape "
+                f"{encoded.shape}. For one file, pass [path.read_bytes()]."
+            )
+        return self._preprocessor(encoded)
+
+    @functools.cached_property
+    def _preprocessor(self) -> Callable[[tf.Tensor], Any]:
+        return preprocessor(self._settings.parser, self._settings.params, self.mode)
 
     def __repr__(self) -> str:
         return f"<InputFn: {self.mode}, global batch {self.global_batch_size}, from {self.source!r}. {HINT}>"

@@ -31,19 +31,17 @@ def decode_image(
         return tf.io.decode_image(headers.checked_png(encoded), channels=channels, expand_animations=False)
 
     def other() -> tf.Tensor:
-        image = tf.cond(tf.strings.substr(encoded, 0, 4) == b"\x89PNG", png, lambda: _as_stored(encoded))
+        image = tf.cond(tf.strings.substr(encoded, 0, 4) == b"\x89PNG", png, lambda: as_stored(encoded))
         return _with_channels(_cropped(image, cropper), channels)
 
-    image = tf.cond(
-        _is_jpeg(encoded), lambda: _decode_jpeg(encoded, channels, cropper, needed), rarely(other)
-    )
+    image = tf.cond(is_jpeg(encoded), lambda: _decode_jpeg(encoded, channels, cropper, needed), rarely(other))
     image.set_shape([None, None, channels])  # `tf.ensure_shape` would be one more op for each image.
     return image
 
 
 def stored_size(encoded: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
     """The height and width that `encoded` holds. `image` is all of it, decoded but perhaps reduced."""
-    return tf.cond(_is_jpeg(encoded), lambda: tf.io.extract_jpeg_shape(encoded), lambda: tf.shape(image))[:2]
+    return tf.cond(is_jpeg(encoded), lambda: tf.io.extract_jpeg_shape(encoded), lambda: tf.shape(image))[:2]
 
 
 def decode_raw(
@@ -57,7 +55,7 @@ def decode_raw(
     return image if shape[2] == channels else _with_channels(image, channels)
 
 
-def _is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
+def is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
     return tf.strings.substr(encoded, 0, 3) == b"\xff\xd8\xff"
 
 
@@ -101,7 +99,7 @@ def _reduced_box(box: tf.Tensor, ratio: int) -> tf.Tensor:
     autograph=False,
     experimental_attributes={"_noinline": True},
 )
-def _as_stored(encoded: tf.Tensor) -> tf.Tensor:
+def as_stored(encoded: tf.Tensor) -> tf.Tensor:
     """Decodes BMP, GIF or WebP, each of which refuses some channel counts."""
     return tf.io.decode_image(_safe_webp(headers.checked_other(encoded)), channels=0, expand_animations=False)
 

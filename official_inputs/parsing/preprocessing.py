@@ -1,0 +1,62 @@
+"""`InputFn.preprocess`: an image parser's way in prediction, for files' bytes in place of records."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.files.examples import record_of
+from official_inputs.files.images.listing import IMAGE_KEY
+from official_inputs.modes import Mode
+from official_inputs.ops.as_converted import as_converted
+from official_inputs.parsing.parser import Parser, Stage, decodes_images, for_sample, make_parser
+
+# They say how the training data is stored, and a file is stored in one way only.
+_OF_RECORDS = ("image_field_key", "raw_shape")
+
+
+def preprocessor(
+    parser: Any, params: Mapping[str, Any] | None, mode: Mode = Mode.PREDICT
+) -> Callable[..., Any]:
+    """A traced function from a vector of files' bytes to a batch. `mode` is what a `Parser` was made for."""
+    if isinstance(parser, str):
+        options = {name: value for name, value in (params or {}).items() if name not in _OF_RECORDS}
+        parser = make_parser(parser, options, Mode.PREDICT)
+    elif mode is not Mode.PREDICT:
+        raise ValueError(
+            f"preprocess can't tell what this parser, made for {mode}, would do in prediction. Give the "
+            "parser by name, or call preprocess on an InputFn for Mode.PREDICT."
+        )
+    if not isinstance(parser, Parser) or not decodes_images(parser):
+        raise ValueError(
+            "preprocess takes image files, so it needs a parser that begins with a built-in one for images."
+        )
+    parser = for_sample(parser, lambda: [record_of({IMAGE_KEY: b""})])
+    each, batch = Stage(parser.each), Stage.of(parser.batch)
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)], autograph=False)
+    def one(encoded: tf.Tensor, number: tf.Tensor) -> Any:
+        return each(_record_with(as_converted(encoded)), seed=tf.zeros([2], tf.int64), record_id=number)
+
+    specs = tf.nest.map_structure(tf.type_spec_from_value, one.get_concrete_function().structured_outputs)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "encoded")], autograph=False)
+    def preprocess(encoded: tf.Tensor) -> Any:
+        numbers = tf.range(tf.size(encoded, tf.int64))
+        stacked = tf.map_fn(lambda pair: one(*pair), (encoded, numbers), fn_output_signature=specs)
+        return batch(stacked, seed=tf.zeros([2], tf.int64), record_id=numbers) if batch else stacked
+
+    return preprocess
+
+
+def _record_with(image: tf.Tensor) -> tf.Tensor:
+    """The `tf.train.Example` that has only this image."""
+    feature = _field(1, _field(1, image))
+    return _field(1, _field(1, tf.strings.join([_field(1, tf.constant(IMAGE_KEY)), _field(2, feature)])))
+
+
+def _field(number: int, content: tf.Tensor) -> tf.Tensor:
+    """A protocol buffer's field. Its length takes five bytes of seven bits, whether it needs them or not."""
+    digits = tf.strings.length(content) // [128**power for power in range(5)] % 128 + [128, 128, 128, 128, 0]
+    head = tf.gather([bytes([value]) for value in range(256)], tf.concat([[number << 3 | 2], digits], 0))
+    return tf.strings.join([tf.strings.reduce_join(head), content])
