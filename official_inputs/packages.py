@@ -14,7 +14,7 @@ _OPTIONAL = {
     "cv2": ("opencv-python-headless", ""),
     "sklearn": ("scikit-learn", ""),
     **{name: (name, "") for name in ("jax", "lxml", "matplotlib", "pyarrow", "pycocotools", "sentencepiece")},
-    "torch": ("torch", ""),
+    **{name: (name, "") for name in ("tokenizers", "torch")},
 }
 
 

@@ -42,6 +42,24 @@ def saturation(image: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     return _blend(tf.cast(tf.concat([grey(image)] * 3, 2), tf.float32), image, factor)
 
 
+def greyscale(image: tf.Tensor) -> tf.Tensor:
+    return image if image.shape[2] == 1 else tf.reshape(tf.concat([grey(image)] * 3, 2), image.shape)
+
+
+def blur(image: tf.Tensor, sigma: tf.Tensor) -> tf.Tensor:
+    """A Gaussian blur over 3 by 3 pixels, as in Model Garden. The edges are mirrored."""
+    height, width, step = image.shape
+    if min(height, width) < 2:
+        return image
+    side = tf.exp(-0.5 / tf.square(sigma))
+    lines = tf.cast(as_lines(image), tf.float32)
+    lines = tf.concat([lines[1:2], lines, lines[-2:-1]], 0)
+    lines = lines[1:-1] + side * (lines[:-2] + lines[2:])
+    lines = tf.concat([lines[:, step : 2 * step], lines, lines[:, -2 * step : -step]], 1)
+    lines = lines[:, step:-step] + side * (lines[:, : -2 * step] + lines[:, 2 * step :])
+    return tf.reshape(to_uint8(lines / tf.square(1 + 2 * side), clip=False), image.shape)
+
+
 def sharpness(image: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     """Blends with a blurred copy. The outermost pixels stay as they are."""
     height, width, step = image.shape

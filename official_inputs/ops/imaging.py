@@ -1,7 +1,7 @@
 """`Imaging`: how an image parser gets its pixels, which is `InputFn`'s choice and not the parser's."""
 
 import uuid
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -16,11 +16,15 @@ class Imaging(NamedTuple):
         native: Whether to use the kernel.
         cache: A `new_cache`, or None to decode each time.
         number: That of the record, under which the cache holds its image.
+        as_uint8: Whether to stop before normalising, which `Parser._arrival` does for a whole batch.
+        partners: The other records that `Parser._partners` asks for, each with its own `Imaging`.
     """
 
     native: bool = False
     cache: tf.Tensor | None = None
     number: tf.Tensor | None = None
+    as_uint8: bool = False
+    partners: tuple[tuple[tf.Tensor, Any], ...] = ()
 
     def decoded(
         self,

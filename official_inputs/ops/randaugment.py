@@ -20,6 +20,7 @@ class Draw:
         level: The magnitude, where 1 stands for `MAX_MAGNITUDE`.
         sign: 1 or -1.
         spot: A random pixel, as [y, x].
+        fraction: A random number from 0 to 1.
     """
 
     level: tf.Tensor
@@ -27,6 +28,7 @@ class Draw:
     spot: tf.Tensor
     cutout_const: float
     translate_const: float
+    fraction: tf.Tensor | float = 0.0
 
     def whole(self, at_full_level: float) -> tf.Tensor:
         return tf.cast(self.level * at_full_level + 1e-4, tf.int32)  # In float32, 0.9 * 110 is below 99.

@@ -30,10 +30,12 @@ _BUILT_IN = {
     "detection": "vision",
     "retinanet": "vision",
     "maskrcnn": "vision",
+    "segmentation": "vision",
     "features": "tables",
     "click_logs": "tables",
     "translation": "text",
     "language_model": "text",
+    "text_classification": "text",
 }
 _registered: dict[str, Callable[..., "Parser"]] = {}
 
@@ -66,6 +68,11 @@ class Parser:
     _lengths: Lengths | None = dataclasses.field(default=None, repr=False)
     # A `parsers.previews.Preview`, which says how `preview` shows the examples.
     _preview: Any = dataclasses.field(default=None, repr=False, compare=False)
+    # How many rows in a row each record gives in training, and how many other records `each` needs with it.
+    _repeats: int = dataclasses.field(default=1, repr=False)
+    _partners: int = dataclasses.field(default=0, repr=False)
+    # If its images can travel as uint8, what finishes such a batch. It also takes an `Imaging`.
+    _arrival: Function | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         _check_functions(self.each, self.batch)
@@ -87,6 +94,7 @@ class Parser:
             self,
             each=_chain(self.each, each),
             batch=_chain(self.batch, batch),
+            _arrival=None,
             _fitted=remake and (lambda *source: remake(*source).then(each=each, batch=batch)),
         )
 

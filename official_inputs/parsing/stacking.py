@@ -21,10 +21,11 @@ class Inputs(NamedTuple):
     records: Any
     seeds: tf.Tensor
     numbers: tf.Tensor
+    partners: Any = ()
 
     @classmethod
     def of(cls, rows: Rows, seed: int) -> "Inputs":
-        return cls(rows.records, example_seeds(seed, rows.positions), rows.numbers)
+        return cls(rows.records, example_seeds(seed, rows.positions), rows.numbers, rows.partners)
 
     def at(self, slots: tf.Tensor | int) -> "Inputs":
         return tf.nest.map_structure(lambda column: tf.gather(column, slots), self)
@@ -96,7 +97,8 @@ class Stacker:
     def _each(self, one: Inputs, length: tf.Tensor | None) -> Any:
         if self.each is None:
             return one.records
-        imaging = self.imaging._replace(number=one.numbers)
+        partners = tuple((record, self.imaging._replace(number=number)) for record, number in one.partners)
+        imaging = self.imaging._replace(number=one.numbers, partners=partners)
         value = self.each(one.records, seed=one.seeds, record_id=one.numbers, oi_imaging=imaging)
         return value if length is None else padding.padded(value, length, first_axis=0)
 

@@ -39,6 +39,7 @@ class Rows(NamedTuple):
     records: Any  # Serialized, but for a `Stream` whatever its `dataset_fn` gives.
     origins: Any = ()  # From a `Stream`, which has no index to look a record's file up in.
     lengths: Any = ()  # What a `Bucket` pads the row to.
+    partners: Any = ()  # For a mosaic, pairs of other records and their numbers.
 
     def at(self, slots: tf.Tensor) -> "Rows":
         return tf.nest.map_structure(lambda column: tf.gather(column, slots), self)
@@ -49,6 +50,7 @@ class Rows(NamedTuple):
 
 # From a first position and the one after the last, to a host's `Rows` between them, in chunks of any size.
 ReadRows = Callable[[tf.Tensor, tf.Tensor], tf.data.Dataset]
+ReadShare = Callable[[Share], tf.data.Dataset]
 
 
 class Reader(abc.ABC):
@@ -66,9 +68,17 @@ class Reader(abc.ABC):
         self.run = run
         self._caches: dict[Hashable, Any] = {}
 
-    @abc.abstractmethod
     def open(self, host: Host) -> ReadRows:
         """Does what has to happen outside a dataset function. The result may be called inside one."""
+        read = self.open_shares()
+        return lambda start, stop: read(self.share(host, start, stop))
+
+    def open_shares(self) -> ReadShare:
+        """`open`, for any share of the positions. Only a reader with a schedule has it."""
+        raise NotImplementedError
+
+    def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
+        return self.run.share(host, start, stop)
 
     @abc.abstractmethod
     def indexes(self) -> list[FileIndex]:
@@ -143,11 +153,7 @@ class BlockReader(Reader):
     def _in_file_order(self) -> "BlockReader":
         """A reader of the same records that doesn't shuffle."""
 
-    def open(self, host: Host) -> ReadRows:
-        read = self.open_shares()
-        return lambda start, stop: read(self.run.share(host, start, stop))
-
-    def open_shares(self) -> Callable[[Share], tf.data.Dataset]:
+    def open_shares(self) -> ReadShare:
         """`read`, or if the run caches, a function that gives the same rows from memory."""
         if not self.run.caches:
             return self.read

@@ -20,7 +20,7 @@ from official_inputs.order.hashing import Purpose, derive, root_key
 from official_inputs.order.mixing import Mixing
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.order.steps import Host, RotatingShare, Run, Share
-from official_inputs.reading.reader import NUM_SPARES, Reader, ReadRows, Rows
+from official_inputs.reading.reader import NUM_SPARES, Reader, ReadShare, Rows
 from official_inputs.sources import Source
 from official_inputs.sources.balanced import Balanced
 from official_inputs.sources.indexed import IndexedSource
@@ -114,18 +114,20 @@ class _MixReader(Reader):
         ]
         self.schedule = run.schedule(sum(map(len, mix.sources)))
 
-    def open(self, host: Host) -> ReadRows:
+    def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
+        return RotatingShare(host, start, stop, self.run.batch_size)
+
+    def open_shares(self) -> ReadShare:
         reads, mixing = [reader.open_shares() for reader in self._readers], self._mixing
-        size = self.run.batch_size // host.replicas
 
         def records_of(source: int, share: Share) -> tf.data.Dataset:
             start, stop = mixing.own_position(source, share.start), mixing.own_position(source, share.stop)
-            rows = reads[source](_SourceShare(host, start, stop, share, mixing, source))
+            rows = reads[source](_SourceShare(share.host, start, stop, share, mixing, source))
             return rows.map(lambda rows: (rows.numbers + self._first_numbers[source], rows.records)).unbatch()
 
-        def read(start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-            share = RotatingShare(host, start, stop, self.run.batch_size)
-            chunk_starts = tf.data.Dataset.range(start, stop, _CHUNK_POSITIONS)
+        def read(share: Share) -> tf.data.Dataset:
+            size = self.run.batch_size // share.host.replicas
+            chunk_starts = tf.data.Dataset.range(share.start, share.stop, _CHUNK_POSITIONS)
             positions = chunk_starts.map(lambda low: share.between(low, low + _CHUNK_POSITIONS))
             sources = [records_of(source, share) for source in range(len(reads))]
             merged = tf.data.Dataset.choose_from_datasets(sources, positions.map(mixing.source_at).unbatch())

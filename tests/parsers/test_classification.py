@@ -7,6 +7,7 @@ from official.vision.dataloaders import classification_input
 from PIL import Image
 
 import official_inputs as oi
+from official_inputs.ops.imaging import Imaging
 from official_inputs.parsing.parser import for_sample
 from tests.support import (
     batches,
@@ -155,6 +156,31 @@ def test_uint8_is_the_float_image_rounded_and_clipped(method):
     assert np.abs(rounded - floats.clip(0, 255)).max() <= 0.5
 
 
+@pytest.mark.parametrize("is_native", [False, True])
+@pytest.mark.parametrize("options", [{}, {"dtype": "float16", "data_format": "channels_first", "rescale": 1}])
+def test_an_image_that_travels_as_uint8_differs_by_its_rounding_alone(options, is_native):
+    parser, imaging = (
+        oi.make_parser("classification", {"output_size": 20, **options}, "eval"),
+        Imaging(is_native),
+    )
+    sent, label = parser.each(tf.constant(PHOTO), oi_imaging=imaging._replace(as_uint8=True))
+    arrived, labels = parser._arrival((tf.stack([sent, sent]), label), imaging)
+    expected, _ = parser.each(tf.constant(PHOTO))
+    assert (sent.dtype, arrived.dtype, labels) == (tf.uint8, expected.dtype, 3)
+    np.testing.assert_allclose(arrived[1], expected, atol=0.5 if options else 0.501 / 57.12)
+    assert parser.then(each=lambda image, label: -image)._arrival is None
+
+
+def test_the_recipes_options_reach_the_image_and_the_order(tmp_path):
+    recipe = {"aug_type": {"type": "autoaug"}, "three_augment": True, "repeated_augment": 4}
+    params = {**AS_STORED, "aug_rand_hflip": False, **recipe}
+    records = write_records(tmp_path / "a", [image_record(encode(picture(n)), n) for n in range(3)])
+    ((images, labels),) = batches(oi.InputFn(records, "classification", "train", 12, params=params)(), 1)
+    assert sorted(labels.reshape(3, 4).tolist()) == [[0] * 4, [1] * 4, [2] * 4]
+    assert len({image.tobytes() for image in images}) >= 11
+    assert oi.InputFn(records, "classification", "eval", 12, params=params).num_examples == 3
+
+
 def test_crops_and_flips_follow_their_options():
     rows, columns = np.mgrid[:200, :200].astype(np.uint8)
     record = image_record(encode(Image.fromarray(np.dstack([rows, columns, rows])), "PNG"))
@@ -278,6 +304,8 @@ def test_keys_are_found_or_asked_for(tmp_path):
         ({"crop_area_range": [0.5, 0.1]}, "0 < low <= high <= 1"),
         ({"center_crop_fraction": 0}, "above 0 and at most 1"),
         ({"aug_crop": "false"}, "must be True or False"),
+        ({"repeated_augment": 0}, "repeated_augment=0"),
+        ({"aug_type": {"type": "autoaug", "autoaug": {"name": "v0"}}}, "autoaug has no option 'name'"),
         ({"raw_shape": [3, 32, 32]}, "must end with the channels"),
     ],
 )

@@ -11,6 +11,7 @@ import tensorflow as tf
 from official_inputs.errors import as_int, as_mapping, as_number, check_bool, check_choice, warn
 from official_inputs.modes import Mode
 from official_inputs.ops import colours, decoding, images
+from official_inputs.ops.autoaugment import AutoAugment, three_augment
 from official_inputs.ops.checks import require
 from official_inputs.ops.erasing import RandomErasing
 from official_inputs.ops.fitting import Form, Placement, fitted
@@ -34,9 +35,10 @@ class _Draws(enum.IntEnum):
     """Gives each augmentation a seed of its own. `Parser.then` takes 0 and below."""
 
     JITTER = 1
-    RANDAUGMENT = 2
+    AUG_TYPE = 2
     ERASING = 3
     MIXING = 4
+    THREE_AUGMENT = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,8 @@ class ClassificationOptions(PixelOptions):
 
     color_jitter: float = 0.0
     aug_type: Any = None
+    three_augment: bool = False
+    repeated_augment: int | None = None
     random_erasing: Any = None
     mixup_and_cutmix: Any = None
 
@@ -71,6 +75,9 @@ class ClassificationOptions(PixelOptions):
         super().__post_init__()
         for name in ("decode_jpeg_only", "one_hot", "is_multilabel", "aug_crop", "aug_rand_hflip"):
             check_bool(name, getattr(self, name))
+        check_bool("three_augment", self.three_augment)
+        if self.repeated_augment is not None:
+            self._set("repeated_augment", as_int("repeated_augment", self.repeated_augment, minimum=1))
         if self.stored_one_hot is not None:
             check_bool("stored_one_hot", self.stored_one_hot)
         size = as_sizes("output_size", self.output_size, (1, 2), "a side or [height, width]")
@@ -102,23 +109,26 @@ class ClassificationOptions(PixelOptions):
         as_number("center_crop_fraction", self.center_crop_fraction, 0, 1, above=True)
         check_choice("tf_resize_method", self.tf_resize_method, images.RESIZE_METHODS)
         as_number("color_jitter", self.color_jitter, 0)
-        self._set("aug_type", _randaugment(self.aug_type))
+        self._set("aug_type", augmenter_of(self.aug_type))
         for name, kind in (("random_erasing", RandomErasing), ("mixup_and_cutmix", MixupAndCutmix)):
             if getattr(self, name) is not None:
                 self._set(name, options_from(kind, getattr(self, name), name))
 
 
-def _randaugment(aug_type: Any) -> RandAugment | None:
-    """The `RandAugment` that Model Garden's `{"type": "randaug", "randaug": {...}}` describes, or None."""
+def augmenter_of(aug_type: Any) -> RandAugment | AutoAugment | None:
+    """What Model Garden's `{"type": "randaug", "randaug": {...}}` describes, or None."""
     given = {} if aug_type is None else as_mapping("aug_type", aug_type)
     if not any(given.values()):
         return None
-    if given.get("type") != "randaug" or given.keys() - {"type", "randaug"}:
+    kind = given.get("type")
+    if kind not in ("randaug", "autoaug") or given.keys() - {"type", kind}:
         raise ValueError(
-            f"aug_type={given!r} is not supported. RandAugment is: write "
-            "{'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}."
+            f"aug_type={given!r} is not supported. RandAugment and AutoAugment are: write "
+            "{'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}} or {'type': 'autoaug'}."
         )
-    return options_from(RandAugment, given.get("randaug", {}), "randaug")
+    if kind == "autoaug":
+        return options_from(AutoAugment, given.get(kind, {}), kind)
+    return options_from(RandAugment, given.get(kind, {}), kind)
 
 
 def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
@@ -156,8 +166,16 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
 
     preview = Preview(image=options.shown, labels_objects=False, label_offset=options.label_offset)
     if mode is not Mode.TRAIN:
-        return Parser(each=parse, _preview=preview)
-    return Parser(each=augment, batch=mix if options.mixup_and_cutmix else None, _preview=preview)
+        return Parser(each=parse, _preview=preview, _arrival=options.arrival())
+    # Erasing leaves the range of uint8, and mixing needs the batch's seed.
+    fits_uint8 = not options.random_erasing and not options.mixup_and_cutmix
+    return Parser(
+        each=augment,
+        batch=mix if options.mixup_and_cutmix else None,
+        _preview=preview,
+        _repeats=options.repeated_augment or 1,
+        _arrival=options.arrival() if fits_uint8 else None,
+    )
 
 
 def _stored_form(options: ClassificationOptions, key: str, keys: SampleKeys) -> tuple[bool, int | None]:
@@ -198,7 +216,7 @@ def _image(
     if options.aug_rand_hflip:
         # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
         placement = placement._replace(flips_after=tf.reduce_sum(seed) % 2 == 1)
-    takes_uint8 = options.color_jitter or options.aug_type
+    takes_uint8 = options.color_jitter or options.aug_type or options.three_augment
     if takes_uint8 or options.random_erasing:
         form = Form("uint8" if takes_uint8 or options.dtype == "uint8" else "float32")
         image = _augmented(fitted(image, placement, form, use_kernel=imaging.native), options, seed)
@@ -210,7 +228,9 @@ def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor
     if options.color_jitter:
         image = colours.jitter(image, options.color_jitter, derive(seed, _Draws.JITTER))
     if options.aug_type:
-        image = options.aug_type(image, derive(seed, _Draws.RANDAUGMENT))
+        image = options.aug_type(image, derive(seed, _Draws.AUG_TYPE))
+    if options.three_augment:
+        image = three_augment(image, derive(seed, _Draws.THREE_AUGMENT))
     if options.random_erasing:  # With noise that normalising turns into a standard normal one.
         image = options.random_erasing(
             tf.cast(image, tf.float32), derive(seed, _Draws.ERASING), *options.mean_and_stddev()

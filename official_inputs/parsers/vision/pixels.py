@@ -1,7 +1,7 @@
 """The options that say what form a parser's images take."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,9 +71,37 @@ class PixelOptions:
         padded_size: Sequence[int] | None = None,
     ) -> tf.Tensor:
         """A float32 image from 0 to 255, or a uint8 one, placed and in the form that the options ask for."""
-        form = Form(self.dtype, *self.mean_and_stddev(), padded_size)
+        form = Form("uint8" if imaging.as_uint8 else self.dtype, *self.mean_and_stddev(), padded_size)
         image = fitted(image, placement, form, use_kernel=imaging.native)
-        return image if self.data_format == "channels_last" else tf.transpose(image, [2, 0, 1])
+        stays = imaging.as_uint8 or self.data_format == "channels_last"
+        return image if stays else tf.transpose(image, [2, 0, 1])
+
+    def arrival(
+        self, filled: Callable[[Any], tf.Tensor] | None = None
+    ) -> Callable[[Any, Imaging], Any] | None:
+        """For `Parser._arrival`. If images are padded, `filled` gives each one's own height and width."""
+
+        def arrive(batch: Any, imaging: Imaging) -> Any:
+            if isinstance(batch, tuple):
+                return self._finished(batch[0], filled and filled(batch), imaging), *batch[1:]
+            if isinstance(batch, Mapping):
+                return {**batch, "image": self._finished(batch["image"], filled and filled(batch), imaging)}
+            return self._finished(batch, None, imaging)
+
+        return None if self.dtype == "uint8" else arrive
+
+    def _finished(self, images: tf.Tensor, filled: tf.Tensor | None, imaging: Imaging) -> tf.Tensor:
+        rows, height, width, channels = images.shape
+        # As one tall image, the batch takes a single pass.
+        tall = tf.reshape(images, [-1, width, channels])
+        tall = fitted(tall, Placement(), Form(self.dtype, *self.mean_and_stddev()), use_kernel=imaging.native)
+        if filled is not None:
+            lines = tf.sequence_mask(filled[:, 0], height)[:, :, None]
+            columns = tf.sequence_mask(filled[:, 1] * channels, width * channels)[:, None]
+            tall = tf.reshape(tall, [-1, height, width * channels])
+            tall = tf.where(lines & columns, tall, tf.zeros([], tall.dtype))
+        images = tf.reshape(tall, [rows or -1, height, width, channels])
+        return images if self.data_format == "channels_last" else tf.transpose(images, [0, 3, 1, 2])
 
     def shown(self, example: Any) -> np.ndarray:
         """An example's image with `finish` undone, for a preview."""

@@ -1,0 +1,152 @@
+"""Readers for augmentation that takes a record several times, or several records for one example."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.files.index import FileIndex
+from official_inputs.order.shuffles import ceil_div
+from official_inputs.order.steps import Host, Share
+from official_inputs.reading.reader import Reader, ReadShare, Rows
+
+# Partners come from epochs so far ahead that no run gets there. Part of the stored order format.
+_EPOCHS_AHEAD = 2**20
+
+
+def with_extra_rows(reader: Reader, repeats: int, partners: int) -> Reader:
+    """`reader` with each record `repeats` times in a row, and with `partners` other records in each row."""
+    if partners:
+        reader = _WithPartners(reader, partners, "Mosaic")
+    return _Repeating(reader, repeats, "repeated_augment") if repeats > 1 else reader
+
+
+class _Wrapper(Reader):
+    def __init__(self, inner: Reader, count: int, purpose: str) -> None:
+        super().__init__(inner.run)
+        self._inner, self._count, self.schedule = inner, count, inner.counted(purpose)
+
+    def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
+        return self._inner.share(host, start, stop)
+
+    def natively(self) -> "_Wrapper":
+        wrapper = copy.copy(self)
+        wrapper._inner = self._inner.natively()
+        return wrapper
+
+    def indexes(self) -> list[FileIndex]:
+        return self._inner.indexes()
+
+    def spares(self) -> Rows:
+        return self._inner.spares()
+
+    def names(self, rows: Rows) -> tf.Tensor:
+        return self._inner.names(rows)
+
+    def locate(self, positions: range) -> list[tuple[str, int]]:
+        return self._inner.locate(positions)
+
+    def facts(self) -> dict[str, Any]:
+        return self._inner.facts()
+
+    def steps_per_epoch(self) -> int:
+        self._inner.steps_per_epoch()  # It raises if the source has no epochs.
+        return super().steps_per_epoch()
+
+
+@dataclasses.dataclass(frozen=True)
+class _MappedShare(Share):
+    """Takes a position if `outer` takes any of those that it stands for, which are along the last axis."""
+
+    outer: Share
+    outer_positions: Callable[[tf.Tensor], tf.Tensor]
+
+    def takes(self, positions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_any(self.outer.takes(self.outer_positions(positions)), -1)
+
+
+class _Repeating(_Wrapper):
+    """Position `p` has the record of the inner position `p // count`, so an epoch is `count` times as long."""
+
+    def __init__(self, inner: Reader, count: int, purpose: str) -> None:
+        super().__init__(inner, count, purpose)
+        self.schedule = self.run.schedule(inner.counted(purpose).num_examples * count)
+
+    def open_shares(self) -> ReadShare:
+        read_once, count = self._inner.open_shares(), self._count
+
+        def copies(positions: tf.Tensor) -> tf.Tensor:
+            return positions[..., None] * count + tf.range(count, dtype=tf.int64)
+
+        def read(share: Share) -> tf.data.Dataset:
+            def repeated(rows: Rows) -> Rows:
+                positions = copies(rows.positions)
+                slots = tf.where(
+                    share.takes(positions) & (share.start <= positions) & (positions < share.stop)
+                )
+                return rows.at(slots[:, 0])._replace(positions=tf.gather_nd(positions, slots))
+
+            once = _MappedShare(share.host, share.start // count, ceil_div(share.stop, count), share, copies)
+            return read_once(once).map(repeated).filter(lambda rows: rows.size() > 0)
+
+        return read
+
+    @property
+    def filler(self) -> Rows:
+        return self._inner.filler
+
+    def locate(self, positions: range) -> list[tuple[str, int]]:
+        first = positions.start // self._count
+        found = self._inner.locate(range(first, ceil_div(positions.stop, self._count)))
+        return [found[position // self._count - first] for position in positions]
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"repeated_augment": self._count}
+
+
+@dataclasses.dataclass(frozen=True)
+class _ShiftedShare(Share):
+    """The positions that lie `shift` beyond those of `outer`."""
+
+    outer: Share
+    shift: int
+
+    def takes(self, positions: tf.Tensor) -> tf.Tensor:
+        return self.outer.takes(positions - self.shift)
+
+    def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        return self.outer.between(low - self.shift, high - self.shift) + self.shift
+
+    def may_take(self, positions: tf.Tensor, period: int) -> tf.Tensor:
+        return self.outer.may_take(positions - self.shift, period)
+
+
+class _WithPartners(_Wrapper):
+    """A row's partners are the records at fixed distances from its position, whichever host has it."""
+
+    def open_shares(self) -> ReadShare:
+        read_alone, size = self._inner.open_shares(), self.counted("Mosaic").num_examples
+        # The part of an epoch keeps partners apart where all epochs have the same order.
+        distance = _EPOCHS_AHEAD * size + max(size // (self._count + 1), 1)
+
+        def read(share: Share) -> tf.data.Dataset:
+            shifts = [distance * (number + 1) for number in range(self._count)]
+            shares = [_ShiftedShare(share.host, share.start + n, share.stop + n, share, n) for n in shifts]
+            rows = self.run.batch_size // share.host.replicas
+            streams = [read_alone(each).rebatch(rows) for each in (share, *shares)]
+            return tf.data.Dataset.zip(*streams).map(_joined)
+
+        return read
+
+    @property
+    def filler(self) -> Rows:
+        return _joined(*[self._inner.filler] * (self._count + 1))
+
+    def spares(self) -> Rows:
+        return _joined(*[self._inner.spares()] * (self._count + 1))
+
+
+def _joined(own: Rows, *others: Rows) -> Rows:
+    return own._replace(partners=tuple((rows.records, rows.numbers) for rows in others))
