@@ -20,6 +20,7 @@ from official_inputs.order.steps import Count, Host
 from official_inputs.parsing import Parsing, decoded_cache
 from official_inputs.parsing.parser import Parser, for_sample, wants_record_id
 from official_inputs.parsing.stacking import Stacker
+from official_inputs.reading.extra_rows import with_extra_rows
 from official_inputs.settings import Settings
 from official_inputs.sources import Source
 
@@ -32,16 +33,17 @@ class Pipeline:
 
     def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
         self.source, self.settings, self.rows_per_record = source, settings, source._rows_per_record()
-        self.reader = reader = source._open(settings.run(self.rows_per_record))
+        opened = source._open(settings.run(self.rows_per_record))
+        if source._decoder and not isinstance(settings.parser, str | Parser):
+            parser = Parser(each=source._decoder).then(each=parser.each)
+        self.parser = for_sample(parser, source._sample, self.rows_per_record)
+        self.reader = reader = with_extra_rows(opened, self.parser._repeats, self.parser._partners)
         self.batching = settings.batching or Steps()
         self.batching._check(reader, self.rows_per_record)
         self.num_steps = reader.schedule.num_steps if reader.schedule else None
         if settings.start_step:
             self.check_start(settings.start_step)
 
-        if source._decoder and not isinstance(settings.parser, str | Parser):
-            parser = Parser(each=source._decoder).then(each=parser.each)
-        self.parser = for_sample(parser, source._sample, self.rows_per_record)
         if wants_record_id(self.parser) and not reader.knows_numbers:
             raise ValueError(
                 "The parser takes a record_id, which a Stream doesn't know in training. Use oi.TFRecords."
