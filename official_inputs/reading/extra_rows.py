@@ -68,7 +68,7 @@ class _MappedShare(Share):
 
 
 class _Repeating(_Wrapper):
-    """Position `p` has the record of the inner position `p // count`, so an epoch is `count` times as long."""
+    """Position `p` has the record of the inner position `p // count`, which makes an epoch longer."""
 
     def __init__(self, inner: Reader, count: int, purpose: str) -> None:
         super().__init__(inner, count, purpose)
