@@ -14,6 +14,7 @@ from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
 from official_inputs.inspection.image_statistics import Boxes, Images, image_keys
 from official_inputs.inspection.inputs import Inputs
+from official_inputs.inspection.mask_statistics import Masks
 from official_inputs.inspection.parser_check import ParserCheck
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.schema import Schema
@@ -36,7 +37,8 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
             f"--against names {both[0]}, which is one of the files to check. Narrow the patterns."
         )
 
-    contents, parser_check = _Contents(recipe.params if recipe else {}), None
+    params = recipe.params if recipe else {}
+    contents, masks, parser_check = _Contents(params), Masks(params, inputs.paths), None
     chunks = inputs.chunks()
     if recipe and (recipe.parser.each or recipe.parser.batch):
         sample, chunks = _with_sample(chunks)
@@ -46,12 +48,15 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
             obstacle = _worded(error)
     failed = 0
     for chunk in chunks:
+        faults = {index: ("mask", fault) for index, fault in masks.misfits(chunk.records)}
         for index, cause in (
             parser_check.failures(chunk.records, contents.sizes.count) if parser_check else ()
         ):
-            (path, ordinal), failed = chunk.location(index), failed + 1
+            faults[index], failed = ("parser", _worded(cause)), failed + 1
+        for index, (kind, fault) in sorted(faults.items()):
+            path, ordinal = chunk.location(index)
             where = path if ordinal is None else f"{path}, record {ordinal}"
-            report(Damage("parser", path, ordinal, f"{where}: {_worded(cause)}"))
+            report(Damage(kind, path, ordinal, f"{where}: {fault}"))
         contents.add(chunk)
 
     others = Digests(contents.image_keys)
@@ -60,6 +65,7 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
     return {
         "files": len(inputs.paths),
         **contents.summary(),
+        "masks": masks.summary(),
         "shared": contents.digests.shared_with(others) if against else None,
         "parser": {"failed": failed, "not_tried": obstacle} if parser_check or obstacle else None,
     }

@@ -13,7 +13,7 @@ _USUAL_KEYS = {
     "image/object/class/label": "image/object/class/text",
     "objects/label": "objects/name",
     "image/class/label": "image/class/text",
-    "label": "",
+    "label": "label_text",
     "image/object/class/text": "",
 }
 _MAX_CLASSES = 100_000  # More are ids or amounts.

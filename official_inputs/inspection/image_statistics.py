@@ -22,6 +22,14 @@ def image_keys(params: Mapping[str, Any]) -> tuple[str, ...]:
     return (params["image_field_key"],) if params.get("image_field_key") else IMAGE_KEYS
 
 
+def header_of(encoded: bytes) -> Image.Image | None:
+    """The image with its format and size, not yet decoded. None for what is no image."""
+    try:
+        return Image.open(io.BytesIO(encoded), formats=_FORMATS)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return None
+
+
 class Images:
     """Statistics of the images' formats and sizes. It reads their headers, and decodes none."""
 
@@ -33,13 +41,9 @@ class Images:
         column = next(filter(None, (table.of_kind(key, "bytes") for key in self._keys)), None)
         sizes = []
         for encoded in column.values if column else ():
-            try:
-                image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
-            except (OSError, ValueError, Image.DecompressionBombError):
-                self._formats["other"] += 1
-            else:
-                self._formats[f"{image.format} {image.mode}"] += 1
-                sizes.append(image.size)
+            image = header_of(encoded)
+            self._formats[f"{image.format} {image.mode}" if image else "other"] += 1
+            sizes += [image.size] if image else []
         widths, heights = np.array(sizes, np.int64).reshape(-1, 2).T
         self._heights.add(heights)
         self._widths.add(widths)

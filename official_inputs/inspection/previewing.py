@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from official_inputs.errors import counted
-from official_inputs.files.images.class_lists import read_class_list
+from official_inputs.files.images.class_lists import class_names_beside, read_class_list
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.record_set import Part
 from official_inputs.files.text import unpacked_name
@@ -20,6 +20,7 @@ from official_inputs.inspection.pipelines import PipelineSpec, Recipe
 from official_inputs.inspection.text_tables import aligned, in_blocks, shortened
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.label_maps import TABLE_SUFFIXES, read_label_map
+from official_inputs.parsers.vision.segments import label_names
 from official_inputs.terminal import printable
 
 
@@ -77,6 +78,9 @@ def _names_in_records(
 ) -> dict[int, str]:
     if label_map := recipe.params.get("label_map"):
         return _by_number(read_label_map(label_map))
+    if recipe.name == "segmentation":
+        paths = (file.path for file in pipeline_of(fn).reader.indexes())
+        return label_names(class_names_beside(paths), recipe.params)
     classes = Classes(recipe.params)
     for table in tables_of(_read(fn, locations) or fn.source._sample()):
         classes.add(table)

@@ -15,7 +15,7 @@ _MATCHES_SHOWN = 5
 
 
 def summary_text(summary: Summary) -> str:
-    sections = (_records, _features, _classes, _images, _boxes, _equals)
+    sections = (_records, _features, _classes, _images, _boxes, _masks, _equals)
     return "\n\n".join(filter(None, ("\n".join(section(summary)) for section in sections)))
 
 
@@ -83,6 +83,26 @@ def _boxes(summary: Summary) -> Iterator[str]:
             ["Reaching outside the image", number(boxes["outside"])],
         ]
         yield from aligned(rows, _INDENT)
+
+
+def _masks(summary: Summary) -> Iterator[str]:
+    if not (masks := summary["masks"]):
+        return
+    yield f"Masks in {printable(masks['key'])}: {masks['count']:,}"
+    total = sum(each["pixels"] for each in masks["classes"])
+    rows = [
+        [
+            str(each["label"]),
+            number(each["pixels"]),
+            f"{each['pixels'] / total:.2%}",
+            number(each["masks"]),
+            "(ignored)" if each["ignored"] else printable(each["name"] or ""),
+        ]
+        for each in (masks["classes"] if total else ())
+    ]
+    yield from aligned([["Label", "Pixels", "Share", "In masks", "Name"], *rows], _INDENT) if rows else ()
+    if masks["all_ignored"]:
+        yield f"{_INDENT}Masks with only ignored pixels: {masks['all_ignored']:,}"
 
 
 def _equals(summary: Summary) -> Iterator[str]:

@@ -9,16 +9,36 @@ import tensorflow as tf
 
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.marks import Mark
+from official_inputs.parsers.vision.segments import IGNORED
 from official_inputs.terminal import printable
 
 _CHANNELS = (1, 3)
 _MIN_SIDE = 4
 
 
+class Segments(NamedTuple):
+    labels: np.ndarray  # int32, one for each pixel.
+    names: dict[int, str]  # Of the classes that occur, the largest first.
+    caption: str
+
+    @classmethod
+    def of(cls, labels: np.ndarray, names: Mapping[int, str]) -> "Segments":
+        found, counts = np.unique(labels[labels != IGNORED], return_counts=True)
+        shares = collections.Counter(
+            dict(zip(found.tolist(), counts / counts.sum(), strict=True))
+        ).most_common()
+        shown = {label: printable(names.get(label, f"class {label}")) for label, _ in shares}
+        caption = ", ".join(
+            f"{shown[label]} {f'{share:.0%}' if share >= 0.01 else '<1%'}" for label, share in shares
+        )
+        return cls(labels, shown, caption or "all ignored")
+
+
 class Tile(NamedTuple):
     pixels: np.ndarray  # uint8, `[height, width, 3]`.
     caption: str
     marks: list[tuple[Mark, str]]  # With their classes' names.
+    segments: Segments | None = None
 
 
 def tiles_of(examples: Sequence[Any], preview: Preview, names: Mapping[int, str]) -> list[Tile]:
@@ -28,12 +48,16 @@ def tiles_of(examples: Sequence[Any], preview: Preview, names: Mapping[int, str]
         labels = example[1] if isinstance(example, tuple) and example[1:] else None
         found = preview.marks(labels, pixels.shape[:2]) if isinstance(labels, Mapping) else []
         marks = [(mark, printable(names.get(mark.label, str(mark.label)))) for mark in found]
-        if isinstance(labels, np.ndarray):
+        by_pixel = preview.segments(labels, pixels.shape[:2]) if isinstance(labels, Mapping) else None
+        segments = None if by_pixel is None else Segments.of(by_pixel, names)
+        if segments:
+            caption = segments.caption
+        elif isinstance(labels, np.ndarray):
             caption = _class_caption(labels, names)
         else:
             counts = collections.Counter(name for _, name in marks).most_common()
             caption = ", ".join(f"{name} x{count}" if count > 1 else name for name, count in counts)
-        tiles.append(Tile(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), caption, marks))
+        tiles.append(Tile(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), caption, marks, segments))
     return tiles
 
 

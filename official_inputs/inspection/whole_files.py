@@ -20,7 +20,7 @@ class Damage(NamedTuple):
     `record` is an ordinal, or None for damage to a whole file. `message` names the file and the record too.
     """
 
-    kind: str  # "missing", "unreadable", "file", "record", "left out" or "parser".
+    kind: str  # "missing", "unreadable", "file", "record", "left out", "parser" or "mask".
     file: str
     record: int | None
     message: str

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from official_inputs.parsers.vision.marks import Mark, marks_of
+from official_inputs.parsers.vision.segments import segments_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Preview:
     Attributes:
         image: From an example to its image, with values from 0 to 255 and the channels last.
         marks: From the labels and the image's size to the objects to draw.
+        segments: From the labels and the image's size to a label for each pixel, or None.
         texts: From an example to the text that its tokens stand for, by key.
         labels_objects: Whether the labels are the classes of objects, or of whole images.
         label_offset: What the parser adds to the stored labels.
@@ -25,6 +27,7 @@ class Preview:
 
     image: Callable[[Any], np.ndarray] | None = None
     marks: Callable[[Mapping[str, Any], tuple[int, ...]], list[Mark]] = marks_of
+    segments: Callable[[Mapping[str, Any], tuple[int, ...]], np.ndarray | None] = segments_of
     texts: Callable[[Any], dict[str, str]] = lambda example: {}
     labels_objects: bool | None = None
     label_offset: int = 0

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from official_inputs.errors import DataError, warn
+from official_inputs.files.access import status_if_there
+from official_inputs.files.finding import SHARD_NAME
 from official_inputs.files.text import text_lines
 
 CLASSES_SUFFIX = "_classes.txt"
@@ -31,6 +33,14 @@ def read_class_list(path: str) -> list[str]:
         if lines.setdefault(name, line) != line:
             raise DataError(f"{path} has {name!r} on lines {lines[name]} and {line}. Rename one.")
     return list(lines)
+
+
+def class_names_beside(paths: Iterable[str]) -> list[str]:
+    """The class list that a converter wrote with the shards at `paths`. Empty unless all have the same."""
+    shards = map(SHARD_NAME.fullmatch, paths)
+    files = {shard and shard["stem"].removesuffix("-") + CLASSES_SUFFIX for shard in shards}
+    lists = {tuple(read_class_list(file)) if file and status_if_there(file) else () for file in files}
+    return list(lists.pop()) if len(lists) == 1 else []
 
 
 def class_list_text(names: Sequence[str]) -> str:

@@ -1,0 +1,61 @@
+"""Model Garden's dense features: images of one size that are joined into the channels of one input."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from official_inputs.errors import as_int
+from official_inputs.ops import decoding, headers
+from official_inputs.parsers.options import options_from, per_channel
+from official_inputs.parsers.vision.pixels import PixelOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DenseFeature:
+    """Model Garden's `DenseFeatureConfig`. What is None has the parser's default."""
+
+    feature_name: str | None = None
+    num_channels: int | None = None
+    mean: Any = None
+    stddev: Any = None
+
+    @classmethod
+    def of(cls, option: str, given: Any) -> "DenseFeature":
+        feature = options_from(cls, given, option)
+        if feature.num_channels is not None and as_int("num_channels", feature.num_channels) not in (1, 3, 4):
+            raise ValueError(f"{option} has num_channels={feature.num_channels}, which must be 1, 3 or 4.")
+        return feature
+
+    def parts(self) -> list[dict[str, Any]]:
+        """The `PixelOptions` that it sets: for its grey or colours, and for any fourth channel."""
+        scaling = {name: value for name in ("mean", "stddev") if (value := getattr(self, name)) is not None}
+        if self.num_channels != 4:
+            return [scaling | ({"num_channels": self.num_channels} if self.num_channels else {})]
+        values = {name: per_channel(name, value, 4) for name, value in scaling.items()}
+        return [
+            {"num_channels": stop - start} | {name: each[start:stop] for name, each in values.items()}
+            for start, stop in ((0, 3), (3, 4))
+        ]
+
+
+class Layer(NamedTuple):
+    """Channels that follow the image's. A `key` of None is the image's own."""
+
+    key: str | None
+    pixels: PixelOptions
+    is_fourth: bool
+
+    def decoded(self, encoded: tf.Tensor) -> tf.Tensor:
+        if self.is_fourth:
+            return tf.io.decode_png(headers.checked_png(encoded), 4)[:, :, 3:]
+        return decoding.decode_image(encoded, self.pixels.num_channels)
+
+
+def layers_of(feature: DenseFeature, like: PixelOptions) -> list[Layer]:
+    """The feature's channels, with the type and the layout of `like`."""
+    form = {"dtype": like.dtype, "data_format": like.data_format}
+    return [
+        Layer(feature.feature_name, PixelOptions(**form, **part), is_fourth=index == 1)
+        for index, part in enumerate(feature.parts())
+    ]

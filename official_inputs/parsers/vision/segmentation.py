@@ -1,0 +1,189 @@
+"""The `segmentation` parser: an image and a label for each pixel, in Model Garden's structure."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.modes import Mode
+from official_inputs.ops import decoding, masks
+from official_inputs.ops.checks import require
+from official_inputs.ops.fitting import Placement
+from official_inputs.ops.imaging import PLAIN, Imaging
+from official_inputs.parsers.options import options_from
+from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.segmentation_options import IMAGE_KEYS, MASK_KEYS, SegmentationOptions
+from official_inputs.parsers.vision.segments import covered_size, segments_of
+from official_inputs.parsing.parser import Parser
+
+
+def segmentation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    options = options_from(SegmentationOptions, params, "The segmentation parser")
+    keys = SampleKeys(sample)
+    image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")
+    layer_keys = [
+        keys.find("feature_name", each.key or image_key, (), "bytes_list") for each in options.layers
+    ]
+    mask_key = None
+    if mode is not Mode.PREDICT:
+        advice = ", or use Mode.PREDICT, which needs no masks"
+        mask_key = keys.find("mask_field_key", options.mask_field_key, MASK_KEYS, "bytes_list", advice)
+    features = {
+        key: tf.io.FixedLenFeature([], tf.string) for key in (image_key, *layer_keys, mask_key) if key
+    }
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(record: tf.Tensor, seed: tf.Tensor | None = None, *, oi_imaging: Imaging = PLAIN) -> Any:
+        example = tf.io.parse_single_example(record, features)
+        view = _View(example[image_key], options, mode, seed, oi_imaging)
+        image = view.image([example[key] for key in layer_keys])
+        if mask_key is None:
+            return {"image": image, "image_info": view.image_info}
+        labels = view.labels(example[mask_key])
+        valid = labels != options.ignore_label
+        return image, {"masks": labels, "valid_masks": valid, "image_info": view.image_info}
+
+    @tf.autograph.experimental.do_not_convert
+    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
+        return parse(record, seed, oi_imaging=oi_imaging)
+
+    def filled(batch: Any) -> tf.Tensor:
+        return covered_size((batch[1] if mask_key else batch)["image_info"])
+
+    is_resized = mode is Mode.TRAIN or options.resize_eval_groundtruth
+    return Parser(
+        each=augment if mode is Mode.TRAIN else parse,
+        _preview=Preview(image=options.shown, segments=functools.partial(segments_of, is_resized=is_resized)),
+        _arrival=None if options.centered_crop or options.layers else options.arrival(filled),
+    )
+
+
+class _View:
+    """What the model sees of one record: its image and mask, cropped, scaled, flipped and padded alike.
+
+    Model Garden may resize twice. Here both are one step, but `image_info` describes the second, as there.
+
+    Attributes:
+        image_info: Model Garden's rows of [y, x]: the size before scaling and after, the scale, the offset.
+    """
+
+    def __init__(
+        self,
+        encoded: tf.Tensor,
+        options: SegmentationOptions,
+        mode: Mode,
+        seed: tf.Tensor | None,
+        imaging: Imaging,
+    ) -> None:
+        self._options, self._mode, self._imaging = options, mode, imaging
+        crop_size = options.crop_size if mode is Mode.TRAIN else None
+        self._size = crop_size or options.output_size
+        wanted = frame = tf.constant(self._size, tf.float32)
+        chances = None if seed is None else tf.random.stateless_uniform([6], seed)
+        low, high = options.aug_scale_min, options.aug_scale_max
+        jitter = None if (low, high) == (1, 1) else chances
+        if jitter is not None:
+            frame = tf.round(wanted * (low + jitter[1] * (high - low)))
+        is_stretched = crop_size or not options.preserve_aspect_ratio
+
+        def scaled_size(stored: tf.Tensor) -> tf.Tensor:
+            size = wanted if is_stretched else tf.cast(stored, tf.float32)
+            return tf.cast(tf.maximum(tf.round(size * tf.reduce_min(frame / size)), 1.0), tf.int32)
+
+        needed = scaled_size if options.reduce_jpeg else None
+        self._pixels, _ = imaging.decoded(encoded, options.num_channels, None, needed)
+        self._stored = decoding.stored_size(encoded, self._pixels) if needed else tf.shape(self._pixels)[:2]
+        self._placement = Placement(scaled=scaled_size(self._stored))
+        scaled, offset = tf.cast(self._placement.scaled, tf.float32), tf.zeros([2])
+        if jitter is not None:
+            offset = tf.floor(tf.maximum(scaled - wanted, 0.0) * jitter[2:4])
+            self._placement = self._placement._replace(window=(tf.cast(offset, tf.int32), self._size))
+        if chances is not None and options.aug_rand_hflip:
+            self._placement = self._placement._replace(flips_after=chances[0] < 0.5)
+        if chances is not None and crop_size:
+            self._placement = self._placement._replace(box=self._crop_box(chances[4:]))
+        # A prediction has to find its way back to the stored size.
+        size = wanted if is_stretched and mode is not Mode.PREDICT else tf.cast(self._stored, tf.float32)
+        self.image_info = tf.stack([size, wanted, scaled / size, offset])
+
+    def _crop_box(self, chances: tf.Tensor) -> tf.Tensor:
+        """A random part of the stored image, which is to the whole as `crop_size` is to `output_size`."""
+        share = np.divide(self._options.crop_size, self._options.output_size, dtype=np.float32)
+        extent = tf.maximum(tf.cast(tf.round(tf.cast(self._stored, tf.float32) * share), tf.int32), 1)
+        room = self._stored - extent
+        corner = tf.minimum(tf.cast(tf.cast(room + 1, tf.float32) * chances, tf.int32), room)
+        return tf.concat([corner, extent], 0)
+
+    def _of_image_size(self, pixels: tf.Tensor, name: str) -> tf.Tensor:
+        size = tf.shape(pixels)[:2]
+
+        def message() -> list[Any]:
+            sides = size[1], size[0], self._stored[1], self._stored[0]
+            text = f"{name} is {{}} wide and {{}} high, but the image {{}} and {{}}. Resize one, or turn it."
+            return [tf.strings.format(text, sides)]
+
+        return require(pixels, tf.reduce_all(size == self._stored), message)
+
+    def image(self, layers: Sequence[tf.Tensor]) -> tf.Tensor:
+        options = self._options
+        parts = [options.finish(self._pixels, self._placement, self._imaging, self._size)]
+        for layer, encoded in zip(options.layers, layers, strict=True):
+            pixels = self._of_image_size(layer.decoded(encoded), f"The feature {layer.key}")
+            parts.append(layer.pixels.finish(pixels, self._placement, self._imaging, self._size))
+        image = tf.concat(parts, options.channel_axis) if layers else parts[0]
+        if not options.centered_crop:
+            return image
+        axes = [axis for axis in range(3) if axis != options.channel_axis]
+        return tf.roll(image, (self._size - covered_size(self.image_info)) // 2, axes)
+
+    def labels(self, encoded: tf.Tensor) -> tf.Tensor:
+        options, size = self._options, self._size
+        mask = self._of_image_size(_decoded_mask(encoded, options), "The mask")
+        if self._mode is Mode.TRAIN:
+            mask = masks.placed_mask(mask, self._placement)
+        elif options.resize_eval_groundtruth:
+            # Model Garden cuts this product off, so its mask may end a line early. Scores should equal its.
+            scaled = tf.maximum(tf.cast(self.image_info[0] * self.image_info[2], tf.int32), 1)
+            mask = masks.placed_mask(mask, Placement(scaled=scaled))
+        else:
+            mask = mask if options.preserve_aspect_ratio else masks.placed_mask(mask, self._placement)
+            size = options.groundtruth_padded_size
+            mask = _within(mask, size)
+        labels = _as_labels(mask, options, training=self._mode is Mode.TRAIN)
+        return masks.padded_mask(labels, size, options.ignore_label, centred=options.centered_crop)
+
+
+def _decoded_mask(encoded: tf.Tensor, options: SegmentationOptions) -> tf.Tensor:
+    """The stored values, as `[height, width]`. All are checked, so that failing doesn't depend on a crop."""
+    if options.gt_is_matting_map:
+        return tf.squeeze(decoding.decode_image(encoded, 1), 2)
+    mask, classes, ignored = masks.decode_labels(encoded), options.num_classes, options.ignore_label
+    if classes is None or options.mask_values is not None:
+        return mask
+    counted = mask * tf.cast(mask != ignored, tf.uint8) if 0 <= ignored <= 255 else mask
+    highest = tf.cast(tf.reduce_max(counted), tf.int32)
+    advice = (
+        f", which is neither below num_classes={classes} nor ignore_label={ignored}. Raise num_classes, or "
+        "list the values that stand for classes in mask_values."
+    )
+    return require(mask, highest < classes, lambda: ["The mask has the label ", highest, advice])
+
+
+def _within(mask: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    own, advice = tf.shape(mask), f"], which exceeds groundtruth_padded_size={list(size)}. Raise that."
+    return require(
+        mask, tf.reduce_all(own <= size), lambda: ["The mask has the size [", own[0], ", ", own[1], advice]
+    )
+
+
+def _as_labels(mask: tf.Tensor, options: SegmentationOptions, *, training: bool) -> tf.Tensor:
+    if options.gt_is_matting_map:
+        return tf.cast(mask, tf.float32) / 255 if training else tf.cast(mask > 127, tf.float32)
+    if options.mask_values is None:
+        return tf.cast(mask, tf.float32)
+    labels = np.full(256, options.ignore_label, np.float32)
+    labels[list(options.mask_values)] = range(len(options.mask_values))
+    return tf.gather(labels, tf.cast(mask, tf.int32))

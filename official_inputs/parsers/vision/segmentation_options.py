@@ -1,0 +1,123 @@
+"""The options of the `segmentation` parser."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from official_inputs.errors import as_int, as_number, check_bool, is_int
+from official_inputs.parsers.options import as_sizes
+from official_inputs.parsers.vision.dense_features import DenseFeature, Layer, layers_of
+from official_inputs.parsers.vision.pixels import PixelOptions
+
+# Model Garden's, then TensorFlow Datasets'.
+IMAGE_KEYS = ("image/encoded", "image", "image_left")
+MASK_KEYS = ("image/segmentation/class/encoded", "segmentation_mask", "segmentation_label")
+IGNORE_LABEL = 255
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SegmentationOptions(PixelOptions):
+    """See docs/segmentation.md. Where Model Garden has a name and a default, they are the same."""
+
+    output_size: Any = 512
+    preserve_aspect_ratio: bool = True
+    centered_crop: bool = False
+    image_field_key: str | None = None
+    image_feature: Any = None
+    additional_dense_features: Any = None
+
+    mask_field_key: str | None = None
+    num_classes: int | None = None
+    ignore_label: int = IGNORE_LABEL
+    mask_values: Any = None
+    gt_is_matting_map: bool = False
+    resize_eval_groundtruth: bool = True
+    groundtruth_padded_size: Any = None
+
+    crop_size: Any = None
+    aug_rand_hflip: bool = False
+    aug_scale_min: float = 1.0
+    aug_scale_max: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._take_image_feature()
+        super().__post_init__()
+        switches = "preserve_aspect_ratio", "centered_crop", "gt_is_matting_map", "resize_eval_groundtruth"
+        for name in (*switches, "aug_rand_hflip"):
+            check_bool(name, getattr(self, name))
+        low = as_number("aug_scale_min", self.aug_scale_min, 0, above=True)
+        as_number("aug_scale_max", self.aug_scale_max, low)
+        self._check_sizes()
+        self._check_labels()
+
+    def _take_image_feature(self) -> None:
+        feature = DenseFeature.of("image_feature", self.image_feature or {})
+        self._set("image_feature", feature)
+        key = {"image_field_key": feature.feature_name} if feature.feature_name else {}
+        for name, value in (key | feature.parts()[0]).items():
+            if getattr(self, name) is not getattr(SegmentationOptions, name):
+                raise ValueError(f"image_feature and {name} say the same. Give one of them.")
+            self._set(name, value)
+
+    def _check_sizes(self) -> None:
+        for name in ("output_size", "crop_size", "groundtruth_padded_size"):
+            given, size = getattr(self, name), None
+            # Model Garden's configs have an empty list for none.
+            if name == "output_size" or (given is not None and np.size(given)):
+                size = as_sizes(name, given, (1, 2), "a side or [height, width]")
+            self._set(name, size and (size[0], size[-1]))
+        if self.crop_size and np.greater(self.crop_size, self.output_size).any():
+            raise ValueError(
+                f"crop_size={list(self.crop_size)} must fit into output_size={list(self.output_size)}, to "
+                "which the image is resized first."
+            )
+        if self.crop_size and self.reduce_jpeg:
+            raise ValueError("reduce_jpeg would be ignored with crop_size. Drop one of them.")
+        if self.resize_eval_groundtruth == bool(self.groundtruth_padded_size):
+            raise ValueError(
+                "resize_eval_groundtruth=False and groundtruth_padded_size go together: masks then keep "
+                "their size, and are padded to that one. Give both or neither."
+            )
+        if self.centered_crop and not self.resize_eval_groundtruth:
+            raise ValueError("centered_crop needs resize_eval_groundtruth=True. Drop one of them.")
+
+    def _check_labels(self) -> None:
+        as_int("ignore_label", self.ignore_label)
+        if self.num_classes is not None:
+            as_int("num_classes", self.num_classes, minimum=1)
+        if (values := self.mask_values) is None:
+            return
+        if self.gt_is_matting_map:
+            raise ValueError("mask_values would be ignored: a matting map has no labels. Drop one of them.")
+        is_list = np.ndim(values) == 1 and all(is_int(each) and 0 <= each <= 255 for each in values)
+        if not is_list or not 0 < len(values) == len(set(values)):
+            raise ValueError(f"mask_values={values!r} must be a list of distinct numbers from 0 to 255.")
+        if self.num_classes and len(values) > self.num_classes:
+            raise ValueError(
+                f"num_classes={self.num_classes} is too few for the {len(values)} mask_values. Raise it."
+            )
+
+    @functools.cached_property
+    def layers(self) -> list[Layer]:
+        """The channels that follow the image's grey or colours."""
+        layers = layers_of(self.image_feature, self)[1:]
+        if not isinstance(self.additional_dense_features or [], list | tuple):
+            raise ValueError("additional_dense_features must be a list of mappings. Put it in brackets.")
+        for given in self.additional_dense_features or ():
+            feature = DenseFeature.of("additional_dense_features", given)
+            if not feature.feature_name:
+                raise ValueError("Each of additional_dense_features needs its key, as feature_name.")
+            layers += layers_of(feature, self)
+        if layers and self.reduce_jpeg:
+            raise ValueError("reduce_jpeg can't be used with further channels. Leave it out.")
+        return layers
+
+    def shown(self, example: Any) -> np.ndarray:
+        image = example[0] if isinstance(example, tuple) else example["image"]
+        return super().shown(image.take(range(self.num_channels), self.channel_axis))
+
+    @property
+    def channel_axis(self) -> int:
+        return 2 if self.data_format == "channels_last" else 0
