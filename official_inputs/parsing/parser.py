@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 # Reads a source's first records.
 Sample = Callable[[], Sequence[bytes]]
 
-_EXTRAS = ("seed", "record_id", "oi_imaging")
+_EXTRAS = ("seed", "record_id", "oi_imaging", "oi_length")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 Factory = TypeVar("Factory", bound=Callable[..., "Parser"])
@@ -45,6 +45,8 @@ class Lengths(NamedTuple):
 
     measure: Function  # From serialized records to their lengths, at once. It fails where `batch` would.
     options: Mapping[str, Any]  # Those that change lengths.
+    # Its first function fills up to the bucket's length, which it gets as `oi_length`, since zeros won't do.
+    pads: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

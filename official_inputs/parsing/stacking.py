@@ -64,6 +64,7 @@ class Stacker:
     ) -> None:
         self.each, self.batch = Stage.of(parser.each), Stage.of(parser.batch)
         self.parses, self._parser = bool(self.each or self.batch), parser
+        self._pads_itself = bool(parser._lengths and parser._lengths.pads)
         self.rows_per_record, self._weighted, self.imaging = rows_per_record, weighted, imaging
         # For a GPU, TensorFlow stacks into pinned memory that it uses again, which is better than ours.
         self._stack = (
@@ -112,14 +113,18 @@ class Stacker:
             value = tf.nest.map_structure(lambda column: _as_rows(column, rows), value)
             numbers = tf.repeat(numbers, rows)
         if self.batch:
-            value = self.batch(value, seed=inputs.seeds[0], record_id=numbers)
+            value = self.batch(value, seed=inputs.seeds[0], record_id=numbers, oi_length=length)
         if self.batch and not self.each:
             value = _counted(value, is_real, rows) if rows > 1 else value
-            value = value if length is None else padding.padded(value, length, first_axis=1)
+            value = (
+                value if length is None or self._pads_itself else padding.padded(value, length, first_axis=1)
+            )
         return _with_weights(value, is_real) if self._weighted else value
 
     def length_of(self, one: Inputs) -> tf.Tensor:
         """The longest of a parsed example's variable-length tensors."""
+        if self._pads_itself and self.lengths_at_once:
+            return self.lengths_at_once(one.records[None])[0]
         if self.batch and not self.each:
             alone = _repeated(one, 1)
             return padding.longest(self.batch(alone.records, seed=one.seeds, record_id=alone.numbers), 1)
@@ -129,7 +134,11 @@ class Stacker:
     def lengths_at_once(self) -> Function | None:
         """The parser's quick way to measure records, unless a function that follows may change lengths."""
         lengths, stages = self._parser._lengths, stages_in(self._parser.batch)
-        return lengths.measure if lengths and (not stages[1:] or _only_rearrange(*stages)) else None
+        return (
+            lengths.measure
+            if lengths and (lengths.pads or not stages[1:] or _only_rearrange(*stages))
+            else None
+        )
 
     def try_alone(self, one: Inputs, length: tf.Tensor | None, size: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Parses one record. Returns the result's size, so that no op is pruned, and its shapes as text."""
