@@ -1,13 +1,16 @@
 """A tf.data service of real processes. They listen on every interface, so enter `network`'s own first."""
 
 import contextlib
+import itertools
 import os
 import pathlib
+import random
 import socket
-import subprocess
-import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+
+from tests.processes import Process
+
+_PORTS = itertools.cycle(random.Random().sample(range(10_000, 32_768), 1000))
 
 
 def closed_port() -> int:
@@ -15,31 +18,43 @@ def closed_port() -> int:
         return server.getsockname()[1]
 
 
-def _python(*arguments: str) -> subprocess.Popen[str]:
-    pipe = subprocess.PIPE
-    return subprocess.Popen([sys.executable, *arguments], stdout=pipe, stderr=pipe, text=True)
+def _free_fixed_port() -> int:
+    """One that no outgoing connection takes while its server is down: Linux gives those from 32768 on."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as server:
+            return server.getsockname()[1]
 
 
 class Cluster:
     """Each server is an `official-inputs serve` process. `ready` waits for those that were started."""
 
-    def __init__(self, journal: str, python: Callable[..., Any]) -> None:
-        self._port, self._journal, self._python = closed_port(), journal, python
+    def __init__(self, journal: str | None, *, grappler: bool) -> None:
+        self._port, self._journal, self._grappler = _free_fixed_port(), journal, grappler
         self.address = f"127.0.0.1:{self._port}"
-        self.processes: list[subprocess.Popen[str]] = []
-        self._starting: list[subprocess.Popen[str]] = []
+        self.processes: list[Process] = []
+        self._starting: list[Process] = []
+        self._arguments: dict[Process, tuple[str, ...]] = {}
 
-    def start_dispatcher(self) -> subprocess.Popen[str]:
-        return self.serve("dispatcher", f"--port={self._port}", f"--journal={self._journal}")
+    def start_dispatcher(self) -> Process:
+        journal = [f"--journal={self._journal}"] if self._journal else []
+        return self.serve("dispatcher", f"--port={self._port}", *journal)
 
-    def start_worker(self, port: int = 0) -> subprocess.Popen[str]:
+    def start_worker(self) -> Process:
+        port = _free_fixed_port()
         return self.serve("worker", f"--dispatcher={self.address}", "--host=127.0.0.1", f"--port={port}")
 
-    def serve(self, *arguments: str) -> subprocess.Popen[str]:
-        process = self._python("-m", "official_inputs", "serve", *arguments)
+    def serve(self, *arguments: str) -> Process:
+        process = Process("-m", "official_inputs", "serve", *arguments, grappler=self._grappler)
         self.processes.append(process)
+        self._arguments[process] = arguments
         self._starting.append(process)
         return process
+
+    def restart(self, process: Process) -> Process:
+        """Kills a server and starts another, which takes its place."""
+        process.kill()
+        process.wait()
+        return self.serve(*self._arguments[process])
 
     def cpu_seconds(self) -> float:
         """Of all servers so far, in user and in system mode."""
@@ -57,9 +72,9 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running(journal: str, workers: int, python: Callable[..., Any] = _python) -> Iterator[Cluster]:
+def running(journal: str | None, workers: int, *, grappler: bool = True) -> Iterator[Cluster]:
     """The dispatcher is the first of its `processes`."""
-    cluster = Cluster(journal, python)
+    cluster = Cluster(journal, grappler=grappler)
     try:
         cluster.start_dispatcher()
         for _ in range(workers):

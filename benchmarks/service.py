@@ -1,19 +1,20 @@
-"""The tf.data service, with a dispatcher and two workers as processes on this machine.
+"""The tf.data service, with its dispatcher and workers as processes on this machine.
 
-python -m benchmarks.service overhead --photos=FOLDER
-python -m benchmarks.service coordination
-python -m benchmarks.service faults
-
-The faults: a worker is `added` or `killed`, or the dispatcher is killed and `restarted` from its journal.
+python -m benchmarks.service faults --turns=5
+python -m benchmarks.service scaling overhead coordination --photos=FOLDER
 """
 
 import collections
 import itertools
 import pathlib
+import signal
 import statistics
+import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from benchmarks import network
 
@@ -29,13 +30,25 @@ import official_inputs as oi
 from benchmarks import servers, timing
 from official_inputs.files.examples import record_of
 from official_inputs.input_fn import pipeline_of
-from official_inputs.service.jobs import steps_in_a_split
+from official_inputs.ops.datasets import ticks
+from official_inputs.service.splits import steps_in_a_split
 
 PHOTOS = flags.DEFINE_string("photos", None, "For `overhead`: a folder of JPEG files.")
 TURNS = flags.DEFINE_integer("turns", 3, "How often each pipeline is timed, or each fault is made.")
-FAULTS = flags.DEFINE_list("faults", "added,killed,restarted", "For `faults`: which to make, in each turn.")
+ALL_FAULTS = {
+    "none": "None",
+    "killed": "A worker is killed",
+    "frozen": "A worker freezes",
+    "thawed": "A worker freezes for 1.5 s",
+    "restarted": "A worker is killed and restarted",
+    "added": "A worker is added",
+    "dispatcher": "The dispatcher is killed and restarted",
+}
+FAULTS = flags.DEFINE_list("faults", list(ALL_FAULTS), "For `faults`: which to make.")
 
 RECORDS = 20_480
+FAULT_STEP = 80
+STEP_SECONDS = 0.01
 PHOTO_RECORDS = 2000
 SMALL_RECORDS = 200_000
 BUCKET = oi.Bucket([16, 32, 64, 128])
@@ -69,20 +82,25 @@ def cpu_per_batch(dataset: tf.data.Dataset, count: int, cluster: servers.Cluster
     return 1000 * np.diff(spent, axis=0) / count
 
 
-def overhead(folder: str, cluster: servers.Cluster) -> None:
+def overhead(folder: str) -> None:
     """In CPU time, since a rate would only show how the servers and the trainer share these cores."""
-    photos = write(f"{folder}/photos", photo_records())
+    photos = oi.InputFn(write(f"{folder}/photos", photo_records()), "classification", "train", 64)
     row = record_of({"values": [1.0] * 39})
-    small = write(f"{folder}/small", itertools.repeat(row, SMALL_RECORDS))
-    timing.print_table(["A batch of", "Local", "Trainer", "Servers", "Both, against local"], [])
-    for name, fn, count in [
-        ("64 photos, to 224 in float32", oi.InputFn(photos, "classification", "train", 64), 16),
-        ("1,024 records of 39 numbers", oi.InputFn(small, "features", "train", 1024), 200),
-    ]:
-        local = cpu_per_batch(fn(), count, cluster)[:, 0]
-        served = cpu_per_batch(fn.replace(service=oi.Service(cluster.address))(), count, cluster)
-        times = [f"{each.mean():.1f} ms" for each in (local, *served.T)]
-        print(f"| {name} | {' | '.join(times)} | {timing.ratio(served.sum(1), local)} |", flush=True)
+    small = oi.InputFn(
+        write(f"{folder}/small", itertools.repeat(row, SMALL_RECORDS)), "features", "train", 1024
+    )
+    timing.print_table(["A batch of", "Local", "Trainer", "Servers", "Trainer, against local"], [])
+    with servers.running(None, workers=2) as cluster:
+        for name, fn, ordered, count in [
+            ("64 photos to 224, sent as uint8", photos, False, 24),
+            ("The same, ordered, so in float32", photos, True, 24),
+            ("1,024 records of 39 numbers", small, False, 200),
+        ]:
+            local = cpu_per_batch(fn(), count, cluster)[:, 0]
+            served = fn.replace(service=oi.Service(cluster.address, ordered=ordered))
+            costs = cpu_per_batch(served(), count, cluster)
+            times = [f"{each.mean():.1f} ms" for each in (local, *costs.T)]
+            print(f"| {name} | {' | '.join(times)} | {timing.ratio(costs[:, 0], local)} |", flush=True)
 
 
 def training_cost(rows: int) -> dict[int, float]:
@@ -107,7 +125,7 @@ def training_cost(rows: int) -> dict[int, float]:
     return {length: statistics.median(once(length) for _ in range(9)) for length in BUCKET.lengths}
 
 
-def coordination(folder: str, cluster: servers.Cluster) -> None:
+def coordination(folder: str) -> None:
     """A step takes as long as its slowest replica. That is computed, as there is no core for each."""
     tf.config.threading.set_intra_op_parallelism_threads(1)
     rng, cost = np.random.default_rng(0), training_cost(64 // REPLICAS)
@@ -116,10 +134,11 @@ def coordination(folder: str, cluster: servers.Cluster) -> None:
     fn = oi.InputFn(data, lambda record: tf.io.decode_raw(record, tf.uint8), "train", 64, batching=BUCKET)
     print("One replica's step:", ", ".join(f"{ms:.1f} ms at length {length}" for length, ms in cost.items()))
     timing.print_table(["Reads", "Steps with one length", "Step time"], [])
-    for name, coordinated in ("Uncoordinated", False), ("Coordinated", True):
-        served = fn.replace(service=oi.Service(cluster.address, job_name=name, coordinated=coordinated))
-        batches = served(tf.distribute.InputContext(num_replicas_in_sync=REPLICAS)).take(STEPS * REPLICAS)
-        steps = np.reshape([batch.shape[1] for batch in batches], [STEPS, REPLICAS])
+    for name, ordered in ("In any order", False), ("Ordered", True):
+        with servers.running(None, workers=2) as cluster:
+            served = fn.replace(service=oi.Service(cluster.address, ordered=ordered))
+            batches = served(tf.distribute.InputContext(num_replicas_in_sync=REPLICAS)).take(STEPS * REPLICAS)
+            steps = np.reshape([batch.shape[1] for batch in batches], [STEPS, REPLICAS])
         agreed, mean = (
             sum(len(set(step)) == 1 for step in steps),
             np.mean([cost[max(step)] for step in steps]),
@@ -127,85 +146,123 @@ def coordination(folder: str, cluster: servers.Cluster) -> None:
         print(f"| {name} | {agreed} of {STEPS} | {mean:.1f} ms |", flush=True)
 
 
-class Tally:
-    """Reads a stream, and knows each batch's place in the local order by the seed that it was parsed with."""
+class Reading(NamedTuple):
+    """What a trainer got. The times are seconds, from the fault on."""
 
-    def __init__(self, fn: oi.InputFn, service: oi.Service) -> None:
-        context = tf.distribute.InputContext(num_replicas_in_sync=2)
-        self._stream = fn.replace(service=service)(context).as_numpy_iterator()
-        self._local, self._places = enumerate(fn(context).as_numpy_iterator()), {}
-        self._batch_size, self._times_seen = fn.global_batch_size // 2, collections.Counter()
-        self._counted = 0
-
-    def step(self) -> None:
-        for seed in itertools.islice(self._stream, 2):
-            while seed.tobytes() not in self._places:
-                place, known = next(self._local)
-                self._places[known.tobytes()] = place
-            self._times_seen[self._places[seed.tobytes()]] += 1
-
-    def reached(self) -> int:
-        return max(self._times_seen)
-
-    def lost_and_repeated(self, until: int) -> tuple[int, int]:
-        """The records from where the last count ended."""
-        times = [self._times_seen[place] for place in range(self._counted, until)]
-        self._counted = until
-        return self._batch_size * times.count(0), self._batch_size * sum(max(n - 1, 0) for n in times)
+    batches: list[bytes]
+    rest: float
+    longest_wait: float
 
 
-def faults(folder: str, cluster: servers.Cluster) -> None:
+def read_through(dataset: tf.data.Dataset, fault: threading.Barrier) -> Reading:
+    """Takes a step every few milliseconds. At `FAULT_STEP`, it waits for the others and the fault."""
+    given, times = [], []
+    try:
+        for batch in dataset.as_numpy_iterator():
+            given.append(batch.tobytes())
+            if len(given) == FAULT_STEP:
+                fault.wait()
+            times.append(time.monotonic())
+            time.sleep(STEP_SECONDS)  # So the buffers are full when the fault comes.
+    except BaseException:
+        fault.abort()
+        raise
+    times = times[FAULT_STEP - 1 :]
+    return Reading(given, times[-1] - times[0], np.diff(times).max())
+
+
+def make_fault(name: str, cluster: servers.Cluster) -> None:
+    dispatcher, worker, _ = cluster.processes
+    if name == "frozen":
+        worker.send_signal(signal.SIGSTOP)
+    elif name == "thawed":
+        worker.send_signal(signal.SIGSTOP)
+        threading.Timer(1.5, worker.send_signal, [signal.SIGCONT]).start()
+    elif name == "killed":
+        worker.kill()
+    elif name == "added":
+        cluster.start_worker()
+    elif name != "none":
+        cluster.restart({"restarted": worker, "dispatcher": dispatcher}[name])
+
+
+def faults(folder: str) -> None:
+    """Each trial has new servers and finite runs, so that what is missing at the end is lost."""
     data = write(f"{folder}/numbers", (b"%d" % number for number in range(RECORDS)))
-    fn = oi.InputFn(data, oi.Parser(batch=lambda records, seed: seed), "train", 64)
-    split = steps_in_a_split(pipeline_of(fn))
-    tallies = [
-        Tally(fn, oi.Service(cluster.address, job_name="faults", coordinated=each, timeout=300))
-        for each in (False, True)
-    ]
-    dispatcher, *workers = cluster.processes
+    # A row shows its record, and the seed of its batch shows the position.
+    parser = oi.Parser(
+        batch=lambda records, seed: tf.strings.to_number(records, tf.int64) + seed[0] * RECORDS
+    )
+    fn = oi.InputFn(data, parser, "train", 64, epochs=1)
+    local = [batch.tobytes() for batch in fn().as_numpy_iterator()]
 
-    def train(steps: int) -> None:
-        for _, tally in itertools.product(range(steps), tallies):
-            tally.step()
-            time.sleep(0.005)  # A model would take longer, so the buffers are full when the fault comes.
+    def trial(name: str) -> list[Reading]:
+        journal = tempfile.mkdtemp(dir=folder)
+        with servers.running(journal, workers=2) as cluster, ThreadPoolExecutor(2) as threads:
+            fault = threading.Barrier(2, lambda: make_fault(name, cluster))
+            datasets = [
+                fn.replace(service=oi.Service(cluster.address, ordered=each))() for each in (False, True)
+            ]
+            return list(threads.map(read_through, datasets, [fault] * 2))
 
-    def restart_dispatcher() -> None:
-        nonlocal dispatcher
-        dispatcher.kill()
-        dispatcher.wait()
-        dispatcher = cluster.start_dispatcher()
+    print(f"{len(local)} steps, in splits of {steps_in_a_split(pipeline_of(fn))}. Times are medians.")
+    columns = ["Trials", "Lost", "Repeated", "Equal to a local run", "Rest of the run", "Longest wait"]
+    timing.print_table(["Fault", "Order", *columns], [])
+    for name in FAULTS.value:
+        trials = [trial(name) for _ in range(TURNS.value)]
+        for order, readings in zip(["any", "ordered"], zip(*trials, strict=True), strict=True):
+            expected, counts = (
+                collections.Counter(local),
+                [collections.Counter(each.batches) for each in readings],
+            )
+            row = [
+                len(readings),
+                sum((expected - each).total() for each in counts),
+                sum((each - expected).total() for each in counts),
+                sum(each.batches == local for each in readings),
+                f"{statistics.median(each.rest for each in readings):.1f} s",
+                f"{statistics.median(each.longest_wait for each in readings):.1f} s",
+            ]
+            print(f"| {ALL_FAULTS[name]} | {order} | {' | '.join(map(str, row))} |", flush=True)
 
-    events = {
-        "added": lambda: workers.append(cluster.start_worker()),
-        "killed": lambda: workers.pop(0).kill(),
-        "restarted": restart_dispatcher,
+
+def scaling(folder: str) -> None:
+    """With a parser that only waits, the workers don't compete for this machine's cores."""
+
+    def waiting(records: tf.Tensor) -> tf.Tensor:
+        return tf.strings.length(records) + tf.cast(ticks(0.1).take(1).get_single_element(), tf.int32)
+
+    data = write(f"{folder}/waiting", (b"%d" % number for number in range(4096)))
+    fn = oi.InputFn(data, oi.Parser(batch=waiting), "train", 64, threads=1)
+    runs = {
+        "Training": lambda address: fn.replace(service=oi.Service(address)),
+        "Training, ordered": lambda address: fn.replace(service=oi.Service(address, ordered=True)),
+        "Evaluation": lambda address: fn.replace(mode="eval", epochs=100, service=oi.Service(address)),
     }
-    train(split)
-    print(f"A split has {split * fn.global_batch_size:,} records. Lost / repeated:")
-    timing.print_table(["Fault", "Uncoordinated", "Coordinated"], [])
-    for name in FAULTS.value * TURNS.value:
-        events[name]()
-        with ThreadPoolExecutor(1) as thread:
-            ready = thread.submit(cluster.ready)
-            while not ready.done():
-                train(1)
-            ready.result()
-        train(2 * split)
-        reached = [tally.reached() for tally in tallies]
-        train(5 * split)  # What was only on its way arrives.
-        counts = [
-            "{:,} / {:,}".format(*each.lost_and_repeated(end))
-            for each, end in zip(tallies, reached, strict=True)
-        ]
-        print(f"| {name} | {' | '.join(counts)} |", flush=True)
+    rates = collections.defaultdict(list)
+    for workers in 1, 4:
+        with servers.running(None, workers) as cluster:
+            for name, served in runs.items():
+                batches = itertools.islice(served(cluster.address)(), 30 * workers, 100 * workers)
+                times = [time.monotonic() for _ in batches]
+                rates[name].append((len(times) - 1) / (times[-1] - times[0]))
+                del batches
+    rows = [
+        [name, f"{one:.1f}/s", f"{four:.1f}/s", f"{four / one:.2f}x"] for name, (one, four) in rates.items()
+    ]
+    timing.print_table(["Batches that take 0.1 s", "1 worker", "4 workers", "Gain"], rows)
 
 
 def main(argv: list[str]) -> None:
-    parts = {part.__name__: part for part in (overhead, coordination, faults)}
-    if len(argv) != 2 or argv[1] not in parts:
-        raise app.UsageError(f"Name one of: {', '.join(parts)}.")
-    with timing.scratch_folder() as folder, servers.running(f"{folder}/journal", workers=2) as cluster:
-        parts[argv[1]](folder, cluster)
+    parts = {part.__name__: part for part in (overhead, coordination, scaling, faults)}
+    if not argv[1:] or not parts.keys() >= set(argv[1:]):
+        raise app.UsageError(f"Name some of: {', '.join(parts)}.")
+    if not ALL_FAULTS.keys() >= set(FAULTS.value):
+        raise app.UsageError(f"--faults takes some of: {', '.join(ALL_FAULTS)}.")
+    with timing.scratch_folder() as folder:
+        for name in argv[1:]:
+            parts[name](folder)
+            print()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The one place that joins the stages: a source is read, its rows are batched, and the batches are parsed."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -21,11 +22,15 @@ from official_inputs.parsing import Parsing, decoded_cache
 from official_inputs.parsing.parser import Parser, for_sample, wants_record_id
 from official_inputs.parsing.stacking import Stacker
 from official_inputs.reading.extra_rows import with_extra_rows
+from official_inputs.reading.reader import Reader
 from official_inputs.settings import Settings
 from official_inputs.sources import Source
 
 # A trace that all hosts share takes one more function around it, which delays each host's first batch.
 _MOST_HOSTS_TRACED_SINGLY = 8
+
+# Takes a function that chooses among a host's batches of `Rows` and numbers them. Gives those pairs, parsed.
+Numbered = Callable[[Callable[[Batches], tf.data.Dataset]], tf.data.Dataset]
 
 
 class Pipeline:
@@ -56,6 +61,8 @@ class Pipeline:
                     self.parser, [each.head(limit) if limit else each for each in source._record_sets]
                 )
         self.parsing = self._parsing_with(PLAIN)
+        on_lengths = self.parser._lengths.options if self.parser._lengths else {}
+        self.batching = self.batching._fitted(source, reader, self.parsing.measure, on_lengths)
         self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
 
     def check_start(self, step: int) -> None:
@@ -81,16 +88,15 @@ class Pipeline:
             return self.parsing
 
         def anew() -> Parsing:
-            make_cache = new_sendable_cache if self.settings.service else new_cache
-            return self._parsing_with(Imaging(is_native, make_cache() if decodes_once else None))
+            return self._parsing_with(Imaging(is_native, new_cache() if decodes_once else None))
 
         return self.reader.cached(("parsing", is_native), anew) if is_shared else anew()
 
     def batches(self, host: Host, around: Callable[[Batches], Batches] | None = None) -> Batches:
         """`host`'s parsed batches.
 
-        A graph that is to be sent or saved has an `around`, which wraps the reading and batching to split
-        it up or check it. Such a graph is always plain.
+        A graph that is to be saved has an `around`, which wraps the reading and batching to check the files.
+        Such a graph is always plain.
         """
         runs_here = self.settings.native and around is None and not has_remote_workers()
         is_native = runs_here and _has_kernel()
@@ -100,6 +106,37 @@ class Pipeline:
         rows, size = around(rows) if around else rows, self.reader.run.batch_size // host.replicas
         cores = os.cpu_count() if runs_here else None  # A plain graph may run on another machine.
         return lambda start_step: parsing.apply(rows(start_step), size, cores)
+
+    def numbered_batches(self, host: Host, *, as_uint8: bool) -> tuple[Numbered, Numbered]:
+        """Plain graphs for a service: that of its workers, and that of a trainer which stands in for one."""
+        decodes_once, size = self.settings.caches_decoded, self.reader.run.batch_size // host.replicas
+
+        def parsing_with(make_cache: Callable[[], tf.Tensor]) -> Parsing:
+            if not decodes_once and not as_uint8:
+                return self.parsing
+            return self._parsing_with(
+                Imaging(cache=make_cache() if decodes_once else None, as_uint8=as_uint8)
+            )
+
+        def numbered(reader: Reader, parsing: Parsing) -> Numbered:
+            rows = self.batching._open(reader, host, parsing.measure)
+            return lambda choose: parsing.apply_numbered(choose(rows), size)
+
+        sent, reader = parsing_with(new_sendable_cache), self.reader
+        if reader.run.caches:  # For a few steps, the trainer shouldn't load all the records.
+            opened = self.source._open(dataclasses.replace(reader.run, caches=False))
+            reader = with_extra_rows(opened, self.parser._repeats, self.parser._partners)
+        return numbered(self.reader, sent), numbered(
+            reader, parsing_with(new_cache) if decodes_once else sent
+        )
+
+    def normalised(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        """Finishes batches that were parsed `as_uint8`."""
+        imaging = Imaging(self.settings.native and not has_remote_workers() and _has_kernel())
+        # The pair keeps `map` from spreading a tuple over the parameters.
+        return batches.enumerate().map(
+            lambda _, batch: self.parser._arrival(batch, imaging), num_parallel_calls=2
+        )
 
     def local_batches(self, host: Host) -> Batches:
         """`batches`, traced once for many hosts. On a TPU pod, one process builds them all."""
@@ -134,7 +171,7 @@ class Pipeline:
             batches = batches.apply(tf.data.experimental.assert_cardinality(length))
 
         def buffered(count: int) -> tf.data.Dataset:
-            return batches.prefetch(2 * host.replicas // count).with_options(_options(self.settings.threads))
+            return batches.prefetch(2 * host.replicas // count).with_options(self.options())
 
         if not tf.is_tensor(host.count):
             return buffered(host.count)
@@ -142,6 +179,22 @@ class Pipeline:
         counts = [count for count in range(1, host.replicas + 1) if host.replicas % count == 0]
         branch = tf.searchsorted(tf.constant(counts, tf.int64), [host.count])[0]
         return tf.switch_case(branch, [functools.partial(buffered, count) for count in counts])
+
+    def options(self) -> tf.data.Options:
+        """The dataset's options. They also govern stages that a user adds (docs/promises.md)."""
+        options = tf.data.Options()
+        options.deterministic = True
+        # The dataset is this host's share already, and a strategy would shard it again.
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        # Every buffer has a fixed size, which keeps memory flat and spares the tuner's bookkeeping.
+        options.autotune.enabled = False
+        # The stages are arranged by hand. Rewriting them gains nothing, and delays the first batch.
+        options.experimental_optimization.apply_default_optimizations = False
+        # Rows are parsed in parallel, so threads within an op only add overhead.
+        options.threading.max_intra_op_parallelism = 1
+        if self.settings.threads is not None:
+            options.threading.private_threadpool_size = self.settings.threads
+        return options
 
     def facts(self) -> dict[str, Any]:
         """What decides which records a step number stands for. The fingerprint is a hash of it."""
@@ -169,20 +222,3 @@ def _has_kernel() -> bool:
             f"The kernel is off: {problem}."
         )
     return not problem
-
-
-def _options(threads: int | None) -> tf.data.Options:
-    """The dataset's options. They also govern stages that a user adds (docs/promises.md)."""
-    options = tf.data.Options()
-    options.deterministic = True
-    # The dataset is this host's share already, and a strategy would shard it again.
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    # Every buffer has a fixed size, which keeps memory flat and spares the tuner's bookkeeping.
-    options.autotune.enabled = False
-    # The stages are arranged by hand. Rewriting them gains nothing, and delays the first batch.
-    options.experimental_optimization.apply_default_optimizations = False
-    # Rows are parsed in parallel, so threads within an op only add overhead.
-    options.threading.max_intra_op_parallelism = 1
-    if threads is not None:
-        options.threading.private_threadpool_size = threads
-    return options

@@ -38,7 +38,7 @@ class Process:
         with reader, writer:
             self._process.start()
             self.stdout = os.fdopen(os.dup(reader.fileno()))
-        self.kill = self._process.kill
+        self.kill, self.pid = self._process.kill, self._process.pid
 
     def poll(self):
         return self._process.exitcode
@@ -48,7 +48,7 @@ class Process:
         return self.poll()
 
     def send_signal(self, number):
-        os.kill(self._process.pid, number)
+        os.kill(self.pid, number)
 
     def output(self):
         """What it printed, which has to fit into a pipe, once it has ended well."""

@@ -1,6 +1,7 @@
 """How is a parser run? On each replica's batch by itself, so that a failure belongs to known records."""
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -26,16 +27,36 @@ class Parsing:
         """Parses each batch. A whole one has `size` records. `cores` are the running machine's, if known."""
         if not (self.stacker.parses or self._run.skips):
             return batches.map(lambda rows: self.stacker.at_once(self.work(rows, size)))
+        parsed = self._side_by_side(batches, self._guard(size), size, cores)
+        return skipping.logged(parsed, size, self._run.training) if self._run.skips else parsed
+
+    def apply_numbered(self, pairs: tf.data.Dataset, size: int) -> tf.data.Dataset:
+        """`apply` for pairs of a number and a batch. Each keeps its number."""
+        if not (self.stacker.parses or self._run.skips):
+            return pairs.map(lambda number, rows: (number, self.stacker.at_once(self.work(rows, size))))
+        guarded = self._guard(size)
+
+        def with_number(number: tf.Tensor, rows: Rows) -> tf.data.Dataset:
+            return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(number), guarded(rows))
+
+        parsed = self._side_by_side(pairs, with_number, size, None)
+        if not self._run.skips:
+            return parsed
+        named = parsed.map(lambda number, pair: ((number, pair[0]), pair[1]))
+        return skipping.logged(named, size, self._run.training)
+
+    def _guard(self, size: int) -> Callable[[Rows], tf.data.Dataset]:
+        return functools.partial(self._guarded, size=size, spares=self._spares if self._run.skips else None)
+
+    def _side_by_side(
+        self, batches: tf.data.Dataset, parse: Callable[..., tf.data.Dataset], size: int, cores: int | None
+    ) -> tf.data.Dataset:
         if self.stacker.each:
             rows = 2 * self._threads if self._threads else max(2 * (cores or 0), _ROWS_IN_FLIGHT)
             in_flight = max(2, rows // size)
         else:  # With autotuning off, AUTOTUNE is a number that goes by the cores of the machine that runs it.
             in_flight = self._threads or tf.data.AUTOTUNE
-        guarded = functools.partial(
-            self._guarded, size=size, spares=self._spares if self._run.skips else None
-        )
-        parsed = batches.interleave(guarded, cycle_length=in_flight, num_parallel_calls=in_flight)
-        return skipping.logged(parsed, size, self._run.training) if self._run.skips else parsed
+        return batches.interleave(parse, cycle_length=in_flight, num_parallel_calls=in_flight)
 
     def work(self, rows: Rows, size: int) -> Work:
         is_padded = self._run.pads and rows.positions.shape[0] is None

@@ -1,6 +1,5 @@
-"""The job that a trainer reads from the service: who shares it, and how the workers split it up."""
+"""The job that a trainer reads from the service: who shares it, and which parts make it up."""
 
-import collections
 import functools
 import hashlib
 import json
@@ -8,29 +7,19 @@ import uuid
 
 import tensorflow as tf
 
-from official_inputs.batching import Batches
 from official_inputs.compat.tensorflow import graphs_in, read_job
-from official_inputs.files.record_set import Records
 from official_inputs.ops.graphs import calls_python, computation_digest
-from official_inputs.order.shuffles import MAX_OPEN_LANES, ceil_div
-from official_inputs.order.steps import Host
+from official_inputs.order.steps import ENDLESS, Host
 from official_inputs.pipeline import Pipeline
 from official_inputs.reading.reader import Rows
 from official_inputs.service import Service
-from official_inputs.service.health import wait_for_a_worker, watched
+from official_inputs.service.delivery import Delivery, patience
+from official_inputs.service.health import wait_for_a_worker
+from official_inputs.service.ledger import Ledger, Rules
+from official_inputs.service.messages import MESSAGE_VERSION, Packing, boxed, messages
+from official_inputs.service.receiving import events
+from official_inputs.service.splits import Splits, between
 from official_inputs.settings import Settings
-
-# A split fetches about two read-aheads that it doesn't use, so this many read 1.5 times the data.
-_READ_AHEADS = 4
-# Small data is cut finer all the same: workers that each ran an epoch of their own would blur the epochs.
-_MIN_SPLITS_AN_EPOCH = 8
-_MIN_STEPS = 8
-# A split also measures the lengths of the window after its last.
-_MIN_WINDOWS = 4
-_SINGLE_RECORDS_READ_AHEAD = 256
-
-# A coordinated job can't be joined twice. Hosts that run in step count their datasets alike.
-_times_joined: collections.Counter[tuple[str, Host]] = collections.Counter()
 
 
 def check(settings: Settings) -> None:
@@ -49,6 +38,12 @@ def is_shared_by_name(settings: Settings) -> bool:
     return bool(service and service.job_name and not service.coordinated and settings.training)
 
 
+def keeps_order(settings: Settings) -> bool:
+    """Whether each step has the records that it has in a local run."""
+    service = settings.service
+    return not service or not settings.training or service.ordered or service.coordinated
+
+
 class Job:
     """What `host` reads from the service.
 
@@ -59,68 +54,73 @@ class Job:
     """
 
     def __init__(self, pipeline: Pipeline, host: Host, known_start: int | None, *, is_copied: bool) -> None:
-        self._pipeline, self._host, self._service = pipeline, host, pipeline.settings.service
-        self._name = self._service.job_name if pipeline.settings.training else None
-        if host.count > 1 and pipeline.settings.epoch_count:
-            self._name = None  # Hosts that run in step need as many batches, so each gets its own share.
-        if (is_copied and not self._name) or (self._service.coordinated and host.count == 1):
-            self._name = uuid.uuid4().hex  # All who read are here, so no earlier run can be in the way.
-        self.known_start = None if self._name else known_start
+        settings = pipeline.settings
+        self._pipeline, self._service, self._is_ordered = pipeline, settings.service, keeps_order(settings)
+        if is_copied and self._is_ordered:
+            raise ValueError(
+                "ParameterServerStrategy gives each step to whichever worker is free, so there is no order "
+                "to keep. Leave ordered=True out."
+            )
+        name = self._service.job_name if is_shared_by_name(settings) else None
+        if host.count > 1 and settings.epoch_count:
+            name = None  # Hosts that run in step need as many batches, so each gets its own share.
+        if is_copied and not name:
+            name = uuid.uuid4().hex  # All who read are here, so no earlier run can be in the way.
         wait_for_a_worker(self._service.address, self._service.timeout)
-        self._served = Host(0, 1, host.replicas) if self._name else host
-        self._work = pipeline.batches(self._served, lambda rows: functools.partial(self._in_splits, rows))
-
-    def _in_splits(self, rows: Batches, start_step: tf.Tensor) -> tf.data.Dataset:
-        """`rows` in splits: a dataset's outermost elements, which the dispatcher hands out once each."""
-        if not self._pipeline.settings.training:  # One split, or several workers' batches would overtake.
-            return tf.data.Dataset.range(1).flat_map(lambda _: rows(start_step))
-        length, end = (
-            steps_in_a_split(self._pipeline),
-            self._pipeline.reader.counted("A split").steps_per_pass,
-        )
-
-        def split(aligned: tf.Tensor) -> tf.data.Dataset:
-            first = tf.maximum(aligned, start_step)
-            return rows(first).take((aligned + length - first) * self._served.local_replicas)
-
-        return tf.data.Dataset.range(start_step // length * length, end, length).flat_map(split)
+        # The dispatcher would join any two jobs of one name.
+        self._name = name and f"{name}/{MESSAGE_VERSION}/{input_digest(pipeline, host.replicas)}"
+        self._id = int(hashlib.sha256((self._name or uuid.uuid4().hex).encode()).hexdigest()[:15], 16)
+        self.known_start = None if name else known_start
+        self._is_shared = bool(name) and (is_copied or host.count > 1)
+        self._host = Host(0, 1, host.replicas) if name else host
+        # Rounding changes the pixels a little, which an exact run and an evaluation must not.
+        is_exact = self._service.ordered or not settings.training
+        self._as_uint8 = not is_exact and pipeline.parser._arrival is not None
+        self._on_workers, on_trainer = pipeline.numbered_batches(self._host, as_uint8=self._as_uint8)
+        replicas = self._host.local_replicas if pipeline.reader.schedule else None
+        self._make = tf.function(
+            lambda start, stop: on_trainer(lambda rows: between(rows, start, stop, replicas)), autograph=False
+        ).get_concrete_function(*[tf.TensorSpec([], tf.int64)] * 2)
 
     def batches(self, start_step: tf.Tensor) -> tf.data.Dataset:
         """Hands the pipeline to the dispatcher. The job starts with the first iterator."""
-        service, host = self._service, self._host
-        work = self._pipeline.finished(self._work(start_step), self._served, None)
+        _, spec = self._make.structured_outputs.element_spec
+        packing, splits = (
+            Packing(spec),
+            Splits.of(self._pipeline, self._host, spec if self._is_ordered else None),
+        )
+        work = messages(self._on_workers(lambda rows: splits.handed_out(rows, start_step)), packing, self._id)
         if any(map(calls_python, graphs_in(work))):
             raise ValueError(
                 "The input calls Python (tf.py_function, tf.numpy_function or a generator), which the "
                 "workers of a service can't run. Write it in TensorFlow's ops, or leave service out."
             )
-        address, length = f"grpc://{service.address}", self._pipeline.length(host, self.known_start)
-        dataset_id = tf.data.experimental.service.register_dataset(address, work)
-        read = functools.partial(
-            read_job, address, dataset_id, work.element_spec, job_name=self._full_name(start_step)
+        address, options = f"grpc://{self._service.address}", self._pipeline.options()
+        dataset_id = tf.data.experimental.service.register_dataset(
+            address, work.prefetch(2).with_options(options), compression=None if self._as_uint8 else "AUTO"
         )
-        if not service.coordinated:
-            return watched(read(), service, length)
-        count = host.local_replicas
-        consumers = [
-            read(consumer_index=host.index * count + replica, num_consumers=host.replicas)
-            for replica in range(count)
-        ]
-        # A worker answers only once all consumers have asked, so they have to ask at the same time.
-        in_turn = tf.data.Dataset.from_tensor_slices(consumers).interleave(
-            lambda each: each, cycle_length=count, num_parallel_calls=count, deterministic=True
-        )
-        return watched(in_turn, service, length)
+        read = functools.partial(read_job, address, dataset_id, work.element_spec)
+        name = self._name and tf.strings.join([self._name, "/step-", tf.as_string(start_step)])
+        job = read(job_name=name).with_options(options)
 
-    def _full_name(self, start_step: tf.Tensor) -> tf.Tensor | None:
-        """The user's name and the input's digest. The dispatcher would join any two jobs of one name."""
-        if self._name is None:
-            return None
-        name = f"{self._name}/{input_digest(self._pipeline, self._host.replicas)}"
-        if self._service.coordinated:
-            _times_joined[name, self._host] += 1
-            name += f"/coordinated-{_times_joined[name, self._host]}"
-        return tf.strings.join([name, "/step-", tf.as_string(start_step)])
+        def make(start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+            return self._make(start, stop).map(lambda _, batch: boxed(packing.parts(batch)))
+
+        def delivered(first: tf.Tensor) -> tf.data.Dataset:
+            stop = tf.maximum(tf.constant(splits.stop, tf.int64), first)
+            delivery = Delivery(self._service, self._id, self._rules(splits, first), make, splits.replicas)
+            ledger = Ledger.new(first, stop, is_shared=self._is_shared)
+            # With `take`, the end is known at the last batch, and not only at the next tick.
+            return delivery.batches(events(job, read, self._service), ledger).take(stop - first)
+
+        boxes = tf.data.Dataset.from_tensors(start_step * splits.replicas).flat_map(delivered)
+        batches = boxes.map(packing.unboxed)
+        return self._pipeline.normalised(batches) if self._as_uint8 else batches
+
+    def _rules(self, splits: Splits, first: tf.Tensor) -> Rules:
+        counts = splits.length, splits.lead, splits.least_lead, patience(self._service)
+        flags = self._is_ordered, bool(self._name), splits.length == ENDLESS
+        return Rules(first, *(tf.constant(count, tf.int64) for count in counts), *map(tf.constant, flags))
 
 
 def input_digest(pipeline: Pipeline, replicas: int) -> str:
@@ -135,23 +135,3 @@ def input_digest(pipeline: Pipeline, replicas: int) -> str:
     facts = [pipeline.facts(), parser, pipeline.settings.seed, replicas, run.epochs, run.remainder, run.skips]
     facts += ["decoded"] * pipeline.settings.caches_decoded  # Its pixels may differ.
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _read_ahead(records: Records) -> int:
-    """About how many records a reader fetches at a time, or passes over to begin at some position."""
-    extent = records.extent
-    if records.compressed_paths:
-        return len(records)
-    if extent.has_long_blocks:
-        return max(MAX_OPEN_LANES * extent.block_records, extent.pool_records)
-    lanes = extent.short_block_lanes()
-    return max(lanes.count * lanes.window, _SINGLE_RECORDS_READ_AHEAD)
-
-
-def steps_in_a_split(pipeline: Pipeline) -> int:
-    """The length of a split. Short ones read the same blocks again, and long ones lose more with a worker."""
-    schedule, window = pipeline.reader.counted("A split"), pipeline.batching._steps_together()
-    read_ahead = sum(map(_read_ahead, pipeline.source._record_sets))
-    records = min(_READ_AHEADS * read_ahead, schedule.num_examples // _MIN_SPLITS_AN_EPOCH)
-    unit, fewest = (window, _MIN_WINDOWS) if window else (1, _MIN_STEPS)
-    return unit * max(ceil_div(records, schedule.batch_size * unit), fewest)

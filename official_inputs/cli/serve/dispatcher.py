@@ -7,6 +7,7 @@ runs until SIGTERM or Ctrl-C.
 """
 
 import socket
+import threading
 
 from absl import flags
 
@@ -24,9 +25,12 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     with lifetime.until_stopped() as closing:
-        from official_inputs.cli.serve import servers
+        from official_inputs.cli.serve import connections, servers
         from official_inputs.compat.tensorflow import port_of
 
         dispatcher = servers.start_dispatcher(values.port, values.journal)
         closing.callback(dispatcher.stop)
+        threading.Thread(
+            target=connections.hang_up_on_workers, args=[port_of(dispatcher)], daemon=True
+        ).start()
         lifetime.announce_and_wait("dispatcher", f"{socket.gethostname()}:{port_of(dispatcher)}")

@@ -1,0 +1,134 @@
+"""Carries out the ledger's verdicts: holds batches, gives them, has them made again, or gives up."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.ops.checks import asserted, rarely
+from official_inputs.order.steps import ENDLESS
+from official_inputs.service import Service
+from official_inputs.service.ledger import Ledger, Rules, Verdict, enter
+from official_inputs.service.messages import NO_BATCH, NO_WORKER, Header
+from official_inputs.service.receiving import Event, forgotten, tick_seconds
+
+# A worker that is silent while others are at rest gets this part of the timeout.
+_PATIENCE = 1 / 20
+_USED_UP = (
+    "Warning: the tf.data service had no batch left for this trainer. If an earlier run used up the job, "
+    "give this one a new job_name."
+)
+
+
+def patience(service: Service) -> int:
+    """In ticks. Two may be waiting already when the trainer comes back from a step."""
+    return max(math.ceil(service.timeout * _PATIENCE / tick_seconds(service)), 3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Delivery:
+    """Turns a job's events into its boxed batches, each once.
+
+    Attributes:
+        job: What the job's headers carry.
+        make: From a start and a stop to the boxed batches with those numbers, made by the trainer.
+        replicas: The batches of one step.
+    """
+
+    service: Service
+    job: int
+    rules: Rules
+    make: Callable[[tf.Tensor, tf.Tensor], tf.data.Dataset]
+    replicas: int
+
+    def batches(self, events: tf.data.Dataset, ledger: Ledger) -> tf.data.Dataset:
+        """Call it inside a dataset function, so that each iterator has a table of its own."""
+        held = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
+
+        def note(state: tuple[Ledger, tf.Tensor], event: Event) -> tuple[Any, Any]:
+            (ledger, was_over), (stacked, box) = state, event
+            header = Header(*tf.unstack(stacked, len(Header._fields)))
+            ledger, verdict = enter(ledger, header, self.rules)
+            boxes = _exchanged(held, tf.where(verdict.keeps, header.number, NO_BATCH), box, verdict.gives)
+            makes = self._checked(verdict, ledger, header, was_over)
+            return (ledger, verdict.is_over), (was_over, boxes, makes)
+
+        def given(_: tf.Tensor, boxes: tf.Tensor, makes: tf.Tensor) -> tf.data.Dataset:
+            ready = tf.data.Dataset.from_tensor_slices(boxes)
+            # Inside `flat_map`, nothing of the trainer's own pipeline is set up until it is needed.
+            with_own = ready.concatenate(tf.data.Dataset.from_tensors(makes).flat_map(self._made))
+            return tf.cond(makes[0] < makes[1], lambda: with_own, lambda: ready)
+
+        verdicts = events.scan((ledger, tf.constant(False)), note)
+        return verdicts.take_while(lambda was_over, *_: ~was_over).flat_map(given)
+
+    def _made(self, makes: tf.Tensor) -> tf.data.Dataset:
+        start, stop = makes[0], makes[1]
+        last = tf.where(stop < ENDLESS, "step " + tf.as_string((stop - 1) // self.replicas), "the end")
+        text = tf.strings.join(
+            [
+                f"The tf.data service at {self.service.address} is late from step ",
+                tf.as_string(start // self.replicas),
+                " to ",
+                last,
+                ", so this trainer makes those batches itself.",
+            ]
+        )
+        with tf.control_dependencies([tf.raw_ops.PrintV2(input=text)]):
+            return self.make(tf.identity(start), stop)
+
+    def _checked(self, verdict: Verdict, ledger: Ledger, header: Header, was_over: tf.Tensor) -> tf.Tensor:
+        """`verdict.makes`, or an error."""
+        # Without its journal a dispatcher gives out the same ids again, and so may join us to another job.
+        is_ours = (header.job == self.job) | (header.worker == NO_WORKER)
+        is_in_time = ledger.idle < round(self.service.timeout / tick_seconds(self.service))
+        is_used_up = verdict.is_over & ledger.is_shared & (ledger.arrivals == 0)
+
+        def complain() -> tf.Tensor:
+            makes = asserted(verdict.makes, is_ours, forgotten(self.service))
+            makes = asserted(makes, is_in_time | verdict.is_over, self._stalled(ledger))
+            with tf.control_dependencies([makes]):
+                text = tf.identity(_USED_UP)
+            with tf.control_dependencies([tf.raw_ops.PrintV2(input=text)]):
+                return tf.identity(makes)
+
+        is_well = was_over | (is_ours & (is_in_time | verdict.is_over) & ~is_used_up)
+        return tf.cond(is_well, lambda: verdict.makes, rarely(complain))
+
+    def _stalled(self, ledger: Ledger) -> list[str | tf.Tensor]:
+        short = [
+            "The shared job has ended short: the workers that are done sent ",
+            tf.as_string(ledger.workers.accounted_for()),
+            " of its ",
+            tf.as_string(ledger.stop - self.rules.first),
+            " batches. The rest are with one that is dead or frozen, or was restarted. Run it again with a "
+            "new job_name, or with none, which loses nothing.",
+        ]
+        down = (
+            "The workers or the dispatcher are down, or the work takes longer than that. See their logs, or "
+            "raise the timeout of oi.Service."
+        )
+        return [
+            f"The tf.data service at {self.service.address} sent no batch for {self.service.timeout:g} s",
+            ", after ",
+            ledger.arrivals,
+            " batches. ",
+            tf.where(tf.reduce_any(ledger.workers.totals >= 0), tf.strings.join(short), down),
+        ]
+
+
+def _exchanged(table: tf.Tensor, number: tf.Tensor, box: tf.Tensor, gives: tf.Tensor) -> tf.Tensor:
+    """Puts `box` into the table, and takes the range `gives` out."""
+    numbers = tf.range(gives[0], gives[1])
+    with tf.control_dependencies(
+        [tf.raw_ops.LookupTableInsertV2(table_handle=table, keys=number, values=box)]
+    ):
+        boxes = tf.raw_ops.LookupTableFindV2(
+            table_handle=table, keys=numbers, default_value=tf.raw_ops.OptionalNone()
+        )
+    with tf.control_dependencies([boxes]):
+        removed = tf.raw_ops.LookupTableRemoveV2(table_handle=table, keys=tf.concat([numbers, [NO_BATCH]], 0))
+    with tf.control_dependencies([removed]):
+        return tf.ensure_shape(boxes, [None])
