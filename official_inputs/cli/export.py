@@ -1,9 +1,12 @@
-"""Writes a whole input pipeline into one file, which runs with TensorFlow alone.
+"""Writes a trained model, or a whole input pipeline, to run with TensorFlow alone.
 
-Usage: official-inputs export --experiment=NAME --output=FILE [--num_replicas=N]
+Usage: official-inputs export --format=model --model_dir=FOLDER --output=FOLDER
+       official-inputs export --experiment=NAME --output=FILE [--num_replicas=N]
        official-inputs export FILES... --parser=NAME --output=FILE [--num_replicas=N]
 
-The file holds the index, the parser and its tables. The records stay where they are. oi.load or
+A model of images becomes a SavedModel that takes a vector of image files' bytes.
+
+A pipeline's file holds the index, the parser and its tables. The records stay where they are. oi.load or
 tf.saved_model.load runs it for any host and start step. With --format=graphdef it is the bare dataset
 graph of one host and start step, for DatasetFromGraph and TensorFlow's standalone C++ runtime.
 """
@@ -12,31 +15,53 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from official_inputs.cli import pipeline_flags
+from official_inputs.cli import experiment_flags, model_flags, pipeline_flags
 from official_inputs.cli.paths import define_path
-from official_inputs.cli.usage import require_flags
+from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
-from official_inputs.terminal import say
+from official_inputs.terminal import quoted, say
 
 if TYPE_CHECKING:
     from official_inputs.input_fn import InputFn
 
 _WITH_GRAPHDEF = ("host", "num_hosts", "start_step")
+_WITH_MODEL = ("format", "output", "model_dir", "experiment", "import", "verbose", *model_flags.NAMES)
 
 
 def define_flags(values: flags.FlagValues) -> None:
     here: dict[str, Any] = {"flag_values": values}
-    define_path(values, "output", "The file to write.")
+    define_path(values, "output", "The file to write, or for a model, the folder.")
     replicas = "The replicas of all hosts, which fixes the batches' shapes. By default one for each host."
     flags.DEFINE_integer("num_replicas", None, replicas, lower_bound=1, **here)
-    flags.DEFINE_enum("format", "pipeline", ["pipeline", "graphdef"], "What kind of file.", **here)
+    flags.DEFINE_enum("format", "pipeline", ["pipeline", "graphdef", "model"], "What to write.", **here)
     flags.DEFINE_integer("host", 0, "For a graphdef: its host, counted from 0.", lower_bound=0, **here)
     flags.DEFINE_integer("num_hosts", 1, "For a graphdef: how many hosts there are.", lower_bound=1, **here)
     flags.DEFINE_integer("start_step", 0, "For a graphdef: its first step.", lower_bound=0, **here)
+    model_flags.define_flags(values)
     pipeline_flags.define_flags(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    require_flags(values, "output")
+    (_export_model if values.format == "model" else _export_pipeline)(values, arguments)
+
+
+def _export_model(values: flags.FlagValues, arguments: list[str]) -> None:
+    refuse_arguments(arguments)
+    require_flags(values, "model_dir")
+    for name in values:
+        if values[name].present and name not in _WITH_MODEL:
+            raise flags.Error(f"--{name} is for a pipeline. With --format=model, --model_dir says it all")
+    request = model_flags.request_of(values)
+    experiment_flags.import_modules(values)
+    from official_inputs.predicting.serving import export_model
+
+    outputs = export_model(request)
+    say(f"Wrote {quoted(values.output)}. It takes `encoded`, a vector of image files' bytes, and returns:")
+    say(*(f"  {name}: {x.dtype.name} {x.shape.as_list()}" for name, x in sorted(outputs.items())))
+
+
+def _export_pipeline(values: flags.FlagValues, arguments: list[str]) -> None:
     replicas = values.num_replicas or values.num_hosts
     _check(values, replicas)
     fn = _input_fn(values, arguments)
@@ -56,7 +81,9 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _check(values: flags.FlagValues, replicas: int) -> None:
-    require_flags(values, "output")
+    for name in model_flags.NAMES:
+        if values[name].present:
+            raise flags.Error(f"--{name} goes with --format=model")
     for name in _WITH_GRAPHDEF:
         if values[name].present and values.format != "graphdef":
             raise flags.Error(f"--{name} goes with --format=graphdef. Otherwise it is chosen when loading")

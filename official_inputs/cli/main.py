@@ -23,9 +23,9 @@ from official_inputs.terminal import printable
 PROGRAM = "official-inputs"
 # Each module has a docstring for `--help`, `define_flags(values)` and `run(values, arguments)`, which may
 # return a status. A package has `SUBCOMMANDS` in their place.
-COMMANDS = ("train", "index", "check", "preview", "bench", "convert", "export", "serve")
+COMMANDS = ("train", "predict", "index", "check", "preview", "bench", "convert", "export", "serve")
 # On SIGTERM these remove their hidden files. Training has its own use for the signal.
-_CLEANING_UP = ("convert", "export", "index")
+_CLEANING_UP = ("convert", "export", "index", "predict")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

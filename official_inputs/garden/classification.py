@@ -28,6 +28,8 @@ _SHARED_OPTIONS = (
     "dtype",
     "color_jitter",
     "aug_type",
+    "three_augment",
+    "repeated_augment",
     "random_erasing",
     "mixup_and_cutmix",
 )
@@ -71,8 +73,7 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
     """
 
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:
-        unsupported = ("three_augment", "repeated_augment", "aug_policy")
-        reading.refuse(data, unsupported, "the parser doesn't have it. RandAugment is there, under aug_type.")
+        reading.refuse(data, ("aug_policy",), "Model Garden ignores it too. Use aug_type.")
         options = self._options(data)
         self._check_labels(options)
         if in_step.is_asked(self.task_config, data):

@@ -41,10 +41,12 @@ class WideAndDeepTask(OwnInputs, base_task.Task):
     """Trains a Wide & Deep model on click logs. Its evaluation counts every row once."""
 
     def make_input_fn(self, data: DataConfig) -> InputFn:
+        return exact_input_fn(data, data.parser or "click_logs", self._options(data))
+
+    def _options(self, data: DataConfig) -> dict[str, Any]:
         model = self.task_config.model
         options = {"num_ids": model.num_ids, "num_fields": model.num_fields}
-        options = with_params(options, data, self.task_config.train_data)
-        return exact_input_fn(data, data.parser or "click_logs", options)
+        return with_params(options, data, self.task_config.train_data)
 
     def build_model(self) -> tf_keras.Model:
         config, layers = self.task_config.model, tf_keras.layers

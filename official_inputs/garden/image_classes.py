@@ -1,16 +1,14 @@
 """Gives a folder of validation images the training data's labels, also where it lacks a class."""
 
-import os
 from collections.abc import Sequence
 from typing import cast
 
 from official.core.config_definitions import DataConfig
 
-from official_inputs.errors import DataError, warn
-from official_inputs.files.finding import SHARD_NAME, find_files
+from official_inputs.errors import warn
 from official_inputs.files.images.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.files.images.recognising import images_at
-from official_inputs.files.storage import is_remote
+from official_inputs.garden.companions import companion_of
 from official_inputs.garden.reading import image_options, is_multilabel
 from official_inputs.sources.images import Images
 from official_inputs.sources.opening import for_other_split, source_at
@@ -49,11 +47,5 @@ def _classes_of(data: DataConfig) -> Sequence[str]:
     if path := images_of(data):
         source = source_at(path, of_images=image_options(data), is_multilabel=is_multilabel(data))
         return cast(Images, source).class_names
-    if not isinstance(data.input_path, str) or not data.input_path or is_remote(data.input_path):
-        return ()
-    try:
-        shard = SHARD_NAME.fullmatch(find_files(data.input_path, data.get("split"))[0])
-    except DataError:  # An evaluation needs no training data.
-        return ()
-    beside = shard and shard["stem"].removesuffix("-") + CLASSES_SUFFIX
-    return read_class_list(beside) if beside and os.path.isfile(beside) else ()
+    beside = companion_of(data, CLASSES_SUFFIX)
+    return read_class_list(beside) if beside else ()

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from official_inputs.inspection.fonts import legible
+from official_inputs.inspection.segment_drawing import draw_segments
 from official_inputs.inspection.tiles import Tile
 from official_inputs.parsers.vision.marks import Mark
 
@@ -17,24 +18,27 @@ _GAP, _LINE = 6, 17
 
 
 def contact_sheet(tiles: Sequence[Tile]) -> bytes:
-    side = _SIDE_WITH_MARKS if any(tile.marks for tile in tiles) else _SIDE
+    side = _SIDE_WITH_MARKS if any(tile.marks or tile.segments for tile in tiles) else _SIDE
     scale = side / max(max(tile.pixels.shape[:2]) for tile in tiles)
     pictures = [_picture(tile, scale) for tile in tiles]
     width = max(picture.width for picture in pictures) + _GAP
-    texts, fonts = zip(
-        *(legible(f"{row}: {tile.caption}", 13) for row, tile in enumerate(tiles)), strict=True
-    )
-    captions = [_lines(text, font, width - _GAP) for text, font in zip(texts, fonts, strict=True)]
+    captions = [_caption(f"{row}: {tile.caption}", width - _GAP) for row, tile in enumerate(tiles)]
     height = max(picture.height for picture in pictures) + _LINE * max(map(len, captions)) + _GAP
     across = min(len(tiles), max(4, math.ceil(math.sqrt(len(tiles)))))
     sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(tiles) / across) * height + _GAP), "white")
-    for row, (caption, font, picture) in enumerate(zip(captions, fonts, pictures, strict=True)):
+    for row, (caption, picture) in enumerate(zip(captions, pictures, strict=True)):
         left, top = row % across * width + _GAP, row // across * height + _GAP
         sheet.paste(picture, (left, top))
-        ImageDraw.Draw(sheet).text((left, top + picture.height + 3), "\n".join(caption), "black", font)
+        for at, (line, font) in enumerate(caption):
+            ImageDraw.Draw(sheet).text((left, top + picture.height + 3 + at * _LINE), line, "black", font)
     file = io.BytesIO()
     sheet.save(file, "PNG")
     return file.getvalue()
+
+
+def _caption(caption: str, width: int) -> list[tuple[str, ImageFont.FreeTypeFont]]:
+    parts = (legible(part, 13) for part in caption.split("\n"))
+    return [(line, font) for text, font in parts for line in _lines(text, font, width)]
 
 
 def _lines(caption: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
@@ -57,6 +61,8 @@ def _picture(tile: Tile, scale: float) -> Image.Image:
     # Smoothing a small image would show more than the model gets.
     method = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS
     picture = Image.fromarray(tile.pixels).resize((width, height), method)
+    if tile.segments:
+        draw_segments(picture, tile.segments, _colour)
     for mark, _ in tile.marks:
         _tint(picture, mark, scale)
     draw = ImageDraw.Draw(picture)

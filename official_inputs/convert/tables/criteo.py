@@ -46,7 +46,7 @@ class CriteoRecipe(Recipe):
         self, encodings: Sequence[Encoding], values: Mapping[str, Any], chunk: Chunk
     ) -> dict[str, Any]:
         # A count has one id and its own value. A category has an id of its own and the value 1.
-        sizes = _sizes(encodings)
+        sizes = field_sizes(encodings)
         rows = len(values["C1"])
         ids = np.stack([np.zeros(rows, np.int64)] * len(_COUNTS) + [values[name] for name in _CATEGORIES], 1)
         ids += np.cumsum(sizes) - sizes
@@ -62,11 +62,11 @@ class CriteoRecipe(Recipe):
         return features
 
     def summary(self, encodings: Sequence[Encoding], output: str) -> list[str]:
-        sizes = _sizes(encodings)
+        sizes = field_sizes(encodings)
         return [f"For the click_logs parser: num_ids={sum(sizes)}, vocab_sizes={sizes[len(_COUNTS) :]}"]
 
 
-def _sizes(encodings: Sequence[Encoding]) -> list[int]:
+def field_sizes(encodings: Sequence[Encoding]) -> list[int]:
     """The number of ids of each field."""
     fields = [each for each in encodings if not each.label]
     expected = [(name, "count") for name in _COUNTS] + [(name, "category") for name in _CATEGORIES]

@@ -77,6 +77,7 @@ def read_yolo(layout: Layout, label_folder: str | None, ids: Mapping[str, int] |
         has_annotations=bool(survey.lines),
         has_masks=bool(survey.polygons),
         turned_like="Ultralytics",
+        id_offset=0 if ids else 1,
     )
 
 

@@ -33,11 +33,16 @@ Converter = Callable[[Any, bool], Result]
 
 
 def converted(
-    convert: Converter[Result], images: Iterable[Any], title: str = "Converting", *, count: int | None = None
+    convert: Converter[Result],
+    images: Iterable[Any],
+    title: str | None = "Converting",
+    *,
+    count: int | None = None,
 ) -> Iterator[Result]:
     """The result for each of `images`, which have a `path`, or `nbytes` if they are in memory.
 
-    With a `count`, `images` may be an iterator, of which only a little is read ahead.
+    With a `count`, `images` may be an iterator, of which only a little is read ahead. With no `title`, no
+    progress is shown.
     """
     count = len(images) if count is None else count  # type: ignore[arg-type]
     with workers.processes() if count >= _IMAGES_FOR_PROCESSES else contextlib.nullcontext() as pool:
@@ -51,7 +56,7 @@ def converted(
 
         # While one thread waits for TensorFlow, another keeps a process busy.
         chunks = workers.in_parallel(finish, _chunks(images), 2 * workers.CORES if pool else workers.CORES)
-        bar = progress_bar(title, total=count, unit="image", delay=1)
+        bar = progress_bar(title or "", total=count, unit="image", delay=1, disable=not title)
         with contextlib.closing(chunks), bar:  # type: ignore[type-var]
             for results in chunks:
                 yield from results

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,11 @@ from official.core import exp_factory
 from official.nlp.tasks.translation import EncDecoder, ModelConfig
 
 from official_inputs.errors import as_int
-from official_inputs.files.access import status_if_there
-from official_inputs.files.finding import find_files
 from official_inputs.files.local_copies import local_copies
+from official_inputs.garden.companions import companion_of
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
-from official_inputs.parsers.text.text_records import MODEL_SUFFIX
+from official_inputs.parsers.text.text_records import MODEL_SUFFIX, TOKENIZER_SUFFIXES
 
 _LOG = logging.getLogger(__name__)
 
@@ -26,13 +24,14 @@ _MIN_STEPS, _MAX_STEPS = 500, 20_000
 @dataclasses.dataclass
 class SmallTranslationExperiment(SmallExperiment):
     def prepare(self, model_dir: str) -> None:
-        """Finds the SentencePiece model, the buckets and the steps, where the config leaves them open."""
+        """Finds the tokenizer, the buckets and the steps, where the config leaves them open."""
         task, train, validation = self.task, self.task.train_data, self.task.validation_data
         self.require_data("small_translation")
         source = one_source(
             train if train.holdout else train.replace(group=None, stratify=None), "small_translation"
         )
-        task.sentencepiece_model_path = task.sentencepiece_model_path or _model_beside(train)
+        if not task.sentencepiece_model_path and not task.get("tokenizer"):
+            task.override(_tokenizer_beside(train))
         if not validation.input_path and not validation.tfds_name:
             count = int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT))
             self.validate_on_training_source(_HELD_OUT if self.splits_by("group") else count)
@@ -44,19 +43,20 @@ class SmallTranslationExperiment(SmallExperiment):
         if not self.trainer.train_steps:
             steps = len(source) // as_int("global_batch_size", train.global_batch_size, 1)
             self.trainer.train_steps = int(np.clip(steps, _MIN_STEPS, _MAX_STEPS))
-        _LOG.info("The vocabulary is %s. %d steps.", task.sentencepiece_model_path, self.trainer.train_steps)
+        vocabulary = task.sentencepiece_model_path or task.tokenizer
+        _LOG.info("The vocabulary is %s. %d steps.", vocabulary, self.trainer.train_steps)
         super().prepare(model_dir)
 
 
-def _model_beside(data: TranslationDataConfig) -> str:
-    if data.input_path:
-        first = find_files(data.input_path, data.split, to_copy=bool(data.local_copy))[0]
-        path = re.sub(r"-\d+-of-\d+[^/]*$", "", first) + MODEL_SUFFIX
-        if status_if_there(path):
-            return local_copies([path], data.local_copy)[0] if data.local_copy else path
+def _tokenizer_beside(data: TranslationDataConfig) -> dict[str, str]:
+    """The task's field for the tokenizer that lies beside the records, with its path."""
+    for suffix in TOKENIZER_SUFFIXES:
+        if path := companion_of(data, suffix):
+            path = local_copies([path], data.local_copy)[0] if data.local_copy else path
+            return {"sentencepiece_model_path" if suffix == MODEL_SUFFIX else "tokenizer": path}
     raise ValueError(
-        "There is no SentencePiece model beside the records, where `convert text` puts it. "
-        "Pass --params_override=task.sentencepiece_model_path=FILE."
+        "There is no SentencePiece model beside the records, where `convert text` puts it, and no other "
+        "tokenizer. Pass --params_override=task.sentencepiece_model_path=FILE, or task.tokenizer=FILE."
     )
 
 

@@ -9,9 +9,11 @@ from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from official_inputs.errors import DataError, is_int
 from official_inputs.files.delimited import Row, check_quotes, is_header, rows_of, separator_of
+from official_inputs.files.images.class_lists import read_class_list
 from official_inputs.files.text import text_lines, unpacked_name
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+_MOVED_UP = "# Each id is one above the annotations' own, which count from 0."
 _SCHEMA = """
 name: "label_map.proto"
 message_type { name: "LabelMap" field { name: "item" number: 1 label: LABEL_REPEATED type_name: "Item" } }
@@ -88,6 +90,18 @@ def _pairs_in_table(path: str, lines: Sequence[str]) -> list[tuple[str, int]]:
     return pairs
 
 
-def label_map_text(names: Mapping[int, str]) -> str:
+def read_class_names(path: str) -> dict[int, str]:
+    """Each class's name by its number, from a label map or a class list."""
+    if unpacked_name(path).lower().endswith((".pbtxt", *TABLE_SUFFIXES)):
+        return {number: name for name, number in read_label_map(path).items()}  # A display name comes last.
+    return dict(enumerate(read_class_list(path)))
+
+
+def id_offset_in(path: str) -> int:
+    """What the converter that wrote this label map added to the annotations' own ids."""
+    return int(any(line.strip() == _MOVED_UP for line in text_lines(path)))
+
+
+def label_map_text(names: Mapping[int, str], id_offset: int = 0) -> str:
     items = [{"id": number, "name": name} for number, name in sorted(names.items())]
-    return text_format.MessageToString(_LabelMap(item=items), as_utf8=True)
+    return f"{_MOVED_UP}\n" * id_offset + text_format.MessageToString(_LabelMap(item=items), as_utf8=True)

@@ -1,0 +1,22 @@
+"""The flags that `predict` and `export --format=model` share."""
+
+from typing import Any
+
+from absl import flags
+
+from official_inputs.cli.paths import define_path, require_paths
+from official_inputs.predicting.request import FIELDS, Request
+
+NAMES = ("checkpoint", "class_names")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_path(values, "checkpoint", "A checkpoint, or a folder of them, in place of the run's latest.")
+    define_path(
+        values, "class_names", "A class list or label map that gives the model's classes other names."
+    )
+
+
+def request_of(values: flags.FlagValues, **others: Any) -> Request:
+    require_paths(values, "model_dir", "class_names")
+    return Request(**{name: values[name].value for name in FIELDS if name in values}, **others)

@@ -1,0 +1,246 @@
+"""Detection: COCO's result JSON, in the image's own pixels and the user's own ids."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import pathlib
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from official.vision.ops import mask_ops
+from pycocotools import mask as rle
+
+from official_inputs.convert import coco
+from official_inputs.convert.annotated_images import Reading
+from official_inputs.convert.detection import LABEL_MAP_SUFFIX, write_detection_records
+from official_inputs.convert.shards import Output
+from official_inputs.errors import counted, warn
+from official_inputs.files.images.listing import some_classes
+from official_inputs.garden.companions import companion_of
+from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
+from official_inputs.inspection.tiles import Tile
+from official_inputs.parsers.vision.label_maps import id_offset_in, read_label_map
+from official_inputs.parsers.vision.marks import Mark
+from official_inputs.predicting import matching
+from official_inputs.predicting.class_names import stored_names
+from official_inputs.predicting.description import Description
+from official_inputs.predicting.examples import Example, Examples, of_records
+from official_inputs.predicting.image_predictor import IMAGE_OPTIONS, ImagePredictor
+from official_inputs.predicting.outputs import text_file
+from official_inputs.predicting.predictor import Outputs
+from official_inputs.predicting.request import Request
+from official_inputs.predicting.scores import Confusions
+from official_inputs.sources.indexed import records_of
+from official_inputs.sources.tfrecords import TFRecords
+from official_inputs.terminal import printable
+
+_ID_KEYS = ("image/source_id", "image/id")
+_SURE = 0.3  # By default, the score from which a box is drawn and counted.
+_FOR_ANY_BATCH = ("batched", "v2", "v3")  # Model Garden's other kinds of NMS need a fixed batch size.
+
+
+class DetectionPredictor(ImagePredictor):
+    task_type, experiments = (RetinaNetTask, MaskRCNNTask), ("small_retinanet", "maskrcnn_resnetfpn_coco")
+    options, result = (*IMAGE_OPTIONS, "min_score"), "detections.json"
+
+    def __init__(self, task: Any, description: Description, request: Request) -> None:
+        generator = task.task_config.model.detection_generator
+        generator.apply_nms = True
+        if generator.nms_version not in _FOR_ANY_BATCH:
+            generator.nms_version = "batched"
+        super().__init__(task, description, request)
+        labels = range(task.task_config.model.num_classes)
+        self._own_ids = [label - description.id_offset for label in labels]
+        self._sure = _SURE if request.min_score is None else request.min_score
+        self._confusions = Confusions(self.description.name_of, "Objects")
+        self._boxes, self._empty, self._unknown = 0, 0, set[str]()
+
+    @classmethod
+    def describe(cls, task: Any) -> Description:
+        params = task._options(task.task_config.validation_data)
+        params.pop("label_map", None)  # Predicting reads no labels through the parser.
+        return Description(parser=task.parser_name, params=params)
+
+    @classmethod
+    def with_names(cls, task: Any, description: Description) -> Description:
+        config, data = task.task_config, task.task_config.train_data
+        if label_map := task._options(data).get("label_map"):
+            names = {number: name for name, number in read_label_map(label_map).items()}
+        else:
+            label_map = companion_of(data, LABEL_MAP_SUFFIX)
+            names = stored_names(task, {}, LABEL_MAP_SUFFIX, range(1, config.model.num_classes), objects=True)
+        offset = id_offset_in(label_map) if isinstance(label_map, str) else 0
+        if data.tfds_name and not label_map:  # The parser adds 1 to TFDS's labels.
+            names, offset = {label + 1: name for label, name in names.items()}, 1
+        return dataclasses.replace(description, classes=names, id_offset=offset)
+
+    def examples(self) -> Examples:
+        inputs = self.request.inputs
+        if len(inputs) == 1 and inputs[0].lower().endswith(".json"):
+            return self._of_annotations(inputs[0])
+        return super().examples()
+
+    def _of_annotations(self, path: str) -> Examples:
+        """A COCO file's images, by way of the records that `convert coco` would write."""
+        dataset = coco.read_coco(path, self.request.images or os.path.dirname(path) or ".")
+        if self.description.classes:
+            self._use_ids(
+                {name: number - dataset.id_offset for number, name in dataset.class_names.items()}, path
+            )
+        else:
+            self._own_ids = [label - dataset.id_offset for label in range(len(self._own_ids))]
+        self._scratch = tempfile.TemporaryDirectory()  # It lasts as long as this object.
+        prefix = os.path.join(self._scratch.name, "images")
+        written = write_detection_records(
+            dataset, Output(prefix, [LABEL_MAP_SUFFIX], overwrite=False), Reading(), None
+        )
+        source = TFRecords(f"{prefix}-*", index=self._scratch.name)
+        return dataclasses.replace(of_records(records_of(source)), left_out=written.left_out)
+
+    def _use_ids(self, ids: dict[str, int], path: str) -> None:
+        """Classes that the file lacks get ids above its own, so that they pass for none of those."""
+        classes = self.description.classes
+        lacking = [label for label in range(1, len(self._own_ids)) if classes.get(label) not in ids]
+        spare = {label: number for number, label in enumerate(lacking, max(ids.values(), default=0) + 1)}
+        self._own_ids[1:] = [spare.get(n) or ids[classes[n]] for n in range(1, len(self._own_ids))]
+        if named := [classes[label] for label in lacking if label in classes]:
+            warn(f"{path} lacks {some_classes(named)}. Results for those get ids above the file's own.")
+
+    def forward(self, inputs: Any) -> dict[str, tf.Tensor]:
+        info = inputs["image_info"]
+        found = self.model(
+            inputs["image"], anchor_boxes=inputs["anchor_boxes"], image_shape=info[:, 1], training=False
+        )
+        outputs = {
+            "num_detections": tf.cast(found["num_detections"], tf.int32),
+            "detection_scores": found["detection_scores"],
+            "detection_classes": tf.cast(found["detection_classes"], tf.int32),
+            "image_info": info,
+        }
+        for name in found.keys() & {"detection_boxes", "detection_outer_boxes"}:
+            outputs[name] = found[name] / tf.tile(info[:, 2:3], [1, 1, 2])
+        return outputs | {name: found[name] for name in found.keys() & {"detection_masks"}}
+
+    def serve(self, inputs: Any) -> dict[str, tf.Tensor]:
+        """Under the names that Model Garden's exporter gives them."""
+        outputs = self.forward(inputs)
+        labels, count = outputs["detection_classes"], outputs["num_detections"]
+        is_real = tf.sequence_mask(count, tf.shape(labels)[1])
+        labels, names = (
+            tf.where(is_real, labels, 0),
+            map(self.description.name_of, range(1, len(self._own_ids))),
+        )
+        return outputs | {
+            "detection_classes": tf.gather([-1, *self._own_ids[1:]], labels),
+            "detection_class_names": tf.gather(["", *names], labels),
+        }
+
+    @contextlib.contextmanager
+    def writing(self, examples: Examples) -> Iterator[None]:
+        self._id_of, self._has_labels = _image_ids(examples), matching.has_objects(examples)
+        with text_file(self.request.output) as self._append:
+            self._append("[")
+            yield
+            self._append("\n]\n")
+
+    def write(self, example: Example, outputs: Outputs) -> float:
+        found = _from_score(outputs, self.request.min_score or 0)
+        boxes, masks = _as_xywh(found["detection_boxes"]), _masks(found, outputs["image_info"][0])
+        self._empty += not len(boxes)
+        for box, label, score in zip(
+            boxes, found["detection_classes"].tolist(), found["detection_scores"], strict=True
+        ):
+            entry = {
+                "image_id": self._id_of(example),
+                "category_id": self._own_ids[label],
+                "bbox": list(map(_short, box)),
+                "score": _short(score),
+                "file_name": example.name,
+                "category_name": self.description.name_of(label),
+            }
+            self._append(f"{',' * bool(self._boxes)}\n{json.dumps(entry | next(masks, {}))}")
+            self._boxes += 1
+        pairs = self._pairs(example, outputs)
+        for true, predicted in pairs:
+            self._confusions.add(true, predicted)
+        return sum(true != predicted for true, predicted in pairs)
+
+    def _pairs(self, example: Example, outputs: Outputs) -> list[tuple[int | None, int | None]]:
+        if not self._has_labels:
+            return []
+        truth = matching.truth_of(example, outputs["image_info"][0], self.description.classes)
+        self._unknown.update(truth.unknown)
+        found = _from_score(outputs, self._sure)
+        return matching.paired(truth, _as_xywh(found["detection_boxes"]), found["detection_classes"].tolist())
+
+    def tile(self, example: Example, pixels: np.ndarray, outputs: Outputs) -> Tile:
+        found, scale, marks = _from_score(outputs, self._sure), np.tile(outputs["image_info"][2], 2), []
+        outer = found.get("detection_outer_boxes", found["detection_boxes"])
+        for n, label in reversed(list(enumerate(found["detection_classes"].tolist()))):  # The surest on top.
+            mask = (
+                (found["detection_masks"][n] >= 0.5, outer[n] * scale) if "detection_masks" in found else ()
+            )
+            text = f"{self.description.name_of(label)} {found['detection_scores'][n]:.0%}"
+            marks.append((Mark(label, found["detection_boxes"][n] * scale, *mask), printable(text)))
+        caption = f"{counted(len(marks), 'object')} from {self._sure:.0%}"
+        if self._has_labels:
+            pairs = self._pairs(example, outputs)
+            missed, false = (sum(pair[side] is None for pair in pairs) for side in (1, 0))
+            confused = sum(true != predicted for true, predicted in pairs) - missed - false
+            caption += f", {missed} missed, {false} false, {confused} confused"
+        return Tile(pixels, f"{caption}\n{example.short_name}", marks)
+
+    def summary(self) -> list[str]:
+        if self._unknown:
+            warn(f"The scores leave out {some_classes(sorted(self._unknown))}, which the model doesn't have.")
+        lines = self._confusions.lines()
+        if lines:
+            lines.insert(0, f"Boxes with a score from {self._sure:g}, matched where they overlap by half:")
+        empty = f", and none in {counted(self._empty, 'image')}" * bool(self._empty)
+        return [*lines, f"Found {counted(self._boxes, 'object')}{empty}."]
+
+
+def _from_score(outputs: Outputs, least: float) -> Outputs:
+    """The detections that have at least this score, the surest first."""
+    scores = outputs["detection_scores"][: outputs["num_detections"]]
+    rows = np.argsort(-scores, kind="stable")[: np.sum(scores >= least)]
+    return {name: values[rows] for name, values in outputs.items() if name.startswith("detection_")}
+
+
+def _as_xywh(boxes: np.ndarray) -> np.ndarray:
+    return np.hstack([boxes[:, [1, 0]], boxes[:, [3, 2]] - boxes[:, [1, 0]]])
+
+
+def _short(value: np.float32) -> float:
+    """With no more digits than float32 has."""
+    return float(str(value))
+
+
+def _masks(found: Outputs, size: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Each mask in COCO's run lengths. They are pasted singly, since each has the whole image's size."""
+    boxes = _as_xywh(found.get("detection_outer_boxes", found["detection_boxes"]))
+    for mask, box in zip(found.get("detection_masks", ()), boxes, strict=False):
+        (pasted,) = mask_ops.paste_instance_masks(mask[None], box[None], *map(int, size))
+        runs = rle.encode(np.asfortranarray(pasted > 0, np.uint8))
+        yield {"segmentation": {"size": runs["size"], "counts": runs["counts"].decode()}}
+
+
+def _image_ids(examples: Examples) -> Callable[[Example], int | str]:
+    """The stored ids, or file names that are numbers, if they differ. Otherwise images count from 1."""
+
+    def typed(value: Any) -> int | str:
+        text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+        return int(text) if text.isdecimal() else text
+
+    stems = {typed(pathlib.PurePath(name).stem) for name in examples.files}
+    if stems and len(stems) == len(examples.files) and all(isinstance(stem, int) for stem in stems):
+        return lambda example: typed(pathlib.PurePath(example.name).stem)
+    for key in _ID_KEYS:
+        stored = {typed(values[0]) for values in examples.keys.values(key) if values} - {""}
+        if stored and len(stored) == len(examples.sample):
+            return lambda example: typed(next(iter(example.values(key)), example.name))
+    return lambda example: example.number + 1

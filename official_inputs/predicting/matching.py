@@ -1,0 +1,60 @@
+"""Pairs an image's detections with its true objects, to count the mistakes."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from pycocotools import mask as rle
+
+from official_inputs.predicting.examples import Example, Examples
+
+_EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
+_LEAST_OVERLAP = 0.5
+
+
+class Truth(NamedTuple):
+    boxes: np.ndarray  # x, y, width and height, in pixels.
+    labels: list[int]
+    is_ignored: list[bool]  # A crowd, or an object of a class that the model lacks.
+    unknown: set[str]
+
+
+def has_objects(examples: Examples) -> bool:
+    return any(examples.keys.values(_EDGES[0]))
+
+
+def truth_of(example: Example, size: np.ndarray, classes: Mapping[int, str]) -> Truth:
+    """A record's objects. Their classes go by name where there are names, since numbers may differ."""
+    labels, names = example.values("image/object/class/label"), example.texts("image/object/class/text")
+    unknown, numbers = set(), {name: label for label, name in classes.items()}
+    if numbers.keys() & names or (names and not labels):
+        labels, unknown = [numbers.get(name, 0) for name in names], set(names) - numbers.keys()
+    rows = list(zip(labels, *map(example.values, _EDGES), strict=False))
+    corners = np.reshape([row[1:] for row in rows], (-1, 4)) * np.tile(size[::-1], 2)
+    crowds = [*example.values("image/object/is_crowd"), *[0] * len(rows)]
+    is_ignored = [bool(crowd) or not row[0] for row, crowd in zip(rows, crowds, strict=False)]
+    boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    return Truth(boxes, labels[: len(rows)], is_ignored, unknown)
+
+
+def paired(truth: Truth, boxes: np.ndarray, labels: list[int]) -> list[tuple[int | None, int | None]]:
+    """The true and the predicted class of each match, miss and false alarm. `boxes` come surest first.
+
+    Objects go to detections of their own class first, as in COCO's scoring, and only then to others.
+    """
+    overlaps = np.reshape(
+        rle.iou(boxes.astype(float), truth.boxes, truth.is_ignored), (len(boxes), len(truth.boxes))
+    )
+    is_ignored, true = np.array(truth.is_ignored, bool), np.array(truth.labels)
+    is_free, waiting = ~is_ignored, dict(enumerate(labels))
+    pairs: list[tuple[int | None, int | None]] = []
+    for takes_any_class in (False, True):
+        for row, label in list(waiting.items()):
+            fits = overlaps[row] * (is_free & ((true == label) | takes_any_class))
+            if fits.max(initial=0) >= _LEAST_OVERLAP:
+                is_free[fits.argmax()] = False
+                pairs.append((truth.labels[fits.argmax()], waiting.pop(row)))
+    false = [
+        label for row, label in waiting.items() if overlaps[row, is_ignored].max(initial=0) < _LEAST_OVERLAP
+    ]
+    return pairs + [(None, label) for label in false] + [(label, None) for label in true[is_free].tolist()]

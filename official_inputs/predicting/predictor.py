@@ -1,0 +1,122 @@
+"""What each kind of task tells `predict`."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.garden.image_classes import like_training
+from official_inputs.garden.reading import source_of
+from official_inputs.inspection.tiles import Tile
+from official_inputs.modes import Mode
+from official_inputs.parsing.parser import Parser, for_sample, make_parser
+from official_inputs.parsing.stacking import Inputs, Stacker, Work
+from official_inputs.predicting.description import Description
+from official_inputs.predicting.examples import Example, Examples, of_records
+from official_inputs.predicting.request import Request
+from official_inputs.sources.indexed import IndexedSource, records_of
+from official_inputs.sources.opening import source_at
+
+Outputs = dict[str, np.ndarray]
+
+
+class Predictor(abc.ABC):
+    """A task's model, with how to read its input and write its results.
+
+    Attributes:
+        task_type: The tasks that it is for.
+        experiments: Experiments with such a task, to read the config of a folder that names none.
+        options: Those of `request.TASK_OPTIONS` that it takes.
+        source, result: A likely input and `--output`, for the command that `train` prints.
+        noun: What messages call an example.
+    """
+
+    task_type: ClassVar[type | tuple[type, ...]]
+    experiments: ClassVar[tuple[str, ...]] = ()
+    options: ClassVar[tuple[str, ...]] = ()
+    source: ClassVar[str]
+    result: ClassVar[str]
+    noun: ClassVar[str]
+
+    def __init__(self, task: Any, description: Description, request: Request) -> None:
+        self.task, self.description, self.request = task, description, request
+        self.model = task.build_model()
+
+    @classmethod
+    @abc.abstractmethod
+    def describe(cls, task: Any) -> Description:
+        """What the config shows. The training data may be gone."""
+
+    @classmethod
+    def with_names(cls, task: Any, description: Description) -> Description:
+        """Adds what the training data shows, as training starts."""
+        return description
+
+    def examples(self) -> Examples:
+        """The request's input. This reads records, and a subclass adds what its task's converter takes."""
+        request, config = self.request, self.task.task_config
+        if not request.validation:
+            return of_records(records_of(source_at(list(request.inputs), split=request.split)))
+        data = config.validation_data
+        source = (
+            source_of(like_training(data, config.train_data)) if data.input_path or data.tfds_name else None
+        )
+        if not isinstance(source, IndexedSource):
+            raise ValueError(
+                "--validation finds no single source in the run's config. Name the input instead."
+            )
+        limit = data.get("num_examples") or -1  # Mask R-CNN's "all" is -1.
+        return of_records(records_of(source).head(limit) if limit > 0 else records_of(source))
+
+    def params_for(self, examples: Examples) -> dict[str, Any]:
+        """The parser's options for this input."""
+        return self.description.params
+
+    def rows_per_record(self, examples: Examples) -> int:
+        return 1
+
+    def parser_for(self, examples: Examples) -> Parser:
+        parser = make_parser(str(self.description.parser), self.params_for(examples), Mode.PREDICT)
+        return for_sample(parser, lambda: examples.sample, self.rows_per_record(examples))
+
+    def parse_function(self, examples: Examples) -> Callable[[tf.Tensor], Any]:
+        """A function from a vector of payloads to the model's inputs."""
+        stacker = Stacker(self.parser_for(examples), self.rows_per_record(examples), weighted=False)
+
+        def parse(records: tf.Tensor) -> Any:
+            numbers = tf.range(tf.size(records, tf.int64))
+            inputs = Inputs(records, tf.stack([numbers, numbers], 1), numbers)
+            work = Work(inputs, tf.ones_like(numbers, tf.bool), None)
+            return stacker.dataset_of(work).get_single_element() if stacker.each else stacker.at_once(work)
+
+        return parse
+
+    @abc.abstractmethod
+    def batch_size(self, examples: Examples) -> int:
+        """How many examples to run at once, unless the user says."""
+
+    @abc.abstractmethod
+    def forward(self, inputs: Any) -> dict[str, tf.Tensor]:
+        """In the graph: from a parsed batch to tensors that have a row for each example."""
+
+    @abc.abstractmethod
+    def writing(self, examples: Examples) -> contextlib.AbstractContextManager[None]:
+        """Opens the output, which appears only if the body doesn't raise. `write` is called inside it."""
+
+    @abc.abstractmethod
+    def write(self, example: Example, outputs: Outputs) -> float:
+        """Writes one example's result. Returns how wrong that is, or 0 with no label."""
+
+    def write_bad(self, example: Example) -> None:  # noqa: B027
+        """Keeps the place of an example that has no result, where the format has places."""
+
+    def tile(self, example: Example, pixels: np.ndarray, outputs: Outputs) -> Tile:
+        """Draws a result on the model's image. It is needed if `options` has "sheet"."""
+        raise NotImplementedError
+
+    def summary(self) -> list[str]:
+        """The lines to print at the end."""
+        return []

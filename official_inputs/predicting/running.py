@@ -1,0 +1,152 @@
+"""Takes examples through the parser and the model to the output, a batch at a time."""
+
+import heapq
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from official_inputs.errors import DataError, counted, graph_error_cause
+from official_inputs.files.access import write_atomically
+from official_inputs.files.workers import in_parallel
+from official_inputs.inspection.batches import example_at
+from official_inputs.inspection.contact_sheet import contact_sheet
+from official_inputs.inspection.tiles import Tile, tiles_of
+from official_inputs.parsers.previews import Preview
+from official_inputs.predicting.examples import Example, Examples
+from official_inputs.predicting.model_folder import open_model
+from official_inputs.predicting.predictor import Outputs, Predictor
+from official_inputs.predicting.request import Request
+from official_inputs.progress import progress_bar
+from official_inputs.terminal import quoted, say
+
+_LOG = logging.getLogger(__name__)
+
+_BATCH_BYTES = 16 * 2**20  # Photos may be large, whatever the model's size.
+_TILES = 16
+_BAD_AT_THE_START = 1000  # So many show that the input doesn't fit the model.
+
+
+class _Parsed(NamedTuple):
+    """Examples in their order. `inputs` has a row for each that has no problem."""
+
+    examples: list[Example]
+    inputs: Any
+
+
+def predict(request: Request) -> None:
+    predictor, weights = open_model(request)
+    examples = predictor.examples()
+    parse = tf.function(predictor.parse_function(examples), autograph=False).get_concrete_function(
+        tf.TensorSpec([None], tf.string)
+    )
+    spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, parse.structured_outputs)
+    forward = tf.function(predictor.forward).get_concrete_function(spec)
+    weights.restore()
+    _LOG.info("Using the checkpoint %s.", weights.path)
+
+    for line in examples.left_out:
+        say(f"Left out: {line}")
+    batches = _batches(examples.items, request.batch_size or predictor.batch_size(examples))
+    # The next batch is parsed while the model runs.
+    parts = (
+        part for each in in_parallel(lambda batch: list(_parsed(parse, batch)), batches, 1) for part in each
+    )
+    sheet, rows = _Sheet(predictor, examples), predictor.rows_per_record(examples)
+    with predictor.writing(examples):
+        good, bad = _write_all(predictor, forward, parts, sheet, examples.count)
+    failed = f" {counted(bad * rows, predictor.noun)} could not be used." * bool(bad)
+    written = f"Wrote the results for {counted(good * rows, predictor.noun)} to {quoted(request.output)}"
+    say(*predictor.summary(), written + "." * bool(bad) + failed)
+    if request.sheet:
+        write_atomically(request.sheet, contact_sheet(sheet.tiles()))
+        say(f"Drew {sheet.contents()} in {quoted(request.sheet)}")
+
+
+def _write_all(
+    predictor: Predictor,
+    forward: Callable[[Any], Any],
+    parts: Iterable[_Parsed],
+    sheet: "_Sheet",
+    count: int | None,
+) -> tuple[int, int]:
+    """Returns how many examples were good, and how many bad."""
+    good = bad = 0
+    with progress_bar("Predicting", total=count, unit=predictor.noun, delay=1) as bar:
+        for examples, inputs in parts:
+            columns = {} if inputs is None else {name: x.numpy() for name, x in forward(inputs).items()}
+            row = 0
+            for example in examples:
+                if example.problem:
+                    bar.clear()
+                    say(f"No result for {example.name}: {example.problem}")
+                    predictor.write_bad(example)
+                    bad += 1
+                    continue
+                outputs = {name: column[row] for name, column in columns.items()}
+                sheet.offer(predictor.write(example, outputs), example, inputs, row, outputs)
+                row += 1
+            good += row
+            bar.update(len(examples))
+            if not good and bad >= _BAD_AT_THE_START:
+                break
+    if not good:
+        problem = "No example could be used" if bad else "The input is empty"
+        raise DataError(f"{problem}, so nothing was written. Check that it is the right one for this model.")
+    return good, bad
+
+
+def _batches(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:
+    batch, num_bytes = [], 0
+    for example in examples:
+        batch.append(example)
+        num_bytes += len(example.payload)
+        if len(batch) == size or num_bytes >= _BATCH_BYTES:
+            yield batch
+            batch, num_bytes = [], 0
+    if batch:
+        yield batch
+
+
+def _parsed(parse: Callable[[tf.Tensor], Any], examples: list[Example]) -> Iterator[_Parsed]:
+    """The batch, or its parts. A failure is narrowed down by halves, and becomes one example's problem."""
+    payloads = [example.payload for example in examples if not example.problem]
+    try:
+        inputs = parse(tf.constant(payloads)) if payloads else None
+    except (tf.errors.InvalidArgumentError, UnicodeDecodeError) as error:  # It may quote a record's bytes.
+        if half := len(examples) // 2:
+            yield from _parsed(parse, examples[:half])
+            yield from _parsed(parse, examples[half:])
+            return
+        is_readable = isinstance(error, tf.errors.OpError)
+        examples[0].problem = (
+            graph_error_cause(error.message) if is_readable else "it is no tf.train.Example."
+        )
+        inputs = None
+    yield _Parsed(examples, inputs)
+
+
+class _Sheet:
+    """Keeps the tiles of the worst examples, or of the first, if none is wrong."""
+
+    def __init__(self, predictor: Predictor, examples: Examples) -> None:
+        request = predictor.request
+        self._predictor, self._size = predictor, (request.count or _TILES) if request.sheet else 0
+        self._preview = (predictor.parser_for(examples)._preview if self._size else None) or Preview()
+        self._kept: list[tuple[float, int, Tile]] = []
+
+    def offer(self, wrongness: float, example: Example, inputs: Any, row: int, outputs: Outputs) -> None:
+        is_full = len(self._kept) == self._size
+        if not self._size or (is_full and wrongness <= self._kept[0][0]):
+            return
+        (plain,) = tiles_of([example_at(inputs, row)], self._preview, {})
+        entry = wrongness, -example.number, self._predictor.tile(example, plain.pixels, outputs)
+        (heapq.heapreplace if is_full else heapq.heappush)(self._kept, entry)
+
+    def tiles(self) -> list[Tile]:
+        return [tile for *_, tile in sorted(self._kept, reverse=True)]
+
+    def contents(self) -> str:
+        which = "worst" if any(wrongness for wrongness, *_ in self._kept) else "first"
+        return f"the {which} {counted(len(self._kept), 'image')}"

@@ -1,0 +1,124 @@
+"""Translation: a line for each line or record."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from official_inputs.convert.text import lines
+from official_inputs.errors import counted, warn
+from official_inputs.files.examples import record_of, wholes
+from official_inputs.files.finding import find_files
+from official_inputs.garden.translation import TranslationTask
+from official_inputs.parsers.text.text_records import SEGMENTATION, TEXT
+from official_inputs.predicting.description import Description
+from official_inputs.predicting.examples import Example, Examples, are_records
+from official_inputs.predicting.outputs import text_file
+from official_inputs.predicting.predictor import Outputs, Predictor
+from official_inputs.predicting.request import Request
+
+_BATCH_SIZE = 32
+
+
+class TranslationPredictor(Predictor):
+    task_type, experiments = TranslationTask, ("small_translation",)
+    source, result, noun = "LINES.txt", "translations.txt", "line"
+
+    def __init__(self, task: Any, description: Description, request: Request) -> None:
+        super().__init__(task, description, request)
+        self._tokenizer, params = task.tokenizer.tokenizer, description.params
+        sides = [params.get("src_lang") or "inputs", params.get("tgt_lang") or "targets"]
+        self._source_key, self._target_key = sides[:: -1 if params.get("reverse_translation") else 1]
+        self._cut: list[str] = []
+        self._scored: list[tuple[str, str]] = []
+
+    @classmethod
+    def describe(cls, task: Any) -> Description:
+        config, data = task.task_config, task.task_config.validation_data
+        files = {
+            name: config.get(name) for name in ("sentencepiece_model_path", "tokenizer") if config.get(name)
+        }
+        return Description(
+            parser=data.get("parser") or "translation", params=task._options(data), files=files
+        )
+
+    def examples(self) -> Examples:
+        if self.request.validation or are_records(self.request.inputs):
+            examples = super().examples()
+            if any(key.endswith(SEGMENTATION) for key in examples.keys.kinds):
+                raise ValueError(
+                    "The records are packed, so each holds several sentences. Give the text file."
+                )
+            return examples
+        paths = [
+            path
+            for each in self.request.inputs
+            for path in find_files(each, self.request.split, any_format=True)
+        ]
+        count = sum(
+            1 for path in paths for _ in lines.lines_of(path)
+        )  # Which finds a fault before the slow part.
+        return Examples(self._each_line(paths), count, [self._record("")])
+
+    def _record(self, line: str) -> bytes:
+        (ids,) = self._tokenizer.encode(
+            [line if line.strip() else "?"]
+        )  # A row needs a token, though its result is not used.
+        return record_of({self._source_key: wholes(ids), self._source_key + TEXT: line})
+
+    def _each_line(self, paths: list[str]) -> Iterator[Example]:
+        numbers = itertools.count()
+        for path in paths:
+            for at, line in enumerate(lines.lines_of(path), 1):
+                yield Example(f"{path}, line {at:,}", next(numbers), self._record(line), place=(path, at))
+
+    def batch_size(self, examples: Examples) -> int:
+        return _BATCH_SIZE
+
+    def forward(self, inputs: Any) -> dict[str, tf.Tensor]:
+        return {"ids": self.model({"inputs": inputs["inputs"]}, training=False)["outputs"]}
+
+    @contextlib.contextmanager
+    def writing(self, examples: Examples) -> Iterator[None]:
+        with text_file(self.request.output) as self._append:
+            yield
+
+    def _text(self, example: Example, key: str) -> str | None:
+        for values in filter(None, map(example.values, (key + TEXT, key))):
+            return (
+                values[0].decode(errors="replace")
+                if isinstance(values[0], bytes)
+                else self._tokenizer.decode(values)
+            )
+        return None
+
+    def write(self, example: Example, outputs: Outputs) -> float:
+        source = self._text(example, self._source_key) or ""
+        if (limit := self.description.params.get("max_seq_length")) and len(
+            *self._tokenizer.encode([source])
+        ) > limit:
+            self._cut.append(example.name)
+        text = self.task.tokenizer.decode(outputs["ids"].tolist()) if source.strip() else ""
+        self._append(" ".join(text.splitlines()) + "\n")
+        if (target := self._text(example, self._target_key)) is not None:
+            self._scored.append((text, target))
+        return 0
+
+    def write_bad(self, example: Example) -> None:
+        self._append("\n")
+
+    def summary(self) -> list[str]:
+        if self._cut:
+            limit = self.description.params["max_seq_length"]
+            warn(
+                f"Only the first {limit} tokens were translated of {counted(len(self._cut), 'line')}, such "
+                f"as {self._cut[0]}. Put each sentence on a line of its own."
+            )
+        if not self._scored:
+            return []
+        import sacrebleu
+
+        translations, references = map(list, zip(*self._scored, strict=True))
+        return [f"SacreBLEU: {sacrebleu.corpus_bleu(translations, [references]).score:.4f}"]
