@@ -71,8 +71,8 @@ class InputFn(KerasInput):
             "decoded" also keeps a built-in parser's decoded images, and augments them afresh each epoch.
             A cropped JPEG's pixels may then differ slightly, since it is no longer cropped while decoding.
         native: Uses our compiled ops to fit images and to read local files: the same bytes, sooner. The
-            dataset is then no plain graph, and runs only in this process. `save`, a service and remote
-            workers get the plain one.
+            dataset is then no plain graph, and runs only in this process. `save`, a service's workers
+            and remote workers get the plain one.
         batching: A `Bucket`, for sequences.
         service: A `Service`, whose workers then read and parse.
         threads: The size of a private thread pool.
@@ -197,10 +197,10 @@ class InputFn(KerasInput):
         Ordinals count from 0 in each file. Padding is not listed.
         """
         step = as_int("step", step, minimum=0)
-        if self._settings.service and self._settings.training:
+        if not jobs.keeps_order(self._settings):
             raise ValueError(
                 "With a Service, batches come as the workers finish them, so a step has no fixed records. "
-                "To know a batch's records, let the parser take and return their record_id."
+                "Give it ordered=True, or let the parser take and return their record_id."
             )
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")

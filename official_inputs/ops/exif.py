@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 _ORIENTATION_TAG = 0x0112
@@ -59,7 +60,7 @@ def _bytes(data: tf.Tensor, start: tf.Tensor | int, length: int) -> tf.Tensor:
 
 def _number(digits: tf.Tensor, is_little_endian: tf.Tensor | bool = False) -> tf.Tensor:
     """The unsigned number whose bytes are along the last axis."""
-    weights = tf.constant([256**power for power in range(digits.shape[-1])], tf.int64)
+    weights = 256 ** np.arange(digits.shape[-1], dtype=np.int64)
     return tf.reduce_sum(digits * tf.where(is_little_endian, weights, weights[::-1]), -1)
 
 
