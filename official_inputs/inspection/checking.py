@@ -115,6 +115,7 @@ class _Contents:
             "examples": self._schema.examples,
             "features": self._schema.summary(),
             "feature_lists": sorted(self._schema.feature_lists),
+            "sequences": self._schema.sequences(),
             "classes": self._classes.summary(),
             "images": self._images.summary(),
             "boxes": self._boxes.summary(self.sizes.count),

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from official_inputs.errors import counted
-from official_inputs.files.images.class_lists import class_names_beside, read_class_list
+from official_inputs.files.images.class_lists import class_names_beside
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.record_set import Part
-from official_inputs.files.text import unpacked_name
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection import batches, tiles
 from official_inputs.inspection.classes import Classes
@@ -19,7 +18,7 @@ from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.pipelines import PipelineSpec, Recipe
 from official_inputs.inspection.text_tables import aligned, in_blocks, shortened
 from official_inputs.parsers.previews import Preview
-from official_inputs.parsers.vision.label_maps import TABLE_SUFFIXES, read_label_map
+from official_inputs.parsers.vision.label_maps import read_class_names, read_label_map
 from official_inputs.parsers.vision.segments import label_names
 from official_inputs.terminal import printable
 
@@ -29,7 +28,7 @@ def preview(
 ) -> tuple[str, bytes | None]:
     """Describes a step as text of about `width` columns, and as a PNG file's bytes if it holds images."""
     fn, recipe = pipeline.input_fn, pipeline.recipe
-    given_names = _names_in_file(names_file) if names_file else {}
+    given_names = read_class_names(names_file) if names_file else {}
     if fn.num_steps is not None and step >= fn.num_steps:
         raise ValueError(f"--step={step} lies beyond the run, whose last step is {fn.num_steps - 1}.")
     batch = next(iter(pipeline.dataset(step)), None)
@@ -88,12 +87,6 @@ def _names_in_records(
     for records in fn.source._record_sets:
         names |= dict(enumerate(records.class_names)) if isinstance(records, ImageSet) else {}
     return {label + hints.label_offset: name for label, name in names.items()}
-
-
-def _names_in_file(path: str) -> dict[int, str]:
-    if unpacked_name(path).lower().endswith((".pbtxt", *TABLE_SUFFIXES)):
-        return _by_number(read_label_map(path))
-    return dict(enumerate(read_class_list(path)))
 
 
 def _by_number(ids: Mapping[str, int]) -> dict[int, str]:

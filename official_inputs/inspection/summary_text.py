@@ -15,7 +15,7 @@ _MATCHES_SHOWN = 5
 
 
 def summary_text(summary: Summary) -> str:
-    sections = (_records, _features, _classes, _images, _boxes, _masks, _equals)
+    sections = (_records, _features, _sequences, _classes, _images, _boxes, _masks, _equals)
     return "\n\n".join(filter(None, ("\n".join(section(summary)) for section in sections)))
 
 
@@ -34,18 +34,28 @@ def _records(summary: Summary) -> Iterator[str]:
         yield f"They have {_range(sizes)} bytes each, and {summary['bytes']:,} in all."
     if others := records - summary["examples"]:
         yield f"Records with no feature of a tf.train.Example: {others:,}."
-    if summary["feature_lists"]:
-        yield f"Feature lists, of a SequenceExample: {printable(', '.join(summary['feature_lists']))}."
+    if empty := sorted(set(summary["feature_lists"]) - {each["key"] for each in summary["sequences"]}):
+        yield f"Feature lists with no values: {printable(', '.join(empty))}."
 
 
 def _features(summary: Summary) -> Iterator[str]:
-    rows = [["Feature", "Type", "Records", "Length", "Values"]]
-    for each in summary["features"]:
+    yield from _feature_table(summary["features"], "Feature", {"length": "Length"})
+
+
+def _sequences(summary: Summary) -> Iterator[str]:
+    yield from _feature_table(
+        summary["sequences"], "Feature list", {"steps": "Steps", "length": "Length of a step"}
+    )
+
+
+def _feature_table(features: list[Summary], heading: str, spreads: Mapping[str, str]) -> list[str]:
+    rows = [[heading, "Type", "Records", *spreads.values(), "Values"]]
+    for each in features:
         values = _range(each["values"], mean=False) + " bytes" * (each["type"] == "bytes")
         odd = f"{each['not_finite']:,} NaN or infinite" if each["not_finite"] else ""
-        counts = [number(each["records"]), _range(each["length"], mean=False)]
+        counts = [number(each["records"]), *(_range(each[key], mean=False) for key in spreads)]
         rows.append([printable(each["key"]), each["type"], *counts, ", ".join(filter(None, [values, odd]))])
-    yield from aligned(rows) if rows[1:] else ()
+    return aligned(rows) if features else []
 
 
 def _classes(summary: Summary) -> Iterator[str]:

@@ -78,6 +78,8 @@ def _pixels(examples: Sequence[Any], preview: Preview) -> list[np.ndarray]:
 def _image_in(example: Any) -> np.ndarray | None:
     """The first of the inputs that has the shape of an image, with its channels last."""
     for x in tf.nest.flatten(example[0] if isinstance(example, tuple) else example):
+        if x is not None and x.ndim == 4 and len(x):  # A video: its first frames, side by side.
+            x = np.hstack(list(x[:4]))
         if x is not None and x.ndim == 3 and x.dtype.kind in "fiu":
             for image in (x, np.moveaxis(x, 0, -1)):
                 if image.shape[2] in _CHANNELS and min(image.shape[:2]) >= _MIN_SIDE:
