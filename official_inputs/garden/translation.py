@@ -11,6 +11,7 @@ from official.nlp.data.wmt_dataloader import WMTDataConfig
 from official.nlp.tasks import translation
 
 from official_inputs.compat import garden as compat
+from official_inputs.garden.all_workers import rows_of_all_workers
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
@@ -102,13 +103,14 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         losses, weights = compat.token_losses(
             self, model({"inputs": sources, "targets": targets}, training=False), targets
         )
-        return {
+        rows = {
             "unique_ids": inputs["unique_id"],
             "inputs": sources,
             "outputs": model({"inputs": sources}, training=False)["outputs"],
             "losses": tf.reduce_sum(losses, axis=1),
             "tokens": tf.reduce_sum(weights, axis=1),
         }
+        return rows_of_all_workers(rows, fill=self._vocabulary.eos_id)
 
     def aggregate_logs(self, state: Any = None, step_outputs: Any = None) -> dict[int, Any]:
         """Collects the results by record number, so that padding, which repeats a row, doesn't count."""
