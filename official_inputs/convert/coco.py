@@ -84,7 +84,11 @@ def read_coco(path: str, folder: str, ids: Mapping[str, int] | None = None) -> A
             problem = f"its category has the id {each.class_id}, which no class can have. Pass a --label_map."
             left_out.append(f"{owner.name}: {each.name}: {problem}")
     _warn_of_angles(path, entries)
-    return AnnotatedSet.in_pixels(list(images.values()), class_names, left_out, has_annotations=bool(entries))
+    found = AnnotatedSet.in_pixels(
+        list(images.values()), class_names, left_out, has_annotations=bool(entries)
+    )
+    found.id_offset = 0 if ids else offset
+    return found
 
 
 def _category_name(entry: dict[str, Any]) -> str:
@@ -141,9 +145,17 @@ def _annotation(name: str, category: int, entry: dict[str, Any]) -> Annotation:
         box,
         area=numbers([entry.get("area") or 0], "area")[0],
         is_crowd=bool(whole_number(entry.get("iscrowd") or 0)),
+        difficult=is_difficult(entry),
         mask=functools.partial(coco_shapes.mask_of, shape) if shape else None,
         note=note,
     )
+
+
+def is_difficult(entry: dict[str, Any]) -> bool:
+    """Whether an annotation has VOC's `difficult`, under any of the names that converters to COCO give it."""
+    attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+    marks = entry.get("difficult"), entry.get("ignore"), attributes.get("difficult")
+    return any(str(mark).lower() in ("1", "1.0", "true") for mark in marks)
 
 
 def box_and_shape(entry: dict[str, Any]) -> tuple[tuple[float, ...], Any, str]:

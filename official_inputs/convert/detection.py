@@ -96,6 +96,7 @@ class AnnotatedSet:
     has_masks: bool
     sizes: Iterable[tuple[str, tuple[int, int]]] = ()
     turned_like: str = ""  # As in `Reading`.
+    id_offset: int = 0  # What was added to the annotations' own class ids.
 
     @classmethod
     def in_pixels(
@@ -142,7 +143,7 @@ def write_detection_records(
                 f"No annotation could be used, so all images would pass for empty.{written.first_left_out}"
             )
 
-    companions = {LABEL_MAP_SUFFIX: label_map_text(dataset.class_names)}
+    companions = {LABEL_MAP_SUFFIX: label_map_text(dataset.class_names, dataset.id_offset)}
     output.write(records(), lambda: companions, num_shards=num_shards, count=dataset.count)
     for note, count in notes.items():
         _LOG.info("%s %s.", counted(count, "annotation"), note)
