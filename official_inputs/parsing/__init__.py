@@ -8,6 +8,7 @@ import tensorflow as tf
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.parsing import skipping
 from official_inputs.parsing.failures import FailedBatch
+from official_inputs.parsing.partners import without_bad_partners
 from official_inputs.parsing.stacking import Inputs, Stacker, Work
 from official_inputs.reading.reader import Reader, Rows
 
@@ -83,7 +84,10 @@ class Parsing:
             first_try = first_try.take(tf.cast(tf.reduce_all(skipping.was_read(rows)), tf.int64))
             first_try = tf.data.Dataset.zip(first_try, tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)))
         # Inside `flat_map`, nothing of the second try is even set up until the first has failed.
-        return first_try.concatenate(tf.data.Dataset.from_tensors(rows).flat_map(second_try)).take(1)
+        again = tf.data.Dataset.from_tensors(rows)
+        if rows.partners:
+            again = again.flat_map(functools.partial(without_bad_partners, self.stacker, self._seed, size))
+        return first_try.concatenate(again.flat_map(second_try)).take(1)
 
     def measure(self, rows: Rows) -> tf.data.Dataset:
         """A dataset of one vector: each row's length once parsed, or `tf.int32.max` if parsing fails."""
