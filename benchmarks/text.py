@@ -17,7 +17,7 @@ from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
 
 import official_inputs as oi
 from benchmarks import timing
-from official_inputs.convert import lines, shards, text
+from official_inputs.cli.main import run
 
 INPUT = flags.DEFINE_string("input", None, "A text file.", required=True)
 TARGET = flags.DEFINE_string("target", None, "Its translation.", required=True)
@@ -35,13 +35,15 @@ Pipeline = Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
 def write_records(folder: str) -> int:
     """The pairs as `convert text` stores them, and as text alone, like TFDS. Returns the mean length."""
-    corpus = lines.Corpus([INPUT.value, TARGET.value])
-    vocabulary = text.train_vocabulary(corpus, 8000)
-    ids, texts = (shards.Output(f"{folder}/{name}", [], overwrite=False) for name in ("ids", "text"))
-    written = text.write_text_records(corpus, vocabulary, ids, pack=None, num_shards=SHARDS)
-    records = ({"inputs": source, "targets": target} for source, target in corpus)
-    texts.write(records, num_shards=SHARDS, count=corpus.count)
-    return round(written.tokens / 2 / corpus.count)
+    given = [f"--input={INPUT.value}", f"--target={TARGET.value}", f"--num_shards={SHARDS}"]
+    with contextlib.redirect_stdout(io.StringIO()):
+        if run(["convert", "text", *given, f"--output={folder}/ids"]):
+            raise RuntimeError("Converting failed.")
+    stored = [tf.train.Example.FromString(each).features.feature for each in oi.TFRecords(f"{folder}/ids-*")]
+    keys = ("inputs", "targets")
+    texts = ({key: each[f"{key}_pretokenized"].bytes_list.value[0] for key in keys} for each in stored)
+    oi.write(texts, f"{folder}/text", num_shards=SHARDS)
+    return round(np.mean([len(each[key].int64_list.value) for each in stored for key in keys]))
 
 
 def ours(files: str, model: str, bucketed: bool) -> Pipeline:

@@ -18,6 +18,7 @@ from official_inputs.files.record_set import Records
 from official_inputs.files.storage import absolute
 from official_inputs.files.workers import in_parallel
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
 from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.progress import progress_bar
 
@@ -48,10 +49,10 @@ def shards_of(output: Output) -> list[str]:
 
 
 def companions_of(paths: list[str]) -> dict[str, bytes]:
-    """The class list or label map that a converter wrote beside these shards, by its suffix."""
+    """The class list, label map or tokenizer that a converter wrote beside these shards, by its suffix."""
     prefix, *others = {_SHARD_ENDING.sub("", path) for path in paths}
     found = {}
-    for suffix in (CLASSES_SUFFIX, LABEL_MAP_SUFFIX):
+    for suffix in (CLASSES_SUFFIX, LABEL_MAP_SUFFIX, *TOKENIZER_SUFFIXES):
         if not others and tf.io.gfile.exists(prefix + suffix):
             with tf.io.gfile.GFile(prefix + suffix, "rb") as file:
                 found[suffix] = file.read()

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import filelock
+import numpy as np
 
-from official_inputs.files.access import is_scratch_of, scratch_path, status_of
+from official_inputs.files.access import created, is_scratch_of, move, remove, scratch_path, status_of
 from official_inputs.files.examples import record_of
 from official_inputs.files.folders import Folders
-from official_inputs.files.framing import read_file
-from official_inputs.files.storage import Status, absolute, gfile, is_remote
+from official_inputs.files.framing import FRAMING_BYTES, read_file
+from official_inputs.files.storage import Status, absolute, is_remote
 from official_inputs.progress import progress_bar
 from official_inputs.terminal import quoted
 
@@ -31,6 +32,17 @@ class Words(NamedTuple):
 
 
 _FLAGS = Words()
+
+
+class Block(NamedTuple):
+    """Records as they lie in a file. Record `n` is `data[edges[n] : edges[n + 1]]`."""
+
+    data: memoryview
+    edges: np.ndarray
+
+
+# Writes shards, each to a new path that the given function names. Returns how many records each path has.
+_Sharder = Callable[[Callable[[], str]], dict[str, int]]
 
 
 class Output:
@@ -73,22 +85,45 @@ class Output:
             even: Whether the default number of shards share the records evenly too.
         """
         records = _records(examples)
+
+        def sharded(new_path: Callable[[], str]) -> dict[str, int]:
+            if num_shards and count is not None:
+                return _written(_evenly(records, num_shards, count), new_path)
+            shards = _written(_by_size(records), new_path)
+            return _evened(shards, num_shards, new_path) if num_shards or even else shards
+
+        return self._write(sharded, companions)
+
+    def write_blocks(
+        self,
+        blocks: Iterable[Block],
+        companions: Callable[[], Mapping[str, str | bytes]],
+        *,
+        num_shards: int | None,
+        count: int | None,
+    ) -> list[str]:
+        """Like `write`, and gives the same files. It is for records so small that a call for each counts."""
+
+        def sharded(new_path: Callable[[], str]) -> dict[str, int]:
+            if num_shards and count is not None:
+                return _written_blocks(_blocks_evenly(blocks, num_shards, count), new_path, num_shards)
+            shards = _written_blocks(_blocks_by_size(blocks), new_path)
+            return _evened(shards, num_shards, new_path) if num_shards else shards
+
+        return self._write(sharded, companions)
+
+    def _write(self, sharded: _Sharder, companions: Callable[[], Mapping[str, str | bytes]]) -> list[str]:
         with self._alone(), contextlib.ExitStack() as hidden:
             # The names hold the number of shards, which may be known only at the end.
             def new_path() -> str:
                 return hidden.enter_context(scratch_path(self.prefix))
 
-            if num_shards and count is not None:
-                shards = _written(_evenly(records, num_shards, count), new_path)
-            else:
-                shards = _written(_by_size(records), new_path)
-                if num_shards or even:
-                    shards = _evened(shards, num_shards, new_path)
+            shards = sharded(new_path)
             staged = {}
             for suffix, content in companions().items():
                 staged[suffix] = new_path()
-                with gfile().GFile(staged[suffix], "wb") as file:
-                    file.write(content)
+                with created(staged[suffix]) as file:
+                    file.write(content.encode() if isinstance(content, str) else content)
             named = {f"-{n:05}-of-{len(shards):05}.tfrecord": path for n, path in enumerate(shards)}
             self._publish(staged | named)
         return [self.prefix + suffix for suffix in named]
@@ -97,9 +132,9 @@ class Output:
         """Old shards go first and new ones come last, so a kill leaves a gap, which readers refuse."""
         self._refuse_other_run()
         for path in sorted(self._earlier, key=lambda path: not re.search(f"{_SHARD}$", path)):
-            gfile().remove(path)
+            remove(path)
         for suffix, path in staged.items():
-            gfile().rename(path, self.prefix + suffix, overwrite=True)
+            move(path, self.prefix + suffix)
 
     def _present(self) -> dict[str, Status]:
         names = filter(self._ours.fullmatch, Folders().listing(self._folder))
@@ -175,7 +210,7 @@ def _evened(pieces: dict[str, int], num_shards: int | None, new_path: Callable[[
                 if isinstance(record, Exception):
                     raise record
                 yield record
-            gfile().remove(path)  # So the disk never holds the data twice.
+            remove(path)  # So the disk never holds the data twice.
 
     with progress_bar("Sharding", iterable=records(), total=count, unit="record", delay=1) as shown:
         return _written(_evenly(shown, num_shards, count), new_path)
@@ -197,3 +232,41 @@ def _by_size(records: Iterable[bytes]) -> Iterator[Iterable[bytes]]:
         return before // _SHARD_BYTES
 
     return (shard for _, shard in itertools.groupby(records, shard_of))
+
+
+def _written_blocks(
+    parts: Iterable[tuple[int, Block]], new_path: Callable[[], str], least: int = 0
+) -> dict[str, int]:
+    """Writes each part to the shard of its number. Empty shards follow, up to `least`."""
+    shards = (shard for _, shard in itertools.groupby(parts, lambda part: part[0]))
+    counts = {}
+    for shard, _ in itertools.zip_longest(shards, range(least), fillvalue=()):
+        path = new_path()
+        counts[path] = 0
+        with created(path) as file:
+            for _, (data, edges) in shard:
+                file.write(bytes(data[edges[0] : edges[-1]]))
+                counts[path] += len(edges) - 1
+    return counts
+
+
+def _blocks_evenly(blocks: Iterable[Block], num_shards: int, count: int) -> Iterator[tuple[int, Block]]:
+    stops = np.cumsum(count // num_shards + (np.arange(num_shards - 1) < count % num_shards))
+    written = 0
+    for block in blocks:
+        numbers = np.arange(written, written := written + len(block.edges) - 1)
+        yield from _parts(block, np.searchsorted(stops, numbers, "right"))
+
+
+def _blocks_by_size(blocks: Iterable[Block]) -> Iterator[tuple[int, Block]]:
+    written = 0
+    for block in blocks:
+        before = written + block.edges - block.edges[0] - FRAMING_BYTES * np.arange(len(block.edges))
+        written = before[-1]
+        yield from _parts(block, before[:-1] // _SHARD_BYTES)
+
+
+def _parts(block: Block, shards: np.ndarray) -> Iterator[tuple[int, Block]]:
+    """`block` cut where its records' `shards` change."""
+    for start, stop in itertools.pairwise([*np.flatnonzero(np.diff(shards, prepend=-1)), len(shards)]):
+        yield int(shards[start]), Block(block.data, block.edges[start : stop + 1])

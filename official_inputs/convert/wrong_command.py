@@ -75,7 +75,7 @@ def refuse_other_input(command: str, given: str) -> None:
     argument = {_VOC: os.path.dirname(path) or ".", _YOLO: path}.get(kind, given)
     use = f"`official-inputs convert {kind.command} {kind.flags.replace('{}', quoted(argument))}`"
     if command == "text":
-        if kind in (_JSONL, _JSON, _PARQUET, _ARROW):
+        if kind in (_JSONL, _JSON, _PARQUET, _ARROW, _CSV):
             use = f"{use[:-1]} --tokenize=COLUMN`"
         # Text may be anything, so a name that says "text" has the last word.
         if kind is _CSV or (kind is _JSONL and unpacked_name(path).endswith(".txt")):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import posixpath
 import re
 import uuid
@@ -156,18 +157,35 @@ def decompressed(file: BinaryIO, compression: str) -> BinaryIO:
     return io.BufferedReader(_Inflating(file, compression), _CHUNK_BYTES) if compression else file
 
 
+# These three leave TensorFlow unloaded for a local path. Its import takes longer than many a conversion.
+def created(path: str) -> BinaryIO:
+    return gfile().GFile(path, "wb") if is_remote(path) else open(path, "wb")
+
+
+def remove(path: str) -> None:
+    (gfile().remove if is_remote(path) else os.remove)(path)
+
+
+def move(path: str, target: str) -> None:
+    if is_remote(target):
+        gfile().rename(path, target, overwrite=True)
+    else:
+        os.replace(path, target)
+
+
 @contextlib.contextmanager
 def scratch_path(path: str) -> Iterator[str]:
     """Yields a hidden name beside `path`, and at the end removes the file if it is still there."""
     folder, name = posixpath.split(path)
-    if folder and not is_on_gcs(folder):  # A bucket needs no folders, and to make one takes more rights.
+    # A bucket needs no folders, and to make one takes more rights.
+    if folder and not is_on_gcs(folder) and not os.path.isdir(folder):
         gfile().makedirs(folder)
     temporary = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}")
     try:
         yield temporary
     finally:
-        with contextlib.suppress(*tensorflow_errors("OpError")):
-            gfile().remove(temporary)
+        with contextlib.suppress(OSError, *tensorflow_errors("OpError")):
+            remove(temporary)
 
 
 def is_scratch_of(name: str, entry: str) -> bool:

@@ -11,7 +11,7 @@ import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import google_crc32c
 
@@ -40,9 +40,13 @@ _LOOKALIKES = {
 }
 
 
+def masked_checksum(crc: Any) -> Any:
+    """What a file stores for a CRC-32C, or for an array of them."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
 def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return struct.pack("<I", masked_checksum(google_crc32c.value(data)))
 
 
 @functools.lru_cache(maxsize=4096)  # Small records have few lengths, and they are the numerous ones.

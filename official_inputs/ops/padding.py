@@ -41,8 +41,11 @@ def longest(value: Any, first_axis: int) -> tf.Tensor:
     return tf.reduce_max(sizes)
 
 
-def padded(value: Any, length: tf.Tensor, first_axis: int) -> Any:
-    """Each variable dimension filled up to `length`, with zeros or empty strings."""
+def padded(value: Any, length: tf.Tensor, first_axis: int, fills: Any = None) -> Any:
+    """Each variable dimension filled up to `length`, with zeros or empty strings.
+
+    `fills` has the structure of `value`, and gives each tensor a filling of its own.
+    """
     value = tf.nest.map_structure(_dense, value)
     found = longest(value, first_axis)
     advice = ". Give Bucket a longer last length, or let the parser truncate."
@@ -52,13 +55,14 @@ def padded(value: Any, length: tf.Tensor, first_axis: int) -> Any:
         lambda: ["A sequence has length ", found, ", and the limit is ", length, advice],
     )
 
-    def pad(tensor: tf.Tensor) -> tf.Tensor:
+    def pad(tensor: tf.Tensor, fill: Any = None) -> tf.Tensor:
         axes = _variable_axes(tensor, first_axis)
         if not axes:
             return tensor
         missing = length - tf.shape(tensor)
         paddings = [[0, missing[axis] if axis in axes else 0] for axis in range(tensor.shape.rank)]
-        filled = tf.pad(tensor, paddings, constant_values=tf.zeros([], tensor.dtype))
+        filling = tf.zeros([], tensor.dtype) if fill is None else tf.constant(fill, tensor.dtype)
+        filled = tf.pad(tensor, paddings, constant_values=filling)
         return tf.ensure_shape(filled, tensor.shape)
 
-    return tf.nest.map_structure(pad, value)
+    return tf.nest.map_structure(pad, value, *([] if fills is None else [fills]))

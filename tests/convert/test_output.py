@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.convert import shards
 from official_inputs.convert.shards import Output
 from official_inputs.files import workers
 from official_inputs.files.examples import floats, record_of
@@ -54,8 +55,8 @@ def test_at_every_moment_a_reader_gets_one_whole_set_or_an_error(tmp_path, monke
         return call
 
     write(tmp_path / "train", b"old", old)
-    for name in ("rename", "remove"):
-        monkeypatch.setattr(tf.io.gfile, name, watched(getattr(tf.io.gfile, name)))
+    for name in ("move", "remove"):
+        monkeypatch.setattr(shards, name, watched(getattr(shards, name)))
     write(tmp_path / "train", b"new", new)
     assert seen == [()] * (old + 1 + new) + [(b"new",) * 7]
 

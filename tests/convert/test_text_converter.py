@@ -1,12 +1,15 @@
 import gzip
+import pathlib
 import random
 
 import pytest
 import sentencepiece
 import tensorflow as tf
 
-from official_inputs.convert import text
-from official_inputs.convert.packing import packed
+from official_inputs.convert import shards
+from official_inputs.convert.text import lines as line_reader
+from official_inputs.convert.text import training
+from official_inputs.convert.text.packing import packed
 from tests.cli.support import run_here
 from tests.sentences import as_file, convert, convert_pairs, ids_of, model_bytes, pairs, write_model
 
@@ -29,7 +32,7 @@ def texts(folder, key="inputs"):
 
 
 def test_a_trained_model_spells_any_text_and_serves_other_splits(capsys, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_TRAINING_CHARACTERS", 3000)
+    monkeypatch.setattr(training, "_TRAINING_CHARACTERS", 3000)
     examples = [*pairs(150), ("naïve 猫", "zwölf 🙂")]
     convert_pairs(capsys, tmp_path, examples, "--num_shards=3", trains=True)
     model = sentencepiece.SentencePieceProcessor(f"{tmp_path}/train.model")
@@ -70,6 +73,27 @@ def test_forms_of_a_file_give_the_same_records(capsys, tmp_path, content):
     assert "Left out" not in output
 
 
+def test_the_size_of_blocks_changes_nothing_and_shards_fill_in_turn(capsys, tmp_path, monkeypatch):
+    english, german = map(list, zip(*pairs(60), strict=True))
+    english[40] = german[40] = ""
+    contents = [as_file(english), as_file([*german, "", " "])]
+    convert(capsys, tmp_path, contents, name="whole")
+    monkeypatch.setattr(line_reader, "CHUNK_BYTES", 200)
+    monkeypatch.setattr(shards, "_SHARD_BYTES", 3000)
+    assert (
+        "Left out: 1 pair with a blank side. The first is line 41." in convert(capsys, tmp_path, contents)[1]
+    )
+    assert stored(tmp_path) == stored(tmp_path, "whole")
+    # The writer of single records, and protobuf, give the same bytes.
+    one_by_one = shards.Output(f"{tmp_path}/other", [], overwrite=False).write(stored(tmp_path))
+    assert len(one_by_one) > 2
+    assert [path.read_bytes() for path in sorted(tmp_path.glob("train-*"))] == [
+        pathlib.Path(path).read_bytes() for path in one_by_one
+    ]
+    errors = convert(capsys, tmp_path, [contents[0] + b"\xff"], name="bad")[2]
+    assert "line 61: the byte 0xff" in errors
+
+
 def test_only_a_line_feed_ends_a_line(capsys, tmp_path):
     lines = ["one\rtwo", "one\ttwo", "one\u2028two\x0b\x0c\x1c\x85six", '"one']
     assert convert(capsys, tmp_path, [as_file(lines), as_file("abcd")])[0] == 0
@@ -103,7 +127,7 @@ def test_strays_are_told_from_missing_translations_among_those(capsys, tmp_path)
 
 
 def test_a_split_that_trains_a_model_of_its_own_is_pointed_out(capsys, tmp_path):
-    assert "pass its --sentencepiece_model" in convert(capsys, tmp_path, [CLEAN], name="dev", trains=True)[2]
+    assert "pass its --tokenizer" in convert(capsys, tmp_path, [CLEAN], name="dev", trains=True)[2]
 
 
 @pytest.mark.parametrize(
@@ -144,6 +168,11 @@ def test_a_bad_file_is_named_and_nothing_is_written(capsys, tmp_path, contents, 
         (["--sentencepiece_model=in.txt"], "not a SentencePiece model"),
         (["--sentencepiece_model=endless.model"], "no end token"),
         (["--sentencepiece_model=no_pad.model"], "id 0 is a piece of text"),
+        (["--tokenizer=a.json", "--sentencepiece_model=a.model"], "each give a tokenizer"),
+        (["--end_token=</s>"], "--end_token goes with --tokenizer"),
+        (["--pack=8", "--join=8"], "Choose one"),
+        (["--join=8", "--target=in.txt"], "--join is for single texts"),
+        (["--join=800", "--tokenizer=no_pad.model"], "fill no row of --join=800"),
         (["--target=."], "--target=. is not a regular file"),
     ],
 )

@@ -289,7 +289,11 @@ def test_a_bad_file_is_named_and_nothing_is_written(convert, tmp_path, message):
     ("flags", "message"),
     [
         (["--pack=8"], "--pack goes with --tokenize"),
-        (["--tokenize=text", "--label=ok"], "--label has no use with --tokenize"),
+        (["--tokenize=text", "--scale=ok"], "--scale has no use with --tokenize"),
+        (["--ids=tags", "--label=ok"], "--label has no use with --ids"),
+        (["--ids=tags", "--tokenize=text"], "Choose one"),
+        (["--ids=tags", "--end_token=</s>"], "--end_token is an id"),
+        (["--tokenize=text", "--label=ok", "--pack=8"], "--label needs a record for each example"),
         (["--tokenize=a,b,c"], "--tokenize takes one column"),
         (["--short_side=8"], "--short_side is for images"),
     ],

@@ -105,7 +105,7 @@ def test_every_converter_asks(make, capsys, command):
     [
         ("a.jsonl", LINES, 1, "convert jsonl --input=a.jsonl --tokenize=COLUMN"),
         ("a.txt", LINES, 0, "convert jsonl --input=a.txt --tokenize=COLUMN"),
-        ("a.csv", b"text,label\na,1\n", 0, "convert csv --input=a.csv"),
+        ("a.csv", b"text,label\na,1\n", 0, "convert csv --input=a.csv --tokenize=COLUMN"),
         ("a.en", b'{"a": 1}\nis an object.\n', 0, None),
     ],
 )

@@ -77,6 +77,63 @@ def test_packed_rows_keep_their_examples_apart():
     }
 
 
+def stamped(ids, pad=9, end=9):
+    """As with GPT-2, 0 and 1 are text here."""
+    return example(inputs=ids, text_format=[2, 5, 0], text_special_ids=[pad, end])
+
+
+@pytest.mark.parametrize(
+    ("records", "params", "expected"),
+    [
+        ([stamped([0, 1, 0, 9]), stamped([0, 9])], {}, [[0, 1, 0, 9], [0, 9, 9, 9]]),
+        ([stamped([0, 1, 0, 9]), stamped([0, 9])], {"pad_id": -100}, [[0, 1, 0, 9], [0, 9, -100, -100]]),
+        ([stamped([0, 1, 0, 9]), stamped([0, 9])], {"reserve_zero": True}, [[1, 2, 1, 10], [1, 10, 0, 0]]),
+        ([stamped([0, 1, 0, 9]), stamped([9])], {"max_seq_length": 2}, [[0, 9], [9, 9]]),
+        ([stamped([0, 1, 0, 9])], {"max_seq_length": 2, "reserve_zero": True}, [[1, 10]]),
+        ([stamped([0, 9])], {"max_seq_length": 3, "static_batch": True}, [[0, 9, 9]]),
+        ([stamped([5, 6, 1], 7, -1), stamped([0], 7, -1)], {"max_seq_length": 2}, [[5, 6], [0, 7]]),
+        ([stamped([5, 0, 1], 7, -1), stamped([3], 7, -1)], {"shift_inputs": True}, [[7, 5, 0], [7, 7, 7]]),
+        ([example(inputs=[5, 6, 1])], {"max_seq_length": 2, "pad_id": 7}, [[5, 6]]),
+        ([example(inputs=[5, 6, 1])], {"max_seq_length": 2, "end_id": -1, "pad_id": 0}, [[5, 6]]),
+        ([example(inputs=[5, 6, 4])], {"max_seq_length": 2, "end_id": 4, "pad_id": 4}, [[5, 4]]),
+        ([PACKED], {"shift_inputs": True, "pad_id": 9}, [[9, 5, 9, 6, 7]]),
+    ],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
+)
+def test_padding_cutting_and_shifting_go_by_lengths_and_not_by_ids(records, params, expected):
+    assert parse("language_model", records, **params)["inputs"] == expected
+
+
+def test_masks_mark_real_tokens_whatever_their_ids():
+    records, mask = [stamped([0, 9, 0, 9]), stamped([0, 9])], [[1, 1, 1], [1, 1, 0]]
+    assert parse("language_model", records, with_mask=True, shift_inputs=True, max_seq_length=3) == {
+        "inputs": [[9, 0, 9], [9, 0, 9]],
+        "targets": [[0, 9, 9], [0, 9, 9]],
+        "inputs_mask": mask,
+        "targets_mask": mask,
+    }
+    found = parse("translation", TWO, with_mask=True)
+    assert (found["inputs_mask"], found["targets_mask"]) == ([[1] * 4, [1, 1, 0, 0]], [[1, 1, 0], [1] * 3])
+
+
+def test_ids_that_have_no_padding_token_need_a_mask_or_a_pad_id():
+    with pytest.warns(UserWarning, match="Set with_mask=True"):
+        assert parse("language_model", [stamped([0, 3], -1, -1), stamped([0], -1, -1)])["inputs"][1] == [0, 0]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="another tokenizer or --end_token"):
+        parse("language_model", [stamped([3, 9]), stamped([3], -1, -1)])
+
+
+def test_a_bucket_pads_with_the_tokenizers_id_before_later_functions(tmp_path):
+    path = write_records(tmp_path / "ids", [stamped([0] * n + [9]) for n in (1, 4, 0, 3)])
+    parser = oi.make_parser("language_model", {"with_mask": True}, "eval")
+    parser = parser.then(batch=lambda batch: (batch["inputs"][:, :-1], batch["targets_mask"][:, 1:]))
+    found = batches(oi.InputFn(path, parser, "eval", 2, batching=oi.Bucket([4, 7]))())
+    assert [[part.tolist() for part in batch] for batch in found] == [
+        [[[0, 9, 9], [9, 9, 9]], [[1, 0, 0], [0, 0, 0]]],
+        [[[0, 0, 0, 9, 9, 9], [0, 0, 0, 0, 9, 9]], [[1, 1, 1, 0, 0, 0], [1, 1, 1, 1, 0, 0]]],
+    ]
+
+
 @pytest.mark.grappler
 def test_text_gives_model_gardens_batches(tmp_path):
     records = (example(en=english.encode(), de=german.encode()) for english, german in pairs(8))
@@ -113,7 +170,7 @@ def test_a_graph_of_plain_ops_reports_cuts_once_and_names_a_bad_record(tmp_path,
         ([example(inputs=[4, -1])], {}, "an id outside"),
         ([PACKED, TWO[0]], {}, "inputs_position is missing"),
         ([PACKED], {"max_seq_length": 4}, "longer than max_seq_length=4"),
-        ([example(inputs=1, text_format=[1, n, 0]) for n in (1, 2)], {}, "another SentencePiece model"),
+        ([example(inputs=1, text_format=[1, n, 0]) for n in (1, 2)], {}, "another tokenizer"),
     ],
     ids=["missing", "too high", "negative", "unpacked", "packed too long", "two vocabularies"],
 )
@@ -128,13 +185,17 @@ def test_a_bad_record_is_an_error(records, params, message):
         (example(en=b"a", de=b"b"), {}, "Set src_lang to one of 'de', 'en'"),
         (example(en=b"a", de=b"b"), {"src_lang": "en", "tgt_lang": "de"}, "Set sentencepiece_model_path"),
         (example(inputs=1.5), {}, "stored as float_list"),
-        (example(inputs=1, targets=1, text_format=[2, 0, 0]), {}, "Upgrade official_inputs"),
+        (example(inputs=1, targets=1, text_format=[3, 0, 0]), {}, "Upgrade official_inputs"),
         (TWO[0], {"static_batch": True}, "needs max_seq_length"),
         (TWO[0], {"max_seq_length": 0}, "at least 2"),
         (TWO[0], {"src_lang": False}, "put no in quotes"),
         (TWO[0], {"sentencepiece_model_path": 3}, "must be a path"),
+        (TWO[0], {"sentencepiece_model_path": "a", "tokenizer": "b"}, "each name a tokenizer"),
+        (TWO[0], {"pad_id": 2**31}, "must fit in int32"),
+        (TWO[0], {"pad_id": 3, "reserve_zero": True}, "has no use"),
+        (example(input_ids=1, input_spans=1), {}, "Their parser is text_classification"),
     ],
-    ids=["no keys", "no model", "floats", "newer", "no length", "zero", "norwegian", "no path"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_options_that_dont_fit_are_named(record, params, message):
     with pytest.raises(ValueError, match=message):
@@ -145,7 +206,7 @@ def test_ids_are_checked_against_a_given_model(tmp_path):
     model = write_model(tmp_path)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"an id outside 0 to \d\d\."):
         parse("language_model", [example(inputs=[900])], sentencepiece_model_path=model)
-    with pytest.raises(ValueError, match="ids of another SentencePiece model"):
+    with pytest.raises(ValueError, match="ids of another vocabulary"):
         parse("language_model", [example(inputs=1, text_format=[1, 5, 0])], sentencepiece_model_path=model)
 
 

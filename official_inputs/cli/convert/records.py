@@ -3,10 +3,12 @@
 Usage: official-inputs convert records --input=FILES --output=PREFIX [--short_side=288]
 
 It keeps every record and feature, and their order. Sizes, areas and masks follow the image.
+With --tokenize or --ids, it instead writes one feature's text or token ids as `convert text` does.
 """
 
 from absl import flags
 
+from official_inputs.cli.convert import text_columns
 from official_inputs.cli.convert.output_flags import define_output_flags
 from official_inputs.cli.convert.pixel_flags import define_shrinking_flags
 from official_inputs.cli.paths import define_path, require_matches
@@ -19,11 +21,13 @@ def define_flags(values: flags.FlagValues) -> None:
     define_path(values, "input", "A path, a pattern in quotes, name@N or a folder.")
     define_output_flags(values)
     define_shrinking_flags(values)
+    text_columns.define_flags(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
+    text_columns.check_flags(values, ("short_side", "quality"), ("label", "columns"))
     require_matches(values.input)
     from official_inputs.convert.wrong_command import refuse_other_input
 
@@ -38,6 +42,13 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         raise ValueError(
             f"--output={values.output} would replace {own[0]}, which --input names. Choose another."
         )
+    if text_columns.are_wanted(values):
+        from official_inputs.convert.text.tables import RecordTable
+
+        text_columns.convert(
+            values, lambda names: RecordTable(paths, set(names) - set(values.columns) if values.ids else ())
+        )
+        return
     companions = records.companions_of(paths)
     output = shards.Output(values.output, companions, overwrite=values.overwrite)
     source, asked = records_of(TFRecords(paths)), shrinking.Shrinking(values.short_side, values.quality)

@@ -14,6 +14,7 @@ from official_inputs.terminal import quoted, say
 if TYPE_CHECKING:
     from official_inputs.convert.shards import Output
     from official_inputs.convert.tables.conversion import Conversion, Recipe
+    from official_inputs.convert.tables.files import TableFiles
 
 
 COLUMN_FLAGS = {
@@ -22,6 +23,15 @@ COLUMN_FLAGS = {
     "scale": "Columns of numbers to bring to mean 0 and deviation 1.",
     "text": "Columns that stay text, although they look like numbers.",
 }
+NOT_FOR_TEXT = (
+    "categorical",
+    "scale",
+    "text",
+    "rows_per_record",
+    "vocabulary",
+    "min_count",
+    "max_vocabulary",
+)
 
 
 def define_column_flags(values: flags.FlagValues) -> None:
@@ -75,18 +85,10 @@ def check_flags(values: flags.FlagValues, arguments: list[str], *for_learning: s
     check_table_flags(values, arguments, *for_learning)
 
 
-def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
-    from official_inputs.convert.other_splits import warn_unless_training
-    from official_inputs.convert.shards import Output
-    from official_inputs.convert.tables.conversion import Conversion
-    from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX, read_vocabulary
+def open_files(values: flags.FlagValues, recipe: "Recipe") -> "TableFiles":
     from official_inputs.convert.tables.files import TableFiles
     from official_inputs.convert.tables.layout import Dialect
-    from official_inputs.convert.tables.learning import Limits, learn
-    from official_inputs.convert.wrong_command import refuse_other_input
 
-    refuse_other_input(recipe.converter, values.input)
-    output = Output(values.output, [VOCABULARY_SUFFIX, *recipe.suffixes], overwrite=values.overwrite)
     dialect = Dialect(
         separator=values.separator,
         skip_rows=values.skip_rows,
@@ -94,7 +96,20 @@ def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
         encoding=values.encoding,
         quotes=values.quotes,
     )
-    files = TableFiles(values.input, dialect, recipe.names)
+    return TableFiles(values.input, dialect, recipe.names)
+
+
+def convert(values: flags.FlagValues, recipe: "Recipe") -> None:
+    from official_inputs.convert.other_splits import warn_unless_training
+    from official_inputs.convert.shards import Output
+    from official_inputs.convert.tables.conversion import Conversion
+    from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX, read_vocabulary
+    from official_inputs.convert.tables.learning import Limits, learn
+    from official_inputs.convert.wrong_command import refuse_other_input
+
+    refuse_other_input(recipe.converter, values.input)
+    output = Output(values.output, [VOCABULARY_SUFFIX, *recipe.suffixes], overwrite=values.overwrite)
+    files = open_files(values, recipe)
     if values.vocabulary:
         encodings = read_vocabulary(values.vocabulary, recipe.converter)
     else:

@@ -1,9 +1,10 @@
 """Lines of text, or a parallel pair of files, as token ids.
 
-Usage: official-inputs convert text --input=FILE [--target=FILE] --output=PREFIX
+Usage: official-inputs convert text --input=FILE [--target=FILE] --output=PREFIX [--tokenizer=FILE]
 
-It writes PREFIX-00000-of-0000N.tfrecord, and the SentencePiece model as PREFIX.model. Convert the training
-data first, and give its model to every other split with --sentencepiece_model.
+It writes PREFIX-00000-of-0000N.tfrecord, and the tokenizer as PREFIX.model or PREFIX_tokenizer.json.
+Convert the training data first, and give that file to every other split with --tokenizer. For documents with
+line breaks, for labels and for ids, see the --tokenize and --ids of convert csv, jsonl, parquet and records.
 """
 
 import os
@@ -36,12 +37,12 @@ def _paths(values: flags.FlagValues) -> list[str]:
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
-    tokenizing.check_flags(values)
+    tokenizing.check_flags(values, is_pair=bool(values.target))
     from official_inputs.convert.wrong_command import refuse_other_input
 
     for path in filter(None, (values.input, values.target)):
         refuse_other_input("text", path)
     paths = _paths(values)
-    from official_inputs.convert.lines import Corpus
+    from official_inputs.convert.text.lines import LineCorpus
 
-    tokenizing.convert(values, lambda: Corpus(paths), "pair" if values.target else "line")
+    tokenizing.convert(values, lambda _: (LineCorpus(paths), None), "line")

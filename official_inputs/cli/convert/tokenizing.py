@@ -1,66 +1,135 @@
-"""What `convert text` shares with the `--tokenize` of `convert parquet` and `convert jsonl`."""
+"""What `convert text` shares with the `--tokenize` and `--ids` of the other converters."""
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from official_inputs.cli.paths import define_path
-from official_inputs.errors import counted
-from official_inputs.terminal import quoted, say, shards_pattern
+from official_inputs.errors import warn
 
 if TYPE_CHECKING:
-    from official_inputs.convert.text import Corpus
+    from official_inputs.convert.text.conversion import Conversion
+    from official_inputs.convert.text.corpus import Corpus
+    from official_inputs.convert.text.labels import Labels
+    from official_inputs.convert.text.layouts import Layout
+    from official_inputs.parsers.text.tokenizer import Tokenizer
 
-FLAGS = ("sentencepiece_model", "vocab_size", "pack")
+FLAGS = ("tokenizer", "end_token", "sentencepiece_model", "vocab_size", "pack", "join")
 _LOG = logging.getLogger(__name__)
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_path(values, "sentencepiece_model", "The model to use. By default one is trained.")
-    flags.DEFINE_integer(
-        "vocab_size", 8000, "The most pieces of a model that is trained.", lower_bound=1, flag_values=values
+    here: dict[str, Any] = {"flag_values": values}
+    kinds = "A tokenizer.json, a WordPiece vocab.txt or a SentencePiece model. By default one is trained."
+    define_path(values, "tokenizer", kinds)
+    end = "The token to add after each text, where the tokenizer adds none, such as '<|endoftext|>'."
+    flags.DEFINE_string("end_token", None, end, **here)
+    define_path(
+        values, "sentencepiece_model", "Like --tokenizer, but id 0 is padding whatever the model says."
     )
     flags.DEFINE_integer(
-        "pack", None, "Packs examples into rows of this many tokens.", lower_bound=2, flag_values=values
+        "vocab_size", 8000, "The most pieces of a model that is trained.", lower_bound=1, **here
     )
+    flags.DEFINE_integer("pack", None, "Packs examples into rows of this many tokens.", lower_bound=2, **here)
+    join = "For pretraining: joins all texts, and cuts them into full rows of this many tokens."
+    flags.DEFINE_integer("join", None, join, lower_bound=2, **here)
 
 
-def check_flags(values: flags.FlagValues) -> None:
-    if values.sentencepiece_model and values["vocab_size"].present:
-        raise flags.Error("--vocab_size is for training a model, and --sentencepiece_model gives one")
+def check_flags(values: flags.FlagValues, *, is_pair: bool, are_ids: bool = False) -> None:
+    given = [name for name in ("tokenizer", "sentencepiece_model") if values[name].value]
+    if given[1:]:
+        raise flags.Error("--tokenizer and --sentencepiece_model each give a tokenizer. Keep the first")
+    if values["vocab_size"].present and (given or are_ids):
+        reason = f"--{given[0]} gives one" if given else "--ids needs none"
+        raise flags.Error(f"--vocab_size is for training a model, and {reason}")
+    if values.end_token is not None and not values.tokenizer:
+        if given or not are_ids:
+            raise flags.Error("--end_token goes with --tokenizer")
+        if not (values.end_token.isdecimal() and int(values.end_token) < 2**31):
+            raise flags.Error("With --ids and no --tokenizer, --end_token is an id, such as 50256")
+    if values.pack and values.join:
+        raise flags.Error("--pack keeps examples whole, and --join cuts them into full rows. Choose one")
+    if values.join and is_pair:
+        raise flags.Error("--join is for single texts. Pairs can share rows with --pack")
+    for name in ("tokenizer", "end_token"):
+        if values[name].value == "":
+            raise flags.Error(f"--{name} is empty")
 
 
-def convert(values: flags.FlagValues, read: "Callable[[], Corpus]", noun: str) -> None:
-    """Writes the texts that `read` gives. `noun` is "pair", or else what a single one is called."""
-    from official_inputs.convert import other_splits, shards, text
-    from official_inputs.parsers.text.text_records import MODEL_SUFFIX
-    from official_inputs.parsers.text.vocabulary import Vocabulary
+def convert(
+    values: flags.FlagValues,
+    read: "Callable[[Tokenizer | None], tuple[Corpus, Labels | None]]",
+    noun: str,
+    *,
+    are_ids: bool = False,
+) -> None:
+    """Writes what `read` gives for the tokenizer of the flags. `noun` is what a single text is called."""
+    from official_inputs.cli.convert import text_report
+    from official_inputs.convert import other_splits, shards
+    from official_inputs.convert.text.training import train_tokenizer
+    from official_inputs.files.images.class_lists import CLASSES_SUFFIX, class_list_text
+    from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
 
-    output = shards.Output(values.output, [MODEL_SUFFIX], overwrite=values.overwrite)
-    vocabulary = Vocabulary.read(values.sentencepiece_model) if values.sentencepiece_model else None
-    corpus = read()
-    if vocabulary is None:
-        other_splits.warn_unless_training(values.output, "token ids", "sentencepiece_model")
+    output = shards.Output(values.output, [*TOKENIZER_SUFFIXES, CLASSES_SUFFIX], overwrite=values.overwrite)
+    tokenizer = _given_tokenizer(values)
+    corpus, labels = read(tokenizer)
+    if tokenizer is None and not are_ids:
+        other_splits.warn_unless_training(values.output, "token ids", "tokenizer")
         _LOG.info("Training a SentencePiece model.")
-        vocabulary = text.train_vocabulary(corpus, values.vocab_size)
-    written = text.write_text_records(
-        corpus, vocabulary, output, pack=values.pack, num_shards=values.num_shards
-    )
+        tokenizer = train_tokenizer(corpus, values.vocab_size)
+    conversion = _conversion(values, corpus, tokenizer, are_ids=are_ids, classifies=labels is not None)
+    companions: dict[str, str | bytes] = {tokenizer.suffix: tokenizer.content} if tokenizer else {}
+    if labels and labels.classes:
+        companions[CLASSES_SUFFIX] = class_list_text(labels.classes)
+    written = conversion.write(output, companions, values.num_shards)
+    text_report.report(values, conversion, written, "pair" if corpus.sides > 1 else noun, tokenizer, labels)
 
-    sides, model = 2 if noun == "pair" else 1, quoted(values.output + MODEL_SUFFIX)
-    if corpus.blank:
-        what = counted(corpus.blank, noun) + (" with a blank side" if sides > 1 else " with no text")
-        say(f"Left out: {what}. The first is {corpus.first_blank}.")
-    if written.too_long:
-        fate = "Cut" if sides > 1 else "Split"
-        say(f"{fate}: {counted(written.too_long, noun)} of more than {values.pack} tokens.")
-    say(f"Wrote {counted(corpus.count, noun)} to {shards_pattern(values.output)}")
-    say(f"There are {counted(written.tokens, 'token')}, and the longest sequence has {written.longest:,}.")
-    if values.pack:
-        fill = written.tokens / (written.records * values.pack * sides)
-        say(f"They are packed into {counted(written.records, 'row')} of {values.pack}, {fill:.1%} full.")
-    say(f"The SentencePiece model, of {vocabulary.size:,} pieces, is {model}")
-    if not values.sentencepiece_model:
-        say(f"Convert the other splits with --sentencepiece_model={model}")
+
+def _given_tokenizer(values: flags.FlagValues) -> "Tokenizer | None":
+    from official_inputs.parsers.text.tokenizer_files import read_sentence_piece, read_tokenizer
+
+    if values.sentencepiece_model:
+        return read_sentence_piece(values.sentencepiece_model)
+    return read_tokenizer(values.tokenizer, values.end_token) if values.tokenizer else None
+
+
+def _conversion(
+    values: flags.FlagValues,
+    corpus: "Corpus",
+    tokenizer: "Tokenizer | None",
+    *,
+    are_ids: bool,
+    classifies: bool,
+) -> "Conversion":
+    from official_inputs.convert.text import layouts
+    from official_inputs.convert.text.conversion import Conversion
+    from official_inputs.parsers.text.templates import BARE_TEXT
+    from official_inputs.parsers.text.text_records import stamp_for
+
+    if tokenizer:
+        pad_id, end_id = tokenizer.pad_id, tokenizer.end_id
+    else:
+        pad_id = end_id = int(values.end_token) if values.end_token else None
+    template = tokenizer.template if tokenizer and not are_ids else BARE_TEXT
+    layout: Layout[Any]
+    if classifies and tokenizer:
+        layout = layouts.ForClassifier(tokenizer.classifier_templates[corpus.sides - 1])
+    elif values.pack:
+        layout = layouts.Packed(template, values.pack, end_id)
+    elif values.join:
+        layout = layouts.Joined(template, values.join)
+        if template == BARE_TEXT and not are_ids:
+            warn(
+                "No token will stand between the texts that --join puts together. Name one with --end_token."
+            )
+    else:
+        layout = layouts.Singly(template)
+    return Conversion(
+        corpus=corpus,
+        tokenizer=None if are_ids else tokenizer,
+        layout=layout,
+        stamp=stamp_for(tokenizer, pad_id, end_id, packed=bool(layout.length)),
+        added_end=end_id if values.end_token else None,
+    )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from official_inputs.cli.convert import tabular, tokenizing
+from official_inputs.cli.convert import tabular, text_columns
 from official_inputs.cli.convert.output_flags import define_output_flags
 from official_inputs.cli.convert.pixel_flags import define_bits_flag, define_shrinking_flags
 from official_inputs.cli.paths import define_path
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _FOR_LEARNING = (*tabular.COLUMN_FLAGS, "image")
 _FOR_IMAGES = ("short_side", "quality", "bits")
-_FOR_TABLES = ("columns", "drop", "rows_per_record", "vocabulary", "min_count", "max_vocabulary")
 
 
 def define_flags(values: flags.FlagValues, source: str) -> None:
@@ -29,7 +28,10 @@ def define_flags(values: flags.FlagValues, source: str) -> None:
     define_path(values, "input", source)
     define_output_flags(values)
     flags.DEFINE_list(
-        "columns", [], "The columns to keep. By default all. A nested one is OUTER/INNER.", **here
+        "columns",
+        [],
+        "The columns to keep. By default all, or with --tokenize none. A nested one is OUTER/INNER.",
+        **here,
     )
     flags.DEFINE_list("drop", [], "The columns to leave out.", **here)
     tabular.define_column_flags(values)
@@ -38,41 +40,37 @@ def define_flags(values: flags.FlagValues, source: str) -> None:
     flags.DEFINE_string("image", None, image, **here)
     define_shrinking_flags(values)
     define_bits_flag(values)
-    tokenize = "A column of text, or for translation two, to write as token ids, as `convert text` does."
-    flags.DEFINE_list("tokenize", [], tokenize, **here)
-    tokenizing.define_flags(values)
+    text_columns.define_flags(values)
 
 
 def check_flags(values: flags.FlagValues, arguments: list[str]) -> None:
     tabular.check_table_flags(values, arguments, *_FOR_LEARNING)
-    tokenizing.check_flags(values)
-    if len(values.tokenize) > 2:
-        raise flags.Error("--tokenize takes one column, or a source and its translation")
-    for name in (*_FOR_LEARNING, *_FOR_IMAGES, *_FOR_TABLES) if values.tokenize else tokenizing.FLAGS:
-        if values[name].present:
-            raise flags.Error(f"--{name} {'has no use with' if values.tokenize else 'goes with'} --tokenize")
+    text_columns.check_flags(values, (*tabular.NOT_FOR_TEXT, "drop", "image", *_FOR_IMAGES))
 
 
 def convert(values: flags.FlagValues, converter: str, open_reader: "Opener") -> None:
     from official_inputs.convert.wrong_command import refuse_other_input
 
     refuse_other_input(converter, values.input)
-    if values.tokenize:
-        _convert_text(values, open_reader)
+    if text_columns.are_wanted(values):
+        text_columns.convert(values, lambda names: _text_table(values, names, open_reader))
     else:
         _convert_table(values, converter, open_reader)
 
 
-def _convert_text(values: flags.FlagValues, open_reader: "Opener") -> None:
+def _text_table(values: flags.FlagValues, names: list[str], open_reader: "Opener") -> "TypedFiles":
     from official_inputs.convert.typed.files import Selection, TypedFiles
-    from official_inputs.convert.typed.texts import ColumnCorpus
 
-    def read() -> ColumnCorpus:
-        selection = Selection(values.tokenize, flag="--tokenize")
-        return ColumnCorpus(TypedFiles(open_reader(selection, ()), selection), values.tokenize)
-
-    tokenizing.convert(values, read, "pair" if values.tokenize[1:] else "text")
-    say(f"Of the columns, only {' and '.join(values.tokenize)} went into the records.")
+    reader, flag = open_reader(Selection(names), ()), "--ids" if values.ids else "--tokenize"
+    # A reader may pass over the other columns, so only here can a misspelt one get a suggestion.
+    for named, columns in (
+        (flag, values.ids or values.tokenize),
+        ("--label", values.label),
+        ("--columns", values.columns),
+    ):
+        if columns:
+            TypedFiles(reader, Selection(columns, flag=named))
+    return TypedFiles(reader, Selection(names, flag=None))
 
 
 def _convert_table(values: flags.FlagValues, converter: str, open_reader: "Opener") -> None:

@@ -1,14 +1,20 @@
 """Serializes many `tf.train.Example`s at once.
 
 A protobuf message is fields of a tag, a length and a payload, so whole columns can be joined with array
-operations, with no Python for each row.
+operations, with no Python for each row. All that precedes a payload depends only on its length.
 """
 
-from collections.abc import Iterator
+import functools
+import struct
+from collections.abc import Callable, Iterator, Mapping
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from official_inputs.convert.shards import Block
+from official_inputs.files.framing import masked_checksum
 
 # The tags of the first three fields of a message, for payloads with a length.
 _FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
@@ -19,33 +25,91 @@ def examples(table: pa.Table, rows_per_record: int) -> Iterator[bytes]:
 
     Columns are strings, bytes, int64 or float32, or lists of those.
     """
-    count = len(table) // rows_per_record
-    entries = []
+    return iter(serialized(table, rows_per_record).to_numpy(zero_copy_only=False))
+
+
+def serialized(table: pa.Table, rows_per_record: int = 1, shared: pa.Table | None = None) -> pa.Array:
+    """What `examples` gives, as an array. Each record ends with the features of the one row of `shared`."""
+    parts = _entries(table, rows_per_record)
+    lengths = sum(map(_lengths, parts))
+    tail = _joined(*_entries(shared, 1))[0].as_py() if shared else b""
+    return _joined(_by_length(functools.partial(_head, (_FIRST,)), lengths + len(tail)), *parts, tail)
+
+
+def framed(records: pa.Array) -> Block:
+    """The records as a TFRecord file has them."""
+    payloads = records.to_numpy(zero_copy_only=False)
+    crcs = masked_checksum(np.fromiter(map(google_crc32c.value, payloads), np.uint64, len(records)))
+    ends = _strings(4 * np.arange(len(records) + 1), crcs.astype("<u4"))
+    _, edges, data = _joined(_by_length(_frame_head, _lengths(records)), records, ends).buffers()
+    return Block(memoryview(data), np.frombuffer(edges, np.int64, len(records) + 1))
+
+
+def table_of(columns: Mapping[str, pa.Array]) -> pa.Table:
+    """The columns in the order in which `record_of` writes keys, so that both give the same bytes."""
+    return pa.table({key: columns[key] for key in sorted(columns, key=lambda key: key.encode() + b"\xff")})
+
+
+def _entries(table: pa.Table, rows_per_record: int) -> list[pa.Array]:
+    """For each column, what precedes its values in each record, and then those."""
+    count, parts = len(table) // rows_per_record, []
     for name, column in zip(table.column_names, table.columns, strict=True):
-        values = column.combine_chunks()
+        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         if pa.types.is_large_list(values.type):
             ends, values = values.offsets.to_numpy()[::rows_per_record], values.flatten()
             ends = ends - ends[0]
         else:
             values = values.flatten() if pa.types.is_fixed_size_list(values.type) else values
             ends = np.arange(count + 1) * (len(values) // count)
-        key = _field(_FIRST, pa.array([name.encode()], pa.large_binary()))[0].as_py()
-        entries.append(_field(_FIRST, _joined(key, _field(_SECOND, _feature(values, ends)))))
-    return iter(_field(_FIRST, _joined(*entries)).to_numpy(zero_copy_only=False))
+        tags, payloads = _feature(values, ends)
+        parts += [_by_length(functools.partial(_entry_head, name, tags), _lengths(payloads)), payloads]
+    return parts
 
 
-def _feature(values: pa.Array, ends: np.ndarray) -> pa.Array:
-    """For each record, the feature that holds the values from one of `ends` to the next."""
+def _feature(values: pa.Array, ends: np.ndarray) -> tuple[tuple[bytes, ...], pa.Array]:
+    """For each record, the values from one of `ends` to the next, and the tags of the fields around them."""
     if not pa.types.is_primitive(values.type):
-        return _field(_FIRST, _grouped(_field(_FIRST, values.cast(pa.large_binary())), ends))
+        texts = values.cast(pa.large_binary())
+        if np.array_equal(ends, np.arange(len(texts) + 1)):
+            return (_FIRST, _FIRST), texts
+        return (_FIRST,), _grouped(_joined(_FIRST, _varints(_lengths(texts)), texts), ends)
     numbers = values.to_numpy()
     if numbers.dtype == np.float32:
-        return _field(_SECOND, _field(_FIRST, _strings(4 * ends, numbers.astype("<f4", copy=False))))
-    return _field(_THIRD, _field(_FIRST, _grouped(_varints(numbers), ends)))
+        return (_SECOND, _FIRST), _strings(4 * ends, numbers.astype("<f4", copy=False))
+    return (_THIRD, _FIRST), _grouped(_varints(numbers), ends)
 
 
-def _field(tag: bytes, payloads: pa.Array) -> pa.Array:
-    return _joined(tag, _varints(pc.binary_length(payloads).to_numpy()), payloads)
+def _by_length(head: Callable[[int], bytes], lengths: np.ndarray) -> pa.Array:
+    """`head` of each length. It is called once for each that occurs."""
+    encoded = pa.array(lengths).dictionary_encode()
+    return pa.array(map(head, encoded.dictionary.to_pylist()), pa.large_binary()).take(encoded.indices)
+
+
+@functools.lru_cache(maxsize=2**14)
+def _head(tags: tuple[bytes, ...], length: int) -> bytes:
+    """What precedes `length` bytes in fields that lie within each other, from the outermost on."""
+    head = b""
+    for tag in reversed(tags):
+        size = length + len(head)
+        digits = [size >> shift & 0x7F | 0x80 for shift in range(0, size.bit_length() or 1, 7)]
+        head = tag + bytes([*digits[:-1], digits[-1] & 0x7F]) + head
+    return head
+
+
+@functools.lru_cache(maxsize=2**14)
+def _entry_head(name: str, tags: tuple[bytes, ...], length: int) -> bytes:
+    key = name.encode()
+    inner = _head((_FIRST,), len(key)) + key + _head((_SECOND, *tags), length)
+    return _head((_FIRST,), len(inner) + length) + inner
+
+
+@functools.lru_cache(maxsize=2**14)
+def _frame_head(length: int) -> bytes:
+    return struct.pack("<QI", length, masked_checksum(google_crc32c.value(struct.pack("<Q", length))))
+
+
+def _lengths(strings: pa.Array) -> np.ndarray:
+    return pc.binary_length(strings).to_numpy()
 
 
 def _joined(*parts: bytes | pa.Array) -> pa.Array:

@@ -55,12 +55,15 @@ class TableFiles:
     def has(self, name: str) -> bool:
         return any(_column_index(layout, name) is not None for layout in self._layouts.values())
 
-    def chunks(self, names: Collection[str], activity: str) -> Iterator[Chunk]:
-        """The columns `names`, a chunk of rows at a time. Rows that are all blank are passed over."""
+    def chunks(self, names: Collection[str], activity: str, *, verbatim: bool = False) -> Iterator[Chunk]:
+        """The columns `names`, a chunk of rows at a time. Rows that are all blank are passed over.
+
+        With `verbatim`, cells keep their spaces and spelling. With no `activity` there is no progress bar.
+        """
         indexes = {path: self._column_indexes(path, names) for path in self._layouts}
-        with progress_bar(activity, unit="row", unit_scale=True, delay=1) as bar:
+        with progress_bar(activity, disable=not activity, unit="row", unit_scale=True, delay=1) as bar:
             for path, layout in self._layouts.items():
-                for columns in self._columns(path, layout):
+                for columns in self._columns(path, layout, verbatim):
                     self._check_headers(columns)
                     self._check_unnamed(columns)
                     yield {name: columns[index] for name, index in indexes[path].items()}
@@ -79,10 +82,10 @@ class TableFiles:
                 self.notes[f"Left out: the column {name}, which is not one of the training data's."] = None
         return indexes
 
-    def _columns(self, path: str, layout: Layout) -> Iterator[list[Cells]]:
+    def _columns(self, path: str, layout: Layout, verbatim: bool) -> Iterator[list[Cells]]:
         columns: list[Cells] = []
         for table, rows in chunks_of(path, layout, self._dialect):
-            encoded = list(in_parallel(distinct, table.columns))
+            encoded = list(in_parallel(_as_written if verbatim else distinct, table.columns))
             filled = np.zeros(len(rows), bool)
             for texts, picks in encoded:
                 filled |= (pc.binary_length(texts).to_numpy() > 0)[picks]
@@ -131,6 +134,10 @@ class TableFiles:
                     "or if the names are further down, pass --skip_rows."
                 )
             self.notes["Left out: the first column, whose numbers have no name, as with an index."] = None
+
+
+def _as_written(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    return column.combine_chunks(), np.arange(len(column))
 
 
 def _composed(name: str) -> str:

@@ -11,8 +11,9 @@ from official_inputs.modes import Mode
 from official_inputs.ops.sequences import shifted_right
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.text.batch_parser import Batch, parser_for
 from official_inputs.parsers.text.text_records import POSITION
-from official_inputs.parsers.text.tokens import Batch, TokenOptions, TokenReader, find_key, parser_for
+from official_inputs.parsers.text.tokens import MASK, TokenOptions, TokenReader, find_key
 from official_inputs.parsing.parser import Parser
 
 # Tensor2Tensor's, ours, and TensorFlow Datasets'.
@@ -36,11 +37,12 @@ def language_model(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     reader = TokenReader(options, keys, {"inputs": find_key(keys, "text_key", options.text_key, _KEYS)})
 
     def read(records: tf.Tensor) -> Batch:
-        batch = reader(records)
+        batch = reader(records, masks=options.shift_inputs)
         if mode is not Mode.PREDICT:
             batch |= {name.replace("inputs", "targets"): value for name, value in batch.items()}
         if options.shift_inputs:
-            batch["inputs"] = shifted_right(batch["inputs"], batch.get("inputs" + POSITION), reader.eos_id)
-        return batch
+            is_later = batch.get("inputs" + POSITION, batch["inputs" + MASK])
+            batch["inputs"] = shifted_right(batch["inputs"], is_later, reader.pad_id)
+        return {name: value for name, value in batch.items() if options.with_mask or not name.endswith(MASK)}
 
-    return parser_for(read, reader, mode)
+    return parser_for(read, reader, mode, reader.fills)

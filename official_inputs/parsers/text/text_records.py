@@ -1,36 +1,68 @@
-"""The names in the records that `convert text` writes. docs/text.md describes them."""
+"""The names in the records that the text converters write. docs/formats.md describes them."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from official_inputs.errors import DataError
-from official_inputs.parsers.sample import SampleKeys
 
-VERSION = 1
-STAMP_KEY = "text_format"
+if TYPE_CHECKING:  # It would load TensorFlow, which converting does without.
+    from official_inputs.parsers.sample import SampleKeys
+    from official_inputs.parsers.text.tokenizer import Tokenizer
+
+VERSION = 2
+STAMP_KEY, SPECIAL_IDS_KEY = "text_format", "text_special_ids"
 # Suffixes of a sequence's key. The first two are Flax's and Tensor2Tensor's, and the third is SeqIO's.
 POSITION, SEGMENTATION, TEXT = "_position", "_segmentation", "_pretokenized"
-MODEL_SUFFIX = ".model"
+# A classifier's features. The first two are Model Garden's.
+WORD_IDS, TYPE_IDS, SPANS, LABEL, LABEL_TEXT = (
+    "input_ids",
+    "segment_ids",
+    "input_spans",
+    "label",
+    "label_text",
+)
+CLASSIFIER_TEXTS = ("text", "text_pair")
+TOKENIZER_SUFFIXES = MODEL_SUFFIX, JSON_SUFFIX = ".model", "_tokenizer.json"
+# The checksum of ids that came without their tokenizer, and the stored id of a token that there is not.
+NO_TOKENIZER, NO_ID = 0, -1
+# Padding's and the end's, in the models that we train, and in Tensor2Tensor's and T5's.
+USUAL_IDS = 0, 1
 
 
 class Stamp(NamedTuple):
-    """The `text_format` feature: which format version and vocabulary made a record, and if it is packed.
+    """Which tokenizer made a record, and if it is packed. Each has it, since all ids look alike.
 
-    Each record has it, since ids of different vocabularies look alike.
+    Version 1 has no `special_ids`.
     """
 
-    version: int
-    vocabulary: int
-    packed: int
+    tokenizer: int
+    packed: bool
+    special_ids: tuple[int, int] | None  # Padding's and the end's.
+
+    def features(self) -> dict[str, list[int]]:
+        version = VERSION if self.special_ids else 1
+        special = {SPECIAL_IDS_KEY: list(self.special_ids)} if self.special_ids else {}
+        return {STAMP_KEY: [version, self.tokenizer, int(self.packed)], **special}
 
 
-def stamp_of(keys: SampleKeys) -> Stamp | None:
-    """The stamp of the first records, if `convert text` wrote them."""
+def stamp_for(
+    tokenizer: "Tokenizer | None", pad_id: int | None, end_id: int | None, *, packed: bool
+) -> Stamp:
+    """In version 1 where that says it all, so that earlier releases can read the records."""
+    if tokenizer and (tokenizer.suffix, pad_id, end_id) == (MODEL_SUFFIX, *USUAL_IDS):
+        return Stamp(tokenizer.checksum, packed, None)
+    special_ids = NO_ID if pad_id is None else pad_id, NO_ID if end_id is None else end_id
+    return Stamp(tokenizer.checksum if tokenizer else NO_TOKENIZER, packed, special_ids)
+
+
+def stamp_of(keys: "SampleKeys") -> Stamp | None:
+    """The stamp of the first records, if a text converter wrote them."""
     values = next(iter(keys.values(STAMP_KEY)), None)
     if values is None:
         return None
-    if values[:1] != [VERSION] or len(values) != len(Stamp._fields):
+    special = next(iter(keys.values(SPECIAL_IDS_KEY)), [])
+    if len(values) != 3 or not (values[0] == 1 or (values[0] == VERSION and len(special) == 2)):
         raise DataError(
-            f"The records have {STAMP_KEY}={values}, and this release reads version {VERSION}. "
+            f"The records have {STAMP_KEY}={values}, and this release reads versions up to {VERSION}. "
             "Upgrade official_inputs, or convert the text again."
         )
-    return Stamp(*values)
+    return Stamp(values[1], bool(values[2]), tuple(special) or None)

@@ -8,7 +8,8 @@ from official_inputs.errors import check_bool
 from official_inputs.modes import Mode
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text.tokens import TokenOptions, TokenReader, find_key, parser_for
+from official_inputs.parsers.text.batch_parser import parser_for
+from official_inputs.parsers.text.tokens import TokenOptions, TokenReader, find_key
 from official_inputs.parsing.parser import Parser
 
 
@@ -36,4 +37,4 @@ class TranslationOptions(TokenOptions):
 def translation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
     options, keys = options_from(TranslationOptions, params, "translation"), SampleKeys(sample)
     reader = TokenReader(options, keys, options.stored_keys(keys, mode))
-    return parser_for(reader, reader, mode)
+    return parser_for(reader, reader, mode, reader.fills)

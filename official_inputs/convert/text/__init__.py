@@ -1,0 +1,1 @@
+"""Text, or ids that are already there, as records of token ids."""

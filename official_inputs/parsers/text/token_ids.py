@@ -1,0 +1,122 @@
+"""What the ids in a source's records mean, by their stamp and by a parser's options."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import as_int, check_bool
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.text.text_records import NO_ID, NO_TOKENIZER, STAMP_KEY, USUAL_IDS, stamp_of
+from official_inputs.parsers.text.tokenizer import Tokenizer
+from official_inputs.parsers.text.tokenizer_files import read_tokenizer
+from official_inputs.terminal import quoted
+
+RAGGED_IDS = tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64)
+_MOST_IDS = 2**31
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextOptions:
+    """The options of all text parsers. See docs/text.md."""
+
+    tokenizer: Any = None
+    pad_id: int | None = None
+    max_seq_length: int | None = None
+    static_batch: bool = False
+
+    def __post_init__(self) -> None:
+        check_path("tokenizer", self.tokenizer)
+        check_bool("static_batch", self.static_batch)
+        self._check_id("pad_id", -_MOST_IDS)
+        if self.max_seq_length is not None:
+            object.__setattr__(self, "max_seq_length", as_int("max_seq_length", self.max_seq_length, 2))
+        elif self.static_batch:
+            raise ValueError("static_batch=True needs max_seq_length, the length that it pads to.")
+
+    def _check_id(self, name: str, least: int) -> None:
+        if (value := getattr(self, name)) is not None:
+            object.__setattr__(self, name, as_int(name, value, least))
+            if value >= _MOST_IDS:
+                raise ValueError(f"{name}={value} must fit in int32.")
+
+    def read_tokenizer(self) -> tuple[Tokenizer | None, Any]:
+        """The tokenizer that the options name, and its path."""
+        return read_tokenizer(self.tokenizer) if self.tokenizer else None, self.tokenizer
+
+
+def check_path(name: str, value: Any) -> None:
+    if not isinstance(value, str | os.PathLike | None):
+        raise ValueError(f"{name}={value!r} must be a path.")
+
+
+class TokenIds:
+    """The ids of the records that `keys` samples.
+
+    Attributes:
+        pad_id: None if nothing names one, as with `end_id`.
+        features: What `check_stamp` needs parsed.
+    """
+
+    def __init__(self, options: TextOptions, keys: SampleKeys, end_id: int | None = None) -> None:
+        (self.tokenizer, path), stamp = options.read_tokenizer(), stamp_of(keys)
+        if stamp and self.tokenizer and stamp.tokenizer not in (self.tokenizer.checksum, NO_TOKENIZER):
+            raise ValueError(
+                f"The records hold the ids of another vocabulary than that of {path}. Give the tokenizer "
+                f"beside them, or convert the text again with --tokenizer={quoted(str(path))}"
+            )
+        # Each source of the two ids, from the most binding on.
+        known: list[tuple[int | None, int | None]] = [(options.pad_id, end_id)]
+        if stamp:
+            pad, end = (
+                None if each == NO_ID else each for each in stamp.special_ids or (USUAL_IDS[0], NO_ID)
+            )
+            known.append((pad, end))
+        if self.tokenizer:
+            known.append((self.tokenizer.pad_id, self.tokenizer.end_id))
+        elif (stamp and not stamp.special_ids) or known == [(None, None)]:
+            known.append(USUAL_IDS)
+        self.pad_id, self.end_id = (
+            next((n for n in ids if n is not None), None) for ids in zip(*known, strict=True)
+        )
+
+        self._stamp = stamp.features() if stamp else {}
+        # The default lets records from elsewhere be mixed in.
+        self.features = {
+            key: tf.io.FixedLenFeature([len(values)], tf.int64, values) for key, values in self._stamp.items()
+        }
+
+    def check_stamp(self, parsed: Mapping[str, Any]) -> None:
+        for key, values in self._stamp.items():
+            start = int(key == STAMP_KEY)  # The versions may differ.
+            check(
+                parsed[key][:, start:] == values[start:],
+                "It was converted with another tokenizer or --end_token than the first records, or only one "
+                "of them with --pack or --join. Convert all files alike, or leave some out.",
+            )
+
+    def checked(self, rows: tf.RaggedTensor, key: str, room: int = 0) -> tf.RaggedTensor:
+        """Stored ids as int32, in which there has to be `room` to add to them."""
+        end = self.tokenizer.size if self.tokenizer else _MOST_IDS - room
+        check(rows.row_splits[1:] > rows.row_splits[:-1], f"The feature {key} is missing or empty.")
+        check(
+            (rows.values >= 0) & (rows.values < end), f"The feature {key} holds an id outside 0 to {end - 1}."
+        )
+        return tf.cast(rows, tf.int32)
+
+    def text_of(self, ids: np.ndarray, segments: np.ndarray) -> str:
+        """The text of a row, with a bar between its `segments`. Segment 0 is padding."""
+        assert self.tokenizer
+        parts = (ids[(segments == each) & (ids >= 0)] for each in np.unique(segments[segments > 0]))
+        return " | ".join(map(self.tokenizer.decode, parts))
+
+
+def check(conditions: tf.Tensor, message: str) -> None:
+    """Asserts that all `conditions` hold.
+
+    With a fixed message it needs no branch, unlike `require`. Branches add seconds to a pipeline's start.
+    """
+    tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[message])

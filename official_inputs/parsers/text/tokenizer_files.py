@@ -1,0 +1,80 @@
+"""Reads a tokenizer's file, and tells its kind by its content."""
+
+import codecs
+import os
+
+from official_inputs.errors import DataError
+from official_inputs.files.access import read_bytes, status_if_there
+from official_inputs.files.folders import Folders
+from official_inputs.files.storage import absolute
+from official_inputs.files.text import HEAD_BYTES, not_text, refuse_other_format
+from official_inputs.parsers.text.hugging_face import HuggingFace
+from official_inputs.parsers.text.sentence_piece import SentencePiece
+from official_inputs.parsers.text.tokenizer import Tokenizer
+from official_inputs.parsers.text.word_piece import word_piece
+
+Path = str | os.PathLike[str]
+
+# A model begins with its first piece: a tag and a length, and within that another tag.
+_PIECE_TAG = 0x0A
+
+
+def read_tokenizer(path: Path, end_token: str | None = None) -> Tokenizer:
+    """A `tokenizer.json`, a WordPiece `vocab.txt` or a SentencePiece model."""
+    path, content = _read(path, "tokenizer")
+    content = content.removeprefix(codecs.BOM_UTF8)
+    tokenizer: Tokenizer
+    if content[:3:2] == bytes([_PIECE_TAG] * 2):
+        tokenizer = _sentence_piece(path, content)
+    elif content.lstrip().startswith(b"{"):
+        tokenizer = described = _hugging_face(path, content)
+        end_token = end_token or (described.named_end if described.end_id is None else None)
+    else:
+        refuse_other_format(path, content[:HEAD_BYTES])
+        try:
+            tokenizer = word_piece(path, content.decode())
+        except UnicodeDecodeError:
+            raise not_text(path, None) from None
+    if end_token:
+        tokenizer.end_with(end_token)
+    return tokenizer
+
+
+def read_sentence_piece(path: Path) -> SentencePiece:
+    """A SentencePiece model for which id 0 is padding."""
+    path, content = _read(path, "SentencePiece model")
+    tokenizer = _sentence_piece(path, content)
+    tokenizer.pad_with_zero(path)
+    return tokenizer
+
+
+def _read(given: Path, noun: str) -> tuple[str, bytes]:
+    path = os.path.expanduser(given)
+    if Folders().is_folder(absolute(path)):
+        raise DataError(f"The {noun} {path} is not a file, but a folder. Name the file in it.")
+    if not status_if_there(absolute(path)):
+        raise DataError(f"The {noun} {path} is not a file. Check the path, or download it first.")
+    return path, read_bytes(absolute(path))
+
+
+def _sentence_piece(path: str, content: bytes) -> SentencePiece:
+    try:
+        return SentencePiece(content)
+    except (RuntimeError, ValueError):
+        raise DataError(
+            f"{path} is not a SentencePiece model, or is damaged. Give the .model file, not a .vocab. A "
+            "tokenizer.json or vocab.txt goes to --tokenizer, or to the option tokenizer."
+        ) from None
+
+
+def _hugging_face(path: str, content: bytes) -> HuggingFace:
+    try:
+        return HuggingFace(content)
+    except ImportError:
+        raise
+    except Exception as error:  # Before 1.0, the library raises no narrower class.
+        raise DataError(
+            f"{path} is not a tokenizer.json that the tokenizers library can read ({str(error)[:200]}). Give "
+            "the model's file of that name, not its vocab.json or tokenizer_config.json. If it is that file, "
+            "copy it again, or upgrade the library."
+        ) from None
