@@ -7,11 +7,13 @@ from official_inputs.predicting.classification import ClassificationPredictor
 from official_inputs.predicting.clicks import ClickPredictor
 from official_inputs.predicting.detection import DetectionPredictor
 from official_inputs.predicting.predictor import Predictor
+from official_inputs.predicting.segmentation import SegmentationPredictor
 from official_inputs.predicting.translation import TranslationPredictor
 
 KINDS: dict[str, type[Predictor]] = {
     "classification": ClassificationPredictor,
     "detection": DetectionPredictor,
+    "segmentation": SegmentationPredictor,
     "click prediction": ClickPredictor,
     "translation": TranslationPredictor,
 }

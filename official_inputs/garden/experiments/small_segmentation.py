@@ -10,9 +10,12 @@ import numpy as np
 import tensorflow as tf
 from official.core import exp_factory
 
-from official_inputs.files.images.class_lists import class_names_beside
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
-from official_inputs.garden.segmentation import SegmentationDataConfig, SegmentationTaskConfig
+from official_inputs.garden.segmentation import (
+    SegmentationDataConfig,
+    SegmentationTaskConfig,
+    stored_class_names,
+)
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.ops.decoding import decode_image
 from official_inputs.ops.masks import decode_labels
@@ -72,9 +75,6 @@ class _Records:
         given = self._params.get("mask_field_key")
         self._mask_key = self._keys.find("mask_field_key", given, MASK_KEYS, "bytes_list", advice)
 
-    def _paths(self) -> list[str]:
-        return [part.file.path for part in getattr(records_of(self.source), "parts", ())]
-
     def usual_size(self) -> np.ndarray:
         """The median height and width of the first masks."""
         sizes = []
@@ -86,7 +86,7 @@ class _Records:
     def num_classes(self) -> int:
         if self._losses.gt_is_matting_map:
             return 2
-        if listed := self._params.get("mask_values") or class_names_beside(self._paths()):
+        if listed := self._params.get("mask_values") or stored_class_names(self._data):
             return len(listed)
 
         @tf.autograph.experimental.do_not_convert

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from official_inputs.errors import as_int
 from official_inputs.ops import decoding, headers
+from official_inputs.ops.checks import asserted
 from official_inputs.parsers.options import options_from, per_channel
 from official_inputs.parsers.vision.pixels import PixelOptions
 
@@ -47,9 +48,12 @@ class Layer(NamedTuple):
     is_fourth: bool
 
     def decoded(self, encoded: tf.Tensor) -> tf.Tensor:
-        if self.is_fourth:
-            return tf.io.decode_png(headers.checked_png(encoded), 4)[:, :, 3:]
-        return decoding.decode_image(encoded, self.pixels.num_channels)
+        if not self.is_fourth:
+            return decoding.decode_image(encoded, self.pixels.num_channels)
+        is_png = tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
+        missing = ["num_channels=4 needs a PNG with four channels, and this image is none. Use 3."]
+        image = tf.io.decode_png(headers.checked_png(asserted(encoded, is_png, missing)))
+        return tf.ensure_shape(asserted(image, tf.shape(image)[2] == 4, missing)[:, :, 3:], [None, None, 1])
 
 
 def layers_of(feature: DenseFeature, like: PixelOptions) -> list[Layer]:

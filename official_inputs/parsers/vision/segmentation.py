@@ -141,7 +141,7 @@ class _View:
 
     def labels(self, encoded: tf.Tensor) -> tf.Tensor:
         options, size = self._options, self._size
-        mask = self._of_image_size(_decoded_mask(encoded, options), "The mask")
+        mask = self._of_image_size(decoded_mask(encoded, options), "The mask")
         if self._mode is Mode.TRAIN:
             mask = masks.placed_mask(mask, self._placement)
         elif options.resize_eval_groundtruth:
@@ -152,11 +152,11 @@ class _View:
             mask = mask if options.preserve_aspect_ratio else masks.placed_mask(mask, self._placement)
             size = options.groundtruth_padded_size
             mask = _within(mask, size)
-        labels = _as_labels(mask, options, training=self._mode is Mode.TRAIN)
+        labels = labels_in(mask, options, training=self._mode is Mode.TRAIN)
         return masks.padded_mask(labels, size, options.ignore_label, centred=options.centered_crop)
 
 
-def _decoded_mask(encoded: tf.Tensor, options: SegmentationOptions) -> tf.Tensor:
+def decoded_mask(encoded: tf.Tensor, options: SegmentationOptions) -> tf.Tensor:
     """The stored values, as `[height, width]`. All are checked, so that failing doesn't depend on a crop."""
     if options.gt_is_matting_map:
         return tf.squeeze(decoding.decode_image(encoded, 1), 2)
@@ -179,7 +179,8 @@ def _within(mask: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
     )
 
 
-def _as_labels(mask: tf.Tensor, options: SegmentationOptions, *, training: bool) -> tf.Tensor:
+def labels_in(mask: tf.Tensor, options: SegmentationOptions, *, training: bool) -> tf.Tensor:
+    """What the stored values stand for, as float32."""
     if options.gt_is_matting_map:
         return tf.cast(mask, tf.float32) / 255 if training else tf.cast(mask > 127, tf.float32)
     if options.mask_values is None:

@@ -1,0 +1,181 @@
+"""Segmentation: a PNG mask for each image, of the image's own size."""
+
+import contextlib
+import dataclasses
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from official_inputs.errors import counted, warn
+from official_inputs.garden.segmentation import SegmentationTask, stored_class_names
+from official_inputs.inspection.text_tables import aligned
+from official_inputs.inspection.tiles import Segments, Tile
+from official_inputs.ops import images
+from official_inputs.ops.masks import padded_mask
+from official_inputs.parsers.vision.segmentation import decoded_mask, labels_in
+from official_inputs.parsers.vision.segmentation_options import MASK_KEYS, SegmentationOptions
+from official_inputs.parsers.vision.segments import IGNORED, covered_size, label_names
+from official_inputs.predicting.description import Description
+from official_inputs.predicting.examples import Example, Examples
+from official_inputs.predicting.image_predictor import ImagePredictor
+from official_inputs.predicting.mask_folder import mask_folder
+from official_inputs.predicting.predictor import Outputs
+from official_inputs.predicting.request import Request
+from official_inputs.terminal import printable
+
+
+class SegmentationPredictor(ImagePredictor):
+    task_type, experiments, result = SegmentationTask, ("small_segmentation",), "predicted_masks"
+
+    def __init__(self, task: Any, description: Description, request: Request) -> None:
+        super().__init__(task, description, request)
+        self._options = options = SegmentationOptions(**self.description.params)
+        count = min(task.task_config.model.num_classes, 256)  # A mask has no room for more.
+        # Masks get the values of those that the model learned from.
+        self._values = [0, 255] if options.gt_is_matting_map else list(options.mask_values or range(count))
+        self._confusions, self._unscored = np.zeros([len(self._values)] * 2, np.int64), 0
+        self._last_iou: float | None = None  # For the tile, which is asked for right after `write`.
+        specs = tf.TensorSpec([None] * 3), tf.TensorSpec([4, 2])
+        self._result = tf.function(self._labels_and_png, specs, autograph=False)
+        self._truth = tf.function(
+            lambda encoded: labels_in(decoded_mask(encoded, options), options, training=False),
+            [tf.TensorSpec([], tf.string)],
+            autograph=False,
+        )
+
+    @classmethod
+    def describe(cls, task: Any) -> Description:
+        data = task.task_config.validation_data
+        return Description(parser=data.get("parser") or "segmentation", params=task.options(data))
+
+    @classmethod
+    def with_names(cls, task: Any, description: Description) -> Description:
+        names = stored_class_names(task.task_config.train_data)
+        return dataclasses.replace(description, classes=label_names(names, description.params))
+
+    def batch_size(self, examples: Examples) -> int:
+        return min(super().batch_size(examples), max(2**22 // int(np.prod(self._options.output_size)), 1))
+
+    def forward(self, inputs: Any) -> dict[str, tf.Tensor]:
+        logits = self.task.outputs(inputs["image"], self.model)["logits"]
+        return {"logits": logits, "image_info": inputs["image_info"]}
+
+    def serve(self, inputs: Any) -> dict[str, tf.Tensor]:
+        outputs = self.forward(inputs)
+        rows = outputs["logits"], outputs["image_info"]
+        masks = tf.map_fn(lambda row: self._result(*row)[1], rows, fn_output_signature=tf.string)
+        # TensorFlow Serving's REST interface needs this ending to send bytes.
+        return outputs | {"mask_bytes": masks}
+
+    def _covered(self, logits: tf.Tensor, image_info: tf.Tensor) -> tf.Tensor:
+        """The logits for each pixel of the model's image that is not padding."""
+        size, covered = self._options.output_size, covered_size(image_info)
+        top, left = tf.unstack((size - covered) // 2) if self._options.centered_crop else (0, 0)
+        resized = tf.image.resize(logits[:, :, : len(self._values)], size)
+        return resized[top : top + covered[0], left : left + covered[1]]
+
+    def _labels_and_png(self, logits: tf.Tensor, image_info: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        logits, size = self._covered(logits, image_info), tf.cast(image_info[0], tf.int32)
+        if self._options.gt_is_matting_map:
+            values = images.to_uint8(255 * tf.image.resize(tf.nn.softmax(logits)[:, :, 1:], size))
+            return tf.cast(values[:, :, 0] > 127, tf.int32), tf.io.encode_png(values)
+        labels = _likeliest(logits, size)
+        return labels, tf.io.encode_png(tf.gather(np.uint8(self._values), labels)[:, :, None])
+
+    @contextlib.contextmanager
+    def writing(self, examples: Examples) -> Iterator[None]:
+        keys = (self._options.mask_field_key, *MASK_KEYS)
+        self._key = next((key for key in keys if key in examples.keys.kinds), "")
+        classes = {value: self._name_of(label) for label, value in enumerate(self._values)}
+        # Photos that were named one by one have whole paths as their names.
+        is_folder = any(map(os.path.isdir, self.request.inputs))
+        common = "" if is_folder else _shared_folder(examples.files)
+        output, within = self.request.output, posixpath.join(common, "")
+        with mask_folder(output, classes, within=within, scored=bool(self._key)) as self._add:
+            yield
+
+    def _name_of(self, label: int) -> str:
+        return self.description.classes.get(label) or f"class {self._values[label]}"
+
+    def write(self, example: Example, outputs: Outputs) -> float:
+        labels, png = (x.numpy() for x in self._result(outputs["logits"], outputs["image_info"]))
+        self._last_iou = None
+        if (confusions := self._confusions_of(example, labels)) is not None and confusions.any():
+            self._confusions += confusions
+            self._last_iou = float(np.nanmean(_ious(confusions)))
+        self._add(example, png, *[] if self._last_iou is None else [self._last_iou])
+        return 0 if self._last_iou is None else 1 - self._last_iou
+
+    def _confusions_of(self, example: Example, labels: np.ndarray) -> np.ndarray | None:
+        """The pixels of each true and predicted class, or None with no true mask that fits."""
+        if not (stored := example.values(self._key)):
+            return None
+        count = len(self._values)
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            if (true := self._truth(stored[0]).numpy().astype(int)).shape == labels.shape:
+                pairs = (true * count + labels)[true != self._options.ignore_label]
+                return np.bincount(pairs, minlength=count**2).reshape(count, count)
+        self._unscored += 1
+        return None
+
+    def write_bad(self, example: Example) -> None:
+        self._add(example)
+
+    def tile(self, example: Example, pixels: np.ndarray, outputs: Outputs) -> Tile:
+        labels = tf.argmax(self._covered(outputs["logits"], outputs["image_info"]), 2, tf.int32)
+        labels = padded_mask(labels, pixels.shape[:2], IGNORED, centred=self._options.centered_crop)
+        names = {label: self._name_of(label) for label in range(len(self._values))}
+        segments = Segments.of(labels.numpy()[:, :, 0], names)
+        first = segments.caption if self._last_iou is None else f"mean IoU {self._last_iou:.2f}"
+        return Tile(pixels, f"{first}\n{example.short_name}", [], segments)
+
+    def summary(self) -> list[str]:
+        if self._unscored:
+            warn(
+                f"The scores leave out {counted(self._unscored, 'image')} whose mask doesn't fit the image "
+                "or the model's classes. `official-inputs check` lists them."
+            )
+        if not (pixels := self._confusions).any():
+            return []
+        ious, rows = _ious(pixels), [["Class", "Pixels", "IoU", "Most often taken for"]]
+        for label in np.flatnonzero(~np.isnan(ious)).tolist():
+            wrong = np.where(np.arange(len(ious)) == label, 0, pixels[label])
+            other = printable(self._name_of(int(wrong.argmax())))
+            taken_for = f"{other} ({wrong.max() / pixels[label].sum():.1%})" if wrong.any() else ""
+            rows.append(
+                [printable(self._name_of(label)), f"{pixels[label].sum():,}", f"{ious[label]:.4f}", taken_for]
+            )
+        totals = f"Mean IoU: {np.nanmean(ious):.4f}", f"Pixel accuracy: {pixels.trace() / pixels.sum():.4f}"
+        return [*aligned(rows), "", *totals]
+
+
+def _shared_folder(paths: Sequence[str]) -> str:
+    try:
+        return posixpath.commonpath([posixpath.dirname(path) for path in paths]) if paths else ""
+    except ValueError:  # Only some are absolute.
+        return ""
+
+
+def _likeliest(logits: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """The label of each pixel, once `logits` are resized to `size`.
+
+    For a large photo, all classes at once would take gigabytes. So it takes singly those that win somewhere.
+    """
+    winners, _ = tf.unique(tf.reshape(tf.argmax(logits, 2, tf.int32), [-1]))
+
+    def better(best: tuple[tf.Tensor, tf.Tensor], label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        scores = tf.image.resize(logits[:, :, label, None], size)[:, :, 0]
+        return tf.maximum(scores, best[0]), tf.where(scores > best[0], label, best[1])
+
+    start = tf.fill(size, -np.inf), tf.zeros(size, tf.int32)
+    return tf.foldl(better, winners, start, parallel_iterations=1)[1]
+
+
+def _ious(confusions: np.ndarray) -> np.ndarray:
+    """NaN for a class that is neither there nor predicted."""
+    union = confusions.sum(0) + confusions.sum(1) - confusions.diagonal()
+    return confusions.diagonal() / np.where(union, union, np.nan)
