@@ -44,7 +44,7 @@ def _features(summary: Summary) -> Iterator[str]:
 
 def _sequences(summary: Summary) -> Iterator[str]:
     yield from _feature_table(
-        summary["sequences"], "Feature list", {"steps": "Steps", "length": "Length of a step"}
+        summary["sequences"], "Feature list", {"frames": "Frames", "length": "Length of a frame"}
     )
 
 
