@@ -10,6 +10,7 @@ from absl import flags
 from official_inputs.cli.paths import define_path, define_paths, require_matches
 
 CHANGES = ("config_file", "params_override", "train_data", "validation_data")
+_NO_TFDS = {"tfds_name": "", "tfds_split": ""}
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -47,7 +48,7 @@ def load_config(values: flags.FlagValues) -> Any:
     config = configuration.load(values.experiment, values.config_file, values.params_override)
     for name in ("train_data", "validation_data"):
         if values[name].value:
-            config.task.get(name).override({"input_path": values[name].value, "tfds_name": ""})
+            config.task.get(name).override({"input_path": values[name].value, **_NO_TFDS})
     return config
 
 

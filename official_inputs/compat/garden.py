@@ -1,16 +1,58 @@
 """Private names of Model Garden."""
 
+import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from official.core import exp_factory
+from official.core import exp_factory, input_reader
 from official.modeling import hyperparams
+
+from official_inputs.compat.swapping import Function, Swaps
 
 
 def registered_experiments() -> Mapping[str, Any]:
     """There is no public list. A name with a slash, such as wmt_transformer/large, is nested dicts here."""
     return exp_factory._REGISTERED_CONFIGS
+
+
+_reading: contextvars.ContextVar[Function | None] = contextvars.ContextVar("reading", default=None)
+
+
+def _diverted(initialise: Function) -> Function:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        # A subclass may use any private part of its base, so it is left alone.
+        if (read := _reading.get()) is None or type(self) is not input_reader.InputReader:
+            initialise(self, *args, **kwargs)
+            return
+
+        def own_read(*read_args: Any) -> Any:
+            initialise(self, *args, **kwargs)
+            return input_reader.InputReader.read(self, *read_args)
+
+        self.read = functools.partial(read, own_read, args, kwargs)
+
+    return __init__
+
+
+_READER_SWAP = Swaps({(input_reader.InputReader, "__init__"): _diverted})
+
+
+@contextlib.contextmanager
+def readers_diverted(read: Function) -> Iterator[None]:
+    """Each of Model Garden's `InputReader`s that this thread makes in the block leaves its `read` to ours.
+
+    Ours first gets the reader's own `read`, and the args and kwargs that the reader was made with. The
+    tasks name the class in their code, with no hook, and some import it under another name.
+    """
+    token = _reading.set(read)
+    try:
+        with _READER_SWAP:
+            yield
+    finally:
+        _reading.reset(token)
 
 
 @dataclasses.dataclass
@@ -29,11 +71,6 @@ class MaskRcnnHooks:
 
     def _build_coco_metrics(self) -> None:
         self.coco_metric = self._make_coco_metric()
-
-
-def set_logging_dir(task: Any, folder: str | None) -> None:
-    """`TranslationTask` copies the validation data to a folder that its constructor is given."""
-    task._logging_dir = folder
 
 
 def set_references(task: Any, references: list[str]) -> None:

@@ -6,32 +6,38 @@ from typing import Any
 
 import tensorflow as tf
 import yaml
-from official.core import config_definitions, exp_factory
+from official.core import base_task, config_definitions, task_factory
 from official.modeling import hyperparams
-from official.nlp.tasks import translation
-from official.vision.configs import image_classification, maskrcnn, retinanet
+from official.nlp.tasks import question_answering, translation
+from official.vision.configs import image_classification, maskrcnn, retinanet, semantic_segmentation
 
-from official_inputs.compat.garden import registered_experiments
-from official_inputs.errors import check_choice, guess
+from official_inputs.errors import guess
+from official_inputs.garden import catalogue
 from official_inputs.garden.classification import ClassificationTaskConfig
+from official_inputs.garden.data_config import add_our_fields
 from official_inputs.garden.detection import MaskRCNNTaskConfig, RetinaNetTaskConfig
+from official_inputs.garden.segmentation import SegmentationTaskConfig
 from official_inputs.garden.translation import TranslationTaskConfig
 
 _OUR_CONFIGS = {
     image_classification.ImageClassificationTask: ClassificationTaskConfig,
     retinanet.RetinaNetTask: RetinaNetTaskConfig,
     maskrcnn.MaskRCNNTask: MaskRCNNTaskConfig,
+    semantic_segmentation.SemanticSegmentationTask: SegmentationTaskConfig,
     translation.TranslationConfig: TranslationTaskConfig,
 }
 
 
 def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
     """The registered `experiment`, changed by each file and then by `overrides`, as in Model Garden."""
-    names = (name for name, _ in _leaves(registered_experiments(), separator="/"))
-    check_choice("--experiment", experiment, names)
-    config = exp_factory.get_exp_config(experiment)
-    if ours := _OUR_CONFIGS.get(type(config.task)):  # Model Garden's own, which then runs on our input.
+    config = catalogue.config_of(experiment)
+    if ours := _OUR_CONFIGS.get(type(config.task)):  # Model Garden's own, which then runs on our parser.
+        model = config.task.model  # It may be of a project's subclass.
         config.task = ours(default_params=config.task.as_dict())
+        config.task.model = model
+    for name in ("train_data", "validation_data"):
+        if isinstance(data := config.task.get(name), config_definitions.DataConfig):
+            add_our_fields(data)
     for path in config_files:
         if not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
             raise ValueError(f"--config_file={path} is not a file. Check the path.")
@@ -69,13 +75,19 @@ def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
             )
 
 
+def task_of(config: config_definitions.ExperimentConfig, model_dir: str) -> base_task.Task:
+    if isinstance(config.task, question_answering.QuestionAnsweringConfig):
+        tf.io.gfile.makedirs(model_dir)  # It writes its validation records there at once.
+    return task_factory.get_task(config.task, logging_dir=model_dir)
+
+
 def names_remote_place(config: config_definitions.ExperimentConfig, model_dir: str) -> bool:
     return bool(config.runtime.tpu) or "://" in f"{model_dir} {config.as_dict()}"
 
 
-def _leaves(config: Mapping[str, Any], prefix: str = "", separator: str = ".") -> Iterator[tuple[str, Any]]:
+def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
         if isinstance(value, Mapping) and value:
-            yield from _leaves(value, f"{prefix}{key}{separator}", separator)
+            yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from official.core import config_definitions
 
@@ -31,11 +32,12 @@ class InputFields(config_definitions.DataConfig):
         local_copy: See `TFRecords`.
         rows_per_record: See `TFRecords`.
         on_error: "raise" or "skip".
-        bucket_lengths: The lengths of a `Bucket`, if there is to be one.
-        bucket_window: Its window.
+        bucket_lengths: The lengths of a `Bucket`, or "auto", if there is to be one.
+        bucket_window: Its window. With "auto" it is chosen too, unless this is changed.
         enable_round_robin_tf_data_service: Makes the service's reads coordinated.
         threads: The size of a private thread pool.
         native: Whether to use the compiled kernel. By default the built-in parsers do, if it is there.
+        ordered_tf_data_service: Makes the service give the batches of a local run, in their order.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -47,7 +49,7 @@ class InputFields(config_definitions.DataConfig):
     block_bytes: int | None = None
     rows_per_record: int = 1
     on_error: str = "raise"
-    bucket_lengths: Sequence[int] = ()
+    bucket_lengths: Sequence[int] | str = ()
     bucket_window: int = 32
     enable_round_robin_tf_data_service: bool = False
     threads: int | None = None
@@ -60,6 +62,7 @@ class InputFields(config_definitions.DataConfig):
     images: str | None = None
     path_column: str | None = None
     label_column: str | None = None
+    ordered_tf_data_service: bool = False
 
 
 @dataclasses.dataclass
@@ -70,3 +73,39 @@ class DataConfig(InputFields):
     """
 
     parser: str = ""
+
+
+_OUR_FIELDS = {
+    name: value for name, value in vars(DataConfig()).items() if name not in config_definitions.DataConfig()
+}
+_SAME_IN_MODEL_GARDEN = {"enable_round_robin_tf_data_service"}
+
+
+def _declared_by(data: config_definitions.DataConfig) -> set[str]:
+    return {field.name for field in dataclasses.fields(data)}
+
+
+def add_our_fields(data: config_definitions.DataConfig) -> None:
+    """Adds those that `data` lacks. Its class stays, since Model Garden looks its loaders up by that."""
+    for name, default in _OUR_FIELDS.items():
+        if name not in data:
+            setattr(data, name, default)
+
+
+def added_and_set(data: config_definitions.DataConfig) -> list[str]:
+    """The fields from `add_our_fields` that have been changed since."""
+    given, defaults = data.as_dict(), DataConfig().as_dict()
+    added = _OUR_FIELDS.keys() & given.keys() - _declared_by(data)
+    return sorted(name for name in added if given[name] and given[name] != defaults[name])
+
+
+def without_namesakes(data: config_definitions.DataConfig, **changes: Any) -> config_definitions.DataConfig:
+    """A copy of `data` in which each field that is named like one of ours means what ours does.
+
+    A config's own `split`, `num_examples` or `parser` is its task's business, as in video classification.
+    """
+    namesakes = set() if isinstance(data, InputFields) else _declared_by(data) - _SAME_IN_MODEL_GARDEN
+    copy = data.replace(**changes)
+    for name in namesakes & _OUR_FIELDS.keys():
+        setattr(copy, name, _OUR_FIELDS[name])
+    return copy

@@ -7,7 +7,9 @@ import tensorflow as tf
 from official.core.config_definitions import DataConfig
 
 from official_inputs.garden import reading
-from official_inputs.garden.start_step import note_each
+from official_inputs.garden.data_config import without_namesakes
+from official_inputs.garden.filtering import filtered
+from official_inputs.garden.start_step import current_input
 from official_inputs.input_fn import pipeline_of
 from official_inputs.ops.datasets import Box
 
@@ -15,7 +17,7 @@ Function = Callable[..., Any]
 
 
 class InputReader:
-    """Takes the place of `official.core.input_reader.InputReader` in any task.
+    """Takes the arguments of `official.core.input_reader.InputReader`, and reads in this package's order.
 
     With `oi.garden.Trainer`, the input continues after a restart. What it can't honour is refused by name.
 
@@ -26,7 +28,7 @@ class InputReader:
         combine_fn: Only Model Garden's own for `params.weights`, whose work `oi.Mix` does.
         sample_fn: Refused.
         parser_fn: The second function of one record.
-        filter_fn: Refused.
+        filter_fn: Gets each parsed example, once, before the run. Only those that it accepts are used.
         transform_and_batch_fn: Gets this host's parsed examples and the input context, and batches them.
             Resuming is exact if it makes one batch of each `global_batch_size / replicas` examples.
         postprocess_fn: A function of each batch.
@@ -57,10 +59,8 @@ class InputReader:
             _refuse(
                 "sample_fn", "each step stands for fixed records. Use the config's num_examples or weights"
             )
-        if filter_fn:
-            _refuse(
-                "filter_fn", "it would leave hosts with different steps. Use oi.InputFn on source.where(...)"
-            )
+        if type(params).__module__.startswith("official."):  # A user's class may declare our fields.
+            params = without_namesakes(params)
         if decoder_fn or parser_fn or transform_and_batch_fn:
             reading.refuse(params, ("parser",), "the task gives InputReader functions of its own. Remove it.")
 
@@ -71,6 +71,8 @@ class InputReader:
         remainder = "drop" if params.drop_remainder and not transform_and_batch_fn else "partial"
         fn = reading.input_fn(params, params.get("parser") or None, remainder=remainder, params=options)
         parser = pipeline_of(fn).parser.then(each=decoder_fn).then(each=parser_fn)
+        if filter_fn:
+            fn = fn.replace(source=filtered(params, parser, filter_fn))
         self._params, self._batch_fn, self._postprocess_fn = params, transform_and_batch_fn, postprocess_fn
         if transform_and_batch_fn is None:
             self._fn = fn.replace(parser=parser.then(batch=postprocess_fn), params=None)
@@ -87,7 +89,7 @@ class InputReader:
         if self._batch_fn is None:
             return reading.dataset(self._params, self._fn, input_context)
 
-        note_each(self._each)
+        current_input().each = self._each
         boxes = reading.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
         batches = self._batch_fn(boxes.map(self._box.unpack), input_context)
         if self._postprocess_fn:
@@ -95,5 +97,9 @@ class InputReader:
         return batches.prefetch(2)
 
 
+class RefusedArgument(ValueError):
+    """An argument that Model Garden's reader takes, and ours does not."""
+
+
 def _refuse(name: str, reason: str) -> None:
-    raise ValueError(f"InputReader can't honour {name}: {reason}.")
+    raise RefusedArgument(f"InputReader can't honour {name}: {reason}.")

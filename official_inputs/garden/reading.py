@@ -1,6 +1,7 @@
 """From a `DataConfig`, Model Garden's or ours, to an input function and its dataset."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from official.modeling import hyperparams
 from official_inputs import cluster
 from official_inputs.batching.buckets import Bucket
 from official_inputs.files.images.labelled import IMAGE_OPTIONS
+from official_inputs.garden.data_config import InputFields
 from official_inputs.garden.start_step import dataset_of
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.modes import Mode
@@ -35,6 +37,7 @@ _SUPERSEDED = (
 )
 SPLIT_BY = ("group", "stratify")
 _ROUND_ROBIN = "enable_round_robin_tf_data_service"
+_ORDERED = "ordered_tf_data_service"
 _CROSS_TRAINER_CACHE = (
     "enable_shared_tf_data_service_between_parallel_trainers",
     "apply_tf_data_service_before_batching",
@@ -62,7 +65,7 @@ def input_fn(
             "Not needed here, where the order and the buffers follow from the index: %s.",
             ", ".join(superseded),
         )
-    count, lengths, native = (config.get(name) for name in ("num_examples", "bucket_lengths", "native"))
+    count, native = config.get("num_examples"), config.get("native")
     return InputFn(
         source_of(config),
         parser,
@@ -75,19 +78,30 @@ def input_fn(
         on_error=config.get("on_error", "raise"),
         cache=config.cache,
         native=parser is not None and not kernel_problem() if native is None else native,
-        batching=Bucket(lengths, window=config.bucket_window) if lengths else None,
+        batching=_bucket_of(config),
         service=service,
         threads=config.get("threads"),
     )
 
 
+def _bucket_of(config: DataConfig) -> Bucket | None:
+    if not (lengths := config.get("bucket_lengths")):
+        return None
+    # A config can't tell its default from the same number given, and "auto" chooses a window if it gets none.
+    is_default = config.bucket_window == InputFields.bucket_window
+    return Bucket(lengths) if is_default else Bucket(lengths, window=config.bucket_window)
+
+
 def _service_of(config: DataConfig) -> Service | None:
     refuse(config, _CROSS_TRAINER_CACHE, "trainers that share a cache skip examples. Turn it off.")
     if not config.enable_tf_data_service:
-        refuse(config, (_ROUND_ROBIN,), "it goes with enable_tf_data_service.")
+        refuse(config, (_ROUND_ROBIN, _ORDERED), "it goes with enable_tf_data_service.")
         return None
     if not config.tf_data_service_address:
         refuse(config, ("enable_tf_data_service",), "set tf_data_service_address to the dispatcher's.")
+    if config.get(_ORDERED):
+        reason = f"with {_ORDERED} each host has a job of its own, and all are at the same step. Remove it."
+        refuse(config, ("tf_data_service_job_name", _ROUND_ROBIN), reason)
     if not config.is_training:
         refuse(config, (_ROUND_ROBIN,), "it needs endless training. Turn it off for validation.")
     if not config.sharding:
@@ -98,6 +112,7 @@ def _service_of(config: DataConfig) -> Service | None:
         host_and_port("tf_data_service_address", config.tf_data_service_address),
         job_name=config.tf_data_service_job_name or None,
         coordinated=bool(config.get(_ROUND_ROBIN)),
+        ordered=bool(config.get(_ORDERED)),
     )
 
 
@@ -117,20 +132,24 @@ def dataset(
     return dataset_of(alone, tf.distribute.InputContext(1, 0, host.local_replicas), rebatched)
 
 
-def source_of(config: DataConfig) -> Source:
+def source_of(config: DataConfig, narrow: Callable[[IndexedSource], IndexedSource] = lambda x: x) -> Source:
+    """What `config` names. `narrow` may take a subset of it, or of each source of a mixture."""
     if bool(config.input_path) == bool(config.tfds_name):
-        raise ValueError("The data config needs either input_path or tfds_name, and not both.")
+        flag = "--train_data" if config.is_training else "--validation_data"
+        advice = "" if config.input_path else f" On the command line, pass {flag}=FILES."
+        raise ValueError(f"The data config needs either input_path or tfds_name, and not both.{advice}")
     named, weights = config.input_path or config.tfds_name, config.get("weights")
     if not isinstance(named, hyperparams.Config):
         refuse(config, ("weights",), "they go with a dict of paths or TFDS names.")
-        return _one_source(config, named)
+        return narrow(_one_source(config, named))
     names, weights = named.as_dict(), weights.as_dict() if weights else {}
     if names.keys() != weights.keys():
         raise ValueError(
             f"The data config's weights must have the keys of its sources, {sorted(names)}, "
             f"not {sorted(weights)}."
         )
-    return Mix([(_one_source(config, names[key]), weights[key]) for key in sorted(names) if weights[key]])
+    keys = filter(weights.get, sorted(names))
+    return Mix([(narrow(_one_source(config, names[key])), weights[key]) for key in keys])
 
 
 def image_options(config: DataConfig) -> dict[str, Any]:

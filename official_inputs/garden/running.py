@@ -5,27 +5,37 @@ import functools
 import io
 import os
 import sys
+from collections.abc import Callable
 
 import orbit
 import tensorflow as tf
 import tf_keras
 from official.common import distribute_utils
-from official.core import base_task, config_definitions, task_factory, train_lib, train_utils
+from official.core import base_task, config_definitions, train_lib, train_utils
 from official.modeling import performance
+from official.vision.utils import summary_manager
 
 from official_inputs.errors import as_seed
-from official_inputs.garden.configuration import names_remote_place
+from official_inputs.garden.configuration import names_remote_place, task_of
+from official_inputs.garden.data_config import without_namesakes
+from official_inputs.garden.params_file import write_params
 from official_inputs.garden.reading import check_same_split
 from official_inputs.garden.report import Report
 from official_inputs.garden.trainer import Trainer
 
 
 def run(
-    config: config_definitions.ExperimentConfig, mode: str, model_dir: str, *, verbose: bool
+    config: config_definitions.ExperimentConfig,
+    mode: str,
+    model_dir: str,
+    *,
+    verbose: bool,
+    on_start: Callable[[base_task.Task], None] = lambda task: None,
 ) -> dict[str, float]:
     """Runs the experiment, and returns the last validation's metrics.
 
     If the config has a method `prepare(model_dir)`, that is called before the task is built.
+    `on_start` is called on the chief when training is about to begin.
     """
     runtime = config.runtime
     if not names_remote_place(config, model_dir):  # Both would ask Google's metadata server.
@@ -48,7 +58,8 @@ def run(
         )
     if hasattr(config, "prepare"):
         config.prepare(model_dir)
-    check_same_split(config.task.train_data, config.task.validation_data)
+    train, validation = config.task.train_data, config.task.validation_data
+    check_same_split(without_namesakes(train), validation and without_namesakes(validation))
     config.validate()
     config.lock()
     if runtime.mixed_precision_dtype:
@@ -56,10 +67,8 @@ def run(
     tf_keras.utils.set_random_seed(as_seed(config.task.train_data.seed or 0) % 2**32)
 
     with strategy.scope():
-        task = task_factory.get_task(config.task, logging_dir=model_dir)
+        task = task_of(config, model_dir)
         trainer = _trainer(config, task, mode, model_dir)
-    if "train" in mode and strategy.extended.should_checkpoint:
-        train_utils.serialize_config(config, model_dir)
 
     step = _restored_step(model_dir)
     if mode == "train_and_eval" and step >= config.trainer.train_steps:
@@ -76,7 +85,12 @@ def run(
             trainer=trainer,
             train_actions=[report.trained],
             eval_actions=[report.evaluated],
+            eval_summary_manager=summary_manager.maybe_build_eval_summary_manager(config, model_dir),
         )
+        # Only now, so that a folder whose checkpoint doesn't fit, or is finished, keeps its description.
+        if "train" in mode and strategy.extended.should_checkpoint:
+            write_params(config, model_dir)
+            on_start(task)
         with strategy.scope():
             _drive(runner.controller, mode, config.trainer)
     return report.results

@@ -14,21 +14,28 @@ from official_inputs.input_fn import InputFn, dataset_from
 
 @dataclasses.dataclass
 class TaskInput:
-    """One call of a task's `build_inputs`: the step to start at, and the input function that it used."""
+    """The calls of a task's `build_inputs` for one data config: the step to start at, and what they used."""
 
     start_step: int
     input_fn: InputFn | None = None
     rebatched: bool = False  # Whether the task makes batches of its own, so that the steps may differ.
     each: Callable[..., Any] | None = None  # What such a task then does to one record.
+    is_taken_over: bool = False  # Whether the task asked for Model Garden's reader, and got ours.
+    replays: bool = False  # Whether a step has no fixed records, so that a resume reads up to it.
+    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # The records that each filter let pass.
 
 
 _current: contextvars.ContextVar[TaskInput | None] = contextvars.ContextVar("task_input", default=None)
 
 
 @contextlib.contextmanager
-def starting_at(step: int) -> Iterator[TaskInput]:
-    """Inputs that are built inside this block start at `step`, and are noted in what it yields."""
-    task_input = TaskInput(step)
+def starting_at(step: int, earlier: TaskInput | None = None) -> Iterator[TaskInput]:
+    """Inputs that are built inside this block start at `step`, and are noted in what it yields.
+
+    That is `earlier`, if the same input has been built before.
+    """
+    task_input = earlier or TaskInput(step)
+    task_input.start_step = step
     token = _current.set(task_input)
     try:
         yield task_input
@@ -36,9 +43,9 @@ def starting_at(step: int) -> Iterator[TaskInput]:
         _current.reset(token)
 
 
-def note_each(each: Callable[..., Any] | None) -> None:
-    if task_input := _current.get():
-        task_input.each = each
+def current_input() -> TaskInput:
+    """That of the enclosing `starting_at`, or one that nobody reads."""
+    return _current.get() or TaskInput(0)
 
 
 def dataset_of(

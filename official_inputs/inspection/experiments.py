@@ -5,15 +5,17 @@ import os
 from typing import NamedTuple
 
 import tensorflow as tf
-from official.core import base_task, config_definitions, task_factory
+from official.core import base_task, config_definitions
 from official.modeling import hyperparams
 
 from official_inputs.errors import as_mapping
 from official_inputs.files.record_set import RecordSet
-from official_inputs.garden.configuration import names_remote_place
+from official_inputs.garden import takeover
+from official_inputs.garden.configuration import names_remote_place, task_of
+from official_inputs.garden.data_config import without_namesakes
 from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.reading import image_options, is_multilabel, source_of
-from official_inputs.garden.start_step import starting_at
+from official_inputs.garden.start_step import TaskInput
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection.inputs import Named
 from official_inputs.inspection.pipelines import Recipe
@@ -44,16 +46,17 @@ class ExperimentPipeline:
     def _task(self) -> base_task.Task:
         if hasattr(self._config, "prepare"):
             self._config.prepare(self._model_dir)
-        return task_factory.get_task(self._config.task, logging_dir=self._model_dir)
+        return task_of(self._config, self._model_dir)
 
     def _build(self, start_step: int) -> _Built:
-        task = self._task
-        with starting_at(start_step) as task_input:
-            dataset = task.build_inputs(self._data, None)
+        task, task_input = self._task, TaskInput(start_step)
+        dataset = takeover.build(
+            task.build_inputs, self._data, None, task_input, start_step=start_step, task=self._config.task
+        )
         if task_input.input_fn is None:
             raise ValueError(
-                f"{type(task).__name__} builds its input without this package. In its build_inputs, use "
-                "oi.garden.InputReader in place of Model Garden's."
+                f"{type(task).__name__} builds its input without this package. In its build_inputs, read "
+                "TFRecord files with oi.garden.InputReader, or with Model Garden's."
             )
         parser = (
             Parser(each=task_input.each) if task_input.rebatched else pipeline_of(task_input.input_fn).parser
@@ -74,7 +77,7 @@ class ExperimentPipeline:
 
     @property
     def recipe(self) -> Recipe:
-        pipeline, data = pipeline_of(self.input_fn), self._data
+        pipeline, data = pipeline_of(self.input_fn), without_namesakes(self._data)
         settings = pipeline.settings
         name, params = settings.parser, settings.params
         if not isinstance(name, str):  # InputReader has extended the parser that the config names.
@@ -92,9 +95,10 @@ class ExperimentPipeline:
 
     def named_files(self) -> Named:
         """The config's paths and split. Those that `prepare` fills in are there once the input is built."""
-        named = self._data.input_path
-        if not named or self._data.get("local_copy"):
-            sets = source_of(self._data)._record_sets
+        data = without_namesakes(self._data)
+        named = data.input_path
+        if not named or data.get("local_copy"):
+            sets = source_of(data)._record_sets
             return Named(
                 sorted(
                     {part.file.path for each in sets if isinstance(each, RecordSet) for part in each.parts}
@@ -102,7 +106,7 @@ class ExperimentPipeline:
             )
         entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]
         names = [name for each in entries for name in (each if isinstance(each, list | tuple) else [each])]
-        data = like_training(self._data, self._config.task.train_data)
+        data = like_training(data, without_namesakes(self._config.task.train_data))
         return Named(names, data.get("split"), image_options(data), is_multilabel(data))
 
     def dataset(self, start_step: int) -> tf.data.Dataset:

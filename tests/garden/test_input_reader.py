@@ -78,6 +78,14 @@ def test_weighted_paths_are_a_mixture(tmp_path, ten_records):
     assert [sum(batch < 100) for batch in batches(reader.read(), 20)] == [1] * 20
 
 
+def test_a_filter_leaves_every_host_its_share_and_passes_over_bad_records(tmp_path):
+    path = write_records(tmp_path / "a", [b"%d" % n for n in range(12)] + [b"bad"])
+    functions = FUNCTIONS | {"filter_fn": lambda number, double: double % 3 != 0}
+    reader = oi.garden.InputReader(config(path, oi.garden.DataConfig, on_error="skip"), **functions)
+    numbers, _ = joined([joined(step) for step in steps(reader.read, hosts=2)])
+    assert numbers.tolist() == [1, 2, 4, 5, 7, 8, 10, 11]
+
+
 def test_tfds_fields(tmp_path):
     rows = {"train": tf.data.Dataset.from_tensor_slices({"n": np.arange(9)})}
     features = tfds.features.FeaturesDict({"n": np.int64})
