@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from official_inputs.errors import check_choice, warn
@@ -102,18 +103,55 @@ def _slurm() -> _Process | None:
     return _Variables("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_LOCALID",)).read()
 
 
-# The first that is set counts. Horovod runs inside MPI, and any of them may run inside Slurm.
-_LAUNCHERS = (
-    _Variables("Horovod", "HOROVOD_RANK", "HOROVOD_SIZE", ("HOROVOD_LOCAL_RANK",)).read,
-    _Variables(
-        "Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_RANK",)
-    ).read,
-    _Variables("PMI", "PMI_RANK", "PMI_SIZE", ("MPI_LOCALRANKID", "SLURM_LOCALID")).read,
-    _Variables("torchrun", "RANK", "WORLD_SIZE", ("LOCAL_RANK",)).read,
-    _Variables("MindSpore", "RANK_ID", "RANK_SIZE", ("DEVICE_ID",)).read,
-    _tf_config,
-    _slurm,
+_HOROVOD = _Variables("Horovod", "HOROVOD_RANK", "HOROVOD_SIZE", ("HOROVOD_LOCAL_RANK",))
+_OPEN_MPI = _Variables(
+    "Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_RANK",)
 )
+_PMI = _Variables("PMI", "PMI_RANK", "PMI_SIZE", ("MPI_LOCALRANKID", "SLURM_LOCALID"))
+_TORCHRUN = _Variables("torchrun", "RANK", "WORLD_SIZE", ("LOCAL_RANK",))
+_MINDSPORE = _Variables("MindSpore", "RANK_ID", "RANK_SIZE", ("DEVICE_ID",))
+
+# Horovod runs inside MPI.
+_MPI_LAUNCHERS = (_HOROVOD.read, _OPEN_MPI.read, _PMI.read)
+# These may run inside MPI. But clouds also set their variables for each machine, and run MPI inside that.
+_OTHER_LAUNCHERS = (_TORCHRUN.read, _MINDSPORE.read, _tf_config)
+
+
+def _first(*launchers: Callable[[], _Process | None]) -> _Process | None:
+    return next(filter(None, (read() for read in launchers)), None)
+
+
+def _by_launcher() -> _Process:
+    """What the innermost launcher says. A process inherits the variables of all those around it."""
+    # Only torchrun itself sets this, and what it starts is the program.
+    if os.environ.get("TORCHELASTIC_RUN_ID") and (process := _TORCHRUN.read()):
+        return process
+    mpi = _first(*_MPI_LAUNCHERS)
+    if mpi is None:
+        return _first(*_OTHER_LAUNCHERS, _slurm) or _Process("no launcher")
+    for read in _OTHER_LAUNCHERS:
+        with contextlib.suppress(ValueError):  # A job's script often exports WORLD_SIZE alone.
+            # An inner launcher starts several processes for each of the outer's, and srun is never inner.
+            other, outer_size = read(), 1 if _is_from_srun(mpi) else mpi.size
+            if other and other.size > outer_size:
+                return other
+    return mpi
+
+
+def _is_from_srun(mpi: _Process) -> bool:
+    """Whether these are the variables of `srun --mpi=pmi2`."""
+    of_slurm = _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS")
+    return mpi.launcher == _PMI.launcher and (mpi.rank, mpi.size) == of_slurm
+
+
+def _by_horovod() -> _Process | None:
+    """What Horovod says after `hvd.init()`. When an elastic job changes, `os.environ` doesn't."""
+    for name in ("horovod.tensorflow", "horovod.torch"):  # Its Keras modules import the first.
+        hvd = sys.modules.get(name)
+        # Started by another's launcher, it takes each process for the only one.
+        if hvd and getattr(hvd, "is_initialized", bool)() and (hvd.size() > 1 or _HOROVOD.rank in os.environ):
+            return _Process(_HOROVOD.launcher, hvd.rank(), hvd.size(), hvd.local_rank())
+    return None
 
 
 def _by_framework() -> _Process | None:
@@ -126,16 +164,12 @@ def _by_framework() -> _Process | None:
     return None
 
 
-def _by_launcher() -> _Process:
-    return next(filter(None, (read() for read in _LAUNCHERS)), _Process("no launcher"))
-
-
 def _this_process() -> _Process:
     joined = _by_framework()
     if joined is None or joined.size == 1:
-        return _by_launcher()
+        return _by_horovod() or _by_launcher()
     with contextlib.suppress(ValueError):  # The framework needs none of its variables.
-        launched = _by_launcher()
+        launched = _by_horovod() or _by_launcher()
         if (launched.rank, launched.size) == (joined.rank, joined.size):
             return launched  # It knows the local rank too.
     return dataclasses.replace(joined, local_rank=_number("LOCAL_RANK"))
@@ -144,7 +178,8 @@ def _this_process() -> _Process:
 def input_context() -> "tf.distribute.InputContext":
     """One input pipeline and one replica for each process of the job. With no launcher, there is one.
 
-    JAX and `torch.distributed` are asked first, if they are initialized.
+    JAX, `torch.distributed` and Horovod are asked first, if they are initialized. Of several launchers, the
+    innermost counts.
 
     Raises:
         ValueError: The launcher's variables are half set, or impossible.
@@ -169,7 +204,8 @@ def is_primary(scope: str = "global") -> bool:
 
 def warn_if_every_process_gets_everything(context: "tf.distribute.InputContext | None") -> None:
     """Warns if one of several processes acts as the only host, as Keras has it do under Horovod."""
-    if getattr(context, "num_input_pipelines", 1) == 1:
+    # `ParameterServerStrategy` always asks as the only host, and its workers then share a service's job.
+    if getattr(context, "num_input_pipelines", 1) == 1 and not under_parameter_server():
         with contextlib.suppress(ValueError):  # Variables that only look like a launcher's.
             _warn_once(_this_process())
 

@@ -1,4 +1,6 @@
 import json
+import sys
+import types
 import warnings
 
 import pytest
@@ -13,6 +15,28 @@ CLUSTER = {"chief": ["a:1"], "worker": ["a:2", "b:1", "b:2"], "evaluator": ["c:1
 
 def tf_config(job, index, cluster=CLUSTER):
     return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": job, "index": index}})}
+
+
+def slurm(rank, size, *, pmi=False):
+    variables = {"SLURM_PROCID": rank, "SLURM_STEP_NUM_TASKS": size, "SLURM_LOCALID": 0}
+    return variables | ({"PMI_RANK": rank, "PMI_SIZE": size} if pmi else {})
+
+
+def mpirun(rank, size):
+    return {"OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_SIZE": size}
+
+
+def ranked(rank, size):
+    return {"RANK": rank, "WORLD_SIZE": size}
+
+
+def torchrun(rank, size):
+    return ranked(rank, size) | {"LOCAL_RANK": rank % 8, "TORCHELASTIC_RUN_ID": "none"}
+
+
+def place():
+    context = oi.cluster.input_context()
+    return context.input_pipeline_id, context.num_input_pipelines
 
 
 @pytest.fixture
@@ -64,6 +88,57 @@ def test_launchers(launch, variables, rank, size, primary, locally):
         size,
     )
     assert (oi.cluster.is_primary(), oi.cluster.is_primary("local")) == (primary, locally)
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "expected"),
+    [
+        (slurm(1, 2, pmi=True), torchrun(13, 16), (13, 16)),
+        (slurm(1, 2, pmi=True), ranked(13, 16), (13, 16)),
+        (slurm(1, 2, pmi=True), {"RANK_ID": 13, "RANK_SIZE": 16}, (13, 16)),
+        (slurm(1, 2, pmi=True), mpirun(13, 16), (13, 16)),
+        (slurm(4, 5, pmi=True), tf_config("worker", 2), (3, 4)),  # The fifth task is the evaluator.
+        (mpirun(1, 2), ranked(13, 16), (13, 16)),
+        (mpirun(3, 4), torchrun(1, 2), (1, 2)),  # Four jobs, such as a sweep's.
+        (slurm(3, 4, pmi=True), torchrun(0, 1), (0, 1)),
+        (mpirun(1, 2), {"HOROVOD_RANK": 0, "HOROVOD_SIZE": 2}, (0, 2)),
+        # A cloud, an image or a job's script has set these for a whole machine.
+        (ranked(0, 2), mpirun(13, 16), (13, 16)),
+        (ranked(0, 2), mpirun(1, 2), (1, 2)),
+        (tf_config("worker", 0), mpirun(13, 16), (13, 16)),
+        (ranked(0, 1), slurm(1, 2, pmi=True), (1, 2)),
+        ({"WORLD_SIZE": 2}, slurm(1, 2, pmi=True), (1, 2)),
+    ],
+)
+def test_the_innermost_launcher_wins(launch, outer, inner, expected):
+    launch(outer | inner)
+    assert place() == expected
+
+
+def test_horovod_is_asked_since_its_variables_go_stale(launch, monkeypatch):
+    hvd = types.SimpleNamespace(is_initialized=lambda: False, rank=lambda: 0, size=lambda: 1, local_rank=int)
+    monkeypatch.setitem(sys.modules, "horovod.tensorflow", hvd)
+    launch(torchrun(1, 2))
+    hvd.is_initialized = lambda: True
+    assert place() == (1, 2)  # Horovod knows nothing of this job.
+    monkeypatch.delenv("TORCHELASTIC_RUN_ID")
+    launch({"HOROVOD_RANK": 3, "HOROVOD_SIZE": 4, "HOROVOD_LOCAL_RANK": 1, "HOROVOD_ELASTIC": 1})
+    assert (place(), oi.cluster.is_primary()) == ((0, 1), True)
+    hvd.rank, hvd.size = lambda: 2, lambda: 6
+    assert (place(), oi.cluster.is_primary(), oi.cluster.is_primary("local")) == ((2, 6), False, True)
+    hvd.is_initialized = lambda: False
+    assert place() == (3, 4)
+
+
+def test_parameter_servers_get_no_warning(launch, monkeypatch, recwarn):
+    launch(tf_config("chief", 0))
+    with monkeypatch.context() as patch:  # A real one needs servers, which can't be stopped.
+        strategy = object.__new__(tf.distribute.ParameterServerStrategy)
+        patch.setattr(tf.distribute, "get_strategy", lambda: strategy)
+        oi.cluster.warn_if_every_process_gets_everything(tf.distribute.InputContext())
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"one of 4 processes \(TF_CONFIG\)"):
+        oi.cluster.warn_if_every_process_gets_everything(tf.distribute.InputContext())
 
 
 @pytest.mark.parametrize(
