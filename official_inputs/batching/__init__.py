@@ -1,7 +1,7 @@
 """Which rows make a replica's batch? Each policy is one module with a subclass of `Batching`."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +9,7 @@ import tensorflow as tf
 from official_inputs.order.shuffles import even_start
 from official_inputs.order.steps import Count, Host
 from official_inputs.reading.reader import Reader, Rows
+from official_inputs.sources import Source
 
 # From a start step, an int64 scalar, to a dataset with a batch for each of a host's replicas in turn.
 Batches = Callable[[tf.Tensor], tf.data.Dataset]
@@ -32,6 +33,12 @@ class Batching(abc.ABC):
 
     def _check(self, reader: Reader, rows_per_record: int) -> None:  # noqa: B027
         """Raises a `ValueError` for a source that this policy can't batch."""
+
+    def _fitted(
+        self, source: Source, reader: Reader, measure: Measure, options: Mapping[str, Any]
+    ) -> "Batching":
+        """The policy with all that it leaves to the data settled. `options` are the parser's on lengths."""
+        return self
 
     def _steps_together(self) -> int | None:
         """How many steps are made at a time, if they aren't made singly."""

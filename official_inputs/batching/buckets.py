@@ -3,22 +3,30 @@
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, cast
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.batching import Batches, Batching, Measure, slice_of, with_size
+from official_inputs.batching import Batches, Batching, Measure, choosing_lengths, slice_of, with_size
 from official_inputs.batching.steps import Steps, check_last_step
 from official_inputs.errors import as_int, is_int
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
-from official_inputs.order.shuffles import ceil_div
 from official_inputs.order.steps import Host
 from official_inputs.reading.reader import PADDING, Reader, Rows
+from official_inputs.sources import Source
 
+_LOG = logging.getLogger(__name__)
+
+AUTO = "auto"
 # To notice a parser that gives other lengths, so many examples are measured when a run starts.
 _DIGEST_EXAMPLES = 4096
+
+
+class _Default(int):
+    """A default that can be told from the same number given."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,26 +38,53 @@ class Bucket(Batching):
 
     Args:
         lengths: Ascending. A step is padded with zeros to the first that holds its longest example. An
-            example that is longer than the last is a bad record.
-        window: How many steps' examples are regrouped at a time.
+            example that is longer than the last is a bad record. "auto" chooses up to 16 from a sample of
+            the source, alike on every host, and then no example is too long.
+        window: How many steps' examples are regrouped at a time. With "auto", it is chosen too unless given.
     """
 
-    lengths: Sequence[int]
+    lengths: Sequence[int] | Literal["auto"]
     _: dataclasses.KW_ONLY
-    window: int = 32
+    window: int = _Default(32)
 
     def __post_init__(self) -> None:
-        lengths = list(self.lengths) if isinstance(self.lengths, Iterable) else []
+        window = as_int("window", self.window, minimum=1)
+        if isinstance(self.lengths, str) and self.lengths == AUTO:
+            if not isinstance(self.window, _Default):
+                object.__setattr__(self, "window", window)
+            return
+        lengths: list[Any] = list(self.lengths) if isinstance(self.lengths, Iterable) else []
         if (
             not lengths
             or not all(map(is_int, lengths))
             or any(a >= b for a, b in itertools.pairwise([0, *lengths]))
         ):
             raise ValueError(
-                f"lengths={self.lengths!r} must be whole numbers above 0 that ascend, such as [16, 32, 64]."
+                f"lengths={self.lengths!r} must be whole numbers above 0 that ascend, such as [16, 32, 64], "
+                f"or {AUTO!r} to have them chosen from the data."
             )
         object.__setattr__(self, "lengths", tuple(map(int, lengths)))
-        object.__setattr__(self, "window", as_int("window", self.window, minimum=1))
+        object.__setattr__(self, "window", window)
+
+    @property
+    def _all_lengths(self) -> tuple[int, ...]:
+        """All that a step may be padded to."""
+        return cast(tuple[int, ...], self.lengths)
+
+    @tf.autograph.experimental.do_not_convert
+    def _fitted(
+        self, source: Source, reader: Reader, measure: Measure, options: Mapping[str, Any]
+    ) -> "Bucket":
+        if self.lengths != AUTO:
+            return self
+        with tf.init_scope():
+            found = choosing_lengths.sampled_lengths(source, reader.run.limit, measure)
+        lengths, window = choosing_lengths.best_lengths(found), self.window
+        if isinstance(window, _Default):
+            window = choosing_lengths.best_window(source, reader)
+        _LOG.info("Chose Bucket(%s, window=%d) from %s examples.", lengths, window, f"{len(found):,}")
+        beyond = choosing_lengths.lengths_beyond(lengths[-1], options.get("max_seq_length"))
+        return _ChosenBucket(lengths, window=window, beyond=tuple(beyond))
 
     def _open(self, reader: Reader, host: Host, measure: Measure) -> Batches:
         return _Regrouping(self, reader, host, measure).batches
@@ -75,10 +110,20 @@ class Bucket(Batching):
 
     def _parser_digest(self, reader: Reader, measure: Measure) -> str:
         """A hash of the buckets into which the run's first examples fall."""
-        steps = Steps()._open(reader, Host(0, 1, 1), measure)(tf.constant(0, tf.int64))
-        found = steps.take(ceil_div(_DIGEST_EXAMPLES, reader.run.batch_size)).flat_map(measure)
-        buckets = np.searchsorted(self.lengths, np.concatenate(list(found.as_numpy_iterator())))
+        found = choosing_lengths.first_lengths(reader, measure, _DIGEST_EXAMPLES)
+        buckets = np.searchsorted(self._all_lengths, found)
         return hashlib.sha256(buckets.astype("<i8").tobytes()).hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ChosenBucket(Bucket):
+    """Its lengths come from a sample, so `beyond` has more, for the few examples that are longer."""
+
+    beyond: tuple[int, ...]
+
+    @property
+    def _all_lengths(self) -> tuple[int, ...]:
+        return super()._all_lengths + self.beyond
 
 
 class _Regrouping:
@@ -121,11 +166,13 @@ class _Regrouping:
 
     def _sorted(self, rows: Rows, found: tf.Tensor) -> Rows:
         """A window's rows by ascending bucket, given the lengths that were `found`."""
-        size, lengths = rows.size(), self._bucket.lengths
-        buckets = tf.searchsorted(lengths, tf.minimum(found, lengths[-1]), out_type=tf.int64)
+        size, lengths = rows.size(), self._bucket._all_lengths
+        is_bad = found > lengths[-1]
         # A bad record goes with its neighbour, or the bad ones would make whole batches. It counts as
         # long, so that any other can fill in.
-        groups = tf.where(found > lengths[-1], tf.roll(buckets, 1, 0), buckets)
+        counted = tf.where(is_bad, self._bucket.lengths[-1], found)
+        buckets = tf.searchsorted(lengths, counted, out_type=tf.int64)
+        groups = tf.where(is_bad, tf.roll(buckets, 1, 0), buckets)
         groups = tf.where(rows.positions == PADDING, tf.cast(len(lengths), tf.int64), groups)
         return rows._replace(lengths=tf.gather(lengths, buckets)).at(
             tf.argsort(groups * size + tf.range(size))

@@ -1,8 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.batching.choosing_lengths import best_lengths, lengths_beyond
+from official_inputs.input_fn import pipeline_of
 from tests.support import batches, joined, steps, with_grappler, write_records
 
 LENGTHS = [4, 8, 16]
@@ -80,9 +84,49 @@ def test_a_sequence_over_the_last_length_is_a_bad_record(tmp_path):
     assert [batch.shape for batch in batches(fn.replace(on_error="skip")())] == [(2, 4), (1, 16)]
 
 
+def cells(found, lengths):
+    return np.array(lengths)[np.searchsorted(lengths, found)].sum()
+
+
+@pytest.mark.parametrize("most", [1, 2, 4, 20])
+def test_no_other_lengths_pad_less(most):
+    found = np.random.default_rng(most).geometric(0.3, 200)
+    *shorter, longest = np.unique(found).tolist()
+    others = itertools.combinations(shorter, min(most - 1, len(shorter)))
+    chosen = best_lengths(found, most)
+    assert len(chosen) <= most
+    assert cells(found, chosen) == min(cells(found, [*each, longest]) for each in others)
+
+
+def test_the_choice_is_pinned():
+    assert best_lengths(np.arange(100_000) ** 2 // 1000, 4) == [1181571, 3548584, 6538177, 9999800]
+    assert best_lengths(np.array([0, 0])) == best_lengths(np.array([])) == [1]
+    assert lengths_beyond(250, None)[:6] == [256, 320, 384, 448, 512, 640]
+    assert (lengths_beyond(250, 400), lengths_beyond(250, 250)) == ([256, 320, 384, 400], [])
+
+
+def test_chosen_lengths_go_by_the_data_alone_and_none_is_too_long(tmp_path, monkeypatch):
+    monkeypatch.setattr("official_inputs.batching.choosing_lengths._SAMPLE_EXAMPLES", 40)
+    sizes = [70, *SIZES[1:]]
+    records = [b"%d " % (n + 1) * size for n, size in enumerate(sizes)]
+    path = write_records(tmp_path / "a", [*records, b"bad"])
+    fn = oi.InputFn(path, tokens, "eval", 6, on_error="skip", batching=oi.Bucket("auto"))
+    bucket = pipeline_of(fn).batching
+    assert (bucket.lengths[-1], bucket.window) == (16, 17)  # The sample lacks the longest.
+    other = fn.replace(
+        mode="train", seed=5, start_step=9, global_batch_size=4, batching=oi.Bucket("auto", window=32)
+    )
+    assert (pipeline_of(other).batching.lengths, pipeline_of(other).batching.window) == (bucket.lengths, 32)
+    assert fn.fingerprint == fn.replace(batching=oi.Bucket(bucket.lengths, window=17)).fingerprint
+
+    given = [joined(step) for step in steps(fn, hosts=2)]  # `joined` fails unless both have one length.
+    assert {row[0] - 1: np.count_nonzero(row) for step in given for row in step} == dict(enumerate(sizes))
+    assert {step.shape[1] for step in given} - set(bucket.lengths) == {80}
+
+
 def test_what_bucket_refuses(tmp_path):
     path, bucket = sequences(tmp_path), oi.Bucket(LENGTHS)
-    for lengths in ([], [8, 4], [0, 4], 8, [2.5]):
+    for lengths in ([], [8, 4], [0, 4], 8, [2.5], "Auto"):
         with pytest.raises(ValueError, match="must be whole numbers above 0 that ascend"):
             oi.Bucket(lengths)
     with pytest.raises(ValueError, match="Bucket needs an index"):
