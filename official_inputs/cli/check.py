@@ -4,7 +4,8 @@ Usage: official-inputs check FILES...|FOLDER [--parser=NAME] [--against=FILES] [
        official-inputs check --experiment=NAME [--mode=eval]
 
 With a parser, it also lists each record that the parser fails on, and why. The status is 1 if anything
-is listed. A folder or CSV file of images is read as `convert images` would read it.
+is listed. A folder or CSV file of images is read as `convert images` would read it. With
+--bucket_lengths, which may be auto, it prints the lengths and the padding to expect.
 """
 
 import json
@@ -47,14 +48,18 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
     # What is missing is listed with the rest, unless there is nothing else to check.
     is_alone = len(arguments) == 1 and "," not in arguments[0] and not values.json
     with pipeline_flags.opened(values, arguments, needs_files=is_alone) as pipeline:
+        from official_inputs.inspection.bucket_padding import bucket_summary, bucket_text
         from official_inputs.inspection.checking import check
 
         summary = check(pipeline, values.against, report)
-    obstacle = summary["parser"] and summary["parser"]["not_tried"]
+        obstacle = summary["parser"] and summary["parser"]["not_tried"]
+        summary["buckets"] = bucket_summary(pipeline) if summary["parser"] and not obstacle else None
     if values.json:
         print(json.dumps({"version": JSON_VERSION, "damage": kept, **summary}, indent=2))
     else:
         print("\n" * bool(found) + summary_text(summary), end="\n\n")
+        if summary["buckets"]:
+            print("\n".join(bucket_text(summary["buckets"])), end="\n\n")
         print(_verdict(found, bool(summary["parser"]), obstacle))
     return int(bool(found or obstacle))
 

@@ -9,7 +9,7 @@ A command calls `define_flags`, and then:
 import contextlib
 import tempfile
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from absl import flags
 
@@ -47,7 +47,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("global_batch_size", None, batch, lower_bound=1, **here)
     flags.DEFINE_integer("seed", 0, "Decides the order and the augmentation.", **here)
     flags.DEFINE_integer("rows_per_record", 1, "The rows that each record holds.", lower_bound=1, **here)
-    flags.DEFINE_list("bucket_lengths", None, "Batches sequences by length, such as 16,32,64.", **here)
+    lengths = "Batches sequences by length: such as 16,32,64, or auto to choose them from the data."
+    flags.DEFINE_list("bucket_lengths", None, lengths, **here)
     define_image_flags(values)
     experiment_flags.define_flags(values)
     folder = "The folder for an experiment that writes its own data. By default a temporary one."
@@ -86,8 +87,16 @@ def _check_with_files(values: flags.FlagValues, arguments: list[str]) -> None:
         raise flags.Error("Name the files, or give --experiment")
     if values.params and not values.parser:
         raise flags.Error("--params goes with --parser")
-    if not all(length.isdecimal() for length in values.bucket_lengths or ()):
-        raise flags.Error("--bucket_lengths takes whole numbers, such as 16,32,64")
+    _bucket_lengths(values)
+
+
+def _bucket_lengths(values: flags.FlagValues) -> list[int] | Literal["auto"]:
+    given = values.bucket_lengths or []
+    if given == ["auto"]:
+        return "auto"
+    if not all(length.isdecimal() for length in given):
+        raise flags.Error("--bucket_lengths takes whole numbers, such as 16,32,64, or auto")
+    return [int(length) for length in given]
 
 
 def _check_with_experiment(values: flags.FlagValues, arguments: list[str]) -> None:
@@ -119,5 +128,5 @@ def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
         global_batch_size=values.global_batch_size or -(-_BATCH_SIZE // rows) * rows,
         seed=values.seed,
         rows_per_record=rows,
-        bucket_lengths=[int(length) for length in values.bucket_lengths or ()],
+        bucket_lengths=_bucket_lengths(values),
     )

@@ -61,12 +61,23 @@ def columns_of(examples: Sequence[Any]) -> list[list[str]]:
 
 def _cell(values: np.ndarray) -> str:
     if values.ndim > 1 and values.size > _VALUES_SHOWN and values.dtype.kind in "fiu":
-        return f"from {number(values.min().item())} to {number(values.max().item())}"
+        return _range(values)
+    if values.ndim > 1 and 0 < values.size <= _VALUES_SHOWN:
+        return f"[{' '.join(map(_cell, values))}]"
     text = " ".join(map(_value, values.ravel()[:_VALUES_SHOWN].tolist()))
     return f"[{text}{' ...' * (values.size > _VALUES_SHOWN)}]" if values.ndim else text
 
 
+def _range(values: np.ndarray) -> str:
+    """Zeros at the end of the first axis, such as a sequence's padding, are counted apart."""
+    used = len(np.trim_zeros(values.reshape(len(values), -1).any(axis=1), "b")) or len(values)
+    text = f"from {number(values[:used].min().item())} to {number(values[:used].max().item())}"
+    return text if used == len(values) else f"first {used:,} {text}, last {len(values) - used:,} zeros"
+
+
 def _value(value: Any) -> str:
+    if isinstance(value, bytes) and len(value) > _TEXT_SHOWN and b"\0" in value:  # Such as a video's frame.
+        return f"<{len(value):,} bytes>"
     if isinstance(value, bytes):
         return shortened(printable(value[: 4 * _TEXT_SHOWN + 4]), _TEXT_SHOWN)
     return f"{value:.6g}" if isinstance(value, float) else str(value)

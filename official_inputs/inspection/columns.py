@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from official_inputs.parsers.tables.feature_lists import parse_feature_lists
+
 _TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 
 
@@ -19,10 +21,20 @@ class Column(NamedTuple):
     lengths: np.ndarray  # How many each record has.
 
 
+class Frames(NamedTuple):
+    """A `SequenceExample`'s feature list."""
+
+    key: str
+    column: Column  # With a length for each frame.
+    counts: np.ndarray  # How many frames each record has.
+    numbers: np.ndarray  # Of those records, in the table.
+
+
 @dataclasses.dataclass
 class Table:
     columns: dict[str, Column]
     feature_lists: list[str]  # A `SequenceExample`'s.
+    frames: list[Frames]  # Those of them that have values. One whose type varies comes several times.
 
     def of_kind(self, key: str, kind: str) -> Column | None:
         column = self.columns.get(key)
@@ -71,4 +83,28 @@ def _table(records: Sequence[bytes]) -> Table:
         )
         for key, values, splits in zip(kinds, parsed.ragged_values, parsed.ragged_row_splits, strict=True):
             columns[key] = Column(kinds[key].removesuffix("_list"), values.numpy(), np.diff(splits.numpy()))
-    return Table(columns, list(merged.feature_lists.feature_list))
+    keys = list(merged.feature_lists.feature_list)
+    return Table(
+        columns, keys, [frames for key in keys for frames in _frames(records, key, _list_kind(merged, key))]
+    )
+
+
+def _list_kind(example: tf.train.SequenceExample, key: str) -> str:
+    kinds = (frame.WhichOneof("kind") for frame in example.feature_lists.feature_list[key].feature)
+    return next(filter(None, kinds), "bytes_list")
+
+
+def _frames(records: Sequence[bytes], key: str, likely_kind: str) -> Iterator[Frames]:
+    def parsed(numbers: Sequence[int], kind: str) -> Iterator[Frames]:
+        serialized = tf.constant([records[number] for number in numbers])
+        frames, counts = parse_feature_lists(serialized, {key: _TYPES[kind]})[key]
+        column = Column(kind.removesuffix("_list"), frames.values.numpy(), np.diff(frames.row_splits.numpy()))
+        if len(column.values):
+            yield Frames(key, column, counts.numpy(), np.array(numbers))
+
+    try:
+        yield from parsed(range(len(records)), likely_kind)
+    except tf.errors.InvalidArgumentError:
+        for number, record in enumerate(records):
+            with contextlib.suppress(DecodeError, tf.errors.InvalidArgumentError):  # Its own frames differ.
+                yield from parsed([number], _list_kind(tf.train.SequenceExample.FromString(record), key))

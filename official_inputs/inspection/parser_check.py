@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.batching.buckets import AUTO
 from official_inputs.inspection.pipelines import Recipe
 from official_inputs.modes import Mode
 from official_inputs.order.hashing import example_seeds
@@ -29,7 +30,9 @@ class ParserCheck:
         parser = for_sample(parser, lambda: sample, recipe.rows_per_record)
         self._recipe, self._stacker = recipe, Stacker(parser, recipe.rows_per_record, weighted=False)
         self._size = max(recipe.global_batch_size // recipe.rows_per_record, 1)
-        self._length = tf.constant(recipe.bucket.lengths[-1]) if recipe.bucket else None
+        # For lengths that are chosen, no example is too long.
+        has_limit = recipe.bucket and recipe.bucket.lengths != AUTO
+        self._length = tf.constant(recipe.bucket.lengths[-1]) if recipe.bucket and has_limit else None
         self._usual_shapes: bytes | None = None
         scalars = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)]
         self._alone = tf.function(self._try_alone, scalars, autograph=False)
@@ -64,7 +67,8 @@ class ParserCheck:
         return ValueError("The parser failed on it once and then took it, so it depends on chance.")
 
     def _misfit(self, shapes: bytes) -> Exception | None:
-        if self._usual_shapes in (None, shapes) or self._recipe.rebatched or self._size == 1:
+        recipe = self._recipe
+        if self._usual_shapes in (None, shapes) or recipe.rebatched or recipe.bucket or self._size == 1:
             return None
         found, usual = (bytes(each or b"").decode().strip() for each in (shapes, self._usual_shapes))
         return ValueError(
@@ -77,7 +81,10 @@ class ParserCheck:
 
     def _try_alone(self, record: tf.Tensor, record_id: tf.Tensor) -> tuple[Any, tf.Tensor]:
         one = self._inputs(record[None], record_id[None]).at(0)
-        return self._stacker.try_alone(one, self._length, self._size)
+        length = self._length
+        if self._recipe.bucket and length is None and self._stacker.each and self._stacker.batch:
+            length = self._stacker.length_of(one)  # The `batch` function expects dense, padded rows.
+        return self._stacker.try_alone(one, length, self._size)
 
     def _try_batch(self, records: tf.Tensor, ids: tf.Tensor) -> tuple[Any, tf.Tensor]:
         work = Work(self._inputs(records, ids), tf.ones([self._size], tf.bool), self._length)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Protocol, cast
+from typing import Any, Literal, Protocol, cast
 
 import tensorflow as tf
 
@@ -78,7 +78,7 @@ class FilePipeline:
     global_batch_size: int
     seed: int
     rows_per_record: int
-    bucket_lengths: list[int]
+    bucket_lengths: list[int] | Literal["auto"]
 
     rebatched = False
 

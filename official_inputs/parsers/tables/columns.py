@@ -14,7 +14,7 @@ TYPES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *("bool", "float16", "bfloat16", "float32", "float64", "string"),
 )
-_KEYS = ("type", "shape", "default", "raw", "ragged", "pad_to")
+_KEYS = ("type", "shape", "default", "raw", "ragged", "pad_to", "feature_list")
 _MINDSPORE_KEYS = ("rank", "name", "t_impl")
 
 
@@ -24,6 +24,9 @@ class Column:
 
     Attributes:
         stored: The list of a `tf.train.Feature` that holds the values. Numbers in a `bytes_list` are raw.
+        pad_to: A size or None for each -1 of the shape. Empty stands for None throughout.
+        feature_list: Whether it is a `SequenceExample`'s, with its frames as the first size. None leaves that
+            to the records.
         pieces: How many strings a record's raw bytes come in: one, or one for each row.
         limit: Whole numbers have to be from 0 to just below this, whatever the type could hold.
     """
@@ -34,7 +37,8 @@ class Column:
     shape: tuple[int, ...] = ()
     default: np.ndarray | None = None
     ragged: bool = False
-    pad_to: int | None = None
+    pad_to: tuple[int | None, ...] = ()
+    feature_list: bool | None = None
     pieces: int = 1
     limit: int | None = None
 
@@ -50,6 +54,28 @@ class Column:
     def size(self) -> int:
         """How many values a row has. If their number varies, it is a multiple of this."""
         return abs(math.prod(self.shape))
+
+    @property
+    def padded_shape(self) -> tuple[int | None, ...]:
+        """A row's shape, with None where the batch decides."""
+        sizes = iter(self.pad_to)
+        return tuple(next(sizes, None) if size == -1 else size for size in self.shape)
+
+    @property
+    def padding(self) -> Any:
+        """The value that fills a -1."""
+        if self.default is None:
+            return b"" if self.dtype == tf.string else self.dtype.as_numpy_dtype(0)
+        return self.default.flat[0]
+
+    @property
+    def frame(self) -> "Column":
+        """One frame of a feature list, as if it were a row."""
+        shape, default = self.shape[1:], self.default
+        if default is not None:
+            default = np.full(() if -1 in shape else shape, self.padding, default.dtype)
+        pad_to = self.pad_to[self.shape[0] == -1 :]
+        return dataclasses.replace(self, shape=shape, default=default, pad_to=pad_to, feature_list=False)
 
 
 def column_from(name: str, given: Any) -> Column:
@@ -70,6 +96,8 @@ def _column(name: str, given: Mapping[str, Any]) -> Column:
             raise ValueError(f"there is no key {key!r}. {suggestion(key, _KEYS)}")
     type_name = given["type"].name if isinstance(given.get("type"), tf.DType) else given.get("type")
     check_choice("type", type_name, TYPES)
+    if (feature_list := given.get("feature_list")) is not None:
+        check_bool("feature_list", feature_list)
     dtype, shape = tf.as_dtype(type_name), _shape(given)
     # MindSpore, whose columns have a rank, keeps uint8 as bytes.
     raw = given.get("raw", dtype == tf.uint8 and "rank" in given)
@@ -90,16 +118,29 @@ def _column(name: str, given: Mapping[str, Any]) -> Column:
         shape=shape,
         default=_default(given.get("default"), dtype, () if -1 in shape else shape),
         ragged=ragged,
-        pad_to=None if pad_to is None else as_int("pad_to", pad_to, minimum=1),
+        pad_to=_pad_to(pad_to, shape),
+        feature_list=feature_list,
     )
+
+
+def _pad_to(given: Any, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+    if not isinstance(given, list | tuple):
+        given = [given]
+    elif len(given) != shape.count(-1):
+        raise ValueError(f"pad_to={given!r} must have a size or None for each -1 of {list(shape)}.")
+    return tuple(None if size is None else as_int("pad_to", size, minimum=1) for size in given)
 
 
 def _shape(given: Mapping[str, Any]) -> tuple[int, ...]:
     rank = as_int("rank", given["rank"], minimum=0) if "rank" in given else None
-    shape = given.get("shape", [-1] if rank else [])
+    shape = given.get("shape", [-1] if rank or given.get("feature_list") else [])
     sizes = list(shape) if isinstance(shape, list | tuple | tf.TensorShape) else [shape]
-    if not all(is_int(size) and (size > 0 or size == -1) for size in sizes) or sizes.count(-1) > 1:
-        raise ValueError(f"shape={shape!r} must be a list of whole numbers above 0, of which one may be -1.")
+    of_frame = sizes[1:] if given.get("feature_list") else sizes
+    if not all(is_int(size) and (size > 0 or size == -1) for size in sizes) or of_frame.count(-1) > 1:
+        raise ValueError(
+            f"shape={shape!r} must be a list of whole numbers above 0, of which one may be -1. "
+            "With feature_list=True, the frames come first, and may be another."
+        )
     if rank is not None and rank != len(sizes):
         raise ValueError(f"rank={rank} needs a shape of that many sizes, not {given.get('shape')}.")
     return tuple(map(int, sizes))

@@ -1,4 +1,4 @@
-"""The `features` parser: any table of `tf.train.Example`s, a batch at a time."""
+"""The `features` parser: any table of `tf.train.Example`s or `SequenceExample`s, a batch at a time."""
 
 import dataclasses
 import functools
@@ -9,14 +9,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import check_choice, warn
+from official_inputs.errors import check_bool, check_choice, warn
 from official_inputs.modes import Mode
+from official_inputs.ops import padding
 from official_inputs.parsers.options import options_from
+from official_inputs.parsers.tables import padded_columns
 from official_inputs.parsers.tables.columns import Column
 from official_inputs.parsers.tables.sampled_columns import SampledColumns
 from official_inputs.parsers.tables.schemas import schema_from
 from official_inputs.parsers.tables.table import parse_table
-from official_inputs.parsing.parser import Parser
+from official_inputs.parsing.parser import Lengths, Parser
+
+_MASK = "_mask"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,8 +31,10 @@ class FeaturesOptions:
     columns: Sequence[str] | None = None
     label: str | Sequence[str] | None = None
     weight: str | None = None
+    with_mask: bool = False
 
     def __post_init__(self) -> None:
+        check_bool("with_mask", self.with_mask)
         for option, value in (("columns", self.columns), ("label", self.label)):
             is_list = isinstance(value, list | tuple) and value and all(isinstance(x, str) for x in value)
             if not (value is None or isinstance(value, str) or is_list):
@@ -61,18 +67,44 @@ def features(
     labelled = options.label is not None and mode is not Mode.PREDICT
     columns = _columns(options, sample, rows_per_record, labelled=labelled)
     inputs = options.inputs(column.name for column in columns)
+    masked = _masked(columns, options, mode) if options.with_mask else []
+    measured = [column for column in columns if None in column.padded_shape]
+    pads = any(column.padding for column in measured)  # Otherwise a Bucket's zeros will do.
 
     @tf.autograph.experimental.do_not_convert
-    def parse(records: tf.Tensor) -> Any:
-        table = parse_table(records, columns, rows_per_record)
-        x = {name: table[name] for name in inputs}
+    def parse(records: tf.Tensor, oi_length: tf.Tensor | None = None) -> Any:
+        rows, count = parse_table(records, columns, rows_per_record), tf.convert_to_tensor(records).shape[0]
+        table = {each.name: padded_columns.padded(each, rows[each.name], count) for each in columns}
+        masks = {each.name + _MASK: padded_columns.mask_of(each, rows[each.name], count) for each in masked}
+        if pads and oi_length is not None:
+            fills = {each.name: each.padding for each in columns}, dict.fromkeys(masks, 0)
+            table, masks = padding.padded((table, masks), oi_length, first_axis=1, fills=fills)
+        x = {name: table[name] for name in inputs} | masks
         if not labelled:
             return x
         label = options.label
         y = table[label] if isinstance(label, str) else {name: table[name] for name in _names(label)}
         return (x, y) if options.weight is None else (x, y, table[options.weight])
 
-    return Parser(batch=parse)
+    def measure(records: tf.Tensor) -> tf.Tensor:
+        rows = parse_table(records, columns, rows_per_record)
+        lengths = [found for each in measured for found in padded_columns.lengths_of(each, rows[each.name])]
+        # With the other columns unused, a bad value in them could go unnoticed.
+        with tf.control_dependencies(tf.nest.flatten(rows, expand_composites=True)):
+            return tf.reduce_max(lengths, axis=0)
+
+    return Parser(batch=parse, _lengths=Lengths(measure, {}, pads) if measured else None)
+
+
+def _masked(columns: Sequence[Column], options: FeaturesOptions, mode: Mode) -> list[Column]:
+    masked = [column for column in columns if column.is_variable and column.name != options.weight]
+    if not masked and not (options.label and mode is Mode.PREDICT):  # The label may have one.
+        raise ValueError(
+            "with_mask=True would be ignored, since no column has a -1 in its shape. Leave it out."
+        )
+    for name in {column.name + _MASK for column in masked} & {column.name for column in columns}:
+        raise ValueError(f"with_mask=True would replace the column {name!r}. Leave that out of columns.")
+    return masked
 
 
 def _columns(options: FeaturesOptions, sample: Sequence[bytes], rows: int, *, labelled: bool) -> list[Column]:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from official_inputs.errors import counted, suggestion, warn
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.tables.columns import Column
+from official_inputs.parsers.tables.feature_lists import SampleLists
 
 _TYPE_OF = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
 _KIND_OF = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
@@ -18,18 +19,38 @@ _KIND_OF = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 
 class SampledColumns:
     def __init__(self, sample: Sequence[bytes], rows_per_record: int) -> None:
-        self._keys, self._count, self._rows = SampleKeys(sample), len(sample), rows_per_record
+        self._lists, self._count, self._rows = SampleLists(sample), len(sample), rows_per_record
+        has_only_lists = self._lists.kinds and not self._lists.has_context
+        self._keys = SampleKeys(() if has_only_lists else sample)
 
     def names(self) -> list[str]:
-        """The names of the features whose type the sample shows."""
-        return sorted(name for name, kinds in self._keys.kinds.items() if kinds)
+        """The names of the features and feature lists whose type the sample shows."""
+        return sorted(
+            {name for keys in (self._keys, self._lists) for name, kinds in keys.kinds.items() if kinds}
+        )
 
     def found(self, names: Iterable[str]) -> dict[str, Any]:
         """A schema for these features, as a user would write it."""
-        return {name: self._found(name) for name in names}
+        return {name: self._found_list(name) if self._is_list(name) else self._found(name) for name in names}
+
+    def _is_list(self, name: str) -> bool:
+        if self._keys.kinds.get(name) and name in self._lists.kinds:
+            warn(
+                f"The records have both a feature and a feature list {name!r}, and only the feature is read. "
+                "To choose, set the column's feature_list in the schema."
+            )
+        return name in self._lists.kinds and not self._keys.kinds.get(name)
+
+    def _found_list(self, name: str) -> dict[str, Any]:
+        widths = {len(frame) for frame in self._lists.values(name)}
+        of_frame = [] if widths == {1} else [-1] if len(widths) > 1 or 0 in widths else list(widths)
+        return {"type": _TYPE_OF[_kind(self._lists, name)], "shape": [-1, *of_frame], "feature_list": True}
 
     def _found(self, name: str) -> Any:
-        type_name, lengths = _TYPE_OF[self._kind(name)], [len(each) for each in self._keys.values(name)]
+        type_name, lengths = (
+            _TYPE_OF[_kind(self._keys, name)],
+            [len(each) for each in self._keys.values(name)],
+        )
         if self._rows == 1 and (len(set(lengths)) > 1 or not lengths[0]):
             return {"type": type_name, "shape": [-1]}
         if len(lengths) < self._count:
@@ -45,49 +66,69 @@ class SampledColumns:
             )
         return type_name if width == 1 else {"type": type_name, "shape": [width]}
 
-    def _kind(self, name: str) -> str:
-        kinds = [_KIND_OF[type(values[0])] for values in self._keys.values(name) if values]
-        return collections.Counter(kinds or sorted(self._keys.kinds[name])).most_common(1)[0][0]
-
     def fitted(self, column: Column) -> Column:
         """`column`, adjusted to how the sample stores it. Raises if it could read none of those records."""
+        if column.feature_list is None:
+            column = dataclasses.replace(column, feature_list=self._is_list(column.name))
+        if column.feature_list:
+            return self._fitted_list(column)
         if column.is_variable and self._rows > 1:
             raise ValueError(
                 f"The column {column.name!r} has a -1 in its shape, so with rows_per_record={self._rows} its "
                 "rows can't be told apart. Give its full shape."
             )
-        if self._count and column.name not in self._keys.kinds and column.default is None:
-            raise ValueError(
-                f"The first records have no column {column.name!r}. "
-                f"{suggestion(column.name, self._keys.kinds)}"
-            )
+        self._check_present(column)
         if not self._keys.kinds.get(column.name):
             return column
-        column = dataclasses.replace(column, stored=self._stored(column))
+        column = dataclasses.replace(column, stored=_stored(self._keys, column))
         if column.is_raw and self._rows in map(len, self._keys.values(column.name)):
             column = dataclasses.replace(column, pieces=self._rows)
         self._check_length(column)
         return column
 
-    def _stored(self, column: Column) -> str:
-        kind, dtype = self._kind(column.name), column.dtype
-        is_byte = dtype in (tf.uint8, tf.int8)
-        casts = kind == "int64_list" and (column.stored == "float_list" or is_byte)
-        if kind == column.stored or casts or (kind == "bytes_list" and is_byte):
-            return kind
-        raw = ", or if it holds raw numbers, set raw" if kind == "bytes_list" else ""
-        raise ValueError(
-            f"The column {column.name!r} is stored as {kind}, which can't be read as "
-            f"{'raw ' * column.is_raw}{dtype.name}. Give it the type {_TYPE_OF[kind]}{raw}."
-        )
+    def _fitted_list(self, column: Column) -> Column:
+        name, frames = column.name, self._lists.lengths.get(column.name)
+        if self._rows > 1:
+            raise ValueError(
+                f"The column {name!r} is a feature list, so with rows_per_record={self._rows} its rows can't "
+                "be told apart. Leave it out of columns."
+            )
+        self._check_present(column)
+        if not column.shape or (frames and column.shape[0] not in (-1, *frames)):
+            found = f" The first record has {counted(frames[0], 'frame')}." if frames else ""
+            raise ValueError(
+                f"The column {name!r} is a feature list, so its shape {list(column.shape)} must begin with "
+                f"the frames.{found} For any number, write {[-1, *column.shape]}."
+            )
+        if column.default is not None and len(set(map(str, column.default.flat))) > 1:
+            raise ValueError(f"The column {name!r} is a feature list, so its default must be one value.")
+        if not self._lists.kinds.get(name):
+            return column
+        column = dataclasses.replace(column, stored=_stored(self._lists, column))
+        lengths, unit, needed = _sizes(self._lists, column.frame)
+        if not any(n % needed == 0 if column.frame.is_variable else n == needed for n in lengths):
+            raise ValueError(
+                f"The column {name!r} has {counted(lengths[0], unit)} a frame, but the shape "
+                f"{list(column.shape)} needs {'a multiple of ' * column.frame.is_variable}{needed:,}. "
+                "Correct the shape: it is the frames, and then the shape of one."
+            )
+        return column
+
+    def _check_present(self, column: Column) -> None:
+        name = column.name
+        own, other = (self._lists, self._keys) if column.feature_list else (self._keys, self._lists)
+        if name in other.kinds and name not in own.kinds:
+            raise ValueError(
+                f"The column {name!r} has feature_list={column.feature_list}, but in the first records it is "
+                f"{'no' if column.feature_list else 'a'} feature list. Leave feature_list out."
+            )
+        if self._count and name not in own.kinds and column.default is None:
+            raise ValueError(
+                f"The first records have no column {name!r}. {suggestion(name, own.kinds | other.kinds)}"
+            )
 
     def _check_length(self, column: Column) -> None:
-        stored = self._keys.values(column.name)
-        if column.is_raw:
-            lengths = [sum(len(each) for each in values if isinstance(each, bytes)) for values in stored]
-        else:
-            lengths = [len(values) for values in stored]
-        unit, row = ("byte", column.size * column.dtype.size) if column.is_raw else ("value", column.size)
+        lengths, unit, row = _sizes(self._keys, column)
         if any(n % row == 0 if column.is_variable else n == row * self._rows for n in lengths):
             return
         rows, left_over = divmod(lengths[0], row)
@@ -98,3 +139,30 @@ class SampledColumns:
             f"{'a multiple of ' * column.is_variable}{row * self._rows:,}. "
             f"Correct the shape{advice if rows and not left_over else ''}."
         )
+
+
+def _kind(keys: SampleKeys | SampleLists, name: str) -> str:
+    kinds = [_KIND_OF[type(values[0])] for values in keys.values(name) if values]
+    return collections.Counter(kinds or sorted(keys.kinds[name])).most_common(1)[0][0]
+
+
+def _stored(keys: SampleKeys | SampleLists, column: Column) -> str:
+    kind, dtype = _kind(keys, column.name), column.dtype
+    is_byte = dtype in (tf.uint8, tf.int8)
+    casts = kind == "int64_list" and (column.stored == "float_list" or is_byte)
+    if kind == column.stored or casts or (kind == "bytes_list" and is_byte):
+        return kind
+    raw = ", or if it holds raw numbers, set raw" if kind == "bytes_list" else ""
+    raise ValueError(
+        f"The column {column.name!r} is stored as {kind}, which can't be read as "
+        f"{'raw ' * column.is_raw}{dtype.name}. Give it the type {_TYPE_OF[kind]}{raw}."
+    )
+
+
+def _sizes(keys: SampleKeys | SampleLists, column: Column) -> tuple[list[int], str, int]:
+    """How much each record or frame holds, in which unit, and how much of that the shape takes."""
+    stored = keys.values(column.name)
+    if not column.is_raw:
+        return [len(values) for values in stored], "value", column.size
+    lengths = [sum(len(each) for each in values if isinstance(each, bytes)) for values in stored]
+    return lengths, "byte", column.size * column.dtype.size

@@ -1,4 +1,4 @@
-"""Parses a batch of a table's records with one op, and casts and shapes its columns."""
+"""Parses a batch of a table's records at once, and casts and shapes its columns."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from official_inputs.ops.checks import require
 from official_inputs.parsers.tables.columns import Column, whole_range
+from official_inputs.parsers.tables.feature_lists import FeatureList, parse_feature_lists
 
 _STORED_TYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
 # `decode_raw` lacks the first of each pair.
@@ -16,16 +17,23 @@ _DECODED_AS = {tf.uint32: tf.int32, tf.uint64: tf.int64}
 
 
 def parse_table(records: tf.Tensor, columns: Sequence[Column], rows_per_record: int) -> dict[str, Any]:
-    """Parses a vector of records into a tensor `[rows, *shape]` for each column."""
+    """Parses a vector of records into a tensor `[rows, *shape]` for each column, ragged at each -1."""
     records = tf.convert_to_tensor(records, tf.string)
-    parsed = tf.io.parse_example(records, {each.name: _feature(each, rows_per_record) for each in columns})
-    count = records.shape[0]
-    return {
-        column.name: _variable(column, parsed[column.name], count)
-        if column.is_variable
-        else _fixed(column, parsed[column.name], rows_per_record)
-        for column in columns
-    }
+    # A SequenceExample's context is stored as an Example's features are.
+    features = {each.name: _feature(each, rows_per_record) for each in columns if not each.feature_list}
+    parsed = tf.io.parse_example(records, features) if features else {}
+    lists = parse_feature_lists(
+        records, {each.name: _STORED_TYPES[each.stored] for each in columns if each.feature_list}
+    )
+
+    def rows_of(column: Column) -> Any:
+        if column.feature_list:
+            return _sequences(column, lists[column.name], records.shape[0])
+        if column.is_variable:
+            return _variable(column, parsed[column.name], records.shape[0])
+        return _fixed(column, parsed[column.name], rows_per_record)
+
+    return {column.name: rows_of(column) for column in columns}
 
 
 def _feature(column: Column, rows: int) -> Any:
@@ -58,7 +66,7 @@ def _fixed(column: Column, values: tf.Tensor, rows: int) -> tf.Tensor:
     return tf.reshape(values, [count, *column.shape])
 
 
-def _variable(column: Column, stored: tf.RaggedTensor, count: int | None) -> tf.Tensor | tf.RaggedTensor:
+def _variable(column: Column, stored: tf.RaggedTensor, count: int | None) -> tf.RaggedTensor:
     if column.is_raw:
         joined = tf.strings.reduce_join(stored, axis=1)
         values, lengths = tf.strings.reduce_join(joined), tf.cast(tf.strings.length(joined), tf.int64)
@@ -67,12 +75,12 @@ def _variable(column: Column, stored: tf.RaggedTensor, count: int | None) -> tf.
         values, lengths, unit, step = stored.values, stored.row_lengths(), "values", column.size
     if step > 1:
         values = _checked(column, values, lengths, lengths % step == 0, f"{unit}, not a multiple of {step}")
-    if column.pad_to:
-        most = column.pad_to * step
+    axis = column.shape.index(-1)
+    if pad_to := column.padded_shape[axis]:
+        most = pad_to * step
         values = _checked(column, values, lengths, lengths <= most, f"{unit}, but pad_to allows {most}")
     values = _decoded(column, values) if column.is_raw else _cast(column, values)
 
-    axis = column.shape.index(-1)
     before, after = column.shape[:axis], column.shape[axis + 1 :]
     lengths = tf.ensure_shape(lengths // step, [count])
     rows = tf.RaggedTensor.from_row_lengths(
@@ -82,11 +90,37 @@ def _variable(column: Column, stored: tf.RaggedTensor, count: int | None) -> tf.
     )
     for size in reversed(before):
         rows = tf.RaggedTensor.from_uniform_row_length(rows, size, validate=False)
-    if column.ragged:
-        return rows
-    shape = [count, *before, column.pad_to, *after]
-    padding = None if column.default is None else tf.constant(column.default.item(), column.dtype)
-    return tf.ensure_shape(rows.to_tensor(padding, shape=shape), shape)
+    return rows
+
+
+def _sequences(column: Column, stored: FeatureList, count: int | None) -> tf.Tensor | tf.RaggedTensor:
+    """A feature list's rows. Its frames are read like the rows of a column, and then dealt to the records."""
+    frame, lengths, size = column.frame, tf.ensure_shape(stored.lengths, [count]), column.padded_shape[0]
+    frames = (
+        _variable(frame, stored.frames, None) if frame.is_variable else _fixed_frames(frame, stored.frames)
+    )
+    if column.shape[0] == -1:
+        if size:
+            lengths = _checked(column, lengths, lengths, lengths <= size, f"frames, but pad_to allows {size}")
+        return tf.RaggedTensor.from_row_lengths(frames, lengths, validate=False)
+    rows = tf.size(_checked(column, lengths, lengths, lengths == size, f"frames, not {size}"), tf.int64)
+    with tf.control_dependencies([rows]):  # Or the reshaping might fail first, with a worse message.
+        if frame.is_variable:
+            return tf.RaggedTensor.from_uniform_row_length(frames, size, count or rows, validate=False)
+        return tf.reshape(frames, [count or rows, *column.shape])
+
+
+def _fixed_frames(frame: Column, stored: tf.RaggedTensor) -> tf.Tensor:
+    feature, lengths = _feature(frame, 1), stored.row_lengths()
+    (width,), has_default = feature.shape, feature.default_value is not None
+    fits = (lengths == width) | ((lengths == 0) & has_default)
+    values = _checked(frame, stored.values, lengths, fits, f"values in a frame, not {width}")
+    values = tf.reshape(values, [-1, width])
+    if has_default:  # An empty frame takes it from before the others.
+        is_stored = tf.cast(lengths > 0, tf.int64)
+        default = tf.constant(feature.default_value, feature.dtype, [1, width])
+        values = tf.gather(tf.concat([default, values], 0), tf.cumsum(is_stored) * is_stored)
+    return _fixed(frame, values, 1)
 
 
 def _decoded(column: Column, strings: tf.Tensor) -> tf.Tensor:
