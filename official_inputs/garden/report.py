@@ -62,7 +62,9 @@ class Report:
 
     def evaluated(self, logs: Mapping[str, Any]) -> None:
         self.results = {
-            name.removeprefix("validation_"): float(x) for name, x in logs.items() if np.ndim(x) == 0
+            name.removeprefix("validation_"): float(x)
+            for name, x in logs.items()
+            if not isinstance(x, Mapping) and np.ndim(x) == 0
         }
         if not self._is_finished():
             numbers = ", ".join(f"{name} {value:.4f}" for name, value in self.results.items())

@@ -9,6 +9,7 @@ from pycocotools import mask as rle
 from official_inputs.predicting.examples import Example, Examples
 
 _EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
+_NAMES = "image/object/class/text"
 _LEAST_OVERLAP = 0.5
 
 
@@ -23,11 +24,17 @@ def has_objects(examples: Examples) -> bool:
     return any(examples.keys.values(_EDGES[0]))
 
 
-def truth_of(example: Example, size: np.ndarray, classes: Mapping[int, str]) -> Truth:
-    """A record's objects. Their classes go by name where there are names, since numbers may differ."""
-    labels, names = example.values("image/object/class/label"), example.texts("image/object/class/text")
-    unknown, numbers = set(), {name: label for label, name in classes.items()}
-    if numbers.keys() & names or (names and not labels):
+def names_in(examples: Examples) -> set[str]:
+    """The class names in the first records."""
+    return {
+        name.decode(errors="backslashreplace") for names in examples.keys.values(_NAMES) for name in names
+    }
+
+
+def truth_of(example: Example, size: np.ndarray, numbers: Mapping[str, int]) -> Truth:
+    """A record's objects. Their classes go by name if there are `numbers` for the names."""
+    labels, names, unknown = example.values("image/object/class/label"), example.texts(_NAMES), set()
+    if names and (numbers or not labels):
         labels, unknown = [numbers.get(name, 0) for name in names], set(names) - numbers.keys()
     rows = list(zip(labels, *map(example.values, _EDGES), strict=False))
     corners = np.reshape([row[1:] for row in rows], (-1, 4)) * np.tile(size[::-1], 2)
@@ -42,9 +49,9 @@ def paired(truth: Truth, boxes: np.ndarray, labels: list[int]) -> list[tuple[int
 
     Objects go to detections of their own class first, as in COCO's scoring, and only then to others.
     """
-    overlaps = np.reshape(
-        rle.iou(boxes.astype(float), truth.boxes, truth.is_ignored), (len(boxes), len(truth.boxes))
-    )
+    # pycocotools reads an array's memory as rows, whatever its layout.
+    sides = (np.ascontiguousarray(each, float) for each in (boxes, truth.boxes))
+    overlaps = np.reshape(rle.iou(*sides, truth.is_ignored), (len(boxes), len(truth.boxes)))
     is_ignored, true = np.array(truth.is_ignored, bool), np.array(truth.labels)
     is_free, waiting = ~is_ignored, dict(enumerate(labels))
     pairs: list[tuple[int | None, int | None]] = []

@@ -20,6 +20,8 @@ _BUFFER_CHARACTERS = 2**16
 @contextlib.contextmanager
 def text_file(path: str) -> Iterator[Callable[[str], None]]:
     """Yields a function that appends text."""
+    if gfile().isdir(path) or path.endswith("/"):
+        raise ValueError(f"--output={path} is a folder. Add a file's name.")
     with atomic_path(path) as temporary, gfile().GFile(temporary, "wb") as file:
         file.write(b"")  # It is made only by a write.
         yield lambda text: file.write(text.encode(errors="backslashreplace"))

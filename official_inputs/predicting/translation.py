@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.convert.text import lines
+from official_inputs.convert.text.lines import lines_of
 from official_inputs.errors import counted, warn
 from official_inputs.files.examples import record_of, wholes
 from official_inputs.files.finding import find_files
@@ -57,9 +57,7 @@ class TranslationPredictor(Predictor):
             for each in self.request.inputs
             for path in find_files(each, self.request.split, any_format=True)
         ]
-        count = sum(
-            1 for path in paths for _ in lines.lines_of(path)
-        )  # Which finds a fault before the slow part.
+        count = sum(1 for path in paths for _ in lines_of(path))  # Which finds a fault before the slow part.
         return Examples(self._each_line(paths), count, [self._record("")])
 
     def _record(self, line: str) -> bytes:
@@ -71,7 +69,7 @@ class TranslationPredictor(Predictor):
     def _each_line(self, paths: list[str]) -> Iterator[Example]:
         numbers = itertools.count()
         for path in paths:
-            for at, line in enumerate(lines.lines_of(path), 1):
+            for at, line in enumerate(lines_of(path), 1):
                 yield Example(f"{path}, line {at:,}", next(numbers), self._record(line), place=(path, at))
 
     def batch_size(self, examples: Examples) -> int:

@@ -8,6 +8,7 @@ import shutil
 import signal
 import time
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,6 +16,7 @@ from PIL import Image
 
 import official_inputs as oi
 from tests.cli.support import EAGER, run_here, start_process
+from tests.image_files import write_files
 from tests.processes import Process
 from tests.support import encode, image_record, write_pictures, write_records
 
@@ -75,8 +77,9 @@ def write_colours(path, count):
     return write_records(path, (image_record(encode(image), n % 3) for n, image in enumerate(images)))
 
 
-def test_small_classifier_needs_only_records(tmp_path, capsys):
-    files = write_colours(tmp_path / "a", 90)
+def test_small_classifier_takes_records_to_a_csv_file_with_names(tmp_path, capsys, monkeypatch):
+    files = write_colours(tmp_path / "a-00000-of-00001", 90)
+    (tmp_path / "a_classes.txt").write_text("red\ngreen\nblue\n")
     arguments = ["train", "--experiment=small_classifier", f"--model_dir={tmp_path}/run"]
     assert "pass --train_data" in run_here(capsys, *arguments)[2]
 
@@ -90,6 +93,17 @@ def test_small_classifier_needs_only_records(tmp_path, capsys):
         "Validation data: 9 examples",
     ):
         assert line in err
+
+    (tmp_path / "a_classes.txt").unlink()
+    write_files(
+        tmp_path / "new",
+        {f"{name}.png": encode(Image.new("RGB", (30, 20), name), "PNG") for name in ("blue", "red")},
+    )
+    advised = err.splitlines()[-1].partition("official-inputs ")[2].replace("PHOTOS", "new")
+    monkeypatch.chdir(tmp_path)
+    assert run_here(capsys, *advised.split())[0] == 0
+    rows = [line.split(",")[:2] for line in (tmp_path / "predictions.csv").read_text().splitlines()]
+    assert rows == [["file", "class"], ["blue.png", "blue"], ["red.png", "red"]]
 
 
 @pytest.mark.parametrize("hardware", ["gpu", "tpu"])
@@ -133,6 +147,11 @@ def test_fashion_mnist_registers_itself_by_import_and_learns(tmp_path, capsys):
     )
     assert (status, accuracy(out)) == (0, 0.8), err
 
+    flags = f"--model_dir={tmp_path}/run", f"--output={tmp_path}/found.csv"
+    predicted = run_here(capsys, "predict", "--validation", *flags)[1]
+    assert "Accuracy: 0.8000 (4 of 5)" in predicted
+    assert re.search("Loss: (.*)", predicted)[1] == re.search("Validation loss: (.*)", out)[1]
+
 
 def run_script(name, folder, *arguments):
     """On red, green and blue images. Returns what it printed, and its checkpoint's variables."""
@@ -152,6 +171,26 @@ def test_the_keras_script_learns(tmp_path):
     assert losses[-1] < losses[0] / 2
     assert re.findall(r"val_accuracy: (\S+)", output)[-1] == "1.0000"
     assert saved["optimizer/_iterations"] == 4 * 2
+
+
+def test_the_fine_tuning_script_learns_and_saves_a_model_of_files(tmp_path):
+    colours = {"red": (200, 0, 0), "blue": (0, 0, 200)}
+    photos = {name: encode(Image.new("RGB", (20, 24), colour)) for name, colour in colours.items()}
+    write_files(
+        tmp_path / "photos", {f"{name}/{n}_{name}.jpg": photos[name] for name in photos for n in range(12)}
+    )
+    keras.utils.set_random_seed(0)
+    keras.Sequential([keras.Input([8, 8, 3]), keras.layers.Conv2D(32, 3)]).save(tmp_path / "backbone.keras")
+    flags = [
+        f"--photos={tmp_path}/photos",
+        f"--model_dir={tmp_path}/run",
+        f"--backbone={tmp_path}/backbone.keras",
+    ]
+    flags += ["--group=^[^_]+", "--image_size=8", "--batch_size=1", "--head_epochs=2", "--epochs=1"]
+    output = Process(EXPERIMENTS / "fine_tune.py", *flags, grappler=False).output()
+    assert re.findall(r"val_accuracy: (\S+)", output)[2] == "1.0000"
+    served = tf.saved_model.load(tmp_path / "run/saved_model").signatures["serving_default"]
+    assert served(tf.constant(list(photos.values())))["class"].numpy().tolist() == [b"red", b"blue"]
 
 
 def test_the_orbit_script_learns(tmp_path):

@@ -13,7 +13,9 @@ from official_inputs.files.local_copies import local_copies
 from official_inputs.garden.companions import companion_of
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
-from official_inputs.parsers.text.text_records import MODEL_SUFFIX, TOKENIZER_SUFFIXES
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.text.text_records import MODEL_SUFFIX, TOKENIZER_SUFFIXES, stamp_of
+from official_inputs.sources.indexed import IndexedSource
 
 _LOG = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class SmallTranslationExperiment(SmallExperiment):
             train if train.holdout else train.replace(group=None, stratify=None), "small_translation"
         )
         if not task.sentencepiece_model_path and not task.get("tokenizer"):
-            task.override(_tokenizer_beside(train))
+            task.override(_tokenizer_beside(train, source))
         if not validation.input_path and not validation.tfds_name:
             count = int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT))
             self.validate_on_training_source(_HELD_OUT if self.splits_by("group") else count)
@@ -48,15 +50,19 @@ class SmallTranslationExperiment(SmallExperiment):
         super().prepare(model_dir)
 
 
-def _tokenizer_beside(data: TranslationDataConfig) -> dict[str, str]:
+def _tokenizer_beside(data: TranslationDataConfig, source: IndexedSource) -> dict[str, str]:
     """The task's field for the tokenizer that lies beside the records, with its path."""
+    stamp = stamp_of(SampleKeys([source[0]]))
+    pads_with_zero = not stamp or not stamp.special_ids or stamp.special_ids[0] == 0
     for suffix in TOKENIZER_SUFFIXES:
         if path := companion_of(data, suffix):
             path = local_copies([path], data.local_copy)[0] if data.local_copy else path
-            return {"sentencepiece_model_path" if suffix == MODEL_SUFFIX else "tokenizer": path}
+            return {
+                "sentencepiece_model_path" if suffix == MODEL_SUFFIX and pads_with_zero else "tokenizer": path
+            }
     raise ValueError(
         "There is no SentencePiece model beside the records, where `convert text` puts it, and no other "
-        "tokenizer. Pass --params_override=task.sentencepiece_model_path=FILE, or task.tokenizer=FILE."
+        "tokenizer. Pass --params_override=task.tokenizer=FILE."
     )
 
 

@@ -1,0 +1,99 @@
+"""Fine-tunes a pretrained model on a folder of photos with Keras 3, and saves it for serving.
+
+    pip install keras-hub huggingface_hub safetensors
+    python experiments/fine_tune.py --photos=photos --model_dir=runs/fine --group='^[^_]+'
+
+The folder has a folder for each class. With that --group, plant7_top.jpg and plant7_side.jpg stay on one side
+of the split, so the validation score is that for plants which the model has never seen.
+"""
+
+import os
+import re
+
+import keras
+import tensorflow as tf
+from absl import app, flags
+
+import official_inputs as oi
+
+PHOTOS = flags.DEFINE_string("photos", None, "A folder with a folder for each class.", required=True)
+MODEL_DIR = flags.DEFINE_string("model_dir", None, "The folder for the models.", required=True)
+BACKBONE = flags.DEFINE_string(
+    "backbone", "hf://timm/resnet18.a1_in1k", "A KerasHub preset, or a .keras file."
+)
+GROUP = flags.DEFINE_string(
+    "group", r"^[^.]+", "Photos whose names have the same match of this stay together."
+)
+IMAGE_SIZE = flags.DEFINE_integer("image_size", 224, "The side of the model's input.")
+BATCH_SIZE = flags.DEFINE_integer("batch_size", 32, "The batch size.")
+HEAD_EPOCHS = flags.DEFINE_integer("head_epochs", 3, "The epochs in which only the new layer learns.")
+EPOCHS = flags.DEFINE_integer("epochs", 5, "The epochs after those, in which all layers learn.")
+
+
+def group_of(path: bytes) -> str:
+    name = os.path.basename(os.fsdecode(path))
+    if not (match := re.search(GROUP.value, name)):
+        raise app.UsageError(f"--group={GROUP.value} matches nothing in {name}.")
+    return match[0]
+
+
+def load_backbone(name: str) -> keras.Model:
+    if name.endswith(".keras"):
+        return keras.saving.load_model(name)
+    import keras_hub
+
+    return keras_hub.models.Backbone.from_preset(name)
+
+
+def save_for_serving(model: keras.Model, fn: oi.InputFn, class_names: list[str], path: str) -> None:
+    """A SavedModel that takes files' bytes, and prepares them exactly as validation did."""
+
+    def serve(encoded: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits = model(fn.preprocess(encoded), training=False)
+        return {"class": tf.gather(class_names, tf.argmax(logits, 1)), "probabilities": tf.nn.softmax(logits)}
+
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", serve, [tf.TensorSpec([None], tf.string, "encoded")])
+    archive.write_out(path, verbose=False)
+
+
+def main(_: list[str]) -> None:
+    photos = oi.Images(PHOTOS.value)
+    rest, held = photos.holdout(0.2, group=list(map(group_of, photos.column("image/filename"))))
+    # The parser normalises with ImageNet's mean and deviation, as timm's ResNets expect.
+    params = {"output_size": IMAGE_SIZE.value, "crop_area_range": (0.5, 1.0)}
+    train = oi.InputFn(rest, "classification", "train", BATCH_SIZE.value, params=params, cache="decoded")
+    test = train.replace(source=held, mode="eval")
+
+    keras.utils.set_random_seed(0)
+    backbone, images = load_backbone(BACKBONE.value), keras.Input([IMAGE_SIZE.value, IMAGE_SIZE.value, 3])
+    features = keras.layers.GlobalAveragePooling2D()(backbone(images))
+    model = keras.Model(images, keras.layers.Dense(len(photos.class_names))(features))
+
+    done = 0
+    for epochs, learning_rate, is_whole in ((HEAD_EPOCHS.value, 3e-3, False), (EPOCHS.value, 1e-4, True)):
+        backbone.trainable = is_whole
+        for layer in backbone.layers:  # A few small batches would spoil the statistics that they hold.
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.trainable = False
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(keras.optimizers.Adam(learning_rate), loss, metrics=["accuracy"])
+        model.fit(
+            train.replace(start_step=done * train.steps_per_epoch)(),
+            steps_per_epoch=train.steps_per_epoch,
+            initial_epoch=done,
+            epochs=(done := done + epochs),
+            validation_data=test(),
+            shuffle=False,  # The data is shuffled already, and Keras would warn.
+            verbose=2,
+        )
+
+    os.makedirs(MODEL_DIR.value, exist_ok=True)
+    model.save(f"{MODEL_DIR.value}/model.keras")
+    if keras.backend.backend() == "tensorflow":
+        save_for_serving(model, test, photos.class_names, f"{MODEL_DIR.value}/saved_model")
+
+
+if __name__ == "__main__":
+    app.run(main)
