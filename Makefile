@@ -5,7 +5,8 @@ PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest
 IN_PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # Grappler is on or off for a whole process, so the suite is two runs. Neighbouring tests share traces.
 WITH_GRAPPLER := $(PYTEST) -m grappler
-WITHOUT_GRAPPLER := $(PYTEST) -m "not grappler" $(IN_PARALLEL)
+# oneDNN's rewriting goes through all of TensorFlow's kernels for each op of each new pipeline.
+WITHOUT_GRAPPLER := TF_ENABLE_ONEDNN_OPTS=0 $(PYTEST) -m "not grappler" $(IN_PARALLEL)
 # What of tests/backends needs neither JAX nor PyTorch, for the default install.
 BESIDE_TF_KERAS := $(addprefix tests/backends/,test_keras.py test_lean.py test_loader.py)
 
@@ -37,7 +38,7 @@ test-backends: .venvs/backends/.installed .venv/.installed
 
 test-lean-%: .venvs/lean-%/.installed
 	$(LEAN_PYTEST) -m "grappler and not full_install" $(CORE_TESTS)
-	$(LEAN_PYTEST) -m "not grappler and not full_install" $(IN_PARALLEL) $(CORE_TESTS)
+	TF_ENABLE_ONEDNN_OPTS=0 $(LEAN_PYTEST) -m "not grappler and not full_install" $(IN_PARALLEL) $(CORE_TESTS)
 
 coverage: .venv/.installed
 	$(WITH_GRAPPLER) --cov=official_inputs --cov-report=
