@@ -39,7 +39,6 @@ ALL_FAULTS = {
     "none": "None",
     "killed": "A worker is killed",
     "frozen": "A worker freezes",
-    "thawed": "A worker freezes for 1.5 s",
     "restarted": "A worker is killed and restarted",
     "added": "A worker is added",
     "dispatcher": "The dispatcher is killed and restarted",
@@ -48,7 +47,7 @@ FAULTS = flags.DEFINE_list("faults", list(ALL_FAULTS), "For `faults`: which to m
 
 RECORDS = 20_480
 FAULT_STEP = 80
-STEP_SECONDS = 0.01
+STEP_SECONDS = 0.005
 PHOTO_RECORDS = 2000
 SMALL_RECORDS = 200_000
 BUCKET = oi.Bucket([16, 32, 64, 128])
@@ -175,9 +174,6 @@ def make_fault(name: str, cluster: servers.Cluster) -> None:
     dispatcher, worker, _ = cluster.processes
     if name == "frozen":
         worker.send_signal(signal.SIGSTOP)
-    elif name == "thawed":
-        worker.send_signal(signal.SIGSTOP)
-        threading.Timer(1.5, worker.send_signal, [signal.SIGCONT]).start()
     elif name == "killed":
         worker.kill()
     elif name == "added":

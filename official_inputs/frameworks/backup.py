@@ -25,8 +25,8 @@ class BackupAndResume(CallbackTraits, _KerasCallback):
     """Backs up a model while it trains, and after a restart continues it and `fn` at that very step.
 
     It serves tf_keras, and Keras 3 on TensorFlow, JAX and PyTorch. A later `fit` of the same model continues
-    the data too. If the input has changed since the backup, a warning says how. With a `Service`, the data
-    continues near that step, not exactly at it.
+    the data too. If the input has changed since the backup, a warning says how. With a `Service` that
+    isn't `ordered`, the data continues near that step, not exactly at it.
 
     Args:
         fn: The training `InputFn`, which `fit` is given, or for Keras 3 its dataset.

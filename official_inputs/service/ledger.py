@@ -167,7 +167,7 @@ def _is_overdue(
 ) -> tf.Tensor:
     """Of the first gap. If no worker sends anything, it is not: the service is down, and that is an error."""
     active = tf.reduce_sum(_count(ledger.arrivals - ledger.workers.heard_at < _SILENCE))
-    lead = tf.maximum(rules.least_lead, rules.lead * active)
+    lead = tf.maximum(rules.least_lead, rules.lead * tf.maximum(active, 1))
     is_overtaken = (high < ledger.stop) & (ledger.arrivals - arrivals_then >= lead)
     fills_memory = (ledger.held >= lead) & (ledger.turn == low)
     is_left_over = is_ending & (ledger.idle >= rules.patience)

@@ -1,22 +1,18 @@
-import time
-
-import numpy as np
 import pytest
 import tensorflow as tf
 from official.core import config_definitions
-from tensorflow.python.data.experimental.ops import testing
 
 import official_inputs as oi
 from official_inputs.garden import reading
 from official_inputs.input_fn import pipeline_of
-from official_inputs.service.health import watched
-from official_inputs.service.jobs import steps_in_a_split
+from official_inputs.order.steps import Host
+from official_inputs.service.splits import Splits, steps_in_a_split
 from tests.cli.support import run_here
-from tests.support import batches, write_records
+from tests.support import write_records
 
 # No test here connects to it.
 ADDRESS = "localhost:5050"
-SERVICE = oi.Service(ADDRESS, timeout=1)
+SERVICE = oi.Service(ADDRESS)
 COORDINATED = oi.Service(ADDRESS, job_name="a", coordinated=True)
 FIELDS = {"enable_tf_data_service": True, "tf_data_service_address": f"grpc://{ADDRESS}"}
 ROUND_ROBIN = FIELDS | {"enable_round_robin_tf_data_service": True, "tf_data_service_job_name": "a"}
@@ -30,6 +26,8 @@ ROUND_ROBIN = FIELDS | {"enable_round_robin_tf_data_service": True, "tf_data_ser
         ({"address": "localhost:65536"}, "must be a dispatcher's HOST:PORT"),
         ({"job_name": ""}, "job_name='' must be a string"),
         ({"coordinated": True}, "needs a job_name"),
+        ({"ordered": 1}, "ordered=1 must be"),
+        ({"ordered": True, "job_name": "a"}, "no job to share"),
         ({"timeout": 0}, "timeout=0 must be a number above 0"),
     ],
 )
@@ -49,7 +47,10 @@ def test_what_cannot_work_is_refused_up_front(ten_records):
         with pytest.raises(ValueError, match=message):
             fn.replace(**changes)
     with pytest.raises(ValueError, match="a step has no fixed records"):
-        fn.records_at(0)
+        fn.replace(service=SERVICE).records_at(0)
+    assert fn.replace(service=oi.Service(ADDRESS, ordered=True)).records_at(1) == fn.replace(
+        service=None
+    ).records_at(1)
 
 
 @pytest.mark.parametrize(
@@ -70,35 +71,23 @@ def test_a_splits_length(tmp_path, count, size, options, steps):
     assert steps_in_a_split(pipeline_of(oi.InputFn(source, None, "train", 4, batching=bucket))) == steps
 
 
-def stalling_after(count):
-    return tf.data.Dataset.range(count).concatenate(tf.data.Dataset.range(1).apply(testing.sleep(10**9)))
-
-
-def test_only_time_spent_waiting_counts_towards_the_timeout():
-    given = watched(stalling_after(3), SERVICE, None).as_numpy_iterator()
-    assert next(given) == 0
-    time.sleep(1.5)  # The trainer evaluates, say.
-    assert [next(given), next(given)] == [1, 2]
-    start = time.monotonic()
-    with pytest.raises(tf.errors.OpError, match="localhost:5050 sent no batch for 1 s, after 3 batches"):
-        next(given)
-    assert 0.7 < time.monotonic() - start < 5
-
-
-def test_a_known_length_ends_a_stream_and_fewer_batches_are_an_error():
-    assert batches(watched(stalling_after(3), SERVICE, 3)) == [0, 1, 2]
-    with pytest.raises(tf.errors.OpError, match="sent only 2 of 3 batches"):
-        batches(watched(tf.data.Dataset.range(2), SERVICE, 3))
-
-
-def test_any_structure_passes_the_watchdog():
-    batch = {"ragged": tf.ragged.constant([[1], []]), "sparse": tf.sparse.eye(2)}, tf.zeros([2, 0])
-    dataset = tf.data.Dataset.from_tensors(batch)
-    assert watched(dataset, SERVICE, 1).element_spec == dataset.element_spec
-    ((features, empty),) = watched(dataset, SERVICE, 1)
-    assert features["ragged"].to_list() == [[1], []]
-    np.testing.assert_equal(tf.sparse.to_dense(features["sparse"]).numpy(), np.eye(2))
-    assert empty.shape == [2, 0]
+@pytest.mark.parametrize(
+    ("row_bytes", "window", "length", "least_lead"),
+    [
+        (100, None, 250, 256),  # As in any order.
+        (2**20, None, 64, 128),  # 128 MiB.
+        (2**30, None, 2, 0),  # One step.
+        (2**20, 10, 60, 128),  # Whole windows.
+    ],
+)
+def test_in_order_large_batches_come_in_shorter_splits(tmp_path, row_bytes, window, length, least_lead):
+    path, bucket = (
+        write_records(tmp_path / "data", [b"x" * 10] * 4000),
+        window and oi.Bucket([8], window=window),
+    )
+    pipeline = pipeline_of(oi.InputFn(path, None, "train", 4, batching=bucket))
+    splits = Splits.of(pipeline, Host(0, 1, 2), tf.TensorSpec([2, row_bytes], tf.uint8))
+    assert (splits.length, splits.lead, splits.least_lead) == (length, max(2 * length, 16), least_lead)
 
 
 def service_for(files, fields):

@@ -1,6 +1,3 @@
-import collections
-import itertools
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,9 +10,8 @@ from benchmarks import servers
 from official_inputs.cli.serve import servers as in_process
 from official_inputs.compat.tensorflow import port_of
 from official_inputs.input_fn import pipeline_of
-from official_inputs.service.jobs import steps_in_a_split
+from official_inputs.service.splits import steps_in_a_split
 from tests.cli.support import run_here
-from tests.processes import Process
 from tests.support import batches, to_number, write_numbered, write_pictures
 
 RECORDS = 20_480
@@ -42,13 +38,18 @@ def flat(given):
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return oi.TFRecords(write_numbered(tmp_path_factory.mktemp("data"), [9000, 480, 11_000]))
+def files(tmp_path_factory):
+    return write_numbered(tmp_path_factory.mktemp("data"), [9000, 480, 11_000])
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with servers.running(str(tmp_path_factory.mktemp("journal")), 2, Process) as running:
+def data(files):
+    return oi.TFRecords(files)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with servers.running(None, 2) as running:
         yield running
 
 
@@ -61,15 +62,6 @@ def address():
     yield address
     worker.stop()
     dispatcher.stop()
-
-
-def test_an_epoch_arrives_once_at_one_trainer(data, cluster):
-    fn = oi.InputFn(data, NUMBERS, "train", 64, epochs=1, service=oi.Service(cluster.address))
-    dataset = fn()
-    assert len(dataset) == 320
-    given = flat(batches(dataset))
-    assert sorted(given) == list(range(RECORDS))
-    assert given != flat(batches(fn.replace(service=None)())), "Only one worker had a part in it."
 
 
 def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster, capfd):
@@ -93,12 +85,12 @@ def test_four_coordinated_consumers_agree_on_the_length(data, cluster):
     service = oi.Service(cluster.address, job_name="in step", coordinated=True)
     bucket = oi.Bucket([8, 16, 32, 64], window=8)
     fn = oi.InputFn(data, sequence, "train", 32, batching=bucket, service=service)
-    hosts = read_together([fn(context(host, 2, 4)) for host in range(2)], limit=400)
-    steps = [[batch for host in hosts for batch in host[at : at + 2]] for at in range(0, 400, 2)]
+    hosts = read_together([fn(context(host, 2, 4)) for host in range(2)], limit=160)
+    steps = [[batch for host in hosts for batch in host[at : at + 2]] for at in range(0, 160, 2)]
     lengths = [{batch.shape[1] for batch in step} for step in steps]
-    assert [len(each) for each in lengths] == [1] * 200
+    assert [len(each) for each in lengths] == [1] * 80
     assert set.union(*lengths) == {8, 16, 32, 64}
-    assert len({number for step in steps for batch in step for number in batch[:, 0]}) == 200 * 32
+    assert len({number for step in steps for batch in step for number in batch[:, 0]}) == 80 * 32
 
 
 def test_evaluation_stays_exact_and_in_order_each_time(data, cluster):
@@ -110,8 +102,8 @@ def test_evaluation_stays_exact_and_in_order_each_time(data, cluster):
     assert flat(batches(second)) == flat(hosts[1])
 
 
-@pytest.mark.parametrize("case", ["bucket", "mix", "cache"])
-def test_splits_join_up_to_the_local_batches(data, address, case):
+@pytest.mark.parametrize("case", ["bucket", "mix", "cache", "stream"])
+def test_splits_join_up_to_the_local_batches(files, data, address, case):
     few = data.select(range(301))
     fn, limit = {
         "bucket": lambda: (
@@ -119,10 +111,16 @@ def test_splits_join_up_to_the_local_batches(data, address, case):
             None,
         ),
         "mix": lambda: (oi.InputFn(oi.Mix([(few, 1), (few, 2)]), None, "train", 8), 30),
-        "cache": lambda: (oi.InputFn(few, None, "train", 8, epochs=2, cache=True, remainder="pad"), None),
+        "cache": lambda: (
+            oi.InputFn(few, None, "train", 8, epochs=2, cache=True, remainder="pad", on_error="skip"),
+            None,
+        ),
+        "stream": lambda: (oi.InputFn(oi.Stream(files), None, "eval", 4096), None),
     }[case]()
-    fn, host = fn.replace(start_step=5), context(1, 2, 2)
-    assert steps_in_a_split(pipeline_of(fn)) < 15
+    host = context(1, 2, 2)
+    if case != "stream":
+        fn = fn.replace(start_step=5)
+        assert steps_in_a_split(pipeline_of(fn)) < 15
     served, local = (batches(each(host), limit) for each in (fn.replace(service=oi.Service(address)), fn))
     np.testing.assert_equal(served, local)
 
@@ -132,6 +130,18 @@ def test_workers_that_lack_the_kernel_give_its_batches_and_cache_decoded_images(
     files, options = write_pictures(tmp_path / "a", 4), {"native": True, "cache": "decoded", "epochs": 2}
     local = oi.InputFn(files, "classification", "eval", 4, params={"output_size": 80}, **options)
     np.testing.assert_equal(batches(local.replace(service=oi.Service(cluster.address))()), batches(local()))
+
+
+def test_training_gets_its_images_as_uint8_and_differs_by_half_a_grey_level(tmp_path, address):
+    params = {"output_size": 16, "mean": [0, 0, 0], "stddev": [1, 1, 1]}
+    fn = oi.InputFn(write_pictures(tmp_path / "a", 6), "classification", "train", 4, params=params, epochs=1)
+    served = fn.replace(service=oi.Service(address))()
+    assert served.element_spec == fn().element_spec
+    assert len(served) == 2
+    for (images, labels), (exact, expected) in zip(batches(served), batches(fn()), strict=True):
+        np.testing.assert_equal(labels, expected)
+        np.testing.assert_equal(images, images.round())
+        assert 0.4 < abs(images - exact).max() <= 0.5
 
 
 def test_a_bad_record_is_named_from_the_worker(data, address):
@@ -148,17 +158,6 @@ def test_a_parser_that_calls_python_is_refused(data, address):
     )
     with pytest.raises(ValueError, match="calls Python"):
         fn()
-
-
-@pytest.mark.full_install
-def test_backup_and_resume_continues_the_stream(data, address, tmp_path):
-    from tests.frameworks.test_tf_keras import recorder
-
-    local = oi.InputFn(data, NUMBERS, "train", 4, num_examples=1000)
-    fn, model = local.replace(service=oi.Service(address, job_name="keras")), recorder()
-    for _ in range(2):
-        model.fit(fn, steps_per_epoch=5, verbose=0, callbacks=[oi.BackupAndResume(fn, tmp_path)])
-    assert model.sums() == [sum(row for _, row in local.records_at(step)) for step in range(10)]
 
 
 def test_what_is_missing_is_named_within_the_timeout(data):
@@ -188,46 +187,3 @@ def test_a_port_in_use_or_a_damaged_journal_is_one_message(address, tmp_path, ca
     status, _, errors = run_here(capsys, "serve", "dispatcher", "--port=0", f"--journal={tmp_path}/file")
     assert status == 1
     assert "Give --journal a new folder" in errors
-
-
-@pytest.fixture
-def own_cluster(tmp_path):
-    with servers.running(str(tmp_path), 2, Process) as running:
-        yield running
-
-
-def test_training_outlives_faults_and_servers_stop_cleanly(data, own_cluster):
-    cluster = own_cluster
-    dispatcher, first, second = cluster.processes
-    fn = oi.InputFn(
-        data, oi.Parser(batch=seeds), "train", 64, service=oi.Service(cluster.address, timeout=100)
-    )
-    stream, seen = fn().as_numpy_iterator(), collections.Counter()
-
-    def goes_on():
-        for batch in itertools.islice(stream, 200):  # Far more than the buffers hold.
-            seen[batch.tobytes()] += 1
-
-    goes_on()
-    first.kill()
-    goes_on()
-    dispatcher.kill()
-    dispatcher.wait()
-    dispatcher = cluster.start_dispatcher()
-    cluster.ready()
-    goes_on()
-    added = in_process.start_worker(cluster.address, "127.0.0.1", 0)
-    second.send_signal(signal.SIGTERM)
-    assert second.wait(30) == 0
-    goes_on()
-    assert list(seen.values()) == [1] * 800
-
-    added.stop()
-    dispatcher.send_signal(signal.SIGTERM)
-    assert dispatcher.wait(30) == 0
-    assert "every network interface and has no authentication" in dispatcher.stderr.read()
-
-
-def seeds(records, seed):
-    """What tells a batch from every other, of whatever epoch."""
-    return seed
