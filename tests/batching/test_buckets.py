@@ -3,10 +3,16 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
+from absl import flags
 
 import official_inputs as oi
+from official_inputs.batching import choosing_lengths
 from official_inputs.batching.choosing_lengths import best_lengths, lengths_beyond
+from official_inputs.cli import pipeline_flags
 from official_inputs.input_fn import pipeline_of
+from official_inputs.inspection.bucket_padding import bucket_summary
+from official_inputs.inspection.parser_check import ParserCheck
+from official_inputs.order.steps import Host
 from tests.support import batches, joined, steps, with_grappler, write_records
 
 LENGTHS = [4, 8, 16]
@@ -106,22 +112,39 @@ def test_the_choice_is_pinned():
 
 
 def test_chosen_lengths_go_by_the_data_alone_and_none_is_too_long(tmp_path, monkeypatch):
-    monkeypatch.setattr("official_inputs.batching.choosing_lengths._SAMPLE_EXAMPLES", 40)
+    monkeypatch.setattr(choosing_lengths, "_SAMPLE_EXAMPLES", 10)
     sizes = [70, *SIZES[1:]]
-    records = [b"%d " % (n + 1) * size for n, size in enumerate(sizes)]
-    path = write_records(tmp_path / "a", [*records, b"bad"])
-    fn = oi.InputFn(path, tokens, "eval", 6, on_error="skip", batching=oi.Bucket("auto"))
-    bucket = pipeline_of(fn).batching
-    assert (bucket.lengths[-1], bucket.window) == (16, 17)  # The sample lacks the longest.
-    other = fn.replace(
-        mode="train", seed=5, start_step=9, global_batch_size=4, batching=oi.Bucket("auto", window=32)
-    )
-    assert (pipeline_of(other).batching.lengths, pipeline_of(other).batching.window) == (bucket.lengths, 32)
-    assert fn.fingerprint == fn.replace(batching=oi.Bucket(bucket.lengths, window=17)).fingerprint
+    records = [*(b"%d " % (n + 1) * size for n, size in enumerate(sizes)), b"bad"]
+    path = write_records(tmp_path / "a", records)
+    oi.register_parser("numbers")(lambda params, mode: oi.Parser(each=tokens))
+    values = flags.FlagValues()
+    pipeline_flags.define_flags(values)
+    values(["check", "--parser=numbers", "--mode=eval", "--seed=5", "--bucket_lengths=auto"])
+    with pipeline_flags.opened(values, [path]) as spec:
+        pipeline = pipeline_of(fn := spec.input_fn)
+    bucket = pipeline.batching
+    # The sample is what seed 0 gives first in training, whatever the run. It lacks the longest.
+    sample = oi.InputFn(path, None, "train", 10).records_at(0)
+    assert (list(bucket.lengths), bucket.window) == (sorted({sizes[n] for _, n in sample}), 7)
+    assert fn.fingerprint == fn.replace(batching=oi.Bucket(bucket.lengths, window=7)).fingerprint
 
-    given = [joined(step) for step in steps(fn, hosts=2)]  # `joined` fails unless both have one length.
-    assert {row[0] - 1: np.count_nonzero(row) for step in given for row in step} == dict(enumerate(sizes))
-    assert {step.shape[1] for step in given} - set(bucket.lengths) == {80}
+    rows = bucket._open(pipeline.reader, Host(0, 1, 1), pipeline.parsing.measure)(tf.constant(0, tf.int64))
+    padded = {n: step.lengths[0] for step in batches(rows) for n in step.numbers}
+    assert all(padded[n] >= size for n, size in enumerate(sizes))
+    assert max(padded.values()) == 80  # The bad record doesn't count as longer.
+    assert [n for n, _ in ParserCheck(spec.recipe, spec.mode, records).failures(records, 0)] == [97]
+    assert bucket_summary(spec)["lengths"][-3:] == [56, 64, 80]
+
+
+@pytest.mark.parametrize(
+    ("record_bytes", "given", "window"),
+    [(100, {}, 128), (2**23, {}, 32), (2**30, {}, 8), (100, {"window": 32}, 32)],
+)
+def test_the_chosen_window_is_pinned(tmp_path, monkeypatch, record_bytes, given, window):
+    monkeypatch.setattr(choosing_lengths, "sampled_lengths", lambda *_: SIZES)
+    monkeypatch.setattr(choosing_lengths, "_record_bytes", lambda _: record_bytes)
+    fn = oi.InputFn(sequences(tmp_path, [1] * 200), tokens, "train", 1, batching=oi.Bucket("auto", **given))
+    assert pipeline_of(fn).batching.window == window
 
 
 def test_what_bucket_refuses(tmp_path):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.errors import InputWarning
+from official_inputs.inspection.batches import columns_of, example_at
 from official_inputs.parsing.parser import for_sample
 from tests.cli.support import run_here
 from tests.parsers.test_tables import listed, parse, raw
@@ -154,7 +155,7 @@ def test_buckets_pad_with_the_default_and_check_foresees_how_much(tmp_path, caps
     schema = {"id": "int32", "audio": of("float32", -1, 3), "words": of("int32", -1, default=-1)}
     params = {"schema": schema, "label": "words"}
     fn = oi.InputFn(
-        path, "features", "eval", 4, params=params | {"with_mask": True}, batching=oi.Bucket("auto")
+        path, "features", "eval", 4, params=params | {"with_mask": True}, batching=oi.Bucket([8, 16, 32])
     )
     given = batches(fn())
     assert sorted(n for x, _ in given for n in x["id"]) == list(range(48))
@@ -166,23 +167,10 @@ def test_buckets_pad_with_the_default_and_check_foresees_how_much(tmp_path, caps
             assert row.tolist() == [n + 1] * (size // 2) + [-1] * (len(row) - size // 2)
 
     flags = ["--parser=features", f"--params={json.dumps(params)}", "--mode=eval", "--global_batch_size=4"]
-    status, out, _ = run_here(capsys, "check", path, *flags, "--bucket_lengths=auto")
+    status, out, _ = run_here(capsys, "check", path, *flags, "--bucket_lengths=8,16,32")
     padding = np.concatenate([np.append(x["audio"] == 0, words == -1) for x, words in given]).mean()
     assert status == 0
-    assert f"Expect {padding:.1%} padding, with 4 rows a step and a window of 12 steps." in out
-    lengths = json.loads(f"[{out.partition('chosen from the data: ')[2].splitlines()[0]}]")
-    assert {words.shape[1] for _, words in given} <= set(lengths)
-
-
-def test_check_takes_chosen_lengths_with_a_parser_of_single_records(tmp_path, capsys):
-    parser = oi.Parser(each=lambda record: tf.io.decode_raw(record, tf.uint8))
-    oi.register_parser("letters")(lambda params, mode: parser)
-    path = write_records(tmp_path / "a", [b"a" * size for size in (1, 4, 2, 3)])
-    flags = ["--parser=letters", "--global_batch_size=2", "--bucket_lengths=auto", "--json"]
-    status, out, _ = run_here(capsys, "check", path, *flags)
-    found = json.loads(out)["buckets"]
-    assert (status, found["lengths"], found["steps"]) == (0, [1, 2, 3, 4], [0, 0.5, 0, 0.5])
-    assert found["padding"] == pytest.approx(2 / 12)
+    assert f"Expect {padding:.1%} padding, with 4 rows a step and a window of 32 steps." in out
 
 
 def test_check_sums_up_feature_lists(tmp_path, capsys):
@@ -196,10 +184,11 @@ def test_check_sums_up_feature_lists(tmp_path, capsys):
     ]
 
 
-def test_preview_shows_the_frames(tmp_path, capsys):
-    frame = b"\0" * 300
-    records = [sequence(x=[[1, 2]] * n, y=[[0.5] * 40] * n, frames=[frame] * n) for n in (1, 2)]
-    flags = ["--parser=features", "--mode=eval"]
-    out = run_here(capsys, "preview", write_records(tmp_path / "a", records), *flags)[1]
-    for shown in ("[[1 2] [0 0]]", "first 1 from 0.5 to 0.5, last 1 zeros", "[<300 bytes> <300 bytes>]"):
-        assert shown in out
+def test_preview_shows_the_frames():
+    records = [sequence(x=[[1, 2]] * n, y=[[0.5] * 40] * n, pictures=[b"\0" * 300] * n) for n in (1, 2)]
+    batch = parse(records)
+    assert columns_of([example_at(batch, row) for row in range(2)]) == [
+        ["pictures", "[<300 bytes> ]", "[<300 bytes> <300 bytes>]"],
+        ["x", "[[1 2] [0 0]]", "[[1 2] [1 2]]"],
+        ["y", "first 1 from 0.5 to 0.5, last 1 zeros", "from 0.5 to 0.5"],
+    ]

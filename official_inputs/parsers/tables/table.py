@@ -103,11 +103,12 @@ def _sequences(column: Column, stored: FeatureList, count: int | None) -> tf.Ten
         if size:
             lengths = _checked(column, lengths, lengths, lengths <= size, f"frames, but pad_to allows {size}")
         return tf.RaggedTensor.from_row_lengths(frames, lengths, validate=False)
-    rows = tf.size(_checked(column, lengths, lengths, lengths == size, f"frames, not {size}"), tf.int64)
-    with tf.control_dependencies([rows]):  # Or the reshaping might fail first, with a worse message.
+    lengths = _checked(column, lengths, lengths, lengths == size, f"frames, not {size}")
+    rows = tf.size(lengths, tf.int64) if count is None else count
+    with tf.control_dependencies([lengths]):  # Or the reshaping might fail first, with a worse message.
         if frame.is_variable:
-            return tf.RaggedTensor.from_uniform_row_length(frames, size, count or rows, validate=False)
-        return tf.reshape(frames, [count or rows, *column.shape])
+            return tf.RaggedTensor.from_uniform_row_length(frames, size, rows, validate=False)
+        return tf.reshape(frames, [rows, *column.shape])
 
 
 def _fixed_frames(frame: Column, stored: tf.RaggedTensor) -> tf.Tensor:
