@@ -43,8 +43,20 @@ class Delivery:
     make: Callable[[tf.Tensor, tf.Tensor], tf.data.Dataset]
     replicas: int
 
-    def batches(self, events: tf.data.Dataset, ledger: Ledger) -> tf.data.Dataset:
-        """Call it inside a dataset function, so that each iterator has a table of its own."""
+    def batches(self, events: Callable[[], tf.data.Dataset], ledger: Ledger) -> tf.data.Dataset:
+        """`events` is called inside a dataset function, which runs once for each iterator."""
+
+        def given(_: tf.Tensor, boxes: tf.Tensor, makes: tf.Tensor) -> tf.data.Dataset:
+            ready = tf.data.Dataset.from_tensor_slices(boxes)
+            # Inside `flat_map`, nothing of the trainer's own pipeline is set up until it is needed.
+            with_own = ready.concatenate(tf.data.Dataset.from_tensors(makes).flat_map(self._made))
+            return tf.cond(makes[0] < makes[1], lambda: with_own, lambda: ready)
+
+        verdicts = tf.data.Dataset.from_tensors(0).flat_map(lambda _: self._verdicts(events(), ledger))
+        return verdicts.take_while(lambda was_over, *_: ~was_over).flat_map(given)
+
+    def _verdicts(self, events: tf.data.Dataset, ledger: Ledger) -> tf.data.Dataset:
+        """For each event: whether all was given before it, the batches to give, and the range to make."""
         held = tf.raw_ops.AnonymousMutableHashTable(key_dtype=tf.int64, value_dtype=tf.variant)
 
         def note(state: tuple[Ledger, tf.Tensor], event: Event) -> tuple[Any, Any]:
@@ -55,14 +67,7 @@ class Delivery:
             makes = self._checked(verdict, ledger, header, was_over)
             return (ledger, verdict.is_over), (was_over, boxes, makes)
 
-        def given(_: tf.Tensor, boxes: tf.Tensor, makes: tf.Tensor) -> tf.data.Dataset:
-            ready = tf.data.Dataset.from_tensor_slices(boxes)
-            # Inside `flat_map`, nothing of the trainer's own pipeline is set up until it is needed.
-            with_own = ready.concatenate(tf.data.Dataset.from_tensors(makes).flat_map(self._made))
-            return tf.cond(makes[0] < makes[1], lambda: with_own, lambda: ready)
-
-        verdicts = events.scan((ledger, tf.constant(False)), note)
-        return verdicts.take_while(lambda was_over, *_: ~was_over).flat_map(given)
+        return events.scan((ledger, tf.constant(False)), note)
 
     def _made(self, makes: tf.Tensor) -> tf.data.Dataset:
         start, stop = makes[0], makes[1]

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import uuid
+import warnings
 
 import tensorflow as tf
 
@@ -96,9 +97,12 @@ class Job:
                 "workers of a service can't run. Write it in TensorFlow's ops, or leave service out."
             )
         address, options = f"grpc://{self._service.address}", self._pipeline.options()
-        dataset_id = tf.data.experimental.service.register_dataset(
-            address, work.prefetch(2).with_options(options), compression=None if self._as_uint8 else "AUTO"
-        )
+        with warnings.catch_warnings():  # While tracing, TensorFlow warns of options that it does send along.
+            warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
+            # Photos hardly compress, and it would cost both sides time.
+            dataset_id = tf.data.experimental.service.register_dataset(
+                address, work.prefetch(2).with_options(options), None if self._as_uint8 else "AUTO"
+            )
         read = functools.partial(read_job, address, dataset_id, work.element_spec)
         name = self._name and tf.strings.join([self._name, "/step-", tf.as_string(start_step)])
         job = read(job_name=name).with_options(options)
@@ -106,15 +110,13 @@ class Job:
         def make(start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
             return self._make(start, stop).map(lambda _, batch: boxed(packing.parts(batch)))
 
-        def delivered(first: tf.Tensor) -> tf.data.Dataset:
-            stop = tf.maximum(tf.constant(splits.stop, tf.int64), first)
-            delivery = Delivery(self._service, self._id, self._rules(splits, first), make, splits.replicas)
-            ledger = Ledger.new(first, stop, is_shared=self._is_shared)
-            # With `take`, the end is known at the last batch, and not only at the next tick.
-            return delivery.batches(events(job, read, self._service), ledger).take(stop - first)
-
-        boxes = tf.data.Dataset.from_tensors(start_step * splits.replicas).flat_map(delivered)
-        batches = boxes.map(packing.unboxed)
+        first = start_step * splits.replicas
+        stop = tf.maximum(tf.constant(splits.stop, tf.int64), first)
+        delivery = Delivery(self._service, self._id, self._rules(splits, first), make, splits.replicas)
+        ledger = Ledger.new(first, stop, is_shared=self._is_shared)
+        boxes = delivery.batches(lambda: events(job, read, self._service), ledger)
+        # With `take`, the end is known at the last batch, and not only at the next tick.
+        batches = boxes.take(stop - first).map(packing.unboxed)
         return self._pipeline.normalised(batches) if self._as_uint8 else batches
 
     def _rules(self, splits: Splits, first: tf.Tensor) -> Rules:

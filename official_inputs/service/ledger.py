@@ -13,6 +13,8 @@ from official_inputs.service.messages import NO_BATCH, NO_WORKER, Header
 
 # A worker counts as gone after so many batches from others.
 _SILENCE = 1024
+# Workers take longer over a job's first batch, since they set the pipeline up.
+_FIRST_BATCH_PATIENCE = 5
 
 
 class Rules(NamedTuple):
@@ -127,7 +129,7 @@ def enter(ledger: Ledger, header: Header, rules: Rules) -> tuple[Ledger, Verdict
     gaps = tf.concat([ledger.gaps[:1] + tf.one_hot([0], 4, end - low), ledger.gaps[1:]], 0)
     ledger = ledger._replace(
         gaps=_not_empty(gaps),
-        idle=tf.where(is_overdue, tf.minimum(ledger.idle, rules.patience), ledger.idle),
+        idle=tf.where(is_overdue, tf.minimum(ledger.idle, _patience(ledger, rules)), ledger.idle),
         held=ledger.held - (gives[1] - gives[0]),
         turn=tf.where(is_overdue, end, ready),
     )
@@ -170,11 +172,15 @@ def _is_overdue(
     lead = tf.maximum(rules.least_lead, rules.lead * tf.maximum(active, 1))
     is_overtaken = (high < ledger.stop) & (ledger.arrivals - arrivals_then >= lead)
     fills_memory = (ledger.held >= lead) & (ledger.turn == low)
-    is_left_over = is_ending & (ledger.idle >= rules.patience)
+    is_left_over = is_ending & (ledger.idle >= _patience(ledger, rules))
     # Under a name, a slow worker's batches might yet go to a trainer that joins. And one that never got the
     # first batch may have joined late itself.
     may_make = ~rules.is_named | ((low > rules.first) & (ledger.ticks - ticks_then >= rules.patience))
     return ~ledger.is_shared & may_make & (is_overtaken | fills_memory | is_left_over)
+
+
+def _patience(ledger: Ledger, rules: Rules) -> tf.Tensor:
+    return rules.patience * tf.where(ledger.arrivals == 0, tf.constant(_FIRST_BATCH_PATIENCE, tf.int64), 1)
 
 
 def _not_empty(gaps: tf.Tensor) -> tf.Tensor:

@@ -30,7 +30,9 @@ def _deliver(headers, numbers):
 
     rules = Rules(first, *counts, ordered > 0, named > 0, uncounted > 0)
     events = tf.data.Dataset.from_tensor_slices(headers).map(lambda header: (header, box(header[-1], 0)))
-    given = Delivery(SERVICE, JOB, rules, make, 1).batches(events, Ledger.new(first, stop, is_shared=False))
+    given = Delivery(SERVICE, JOB, rules, make, 1).batches(
+        lambda: events, Ledger.new(first, stop, is_shared=False)
+    )
     return given.map(PACKING.unboxed).batch(1000).get_single_element()
 
 

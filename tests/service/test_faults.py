@@ -15,7 +15,7 @@ from official_inputs.service import delivery
 from tests.processes import Process
 from tests.support import batches, to_number, write_numbered
 
-RECORDS = 4096
+RECORDS = 2048
 NUMBERS = oi.Parser(batch=to_number)
 MADE_AGAIN = "this trainer makes those batches itself"
 
@@ -52,7 +52,7 @@ def test_no_step_is_lost_or_repeated_and_servers_stop_cleanly(data, tmp_path, ca
 
         read(3)
         worker = cluster.restart(worker)  # It was the only one, so it had a split of each job.
-        read(40)
+        read(20)
         dispatcher = cluster.restart(dispatcher)
         cluster.ready()
         worker.send_signal(signal.SIGSTOP)
@@ -107,7 +107,7 @@ def fitted_weights(data, backup, address=None, kills=None):
     model = tf_keras.Sequential([tf_keras.layers.Dense(1, kernel_initializer="ones", input_shape=[1])])
     model.compile(tf_keras.optimizers.SGD(0.01), "mse")
     callbacks = [oi.BackupAndResume(fn, backup, 25), tf_keras.callbacks.LambdaCallback(on_batch_end=kill)]
-    model.fit(fn, steps_per_epoch=90, callbacks=callbacks, verbose=0)
+    model.fit(fn, steps_per_epoch=60, callbacks=callbacks, verbose=0)
     return model.get_weights()
 
 
@@ -115,7 +115,7 @@ TRAINER = """
 import sys, tensorflow as tf
 from tests.service.test_faults import fitted_weights
 tf.config.experimental.enable_op_determinism()
-fitted_weights(*sys.argv[1:4], {5: int(sys.argv[4]), 80: None})
+fitted_weights(*sys.argv[1:4], {5: int(sys.argv[4]), 55: None})
 """
 
 

@@ -8,7 +8,7 @@ from tests.support import write_pictures
 
 
 def digests(photos):
-    """Of inputs that differ in their parsers alone."""
+    """Of inputs that differ in their parsers alone, and of one with other records."""
 
     def with_table(key):
         table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([key], [1]), 0)
@@ -17,7 +17,8 @@ def digests(photos):
     parsers = [oi.make_parser("classification", {"label_offset": n}, "train") for n in (0, 100)]
     parsers += [lambda record, n=n: tf.random.uniform([]) * n for n in (1, 2)]
     parsers += [with_table("a"), with_table("b")]
-    return [input_digest(pipeline_of(oi.InputFn(photos, each, "train", 4)), 2) for each in parsers]
+    fns = [oi.InputFn(photos, each, "train", 4) for each in parsers]
+    return [input_digest(pipeline_of(fn), 2) for fn in [*fns, fns[-1].replace(num_examples=3)]]
 
 
 OTHER_TRAINER = """
@@ -31,5 +32,5 @@ print(*digests(sys.argv[1]))
 def test_a_job_is_shared_by_just_those_whose_parsers_compute_the_same(tmp_path):
     photos = write_pictures(tmp_path / "a", 4)
     other, own = Process("-c", OTHER_TRAINER, photos), digests(photos)
-    assert len(set(own)) == 6
+    assert len(set(own)) == 7
     assert other.output().split() == own

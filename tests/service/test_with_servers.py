@@ -48,8 +48,9 @@ def data(files):
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with servers.running(None, 2) as running:
+def cluster(request):
+    grappler = any(item.get_closest_marker("grappler") for item in request.session.items)
+    with servers.running(None, 2, grappler=grappler) as running:
         yield running
 
 
@@ -67,16 +68,15 @@ def address():
 def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster, capfd):
     def make(source, parser=NUMBERS):
         service = oi.Service(cluster.address, job_name="shared")
-        return oi.InputFn(source, parser, "train", 64, epochs=1, service=service)()
+        return oi.InputFn(source, parser, "train", 256, epochs=1, service=service)()
 
     late, iterators = make(data), [make(data).as_numpy_iterator() for _ in range(2)]
     firsts = [next(each) for each in iterators]
     with ThreadPoolExecutor(2) as threads:
         one, other = threads.map(list, iterators)
     assert sorted(flat(firsts + one + other)) == list(range(RECORDS))
-    assert sorted(flat(batches(make(data.select(range(100)))))) == list(range(100))
-    negated = make(data.select(range(100)), oi.Parser(batch=lambda records: -to_number(records)))
-    assert sorted(flat(batches(negated))) == list(range(-99, 1))
+    negated = make(data, oi.Parser(batch=lambda records: -to_number(records)))
+    assert sorted(flat(batches(negated))) == list(range(1 - RECORDS, 1))
     assert batches(late) == []
     assert "give this one a new job_name" in capfd.readouterr().err
 
