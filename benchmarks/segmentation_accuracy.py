@@ -16,6 +16,7 @@ from benchmarks import timing
 from official_inputs.cli.main import run
 
 IMAGES = flags.DEFINE_integer("images", 500, "How many to draw. A tenth is held out.")
+MODEL_DIR = flags.DEFINE_string("model_dir", None, "A new folder, to keep the model in.")
 
 SIZE = (96, 128)
 CLASSES = ("background", "disc", "square", "triangle")
@@ -51,7 +52,8 @@ def main(_: list[str]) -> int:
         start = time.perf_counter()
         paths = {"images": "images", "masks": "masks", "classes": "names.txt", "output": "data/shapes"}
         status = run(["convert", "segmentation", *(f"--{flag}={folder}/{to}" for flag, to in paths.items())])
-        training = [f"--train_data={folder}/data/shapes-*", f"--model_dir={folder}/run"]
+        model_dir = MODEL_DIR.value or f"{folder}/run"
+        training = [f"--train_data={folder}/data/shapes-*", f"--model_dir={model_dir}"]
         status = status or run(["train", "--experiment=small_segmentation", *training])
     print(f"Converting and training took {time.perf_counter() - start:.0f} s.")
     return status

@@ -19,7 +19,7 @@ def draw_segments(
     """Label 0, which is mostly the background, gets no tint. Ignored pixels are hatched."""
     labels = np.asarray(Image.fromarray(segments.labels).resize(picture.size, Image.Resampling.NEAREST))
     stripes = np.add(*np.indices(labels.shape)) % _HATCH == 0
-    picture.paste("grey", mask=Image.fromarray((labels == IGNORED) & stripes))
+    picture.paste("lightgrey", mask=Image.fromarray((labels == IGNORED) & stripes))
     for label in segments.names.keys() - {0}:
         region = labels == label
         opacity = np.where(_inside(region), 110, 255) * region

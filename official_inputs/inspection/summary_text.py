@@ -108,9 +108,12 @@ def _masks(summary: Summary) -> Iterator[str]:
             number(each["masks"]),
             "(ignored)" if each["ignored"] else printable(each["name"] or ""),
         ]
-        for each in (masks["classes"] if total else ())
+        for each in masks["classes"]
+        if each["pixels"]
     ]
     yield from aligned([["Label", "Pixels", "Share", "In masks", "Name"], *rows], _INDENT) if rows else ()
+    if absent := [each["name"] for each in masks["classes"] if not each["pixels"]]:
+        yield f"{_INDENT}Classes with no pixel: {printable(', '.join(absent))}"
     if masks["all_ignored"]:
         yield f"{_INDENT}Masks with only ignored pixels: {masks['all_ignored']:,}"
 

@@ -4,46 +4,41 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from official_inputs.ops import decoding, headers
-from official_inputs.ops.checks import asserted, rarely
+from official_inputs.ops import headers
+from official_inputs.ops.checks import asserted
 from official_inputs.ops.fitting import Placement
 
 _CONVERT = "Write the records with official-inputs convert segmentation, which reads such masks."
-# A PNG's bits a value and its colour type stand at this byte.
-_FORM_AT = 24
-_GREY_OF_8_BITS, _PALETTE = b"\x08\x00", 3
+# A PNG's bits a value stand at this byte, and its colour type at the next.
+_BITS_AT = 24
+_GREY, _PALETTE = 0, 3
 
 
 def decode_labels(encoded: tf.Tensor) -> tf.Tensor:
-    """A mask as uint8 `[height, width]`. One whose values decoding would change is an error."""
-    # Unlike `substr`, this takes a string that is too short.
-    is_usual = tf.reduce_all(
-        tf.gather(_head(encoded), [1, 2, 3, _FORM_AT, _FORM_AT + 1]) == list(b"PNG" + _GREY_OF_8_BITS)
-    )
-    mask = tf.cond(
-        is_usual, lambda: tf.io.decode_png(headers.checked_png(encoded), 1), rarely(lambda: _unusual(encoded))
-    )
-    mask.set_shape([None, None, 1])
-    return tf.squeeze(mask, 2)
+    """A PNG mask as uint8 `[height, width]`. One whose values decoding would change is an error."""
+    head = tf.io.decode_raw(encoded, tf.uint8, fixed_length=_BITS_AT + 2)
+    bits, kind = tf.unstack(head[_BITS_AT:], 2)
+    is_png = tf.reduce_all(head[1:4] == list(b"PNG"))
+    # The messages are constants, since a `tf.cond` around each would delay the first batch.
+    encoded = asserted(encoded, is_png, ["The mask is no PNG file. ", _CONVERT])
+    has_8_bits = (bits == 8) | (kind == _PALETTE)
+    encoded = asserted(encoded, has_8_bits, ["The mask has more or fewer than 8 bits a value. ", _CONVERT])
+    encoded = headers.checked_png(encoded)
+
+    def from_colours() -> tf.Tensor:
+        colours = tf.io.decode_png(encoded, 3)
+        grey = colours[:, :, :1]
+        return asserted(
+            grey, tf.reduce_all(colours == grey), ["The mask has colours, not labels. ", _CONVERT]
+        )
+
+    return tf.squeeze(tf.cond(kind == _GREY, lambda: tf.io.decode_png(encoded, 1), from_colours), 2)
 
 
-def _head(encoded: tf.Tensor) -> tf.Tensor:
-    return tf.io.decode_raw(encoded, tf.uint8, fixed_length=_FORM_AT + 2)
-
-
-def _unusual(encoded: tf.Tensor) -> tf.Tensor:
-    head = tf.cast(_head(encoded), tf.int32)
-    is_png, bits = tf.reduce_all(head[1:4] == list(b"PNG")), head[_FORM_AT]
-    has_8_bits = ~is_png | (bits == 8) | (head[_FORM_AT + 1] == _PALETTE)
-    for is_sound, message in (
-        (encoded != b"", ["The mask is empty: it has 0 bytes. Write the record anew."]),
-        (head[0] != 0xFF, ["The mask is a JPEG, which blurs the labels. ", _CONVERT]),
-        (has_8_bits, ["The mask is a ", bits, "-bit PNG, and labels need 8 bits. ", _CONVERT]),
-    ):
-        encoded = asserted(encoded, is_sound, message)
-    colours = decoding.decode_image(encoded, 3)
-    grey = colours[:, :, :1]
-    return asserted(grey, tf.reduce_all(colours == grey), ["The mask has colours, not labels. ", _CONVERT])
+def highest_label(mask: tf.Tensor, ignored: int) -> tf.Tensor:
+    """The highest value but `ignored`, or 0."""
+    counted = mask * tf.cast(mask != ignored, tf.uint8) if 0 <= ignored <= 255 else mask
+    return tf.cast(tf.reduce_max(counted), tf.int32)
 
 
 def placed_mask(mask: tf.Tensor, placement: Placement) -> tf.Tensor:

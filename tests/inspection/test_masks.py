@@ -1,5 +1,6 @@
 import io
 import json
+import types
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 import official_inputs as oi
-from official_inputs.inspection import batches, tiles
+from official_inputs.inspection import batches, previewing, tiles
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.summary_text import summary_text
 from tests.cli.support import run_here
@@ -47,7 +48,9 @@ def test_check_counts_pixels_and_lists_what_does_not_fit(tmp_path, capsys, parse
         (255, None, True, 4, 3),
     ]
     lines = [" ".join(line.split()) for line in summary_text(result).splitlines()]
-    assert {"1 8 42.11% 2 road", "Masks with only ignored pixels: 1"} <= set(lines)
+    assert {"1 8 42.11% 2 road", "Classes with no pixel: car", "Masks with only ignored pixels: 1"} <= set(
+        lines
+    )
 
 
 @pytest.mark.parametrize("params", [{}, {"resize_eval_groundtruth": False, "groundtruth_padded_size": 80}])
@@ -68,11 +71,10 @@ def test_preview_tints_each_class_where_it_lies(params):
     assert len(colours) == len({colour for _, colour in colours}) == len(np.unique(labels))
 
 
-def test_preview_names_the_classes(tmp_path, capsys):
+def test_preview_names_the_classes(tmp_path):
     path = write_records(tmp_path / "d-00000-of-00001", [mask_record(HALVES)])
     (tmp_path / "d_classes.txt").write_text("ground\nroad\n")
-    options = ["--params={output_size: [2, 4], mask_values: [1, 0]}", "--global_batch_size=1"]
-    status, out, _ = run_here(
-        capsys, "preview", path, "--parser=segmentation", *options, f"--output={tmp_path}/a.png"
-    )
-    assert (status, "road 57%, ground 43%" in out) == (0, True)
+    fn = oi.InputFn(path, None, "eval", 1)
+    recipe = types.SimpleNamespace(name="segmentation", params={"mask_values": [1, 0]})
+    names = previewing._names_in_records(fn, recipe, None, [])
+    assert tiles.Segments.of(np.int32([[0, 0, 0, 1, -1]]), names).caption == "road 75%, ground 25%"

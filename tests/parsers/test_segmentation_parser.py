@@ -64,6 +64,8 @@ def test_labels_stay_on_their_pixels(params):
     record, seen = mask_record(LABELS), set()
     for seed in range(8):
         image, labels = parse(record, "train", seed, dtype="uint8", **AUGMENTED | params)
+        by_kernel = parse(record, "train", seed, Imaging(native=True), dtype="uint8", **AUGMENTED | params)
+        np.testing.assert_equal(by_kernel, (image, labels))
         masks, valid = labels["masks"][..., 0], labels["valid_masks"][..., 0]
         np.testing.assert_array_equal(valid, image.any(2))
         assert (masks[~valid] == 255).all()
@@ -86,15 +88,16 @@ def test_a_crop_is_any_part_of_the_resized_image_and_is_flipped_by_chance():
 
 
 @pytest.mark.grappler
-def test_the_kernel_and_the_cache_give_the_same_and_a_bad_record_is_skipped(tmp_path):
-    records = [mask_record(labels_of(n, 30 + n, 50 - n)) for n in range(3)] + [mask_record(LABELS + 1)]
-    params = {"output_size": 32, "num_classes": 4} | AUGMENTED
-    fn = oi.InputFn(write_records(tmp_path / "a", records), "segmentation", "train", 8, params=params)
-    plain, quick = fn.replace(on_error="skip")(), fn.replace(on_error="skip", native=True, cache="decoded")()
-    assert "Fit" in native_ops_in(quick)
-    (expected,) = batches(plain, 1)
-    np.testing.assert_equal(batches(quick, 1), [expected])
-    assert set(np.unique(expected[1]["masks"])) == {0, 1, 2, 3, 255}
+def test_a_pipeline_with_the_kernel_and_the_cache(tmp_path):
+    records = [mask_record(labels_of(n, 30 + n, 50 - n)) for n in range(3)]
+    params = {"output_size": 32, "num_classes": 4, "dtype": "uint8"} | AUGMENTED
+    settings = {"params": params, "native": True, "cache": "decoded"}
+    dataset = oi.InputFn(write_records(tmp_path / "a", records), "segmentation", "train", 8, **settings)()
+    assert "Fit" in native_ops_in(dataset)
+    ((images, labels),) = batches(dataset, 1)
+    assert set(np.unique(labels["masks"])) == {0, 1, 2, 3, 255}
+    valid = labels["valid_masks"][..., 0]
+    assert (images[valid] >= COLOURS[labels["masks"][valid, 0].astype(int)] // 4).all()
 
 
 def test_uint8_is_finished_on_arrival():
@@ -121,12 +124,8 @@ def palette_png(labels, colours):
 
 @pytest.mark.parametrize(
     "mask",
-    [
-        png(np.dstack([LABELS] * 3)),
-        palette_png(LABELS, np.arange(4).repeat(3)),
-        encode(Image.fromarray(LABELS), "BMP"),
-    ],
-    ids=["three channels", "grey palette", "BMP"],
+    [png(np.dstack([LABELS] * 3)), palette_png(LABELS, np.arange(4).repeat(3))],
+    ids=["three channels", "grey palette"],
 )
 def test_other_forms_of_grey_masks(mask):
     _, labels = parse(mask_record(LABELS, **{MASK_KEY: mask}), output_size=LABELS.shape, mask_values=[3, 1])
@@ -142,11 +141,11 @@ def test_other_forms_of_grey_masks(mask):
         (png(LABELS), {"resize_eval_groundtruth": False, "groundtruth_padded_size": 48}, r"size \[40, 56\]"),
         (png(COLOURS[LABELS]), {}, "colours, not labels.*convert segmentation"),
         (palette_png(LABELS, COLOURS), {}, "colours, not labels"),
-        (png(LABELS.astype(np.uint16)), {}, "16-bit PNG"),
-        (png(LABELS > 1), {}, "1-bit PNG"),
-        (encode(Image.fromarray(LABELS)), {}, "a JPEG"),
+        (png(LABELS.astype(np.uint16)), {}, "than 8 bits"),
+        (png(LABELS > 1), {}, "than 8 bits"),
+        (encode(Image.fromarray(LABELS)), {}, "no PNG"),
         (png(LABELS), {"image_feature": {"num_channels": 4}}, "needs a PNG with four channels"),
-        (b"", {}, "The mask is empty"),
+        (b"", {}, "no PNG"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

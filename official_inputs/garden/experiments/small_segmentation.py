@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,22 +15,20 @@ from official_inputs.garden.segmentation import (
     SegmentationTaskConfig,
     stored_class_names,
 )
-from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.ops.decoding import decode_image
-from official_inputs.ops.masks import decode_labels
+from official_inputs.ops.masks import decode_labels, highest_label
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.segmentation_options import MASK_KEYS
-from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import records_of
 
 _LOG = logging.getLogger(__name__)
 
 _HELD_OUT = 0.1
-_EPOCHS = 20
-_MIN_STEPS, _MAX_STEPS = 400, 20_000
+_EPOCHS = 30
+_MIN_STEPS, _MAX_STEPS = 1500, 20_000
 _MOST_PIXELS = 128 * 128
-_STRIDE = 32  # The coarsest level's, of which the sides are multiples.
+_STRIDE = 16  # That of the head's level.
 
 
 @dataclasses.dataclass
@@ -45,10 +42,6 @@ class SmallSegmentationExperiment(SmallExperiment):
         records = _Records(train, self.task)
         if not model.input_size:
             model.input_size = [*_input_size(records.usual_size()), 3]
-        if any(side % _STRIDE for side in model.input_size[:2]):
-            raise ValueError(
-                f"task.model.input_size={model.input_size} must have sides that are multiples of {_STRIDE}."
-            )
         if not model.num_classes:
             model.num_classes = max(2, records.num_classes(), _Records(validation, self.task).num_classes())
         if not self.trainer.train_steps:
@@ -88,31 +81,36 @@ class _Records:
             return 2
         if listed := self._params.get("mask_values") or stored_class_names(self._data):
             return len(listed)
+        feature = {self._mask_key: tf.io.FixedLenFeature([], tf.string)}
 
-        @tf.autograph.experimental.do_not_convert
-        def highest(record: tf.Tensor) -> Any:
-            example = tf.io.parse_single_example(
-                record, {self._mask_key: tf.io.FixedLenFeature([], tf.string)}
-            )
-            labels = tf.cast(decode_labels(example[self._mask_key]), tf.int32)
-            return tf.reduce_max(tf.where(labels == self._losses.ignore_label, 0, labels))
+        @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+        def highest_in(record: tf.Tensor) -> tf.Tensor:
+            mask = decode_labels(tf.io.parse_single_example(record, feature)[self._mask_key])
+            return highest_label(mask, self._losses.ignore_label)
 
-        fn = InputFn(self.source, Parser(each=highest), "eval", 64, on_error=self._data.on_error)
-        batches = progress_bar("Reading the masks", iterable=dataset_from(fn, 0, None), unit="batch", delay=2)
-        return 1 + max(int(tf.reduce_max(batch)) for batch in batches)
+        records, highest = records_of(self.source).undamaged(), 0
+        for _, record in progress_bar("Reading the masks", iterable=records, total=len(self.source), delay=2):
+            with contextlib.suppress(tf.errors.InvalidArgumentError):  # Training names it, or skips it.
+                highest = max(highest, int(highest_in(record)))
+        return highest + 1
 
 
 @exp_factory.register_config_factory("small_segmentation")
 def small_segmentation() -> SmallSegmentationExperiment:
     task, data = SegmentationTaskConfig(), {"global_batch_size": 8, "drop_remainder": False}
     model = {
-        "min_level": 2,
-        "max_level": 5,
-        "backbone": {"resnet": {"model_id": 10, "depth_multiplier": 0.25}},
-        "decoder": {"type": "fpn", "fpn": {"num_filters": 24}},
-        "head": {"level": 2, "num_convs": 1, "num_filters": 24},
+        "backbone": {"resnet": {"model_id": 10, "depth_multiplier": 0.25, "stem_type": "v1"}},
+        # As in DeepLabv3+, coarse features tell the class, and fine ones the outline.
+        "head": {
+            "level": 4,
+            "feature_fusion": "deeplabv3plus",
+            "low_level": 2,
+            "low_level_num_filters": 8,
+            "num_convs": 1,
+            "num_filters": 16,
+        },
         # With the default of 0.99, the moving statistics lag far behind a short run.
-        "norm_activation": {"norm_momentum": 0.9, "use_sync_bn": False},
+        "norm_activation": {"activation": "swish", "norm_momentum": 0.9, "use_sync_bn": False},
     }
     task.override(
         {
@@ -122,4 +120,4 @@ def small_segmentation() -> SmallSegmentationExperiment:
             "evaluation": {"report_train_mean_iou": False},
         }
     )
-    return SmallSegmentationExperiment(task=task, trainer=adam_trainer(0, 0.01, steps_per_loop=20))
+    return SmallSegmentationExperiment(task=task, trainer=adam_trainer(0, 0.015, steps_per_loop=100))

@@ -163,8 +163,7 @@ def decoded_mask(encoded: tf.Tensor, options: SegmentationOptions) -> tf.Tensor:
     mask, classes, ignored = masks.decode_labels(encoded), options.num_classes, options.ignore_label
     if classes is None or options.mask_values is not None:
         return mask
-    counted = mask * tf.cast(mask != ignored, tf.uint8) if 0 <= ignored <= 255 else mask
-    highest = tf.cast(tf.reduce_max(counted), tf.int32)
+    highest = masks.highest_label(mask, ignored)
     advice = (
         f", which is neither below num_classes={classes} nor ignore_label={ignored}. Raise num_classes, or "
         "list the values that stand for classes in mask_values."
