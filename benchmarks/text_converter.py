@@ -25,7 +25,7 @@ INPUT = flags.DEFINE_string("input", None, "A text file.", required=True)
 TARGET = flags.DEFINE_string("target", None, "Another, which follows it.", required=True)
 MODELS = ["openai-community/gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small"]
 TOKENIZERS = flags.DEFINE_list("tokenizers", MODELS, "Models' names, or tokenizer.json files.")
-COPIES = flags.DEFINE_integer("copies", 3, "How often the smaller corpus holds the text.")
+COPIES = flags.DEFINE_integer("copies", 10, "How often the smaller corpus holds the text.")
 ROWS = flags.DEFINE_bool("rows", False, "Also time --join and --pack, at the smaller size.")
 
 BATCH = 8192
@@ -64,9 +64,7 @@ def ours(tokenizer: str, path: str, *more: str) -> tuple[float, float, float]:
 def main(_: list[str]) -> None:
     text = "".join(f"{line}\n" for path in (INPUT.value, TARGET.value) for line in lines_of(path))
     count = text.count("\n") * COPIES.value
-    print(
-        f"Lines a second, with processor time for each. The corpora have {count:,} and {10 * count:,} lines.\n"
-    )
+    print(f"Lines a second, and processor time a line. The sizes are {count:,} and {10 * count:,} lines.\n")
     titles = ["`encode_batch`", "With `.ids`", "`convert text`", "Against each", "Peak memory at both sizes"]
     titles += ["`--join=512`", "`--pack=512`"] * ROWS.value
     print(f"| Tokenizer | {' | '.join(titles)} |\n|{' --- |' * (len(titles) + 1)}")
@@ -80,10 +78,10 @@ def main(_: list[str]) -> None:
         pathlib.Path(large).write_text(text * COPIES.value * 10, encoding="utf-8")
         for name in TOKENIZERS.value:
             path = name if os.path.isfile(name) else huggingface_hub.hf_hub_download(name, "tokenizer.json")
-            peers = [in_new_process(library, path, large, with_ids) for with_ids in (False, True)]
+            peers = [in_new_process(library, path, small, with_ids) for with_ids in (False, True)]
             smaller, larger = (in_new_process(ours, path, each) for each in (small, large))
-            cells = [rate(10 * count, *each) for each in (*peers, larger)]
-            cells.append(", ".join(f"{peer[0] / larger[0]:.0%}" for peer in peers))
+            cells = [*(rate(count, *peer) for peer in peers), rate(10 * count, *larger)]
+            cells.append(", ".join(f"{10 * peer[0] / larger[0]:.0%}" for peer in peers))
             cells.append(f"{smaller[2]:,.0f} MB, {larger[2]:,.0f} MB")
             for flag in ("--join=512", "--pack=512") * ROWS.value:
                 cells.append(rate(count, *in_new_process(ours, path, small, flag)))

@@ -245,7 +245,8 @@ def _written_blocks(
         counts[path] = 0
         with created(path) as file:
             for _, (data, edges) in shard:
-                file.write(bytes(data[edges[0] : edges[-1]]))
+                part = data[edges[0] : edges[-1]]
+                file.write(bytes(part) if is_remote(path) else part)  # `GFile` takes no view.
                 counts[path] += len(edges) - 1
     return counts
 

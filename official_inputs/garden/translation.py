@@ -5,21 +5,22 @@ from typing import Any, cast
 
 import tensorflow as tf
 import tf_keras
-from official.core import task_factory
+from official.core import base_task, task_factory
 from official.nlp.configs import wmt_transformer_experiments  # noqa: F401  # Registers its experiment.
 from official.nlp.data.wmt_dataloader import WMTDataConfig
 from official.nlp.tasks import translation
 
 from official_inputs.compat import garden as compat
+from official_inputs.compat.translation import set_vocabulary
 from official_inputs.garden.all_workers import rows_of_all_workers
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.model_tokenizer import ModelTokenizer
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 from official_inputs.modes import Mode
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.text_records import SEGMENTATION, TEXT
 from official_inputs.parsers.text.translation import TranslationOptions
-from official_inputs.parsers.text.vocabulary import Vocabulary
 from official_inputs.sources.indexed import IndexedSource
 
 
@@ -36,8 +37,13 @@ class TranslationDataConfig(WMTDataConfig, DataConfig):
 
 @dataclasses.dataclass
 class TranslationTaskConfig(translation.TranslationConfig):
-    """The config of `TranslationTask`."""
+    """The config of `TranslationTask`.
 
+    Attributes:
+        tokenizer: The file of a tokenizer of any kind, in place of `sentencepiece_model_path`.
+    """
+
+    tokenizer: str = ""
     train_data: TranslationDataConfig = dataclasses.field(
         default_factory=lambda: TranslationDataConfig(is_training=True)
     )
@@ -54,12 +60,10 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
     """
 
     def __init__(self, params: Any, logging_dir: str | None = None, name: str | None = None) -> None:
-        if not params.sentencepiece_model_path:
-            raise ValueError("Set task.sentencepiece_model_path to the SentencePiece model's file.")
-        self._vocabulary = Vocabulary.read(params.sentencepiece_model_path)
-        # Given a folder, it would copy the validation data there, to number and pad it.
-        super().__init__(params, None, name)
-        compat.set_logging_dir(self, logging_dir)
+        self.tokenizer = ModelTokenizer.of(params)
+        # Model Garden's constructor reads a SentencePiece model, and copies the validation data to pad it.
+        base_task.Task.__init__(self, params, logging_dir, name)
+        set_vocabulary(self, self.tokenizer.size, self.tokenizer.end_id, self.tokenizer.decode)
         self._replicas = tf.distribute.get_strategy().num_replicas_in_sync
 
     def make_input_fn(self, data: WMTDataConfig) -> InputFn:
@@ -71,7 +75,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         ):
             raise ValueError(
                 "The records are packed, but Model Garden's Transformer would let a row's examples attend "
-                "to each other. Convert the text without --pack."
+                "to each other. Convert the text without --pack or --join."
             )
         return fn
 
@@ -88,7 +92,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
     def _options(self, data: WMTDataConfig) -> dict[str, Any]:
         training = self.task_config.train_data
         options = {
-            "sentencepiece_model_path": self.task_config.sentencepiece_model_path,
+            **self.tokenizer.parser_options,
             "max_seq_length": data.max_seq_length,
             "static_batch": data.static_batch,
             "src_lang": data.src_lang or training.get("src_lang"),
@@ -110,7 +114,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
             "losses": tf.reduce_sum(losses, axis=1),
             "tokens": tf.reduce_sum(weights, axis=1),
         }
-        return rows_of_all_workers(rows, fill=self._vocabulary.eos_id)
+        return rows_of_all_workers(rows, fill=self.tokenizer.end_id)
 
     def aggregate_logs(self, state: Any = None, step_outputs: Any = None) -> dict[int, Any]:
         """Collects the results by record number, so that padding, which repeats a row, doesn't count."""
@@ -142,8 +146,6 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
             features = tf.train.Example.FromString(record).features.feature
             texts = features[key + TEXT].bytes_list.value or features[key].bytes_list.value
             ids = features[key].int64_list.value
-            return (
-                texts[0].decode(errors="replace") if texts else self._vocabulary.processor.Decode(list(ids))
-            )
+            return texts[0].decode(errors="replace") if texts else self.tokenizer.tokenizer.decode(ids)
 
         return list(map(reference, source))

@@ -5,8 +5,10 @@ from official.core import task_factory
 
 from official_inputs.garden import configuration
 from official_inputs.garden.start_step import starting_at
+from official_inputs.parsers.text.tokenizer_files import read_tokenizer
 from tests.cli.support import run_here
 from tests.sentences import convert_pairs, ids_of, pairs, write_model
+from tests.small_tokenizers import END, like_gpt2, write_tokenizer
 from tests.support import batches, example, write_records
 
 
@@ -48,14 +50,24 @@ def test_the_training_input_continues_at_a_step(capsys, tmp_path):
     np.testing.assert_equal(from_step(5, 3), whole[5:])
 
 
-@pytest.mark.parametrize("stored", ["text", "ids"])
+@pytest.mark.parametrize("stored", ["text", "ids", "GPT-2's ids"])
 def test_model_gardens_experiment_scores_every_pair_once(tmp_path, stored):
     examples = pairs(7, seed=1)
-    encode = str.encode if stored == "text" else ids_of
+    encode, tokenizer = (
+        str.encode if stored == "text" else ids_of,
+        {"sentencepiece_model_path": write_model(tmp_path)},
+    )
+    if stored == "GPT-2's ids":  # Id 0 is text, which the model would take for padding.
+        gpt2, examples[0] = (
+            read_tokenizer(write_tokenizer(tmp_path, like_gpt2()), END),
+            ("one ! two", "eins ! zwei"),
+        )
+        (tmp_path / "ended.json").write_bytes(gpt2.content)
+        encode, tokenizer = lambda text: gpt2.encode([text])[0], {"tokenizer": f"{tmp_path}/ended.json"}
     path = write_records(tmp_path / "a", (example(en=encode(en), de=encode(de)) for en, de in examples))
     data = {"input_path": path, "tfds_name": ""}
     changes = {
-        "sentencepiece_model_path": write_model(tmp_path),
+        **tokenizer,
         "train_data": data | {"global_batch_size": 200},
         "validation_data": data | {"global_batch_size": 4},
     }
@@ -93,7 +105,7 @@ def test_data_that_the_model_cant_use_is_refused(capsys, tmp_path):
     with pytest.raises(ValueError, match="counts tokens here"):
         task.input_fn(task.task_config.train_data.replace(batch_in_tokens=True, global_batch_size=32))
     (tmp_path / "train.model").unlink()
-    with pytest.raises(ValueError, match="no SentencePiece model beside the records"):
+    with pytest.raises(ValueError, match="beside the records"):
         small_task(f"{tmp_path}/train-*")
     with pytest.raises(ValueError, match="Set task.sentencepiece_model_path"):
         task_factory.get_task(configuration.load("wmt_transformer/large", [], "").task)

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import pathlib
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -190,3 +192,24 @@ def test_preview_shows_the_texts_and_check_the_classes(convert, capsys):
     assert "one twos | eins" in run_here(capsys, "preview", *flags, "--global_batch_size=2")[1]
     status, output, _ = run_here(capsys, "check", *flags)
     assert (status, "good" in output) == (0, True)
+
+
+def test_model_gardens_bert_trains_with_the_manuals_config(convert, capsys, tmp_path):
+    convert("--tokenize=text", "--label=y", text=["a good one", "bad"] * 20, y=["good", "bad"] * 20)
+    page = (pathlib.Path(__file__).parents[2] / "docs/text-classification.md").read_text()
+    (tmp_path / "bert.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    smaller = (
+        "{task: {model: {encoder: {bert: {vocab_size: 40, num_layers: 1}}}}, trainer: {train_steps: 20}}"
+    )
+    status, output, errors = run_here(
+        *(
+            capsys,
+            "train",
+            "--experiment=bert/sentence_prediction",
+            "--config_file=bert.yaml",
+            "--model_dir=run",
+        ),
+        *("--train_data=train-*", "--validation_data=train-*", f"--params_override={smaller}"),
+    )
+    assert status == 0, errors
+    assert float(re.search(r"cls_accuracy: (\S+)", output)[1]) == 1

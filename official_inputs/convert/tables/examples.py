@@ -6,7 +6,7 @@ operations, with no Python for each row. All that precedes a payload depends onl
 
 import functools
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import google_crc32c
 import numpy as np
@@ -18,6 +18,10 @@ from official_inputs.files.framing import masked_checksum
 
 # The tags of the first three fields of a message, for payloads with a length.
 _FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
+# Up to here, what precedes each length is kept in a table.
+_TABLED_LENGTHS = 2**12
+# A table of varints is quicker than arithmetic while it fits in the cache. Vocabularies end below this.
+_TABLED_NUMBERS = 2**18
 
 
 def examples(table: pa.Table, rows_per_record: int) -> Iterator[bytes]:
@@ -33,7 +37,7 @@ def serialized(table: pa.Table, rows_per_record: int = 1, shared: pa.Table | Non
     parts = _entries(table, rows_per_record)
     lengths = sum(map(_lengths, parts))
     tail = _joined(*_entries(shared, 1))[0].as_py() if shared else b""
-    return _joined(_by_length(functools.partial(_head, (_FIRST,)), lengths + len(tail)), *parts, tail)
+    return _joined(_looked_up(lengths + len(tail), _head, (_FIRST,)), *parts, tail)
 
 
 def framed(records: pa.Array) -> Block:
@@ -41,7 +45,7 @@ def framed(records: pa.Array) -> Block:
     payloads = records.to_numpy(zero_copy_only=False)
     crcs = masked_checksum(np.fromiter(map(google_crc32c.value, payloads), np.uint64, len(records)))
     ends = _strings(4 * np.arange(len(records) + 1), crcs.astype("<u4"))
-    _, edges, data = _joined(_by_length(_frame_head, _lengths(records)), records, ends).buffers()
+    _, edges, data = _joined(_looked_up(_lengths(records), _frame_head), records, ends).buffers()
     return Block(memoryview(data), np.frombuffer(edges, np.int64, len(records) + 1))
 
 
@@ -62,7 +66,7 @@ def _entries(table: pa.Table, rows_per_record: int) -> list[pa.Array]:
             values = values.flatten() if pa.types.is_fixed_size_list(values.type) else values
             ends = np.arange(count + 1) * (len(values) // count)
         tags, payloads = _feature(values, ends)
-        parts += [_by_length(functools.partial(_entry_head, name, tags), _lengths(payloads)), payloads]
+        parts += [_looked_up(_lengths(payloads), _entry_head, name, tags), payloads]
     return parts
 
 
@@ -76,13 +80,21 @@ def _feature(values: pa.Array, ends: np.ndarray) -> tuple[tuple[bytes, ...], pa.
     numbers = values.to_numpy()
     if numbers.dtype == np.float32:
         return (_SECOND, _FIRST), _strings(4 * ends, numbers.astype("<f4", copy=False))
-    return (_THIRD, _FIRST), _grouped(_varints(numbers), ends)
+    return (_THIRD, _FIRST), _grouped(_tabled_varints(numbers), ends)
 
 
-def _by_length(head: Callable[[int], bytes], lengths: np.ndarray) -> pa.Array:
-    """`head` of each length. It is called once for each that occurs."""
+def _looked_up(lengths: np.ndarray, head: Callable[..., bytes], *arguments: Hashable) -> pa.Array:
+    """`head(*arguments, length)` for each of the `lengths`."""
+    if (end := 2 ** int(lengths.max(initial=0)).bit_length()) <= min(_TABLED_LENGTHS, len(lengths)):
+        return _heads_below(end, head, *arguments).take(lengths)
     encoded = pa.array(lengths).dictionary_encode()
-    return pa.array(map(head, encoded.dictionary.to_pylist()), pa.large_binary()).take(encoded.indices)
+    heads = [head(*arguments, length) for length in encoded.dictionary.to_pylist()]
+    return pa.array(heads, pa.large_binary()).take(encoded.indices)
+
+
+@functools.lru_cache(maxsize=1024)
+def _heads_below(end: int, head: Callable[..., bytes], *arguments: Hashable) -> pa.Array:
+    return pa.array([head(*arguments, length) for length in range(end)], pa.large_binary())
 
 
 @functools.lru_cache(maxsize=2**14)
@@ -117,6 +129,16 @@ def _joined(*parts: bytes | pa.Array) -> pa.Array:
         pa.scalar(part, pa.large_binary()) if isinstance(part, bytes) else part for part in (*parts, b"")
     )
     return pc.binary_join_element_wise(*typed)
+
+
+def _tabled_varints(numbers: np.ndarray) -> pa.Array:
+    bits = int(numbers.view(np.uint64).max(initial=0)).bit_length()
+    return _varints_below(2**bits).take(numbers) if 2**7 < 2**bits <= _TABLED_NUMBERS else _varints(numbers)
+
+
+@functools.cache
+def _varints_below(end: int) -> pa.Array:
+    return _varints(np.arange(end))
 
 
 def _varints(numbers: np.ndarray) -> pa.Array:

@@ -3,6 +3,7 @@
 import abc
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class Chunk(NamedTuple):
     def pieces(self) -> Iterator["Chunk"]:
         """The examples in chunks of about `CHUNK_BYTES`."""
         count, size = len(self.sides[0]), sum(side.nbytes for side in self.sides)
-        step = max(count * CHUNK_BYTES // max(size, 1), 1)
+        step = max(math.ceil(count / max(size // CHUNK_BYTES, 1)), 1)
         for start, stop in itertools.pairwise([*range(0, count, step), count]):
             yield self._changed(lambda column, rows=slice(start, stop): column[rows], range(start, stop))
 
