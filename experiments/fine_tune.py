@@ -1,6 +1,6 @@
 """Fine-tunes a pretrained model on a folder of photos with Keras 3, and saves it for serving.
 
-    pip install keras-hub huggingface_hub safetensors
+    pip install huggingface_hub safetensors
     python experiments/fine_tune.py --photos=photos --model_dir=runs/fine --group='^[^_]+'
 
 The folder has a folder for each class. With that --group, plant7_top.jpg and plant7_side.jpg stay on one side
@@ -13,14 +13,13 @@ import re
 import keras
 import tensorflow as tf
 from absl import app, flags
+from keras import layers
 
 import official_inputs as oi
 
 PHOTOS = flags.DEFINE_string("photos", None, "A folder with a folder for each class.", required=True)
 MODEL_DIR = flags.DEFINE_string("model_dir", None, "The folder for the models.", required=True)
-BACKBONE = flags.DEFINE_string(
-    "backbone", "hf://timm/resnet18.a1_in1k", "A KerasHub preset, or a .keras file."
-)
+BACKBONE = flags.DEFINE_string("backbone", "timm/resnet18.a1_in1k", "A ResNet of timm's, or a .keras file.")
 GROUP = flags.DEFINE_string(
     "group", r"^[^.]+", "Photos whose names have the same match of this stay together."
 )
@@ -37,12 +36,42 @@ def group_of(path: bytes) -> str:
     return match[0]
 
 
-def load_backbone(name: str) -> keras.Model:
-    if name.endswith(".keras"):
-        return keras.saving.load_model(name)
-    import keras_hub
+def timm_resnet(name: str) -> keras.Model:
+    """A plain ResNet of timm's without its last layer. The names of its weights show its blocks."""
+    import huggingface_hub
+    import safetensors.numpy
 
-    return keras_hub.models.Backbone.from_preset(name)
+    weights = safetensors.numpy.load_file(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+
+    def convolved(x: keras.KerasTensor, conv: str, norm: str, stride: int = 1) -> keras.KerasTensor:
+        kernel = weights[f"{conv}.weight"].transpose(2, 3, 1, 0)
+        convolution = layers.Conv2D(kernel.shape[3], kernel.shape[:2], stride, use_bias=False)
+        normalization = layers.BatchNormalization(epsilon=1e-5)
+        x = normalization(convolution(layers.ZeroPadding2D(len(kernel) // 2)(x)))  # As PyTorch pads.
+        convolution.set_weights([kernel])
+        parts = ("weight", "bias", "running_mean", "running_var")
+        normalization.set_weights([weights[f"{norm}.{part}"] for part in parts])
+        return x
+
+    images = keras.Input([None, None, 3])
+    x = layers.ReLU()(convolved(images, "conv1", "bn1", 2))
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+    for block in sorted({key[: key.index(".bn1")] for key in weights if ".bn1." in key}, key=numbers_in):
+        stride, depth = (
+            1 + (block in ("layer2.0", "layer3.0", "layer4.0")),
+            2 + (f"{block}.bn3.bias" in weights),
+        )
+        shortcut = x
+        if f"{block}.downsample.0.weight" in weights:
+            shortcut = convolved(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        for n in range(1, depth + 1):
+            x = convolved(x, f"{block}.conv{n}", f"{block}.bn{n}", stride if n == depth - 1 else 1)
+            x = layers.ReLU()(x + shortcut if n == depth else x)
+    return keras.Model(images, x)
+
+
+def numbers_in(text: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", text)))
 
 
 def save_for_serving(model: keras.Model, fn: oi.InputFn, class_names: list[str], path: str) -> None:
@@ -67,15 +96,16 @@ def main(_: list[str]) -> None:
     test = train.replace(source=held, mode="eval")
 
     keras.utils.set_random_seed(0)
-    backbone, images = load_backbone(BACKBONE.value), keras.Input([IMAGE_SIZE.value, IMAGE_SIZE.value, 3])
-    features = keras.layers.GlobalAveragePooling2D()(backbone(images))
-    model = keras.Model(images, keras.layers.Dense(len(photos.class_names))(features))
+    backbone = (keras.saving.load_model if BACKBONE.value.endswith(".keras") else timm_resnet)(BACKBONE.value)
+    images = keras.Input([IMAGE_SIZE.value, IMAGE_SIZE.value, 3])
+    features = layers.GlobalAveragePooling2D()(backbone(images))
+    model = keras.Model(images, layers.Dense(len(photos.class_names))(features))
 
     done = 0
     for epochs, learning_rate, is_whole in ((HEAD_EPOCHS.value, 3e-3, False), (EPOCHS.value, 1e-4, True)):
         backbone.trainable = is_whole
         for layer in backbone.layers:  # A few small batches would spoil the statistics that they hold.
-            if isinstance(layer, keras.layers.BatchNormalization):
+            if isinstance(layer, layers.BatchNormalization):
                 layer.trainable = False
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(keras.optimizers.Adam(learning_rate), loss, metrics=["accuracy"])

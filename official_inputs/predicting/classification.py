@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -91,6 +90,7 @@ class ClassificationPredictor(ImagePredictor):
         self._is_one_hot = stated or (
             params.get("stored_one_hot") is None and one_hot_length(keys.values(self._key))
         )
+        self._by_name = self._key == LABEL_KEYS[0] and self.goes_by_name(examples, CLASS_NAME_KEY)
         self._has_labels = examples.has_labels or bool(self._key)
         header = ["file", "class", "probability"]
         header += [f"{name}_{rank}" for rank in range(2, self._top_k + 1) for name in header[1:]]
@@ -99,30 +99,24 @@ class ClassificationPredictor(ImagePredictor):
             yield
 
     def _true_names(self, example: Example) -> list[str] | None:
-        """By name where there are names, since other records may number the classes in another way."""
+        """None for an image with no label."""
         if not example.has(self._key):
             return None if example.labels is None else list(example.labels)
         stored = [value for value in example.values(self._key) if isinstance(value, int)]
         stored = np.flatnonzero(stored).tolist() if self._is_one_hot else stored
-        texts = example.texts(CLASS_NAME_KEY) if self._key == LABEL_KEYS[0] else []
-        names = list(map(self._name_of, stored, texts if len(texts) == len(stored) else itertools.repeat("")))
+        names = [self.description.name_of(value + self.description.id_offset) for value in stored]
+        if self._by_name and len(texts := example.texts(CLASS_NAME_KEY)) == len(stored):
+            # Of classes that have one name, all but the first have their label after it.
+            both = zip(names, texts, stored, strict=True)
+            names = [name if name == f"{text} ({value})" else text for name, text, value in both]
         return names if names or self._is_multilabel else None
-
-    def _name_of(self, stored: int, text: str) -> str:
-        label, description = stored + self.description.id_offset, self.description
-        name, is_renamed = description.name_of(label), bool(self.request.class_names)
-        if name == f"{text} ({stored})":  # Another class has its name too.
-            return name
-        if description.classes and text in self._labels:
-            return text
-        return text if text and label in description.classes and not is_renamed else name
 
     def _predicted(self, logits: np.ndarray) -> list[int]:
         ranked = np.argsort(-logits, kind="stable")
         return ranked[: np.sum(logits >= 0) if self._is_multilabel else 1].tolist()
 
     def write(self, example: Example, outputs: Outputs) -> float:
-        logits, row = outputs["logits"], [example.name]
+        logits, row = outputs["logits"], list[Any]([example.name])
         for label in np.argsort(-logits, kind="stable")[: self._top_k]:
             row += [self._names[label], outputs["probabilities"][label]]
         if self._is_multilabel:
@@ -141,11 +135,8 @@ class ClassificationPredictor(ImagePredictor):
         if unknown := [name for name in names if name not in self._labels]:
             self._unknown[unknown[0]] += 1
             return None
-        true, predicted, logits = (
-            [self._labels[name] for name in names],
-            self._predicted(logits),
-            logits.astype(float),
-        )
+        true, predicted = [self._labels[name] for name in names], self._predicted(logits)
+        logits = logits.astype(float)
         if self._is_multilabel:
             loss = np.logaddexp(0, logits).sum() - logits[list(set(true))].sum()
             for label in {*true, *predicted}:

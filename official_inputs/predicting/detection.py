@@ -142,20 +142,12 @@ class DetectionPredictor(ImagePredictor):
     @contextlib.contextmanager
     def writing(self, examples: Examples) -> Iterator[None]:
         self._id_of, self._has_labels = _image_ids(examples), matching.has_objects(examples)
-        self._numbers = self._numbers_for(matching.names_in(examples))
+        classes = self.description.classes if self.goes_by_name(examples, matching.NAMES_KEY) else {}
+        self._numbers = {name: label for label, name in classes.items()}
         with text_file(self.request.output) as self._append:
             self._append("[")
             yield
             self._append("\n]\n")
-
-    def _numbers_for(self, names: set[str]) -> dict[str, int]:
-        """The model's classes by name, if the input names its own alike. It may number them otherwise."""
-        numbers = {name: label for label, name in self.description.classes.items()}
-        if numbers.keys() & names:
-            return numbers
-        if numbers and names and not self.request.class_names:
-            warn(f"The input has {some_classes(sorted(names))}, unlike the model. Scores go by number.")
-        return {}
 
     def write(self, example: Example, outputs: Outputs) -> float:
         found = _from_score(outputs, self.request.min_score or 0)

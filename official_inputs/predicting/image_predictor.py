@@ -10,10 +10,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, warn
 from official_inputs.files import framing
 from official_inputs.files.images.image_records import converted
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
+from official_inputs.files.images.listing import some_classes
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.parsers.vision.label_maps import read_class_names
@@ -54,6 +55,14 @@ class ImagePredictor(Predictor, abc.ABC):
     def labels_of_lists(self) -> str:
         """How many labels a list gives each image: "one", "several" or "none"."""
         return "none"
+
+    def goes_by_name(self, examples: Examples, key: str) -> bool:
+        """Whether the records' labels go by their names under `key`, since their numbers may differ."""
+        names = {str(name, errors="backslashreplace") for each in examples.keys.values(key) for name in each}
+        known = set(self.description.classes.values())
+        if names and known and not names & known and not self.request.class_names:
+            warn(f"The records have {some_classes(sorted(names))}, unlike the model. Labels go by number.")
+        return bool(names & known)
 
     def examples(self) -> Examples:
         request = self.request

@@ -9,7 +9,7 @@ from pycocotools import mask as rle
 from official_inputs.predicting.examples import Example, Examples
 
 _EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
-_NAMES = "image/object/class/text"
+NAMES_KEY = "image/object/class/text"
 _LEAST_OVERLAP = 0.5
 
 
@@ -24,16 +24,9 @@ def has_objects(examples: Examples) -> bool:
     return any(examples.keys.values(_EDGES[0]))
 
 
-def names_in(examples: Examples) -> set[str]:
-    """The class names in the first records."""
-    return {
-        name.decode(errors="backslashreplace") for names in examples.keys.values(_NAMES) for name in names
-    }
-
-
 def truth_of(example: Example, size: np.ndarray, numbers: Mapping[str, int]) -> Truth:
     """A record's objects. Their classes go by name if there are `numbers` for the names."""
-    labels, names, unknown = example.values("image/object/class/label"), example.texts(_NAMES), set()
+    labels, names, unknown = example.values("image/object/class/label"), example.texts(NAMES_KEY), set()
     if names and (numbers or not labels):
         labels, unknown = [numbers.get(name, 0) for name in names], set(names) - numbers.keys()
     rows = list(zip(labels, *map(example.values, _EDGES), strict=False))

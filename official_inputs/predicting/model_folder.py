@@ -30,7 +30,7 @@ def describe(task: Any, model_dir: str, experiment: str, imports: Sequence[str])
             description = kind.with_names(task, description)
         earlier = read_description(model_dir) if tf.train.latest_checkpoint(model_dir) else None
         description = _continued(earlier, description) if earlier else description
-    except DataError as error:
+    except ValueError as error:
         warn(f"Predictions may have class numbers in place of names: {error}")
     write_description(
         dataclasses.replace(description, experiment=experiment, imports=list(imports)), model_dir
@@ -39,12 +39,12 @@ def describe(task: Any, model_dir: str, experiment: str, imports: Sequence[str])
 
 def _continued(earlier: Description, now: Description) -> Description:
     """A run may continue on a copy of the records that lacks the files beside them."""
-    for label in (label for label, name in now.classes.items() if earlier.classes.get(label, name) != name):
+    changed = (label for label, name in now.classes.items() if earlier.classes.get(label, name) != name)
+    if (label := next(changed, None)) is not None:
         warn(
             f"The checkpoint has learned class {label} as {earlier.classes[label]!r}, and it is now "
             f"{now.classes[label]!r}. Predictions get the new names. To start anew, change --model_dir."
         )
-        break
     named = now if now.classes else earlier
     return dataclasses.replace(
         now, classes=named.classes, id_offset=named.id_offset, files=earlier.files | now.files
@@ -54,8 +54,6 @@ def _continued(earlier: Description, now: Description) -> Description:
 def open_model(request: Request) -> tuple[Predictor, Weights]:
     """The folder's predictor, and its weights, to restore once its model has been traced."""
     folder = request.model_dir
-    if "://" not in f"{request}":
-        os.environ.setdefault("NO_GCE_CHECK", "true")  # It would ask Google's metadata server.
     if not status_if_there(posixpath.join(folder, PARAMS_FILE)):
         raise DataError(f"{folder} has no {PARAMS_FILE}. Give the --model_dir of `official-inputs train`.")
     stored = read_description(folder)
@@ -63,14 +61,12 @@ def open_model(request: Request) -> tuple[Predictor, Weights]:
     if stored and not stored.parser:
         raise ValueError(f"{unknown} For {stored.experiment}, use Model Garden's own exporter.")
     config = _config(request, stored)
-    config.task.override(
-        {name: path for name, path in (stored.files if stored else {}).items() if config.task.get(name)}
-    )
+    if not configuration.names_remote_place(config, str(request)):
+        os.environ.setdefault("NO_GCE_CHECK", "true")  # It would ask Google's metadata server.
     if not (kind := kind_of(config.task)):
         raise ValueError(f"{unknown} Let your task inherit from one of oi.garden's.")
-    for name in (
-        name for name in TASK_OPTIONS if getattr(request, name) is not None and name not in kind.options
-    ):
+    given = (name for name in TASK_OPTIONS if getattr(request, name) is not None)
+    if name := next((name for name in given if name not in kind.options), None):
         title = next(title for title, each in KINDS.items() if each is kind)
         raise ValueError(f"--{name} would be ignored: {folder} holds a model for {title}. Remove it.")
     task = task_factory.get_task(config.task, logging_dir=None)
@@ -93,6 +89,8 @@ def _config(request: Request, stored: Description | None) -> config_definitions.
             f"The experiment {experiment} is not registered. It was trained with {imports}: pass that."
         ) from None
     config.override(params, is_strict=False)
+    if stored:  # The folder's copies take the place of the files that training read.
+        config.task.override({name: path for name, path in stored.files.items() if config.task.get(name)})
     return config
 
 

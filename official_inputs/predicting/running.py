@@ -149,4 +149,4 @@ class _Sheet:
 
     def contents(self) -> str:
         which = "worst" if any(wrongness for wrongness, *_ in self._kept) else "first"
-        return f"the {which} {counted(len(self._kept), 'image')}"
+        return f"the {which} {len(self._kept)} images" if self._kept[1:] else f"the {which} image"

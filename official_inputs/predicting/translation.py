@@ -27,6 +27,7 @@ class TranslationPredictor(Predictor):
     source, result, noun = "LINES.txt", "translations.txt", "line"
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
+        task.task_config.model.padded_decode = False  # It is for TPUs, and needs a fixed batch size.
         super().__init__(task, description, request)
         self._tokenizer, params = task.tokenizer.tokenizer, description.params
         sides = [params.get("src_lang") or "inputs", params.get("tgt_lang") or "targets"]
