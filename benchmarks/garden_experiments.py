@@ -16,6 +16,7 @@ if __name__ == "__main__":
     os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3")
 
 import collections
+import contextlib
 import logging
 import sys
 import tempfile
@@ -34,7 +35,11 @@ from official_inputs.packages import MissingPackage
 
 BATCH_SIZE = 2
 # What Model Garden leaves for a YAML file to set.
+_ANCHORS = {"anchors_per_scale": 1, "boxes": [{"box": [side, side]} for side in (8, 16, 32)]}
 _LEFT_OPEN: dict[str, dict[str, Any]] = {
+    "yolo": {"model": {"anchor_boxes": _ANCHORS}},
+    "yolov7": {"model": {"anchor_boxes": _ANCHORS}},
+    "centernet_hourglass_coco": {"model": {"input_size": [64, 64, 3]}},
     "image_classification": {"model": {"num_classes": 2, "input_size": [32, 32, 3]}},
     "retinanet": {"model": {"num_classes": 2, "input_size": [128, 128, 3]}},
     "semantic_segmentation": {"model": {"num_classes": 2, "input_size": [32, 32, 3]}},
@@ -85,8 +90,8 @@ def verdict(name: str, folder: str) -> str:
 
     how = "Yes, with its own parser" if training.is_taken_over else "Yes, with our parser"
     if not _are_equal(second, resumed):
-        assert training.rebatched, "The resumed batch differs."
-        return f"{how}. Its augmentation keeps state"
+        assert name.startswith("detr_coco") or "yolo" in name, "The resumed batch differs."
+        return f"{how}. It augments the whole dataset, so a resumed run's batches differ"
     return f"{how}. A resume reads the earlier steps" if training.replays else how
 
 
@@ -110,7 +115,7 @@ def main(names: list[str]) -> int:
     by_verdict = collections.defaultdict(list)
     for name in names or sorted(catalogue.stock_experiments()):
         start = time.process_time()
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
             os.environ["OFFICIAL_INPUTS_CACHE"] = os.path.join(folder, "cache")
             try:
                 text = verdict(name, folder)

@@ -22,8 +22,11 @@ _TASK_OR_MODEL = re.compile(r"^@(\w+\.)?(register_task_cls|register_\w+_builder|
 class BrokenExperiment(ValueError):
     """Model Garden's own code for an experiment can't be loaded."""
 
-    def __init__(self, experiment: str, fault: str) -> None:
-        super().__init__(f"Model Garden itself can't load {experiment}: {fault}. Choose another experiment.")
+    def __init__(self, experiment: str, fault: str, detail: str = "") -> None:
+        because = f"{fault} ({detail})" if detail else fault
+        super().__init__(
+            f"Model Garden itself can't load {experiment}: {because}. Choose another experiment."
+        )
         self.fault = fault
 
 
@@ -69,9 +72,7 @@ def _import(module: str, experiment: str) -> None:
         ) from error
     if package:
         raise BrokenExperiment(experiment, f"its package lacks {cast(ImportError, error).name}") from error
-    raise BrokenExperiment(
-        experiment, f"importing {module} raises {type(error).__name__}: {error}"
-    ) from error
+    raise BrokenExperiment(experiment, f"importing it raises a {type(error).__name__}", str(error)) from error
 
 
 @functools.cache  # A second try would stumble over what the first has registered.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from official.core import config_definitions
+from official.vision.configs import maskrcnn
 
 from official_inputs.compat.garden import OpenConfig
 
@@ -78,7 +79,6 @@ class DataConfig(InputFields):
 _OUR_FIELDS = {
     name: value for name, value in vars(DataConfig()).items() if name not in config_definitions.DataConfig()
 }
-_SAME_IN_MODEL_GARDEN = {"enable_round_robin_tf_data_service"}
 
 
 def _declared_by(data: config_definitions.DataConfig) -> set[str]:
@@ -104,7 +104,10 @@ def without_namesakes(data: config_definitions.DataConfig, **changes: Any) -> co
 
     A config's own `split`, `num_examples` or `parser` is its task's business, as in video classification.
     """
-    namesakes = set() if isinstance(data, InputFields) else _declared_by(data) - _SAME_IN_MODEL_GARDEN
+    same = {"enable_round_robin_tf_data_service"}
+    if isinstance(data, maskrcnn.DataConfig):
+        same.add("num_examples")
+    namesakes = set() if isinstance(data, InputFields) else _declared_by(data) - same
     copy = data.replace(**changes)
     for name in namesakes & _OUR_FIELDS.keys():
         setattr(copy, name, _OUR_FIELDS[name])

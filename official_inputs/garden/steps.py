@@ -46,9 +46,9 @@ def counting_rows(task: base_task.Task, validation_loss: Metric) -> Function:
             # One value for a whole batch is that batch's mean.
             more = tf.cast(tf.where(mean.count == count + 1, rows - 1, 0.0), mean.dtype)
             mean.update_state(tf.math.multiply_no_nan(mean.total - total, tf.abs(tf.sign(more))), more)
-        if task.loss in logs:  # The trainer goes on to count it once.
-            logs[task.loss] = tf.where(rows > 0, tf.cast(logs[task.loss], tf.float32), 0.0)
-            validation_loss.update_state(logs[task.loss], rows - 1)
+        if task.loss in logs:  # The trainer goes on to count each of its values once.
+            loss = logs[task.loss] = tf.where(rows > 0, tf.cast(logs[task.loss], tf.float32), 0.0)
+            validation_loss.update_state(loss, rows / tf.maximum(tf.cast(tf.size(loss), tf.float32), 1.0) - 1)
         return tf.nest.map_structure(_of_all_workers, logs) if scores_on_host else logs
 
     return counted_step

@@ -14,7 +14,7 @@ from official_inputs.compat.garden import readers_diverted
 from official_inputs.compat.randomness import StatelessDraws
 from official_inputs.compat.swapping import shadowed
 from official_inputs.errors import warn
-from official_inputs.garden import reading
+from official_inputs.garden import converted_text, reading
 from official_inputs.garden.data_config import add_our_fields, added_and_set, without_namesakes
 from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.input_reader import InputReader, RefusedArgument
@@ -27,6 +27,9 @@ Function = Callable[..., Any]
 
 _ARGUMENTS = inspect.signature(input_reader.InputReader)
 _ENDLESS = tf.data.INFINITE_CARDINALITY
+# An endless input is said to have this many. If tf.data works out the same for what the task makes of it,
+# each of our batches becomes one of the task's.
+_NOMINAL_BATCHES = 2**40
 
 
 def build(
@@ -39,11 +42,8 @@ def build(
     task: config_definitions.TaskConfig | None = None,
 ) -> tf.data.Dataset:
     """What a task's `build_inputs` returns from `start_step` on. `task_input` notes how it was made."""
-    # As in Orbit, only a function with this parameter gets the context.
-    extras = (
-        {"input_context": context} if "input_context" in inspect.getfullargspec(build_inputs).args else {}
-    )
-    training = task.train_data if task else data
+    takes_context = "input_context" in inspect.getfullargspec(build_inputs).args  # Orbit's rule.
+    training = (task and task.train_data) or data
 
     def read(
         own_read: Function, args: Any, kwargs: Any, input_context: Context = None, dataset: Any = None
@@ -64,12 +64,13 @@ def build(
 
     first = 0 if task_input.replays else start_step
     with starting_at(first, task_input), readers_diverted(read), contextlib.ExitStack() as scope:
-        built = build_inputs(data, **extras)
+        built = build_inputs(data, input_context=context) if takes_context else build_inputs(data)
     if task_input.input_fn is None:
         reading.refuse(data, tuple(added_and_set(data)), "the task reads its data by itself. Remove it.")
-    if task_input.is_taken_over and data.is_training and tf.executing_eagerly():
-        # tf.data loses count at just those stages that may give any number of elements for each.
-        task_input.replays = isinstance(built, tf.data.Dataset) and bool(built.cardinality() != _ENDLESS)
+    if task_input.is_taken_over and _is_counted(data) and isinstance(built, tf.data.Dataset):
+        task_input.replays = int(built.cardinality()) not in (_NOMINAL_BATCHES, _ENDLESS)
+        if not task_input.replays:
+            return built.apply(tf.data.experimental.assert_cardinality(_ENDLESS))
     if not task_input.replays or not start_step:
         return built
     if first:  # Only this call has shown it.
@@ -100,7 +101,7 @@ class _Reading:
         config, functions = self._config, dict(self._functions)
         if config.parser:  # It takes the place of all that the task does to a record or a batch.
             kept = {name: functions[name] for name in functions.keys() & {"dataset_fn", "combine_fn"}}
-            return InputReader(config, **kept).read(self._context)
+            return self._counted(InputReader(config, **kept).read(self._context))
         if "sample_fn" in functions and not config.is_training:
             functions["decoder_fn"] = _sampling_alone(functions.get("decoder_fn"), functions.pop("sample_fn"))
         if "sample_fn" in functions and "filter_fn" not in functions:
@@ -111,7 +112,7 @@ class _Reading:
         for name in functions.keys() & {"decoder_fn", "parser_fn", "filter_fn", "postprocess_fn"}:
             functions[name] = _seeded(functions[name])
         if "transform_and_batch_fn" not in functions:
-            return InputReader(config, **functions).read(self._context)
+            return self._counted(InputReader(config, **functions).read(self._context))
 
         postprocess = functions.pop("postprocess_fn", None)
         batches = self._in_buckets(functions) if config.bucket_lengths else self._rebatched(functions)
@@ -122,7 +123,7 @@ class _Reading:
 
         def batched(examples: tf.data.Dataset, context: Context) -> tf.data.Dataset:
             with shadowed(self._given, drop_remainder=self._config.drop_remainder):
-                return batch_fn(self._counted(examples), context)
+                return batch_fn(self._counted(examples, self._batch_size), context)
 
         config = self._config.replace(remainder=None) if self._config.remainder == "drop" else self._config
         return InputReader(config, **functions, transform_and_batch_fn=batched).read(self._context)
@@ -146,20 +147,22 @@ class _Reading:
     ) -> tf.data.Dataset:
         examples = sample_fn(examples)
         examples = self._mapped(examples, _seeded(parser_fn)) if parser_fn else examples
-        if batch_fn:
-            return batch_fn(examples, context)
-        size = self._config.global_batch_size
-        return examples.batch(context.get_per_replica_batch_size(size) if context else size, True)
+        return batch_fn(examples, context) if batch_fn else examples.batch(self._batch_size, True)
 
-    def _counted(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        endless = tf.data.experimental.assert_cardinality(_ENDLESS)
-        return dataset.apply(endless) if self._config.is_training else dataset
+    def _counted(self, dataset: tf.data.Dataset, per_batch: int = 1) -> tf.data.Dataset:
+        nominal = tf.data.experimental.assert_cardinality(_NOMINAL_BATCHES * per_batch)
+        return dataset.apply(nominal) if _is_counted(self._config) else dataset
+
+    @property
+    def _batch_size(self) -> int:
+        size = self._config.global_batch_size
+        return self._context.get_per_replica_batch_size(size) if self._context else size
 
     def _mapped(self, dataset: tf.data.Dataset, seeded: Function) -> tf.data.Dataset:
         """For elements that have no position: their seeds go by their number on this host."""
         host = self._context.input_pipeline_id if self._context else 0
         # Each host has its own range of numbers, far above the positions.
-        first = (host + 1 << 48) + self._start_step * _local_replicas(self._context)
+        first = (host + 1) * 2**48 + self._start_step * _local_replicas(self._context)
 
         def apply(number: tf.Tensor, element: Any) -> Any:
             return seeded(element, seed=example_seeds(self._config.seed or 0, number[None])[0])
@@ -167,18 +170,24 @@ class _Reading:
         return dataset.enumerate(first).map(apply, num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def _our_config(params: DataConfig, training: DataConfig) -> DataConfig:
-    config, training = without_namesakes(params), without_namesakes(training)
+def _our_config(given: DataConfig, training: DataConfig) -> DataConfig:
+    config, training = without_namesakes(given), without_namesakes(training)
     add_our_fields(config)
     if config.remainder == "pad":
         reading.refuse(config, ("remainder",), "this task would count the padding. Remove it.")
     if not config.is_training:
         config.drop_remainder = config.remainder == "drop"
+    params = with_params({}, config, training)
+    converted_text.choose_parser(config)
     if config.parser:
-        config.params.override(with_params({}, config, training), is_strict=False)
+        config.params.override(converted_text.options_of(config) | params, is_strict=False)
     # BERT's pretraining on dynamic lengths.
     config.bucket_lengths = config.bucket_lengths or config.get("seq_bucket_lengths", ())
     return like_training(config, training)
+
+
+def _is_counted(data: DataConfig) -> bool:
+    return bool(data.is_training) and tf.executing_eagerly()
 
 
 def _seeded(function: Function) -> Function:

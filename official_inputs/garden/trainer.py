@@ -113,8 +113,13 @@ class Trainer(base_trainer.Trainer):
     def create_eval_loop_fn(self, has_state: bool) -> Callable[..., Any]:
         if not self._wants_static_shapes():
             return super().create_eval_loop_fn(has_state)
+
         # Given the batches and not their iterator, the step is traced for each size that they have.
-        step = tf.function(lambda inputs: self.eval_step(iter([inputs])))
+        @tf.function
+        def step(inputs: Any) -> Any:
+            copy = tf.nest.map_structure(lambda x: x, inputs)  # A task may take keys out.
+            return self.eval_step(iter([copy]))
+
         return orbit.utils.create_loop_fn(lambda iterator: step(next(iterator)))
 
     def _wants_static_shapes(self) -> bool:

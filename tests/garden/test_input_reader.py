@@ -82,8 +82,8 @@ def test_a_filter_leaves_every_host_its_share_and_passes_over_bad_records(tmp_pa
     path = write_records(tmp_path / "a", [b"%d" % n for n in range(12)] + [b"bad"])
     functions = FUNCTIONS | {"filter_fn": lambda number, double: double % 3 != 0}
     reader = oi.garden.InputReader(config(path, oi.garden.DataConfig, on_error="skip"), **functions)
-    numbers, _ = joined([joined(step) for step in steps(reader.read, hosts=2)])
-    assert numbers.tolist() == [1, 2, 4, 5, 7, 8, 10, 11]
+    second_host = batches(reader.read(tf.distribute.InputContext(2, 1, 2)))
+    assert [numbers.tolist() for numbers, _ in second_host] == [[4, 5], [10, 11]]
 
 
 def test_tfds_fields(tmp_path):

@@ -11,7 +11,7 @@ from official.core.input_reader import InputReader
 
 import official_inputs as oi
 from official_inputs.compat.randomness import StatelessDraws
-from official_inputs.garden import takeover
+from official_inputs.garden import steps, takeover
 from official_inputs.garden.data_config import add_our_fields
 from official_inputs.garden.start_step import TaskInput
 from tests.support import batches, joined, to_number
@@ -77,13 +77,23 @@ def test_every_kind_of_draw_goes_by_the_seed():
     assert {name: round(values.mean()) for name, values in first.items()} == dict.fromkeys(first, 3)
 
 
-def test_a_task_that_regroups_its_examples_resumes_by_reading(ten_records):
-    def odd_ones(dataset):
-        return dataset.unbatch().filter(lambda n: n % 2 == 1).batch(4)
+def test_a_training_steps_draws_go_by_the_step_and_the_replica(two_replicas):
+    with two_replicas.scope():
+        step = tf.Variable(0, dtype=tf.int64)
+    draw = steps.drawing_by_step(lambda: tf.random.uniform([]), step, seed=3)
+    run = tf.function(lambda: two_replicas.experimental_local_results(two_replicas.run(draw)))
+    drawn = [(step.assign(number), np.array(run()).tolist())[1] for number in (0, 1, 0)]
+    assert drawn[0] == drawn[2]
+    assert len({*drawn[0], *drawn[1]}) == 4
 
-    whole = batches(built(config(ten_records), after=odd_ones, parser_fn=to_number), 4)
+
+def test_a_task_that_regroups_its_examples_resumes_by_reading(ten_records):
+    def in_threes(dataset):
+        return dataset.unbatch().batch(3)
+
+    whole = batches(built(config(ten_records), after=in_threes, parser_fn=to_number), 4)
     with pytest.warns(UserWarning, match="reads through the 2 earlier steps"):
-        resumed = built(config(ten_records), 2, after=odd_ones, parser_fn=to_number)
+        resumed = built(config(ten_records), 2, after=in_threes, parser_fn=to_number)
     np.testing.assert_equal(batches(resumed, 2), whole[2:])
 
 
@@ -132,13 +142,16 @@ class MeanTask(base_task.Task):
     """It needs a static batch size, and resets a metric too late, as Model Garden's segmentation does."""
 
     def build_inputs(self, params, input_context=None):
-        return InputReader(params, parser_fn=lambda x: tf.cast(to_number(x), tf.float32)).read(input_context)
+        return InputReader(params, parser_fn=lambda x: {"numbers": tf.cast(to_number(x), tf.float32)}).read(
+            input_context
+        )
 
     def build_metrics(self, training=True):
         self.total = tf_keras.metrics.Sum()
         return [tf_keras.metrics.Mean("of_squares")]
 
     def validation_step(self, inputs, model, metrics=None):
+        inputs = inputs.pop("numbers")
         metrics[0].update_state(tf.reduce_sum(inputs**2) / inputs.shape[0])
         self.total.update_state(inputs)
         return {self.loss: tf.reduce_mean(inputs)}

@@ -119,11 +119,23 @@ def test_model_gardens_augmentation_fields_reach_the_parser(tmp_path):
     )
 
 
+def test_the_fields_that_model_gardens_task_ignores_are_honoured(tmp_path):
+    fields = {
+        "crop_area_range": (0.5, 1.0),
+        "aug_type": {"type": "randaug", "randaug": {"magnitude_std": 0.5}},
+        "mixup_and_cutmix": {"switch_prob": 0.25},
+    }
+    config = task_config(write_pictures(tmp_path / "a", 8), **fields)
+    config.losses.override({"one_hot": False, "soft_labels": True})
+    params = pipeline_of(LinearTask(config).input_fn(config.train_data)).settings.params
+    given = params["aug_type"]["randaug"]["magnitude_std"], params["mixup_and_cutmix"]["switch_prob"]
+    assert (params["crop_area_range"], *given) == ((0.5, 1.0), 0.5, 0.25)
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"three_augment": True}, "three_augment=True can't be honoured"),
-        ({"aug_type": {"type": "autoaug"}}, "aug_type=.*not supported"),
+        ({"aug_policy": "autoaug"}, "aug_policy='autoaug' can't be honoured"),
         ({"mixup_and_cutmix": {"prob": 1.0}}, "task.losses.soft_labels=true"),
         ({"params": {"one_hot": True}}, "would be done twice"),
         ({"file_type": "sstable"}, "file_type='sstable'"),
