@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from absl import flags
 
-from official_inputs.convert.other_splits import warn_of_other_labels, warn_unless_training
+from official_inputs.convert.other_splits import is_other_split, warn_of_other_labels, warn_unless_training
 from official_inputs.convert.text.columns import ColumnCorpus
 from official_inputs.convert.text.conversion import Conversion, Written
 from official_inputs.convert.text.labels import Labels
@@ -45,7 +45,7 @@ def report(
         shared.append(f"--classes={quoted(values.output + CLASSES_SUFFIX)}")
         if not values.classes:
             _warn_of_own_classes(values.output, labels.classes)
-    if shared:
+    if shared and not is_other_split(values.output):
         say(f"Convert the other splits with {' '.join(shared)}")
 
 
