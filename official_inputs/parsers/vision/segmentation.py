@@ -43,7 +43,7 @@ def segmentation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] 
         if mask_key is None:
             return {"image": image, "image_info": view.image_info}
         labels = view.labels(example[mask_key])
-        valid = labels != options.ignore_label
+        valid, labels = labels != options.ignore_label, tf.cast(labels, tf.float32)
         return image, {"masks": labels, "valid_masks": valid, "image_info": view.image_info}
 
     @tf.autograph.experimental.do_not_convert
@@ -179,11 +179,11 @@ def _within(mask: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
 
 
 def labels_in(mask: tf.Tensor, options: SegmentationOptions, *, training: bool) -> tf.Tensor:
-    """What the stored values stand for, as float32."""
+    """What the stored values stand for. They stay uint8 where that holds them, since it is quicker."""
     if options.gt_is_matting_map:
         return tf.cast(mask, tf.float32) / 255 if training else tf.cast(mask > 127, tf.float32)
     if options.mask_values is None:
-        return tf.cast(mask, tf.float32)
+        return mask if 0 <= options.ignore_label <= 255 else tf.cast(mask, tf.float32)
     labels = np.full(256, options.ignore_label, np.float32)
     labels[list(options.mask_values)] = range(len(options.mask_values))
     return tf.gather(labels, tf.cast(mask, tf.int32))
