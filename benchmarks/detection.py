@@ -1,4 +1,4 @@
-"""Training input for RetinaNet, with targets made on the host or in the step, beside the peers'.
+"""Training input for RetinaNet, with targets made on the host or in the step, and for Mask R-CNN.
 
 python -m benchmarks.detection --annotations=instances.json --images=FOLDER
 """
@@ -8,7 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 from absl import app, flags
+from official.vision.configs import maskrcnn as mask_configs
 from official.vision.configs import retinanet as configs
+from official.vision.tasks.maskrcnn import MaskRCNNTask
 from official.vision.tasks.retinanet import RetinaNetTask
 
 import official_inputs as oi
@@ -22,21 +24,26 @@ IMAGES = flags.DEFINE_string("images", None, "The folder of its images.", requir
 BATCH = flags.DEFINE_integer("batch", 8, "The batch size.")
 TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
 SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
+PARTS = flags.DEFINE_list("parts", "retinanet,maskrcnn,augmentation", "The tables to make.")
 
-SIZE = 640
-RECORDS = 1000
+SIZE, MASK_RCNN_SIZE = 640, 1024
+RECORDS, SHARDS = 1000, 8
 
 
-def write_records(folder: str) -> str:
-    """The first images, repeated if they are few. Masks are left out, since neither side reads them."""
+def write_records(folder: str, *, masks: bool) -> str:
+    """The first images, repeated if they are few."""
     dataset = coco.read_coco(ANNOTATIONS.value, IMAGES.value)
-    dataset.images = (dataset.images * (RECORDS // len(dataset.images) + 1))[:RECORDS]
-    for annotation in (each for image in dataset.images for each in image.annotations):
-        annotation.mask = None
+    dataset.images, dataset.has_masks = dataset.images[:RECORDS], masks
+    prefix = f"{folder}/{'masks' if masks else 'boxes'}"
     detection.write_detection_records(
-        dataset, shards.Output(f"{folder}/train", [], overwrite=False), detection.Reading(), 8
+        dataset, shards.Output(f"{prefix}-once", [], overwrite=False), detection.Reading(), 1
     )
-    return f"{folder}/train-*"
+    records = list(oi.TFRecords(f"{prefix}-once-*.tfrecord"))
+    for shard in range(SHARDS):
+        with tf.io.TFRecordWriter(f"{prefix}-train-{shard}") as writer:
+            for number in range(shard, RECORDS, SHARDS):
+                writer.write(records[number % len(records)])
+    return f"{prefix}-train-*"
 
 
 def task_config(files: str) -> oi.garden.RetinaNetTaskConfig:
@@ -71,26 +78,75 @@ def step_cost(fn: oi.InputFn, options: dict[str, Any], *, compiled: bool) -> flo
     return 1 / per_second / BATCH.value
 
 
+def compare(title: str, pipelines: dict[str, timing.Pipeline], seconds: float) -> None:
+    rates, costs = timing.rates_in_turns(pipelines, BATCH.value, turns=TURNS.value, seconds=seconds)
+    peers_of = {name: name.replace("ours", "hand-written") for name in pipelines if name.endswith("ours")}
+    timing.print_ratios(
+        title, rates, costs, {ours: peer for ours, peer in peers_of.items() if peer in pipelines}
+    )
+
+
+def retinanet(folder: str) -> None:
+    config = task_config(write_records(folder, masks=False))
+    data, task = config.train_data, oi.garden.RetinaNetTask(config)
+    dense = task.input_fn(data)
+    light = oi.garden.RetinaNetTask(config.replace(preprocess_in_step=True)).input_fn(data)
+    pipelines = {
+        "Model Garden": lambda: RetinaNetTask(config).build_inputs(data),
+        "Dense targets, ours": dense,
+        "Dense targets, hand-written": lambda: peers.parser_by_hand(dense),
+        "The host's part, ours": light,
+        "The host's part, hand-written": lambda: peers.parser_by_hand(light),
+        "The limit: decoding alone": lambda: decoding_alone(data.input_path),
+    }
+    compare(f"RetinaNet {SIZE}", pipelines, SECONDS.value)
+    options = pipeline_of(dense).settings.params
+    added = [timing.duration(step_cost(light, options, compiled=each)) for each in (True, False)]
+    print("The step's part takes {} of processor time an image with XLA, and {} without.\n".format(*added))
+
+
+def maskrcnn(folder: str) -> None:
+    """The input of Model Garden's `maskrcnn_resnetfpn_coco`, in float32."""
+    parser = mask_configs.Parser(aug_rand_hflip=True, aug_scale_min=0.8, aug_scale_max=1.25)
+    data = mask_configs.DataConfig(
+        input_path=write_records(folder, masks=True),
+        is_training=True,
+        global_batch_size=BATCH.value,
+        dtype="float32",
+        parser=parser,
+        shuffle_buffer_size=RECORDS,
+    )
+    model = mask_configs.MaskRCNN(num_classes=91, input_size=[MASK_RCNN_SIZE] * 2 + [3], include_mask=True)
+    config = oi.garden.MaskRCNNTaskConfig(model=model, train_data=data)
+    ours = oi.garden.MaskRCNNTask(config).input_fn(data)
+    pipelines = {
+        "Model Garden": lambda: MaskRCNNTask(config).build_inputs(data),
+        "Ours": ours,
+        "Ours, without the kernel": ours.replace(native=False),
+    }
+    # Batches come slowly, so it takes longer until those that waited in the buffers are gone.
+    compare(f"Mask R-CNN {MASK_RCNN_SIZE}", pipelines, 2 * SECONDS.value)
+
+
+def augmentation(folder: str) -> None:
+    config = task_config(write_records(folder, masks=False))
+    plain = oi.garden.RetinaNetTask(config).input_fn(config.train_data)
+    data = config.train_data.replace(parser={"aug_type": {"type": "randaug"}})
+    options = pipeline_of(plain).settings.params
+    pipelines = {
+        "RandAugment, Model Garden": lambda: RetinaNetTask(config).build_inputs(data),
+        "RandAugment, ours": oi.garden.RetinaNetTask(config).input_fn(data),
+        "Colour jitter in its place": plain.replace(params=options | {"color_jitter": 0.4}),
+        "Mosaic in its place": plain.replace(params=options | {"mosaic_frequency": 1}),
+    }
+    compare(f"RetinaNet {SIZE}, augmented", pipelines, SECONDS.value)
+
+
 def main(_: list[str]) -> None:
-    with timing.scratch_folder() as folder:
-        config = task_config(write_records(folder))
-        data, task = config.train_data, oi.garden.RetinaNetTask(config)
-        dense = task.input_fn(data)
-        light = oi.garden.RetinaNetTask(config.replace(preprocess_in_step=True)).input_fn(data)
-        pipelines = {
-            "Model Garden": lambda: RetinaNetTask(config).build_inputs(data),
-            "Dense targets, ours": dense,
-            "Dense targets, hand-written": lambda: peers.parser_by_hand(dense),
-            "The host's part, ours": light,
-            "The host's part, hand-written": lambda: peers.parser_by_hand(light),
-            "The limit: decoding alone": lambda: decoding_alone(data.input_path),
-        }
-        rates, costs = timing.rates_in_turns(pipelines, BATCH.value, turns=TURNS.value, seconds=SECONDS.value)
-        by_hand = {name: name.replace("ours", "hand-written") for name in pipelines if name.endswith("ours")}
-        timing.print_ratios(f"RetinaNet {SIZE}", rates, costs, by_hand)
-        options = pipeline_of(dense).settings.params
-        added = [timing.duration(step_cost(light, options, compiled=each)) for each in (True, False)]
-    print("The step's part takes {} of processor time an image with XLA, and {} without.".format(*added))
+    parts = {part.__name__: part for part in (retinanet, maskrcnn, augmentation)}
+    for name in PARTS.value:
+        with timing.scratch_folder() as folder:
+            parts[name](folder)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import collections
 import io
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,9 +11,9 @@ import tensorflow as tf
 from PIL import Image
 from pycocotools import mask as rle
 
-from official_inputs.convert.coco import box_and_shape, class_offset, read_document
+from official_inputs.convert.coco import box_and_shape, class_offset, is_difficult, read_document
 from official_inputs.convert.json_values import whole_number
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, counted
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
 from official_inputs.ops import boxes as box_ops
@@ -22,7 +23,12 @@ from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import IndexedSource, records_of
 
+_LOG = logging.getLogger(__name__)
+
 _IMAGES_CHECKED = 16
+# pycocotools overwrites `ignore`, but leaves out an object whose area is in no range, with the detection that
+# matches it. A crowd would also excuse each false detection inside it.
+_UNSCORED_AREA = -1.0
 _WITHOUT_FILE = "Use the file that the records were made from, or set it to '' to score against the records."
 
 
@@ -50,11 +56,23 @@ def from_file(path: str) -> dict[str, Any]:
                 "iscrowd": whole_number(entry.get("iscrowd") or 0),
                 "area": float(entry.get("area") or box[2] * box[3]),
             }
+            if is_difficult(entry):
+                entry["area"] = _UNSCORED_AREA
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise DataError(
             f"{path}: an entry is incomplete, or an id is no number ({error!r}). {_WITHOUT_FILE}"
         ) from None
+    _tell_of_difficult(document["annotations"])
     return document
+
+
+def _tell_of_difficult(annotations: list[dict[str, Any]]) -> None:
+    if count := sum(entry["area"] == _UNSCORED_AREA for entry in annotations):
+        _LOG.info(
+            "Marked as difficult, and not scored: %s of %s.",
+            f"{count:,}",
+            counted(len(annotations), "object"),
+        )
 
 
 def objects_in(
@@ -65,7 +83,7 @@ def objects_in(
         raise ValueError("This needs one source for each split, not a dict of them.")
     names = ObjectOptions.__dataclass_fields__.keys() & options.keys()
     own = ObjectOptions(**{name: options[name] for name in names})
-    reader = RecordReader(own, records_of(fn.source).sample, objects=True, masks=masks)
+    reader = RecordReader(own, records_of(fn.source).sample, objects=True, masks=masks, scored=True)
 
     @tf.autograph.experimental.do_not_convert
     def parse(record: tf.Tensor, record_id: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -134,9 +152,11 @@ def from_records(fn: InputFn, options: Mapping[str, Any], *, masks: bool) -> dic
         )
         for index, class_id in enumerate(found["classes"].tolist()):
             entry = {"id": len(annotations) + 1, "image_id": images[-1]["id"], "category_id": class_id}
-            entry |= {"bbox": found["boxes"][index].tolist(), "area": float(found["areas"][index])}
+            area = _UNSCORED_AREA if found["is_difficult"][index] else float(found["areas"][index])
+            entry |= {"bbox": found["boxes"][index].tolist(), "area": area}
             entry |= {"iscrowd": int(found["is_crowd"][index])}
             annotations.append(entry | ({"segmentation": _runs(found["masks"][index])} if masks else {}))
+    _tell_of_difficult(annotations)
     classes = sorted({entry["category_id"] for entry in annotations})
     return {
         "images": images,

@@ -17,6 +17,7 @@ from official.vision.tasks import maskrcnn, retinanet
 
 from official_inputs.compat.garden import MaskRcnnHooks
 from official_inputs.garden import coco_truth, in_step, reading
+from official_inputs.garden.all_workers import rows_of_all_workers
 from official_inputs.garden.data_config import InputFields
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
@@ -77,6 +78,7 @@ class _DetectionTask(OwnInputs):
     parser_name: ClassVar[str]
     unused_parser_fields: ClassVar[tuple[str, ...]]
     task_config: Any
+    coco_metric: COCOEvaluator
 
     def _model_options(self) -> dict[str, Any]:
         model = self.task_config.model
@@ -93,11 +95,9 @@ class _DetectionTask(OwnInputs):
         return sizes | {"min_level": model.min_level, "max_level": model.max_level} | model.anchor.as_dict()
 
     def _options(self, data: Any) -> dict[str, Any]:
-        reading.refuse(
-            data.parser, ("aug_type", "aug_policy", "aug_rand_jpeg"), "the parser doesn't have it."
-        )
-        skipped = ("aug_type", "aug_policy", "aug_rand_jpeg", "num_channels", *self.unused_parser_fields)
-        options = {name: value for name, value in data.parser.as_dict().items() if name not in skipped}
+        reading.refuse(data.parser, ("aug_policy",), "Model Garden ignores it too. Use aug_type.")
+        skipped, given = ("aug_policy", "num_channels", *self.unused_parser_fields), data.parser.as_dict()
+        options = {name: value for name, value in given.items() if name not in skipped and value is not None}
         options |= self._model_options() | decoder_options(data) | {"dtype": data.dtype}
         if not self.task_config.annotation_file:  # Then the ids only have to differ, and stored ones may not.
             options["regenerate_source_id"] = True
@@ -133,16 +133,22 @@ class _DetectionTask(OwnInputs):
 
     def validation_step(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
         logs = super().validation_step(inputs[:2], *args, **kwargs)  # type: ignore[misc]
-        return logs | {"is_real": inputs[2] > 0} if len(inputs) == 3 else logs
+        if not self.task_config.use_coco_metrics:
+            return logs
+        _, found = logs[self.coco_metric.name]
+        found = found | ({"is_real": inputs[2] > 0} if len(inputs) == 3 else {})
+        if self.task_config.validation_data.sharding:  # Otherwise each worker has every image.
+            found = rows_of_all_workers(found)
+        # The evaluator has the ground truth already.
+        return logs | {self.coco_metric.name: ({}, found)}
 
     def aggregate_logs(self, state: Any = None, step_outputs: Any = None) -> Any:
-        if "is_real" in step_outputs and self.task_config.use_coco_metrics:
-            name, is_real = self.coco_metric.name, tf.concat(step_outputs["is_real"], 0)  # type: ignore[attr-defined]
-            real = tuple(
-                {key: tf.concat(parts, 0)[is_real] for key, parts in each.items()}
-                for each in step_outputs[name]
-            )
-            step_outputs = step_outputs | {name: real}
+        if self.task_config.use_coco_metrics:
+            name = self.coco_metric.name
+            found = {key: tf.concat(parts, 0) for key, parts in step_outputs[name][1].items()}
+            if (is_real := found.pop("is_real", None)) is not None:
+                found = {key: rows[is_real] for key, rows in found.items()}
+            step_outputs = step_outputs | {name: ({}, found)}
         return super().aggregate_logs(state, step_outputs)  # type: ignore[misc]
 
 
@@ -187,6 +193,21 @@ class MaskRCNNTask(_DetectionTask, MaskRcnnHooks, maskrcnn.MaskRCNNTask):
             "include_mask": model.include_mask,
             "outer_boxes_scale": model.outer_boxes_scale,
         }
+
+    def validation_step(self, inputs: tuple[Any, ...], model: Any, metrics: Any = None) -> Any:
+        if len(inputs) == 2 or not self.task_config.use_approx_instance_metrics:
+            return super().validation_step(inputs, model, metrics)
+        # Those metrics take no weights, but pass over the background. So padded rows have only that.
+        images, labels, weights = inputs
+
+        def blanked(values: dict[str, tf.Tensor], key: str) -> dict[str, tf.Tensor]:
+            return values | {key: values[key] * tf.cast(weights[:, None] > 0, values[key].dtype)}
+
+        return super().validation_step(
+            (images, labels | {"groundtruths": blanked(labels["groundtruths"], "classes")}, weights),
+            lambda *args, **kwargs: blanked(model(*args, **kwargs), "detection_classes"),
+            metrics,
+        )
 
     def _make_coco_metric(self) -> COCOEvaluator:
         reading.refuse(self.task_config, ("use_wod_metrics",), "only COCO's metrics are supported.")

@@ -12,6 +12,7 @@ from official_inputs.parsers.options import options_from
 from official_inputs.parsers.vision.detection import DetectionOptions
 from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsers.vision.retinanet import RetinaNetOptions
+from official_inputs.parsers.vision.scenes import filled_size
 
 _SCALING = ("mean", "stddev", "rescale")
 
@@ -60,11 +61,8 @@ def retinanet_inputs(images: tf.Tensor, labels: Mapping[str, tf.Tensor], options
         tf.cast(labels["classes"], tf.int64),
     )
     # Padding is 0 after normalising, not before.
-    covered = tf.round(info[:, 0] * info[:, 2]) - info[:, 3]
-    lines, columns = (
-        tf.range(side, dtype=tf.float32) < covered[:, axis, None]
-        for axis, side in enumerate(parsed.output_size)
-    )
+    filled = filled_size(labels)
+    lines, columns = (tf.range(side) < filled[:, axis, None] for axis, side in enumerate(parsed.output_size))
     is_image = tf.expand_dims(
         lines[:, :, None] & columns[:, None], 3 if parsed.data_format == "channels_last" else 1
     )

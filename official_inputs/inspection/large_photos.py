@@ -35,7 +35,7 @@ def advice(pipeline: PipelineSpec) -> str | None:
     output = _output_side(pipeline.dataset(0).element_spec)
     if not sides or not output or (stored := statistics.median_low(sides)) < _TOO_LARGE * output:
         return None
-    can_reduce = 2 * jpegs > len(sides) and recipe.name != "maskrcnn" and not recipe.params.get("reduce_jpeg")
+    can_reduce = 2 * jpegs > len(sides) and not recipe.params.get("reduce_jpeg")
     command = "images" if any(isinstance(each, ImageSet) for each in fn.source._record_sets) else "records"
     return (
         f"The images have a short side of about {stored:,} pixels, and the model gets {output}. Decoding is "

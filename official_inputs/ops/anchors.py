@@ -6,6 +6,7 @@ computed only for the few anchors that are left.
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.ops import boxes as box_ops
+from official_inputs.ops.checks import rarely
+from official_inputs.order.hashing import derive
 
 # Candidates are chosen with this much slack, so that rounding never rules out a tie.
 _SLACK = 1e-3
@@ -46,26 +49,52 @@ class AnchorMatcher:
         self._starts, self._stops = np.transpose(spans, (3, 1, 0, 2))
         self._grid_areas = np.prod((self._stops - self._starts)[:, :, 0], 0)
         self._strides = np.array(strides, np.int64)
-        with tf.init_scope():
-            self._background_codes = box_ops.encode(
-                tf.zeros_like(self._flat), tf.constant(self._flat), weights
-            ).numpy()
 
-    def targets(self, boxes: tf.Tensor, classes: tf.Tensor) -> dict[str, Any]:
-        """Model Garden's dense targets for boxes that aren't empty."""
+    @functools.cached_property
+    def _background_codes(self) -> np.ndarray:
+        with tf.init_scope():
+            return box_ops.encode(tf.zeros_like(self._flat), tf.constant(self._flat), self._weights).numpy()
+
+    def _assigned(self, boxes: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """The matched anchors, their boxes and codes, and the anchors that are ignored."""
         box, anchor = self._candidates(boxes)
         anchors, owners, overlaps = self._match(boxes, box, anchor)
         is_matched = overlaps >= self._matched_from
-        ignored = tf.boolean_mask(anchors, ~is_matched & (overlaps >= self._unmatched_below))[:, None]
+        ignored = tf.boolean_mask(anchors, ~is_matched & (overlaps >= self._unmatched_below))
         anchors, owners = tf.boolean_mask(anchors, is_matched), tf.boolean_mask(owners, is_matched)
         codes = box_ops.encode(tf.gather(boxes, owners), tf.gather(self._flat, anchors), self._weights)
+        return anchors, owners, codes, ignored
 
+    def proposal_targets(
+        self, boxes: tf.Tensor, seed: tf.Tensor, size: int, fraction: float
+    ) -> dict[str, Any]:
+        """The targets of Model Garden's `RpnAnchorLabeler`.
+
+        The scores are -1 but for `size` random anchors: 1 for matched ones, which make up to `fraction` of
+        those, and 0 for background.
+        """
+        (anchors, _, codes, ignored), count = self._assigned(boxes), len(self._flat)
+        most = int(np.float32(fraction) * np.float32(size))  # Rounded as in Model Garden.
+        matched = tf.random.experimental.stateless_shuffle(anchors, seed)[:most]
+        background = _sample_of_others(count, tf.concat([anchors, ignored], 0), size, derive(seed, 1))
+        sampled = tf.concat([matched, background], 0)[:size]
+        scores = tf.cast(tf.range(tf.size(sampled)) < tf.size(matched), tf.int32)
+        return {
+            "rpn_score_targets": self._by_level(
+                tf.tensor_scatter_nd_update(tf.fill([count], -1), sampled[:, None], scores)
+            ),
+            "rpn_box_targets": self._by_level(tf.scatter_nd(anchors[:, None], codes, [count, 4])),
+        }
+
+    def targets(self, boxes: tf.Tensor, classes: tf.Tensor) -> dict[str, Any]:
+        """Model Garden's dense targets for boxes that aren't empty."""
+        anchors, owners, codes, ignored = self._assigned(boxes)
         count, at, put = len(self._flat), anchors[:, None], tf.tensor_scatter_nd_update
         no_class = np.full(count, -1, classes.dtype.as_numpy_dtype)
         return {
             "cls_targets": self._by_level(put(no_class, at, tf.gather(classes, owners))),
             "box_targets": self._by_level(put(self._background_codes, at, codes)),
-            "cls_weights": put(np.ones(count, np.float32), ignored, tf.zeros(tf.shape(ignored)[:1])),
+            "cls_weights": put(np.ones(count, np.float32), ignored[:, None], tf.zeros(tf.shape(ignored))),
             "box_weights": put(np.zeros(count, np.float32), at, tf.ones(tf.shape(at)[:1])),
         }
 
@@ -123,3 +152,17 @@ def _best_in_groups(
     best = tf.math.unsorted_segment_max(scores, groups, count)
     winners = tf.where(scores == tf.gather(best, groups), names, tf.int64.max)
     return best, tf.math.unsorted_segment_min(winners, groups, count)
+
+
+def _sample_of_others(count: int, taken: tf.Tensor, size: int, seed: tf.Tensor) -> tf.Tensor:
+    """`size` random numbers below `count` that are not `taken`, or all there are, in a random order."""
+    is_free = tf.tensor_scatter_nd_update(
+        tf.ones([count], tf.bool), taken[:, None], tf.zeros_like(taken, tf.bool)
+    )
+    # Nearly all anchors are background, so a few draws find enough, with no need to shuffle them all.
+    drawn, _ = tf.unique(tf.random.stateless_uniform([2 * size], seed, 0, count, tf.int64))
+    drawn = tf.boolean_mask(drawn, tf.gather(is_free, drawn))
+    shuffled = rarely(
+        lambda: tf.random.experimental.stateless_shuffle(tf.where(is_free)[:, 0], derive(seed, 1))
+    )
+    return tf.cond(tf.size(drawn) >= size, lambda: drawn, shuffled)[:size]

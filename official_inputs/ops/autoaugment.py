@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from official_inputs.errors import as_number, check_choice
-from official_inputs.ops import colours
-from official_inputs.ops.randaugment import MAX_MAGNITUDE, OPERATIONS, Draw
+from official_inputs.ops import colours, randaugment
+from official_inputs.ops.randaugment import MAX_MAGNITUDE, Draw, Operation, one_of, spot_in
 
 
 def _blurred(image: tf.Tensor, draw: Draw) -> tf.Tensor:
@@ -16,7 +17,7 @@ def _blurred(image: tf.Tensor, draw: Draw) -> tf.Tensor:
 
 
 # Model Garden's names. It blurs under the second, and takes `translate_const` for the most deviation.
-_OPERATIONS: dict[str, Callable[[tf.Tensor, Draw], tf.Tensor]] = OPERATIONS | {
+OPERATIONS: dict[str, Operation] = randaugment.OPERATIONS | {
     "Grayscale": lambda image, draw: colours.greyscale(image),
     "Gaussian_Noise": _blurred,
 }
@@ -26,16 +27,23 @@ _OPERATIONS: dict[str, Callable[[tf.Tensor, Draw], tf.Tensor]] = OPERATIONS | {
 class AutoAugment:
     """Applies one of a policy's lists of operations. The policies and the options are Model Garden's."""
 
+    known: ClassVar[Mapping[str, Operation]] = OPERATIONS
+
     augmentation_name: str = "v0"
     cutout_const: float = 100
     translate_const: float = 250
 
     def __post_init__(self) -> None:
-        check_choice("augmentation_name", self.augmentation_name, _policies())
+        usable = [
+            name
+            for name, policy in _policies().items()
+            if all(operation in self.known for steps in policy for operation, _, _ in steps)
+        ]
+        check_choice("augmentation_name", self.augmentation_name, usable)
         for name in ("cutout_const", "translate_const"):
             as_number(name, getattr(self, name), 0)
 
-    def __call__(self, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def __call__(self, image: Any, seed: tf.Tensor, operations: Mapping[str, Operation] = OPERATIONS) -> Any:
         policy = _policies()[self.augmentation_name]
         names = sorted({name for steps in policy for name, _, _ in steps})
         table = [[(names.index(name), chance, level) for name, chance, level in steps] for steps in policy]
@@ -43,18 +51,18 @@ class AutoAugment:
         steps = tf.gather(tf.constant(table, tf.float32), tf.cast(chances[0, 0] * len(table), tf.int32))
 
         @tf.function(autograph=False)  # Each operation is traced once, however many lists have it.
-        def apply(image: tf.Tensor, step: tf.Tensor, chances: tf.Tensor) -> tf.Tensor:
+        def apply(image: Any, step: tf.Tensor, chances: tf.Tensor) -> Any:
             draw = Draw(
                 level=step[2] / MAX_MAGNITUDE,
                 sign=tf.where(chances[1] < 0.5, -1.0, 1.0),
-                spot=tf.cast(chances[2:4] * list(image.shape[:2]), tf.int32),
+                spot=spot_in(image, chances[2:4]),
                 cutout_const=self.cutout_const,
                 translate_const=self.translate_const,
                 fraction=chances[4],
+                probability=step[1],
             )
             choice = tf.where(chances[0] < step[1], tf.cast(step[0], tf.int32), len(names))
-            branches = [functools.partial(_OPERATIONS[name], image, draw) for name in names]
-            return tf.ensure_shape(tf.switch_case(choice, [*branches, lambda: image]), image.shape)
+            return one_of((operations[name] for name in names), choice, image, draw)
 
         for step, own in zip(tf.unstack(steps), tf.unstack(chances[1:]), strict=True):
             image = apply(image, step, own)
@@ -63,14 +71,10 @@ class AutoAugment:
 
 @functools.cache
 def _policies() -> dict[str, list[list[tuple[str, float, float]]]]:
-    """Those that need no boxes. Each step is an operation, its probability and its magnitude."""
+    """Each step is an operation, its probability and its magnitude."""
     from official.vision.ops import augment  # It takes seconds, and a lean install lacks it.
 
-    return {
-        name: policy
-        for name, policy in augment.AutoAugment().available_policies.items()
-        if all(operation in _OPERATIONS for steps in policy for operation, _, _ in steps)
-    }
+    return augment.AutoAugment().available_policies
 
 
 def three_augment(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

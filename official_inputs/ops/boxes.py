@@ -17,6 +17,20 @@ def mirrored(normalised: tf.Tensor) -> tf.Tensor:
     return tf.gather(normalised, [0, 3, 2, 1], axis=1) * [1.0, -1.0, 1.0, -1.0] + [0.0, 1.0, 0.0, 1.0]
 
 
+def upside_down(normalised: tf.Tensor) -> tf.Tensor:
+    return tf.gather(normalised, [2, 1, 0, 3], axis=1) * [-1.0, 1.0, -1.0, 1.0] + [1.0, 0.0, 1.0, 0.0]
+
+
+def are_filled(boxes: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_all(boxes[:, :2] < boxes[:, 2:], 1)
+
+
+def enlarged(boxes: tf.Tensor, factor: float) -> tf.Tensor:
+    """Each box, scaled about its centre."""
+    centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) * factor / 2
+    return tf.concat([centres - halves, centres + halves], 1)
+
+
 def areas(boxes: tf.Tensor) -> tf.Tensor:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
@@ -44,5 +58,6 @@ def encode(boxes: tf.Tensor, anchors: tf.Tensor, weights: Sequence[float] | None
 def fit_rows(rows: tf.Tensor, count: int, fill: int) -> tf.Tensor:
     """`rows` cut or padded with `fill` to exactly `count` along the first axis."""
     rows = rows[:count]
-    padding = [[0, count - tf.shape(rows)[0]], *[[0, 0]] * (rows.shape.rank - 1)]
-    return tf.ensure_shape(tf.pad(rows, padding, constant_values=fill), [count, *rows.shape[1:]])
+    # For masks, this is faster than `tf.pad`.
+    padding = tf.fill([count - tf.shape(rows)[0], *rows.shape[1:]], tf.constant(fill, rows.dtype))
+    return tf.ensure_shape(tf.concat([rows, padding], 0), [count, *rows.shape[1:]])

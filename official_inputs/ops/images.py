@@ -71,6 +71,11 @@ def grey(rgb: tf.Tensor) -> tf.Tensor:
     return tf.reshape(to_uint8(luma, clip=False), [*tf.unstack(tf.shape(rgb), 3)[:2], 1])
 
 
+def shape_of(image: tf.Tensor) -> list[int | tf.Tensor]:
+    """Each side as a number where it is known, and otherwise as a tensor."""
+    return [tf.shape(image)[axis] if side is None else side for axis, side in enumerate(image.shape)]
+
+
 def as_lines(image: tf.Tensor) -> tf.Tensor:
     """The image as `[height, width * channels]`."""
     return tf.reshape(image, [image.shape[0] or tf.shape(image)[0], -1])

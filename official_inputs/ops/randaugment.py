@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from official_inputs.errors import as_int, as_number, check_choice
 from official_inputs.ops import colours, regions
+from official_inputs.ops.images import shape_of
 
 MAX_MAGNITUDE = 10.0
 
@@ -21,6 +23,7 @@ class Draw:
         sign: 1 or -1.
         spot: A random pixel, as [y, x].
         fraction: A random number from 0 to 1.
+        probability: That with which a policy applies the operation.
     """
 
     level: tf.Tensor
@@ -29,6 +32,7 @@ class Draw:
     cutout_const: float
     translate_const: float
     fraction: tf.Tensor | float = 0.0
+    probability: tf.Tensor | float = 1.0
 
     def whole(self, at_full_level: float) -> tf.Tensor:
         return tf.cast(self.level * at_full_level + 1e-4, tf.int32)  # In float32, 0.9 * 110 is below 99.
@@ -40,24 +44,49 @@ class Draw:
         return self.level * 1.8 + 0.1
 
 
-OPERATIONS: dict[str, Callable[[tf.Tensor, Draw], tf.Tensor]] = {
+# It changes an image, or a structure that begins with one.
+Operation = Callable[[Any, Draw], Any]
+
+WARPS: dict[str, Callable[[tf.Tensor, Draw], regions.Warp]] = {
+    "Rotate": lambda image, draw: regions.rotation(image, draw.signed(30)),
+    "ShearX": lambda image, draw: regions.shear(x=draw.signed(0.3)),
+    "ShearY": lambda image, draw: regions.shear(y=draw.signed(0.3)),
+    "TranslateX": lambda image, draw: regions.shift(x=draw.signed(draw.translate_const)),
+    "TranslateY": lambda image, draw: regions.shift(y=draw.signed(draw.translate_const)),
+}
+
+
+def _warping(name: str) -> Operation:
+    return lambda image, draw: regions.warped(image, WARPS[name](image, draw))
+
+
+OPERATIONS: dict[str, Operation] = {
     "AutoContrast": lambda image, draw: colours.autocontrast(image),
     "Equalize": lambda image, draw: colours.equalize(image),
     "Invert": lambda image, draw: colours.invert(image),
-    "Rotate": lambda image, draw: regions.rotate(image, draw.signed(30)),
+    "Rotate": _warping("Rotate"),
     "Posterize": lambda image, draw: colours.posterize(image, draw.whole(4)),
     "Solarize": lambda image, draw: colours.solarize(image, draw.whole(256)),
     "Color": lambda image, draw: colours.saturation(image, draw.factor()),
     "Contrast": lambda image, draw: colours.contrast(image, draw.factor()),
     "Brightness": lambda image, draw: colours.brightness(image, draw.factor()),
     "Sharpness": lambda image, draw: colours.sharpness(image, draw.factor()),
-    "ShearX": lambda image, draw: regions.shear(image, x=draw.signed(0.3)),
-    "ShearY": lambda image, draw: regions.shear(image, y=draw.signed(0.3)),
-    "TranslateX": lambda image, draw: regions.translate(image, x=draw.signed(draw.translate_const)),
-    "TranslateY": lambda image, draw: regions.translate(image, y=draw.signed(draw.translate_const)),
+    **{name: _warping(name) for name in ("ShearX", "ShearY", "TranslateX", "TranslateY")},
     "Cutout": lambda image, draw: regions.cutout(image, draw.spot, draw.whole(draw.cutout_const)),
     "SolarizeAdd": lambda image, draw: colours.solarize_add(image, draw.whole(110)),
 }
+
+
+def spot_in(value: Any, fractions: tf.Tensor) -> tf.Tensor:
+    """A pixel of the image that `value` is, or begins with."""
+    return tf.cast(fractions * tf.cast(shape_of(tf.nest.flatten(value)[0])[:2], tf.float32), tf.int32)
+
+
+def one_of(operations: Iterable[Operation], choice: tf.Tensor, value: Any, draw: Draw) -> Any:
+    """Applies the operation with the number `choice`. The number after the last does nothing."""
+    branches = [functools.partial(operation, value, draw) for operation in operations]
+    changed = tf.switch_case(choice, [*branches, lambda: value])
+    return tf.nest.map_structure(lambda new, old: tf.ensure_shape(new, old.shape), changed, value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,14 +112,15 @@ class RandAugment:
         for name in self.exclude_ops:
             check_choice("exclude_ops", name, OPERATIONS)
 
-    def __call__(self, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def __call__(self, image: Any, seed: tf.Tensor, operations: Mapping[str, Operation] = OPERATIONS) -> Any:
         """Applies `num_layers` random operations to a uint8 image. Doing nothing is one of the choices."""
-        layer = tf.function(self._layer, autograph=False)  # Its branches are traced once for all layers.
+        # Its branches are traced once for all layers.
+        layer = tf.function(lambda *given: self._layer(operations, *given), autograph=False)
         for chances in tf.unstack(tf.random.stateless_uniform([self.num_layers, 6], seed)):
             image = layer(image, chances)
         return image
 
-    def _layer(self, image: tf.Tensor, chances: tf.Tensor) -> tf.Tensor:
+    def _layer(self, operations: Mapping[str, Operation], image: Any, chances: tf.Tensor) -> Any:
         names = [name for name in OPERATIONS if name not in self.exclude_ops]
         choice = tf.cast(chances[0] * (len(names) + 1), tf.int32)
         if self.prob_to_apply is not None:
@@ -102,9 +132,8 @@ class RandAugment:
         draw = Draw(
             level=magnitude / MAX_MAGNITUDE,
             sign=tf.where(chances[3] < 0.5, -1.0, 1.0),
-            spot=tf.cast(chances[4:] * list(image.shape[:2]), tf.int32),
+            spot=spot_in(image, chances[4:]),
             cutout_const=self.cutout_const,
             translate_const=self.translate_const,
         )
-        branches = [functools.partial(OPERATIONS[name], image, draw) for name in names]
-        return tf.ensure_shape(tf.switch_case(choice, [*branches, lambda: image]), image.shape)
+        return one_of((operations[name] for name in names), choice, image, draw)

@@ -5,12 +5,13 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-import tf_keras
-from official.core import config_definitions
 from official.vision.evaluation.coco_evaluator import COCOEvaluator
 
 import official_inputs as oi
+from official_inputs.garden import coco_truth
+from official_inputs.input_fn import pipeline_of
 from tests.cli.support import EAGER, run_here
+from tests.garden.oracles import MaskRCNNOracle, Oracle, evaluator
 from tests.scenes import SIZE, rectangles, scene_record
 from tests.support import write_records
 
@@ -21,23 +22,6 @@ ONE_STEP = f"{EAGER},trainer.train_steps=1,trainer.steps_per_loop=1,trainer.summ
 @pytest.fixture
 def files(tmp_path):
     return write_records(tmp_path / "a", map(scene_record, range(1, 8)))
-
-
-class Oracle(oi.garden.RetinaNetTask):
-    """Answers with the ground truth, so that any image that is missed or counted twice lowers the score."""
-
-    def validation_step(self, inputs, model, metrics=None):
-        labels, truth = inputs[1], inputs[1]["groundtruths"]
-        outputs = {
-            "detection_boxes": truth["boxes"] * tf.tile(labels["image_info"][:, 2:3], [1, 1, 2]),
-            "detection_classes": truth["classes"],
-            "detection_scores": tf.cast(truth["classes"] > 0, tf.float32),
-            "num_detections": truth["num_detections"][:, 0],
-        }
-        self.build_losses = lambda **_: (0.0,) * 4
-        answer = lambda *_, **__: outputs  # noqa: E731
-        answer.losses = []
-        return super().validation_step(inputs, answer, metrics)
 
 
 @pytest.mark.parametrize(("drop_remainder", "annotated"), [(True, False), (False, True)])
@@ -68,13 +52,7 @@ def test_coco_evaluation_counts_every_image_once(tmp_path, files, two_replicas, 
     )
     with two_replicas.scope():
         task = Oracle(config)
-        trainer = oi.garden.Trainer(
-            config_definitions.ExperimentConfig(task=config),
-            task,
-            tf_keras.Model(),
-            tf_keras.optimizers.SGD(),
-            train=False,
-        )
+        trainer = evaluator(task)
         seen, update = [], task.coco_metric.update_state
         task.coco_metric.update_state = lambda truth, found: (
             seen.extend(tf.concat(found["source_id"], 0).numpy()),
@@ -82,6 +60,85 @@ def test_coco_evaluation_counts_every_image_once(tmp_path, files, two_replicas, 
         )
         assert trainer.evaluate(tf.constant(-1))["AP"] == pytest.approx(1)
     assert seen == list(range(101, 108) if annotated else range(1, 8))
+
+
+def parsed(name, records, **params):
+    each = oi.make_parser(name, {"output_size": 16, "min_level": 3, "max_level": 3} | params, "eval").each
+    rows = [each(tf.constant(record), tf.constant(n, tf.int64)) for n, record in enumerate(records)]
+    return tf.nest.map_structure(lambda *columns: tf.stack(columns), *rows)
+
+
+def test_difficult_objects_are_neither_missed_nor_false(tmp_path):
+    record = scene_record(2, object__class__label=[1, 1], object__difficult=[0, 1])
+    config = oi.garden.RetinaNetTaskConfig()
+    data = {"input_path": write_records(tmp_path / "a", [record]), "global_batch_size": 1}
+    config.override({"model": {"num_classes": 8, "input_size": [128, 128, 3]}, "validation_data": data})
+    task = oi.garden.RetinaNetTask(config)
+    task.build_metrics(training=False)
+    easy, hard = (np.array(box, np.float32) for _, *box in rectangles(2))
+
+    def score(*boxes):
+        found = {"detection_boxes": [boxes], "detection_classes": [[1] * len(boxes)], "source_id": [1]}
+        found |= {"detection_scores": [np.linspace(1, 0.5, len(boxes))], "num_detections": [len(boxes)]}
+        found["image_info"] = np.ones([1, 4, 2])
+        task.coco_metric.update_state({}, {key: tf.constant(np.array(rows)) for key, rows in found.items()})
+        return task.coco_metric.result()["AP"]
+
+    # Unlike in a crowd, a small box inside it is a false one.
+    assert [score(easy), score(hard, easy), score(np.float32(hard - [0, 0, 15, 20]), easy)] == pytest.approx(
+        [1, 1, 0.5]
+    )
+    assert parsed("retinanet", [record])[1]["groundtruths"]["is_crowds"][0, :2].numpy().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("marks", "is_scored"),
+    [
+        ({"ignore": 0, "difficult": "0"}, True),
+        ({"ignore": 1}, False),
+        ({"attributes": {"difficult": True}}, False),
+    ],
+)
+def test_an_annotation_files_difficult_objects(tmp_path, marks, is_scored):
+    entry = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 2, 2]} | marks
+    document = {"images": [{"id": 1}], "categories": [{"id": 1}], "annotations": [entry]}
+    (tmp_path / "truth.json").write_text(json.dumps(document))
+    assert (coco_truth.from_file(str(tmp_path / "truth.json"))["annotations"][0]["area"] > 0) == is_scored
+
+
+def test_approximate_metrics_leave_padded_rows_out():
+    config = oi.garden.MaskRCNNTaskConfig(use_coco_metrics=False, use_approx_instance_metrics=True)
+    config.override({"model": {"num_classes": 8, "include_mask": False}})
+    task = MaskRCNNOracle(config)
+    task.build_metrics(training=False)
+    batch = parsed("maskrcnn", map(scene_record, (1, 2, 2)), max_num_instances=2)
+    task.validation_step((*batch, tf.constant([1.0, 1.0, 0.0])), None)
+    metric = task.instance_box_perclass_metrics
+    assert metric.gt_count.numpy()[:3].tolist() == metric.tp_count.numpy()[0, :3].sum(1).tolist() == [0, 2, 1]
+    assert not metric.fp_count.numpy().any()
+
+
+@pytest.mark.parametrize(
+    "parser",
+    [
+        {"aug_type": {"type": "randaug", "randaug": {"magnitude": 7}}},
+        {"aug_type": {"type": "autoaug", "autoaug": {"augmentation_name": "detection_v0"}}},
+        {"aug_type": {"type": "ssd_random_crop"}, "aug_rand_jpeg": {"min_quality": 50}},
+    ],
+    ids=["randaug", "autoaug", "ssd_random_crop and JPEG"],
+)
+def test_model_gardens_augmentation_fields_reach_the_parser(files, parser):
+    config = oi.garden.RetinaNetTaskConfig()
+    data = {
+        "input_path": files,
+        "global_batch_size": 2,
+        "parser": parser,
+        "params": {"mosaic_frequency": 0.5},
+    }
+    config.override({"model": {"num_classes": 8, "input_size": [128, 128, 3]}, "train_data": data})
+    params = pipeline_of(oi.garden.RetinaNetTask(config).input_fn(config.train_data)).settings.params
+    assert params["aug_type"]["type"] == parser["aug_type"]["type"]
+    assert (params["mosaic_frequency"], "aug_rand_jpeg" in params) == (0.5, "aug_rand_jpeg" in parser)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,30 @@ def test_the_targets_are_model_gardens(shapes, thresholds, weights):
         )
 
 
+def test_the_proposal_targets_are_model_gardens():
+    anchors = anchor.build_anchor_generator(4, 6, 1, [0.5, 1.0, 2.0], 2.0)(SIZE)
+    matcher = AnchorMatcher({level: boxes.numpy() for level, boxes in anchors.items()}, (0.3, 0.7), None)
+    rng, count = np.random.default_rng(2), sum(boxes.numpy().size for boxes in anchors.values()) // 4
+
+    def flat(by_level):
+        return np.concatenate([each.numpy().ravel() for each in by_level.values()])
+
+    for number in range(4):
+        boxes = tf.constant(random_boxes(rng, anchors["4"].numpy().reshape(-1, 4)))
+        # With room for all anchors, nothing is left to chance.
+        scores, codes = anchor.RpnAnchorLabeler(0.7, 0.3, count, 1.0).label_anchors(anchors, boxes, None)
+        found = matcher.proposal_targets(boxes, tf.constant([number, 0], tf.int64), count, 1.0)
+        np.testing.assert_array_equal(flat(found["rpn_score_targets"]), flat(scores))
+        np.testing.assert_allclose(flat(found["rpn_box_targets"]), flat(codes), atol=1e-4)
+
+    sample = tf.function(lambda seed: matcher.proposal_targets(boxes, seed, 32, 0.1), autograph=False)
+    drawn = np.stack([flat(sample(tf.constant([n, 0], tf.int64))["rpn_score_targets"]) for n in range(200)])
+    assert {((row == 1).sum(), (row == 0).sum()) for row in drawn} == {(3, 29)}
+    # Each anchor has its turn, and only as what it is.
+    np.testing.assert_array_equal(drawn.max(0), flat(scores))
+    assert (drawn == 0).mean(0).max() < 0.2
+
+
 @EACH_KIND
 def test_a_batchs_targets_under_xla_are_those_of_each_image(shapes, thresholds, weights):
     anchors = {level: x.numpy() for level, x in anchor.build_anchor_generator(3, 6, *shapes)(SIZE).items()}

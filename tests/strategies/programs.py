@@ -42,7 +42,20 @@ def native_ops(data):
     return sorted(native_ops_in(oi.InputFn(data, parser, "train", 1, native=True)()))
 
 
-def worker(data, backup):
+def scores_over_workers(strategy, scenes):
+    from official_inputs.garden.all_workers import rows_of_all_workers  # Only these need Model Garden.
+    from tests.garden.oracles import retinanet_scores
+
+    def translations():  # Of another length on each replica.
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return rows_of_all_workers(tf.fill([1, replica + 1], replica), fill=9)
+
+    rows = strategy.experimental_local_results(tf.function(lambda: strategy.run(translations))())
+    with strategy.scope():
+        return {"COCO": retinanet_scores(scenes, [2, 7]), "rows": tf.concat(rows, 0).numpy().tolist()}
+
+
+def worker(data, backup, scenes):
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
@@ -64,6 +77,7 @@ def worker(data, backup):
     with contextlib.suppress(KeyboardInterrupt):
         fit(model, oi.InputFn(data, to_number, "train", 8), backup, stop_after(10), save_freq=4)
     found = {"evaluation": evaluation, "predictions": predictions.ravel().tolist(), "sums": model.sums()}
+    found |= scores_over_workers(strategy, scenes)
     return found | {"replicas": strategy.num_replicas_in_sync, "native ops": native_ops(data)}
 
 

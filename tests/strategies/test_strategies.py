@@ -7,9 +7,11 @@ import tensorflow as tf
 
 import official_inputs as oi
 from tests.frameworks.test_tf_keras import fit, recorder, sums_at
+from tests.garden.oracles import retinanet_scores
 from tests.processes import Process
+from tests.scenes import scene_record
 from tests.strategies.programs import free_addresses, pair
-from tests.support import to_number, write_numbered
+from tests.support import to_number, write_numbered, write_records
 
 
 def launch(*arguments, workers=0):
@@ -26,7 +28,12 @@ def launch(*arguments, workers=0):
 def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
     data = write_numbered(tmp_path / "data", [50])  # The last step has two rows for four replicas.
     train = oi.InputFn(data, to_number, "train", 8)
-    for found in launch("worker", data, tmp_path / "backup", workers=2):
+    scenes = write_records(tmp_path / "scenes", map(scene_record, range(1, 8)))
+    alone = retinanet_scores(scenes, [2, 7])
+    assert 0.3 < alone["AP"] < 0.7
+    for found in launch("worker", data, tmp_path / "backup", scenes, workers=2):
+        assert found["COCO"] == alone
+        assert found["rows"] == [[0, 9, 9, 9], [1, 1, 9, 9], [2, 2, 2, 9], [3, 3, 3, 3]]
         assert found["replicas"] == 4
         assert "PutRow" in found["native ops"]  # Each worker runs its own input.
         assert found["evaluation"] == pytest.approx([np.mean(np.arange(50) ** 2), 24.5])

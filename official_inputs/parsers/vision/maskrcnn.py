@@ -1,34 +1,29 @@
-"""The `maskrcnn` parser: Model Garden's own, behind our reading and checking of the record."""
+"""The `maskrcnn` parser: Model Garden's targets for region proposals, and masks cropped to their boxes."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
-from official.vision.dataloaders import maskrcnn_input
+from official.vision.ops import preprocess_ops
 
 from official_inputs.errors import as_int, as_number, check_bool
 from official_inputs.modes import Mode
-from official_inputs.ops.decoding import decode_image
+from official_inputs.ops import boxes as box_ops
+from official_inputs.ops.anchors import AnchorMatcher
+from official_inputs.ops.fitting import Form, fitted
 from official_inputs.ops.imaging import PLAIN, Imaging
+from official_inputs.order.hashing import derive
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.vision.distortions import Draws
+from official_inputs.parsers.vision.mosaic import Columns, TrainingViews
 from official_inputs.parsers.vision.objects import RecordReader
+from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsers.vision.retinanet import AnchorOptions, predictor
-from official_inputs.parsing.parser import Parser
-
-# Options of the other detection parsers that Model Garden's parser doesn't have.
-_FIXED = (
-    "num_channels",
-    "mean",
-    "stddev",
-    "rescale",
-    "data_format",
-    "keep_aspect_ratio",
-    "pad",
-    "reduce_jpeg",
-)
-_OURS = ("num_classes", "label_map", "regenerate_source_id")
+from official_inputs.parsers.vision.scenes import Scene, filled_size
+from official_inputs.parsing.parser import Function, Parser
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,71 +39,92 @@ class MaskRcnnOptions(AnchorOptions):
     rpn_unmatched_threshold: float = 0.3
     rpn_batch_size_per_im: int = 256
     rpn_fg_fraction: float = 0.5
-    aug_rand_vflip: bool = False
     include_mask: bool = False
     outer_boxes_scale: float = 1.0
     mask_crop_size: int = 112
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("rpn_match_threshold", "rpn_unmatched_threshold", "rpn_fg_fraction"):
-            as_number(name, getattr(self, name), 0, 1)
+        matched_from = as_number("rpn_match_threshold", self.rpn_match_threshold, 0, 1)
+        as_number("rpn_unmatched_threshold", self.rpn_unmatched_threshold, 0, matched_from)
+        as_number("rpn_fg_fraction", self.rpn_fg_fraction, 0, 1)
         for name in ("rpn_batch_size_per_im", "mask_crop_size"):
             as_int(name, getattr(self, name), minimum=1)
-        for name in ("aug_rand_vflip", "include_mask"):
-            check_bool(name, getattr(self, name))
+        check_bool("include_mask", self.include_mask)
         as_number("outer_boxes_scale", self.outer_boxes_scale, 1)
-        changed = [name for name in _FIXED if getattr(self, name) != getattr(AnchorOptions, name)]
-        for name in changed + ["dtype"] * (self.dtype == "uint8"):
-            raise ValueError(
-                f"The maskrcnn parser can't honour {name}={getattr(self, name)!r}. Leave it out."
-            )
 
 
 def maskrcnn(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
-    """Makes the parser. Its augmentation and sampling of anchors are stateful, and differ between runs."""
-    options = options_from(MaskRcnnOptions, params, "The maskrcnn parser")
+    options, training = options_from(MaskRcnnOptions, params, "The maskrcnn parser"), mode is Mode.TRAIN
     if mode is Mode.PREDICT:
         return predictor(options, sample)
-    reader = RecordReader(options, sample, objects=True, masks=options.include_mask)
-    theirs = {
-        f.name: getattr(options, f.name) for f in dataclasses.fields(options) if f.name not in _FIXED + _OURS
-    }
-    finish = maskrcnn_input.Parser(**theirs | {"output_size": list(options.output_size)}).parse_fn(
-        mode is Mode.TRAIN
+    reader = RecordReader(options, sample, objects=True, masks=options.include_mask, scored=not training)
+    views = TrainingViews(options, reader, options.padded_size, functools.partial(_columns, options=options))
+    return Parser(
+        each=_for_training(options, views) if training else _for_evaluation(options, reader),
+        _preview=Preview(image=options.shown, labels_objects=True),
+        _partners=views.partners if training else 0,
+        _arrival=options.arrival(filled_size),
     )
+
+
+def _for_training(options: MaskRcnnOptions, views: TrainingViews) -> Function:
+    thresholds = options.rpn_unmatched_threshold, options.rpn_match_threshold
+    matcher = AnchorMatcher(options.anchors, thresholds, None)
 
     @tf.autograph.experimental.do_not_convert
-    def decode(
-        record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN
-    ) -> dict[str, tf.Tensor]:
-        example = reader.parse(record)
-        (image, _), objects = oi_imaging.decoded(reader.encoded_image(example), 3), reader.objects(example)
-        size = tf.shape(image)[:2]
-        options.warn_of_too_many(tf.size(objects.classes))
-        decoded = {
-            "image": image,
-            "source_id": reader.source_id(example, record_id),
-            "height": tf.cast(size[0], tf.int64),
-            "width": tf.cast(size[1], tf.int64),
-            "groundtruth_boxes": objects.boxes,
-            "groundtruth_classes": objects.classes,
-            "groundtruth_is_crowd": objects.is_crowd,
-            "groundtruth_area": objects.pixel_areas(size),
+    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
+        image, image_info, objects = views(views.reader.parse(record), record, seed, oi_imaging)
+        options.warn_of_too_many(tf.size(objects["gt_classes"]))
+        labels = {"anchor_boxes": options.anchor_boxes(), "image_info": image_info}
+        labels |= matcher.proposal_targets(
+            objects["gt_boxes"],
+            derive(seed, Draws.ANCHORS),
+            options.rpn_batch_size_per_im,
+            options.rpn_fg_fraction,
+        )
+        labels |= {
+            name: box_ops.fit_rows(rows, options.max_num_instances, -1) for name, rows in objects.items()
         }
+        return image, labels
+
+    return augment
+
+
+def _columns(scene: Scene, options: MaskRcnnOptions) -> Columns:
+    objects, limit = scene.visible(), options.max_num_instances
+    columns = {"gt_boxes": objects.boxes, "gt_classes": objects.classes}
+    if not options.include_mask:
+        return columns
+    outer = objects.boxes[:limit]
+    if options.outer_boxes_scale != 1:
+        outer = scene.clipped(box_ops.enlarged(outer, options.outer_boxes_scale))
+    masks = scene.mask_crops(objects.masks[:limit], scene.traced_back(outer), options.mask_crop_size)
+    return columns | {"gt_outer_boxes": outer, "gt_masks": masks}
+
+
+def _for_evaluation(options: MaskRcnnOptions, reader: RecordReader) -> Function:
+    @tf.autograph.experimental.do_not_convert
+    def parse(record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
+        example = reader.parse(record)
+        objects, limit = reader.objects(example), options.max_num_instances
+        scene = Scene(reader.encoded_image(example), objects, options, None, oi_imaging)
+        truth = scene.groundtruths(reader.source_id(example, record_id))
+        # Model Garden's two parsers differ in these.
+        labels = {"image_info": truth.pop("image_info"), "anchor_boxes": options.anchor_boxes()}
+        truth["num_detections"] = truth["num_detections"][0]
         if options.include_mask:
-            decoded["groundtruth_instance_masks"] = _masks(objects.masks, size)
-        return decoded
+            masks = scene.mask_crops(objects.masks[:limit], objects.boxes[:limit], options.mask_crop_size)
+            truth["masks"] = box_ops.fit_rows(masks, limit, -1)
+        return _evaluation_image(scene, options, oi_imaging), labels | {"groundtruths": truth}
 
-    return Parser(each=decode, _preview=Preview(image=options.shown, labels_objects=True)).then(each=finish)
+    return parse
 
 
-def _masks(encoded: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    def decode(one: tf.Tensor) -> tf.Tensor:
-        return tf.cast(decode_image(one, 1)[:, :, 0] > 0, tf.float32)
-
-    return tf.cond(
-        tf.size(encoded) > 0,
-        lambda: tf.map_fn(decode, encoded, fn_output_signature=tf.TensorSpec([None, None])),
-        lambda: tf.zeros([0, size[0], size[1]]),
-    )
+def _evaluation_image(scene: Scene, options: MaskRcnnOptions, imaging: Imaging) -> tf.Tensor:
+    """In Model Garden's form, it has Model Garden's bits, for which it is normalised before it is resized."""
+    has_own_form = options.mean_and_stddev() != PixelOptions().mean_and_stddev()
+    if has_own_form or options.data_format != "channels_last" or options.dtype == "uint8" or imaging.as_uint8:
+        return scene.image(options.padded_size)
+    form = Form(options.dtype, padded_size=options.padded_size)
+    return fitted(preprocess_ops.normalize_image(scene.pixels), scene.placement, form, use_kernel=False)

@@ -41,6 +41,7 @@ class Objects(NamedTuple):
     boxes: tf.Tensor  # Normalised.
     classes: tf.Tensor
     is_crowd: tf.Tensor
+    is_difficult: tf.Tensor  # VOC's mark for objects that don't count in scoring. False unless asked for.
     areas: tf.Tensor  # In the stored image's pixels, or -1 if the record has none.
     masks: tf.Tensor  # Encoded, or empty strings if they weren't asked for.
 
@@ -60,6 +61,7 @@ class _Layout(NamedTuple):
     classes: str
     names: str
     is_crowd: str
+    is_difficult: str
     areas: str
     masks: str
     first_class: int
@@ -69,14 +71,17 @@ _GARDEN = _Layout(
     "image/encoded",
     "image/source_id",
     tuple(f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax")),
-    *(f"image/object/{name}" for name in ("class/label", "class/text", "is_crowd", "area", "mask")),  # type: ignore
+    *(  # type: ignore
+        f"image/object/{name}"
+        for name in ("class/label", "class/text", "is_crowd", "difficult", "area", "mask")
+    ),
     first_class=1,
 )
 _TFDS = _Layout(
     "image",
     "image/id",
     ("objects/bbox",),
-    *(f"objects/{name}" for name in ("label", "name", "is_crowd", "area", "mask")),  # type: ignore
+    *(f"objects/{name}" for name in ("label", "name", "is_crowd", "is_difficult", "area", "mask")),  # type: ignore
     first_class=0,
 )
 
@@ -85,8 +90,15 @@ class RecordReader:
     """Reads a detection record's image, id and objects, in the layout that the sample shows."""
 
     def __init__(
-        self, options: ObjectOptions, sample: Sequence[bytes], *, objects: bool, masks: bool
+        self,
+        options: ObjectOptions,
+        sample: Sequence[bytes],
+        *,
+        objects: bool,
+        masks: bool,
+        scored: bool = False,
     ) -> None:
+        """`objects`, `masks` and `scored` say what is needed. The last adds `is_difficult`."""
         self._options, self._masks, keys = options, masks, SampleKeys(sample)
         self._keys = layout = _TFDS if "image" in keys.kinds and _GARDEN.image not in keys.kinds else _GARDEN
         self._ids = None if options.label_map is None else read_label_map(options.label_map)
@@ -110,6 +122,8 @@ class RecordReader:
                 layout.areas: tf.int64 if integers(layout.areas) else tf.float32,
             }
             types |= {layout.masks: tf.string} if masks else {}
+            if scored and keys.kinds.get(layout.is_difficult, set()) <= {"int64_list"}:
+                types[layout.is_difficult] = tf.int64
         self._features = {
             key: tf.io.FixedLenSequenceFeature([], t, allow_missing=True) for key, t in types.items()
         }
@@ -149,9 +163,18 @@ class RecordReader:
             boxes=_checked_boxes(boxes),
             classes=self._classes(stored_classes),
             is_crowd=tf.pad(example[keys.is_crowd], [[0, count]])[:count] > 0,
+            is_difficult=self._is_difficult(example, count),
             areas=tf.pad(tf.cast(example[keys.areas], tf.float32), [[0, count]], constant_values=-1)[:count],
             masks=example[keys.masks] if self._masks else tf.fill([count], ""),
         )
+
+    def _is_difficult(self, example: dict[str, tf.Tensor], count: tf.Tensor) -> tf.Tensor:
+        if (key := self._keys.is_difficult) not in example:
+            return tf.zeros([count], tf.bool)
+        marks, size = example[key] > 0, tf.size(example[key])
+        fits = (size == count) | ~tf.reduce_any(marks)  # Some tools write a single 0.
+        marks = require(marks, fits, lambda: _unequal(key, size, count))
+        return tf.pad(marks, [[0, count]])[:count]
 
     def _checked_count(self, example: dict[str, tf.Tensor], count: tf.Tensor) -> tf.Tensor:
         keys = self._keys
@@ -163,15 +186,7 @@ class RecordReader:
 
         def unequal() -> list[Any]:
             first = tf.argmin(tf.cast(fits, tf.int32))
-            advice = " classes. Lists of unequal length cannot be paired: write the record anew."
-            return [
-                tf.gather(lists, first),
-                " has ",
-                sizes[first],
-                " values, but the record has ",
-                count,
-                advice,
-            ]
+            return _unequal(tf.gather(lists, first), sizes[first], count)
 
         count = require(count, tf.reduce_all(fits), unequal)
         if not self._masks:
@@ -207,6 +222,11 @@ class RecordReader:
             tf.reduce_all(classes < limit),
             lambda: ["An object has class ", tf.reduce_max(classes), too_few],
         )
+
+
+def _unequal(key: Any, size: tf.Tensor, count: tf.Tensor) -> list[Any]:
+    advice = " classes. Lists of unequal length cannot be paired: write the record anew."
+    return [key, " has ", size, " values, but the record has ", count, advice]
 
 
 def _check_sample(keys: SampleKeys, layout: _Layout, *, objects: bool, has_label_map: bool) -> None:

@@ -18,8 +18,9 @@ from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.marks import marks_of
+from official_inputs.parsers.vision.mosaic import Columns, TrainingViews
 from official_inputs.parsers.vision.objects import RecordReader
-from official_inputs.parsers.vision.scenes import Scene, SceneOptions
+from official_inputs.parsers.vision.scenes import Scene, SceneOptions, filled_size
 from official_inputs.parsing.parser import Parser
 
 
@@ -55,6 +56,9 @@ class AnchorOptions(SceneOptions):
         with tf.init_scope():
             return {level: boxes.numpy() for level, boxes in generate(tuple(self.padded_size)).items()}
 
+    def anchor_boxes(self) -> dict[str, tf.Tensor]:
+        return collections.OrderedDict((level, tf.constant(boxes)) for level, boxes in self.anchors.items())
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RetinaNetOptions(AnchorOptions):
@@ -89,50 +93,52 @@ def predictor(options: AnchorOptions, sample: Sequence[bytes]) -> Parser:
     @tf.autograph.experimental.do_not_convert
     def parse(record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> dict[str, Any]:
         example = reader.parse(record)
-        scene = Scene(reader.encoded_image(example), options, None, oi_imaging)
+        scene = Scene(reader.encoded_image(example), None, options, None, oi_imaging)
         return {
             "image": scene.image(options.padded_size),
             "image_info": scene.image_info,
             "source_id": reader.source_id(example, record_id),
-            "anchor_boxes": _as_tensors(options.anchors),
+            "anchor_boxes": options.anchor_boxes(),
         }
 
-    return Parser(each=parse, _preview=Preview(image=options.shown, labels_objects=True))
-
-
-def _as_tensors(anchors: Mapping[str, np.ndarray]) -> dict[str, tf.Tensor]:
-    return collections.OrderedDict((level, tf.constant(boxes)) for level, boxes in anchors.items())
+    preview = Preview(image=options.shown, labels_objects=True)
+    return Parser(each=parse, _preview=preview, _arrival=options.arrival(filled_size))
 
 
 def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
     options = options_from(RetinaNetOptions, params, "The retinanet parser")
     if mode is Mode.PREDICT:
         return predictor(options, sample)
-    reader = RecordReader(options, sample, objects=True, masks=False)
+    reader = RecordReader(options, sample, objects=True, masks=False, scored=mode is not Mode.TRAIN)
     thresholds = options.unmatched_threshold, options.match_threshold
     matcher = AnchorMatcher(options.anchors, thresholds, options.box_coder_weights)
+    views = TrainingViews(options, reader, options.padded_size, _columns)
 
-    def parse(
-        record: tf.Tensor, seed: tf.Tensor | None, record_id: tf.Tensor | None, imaging: Imaging
-    ) -> Any:
+    def labels_of(objects: Columns, image_info: tf.Tensor) -> dict[str, Any]:
+        return matcher.targets(**objects) | {"anchor_boxes": options.anchor_boxes(), "image_info": image_info}
+
+    @tf.autograph.experimental.do_not_convert
+    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
+        view = views(reader.parse(record), record, seed, oi_imaging)
+        return view.image, labels_of(view.objects, view.image_info)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
         example = reader.parse(record)
-        scene, objects = Scene(reader.encoded_image(example), options, seed, imaging), reader.objects(example)
-        visible = scene.visible(objects, training=mode is Mode.TRAIN)
-        labels = matcher.targets(visible.boxes, visible.classes)
-        labels |= {"anchor_boxes": _as_tensors(options.anchors), "image_info": scene.image_info}
-        if record_id is not None:
-            labels["groundtruths"] = scene.groundtruths(objects, reader.source_id(example, record_id))
+        scene = Scene(reader.encoded_image(example), reader.objects(example), options, None, oi_imaging)
+        labels = labels_of(_columns(scene), scene.image_info)
+        labels["groundtruths"] = scene.groundtruths(reader.source_id(example, record_id))
         return scene.image(options.padded_size), labels
 
     marks = functools.partial(marks_of, coder_weights=options.box_coder_weights)
-    preview = Preview(image=options.shown, marks=marks, labels_objects=True)
-    plain = tf.autograph.experimental.do_not_convert
-    if mode is Mode.TRAIN:
-        return Parser(
-            each=plain(lambda record, seed, *, oi_imaging=PLAIN: parse(record, seed, None, oi_imaging)),
-            _preview=preview,
-        )
     return Parser(
-        each=plain(lambda record, record_id, *, oi_imaging=PLAIN: parse(record, None, record_id, oi_imaging)),
-        _preview=preview,
+        each=augment if mode is Mode.TRAIN else parse,
+        _preview=Preview(image=options.shown, marks=marks, labels_objects=True),
+        _partners=views.partners if mode is Mode.TRAIN else 0,
+        _arrival=options.arrival(filled_size),
     )
+
+
+def _columns(scene: Scene) -> Columns:
+    objects = scene.visible()
+    return {"boxes": objects.boxes, "classes": objects.classes}

@@ -9,15 +9,19 @@ import tensorflow as tf
 from official_inputs.errors import as_int, as_number, check_bool
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops import decoding, images
+from official_inputs.ops.box_augment import Boxed, SsdRandomCrop
 from official_inputs.ops.fitting import Placement, placed
 from official_inputs.ops.imaging import Imaging
 from official_inputs.parsers.options import as_sizes
+from official_inputs.parsers.vision.distortions import Distortion, DistortionOptions
 from official_inputs.parsers.vision.objects import ObjectOptions, Objects
-from official_inputs.parsers.vision.pixels import PixelOptions
+
+# A tile cuts many objects, and a sliver can't be told for what it is. The value of Model Garden's YOLO.
+_LEAST_SHARE_IN_TILE = 0.1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SceneOptions(PixelOptions, ObjectOptions):
+class SceneOptions(DistortionOptions, ObjectOptions):
     """See docs/detection.md. Where Model Garden has a name and a default, they are the same."""
 
     output_size: Any = 640
@@ -27,6 +31,7 @@ class SceneOptions(PixelOptions, ObjectOptions):
     aug_rand_hflip: bool = False
     aug_scale_min: float = 1.0
     aug_scale_max: float = 1.0
+    mosaic_frequency: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,6 +44,7 @@ class SceneOptions(PixelOptions, ObjectOptions):
         as_number(
             "aug_scale_max", self.aug_scale_max, as_number("aug_scale_min", self.aug_scale_min, 0, above=True)
         )
+        as_number("mosaic_frequency", self.mosaic_frequency, 0, 1)
 
     def warn_of_too_many(self, count: tf.Tensor) -> None:
         def warn() -> tf.Tensor:
@@ -50,78 +56,134 @@ class SceneOptions(PixelOptions, ObjectOptions):
 
 
 class Scene:
-    """One image, flipped, scaled, cut to `output_size` and padded, and the same for its boxes and masks.
+    """One image, distorted, flipped, scaled, cut to `output_size` and padded, and so its boxes and masks.
+
+    Args:
+        objects: The record's, unless only the image is needed.
+        seed: None outside training.
+        tile: In a mosaic, the top, left, height and width of the part of the output that the image fills.
 
     Attributes:
-        size: The stored image's height and width.
+        pixels: The uint8 image before it is placed.
+        size: The stored image's height and width, or those of what `ssd_random_crop` left of it.
         image_info: Model Garden's rows of [y, x]: that size, the output size, the scale, and the offset.
     """
 
     def __init__(
-        self, encoded: tf.Tensor, options: SceneOptions, seed: tf.Tensor | None, imaging: Imaging
+        self,
+        encoded: tf.Tensor,
+        objects: Objects | None,
+        options: SceneOptions,
+        seed: tf.Tensor | None,
+        imaging: Imaging,
+        tile: tf.Tensor | None = None,
     ) -> None:
-        self._options, self._imaging = options, imaging
+        self._options, self._imaging, self._tile = options, imaging, tile
         chances = None if seed is None else tf.random.stateless_uniform([4], seed)
         self._flips = chances[0] < 0.5 if chances is not None and options.aug_rand_hflip else None
-        jitter = None if (options.aug_scale_min, options.aug_scale_max) == (1, 1) else chances
-        wanted = frame = tf.constant(options.output_size, tf.float32)
+        is_fixed = (options.aug_scale_min, options.aug_scale_max) == (1, 1) and tile is None
+        jitter = None if is_fixed else chances
+        extent = options.output_size if tile is None else tile[2:]
+        wanted, frame = tf.cast(extent, tf.float32), tf.constant(options.output_size, tf.float32)
         if jitter is not None:
             low, high = options.aug_scale_min, options.aug_scale_max
-            frame = tf.round(wanted * (low + jitter[1] * (high - low)))
+            frame = tf.round(frame * (low + jitter[1] * (high - low)))
 
         def scaled_size(stored: tf.Tensor) -> tf.Tensor:
             size = tf.cast(stored, tf.float32)
             scaled = tf.round(size * tf.reduce_min(frame / size)) if options.keep_aspect_ratio else frame
+            if tile is not None:  # It leaves no gap.
+                covering = size * tf.reduce_max(wanted / size) if options.keep_aspect_ratio else wanted
+                scaled = tf.maximum(scaled, tf.round(covering))
             return tf.cast(tf.maximum(scaled, 1.0), tf.int32)
 
         needed = scaled_size if options.reduce_jpeg else None
-        self._stored, _ = imaging.decoded(encoded, options.num_channels, None, needed)
-        self.size = decoding.stored_size(encoded, self._stored) if needed else tf.shape(self._stored)[:2]
-        self._placement = Placement(flips_before=self._flips, scaled=scaled_size(self.size))
-        size, scaled, offset = (
-            tf.cast(self.size, tf.float32),
-            tf.cast(self._placement.scaled, tf.float32),
-            tf.zeros([2]),
-        )
+        self.pixels, _ = imaging.decoded(encoded, options.num_channels, None, needed)
+        self.size = decoding.stored_size(encoded, self.pixels) if needed else tf.shape(self.pixels)[:2]
+        self._distortion: Distortion | None = None
+        if objects is not None:
+            self._objects = objects._replace(areas=objects.pixel_areas(self.size))
+            if seed is not None:
+                self._distort(seed)
+
+        self.placement = Placement(flips_before=self._flips, scaled=scaled_size(self.size))
+        size, scaled = tf.cast(self.size, tf.float32), tf.cast(self.placement.scaled, tf.float32)
+        offset = tf.zeros([2])
         if jitter is not None:
             offset = tf.floor(tf.maximum(scaled - wanted, 0.0) * jitter[2:])
-            self._placement = self._placement._replace(
-                window=(tf.cast(offset, tf.int32), options.output_size)
-            )
+            self.placement = self.placement._replace(window=(tf.cast(offset, tf.int32), extent))
         self.image_info = tf.stack([size, wanted, scaled / size, offset])
 
+    def _distort(self, seed: tf.Tensor) -> None:
+        objects, options = self._objects, self._options
+        if options.skip_crowd_during_training:
+            objects = objects.where(~objects.is_crowd)
+        self._distortion = Distortion(Boxed(self.pixels, objects.boxes), options, seed)
+        self.pixels, self._objects = self._distortion.image, objects._replace(boxes=self._distortion.boxes)
+        if isinstance(options.aug_type, SsdRandomCrop):
+            self.size = tf.shape(self.pixels)[:2]
+
     def image(self, padded_size: Sequence[int]) -> tf.Tensor:
-        return self._options.finish(self._stored, self._placement, self._imaging, padded_size)
+        return self._options.finish(self.pixels, self.placement, self._imaging, padded_size)
+
+    def visible(self) -> Objects:
+        """The objects that are still in view, with their boxes in the output's pixels."""
+        boxes = self._objects.boxes
+        if self._flips is not None:
+            boxes = tf.where(self._flips, box_ops.mirrored(boxes), boxes)
+        size, _, scale, offset = map(box_ops.twice, tf.unstack(self.image_info))
+        whole = boxes * size * scale - offset
+        boxes = self.clipped(whole if self._tile is None else whole + box_ops.twice(self._tile[:2]))
+        keep = box_ops.are_filled(boxes)
+        if self._tile is not None:
+            keep &= box_ops.areas(boxes) >= _LEAST_SHARE_IN_TILE * box_ops.areas(whole)
+        return self._objects._replace(boxes=boxes).where(keep)
+
+    def clipped(self, boxes: tf.Tensor) -> tf.Tensor:
+        """`boxes`, cut to the output or the tile."""
+        start = 0.0 if self._tile is None else box_ops.twice(self._tile[:2])
+        return tf.maximum(tf.minimum(boxes, start + box_ops.twice(self.image_info[1])), start)
+
+    def _mask(self, encoded: tf.Tensor) -> tf.Tensor:
+        """A mask of 0 and 1 that lies on `pixels`."""
+        mask = tf.minimum(decoding.decode_image(encoded, 1), 1)
+        return self._distortion.of_mask(mask) if self._distortion else mask
 
     def masks(self, encoded: tf.Tensor, stride: int) -> tf.Tensor:
         """Masks of 0 and 1 that cover the output, with one value for each `stride` pixels."""
         size = self._options.output_size
 
         def fit(one: tf.Tensor) -> tf.Tensor:
-            stored = tf.minimum(decoding.decode_image(one, 1), 1)
-            mask = images.padded(tf.cast(placed(stored, self._placement) >= 0.5, tf.uint8), size, 1)
-            return mask[stride // 2 :: stride, stride // 2 :: stride, 0]
+            mask = tf.cast(placed(self._mask(one), self.placement) >= 0.5, tf.uint8)
+            if self._tile is not None:
+                mask = tf.pad(mask[:, :, 0], [[self._tile[0], 0], [self._tile[1], 0]])[:, :, None]
+            return images.padded(mask, size, 1)[stride // 2 :: stride, stride // 2 :: stride, 0]
 
         shape = [len(range(stride // 2, side, stride)) for side in size]
         return tf.map_fn(fit, encoded, fn_output_signature=tf.TensorSpec(shape, tf.uint8))
 
-    def visible(self, objects: Objects, *, training: bool) -> Objects:
-        """The objects that are still in view, with their boxes in the output's pixels."""
-        boxes = (
-            objects.boxes
-            if self._flips is None
-            else tf.where(self._flips, box_ops.mirrored(objects.boxes), objects.boxes)
-        )
-        size, wanted, scale, offset = map(box_ops.twice, tf.unstack(self.image_info))
-        boxes = tf.maximum(tf.minimum(boxes * size * scale - offset, wanted), 0.0)
-        keep = tf.reduce_all(boxes[:, :2] < boxes[:, 2:], 1)
-        if training and self._options.skip_crowd_during_training:
-            keep &= ~objects.is_crowd
-        return objects._replace(boxes=boxes, areas=objects.pixel_areas(self.size)).where(keep)
+    def traced_back(self, boxes: tf.Tensor) -> tf.Tensor:
+        """Where boxes of the output lie in `pixels`, normalised. A flip swaps their left and right edges."""
+        size, _, scale, offset = map(box_ops.twice, tf.unstack(self.image_info))
+        boxes = boxes if self._tile is None else boxes - box_ops.twice(self._tile[:2])
+        boxes = (boxes + offset) / scale / size
+        if self._flips is None:
+            return boxes
+        return tf.where(self._flips & [False, True, False, True], 1 - boxes, boxes)
 
-    def groundtruths(self, objects: Objects, source_id: tf.Tensor) -> dict[str, tf.Tensor]:
+    def mask_crops(self, encoded: tf.Tensor, boxes: tf.Tensor, side: int) -> tf.Tensor:
+        """What each mask has in its box, which is normalised to `pixels`, as a float32 square."""
+
+        def crop(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            mask = tf.expand_dims(self._mask(pair[0]), 0)
+            return tf.reshape(tf.image.crop_and_resize(mask, pair[1], [0], [side, side]), [side, side])
+
+        return tf.map_fn(crop, (encoded, boxes[:, None]), fn_output_signature=tf.TensorSpec([side, side]))
+
+    def groundtruths(self, source_id: tf.Tensor) -> dict[str, tf.Tensor]:
         """All objects in the stored image's pixels, under the names that Model Garden's evaluator takes."""
-        count, limit = tf.shape(objects.classes), self._options.max_num_instances
+        objects, limit = self._objects, self._options.max_num_instances
+        count = tf.shape(objects.classes)
         self._options.warn_of_too_many(count[0])
         return {
             "source_id": source_id,
@@ -131,6 +193,17 @@ class Scene:
             "image_info": self.image_info,
             "boxes": box_ops.fit_rows(objects.boxes * box_ops.twice(self.size), limit, -1),
             "classes": box_ops.fit_rows(objects.classes, limit, -1),
-            "areas": box_ops.fit_rows(objects.pixel_areas(self.size), limit, -1),
-            "is_crowds": box_ops.fit_rows(tf.cast(objects.is_crowd, tf.int32), limit, 0),
+            "areas": box_ops.fit_rows(objects.areas, limit, -1),
+            # That evaluator has no other way to leave an object out.
+            "is_crowds": box_ops.fit_rows(
+                tf.cast(objects.is_crowd | objects.is_difficult, tf.int32), limit, 0
+            ),
         }
+
+
+def filled_size(batch: Any) -> tf.Tensor:
+    """The height and width of each image in a detection parser's batch, without its padding."""
+    size, wanted, scale, offset = tf.unstack(
+        (batch[1] if isinstance(batch, tuple) else batch)["image_info"], axis=1
+    )
+    return tf.cast(tf.minimum(tf.round(size * scale) - offset, wanted), tf.int32)

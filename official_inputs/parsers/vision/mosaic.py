@@ -1,0 +1,105 @@
+"""A training example of the detection parsers: one scene, or a mosaic of four (Bochkovskiy et al. 2020)."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from official_inputs.compat.tensorflow import NOT_INLINED
+from official_inputs.ops import images
+from official_inputs.ops.fitting import Form, Placement, fitted
+from official_inputs.ops.imaging import Imaging
+from official_inputs.order.hashing import derive
+from official_inputs.parsers.vision.distortions import Draws
+from official_inputs.parsers.vision.objects import RecordReader
+from official_inputs.parsers.vision.scenes import Scene, SceneOptions
+
+_PARTNERS = 3
+_MARGIN = 0.25  # The tiles meet at least this share of the output away from its edges.
+
+Columns = dict[str, tf.Tensor]  # With a row for each object.
+
+
+class View(NamedTuple):
+    """What the model sees."""
+
+    image: tf.Tensor
+    image_info: tf.Tensor
+    objects: Columns
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainingViews:
+    """Makes a record's `View` in training. `columns_of` gives what the parser needs of a scene's objects."""
+
+    options: SceneOptions
+    reader: RecordReader
+    padded_size: Sequence[int]
+    columns_of: Callable[[Scene], Columns]
+
+    @property
+    def partners(self) -> int:
+        """How many other records the pipeline has to read for each."""
+        return _PARTNERS if self.options.mosaic_frequency else 0
+
+    def __call__(
+        self, example: dict[str, tf.Tensor], record: tf.Tensor, seed: tf.Tensor, imaging: Imaging
+    ) -> View:
+        def alone() -> View:
+            scene = self._scene(example, seed, imaging)
+            return View(scene.image(self.padded_size), scene.image_info, self.columns_of(scene))
+
+        if not self.partners or not imaging.partners:  # `check` tries each record by itself.
+            return alone()
+        own_seed = derive(seed, Draws.MOSAIC)
+        if self.options.mosaic_frequency == 1:
+            return self._mosaic(record, own_seed, imaging)
+        is_mosaic = tf.random.stateless_uniform([], own_seed) < self.options.mosaic_frequency
+        return tf.cond(is_mosaic, lambda: self._mosaic(record, own_seed, imaging), alone)
+
+    def _scene(
+        self, example: dict[str, tf.Tensor], seed: tf.Tensor, imaging: Imaging, tile: tf.Tensor | None = None
+    ) -> Scene:
+        encoded, objects = self.reader.encoded_image(example), self.reader.objects(example)
+        return Scene(encoded, objects, self.options, seed, imaging, tile)
+
+    def _mosaic(self, record: tf.Tensor, seed: tf.Tensor, imaging: Imaging) -> View:
+        size = tf.constant(self.options.output_size, tf.float32)
+        largest = [math.ceil(side * (1 - _MARGIN)) for side in self.options.output_size]
+        chances = tf.random.stateless_uniform([3], derive(seed, 1))
+        tiles = _tiles(size, _MARGIN + (1 - 2 * _MARGIN) * chances[:2])
+        own_place = tf.cast(chances[2] * 4, tf.int32)
+
+        # One function for all four, which keeps the graph small and the first batch early.
+        @tf.function(autograph=False, experimental_attributes=NOT_INLINED)
+        def piece(record: tf.Tensor, number: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, Columns]:
+            tile = tiles[(own_place + turn) % 4]
+            own_seed = derive(seed, 2, tf.cast(turn, tf.int64))
+            scene = self._scene(self.reader.parse(record), own_seed, imaging._replace(number=number), tile)
+            form = Form("uint8", padded_size=largest)
+            return fitted(scene.pixels, scene.placement, form, use_kernel=imaging.native), self.columns_of(
+                scene
+            )
+
+        records = enumerate([(record, imaging), *imaging.partners])
+        pieces = [piece(each, its.number, tf.constant(turn)) for turn, (each, its) in records]
+        pixels = tf.roll(tf.stack([each for each, _ in pieces]), own_place, 0)
+        parts = [
+            images.as_lines(images.crop(pixels[n], tf.zeros([2], tf.int32), tiles[n, 2:])) for n in range(4)
+        ]
+        whole = tf.concat([tf.concat(parts[:2], 1), tf.concat(parts[2:], 1)], 0)
+        whole = tf.reshape(whole, [*self.options.output_size, self.options.num_channels])
+        return View(
+            self.options.finish(whole, Placement(), imaging, self.padded_size),
+            tf.stack([size, size, tf.ones([2]), tf.zeros([2])]),
+            tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *(columns for _, columns in pieces)),
+        )
+
+
+def _tiles(size: tf.Tensor, centre: tf.Tensor) -> tf.Tensor:
+    """The top, left, height and width of the four tiles, as one reads. `centre` is in fractions of `size`."""
+    y, x = tf.unstack(tf.cast(tf.round(size * centre), tf.int32))
+    below, beside = tf.unstack(tf.cast(size, tf.int32) - [y, x])
+    return tf.stack([[0, 0, y, x], [0, x, y, beside], [y, 0, below, x], [y, x, below, beside]])
