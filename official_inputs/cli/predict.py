@@ -45,6 +45,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     require_flags(values, "model_dir", "output")
+    arguments = list(map(os.path.expanduser, arguments))  # A pattern in quotes keeps its ~.
     if bool(arguments) == values.validation:
         raise flags.Error("Name the input, or give --validation" + ", and not both" * values.validation)
     if values.validation and values.split:

@@ -43,12 +43,12 @@ def stored_names(
 def _of_tfds(records: Records, keys: tuple[str, ...]) -> dict[int, str]:
     import tensorflow_datasets as tfds
 
-    feature = tfds.builder_from_directory(posixpath.dirname(records.name_of(0))).info.features
     try:
+        feature = tfds.builder_from_directory(posixpath.dirname(records.name_of(0))).info.features
         for key in keys:
             feature = feature[key]
         return dict(enumerate(feature.names))
-    except (KeyError, AttributeError):
+    except (KeyError, AttributeError, OSError):  # No such feature, or a local copy of only the records.
         return {}
 
 

@@ -8,6 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_datasets as tfds
 import tf_keras
 import yaml
 from official.core import config_definitions, exp_factory, task_factory, train_utils
@@ -244,6 +245,19 @@ def test_a_continued_run_keeps_its_names_or_warns_of_new_ones(trained, tmp_path)
     twice = write_records(tmp_path / "b", [record(n, n, image__class__text=b"crane") for n in range(2)])
     with pytest.warns(InputWarning, match="learned class 0 as '=cat', and it is now 'crane'"):
         assert names_after(twice) == ["crane", "crane (1)"]
+
+
+def test_tfds_gives_its_class_names(tmp_path):
+    features = tfds.features.FeaturesDict(
+        {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(names=CLASSES)}
+    )
+    splits = {"train": [(n, {"image": pixels(n), "label": n}) for n in range(2)]}
+    tfds.dataset_builders.store_as_tfds_dataset(
+        "named_pets", "1.0.0", features, splits, data_dir=str(tmp_path), disable_shuffling=True
+    )
+    data = {"tfds_name": "named_pets", "tfds_split": "train", "tfds_data_dir": str(tmp_path)}
+    describe(Linear(linear().task.replace(train_data=data)), f"{tmp_path}/run", "test_linear", [])
+    assert read_description(f"{tmp_path}/run").classes == dict(enumerate(CLASSES))
 
 
 def test_a_moving_average_takes_the_place_of_the_weights_as_in_validation(tmp_path):
