@@ -21,8 +21,11 @@ DATA = {
 NEEDS = {
     "classification": ["photos"],
     "detection": ["annotations", "images"],
+    "segmentation": ["annotations", "images"],
+    "segmentation_accuracy": [],
     "tables": [],
     "text": ["input", "target"],
+    "buckets": ["input", "target"],
     "training": ["photos"],
     "sources": [],
     "correctness": [],
@@ -34,8 +37,10 @@ NEEDS = {
     "object_storage": [],
     "converters": [],
     "image_converters": [],
+    "text_converter": ["input", "target"],
     "image_folders": ["photos"],
     "splits": [],
+    "predicting": ["photos"],
 }
 for flag, meaning in DATA.items():
     flags.DEFINE_string(flag, None, meaning)

@@ -4,6 +4,7 @@ Training is cut short: `fit` takes one epoch, and `train` stops at the experimen
 train. A block that needs a network, a cluster or an installation follows a comment `<!-- not run: WHY -->`.
 """
 
+import functools
 import json
 import pathlib
 import re
@@ -15,11 +16,13 @@ import orbit
 import pytest
 import tensorflow as tf
 import tf_keras
-from official.core import base_task, config_definitions, task_factory, train_lib, train_utils
+from official.core import base_task, config_definitions, train_lib, train_utils
 
 import official_inputs as oi
 from official_inputs.garden import running
+from official_inputs.garden.configuration import task_of
 from official_inputs.garden.experiments.small import adam_trainer
+from official_inputs.garden.params_file import write_params
 from tests.cli.support import run_here
 from tests.convert.support import image_sets_of_the_manual, write_files
 from tests.support import encode, example, picture, write_pictures, write_records
@@ -52,7 +55,8 @@ def raw_files():
     for n in range(12):
         for folder in ("photos", "more_photos"):
             write(f"{folder}/class {n % 2}/{n}.jpg", encode(picture(n)))
-    write("images/a.jpg", encode(picture(0)))
+    for folder in ("images", "new_photos"):
+        write(f"{folder}/a.jpg", encode(picture(0)))
     box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [5, 5, 20, 20]}
     image = {"id": 1, "file_name": "a.jpg", "height": 48, "width": 64}
     write(
@@ -134,12 +138,15 @@ def check_batch(batch, rows):
     assert values.any()
 
 
-def first_batch(config, mode, model_dir, *, verbose):
+def first_batch(config, mode, model_dir, *, verbose, on_start, keeps_model):
     if hasattr(config, "prepare"):
         config.prepare(model_dir)
-    task = task_factory.get_task(config.task, logging_dir=model_dir)
-    data = config.task.train_data
+    task, data = task_of(config, model_dir), config.task.train_data
     check_batch(next(iter(task.build_inputs(data))), task.input_fn(data).global_batch_size)
+    if keeps_model:
+        write_params(config, model_dir)
+        on_start(task)
+        tf.train.CheckpointManager(tf.train.Checkpoint(model=task.build_model()), model_dir, 1).save()
     return {}
 
 
@@ -147,7 +154,8 @@ def first_batch(config, mode, model_dir, *, verbose):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(running, "run", first_batch)
+    predicts = any("official-inputs predict" in code for _, code in blocks_of(page))
+    monkeypatch.setattr(running, "run", functools.partial(first_batch, keeps_model=predicts))
     names = {"oi": oi, "tf": tf}
     raw_files()
     if "--output=data/" not in page.read_text():

@@ -5,14 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from official_inputs.errors import as_mapping
 from official_inputs.files.examples import record_of
 from official_inputs.files.images.listing import IMAGE_KEY
 from official_inputs.modes import Mode
 from official_inputs.ops.as_converted import as_converted
 from official_inputs.parsing.parser import Parser, Stage, decodes_images, for_sample, make_parser
-
-# They say how the training data is stored, and a file is stored in one way only.
-_OF_RECORDS = ("image_field_key", "raw_shape")
 
 
 def preprocessor(
@@ -20,8 +18,7 @@ def preprocessor(
 ) -> Callable[..., Any]:
     """A traced function from a vector of files' bytes to a batch. `mode` is what a `Parser` was made for."""
     if isinstance(parser, str):
-        options = {name: value for name, value in (params or {}).items() if name not in _OF_RECORDS}
-        parser = make_parser(parser, options, Mode.PREDICT)
+        parser = make_parser(parser, _for_files(params or {}), Mode.PREDICT)
     elif mode is not Mode.PREDICT:
         raise ValueError(
             f"preprocess can't tell what this parser, made for {mode}, would do in prediction. Give the "
@@ -47,6 +44,14 @@ def preprocessor(
         return batch(stacked, seed=tf.zeros([2], tf.int64), record_id=numbers) if batch else stacked
 
     return preprocess
+
+
+def _for_files(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the options that say how records hold their image."""
+    options = {name: value for name, value in params.items() if name not in ("image_field_key", "raw_shape")}
+    if feature := options.get("image_feature"):
+        options["image_feature"] = {**as_mapping("image_feature", feature), "feature_name": IMAGE_KEY}
+    return options
 
 
 def _record_with(image: tf.Tensor) -> tf.Tensor:
