@@ -61,6 +61,8 @@ class SegmentationTask(OwnInputs, SemanticSegmentationTask):
     It takes our config or Model Garden's.
     """
 
+    iou_metric: Any
+
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:
         reading.refuse(data, ("aug_policy",), "the parser doesn't have it, and Model Garden ignores it.")
         return exact_input_fn(data, data.get("parser") or "segmentation", self.options(data))

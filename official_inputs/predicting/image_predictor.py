@@ -25,7 +25,7 @@ from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import Request
 
-IMAGE_OPTIONS = ("sheet", "count", "class_names", "images", "path_column")
+IMAGE_OPTIONS: tuple[str, ...] = ("sheet", "count", "class_names", "images", "path_column")
 _OF_LISTS = ("images", "path_column", "label_column")
 _BATCH_PIXELS, _LARGEST_BATCH = 2**20, 128
 

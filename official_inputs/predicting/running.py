@@ -119,10 +119,10 @@ def _parsed(parse: Callable[[tf.Tensor], Any], examples: list[Example]) -> Itera
             yield from _parsed(parse, examples[:half])
             yield from _parsed(parse, examples[half:])
             return
-        is_readable = isinstance(error, tf.errors.OpError)
-        examples[0].problem = (
-            graph_error_cause(error.message) if is_readable else "it is no tf.train.Example."
-        )
+        if isinstance(error, UnicodeDecodeError):
+            examples[0].problem = "it is no tf.train.Example."
+        else:
+            examples[0].problem = graph_error_cause(error.message)
         inputs = None
     yield _Parsed(examples, inputs)
 
