@@ -70,7 +70,7 @@ def _cell(values: np.ndarray) -> str:
 
 def _range(values: np.ndarray) -> str:
     """Zeros at the end of the first axis, such as a sequence's padding, are counted apart."""
-    used = len(np.trim_zeros(values.reshape(len(values), -1).any(axis=1), "b")) or len(values)
+    used = int(np.flatnonzero(values)[-1]) // values[0].size + 1 if values.any() else len(values)
     text = f"from {number(values[:used].min().item())} to {number(values[:used].max().item())}"
     return text if used == len(values) else f"first {used:,} {text}, last {len(values) - used:,} zeros"
 

@@ -124,10 +124,10 @@ def bucket_text(summary: Mapping[str, Any]) -> Iterator[str]:
     yield from aligned([["Length", "Steps"], *([f"{n:,}", f"{share:.1%}"] for n, share in shares)], "  ")
     if summary["others"]:
         yield "Each length is a shape to compile for. With that window, these would suit the same examples:"
-        rows = [
+        others = [
             [str(len(x["lengths"])), f"{x['padding']:.1%}", _listed(x["lengths"])] for x in summary["others"]
         ]
-        yield from aligned([["Shapes", "Padding", "Lengths"], *rows], "  ")
+        yield from aligned([["Shapes", "Padding", "Lengths"], *others], "  ")
 
 
 def _listed(lengths: Sequence[int]) -> str:
