@@ -14,6 +14,7 @@ from pyarrow import parquet
 
 import official_inputs as oi
 from official_inputs.convert.text import corpus
+from official_inputs.files.access import write_atomically
 from official_inputs.garden.model_tokenizer import ModelTokenizer
 from official_inputs.parsers.text import hugging_face
 from official_inputs.parsers.text.tokenizer_files import read_tokenizer
@@ -226,6 +227,13 @@ def test_joined_documents_are_cut_into_full_rows(convert, monkeypatch):
         assert record["inputs_segmentation"] == segments
         assert record["inputs_position"] == [n - segments.index(each) for n, each in enumerate(segments)]
     assert "No token will stand between" in convert("text", "--tokenizer=gpt2.json", "--join=50")[1]
+
+
+def test_the_tokenizer_and_the_output_may_be_remote(convert, tmp_path):
+    expected, folder = convert("text", "--tokenizer=gpt2.json")[0], f"ram://{tmp_path.name}"
+    write_atomically(f"{folder}/gpt2.json", json.dumps(like_gpt2()))
+    convert("text", f"--tokenizer={folder}/gpt2.json", f"--output={folder}/train", "--num_shards=2")
+    assert features(f"{folder}/train-*") == expected
 
 
 def test_converting_local_text_does_without_tensorflow(convert):

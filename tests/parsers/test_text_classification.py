@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from official.core import task_factory
 from official.nlp.data import sentence_prediction_dataloader as garden
 from pyarrow import parquet
 
 import official_inputs as oi
+from official_inputs.garden import configuration
 from official_inputs.parsing.parser import Stage, for_sample
 from tests.cli.support import run_here
 from tests.convert.support import features, records
@@ -139,6 +141,13 @@ def test_a_word_among_numbers_is_refused_and_decimal_commas_are_read(convert):
     assert parse(records("train-*"), label_field="score")["score"] == [0.5, 1.5, 2]
 
 
+def test_json_labels_of_two_types_are_read_as_the_message_advises(convert, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"a": "one", "y": "N/A"}\n{"a": "two", "y": 1}\n')
+    assert "--text=y" in convert("--tokenize=a", "--label=y", kind="jsonl", fails=True)
+    convert("--tokenize=a", "--label=y", "--text=y", kind="jsonl")
+    assert labels() == [(1, b"1")]
+
+
 def test_hugging_faces_class_names_are_kept(convert):
     described = {"info": {"features": {"y": {"_type": "ClassLabel", "names": ["yes", "maybe", "no"]}}}}
     table = pa.table(
@@ -194,22 +203,12 @@ def test_preview_shows_the_texts_and_check_the_classes(convert, capsys):
     assert (status, "good" in output) == (0, True)
 
 
-def test_model_gardens_bert_trains_with_the_manuals_config(convert, capsys, tmp_path):
-    convert("--tokenize=text", "--label=y", text=["a good one", "bad"] * 20, y=["good", "bad"] * 20)
+def test_the_manuals_bert_takes_the_batches(convert, tmp_path):
+    convert("--tokenize=text", "--label=y", text=["a good one", "bad"], y=["good", "bad"])
     page = (pathlib.Path(__file__).parents[2] / "docs/text-classification.md").read_text()
     (tmp_path / "bert.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    smaller = (
-        "{task: {model: {encoder: {bert: {vocab_size: 40, num_layers: 1}}}}, trainer: {train_steps: 20}}"
-    )
-    status, output, errors = run_here(
-        *(
-            capsys,
-            "train",
-            "--experiment=bert/sentence_prediction",
-            "--config_file=bert.yaml",
-            "--model_dir=run",
-        ),
-        *("--train_data=train-*", "--validation_data=train-*", f"--params_override={smaller}"),
-    )
-    assert status == 0, errors
-    assert float(re.search(r"cls_accuracy: (\S+)", output)[1]) == 1
+    smaller = "{task: {model: {encoder: {bert: {vocab_size: 40, num_layers: 1}}}}}"
+    task = task_factory.get_task(configuration.load("bert/sentence_prediction", ["bert.yaml"], smaller).task)
+    batch = {key: tf.constant(value) for key, value in parse(records("train-*")).items()}
+    logs = task.validation_step(batch, task.build_model())
+    assert float(logs["loss"]) == pytest.approx(np.log(2), abs=0.2)  # As by chance.

@@ -20,7 +20,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
-    typed.check_flags(values, arguments)
+    typed.check_flags(values, arguments, mixes_types=True)
     from official_inputs.convert.typed.json_lines import JsonReader, Wishes
 
     typed.convert(

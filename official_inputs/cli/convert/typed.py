@@ -43,9 +43,11 @@ def define_flags(values: flags.FlagValues, source: str) -> None:
     text_columns.define_flags(values)
 
 
-def check_flags(values: flags.FlagValues, arguments: list[str]) -> None:
+def check_flags(values: flags.FlagValues, arguments: list[str], *, mixes_types: bool = False) -> None:
+    """Where the format `mixes_types` in a column, --text makes one readable for --tokenize too."""
     tabular.check_table_flags(values, arguments, *_FOR_LEARNING)
-    text_columns.check_flags(values, (*tabular.NOT_FOR_TEXT, "drop", "image", *_FOR_IMAGES))
+    unused = [name for name in tabular.NOT_FOR_TEXT if not (name == "text" and mixes_types)]
+    text_columns.check_flags(values, (*unused, "drop", "image", *_FOR_IMAGES))
 
 
 def convert(values: flags.FlagValues, converter: str, open_reader: "Opener") -> None:
@@ -61,7 +63,7 @@ def convert(values: flags.FlagValues, converter: str, open_reader: "Opener") -> 
 def _text_table(values: flags.FlagValues, names: list[str], open_reader: "Opener") -> "TypedFiles":
     from official_inputs.convert.typed.files import Selection, TypedFiles
 
-    reader, flag = open_reader(Selection(names), ()), "--ids" if values.ids else "--tokenize"
+    reader, flag = open_reader(Selection(names), values.text), "--ids" if values.ids else "--tokenize"
     # A reader may pass over the other columns, so only here can a misspelt one get a suggestion.
     for named, columns in (
         (flag, values.ids or values.tokenize),

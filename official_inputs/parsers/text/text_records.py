@@ -65,4 +65,4 @@ def stamp_of(keys: "SampleKeys") -> Stamp | None:
             f"The records have {STAMP_KEY}={values}, and this release reads versions up to {VERSION}. "
             "Upgrade official_inputs, or convert the text again."
         )
-    return Stamp(values[1], bool(values[2]), tuple(special) or None)
+    return Stamp(values[1], bool(values[2]), (special[0], special[1]) if values[0] > 1 else None)
