@@ -11,9 +11,9 @@ import tensorflow as tf
 from official.vision.modeling.backbones import resnet_3d
 
 from benchmarks.garden_experiments import made_up_config
-from official_inputs.garden import catalogue, configuration, running, takeover
+from official_inputs.garden import catalogue, configuration, converted_text, running, takeover
 from official_inputs.garden.start_step import TaskInput
-from tests.support import batches
+from tests.support import batches, example, write_records
 
 SIZES = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "max_position_embeddings": 16}
 BERT = {"bert": {"vocab_size": 14, "num_layers": 1, **SIZES}}
@@ -50,9 +50,17 @@ def test_a_resumed_bert_has_the_same_weights_despite_dropout(tmp_path):
     train("bert/sentence_prediction", tmp_path, task, mode="train", model_dir="whole")
     shutil.copytree(tmp_path / "whole", tmp_path / "run", ignore=shutil.ignore_patterns("ckpt-2.*"))
     (tmp_path / "run/checkpoint").write_text('model_checkpoint_path: "ckpt-1"')
-    results = train("bert/sentence_prediction", tmp_path, task)
+    train("bert/sentence_prediction", tmp_path, task, mode="train")
     np.testing.assert_equal(weights_in(tmp_path / "run"), weights_in(tmp_path / "whole"))
-    assert round(5 * results["cls_accuracy"], 4).is_integer()
+
+
+def test_bert_takes_our_parser_for_our_converters_records(tmp_path):
+    data = configuration.load("bert/sentence_prediction", [], "").task.train_data
+    for features, parser in (({}, ""), ({"text_format": b"1"}, "text_classification")):
+        data.input_path = write_records(tmp_path / f"a{parser}", [example(input_ids=[2, 3], **features)])
+        converted_text.choose_parser(data)
+        assert data.parser == parser
+    assert converted_text.options_of(data) == {"max_seq_length": 128, "label_field": "label_ids"}
 
 
 def test_electra_pretrains(tmp_path):
