@@ -1,7 +1,8 @@
 """The tf.data service, with its dispatcher and workers as processes on this machine.
 
 python -m benchmarks.service faults --turns=5
-python -m benchmarks.service scaling overhead coordination --photos=FOLDER
+python -m benchmarks.service scaling overhead --photos=FOLDER
+python -m benchmarks.service coordination
 """
 
 import collections
@@ -48,6 +49,7 @@ FAULTS = flags.DEFINE_list("faults", list(ALL_FAULTS), "For `faults`: which to m
 RECORDS = 20_480
 FAULT_STEP = 80
 STEP_SECONDS = 0.005
+WAIT_SECONDS = 0.5
 PHOTO_RECORDS = 2000
 SMALL_RECORDS = 200_000
 BUCKET = oi.Bucket([16, 32, 64, 128])
@@ -226,7 +228,9 @@ def scaling(folder: str) -> None:
     """With a parser that only waits, the workers don't compete for this machine's cores."""
 
     def waiting(records: tf.Tensor) -> tf.Tensor:
-        return tf.strings.length(records) + tf.cast(ticks(0.1).take(1).get_single_element(), tf.int32)
+        return tf.strings.length(records) + tf.cast(
+            ticks(WAIT_SECONDS).take(1).get_single_element(), tf.int32
+        )
 
     data = write(f"{folder}/waiting", (b"%d" % number for number in range(4096)))
     fn = oi.InputFn(data, oi.Parser(batch=waiting), "train", 64, threads=1)
@@ -239,14 +243,15 @@ def scaling(folder: str) -> None:
     for workers in 1, 4:
         with servers.running(None, workers) as cluster:
             for name, served in runs.items():
-                batches = itertools.islice(served(cluster.address)(), 30 * workers, 100 * workers)
+                batches = itertools.islice(served(cluster.address)(), 20 * workers, 75 * workers)
                 times = [time.monotonic() for _ in batches]
-                rates[name].append((len(times) - 1) / (times[-1] - times[0]))
+                # Batches come in bursts, which sway a fitted line less than a count.
+                rates[name].append(1 / np.polyfit(np.arange(len(times)), times, 1)[0])
                 del batches
     rows = [
         [name, f"{one:.1f}/s", f"{four:.1f}/s", f"{four / one:.2f}x"] for name, (one, four) in rates.items()
     ]
-    timing.print_table(["Batches that take 0.1 s", "1 worker", "4 workers", "Gain"], rows)
+    timing.print_table([f"Batches that wait {WAIT_SECONDS} s", "1 worker", "4 workers", "Gain"], rows)
 
 
 def main(argv: list[str]) -> None:

@@ -86,10 +86,8 @@ class Job:
     def batches(self, start_step: tf.Tensor) -> tf.data.Dataset:
         """Hands the pipeline to the dispatcher. The job starts with the first iterator."""
         _, spec = self._make.structured_outputs.element_spec
-        packing, splits = (
-            Packing(spec),
-            Splits.of(self._pipeline, self._host, spec if self._is_ordered else None),
-        )
+        packing = Packing(spec)
+        splits = Splits.of(self._pipeline, self._host, spec if self._is_ordered else None)
         work = messages(self._on_workers(lambda rows: splits.handed_out(rows, start_step)), packing, self._id)
         if any(map(calls_python, graphs_in(work))):
             raise ValueError(
