@@ -84,7 +84,7 @@ class SegmentationPredictor(ImagePredictor):
             values = images.to_uint8(255 * tf.image.resize(tf.nn.softmax(logits)[:, :, 1:], size))
             return tf.cast(values[:, :, 0] > 127, tf.int32), tf.io.encode_png(values)
         labels = _likeliest(logits, size)
-        return labels, tf.io.encode_png(tf.gather(np.array(self._values), labels)[:, :, None], np.uint8)
+        return labels, tf.io.encode_png(tf.gather(np.array(self._values, np.uint8), labels)[:, :, None])
 
     @contextlib.contextmanager
     def writing(self, examples: Examples) -> Iterator[None]:
