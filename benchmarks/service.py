@@ -128,7 +128,6 @@ def training_cost(rows: int) -> dict[int, float]:
 
 def coordination(folder: str) -> None:
     """A step takes as long as its slowest replica. That is computed, as there is no core for each."""
-    tf.config.threading.set_intra_op_parallelism_threads(1)
     rng, cost = np.random.default_rng(0), training_cost(64 // REPLICAS)
     sizes = rng.lognormal(3.3, 0.8, RECORDS).clip(1, BUCKET.lengths[-1]).astype(int)
     data = write(f"{folder}/tokens", map(rng.bytes, sizes))
@@ -260,6 +259,7 @@ def main(argv: list[str]) -> None:
         raise app.UsageError(f"Name some of: {', '.join(parts)}.")
     if not ALL_FAULTS.keys() >= set(FAULTS.value):
         raise app.UsageError(f"--faults takes some of: {', '.join(ALL_FAULTS)}.")
+    tf.config.threading.set_intra_op_parallelism_threads(1)  # For the model. Pipelines do so by themselves.
     with timing.scratch_folder() as folder:
         for name in argv[1:]:
             parts[name](folder)
