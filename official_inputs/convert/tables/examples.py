@@ -35,7 +35,7 @@ def examples(table: pa.Table, rows_per_record: int) -> Iterator[bytes]:
 def serialized(table: pa.Table, rows_per_record: int = 1, shared: pa.Table | None = None) -> pa.Array:
     """What `examples` gives, as an array. Each record ends with the features of the one row of `shared`."""
     parts = _entries(table, rows_per_record)
-    lengths = sum(map(_lengths, parts))
+    lengths = functools.reduce(np.add, map(_lengths, parts))
     tail = _joined(*_entries(shared, 1))[0].as_py() if shared else b""
     return _joined(_looked_up(lengths + len(tail), _head, (_FIRST,)), *parts, tail)
 

@@ -31,7 +31,7 @@ class HuggingFace(Tokenizer):
             import tokenizers
 
         self.content, document = content, json.loads(content)
-        editable = tokenizers.Tokenizer.from_str(content.decode())
+        editable: Any = tokenizers.Tokenizer.from_str(content.decode())
         editable.add_tokens([tokenizers.AddedToken(_MARK, normalized=False)])
         if is_recent := hasattr(editable, "compile"):
             editable.padding = editable.truncation = None
@@ -53,7 +53,7 @@ class HuggingFace(Tokenizer):
         self.classifier_templates = self.template, self._template_of((_MARK, _MARK))
 
         roles, padding = document.get("role_to_token") or {}, document.get("padding") or {}
-        pads = [
+        pads: list[Any] = [
             roles.get("pad_token"),
             padding.get("pad_token"),
             *filter(_PAD_TOKEN.fullmatch, self._special),

@@ -70,7 +70,7 @@ class Template(NamedTuple):
         values = np.repeat(np.tile(self.ids, len(widths)), widths.ravel())
         for place, text in zip((FIRST, SECOND), texts, strict=False):
             values[values == place] = text.values
-        return Ids(values, sum(text.lengths for text in texts) + len(self.ids) - len(texts))
+        return Ids(values, np.sum([text.lengths for text in texts], axis=0) + len(self.ids) - len(texts))
 
     def types_of(self, *texts: Ids) -> np.ndarray:
         """The type id of each of the ids that `around` gives."""
