@@ -84,11 +84,11 @@ def read_coco(path: str, folder: str, ids: Mapping[str, int] | None = None) -> A
             problem = f"its category has the id {each.class_id}, which no class can have. Pass a --label_map."
             left_out.append(f"{owner.name}: {each.name}: {problem}")
     _warn_of_angles(path, entries)
-    found = AnnotatedSet.in_pixels(
+    result = AnnotatedSet.in_pixels(
         list(images.values()), class_names, left_out, has_annotations=bool(entries)
     )
-    found.id_offset = 0 if ids else offset
-    return found
+    result.id_offset = 0 if ids else offset
+    return result
 
 
 def _category_name(entry: dict[str, Any]) -> str:
