@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 import tf_keras
@@ -14,7 +14,7 @@ from official_inputs.errors import as_seed
 from official_inputs.garden.all_workers import rows_of_all_workers
 
 Function = Callable[..., Any]
-Metric = tf_keras.metrics.Metric
+Metric: TypeAlias = tf_keras.metrics.Metric
 
 
 def drawing_by_step(train_step: Function, step: tf.Variable, seed: int) -> Function:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 from official.core import config_definitions, input_reader
@@ -22,7 +22,7 @@ from official_inputs.garden.start_step import TaskInput, starting_at
 from official_inputs.garden.tasks import with_params
 from official_inputs.order.hashing import example_seeds
 
-Context = tf.distribute.InputContext | None
+Context: TypeAlias = tf.distribute.InputContext | None
 Function = Callable[..., Any]
 
 _ARGUMENTS = inspect.signature(input_reader.InputReader)
@@ -105,10 +105,9 @@ class _Reading:
         if "sample_fn" in functions and not config.is_training:
             functions["decoder_fn"] = _sampling_alone(functions.get("decoder_fn"), functions.pop("sample_fn"))
         if "sample_fn" in functions and "filter_fn" not in functions:
-            functions["transform_and_batch_fn"] = functools.partial(
-                self._sampled,
-                *(functions.pop(name, None) for name in ("sample_fn", "parser_fn", "transform_and_batch_fn")),
-            )
+            later = functions.pop("parser_fn", None), functions.get("transform_and_batch_fn")
+            sampled = functools.partial(self._sampled, functions.pop("sample_fn"), *later)
+            functions["transform_and_batch_fn"] = sampled
         for name in functions.keys() & {"decoder_fn", "parser_fn", "filter_fn", "postprocess_fn"}:
             functions[name] = _seeded(functions[name])
         if "transform_and_batch_fn" not in functions:
