@@ -72,7 +72,9 @@ class EarlyResets:
     def put_off(self, task: base_task.Task) -> Iterator[None]:
         """Inside the block, a reset of one of the task's own metrics waits for `carry_out`."""
         with contextlib.ExitStack() as stack:
-            for metric in (value for value in vars(task).values() if isinstance(value, Metric)):
+            for metric in (
+                value for value in vars(task).values() if isinstance(value, tf_keras.metrics.Metric)
+            ):
 
                 def note(metric: Metric = metric) -> None:
                     self._due.append(metric)
