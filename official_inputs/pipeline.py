@@ -132,11 +132,11 @@ class Pipeline:
 
     def normalised(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Finishes batches that were parsed `as_uint8`."""
+        arrival = self.parser._arrival
+        assert arrival
         imaging = Imaging(self.settings.native and not has_remote_workers() and _has_kernel())
         # The pair keeps `map` from spreading a tuple over the parameters.
-        return batches.enumerate().map(
-            lambda _, batch: self.parser._arrival(batch, imaging), num_parallel_calls=2
-        )
+        return batches.enumerate().map(lambda _, batch: arrival(batch, imaging), num_parallel_calls=2)
 
     def local_batches(self, host: Host) -> Batches:
         """`batches`, traced once for many hosts. On a TPU pod, one process builds them all."""
