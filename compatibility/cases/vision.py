@@ -85,6 +85,6 @@ def retinanet():
 
 @case
 def maskrcnn():
-    """Model Garden's random ops are stateful, so in training only types and shapes are compared."""
+    """The release's random ops were stateful, so in training only types and shapes are compared."""
     training = _scenes("maskrcnn", "train", values=False, include_mask=True)
     return {"train": training} | {mode: _scenes("maskrcnn", mode, **_SMALL_ANCHORS) for mode in _OTHER_MODES}
