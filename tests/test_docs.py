@@ -28,7 +28,7 @@ from tests.convert.support import image_sets_of_the_manual, write_files
 from tests.support import encode, example, picture, write_pictures, write_records
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .*? -->\s*)?^```(python|sh|shell)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -193,4 +193,4 @@ def test_every_link_leads_somewhere_and_every_page_is_listed():
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []

@@ -27,7 +27,7 @@ def write(
     Args:
         examples: Any iterable of dicts. It is gone through once, and one example is in memory at a time.
             Values are numbers, strings, bytes, Pillow images, or lists or arrays of those. Floats are stored
-            as float32, and arrays without their shape. docs/writing.md has the rules.
+            as float32, and arrays without their shape. docs/guides/write-your-own-records.md has the rules.
         prefix: The start of the files' names, such as "data/train".
         num_shards: By default one for each 128 MiB. There are never more than examples.
         overwrite: Whether to replace the shards of an earlier call.

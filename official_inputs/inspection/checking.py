@@ -23,7 +23,7 @@ from official_inputs.inspection.whole_files import Chunk, Damage, Report, withou
 
 
 def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dict[str, Any]:
-    """Gives `report` each damage as it is found, and returns the summary of docs/inspecting.md."""
+    """Gives `report` each damage as it is found, and returns the summary of docs/guides/check-and-preview.md."""
     recipe, obstacle = None, None
     try:
         recipe = pipeline.recipe

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request:
-    """The flags of `predict`, of which `export` has some. See docs/predicting.md."""
+    """The flags of `predict`, of which `export` has some. See docs/guides/predict.md."""
 
     model_dir: str
     output: str

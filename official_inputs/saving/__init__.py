@@ -1,1 +1,1 @@
-"""A whole pipeline as one file, which runs with TensorFlow alone (docs/export.md)."""
+"""A whole pipeline as one file, which runs with TensorFlow alone (docs/guides/export.md)."""

@@ -18,7 +18,7 @@ from tests.cli.support import run_here
 from tests.processes import Process
 from tests.support import batches, example, numbered, to_number, write_numbered, write_pictures, write_records
 
-MANUAL = (pathlib.Path(__file__).parents[2] / "docs/export.md").read_text()
+MANUAL = (pathlib.Path(__file__).parents[2] / "docs/guides/export.md").read_text()
 PLAIN_LINES = re.search(r"TensorFlow alone\n\n```python\n(.*?)```", MANUAL, re.DOTALL)[1]
 TOKENS = {"max_seq_length": 12, "static_batch": True}
 Context = tf.distribute.InputContext

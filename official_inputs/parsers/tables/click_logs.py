@@ -21,7 +21,7 @@ _MOST_IDS = 2**31
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClickLogOptions:
-    """See docs/tables.md."""
+    """See docs/guides/read-tables.md."""
 
     layout: str = "wide_and_deep"
     num_fields: int = 39

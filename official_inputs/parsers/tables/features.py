@@ -25,7 +25,7 @@ _MASK = "_mask"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FeaturesOptions:
-    """See docs/tables.md."""
+    """See docs/guides/read-tables.md."""
 
     schema: Any = None
     columns: Sequence[str] | None = None

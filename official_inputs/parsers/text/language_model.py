@@ -22,7 +22,7 @@ _KEYS = ("targets", "inputs", "text")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LanguageModelOptions(TokenOptions):
-    """See docs/text.md."""
+    """See docs/guides/translate-and-model-text.md."""
 
     text_key: str | None = None
     shift_inputs: bool = False

@@ -21,7 +21,7 @@ _IDS, _MASK, _TYPES, _LABELS = "input_word_ids", "input_mask", "input_type_ids",
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextClassificationOptions(TextOptions):
-    """See docs/text-classification.md."""
+    """See docs/guides/classify-text.md."""
 
     max_seq_length: int | None = 128
     seq_length: int | None = None

@@ -21,7 +21,7 @@ _MOST_IDS = 2**31
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextOptions:
-    """The options of all text parsers. See docs/text.md."""
+    """The options of all text parsers. See docs/guides/translate-and-model-text.md."""
 
     tokenizer: Any = None
     pad_id: int | None = None

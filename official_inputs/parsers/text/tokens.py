@@ -23,7 +23,7 @@ _SEQUENCES = ("inputs", "targets")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TokenOptions(TextOptions):
-    """The options of both parsers, named as in Model Garden's `WMTDataConfig`. See docs/text.md."""
+    """The options of both parsers, named as in Model Garden's `WMTDataConfig`. See docs/guides/translate-and-model-text.md."""
 
     sentencepiece_model_path: Any = None
     end_id: int | None = None

@@ -15,7 +15,7 @@ from official_inputs.parsing.parser import Parser
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TranslationOptions(TokenOptions):
-    """See docs/text.md."""
+    """See docs/guides/translate-and-model-text.md."""
 
     src_lang: str | None = None
     tgt_lang: str | None = None

@@ -43,7 +43,7 @@ class _Draws(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassificationOptions(PixelOptions):
-    """See docs/parsers.md. Where Model Garden has a name and a default, they are the same."""
+    """See docs/guides/write-a-parser.md. Where Model Garden has a name and a default, they are the same."""
 
     output_size: Any = 224
     image_field_key: str | None = None

@@ -22,7 +22,7 @@ from official_inputs.parsing.parser import Parser
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DetectionOptions(SceneOptions):
-    """See docs/detection.md."""
+    """See docs/guides/detect-objects.md."""
 
     box_format: str = "yxyx"
     normalized_boxes: bool = False

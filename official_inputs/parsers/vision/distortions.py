@@ -29,7 +29,7 @@ class Draws(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DistortionOptions(PixelOptions):
-    """See docs/detection.md."""
+    """See docs/guides/detect-objects.md."""
 
     aug_type: Any = None
     color_jitter: float = 0.0

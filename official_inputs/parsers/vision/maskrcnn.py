@@ -28,7 +28,7 @@ from official_inputs.parsing.parser import Function, Parser
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskRcnnOptions(AnchorOptions):
-    """See docs/detection.md."""
+    """See docs/guides/detect-objects.md."""
 
     output_size: Any = 1024
     min_level: int = 2

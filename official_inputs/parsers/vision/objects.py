@@ -23,7 +23,7 @@ _DIGITS = r"0*\d{1,19}"  # Fits in uint64.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ObjectOptions:
-    """See docs/detection.md."""
+    """See docs/guides/detect-objects.md."""
 
     num_classes: int | None = None
     label_map: Any = None

@@ -19,7 +19,7 @@ _STDDEV = {3: (58.395, 57.12, 57.375), 1: (57.63,)}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PixelOptions:
-    """See docs/parsers.md."""
+    """See docs/guides/write-a-parser.md."""
 
     num_channels: int = 3
     mean: float | Sequence[float] | None = None

@@ -26,7 +26,7 @@ from official_inputs.parsing.parser import Parser
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AnchorOptions(SceneOptions):
-    """See docs/detection.md."""
+    """See docs/guides/detect-objects.md."""
 
     min_level: int = 3
     max_level: int = 7
@@ -62,7 +62,7 @@ class AnchorOptions(SceneOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RetinaNetOptions(AnchorOptions):
-    """See docs/detection.md."""
+    """See docs/guides/detect-objects.md."""
 
     match_threshold: float = 0.5
     unmatched_threshold: float = 0.5

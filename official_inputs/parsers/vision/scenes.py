@@ -22,7 +22,7 @@ _LEAST_SHARE_IN_TILE = 0.1
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SceneOptions(DistortionOptions, ObjectOptions):
-    """See docs/detection.md. Where Model Garden has a name and a default, they are the same."""
+    """See docs/guides/detect-objects.md. Where Model Garden has a name and a default, they are the same."""
 
     output_size: Any = 640
     keep_aspect_ratio: bool = True

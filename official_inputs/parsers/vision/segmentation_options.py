@@ -19,7 +19,7 @@ IGNORE_LABEL = 255
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentationOptions(PixelOptions):
-    """See docs/segmentation.md. Where Model Garden has a name and a default, they are the same."""
+    """See docs/guides/segment-images.md. Where Model Garden has a name and a default, they are the same."""
 
     output_size: Any = 512
     preserve_aspect_ratio: bool = True
