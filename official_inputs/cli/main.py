@@ -21,8 +21,8 @@ from official_inputs.packages import MissingPackage, needed_by
 from official_inputs.terminal import printable
 
 PROGRAM = "official-inputs"
-# Each module has a docstring for `--help`, `define_flags(values)` and `run(values, arguments)`, which may
-# return a status. A package has `SUBCOMMANDS` in their place.
+# Each module has a docstring (see `help_and_rules`), `define_flags(values)` and `run(values, arguments)`, which
+# may return a status. A package has `SUBCOMMANDS` in place of the functions.
 COMMANDS = ("train", "predict", "index", "check", "preview", "bench", "convert", "export", "serve")
 # On SIGTERM these remove their hidden files. Training has its own use for the signal.
 _CLEANING_UP = ("convert", "export", "index", "predict")
@@ -107,8 +107,14 @@ def _overview(group: list[str], names: Sequence[str]) -> str:
     return "\n".join([f"Usage: {start} [FLAGS]", "", *lines, "", f"`{start} --help` says more."])
 
 
+def help_and_rules(command: ModuleType) -> tuple[str, str]:
+    """Cuts a command's docstring at its line `---`: plain text for `--help`, and Markdown for the reference."""
+    short, _, rules = str(command.__doc__).partition("\n---\n")
+    return short.strip(), rules.strip()
+
+
 def _help(command: ModuleType, values: flags.FlagValues) -> str:
-    lines = [str(command.__doc__).strip(), "", "Flags:"]
+    lines = [help_and_rules(command)[0], "", "Flags:"]
     for name in values:
         flag = values[name]
         default = f" (default: {flag.default})" if flag.default else ""
