@@ -111,7 +111,7 @@ def test_a_new_source_and_a_new_policy_need_no_change_to_the_core():
 
 
 def test_every_public_name_loads_and_is_in_the_manual():
-    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    manual = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     for name in oi.__all__:
         assert getattr(oi, name)
         assert f"oi.{name}" in manual

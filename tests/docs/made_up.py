@@ -1,0 +1,112 @@
+"""The files and the variables that the manual's examples take for granted."""
+
+import json
+import pathlib
+
+import orbit
+import tensorflow as tf
+import tf_keras
+from official.core import base_task, config_definitions, train_lib, train_utils
+
+import official_inputs as oi
+from official_inputs.garden.experiments.small import adam_trainer
+from tests.convert.support import image_sets_of_the_manual, write_files
+from tests.support import encode, example, picture, write_pictures, write_records
+
+
+def write_raw_files():
+    """What the converters read."""
+    box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [5, 5, 20, 20]}
+    image = {"id": 1, "file_name": "a.jpg", "height": 48, "width": 64}
+    coco = {"images": [image], "annotations": [box], "categories": [{"id": 1, "name": "a"}]}
+    clicks = ("\t".join(map(str, [n % 2, *range(n, n + 13), *"ab" * 13])) + "\n" for n in range(50))
+    files = image_sets_of_the_manual() | {"instances.json": json.dumps(coco), "train.txt": "".join(clicks)}
+    for n in range(12):
+        files[f"photos/class {n % 2}/{n}.jpg"] = files[f"more_photos/class {n % 2}/{n}.jpg"] = encode(
+            picture(n)
+        )
+    files["images/a.jpg"] = files["new_photos/a.jpg"] = encode(picture(0))
+    for name in ("train.en", "train.de", "val.en", "val.de"):
+        files[name] = "".join(f"{name} has a line with the number {n * n}\n" for n in range(40))
+    write_files(pathlib.Path(), files)
+
+
+def write_record_files():
+    """For a page that converts nothing into `data/` itself."""
+    write_pictures("data/train-0", 12, classes=3)
+    write_pictures("data/validation-0", 3, classes=3)
+    write_records("data/pairs-0", [example(inputs=[5, 6, 1], targets=[7, 1])])
+    write_records("ratings/0", [example(user=1, stars=4.0)])
+    config = "task: {train_data: {input_path: data/train-0, global_batch_size: 2}}"
+    write_files(pathlib.Path(), {"corpus/a.txt": "A line.\n", "my_resnet.yaml": config})
+
+
+class Brief(tf_keras.Sequential):
+    def fit(self, *arguments, **options):
+        return super().fit(*arguments, **options | {"epochs": 1, "verbose": 0})
+
+
+class Counter(orbit.StandardTrainer):
+    def __init__(self, step):
+        super().__init__(tf.data.Dataset.range(1))
+        self.step = step
+
+    def train_step(self, iterator):
+        next(iterator)
+        self.step.assign_add(1)
+
+
+class Idle(base_task.Task):
+    def build_model(self):
+        return tf_keras.Model()
+
+    def build_inputs(self, params, input_context=None):
+        return oi.garden.InputReader(params).read(input_context)
+
+    def train_step(self, *_, **__):
+        return {self.loss: 0.0}
+
+    validation_step = train_step
+
+
+def _model():
+    model = Brief([tf_keras.layers.GlobalAveragePooling2D(), tf_keras.layers.Dense(3, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    return model
+
+
+def _images(mode):
+    return oi.InputFn("data/train-*", "classification", mode, 4, params={"output_size": 8})
+
+
+def _experiment():
+    data = {"input_path": "data/train-0", "global_batch_size": 4}
+    params = config_definitions.ExperimentConfig(trainer=adam_trainer(1, 0.1, steps_per_loop=1))
+    params.task.override(
+        {"train_data": data | {"is_training": True}, "validation_data": data | {"is_training": False}}
+    )
+    params.trainer.optimizer_config.learning_rate.cosine.decay_steps = 1
+    return params
+
+
+class Variables(dict):
+    """A page's globals. One that it uses without defining it is made then, and noted in `given`."""
+
+    def __init__(self):
+        modules = {"oi": oi, "tf": tf, "orbit": orbit, "train_lib": train_lib, "train_utils": train_utils}
+        super().__init__(modules, steps=1, manager=None, model_dir="run")
+        self.given = {}
+
+    def __missing__(self, name):
+        make = {
+            "model": _model,
+            "train": lambda: _images("train"),
+            "test": lambda: _images("eval"),
+            "strategy": tf.distribute.get_strategy,
+            "step": lambda: tf.Variable(0, dtype=tf.int64),
+            "trainer": lambda: Counter(self["step"]),
+            "params": _experiment,
+            "task": lambda: Idle(self["params"].task),
+        }[name]
+        self[name] = self.given[name] = make()
+        return self[name]
