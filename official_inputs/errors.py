@@ -15,7 +15,44 @@ Choice = TypeVar("Choice", bound=enum.Enum)
 
 
 class DataError(ValueError):
-    """A file is missing, damaged or not what it should be. The message names it."""
+    """A file is missing, damaged or not what it should be. The message names it.
+
+    It is a `ValueError`. A running graph can't raise it, and raises `tf.errors.OpError` instead, which a
+    `Loader` turns back into a `DataError`.
+
+    | When | What is found | Result |
+    | --- | --- | --- |
+    | Making the source | A missing folder or shard | `DataError` |
+    | Making the source | A file that is cut short, or has a damaged header or length | `DataError` |
+    | Making the source | No TFRecord file, such as a Git LFS pointer or a `.npy` | `DataError` |
+    | Making the source | An index entry that is damaged, or from a newer release | A warning, a new scan |
+    | Making a dataset | A local file that was changed or removed since then | `DataError` |
+    | Reading | A payload that fails its checksum | `OpError` |
+    | Reading | A file that was cut or replaced during the run | `OpError` |
+    | Parsing | Any failure of the parser | `OpError` |
+    | Parsing | A record whose tensors have other shapes than the rest of its batch | `OpError` |
+
+    A record may have up to 2 GiB, and an image up to 178,956,970 pixels. Both are checked from a header,
+    before anything of that size is allocated. For a `batch` function, the first bad record of the batch is
+    named. A `Stream` names a record that fails in the parser, but damage that its `dataset_fn` meets gets
+    TensorFlow's own message.
+
+    **Skipping.** With `on_error="skip"`, damaged payloads lose only their own records, however many follow
+    each other. A header that is damaged after the file was indexed also hides the rest of its block, whose
+    records are then skipped too. In training, a bad record's row gets another example of the same batch.
+    Where the batch has no good one, it gets one of 32 *spares*, which are kept in memory. They come from all
+    over the source, or from its start if it is compressed, remote or a `Stream`. Each host logs the first 50
+    records that it skips, by name, to standard error. After that it logs a total, each time that it doubles.
+
+    These still stop a run that skips:
+
+    - Most of a batch fails, and nine in ten of the spares do too. That is a wrong key or parser.
+    - Four in five records are skipped: of a host's last 1,024 in training, and otherwise of all so far, from
+      1,024 on.
+    - A record has other shapes than the rest of its batch.
+    - A file can't be read, or was cut or replaced during the run.
+    - Any `DataError` of the table, since the number of records is then in doubt.
+    """
 
 
 class StorageError(DataError):

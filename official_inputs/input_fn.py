@@ -47,36 +47,51 @@ inherit_once_imported(KerasInput, "tf_keras.utils.experimental.DatasetCreator")
 class InputFn(KerasInput):
     """Gives every example exactly once an epoch, on any number of hosts, from any step.
 
-    Hand it to tf_keras's `fit`, `evaluate` or `predict`, to `distribute_datasets_from_function`, to
-    Orbit or an `oi.Loader`, or call it for a `tf.data.Dataset`.
-    Its arguments are fixed: `replace` makes another.
+    Call it for a `tf.data.Dataset`, or hand it to tf_keras's `fit`, `evaluate` or `predict`, to
+    `distribute_datasets_from_function`, to Orbit or to an `oi.Loader`. Its arguments are fixed: `replace`
+    makes another. What it guarantees, and which arguments give some of that up, is in docs/promises.md.
 
     Args:
         source: A source, or anything that `TFRecords` takes.
         parser: A registered name, a `Parser`, a function of one record, or None for the records themselves.
-        mode: A `Mode`, or its value.
-        global_batch_size: The rows of one step, over all replicas.
-        params: The named parser's options.
+        mode: A `Mode`, or its value, such as "train".
+        global_batch_size: The rows of one step, over all replicas. The number of replicas has to divide it.
+        params: The options of a parser that is given by name.
         seed: Decides the order and the augmentation.
-        start_step: The first step given. Any framework's integer scalar will do.
-        epochs: By default endless in training, and once otherwise. `math.inf` is endless in any mode.
-            Leave it unset for `fit`.
+        start_step: The first step given: a number, or any framework's integer scalar.
+        epochs: By default endless in training, and once otherwise. `math.inf` is endless in any mode. In
+            training, the epochs run on into each other, with one remainder at the very end. Otherwise each
+            has its own. Leave it unset for `fit`.
         num_examples: Uses only this many of the first records, counted over all hosts.
-        shuffle: By default on in training only.
-        remainder: What a short last step becomes: "partial" keeps it short, "pad" fills it with rows of
-            weight 0, and "drop" leaves it out.
-        on_error: "raise" names a bad record. "skip" logs it and gives up its row, and no other: training
-            fills that with a good record, and evaluation leaves it out, or with "pad" gives it weight 0.
-        cache: True keeps the serialized records in each host's memory, and never changes the batches.
-            "decoded" also keeps a built-in parser's decoded images, and augments them afresh each epoch.
-            A cropped JPEG's pixels may then differ slightly, since it is no longer cropped while decoding.
-        native: Uses our compiled ops to fit images and to read local files: the same bytes, sooner. The
-            dataset is then no plain graph, and runs only in this process. `save`, a service's workers
-            and remote workers get the plain one.
-        batching: A `Bucket`, for sequences.
+        shuffle: By default on in training only. Outside training, True gives up only the file order.
+        remainder: What a short last step becomes. "partial" keeps it short, "pad" fills it with rows of
+            weight 0 for TPUs and XLA, and "drop" leaves it out (docs/promises.md#the-last-step).
+        on_error: "raise" stops at a bad record, and names it. "skip" logs it and gives up its row, and no
+            other: training fills that with a good record, and evaluation leaves it out, or with "pad" gives
+            it weight 0. `DataError` lists what still stops a run.
+        cache: True keeps the serialized records in each host's memory, and never changes the batches. Later
+            epochs, and later datasets of this `InputFn`, then read no file. A host loads all of an indexed
+            source before its first batch, and keeps each file of a `Stream` as it reads it.
+            "decoded" also keeps a built-in image parser's decoded images, at three bytes a pixel, and
+            augments them afresh each epoch. A cropped JPEG's pixels may then differ slightly, since it is no
+            longer cropped while decoding. It is refused if it would take more than 80% of the machine's or
+            container's memory, as estimated from the first 16 records and the size of all. The memory of
+            remote workers and of a service is not checked. A copy from `replace` has a cache of its own.
+        native: Uses our compiled ops to fit images, to read local files and to stack large examples: the
+            same bytes, sooner. It gives up *plain graph*, so the dataset runs only in this process: don't
+            hand it to `tf.data`'s own service functions, or put it into a SavedModel. `save`, a `Service`
+            and remote workers get the plain one. If the kernel wasn't built, or its pixels differ from
+            TensorFlow's, a warning says so once, and TensorFlow's ops are used.
+        batching: A `Bucket`, which groups sequences by length.
         service: A `Service`, whose workers then read and parse.
-        threads: The size of a private thread pool.
-        input_options: What Keras passes on to the strategy.
+        threads: The size of a private thread pool. A parser with only a `batch` function runs on this many
+            batches at once. By default that goes by the cores of the machine that runs the graph, also for a
+            saved pipeline or a service's worker.
+        input_options: The `tf.distribute.InputOptions` that Keras passes on to the strategy.
+
+    Raises:
+        ValueError: An argument is wrong, or doesn't go with the source. The message names it.
+        DataError: A file is missing or damaged.
     """
 
     def __init__(
@@ -133,7 +148,18 @@ class InputFn(KerasInput):
             self._reader.counted("Training through a Service")
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """This host's batches, one for each of its replicas at each step. None means the only host."""
+        """This host's dataset, with one batch for each of its replicas at each step.
+
+        Its `tf.data` options also govern stages that you add: docs/promises.md#adding-stages-after-fn.
+
+        Args:
+            input_context: Which of how many hosts this is. None means the only one, with one replica. If a
+                launcher has started several processes, that warns once: each would get every example.
+
+        Raises:
+            ValueError: The replicas can't split `global_batch_size`. It names the nearest sizes that do.
+            DataError: A local file was changed or removed since the source was made.
+        """
         if not jobs.is_shared_by_name(self._settings) and not coexisting.keras_would_shard():
             cluster.warn_if_every_process_gets_everything(input_context)
         dataset = dataset_from(self, self.start_step, input_context)
@@ -143,22 +169,27 @@ class InputFn(KerasInput):
 
     @property
     def source(self) -> Source:
+        """The source. If files were given, it is the `TFRecords` that was made of them."""
         return self._source
 
     @property
     def mode(self) -> Mode:
+        """The argument, as a `Mode`."""
         return self._settings.mode
 
     @property
     def global_batch_size(self) -> int:
+        """The rows of one step, over all replicas."""
         return self._settings.global_batch_size
 
     @property
     def seed(self) -> int:
+        """The seed of the order and the augmentation."""
         return self._settings.seed
 
     @property
     def start_step(self) -> int:
+        """The first step given."""
         return self._settings.start_step
 
     @property
@@ -180,21 +211,34 @@ class InputFn(KerasInput):
     def fingerprint(self) -> str:
         """A short string that changes when step numbers would stand for other records.
 
-        It leaves out the parser, whose lengths matter with a `Bucket`.
+        It covers the records, the seed, the batch size and the block size, and a `Bucket`'s lengths and
+        window, also those that "auto" chose. It leaves out the parser, whose lengths matter with a `Bucket`.
         """
         return hashlib.sha256(json.dumps(self._pipeline.facts(), sort_keys=True).encode()).hexdigest()[:16]
 
     def replace(self, **changes: Any) -> "InputFn":
-        """A copy with some arguments changed. The source is not indexed again."""
+        """A copy with some arguments changed. The source is not indexed again.
+
+        Args:
+            **changes: Any of `InputFn`'s arguments.
+        """
         arguments = {"source": self._source, **vars(self._settings)}
         for name in changes.keys() - arguments.keys():
             raise ValueError(f"InputFn has no argument {name!r}. {suggestion(name, arguments)}")
         return type(self)(**arguments | changes)
 
     def records_at(self, step: int) -> list[tuple[str, int]]:
-        """The `(path, ordinal)` of the record at each position of `step`, without reading data.
+        """The records of a step, without reading any: what was in the step that made the loss NaN.
 
-        Ordinals count from 0 in each file. Padding is not listed.
+        Args:
+            step: Counted from 0, whatever `start_step` is.
+
+        Returns:
+            A `(path, ordinal)` pair for each record. Ordinals count from 0 in each file. Padding is left out.
+
+        Raises:
+            ValueError: A step has no fixed records that can be known ahead. That is so with a `Stream`, with
+                a `Bucket`, and in training through a `Service` that doesn't keep the order.
         """
         step = as_int("step", step, minimum=0)
         if not jobs.keeps_order(self._settings):
@@ -207,10 +251,17 @@ class InputFn(KerasInput):
         return self._pipeline.batching._locate(self._reader, step)
 
     def preprocess(self, encoded: Any) -> Any:
-        """From a vector of image files' bytes to the batch that the model gets in prediction.
+        """From image files' bytes to the batch that the model gets in prediction.
 
         A photo is turned as its EXIF data says, and what is transparent becomes white, as in training. It
         is a plain graph, so a `tf.function` that calls it can go into a SavedModel.
+
+        Args:
+            encoded: A vector with the bytes of each file.
+
+        Raises:
+            ValueError: The parser doesn't begin with a built-in one for images, or is a `Parser` object in
+                another mode than `PREDICT`.
         """
         encoded = tf.convert_to_tensor(encoded, dtype_hint=tf.string)
         if encoded.dtype != tf.string or encoded.shape.rank not in (1, None):

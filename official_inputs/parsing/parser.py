@@ -51,12 +51,21 @@ class Lengths(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parser:
-    """Turns serialized records into what a model takes.
+    """Turns serialized records into what a model takes. It holds up to two functions.
 
-    A function with a `seed` parameter that has no default is given a stateless seed of shape `[2]`, made
-    from the run's seed and the position. One with a `record_id` parameter is given the record's number
-    in the source. `batch` gets the seed of its first row and the numbers of all, so its randomness
-    differs on another topology.
+    For small records, `Parser(batch=f)` is many times faster than `each`, because one op parses them all. To
+    name a bad record, a `batch` function is also run on each record of a failed batch alone.
+
+    A function is given more if it has a parameter of one of these names:
+
+    - `seed`, with no default: a stateless seed of shape `[2]`, made from the run's seed and the example's
+      position. With the `tf.random.stateless_*` ops, augmentation is then the same on any topology and after
+      a resume. `batch` gets the seed of its first row, so its randomness differs on another topology.
+    - `record_id`: the record's number in the source. `batch` gets those of all its rows.
+
+    **Several rows a record.** With `rows_per_record=R`, `each` returns tensors of shape `[R, ...]` or
+    `[R * width]`. They come out as `[batch, ...]` and `[batch, width]`, and that is what a `batch` function
+    after it gets. A `batch` function alone gets the serialized records, and returns R rows for each.
 
     Attributes:
         each: Gets one serialized record.
@@ -82,8 +91,12 @@ class Parser:
     def then(self, *, each: Function | None = None, batch: Function | None = None) -> "Parser":
         """This parser, followed by `each` and `batch`.
 
-        A tuple is spread over a function's parameters, unless it has just one. Each function gets a seed
-        of its own.
+        A tuple is spread over a function's parameters, unless it has just one. However long the chain, every
+        function that takes a seed gets its own, so two random flips are independent.
+
+        Args:
+            each: Gets each example. It can't follow a parser that has a `batch` function.
+            batch: Gets a replica's rows stacked.
         """
         _check_functions(each, batch)
         if each is not None and self.batch is not None:
@@ -200,10 +213,19 @@ def _chain(first: Function | None, second: Function | None) -> Function | None:
 
 
 def register_parser(name: str) -> Callable[[Factory], Factory]:
-    """Registers a factory `(params, mode) -> Parser` under `name`.
+    """A decorator that registers a factory `(params, mode) -> Parser`, for `InputFn` and the commands.
 
-    A factory with a `sample` parameter is also given the source's first records, serialized and the same
-    on every host, to find keys or a schema. One with a `rows_per_record` parameter is given the source's.
+    A factory is given more if it has a parameter of one of these names:
+
+    - `sample`: the source's first records, serialized and the same on every host, to find keys or a schema.
+      They are up to 100, and from the eighth on up to 4 MiB.
+    - `rows_per_record`: the source's.
+
+    Args:
+        name: The parser's name.
+
+    Raises:
+        ValueError: A built-in parser or another factory has that name.
     """
     if not isinstance(name, str) or not name:
         raise ValueError('register_parser takes a name: write @oi.register_parser("my_parser").')
@@ -220,9 +242,14 @@ def register_parser(name: str) -> Callable[[Factory], Factory]:
 
 
 def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -> Parser:
-    """The registered parser `name` with the options `params`, to extend with `Parser.then`.
+    """A built-in or registered parser, to extend with `Parser.then`.
 
     If its factory takes a `sample` or `rows_per_record`, `InputFn` makes the parser anew for its source.
+
+    Args:
+        name: The parser's name.
+        params: Its options, or None for the defaults.
+        mode: A `Mode`, or its value.
     """
     factory, mode = _factory(name), as_member("mode", mode, Mode)
     options = as_mapping("params", {} if params is None else params)

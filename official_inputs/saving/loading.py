@@ -19,10 +19,21 @@ from official_inputs.saving import archive
 
 
 def load(path: str | os.PathLike[str]) -> "SavedInputFn":
-    """The input function in a file from `save`. The file is a program, so load only what you trust.
+    """The input function in a file from `save`, for tf_keras, `distribute_datasets_from_function` or Orbit.
+
+    A saved pipeline is a program, like any SavedModel. Load only files that you trust.
+
+    Args:
+        path: The file, on any `tf.io.gfile` file system.
+
+    Returns:
+        An input function that gives the original's batches. It has `num_replicas`, and the original's `mode`,
+        `global_batch_size`, `seed`, `start_step`, `num_examples`, `steps_per_epoch`, `num_steps` and
+        `fingerprint`. Its `replace` changes only `start_step`. It has no `records_at`, and `BackupAndResume`
+        doesn't take it: after a restore, pass the restored step to `replace`.
 
     Raises:
-        DataError: The file is damaged or from a newer release, or the data has moved or changed.
+        DataError: The file is cut short, damaged or from a newer release, or the data has moved or changed.
     """
     path = absolute(path)
     with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +66,7 @@ def _input_options(header: dict[str, Any]) -> tf.distribute.InputOptions | None:
 
 
 class SavedInputFn(KerasInput):
-    """Goes wherever an `InputFn` does, and gives the same batches. Only its start step can be changed."""
+    """Gives the batches of the `InputFn` that was saved. Only its start step can be changed."""
 
     def __init__(self, path: str, header: dict[str, Any], module: Any, start_step: int) -> None:
         super().__init__(self.__call__, _input_options(header))

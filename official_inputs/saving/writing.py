@@ -22,14 +22,32 @@ from official_inputs.saving import archive
 
 
 def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) -> None:
-    """Writes `fn` as one file, with its index, its parser and the parser's tables, but without the records.
+    """Writes `fn` as one file, with its order, its index, its parser and the parser's tables.
 
-    The file runs for any host and start step, through `load` or with TensorFlow alone.
+    The file runs for any host and start step, through `load` or with TensorFlow alone, in a process that has
+    neither this package nor your parser. The records are not copied: they stay at their absolute paths. Nor
+    are files that the parser opens while it runs. `threads` is fixed when saving. Without it, parsing goes by
+    the cores of the machine that runs the file.
+
+    **When the data moves or changes.** The saved offsets hold only for the files as they were, so an error
+    names a file that differs. A `Stream` has no index, and reads its files as they are now.
+
+    - `save` and `load` compare each file's size and time. A file with a new time, such as a copy, is indexed
+      and compared. That notices any other records.
+    - Whenever an iterator starts, even with `on_error="skip"`, the graph compares each file's size and last
+      record, or of a compressed file its size. That misses an edit that keeps both. The edited records are
+      then given as they are now, or fail their checksums.
 
     Args:
-        fn: The input function. Its parser must not call back into Python.
-        path: The file to write, on any `tf.io.gfile` file system.
-        num_replicas: The replicas of all hosts. It is fixed, because the batches' shapes are.
+        fn: An `InputFn` with any source, parser and options, but no `service`.
+        path: The file to write, on any `tf.io.gfile` file system. It appears whole or not at all.
+        num_replicas: The replicas of all hosts. It is fixed, because the batches' shapes are. Any number of
+            hosts that divides it can load the file.
+
+    Raises:
+        ValueError: The parser or `dataset_fn` calls back into Python (`tf.py_function`, `tf.numpy_function`,
+            `from_generator`). Or it uses a table that nothing refers to any more: make tables outside the
+            parser's function.
     """
     pipeline, path = _saveable(fn), _destination(path)
     replicas = as_int("num_replicas", num_replicas, minimum=1)
