@@ -22,21 +22,48 @@ def write(
 ) -> list[str]:
     """Writes each dict as a `tf.train.Example`, in their order, to `PREFIX-00000-of-0000N.tfrecord`.
 
-    The shards appear together at the end, or not at all. Their numbers of records differ by at most one.
+    The shards appear together at the end, or not at all. Their numbers of records differ by at most one. To
+    even them out, the records are written a second time, unless there is one shard or you give a list and
+    `num_shards`. A call that takes more than a second shows its progress.
+    docs/guides/write-your-own-records.md has an example.
+
+    A record holds a flat list of int64, float32 or bytes for each key:
+
+    - An `int` or a `bool` is int64.
+    - A `float` is float32, which keeps about seven digits. To keep a float64 array whole, give
+      `array.tobytes()`, and read it with the `features` parser's `raw`.
+    - A `str` or `bytes` is bytes. Text is UTF-8.
+    - A list, a tuple, a NumPy array or a tensor has its values one after another, the last axis fastest. The
+      shape is not stored: give it in the parser's schema.
+    - A Pillow image is the JPEG file that it was opened from, if that is still at hand and the pixels are
+      unchanged. Otherwise it is a PNG, which is several times larger for a photo.
+    - A dict gives a feature for each of its keys: `{"image": {"width": 5}}` gives `image/width`.
+    - `None` leaves the key out of that record. Give it a `default` in the schema.
+
+    A key has one kind in all examples. Whole numbers after floats become floats, but a float after whole
+    numbers is an error, so start with `0.0` and not `0`.
+
+    | Refused | Give instead |
+    | --- | --- |
+    | A date, a path, a set or another object | Text, a number or a list |
+    | A list of dicts | A dict of lists |
+    | Lists of different lengths in a list | Padded lists, or one list and the lengths under another key |
+    | A list with `None`, or with both numbers and text | One kind for each key |
+    | A number beyond int64 or float32 | Text |
 
     Args:
-        examples: Any iterable of dicts. It is gone through once, and one example is in memory at a time.
-            Values are numbers, strings, bytes, Pillow images, or lists or arrays of those. Floats are stored
-            as float32, and arrays without their shape. docs/guides/write-your-own-records.md has the rules.
+        examples: A list, a generator, a `tf.data.Dataset` or any other iterable of dicts. It is gone through
+            once, and one example is in memory at a time. For a DataFrame, pass `frame.to_dict("records")`.
         prefix: The start of the files' names, such as "data/train".
-        num_shards: By default one for each 128 MiB. There are never more than examples.
+        num_shards: The number of files. By default one for each 128 MiB. There are never more than examples.
         overwrite: Whether to replace the shards of an earlier call.
 
     Returns:
         The shards' paths, which `InputFn` and `TFRecords` take.
 
     Raises:
-        ValueError: For a value that can't be written. It names the example, from 0, and the key.
+        ValueError: For a value that can't be written. It names the example, from 0, and the key. Nothing is
+            written then, and an earlier set stays.
     """
     if not isinstance(prefix, str | os.PathLike) or not os.fspath(prefix):
         raise ValueError(f"prefix={prefix!r:.60} must be the start of a path, such as 'data/train'.")

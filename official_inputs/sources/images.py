@@ -26,13 +26,33 @@ _FLAG = re.compile(rf"(?<!\S)--({'|'.join(IMAGE_OPTIONS)})\b(?:=(\w+))?")
 
 
 class Images(IndexedSource):
-    """Image files, read where they lie. It gives the records that `convert images` would write.
+    """Image files, read where they lie. It gives the records that `convert images` would write, in order.
 
-    Making one decodes each file that is new or has changed. What is no sound image is left out, with a
-    warning. What TensorFlow would show wrongly, such as a TIFF or a turned photo, is copied into the index.
+    It is an indexed source, and keeps every promise. The rules for folders, lists, labels and kinds of file
+    are those of `convert images`, in docs/reference/commands.md. docs/guides/read-images.md has examples.
+
+    The first start decodes each file once, on all cores, and keeps what it learns in the index folder:
+    `$OFFICIAL_INPUTS_CACHE`, or `~/.cache/official_inputs`. A later start lists the folder, and opens only
+    files that are new or have changed. `official-inputs index FOLDER` does the first ahead of time.
+
+    - A file that is no sound image, or a row that names no file, is left out with a warning.
+      `official-inputs check` lists them all. Notes such as `README.md` are passed over.
+    - A file that TensorFlow would show wrongly, such as a TIFF or a turned photo, is encoded anew. That copy
+      lies in the index folder, and is read in its place. Your files are never changed.
+    - If an image is added, removed, renamed, changed or relabelled, the next source has another fingerprint.
+      Moving or copying the whole folder keeps it.
+    - A file that changes during a run fails its checksum when it is read. That raises with its path, or with
+      `on_error="skip"` gives up its row.
+    - A file that can't be read, or is removed during a run, raises with the storage's message, whatever
+      `on_error` says.
+
+    `records_at` gives each image's path, with the ordinal 0. The pipeline holds each image's path and
+    features in memory, and so does a saved one. A service's workers, and whoever loads a saved pipeline, need
+    the images at the same paths, and the index folder too if it has copies.
 
     Args:
-        path: A local folder with a folder for each class, a folder of unlabelled images, or a CSV file.
+        path: A folder with a folder for each class, a folder of unlabelled images, or a CSV file. It has to
+            be local, or mounted.
         classes: The class names in the order of their labels, or a file with one on each line. By default
             they are sorted. Give other splits the training data's `class_names`.
         labels: How many each image has: "one", "several" or "none".
@@ -70,7 +90,10 @@ class Images(IndexedSource):
 
     @property
     def class_names(self) -> list[str]:
-        """The name of each label, from 0 on. Unlabelled images have none, unless `classes` was given."""
+        """The name of each label, from 0 on, also of a subset.
+
+        Unlabelled images have none, unless `classes` was given.
+        """
         return list(self._records.class_names)
 
 

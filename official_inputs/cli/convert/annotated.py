@@ -32,7 +32,8 @@ def define_label_map_flag(values: flags.FlagValues) -> None:
 
 def define_photo_flags(values: flags.FlagValues) -> None:
     turned = (
-        "Where its size doesn't tell, a photo was annotated as its EXIF data turns it. Or --noapply_exif."
+        "Photos were annotated as their EXIF data turns them, or with --noapply_exif as they are stored. It "
+        "counts only where the annotated size doesn't tell."
     )
     flags.DEFINE_bool("apply_exif", None, turned, flag_values=values)
     define_bits_flag(values)

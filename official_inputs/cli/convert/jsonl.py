@@ -6,6 +6,18 @@ Each key becomes a feature of its name, for the features parser. The images that
 for the classification parser, and --tokenize writes text for language_model or translation. It writes
 PREFIX-00000-of-0000N.tfrecord, PREFIX_schema.json, PREFIX_vocabulary.json and any PREFIX_classes.txt.
 Convert the training data first, and the rest with its --vocabulary.
+
+---
+
+It has the flags of `convert parquet`, and its rules for columns and images.
+
+- Each line is one object, in UTF-8. Blank lines, a byte-order mark and any line ends make no difference.
+- A file may end in `.gz`, `.bz2`, `.lz4` or `.zst`.
+- A file that is one array of objects is read too, but whole, so it has to fit in memory.
+- Lines may have different keys. Types are found from all lines, and one fraction makes a key's numbers
+  floats. `NaN` counts as `null`, and `Infinity` is refused.
+- A line that is not JSON, a key given twice, or a key that changes its type stops the conversion, with the
+  line's number. `--text=KEY` stores such a key as text, and `--drop=KEY` leaves it out.
 """
 
 from absl import flags

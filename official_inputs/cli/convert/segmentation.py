@@ -4,6 +4,56 @@ Usage: official-inputs convert segmentation --images=FOLDER --masks=FOLDER --out
 
 It writes PREFIX-00000-of-0000N.tfrecord, PREFIX_classes.txt and PREFIX_mask_values.csv, and lists what it
 leaves out. For each further split, give --classes the first one's PREFIX_mask_values.csv.
+
+---
+
+It prints a table of what it made of the masks. Check that, since a wrong guess here trains without an error.
+To name, join or ignore classes, edit `PREFIX_mask_values.csv`, and convert again with it as `--classes`.
+docs/guides/segment-images.md trains on the records.
+
+**The records.** They have Model Garden's keys: `image/encoded`, `image/format`, `image/filename`,
+`image/height`, `image/width`, `image/segmentation/class/encoded` and `image/segmentation/class/format`. The
+mask is an 8-bit grey PNG of labels, in which 255 marks pixels to ignore, so there can be 255 classes.
+`PREFIX_classes.txt` has their names, with label 0 first.
+
+**Which mask is an image's.** The one of the same name, with any extension. The names may also differ by words
+that the whole set has, as `7_sat.jpg` and `7_mask.png` or `img7.jpg` and `seg7.png` do. The converter then
+prints one pair. Subfolders are read too, and if both sides have them, they must agree. An image with no mask,
+a mask with no image, a mask of another size and a TIFF mask of several pages are left out, and listed.
+
+**What the values mean.** All masks are read before any is converted. Without `--classes`:
+
+| The masks have | The labels are |
+| --- | --- |
+| Grey values, in one channel or three | Those values. 255 is ignored |
+| Only black and white | 0 and 1 |
+| A palette | Its indexes. If the palettes differ from file to file, its colours count |
+| Colours | Numbered in sorted order: transparent, the greys from black up, then the others |
+| Pascal VOC's colours | Its labels, with its borders ignored |
+
+Where two readings fit, it stops and asks for `--classes` or `--threshold`:
+
+- A few greys that are far apart, such as 0, 128 and 255, or values above 255.
+- Edges that were smoothed, and JPEG files.
+- Some masks with 1 and others with 255, or some grey and others in colour.
+
+**Naming the classes.** `--classes` takes any of these forms. A table follows the rules for CSV files that all
+converters share, and may have a header.
+
+| Form | A line |
+| --- | --- |
+| Only names, for the values 0, 1, 2 and so on | `road` |
+| A value and a name, in either order, as in Roboflow's `_classes.csv` | `7,road` |
+| A colour and a name, in either order, as in CamVid | `#804080,road`, `road,128,64,128`, `128 64 128 road` |
+| The same with colons, as in CVAT's `labelmap.txt` | `road:128,64,128::` |
+| A value, a name and a colour | `7,road,128,64,128` |
+
+Labels count from 0, in the order of the values, or for colours in that of the lines. Lines with the same name
+share a label. The name `ignore` gives 255, and so does the value 255 if no line has it. With two classes, 0
+and 1, white is 1.
+
+A mask with a value that the file lacks is left out, and listed. If over a tenth of the masks have that value,
+the conversion stops.
 """
 
 from typing import TYPE_CHECKING
@@ -23,7 +73,7 @@ if TYPE_CHECKING:
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_path(values, "images", "The folder of the images.")
+    define_path(values, "images", "The folder of the images, with its subfolders.")
     define_path(values, "masks", "The folder of the masks, which may be that of the images.")
     classes = "A class list, or a table with a value or a colour and a name on each line, like #804080,road."
     define_path(values, "classes", classes)

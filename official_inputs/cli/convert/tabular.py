@@ -18,9 +18,14 @@ if TYPE_CHECKING:
 
 
 COLUMN_FLAGS = {
-    "label": "Columns that have no blanks, and that other splits may lack. Text becomes classes from 0.",
-    "categorical": "Columns whose values become ids from 1. Id 0 is for rare and unknown ones.",
-    "scale": "Columns of numbers to bring to mean 0 and deviation 1.",
+    "label": (
+        "Columns to predict. They may have no blanks, and other splits may lack them. Text becomes classes "
+        "from 0, in sorted order. With --tokenize, one column."
+    ),
+    "categorical": (
+        "Columns whose values become ids from 1, the most frequent first. Id 0 is for rare and unknown ones."
+    ),
+    "scale": "Columns of numbers to bring to mean 0 and standard deviation 1.",
     "text": "Columns that stay text, although they look like numbers.",
 }
 NOT_FOR_TEXT = (
@@ -41,22 +46,28 @@ def define_column_flags(values: flags.FlagValues) -> None:
 
 def define_table_flags(values: flags.FlagValues, min_count: int) -> None:
     positive: dict[str, Any] = {"flag_values": values, "lower_bound": 1}
-    flags.DEFINE_integer("rows_per_record", 1, "Many rows to a record are read much faster.", **positive)
-    reuse = "For all but the training data: the PREFIX_vocabulary.json that was written with that."
+    rows = "The rows in each record. Many are read much faster. Give the source the same number."
+    flags.DEFINE_integer("rows_per_record", 1, rows, **positive)
+    reuse = "For other splits: the training data's PREFIX_vocabulary.json."
     define_path(values, "vocabulary", reuse)
     flags.DEFINE_integer("min_count", min_count, "A rarer category gets no id of its own.", **positive)
-    flags.DEFINE_integer("max_vocabulary", 1_000_000, "The most categories of a column.", **positive)
+    most = "The most categories of a column. The most frequent get ids."
+    flags.DEFINE_integer("max_vocabulary", 1_000_000, most, **positive)
 
 
 def define_flags(values: flags.FlagValues, min_count: int) -> None:
     here: dict[str, Any] = {"flag_values": values}
-    define_path(values, "input", "A file, a pattern or a folder. It may end in .gz or .bz2.")
+    define_path(
+        values, "input", "A local file, a pattern in quotes, or a folder. Files may end in .gz or .bz2."
+    )
     define_output_flags(values)
     define_table_flags(values, min_count)
-    flags.DEFINE_string("separator", None, "By default a comma, a tab, ; or |, whichever fits.", **here)
-    flags.DEFINE_integer("skip_rows", 0, "The lines above the table in each file.", lower_bound=0, **here)
-    flags.DEFINE_bool("decimal_comma", False, "Numbers are written like 12,5.", **here)
-    flags.DEFINE_string("encoding", "utf-8", "The files' text encoding.", **here)
+    separator = "The character between cells. By default a comma, a tab, ; or |, whichever fits."
+    flags.DEFINE_string("separator", None, separator, **here)
+    above = "The number of lines above the table in each file, such as a title."
+    flags.DEFINE_integer("skip_rows", 0, above, lower_bound=0, **here)
+    flags.DEFINE_bool("decimal_comma", False, "Numbers are written like 12,5, and not 12.5.", **here)
+    flags.DEFINE_string("encoding", "utf-8", "The files' text encoding, such as cp1252 or utf-16.", **here)
     quotes = (
         "Quotation marks enclose cells, as in CSV. With --noquotes they are plain text, as in many TSV files."
     )

@@ -32,7 +32,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "vocab_size", 8000, "The most pieces of a model that is trained.", lower_bound=1, **here
     )
-    flags.DEFINE_integer("pack", None, "Packs examples into rows of this many tokens.", lower_bound=2, **here)
+    flags.DEFINE_integer(
+        "pack", None, "Packs whole examples into rows of this many tokens.", lower_bound=2, **here
+    )
     join = "For pretraining: joins all texts, and cuts them into full rows of this many tokens."
     flags.DEFINE_integer("join", None, join, lower_bound=2, **here)
 

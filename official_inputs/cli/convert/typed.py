@@ -36,7 +36,7 @@ def define_flags(values: flags.FlagValues, source: str) -> None:
     flags.DEFINE_list("drop", [], "The columns to leave out.", **here)
     tabular.define_column_flags(values)
     tabular.define_table_flags(values, min_count=1)
-    image = "The column of image files' bytes or paths. By default it is found. '' stores it as it is."
+    image = "The column of image files' bytes or paths. By default it is found. Pass '' for none."
     flags.DEFINE_string("image", None, image, **here)
     define_shrinking_flags(values)
     define_bits_flag(values)

@@ -4,6 +4,51 @@ Usage: official-inputs convert webdataset --input='train-{000..099}.tar' --outpu
 
 It writes PREFIX-00000-of-0000N.tfrecord, in the samples' order, and lists what it leaves out. An image and
 its label get the keys that the classification parser reads, and other files those of their extensions.
+
+---
+
+The tar files may be compressed with gzip, bzip2 or xz, and may lie in a bucket. They are read twice: first
+for each feature's kind and the classes, so that a fault shows before anything is written.
+docs/guides/read-webdataset.md has an example.
+
+**What each file becomes.** A sample's name ends at the first dot of a file's name, and the rest is the
+*field*. The name is stored as `__key__`. Samples need no photo.
+
+- The photo (`jpg`, `png`, `webp` and so on) is stored as `convert images` stores it: `image/encoded`, with
+  its format, file name, height and width.
+- The photo's label is `image/class/label`, and `image/class/text` if the classes have names.
+- `cls`, `cls2`, `class`, `count`, `index`, `inx` and `id` are a number, or else the text.
+- `json` gives a feature for each value, such as `json/caption` and `json/size/width`. A list of like objects
+  gives a list for each of their keys, and a list of equally long lists one flat list. `null` leaves the
+  feature out.
+- `npy` and `npz` give the values one after another, as `npy` or `npz/NAME`. With several axes, there is
+  `npy/shape` too.
+- Any of these with `.gz` is unpacked first.
+- Any other field, such as `txt`, `flac` or `seg.png`, keeps its bytes. Pickles and `pth` files are never
+  loaded.
+
+A feature has one kind in all records. Whole numbers become floats if any sample has a fraction there, and
+floats have 32 bits. Values that mix numbers and text, or lists of uneven lists, are stored as bytes: the file
+as it is, or the value's JSON.
+
+**Labels.** By default the label is the first there is of `cls`, `class`, `json/label`, `json/labels`,
+`json/class` and `json/cls`, or else the only field like `output.cls`.
+
+- Whole numbers stay as they are.
+- Names are numbered in sorted order, and listed in `PREFIX_classes.txt`.
+- A list, such as `[0, 2]`, gives several labels, for the parser's `is_multilabel=True`.
+- If every label is -1, as in a test set, or some have fractions, the field stays a plain feature, and the
+  images get no labels.
+
+**Faults.** A sample that lacks the photo or the label that others have, or has a damaged file, is left out
+and listed. Hidden files, such as macOS's `._001.jpg`, are passed over. The conversion stops if:
+
+- A tar file is cut short or has a damaged header, or a name in `{000..099}` is missing.
+- A sample's files are not neighbours, as after a plain `tar cf`. Pack with `tar --sort=name`.
+- Names have a dot before the extension, like `cat.17.jpg`, whose sample would be `cat`. Rename them.
+- A folder holds several splits. Of a pattern that matches several, it only warns.
+- A sample has both `jpg` and `png`, and there is no `--image_field`. Of `jpg` and `seg.png`, it takes the
+  first.
 """
 
 from absl import flags

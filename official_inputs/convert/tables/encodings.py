@@ -35,7 +35,7 @@ TYPES = {
 
 @dataclasses.dataclass(kw_only=True)
 class Encoding:
-    """One column of the vocabulary file, which docs/guides/read-tables.md describes."""
+    """One column of the vocabulary file, which `cli/convert/csv.py` describes."""
 
     name: str
     kind: str

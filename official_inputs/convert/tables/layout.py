@@ -18,7 +18,7 @@ Namer = Callable[[Sequence[str]], Sequence[str] | None]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dialect:
-    """How the CSV files are written, as far as the flags say. See docs/guides/read-tables.md."""
+    """How the CSV files are written, as far as the flags say."""
 
     separator: str | None = None
     skip_rows: int = 0

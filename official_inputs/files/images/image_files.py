@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 
 class ImageFiles:
-    """The images in a folder and below it. The rules are in docs/guides/convert-data.md."""
+    """The images in a folder and below it. `cli/convert/__init__.py` has the rules."""
 
     def __init__(self, folder: str) -> None:
         self.folder, self._spellings = folder, Spellings()
