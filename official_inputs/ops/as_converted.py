@@ -43,7 +43,7 @@ def _with_alpha(encoded: tf.Tensor) -> tf.Tensor:
         opaque = tf.pad(pixels[..., :3], [[0, 0], [0, 0], [0, 1]], constant_values=255)
         return tf.cond(~is_bmp & (tf.shape(pixels)[2] == 4), lambda: pixels, lambda: opaque)
 
-    is_png = tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
+    is_png = decoding.is_png(encoded)
     pixels = tf.cond(is_png, lambda: tf.io.decode_png(headers.checked_png(encoded), channels=4), other)
     return tf.ensure_shape(pixels, [None, None, 4])
 

@@ -25,7 +25,18 @@ OPERATIONS: dict[str, Operation] = randaugment.OPERATIONS | {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AutoAugment:
-    """Applies one of a policy's lists of operations. The policies and the options are Model Garden's."""
+    """Applies one of a policy's lists of operations, at random. The options and defaults are Model Garden's.
+
+    The policies are read from Model Garden, so a [lean install](docs/guides/install.md) lacks them.
+
+    Attributes:
+        augmentation_name: The policy: `v0`, `simple`, `reduced_imagenet`, `reduced_cifar10`, `svhn`, `vit`,
+            `panoptic_deeplab_policy` or `deit3_three_augment`. The detection parsers also take
+            `detection_v0`.
+        cutout_const: Half the side of `Cutout`'s square at the full strength, in pixels.
+        translate_const: How far an image is moved at the full strength, in pixels. As in Model Garden, it
+            also sets the strongest blur of `deit3_three_augment`.
+    """
 
     known: ClassVar[Mapping[str, Operation]] = OPERATIONS
 

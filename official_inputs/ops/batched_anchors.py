@@ -18,10 +18,8 @@ def batched_targets(
     classes: tf.Tensor,
 ) -> dict[str, Any]:
     """Takes `AnchorMatcher`'s arguments, and each image's boxes and classes, padded with -1."""
-    flat, (unmatched_below, matched_from) = (
-        np.concatenate([x.reshape(-1, 4) for x in anchors.values()]),
-        thresholds,
-    )
+    flat = np.concatenate([x.reshape(-1, 4) for x in anchors.values()])
+    unmatched_below, matched_from = thresholds
     overlaps, owners = _match(flat, boxes, classes >= 0)
     is_matched = (overlaps >= matched_from) & (owners >= 0)
     is_ignored = ~is_matched & (overlaps >= unmatched_below) & (owners >= 0)

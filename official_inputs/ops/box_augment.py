@@ -82,6 +82,14 @@ class AutoAugmentWithBoxes(autoaugment.AutoAugment):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SsdCropCase:
+    """One way for `SsdRandomCrop` to crop.
+
+    Attributes:
+        min_object_covered: The crop holds at least this share of some object's box.
+        min_box_overlap: An object is dropped if less than this share of its box is in the crop.
+        prob_to_apply: The chance that the image is cropped at all.
+    """
+
     min_object_covered: float = 0.0
     min_box_overlap: float = 0.5
     prob_to_apply: float = 0.85
@@ -93,7 +101,17 @@ class SsdCropCase:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SsdRandomCrop:
-    """The crop of SSD (Liu et al. 2016). The options and their defaults are Model Garden's."""
+    """The crop of SSD (Liu et al. 2016). The options and their defaults are Model Garden's.
+
+    The first row of `image_info` is then the crop's size. It doesn't go with `reduce_jpeg`.
+
+    Attributes:
+        ssd_random_crop_params: A list of dicts with the options of `SsdCropCase`, of which each image gets
+            one at random. The default has seven, whose `min_object_covered` is 0, 0.1, 0.3, 0.5, 0.7, 0.9 and
+            1.
+        aspect_ratio_range: The crop's width over its height.
+        area_range: The crop's share of the area.
+    """
 
     ssd_random_crop_params: Sequence[SsdCropCase] = tuple(
         SsdCropCase(min_object_covered=share) for share in (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
@@ -119,9 +137,8 @@ class SsdRandomCrop:
                 use_image_if_no_bounding_boxes=True,
             )
             corner, extent = corner[:2], extent[:2]
-            whole = (boxed.boxes * box_ops.twice(boxed.size()) - box_ops.twice(corner)) / box_ops.twice(
-                extent
-            )
+            shifted = boxed.boxes * box_ops.twice(boxed.size()) - box_ops.twice(corner)
+            whole = shifted / box_ops.twice(extent)
             visible = tf.clip_by_value(whole, 0.0, 1.0)
             stays = box_ops.areas(visible) >= overlap * box_ops.areas(whole)
             return Boxed(images.crop(boxed.image, corner, extent), tf.where(stays[:, None], visible, 0.0))
@@ -131,7 +148,12 @@ class SsdRandomCrop:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandJpegQuality:
-    """Compresses some images anew. The options and their defaults are Model Garden's."""
+    """Compresses some images anew. The options and their defaults are Model Garden's.
+
+    Attributes:
+        min_quality, max_quality: The range of the JPEG quality, within 0 to 100.
+        prob_to_apply: The share of images that are compressed.
+    """
 
     min_quality: int = 20
     max_quality: int = 100

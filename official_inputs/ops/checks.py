@@ -38,3 +38,11 @@ def asserted(value: tf.Tensor, condition: tf.Tensor, message: Sequence[str | tf.
     text = tf.strings.join([part if part.dtype == tf.string else tf.as_string(part) for part in parts])
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[text])]):
         return tf.identity(value)
+
+
+def assert_all(conditions: tf.Tensor, message: str) -> None:
+    """An `InvalidArgumentError` unless all `conditions` hold.
+
+    With a fixed message it needs no branch, unlike `require`. Branches add seconds to a pipeline's start.
+    """
+    tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[message])

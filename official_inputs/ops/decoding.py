@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from official_inputs.compat.tensorflow import NOT_INLINED
 from official_inputs.ops import headers
 from official_inputs.ops.checks import rarely, require
 from official_inputs.ops.images import grey
@@ -31,7 +32,7 @@ def decode_image(
         return tf.io.decode_image(headers.checked_png(encoded), channels=channels, expand_animations=False)
 
     def other() -> tf.Tensor:
-        image = tf.cond(tf.strings.substr(encoded, 0, 4) == b"\x89PNG", png, lambda: as_stored(encoded))
+        image = tf.cond(is_png(encoded), png, lambda: as_stored(encoded))
         return _with_channels(_cropped(image, cropper), channels)
 
     image = tf.cond(is_jpeg(encoded), lambda: _decode_jpeg(encoded, channels, cropper, needed), rarely(other))
@@ -57,6 +58,10 @@ def decode_raw(
 
 def is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
     return tf.strings.substr(encoded, 0, 3) == b"\xff\xd8\xff"
+
+
+def is_png(encoded: tf.Tensor) -> tf.Tensor:
+    return tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
 
 
 def _decode_jpeg(
@@ -95,9 +100,7 @@ def _reduced_box(box: tf.Tensor, ratio: int) -> tf.Tensor:
 
 # One node, as with `rarely`, but traced only once in a process.
 @tf.function(
-    input_signature=[tf.TensorSpec([], tf.string)],
-    autograph=False,
-    experimental_attributes={"_noinline": True},
+    input_signature=[tf.TensorSpec([], tf.string)], autograph=False, experimental_attributes=NOT_INLINED
 )
 def as_stored(encoded: tf.Tensor) -> tf.Tensor:
     """Decodes BMP, GIF or WebP, each of which refuses some channel counts."""

@@ -14,9 +14,15 @@ from official_inputs.order.hashing import derive
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandomErasing:
-    """Covers random rectangles of an image with noise.
+    """Covers random rectangles of an image with noise. The options and their defaults are Model Garden's.
 
-    The options and their defaults are Model Garden's. Areas are fractions of the image's.
+    Attributes:
+        probability: The share of images that get any.
+        min_area, max_area: The range of a rectangle's share of the image.
+        min_aspect: The least of a rectangle's height over its width.
+        max_aspect: The most of that. By default `1 / min_aspect`.
+        min_count, max_count: The range of the number of rectangles.
+        trials: How many rectangles are drawn to find one that fits into the image.
     """
 
     probability: float = 0.25

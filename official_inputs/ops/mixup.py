@@ -14,7 +14,16 @@ from official_inputs.order.hashing import derive
 class MixupAndCutmix:
     """Mixes the first row of a batch with the last, the second with the last but one, and so on.
 
-    The options and their defaults are Model Garden's.
+    Since it mixes within a replica's batch, its results differ on another topology. The options and their
+    defaults are Model Garden's.
+
+    Attributes:
+        mixup_alpha: The parameter of the beta distribution that gives the shares of two blended images. 0
+            turns mixup off.
+        cutmix_alpha: The same for CutMix, which pastes a box of one image into the other.
+        prob: The share of batches that are mixed.
+        switch_prob: The share of those that get CutMix, if both are on.
+        label_smoothing: The share of each label that is spread evenly over the classes.
     """
 
     mixup_alpha: float = 0.8

@@ -91,7 +91,21 @@ def one_of(operations: Iterable[Operation], choice: tf.Tensor, value: Any, draw:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RandAugment:
-    """Applies random operations to an image. The options and their defaults are Model Garden's."""
+    """Applies random operations to an image. The options and their defaults are Model Garden's.
+
+    The operations are `AutoContrast`, `Equalize`, `Invert`, `Rotate`, `Posterize`, `Solarize`, `Color`,
+    `Contrast`, `Brightness`, `Sharpness`, `ShearX`, `ShearY`, `TranslateX`, `TranslateY`, `Cutout` and
+    `SolarizeAdd`. Doing nothing is one more choice.
+
+    Attributes:
+        num_layers: How many operations each image gets.
+        magnitude: Their strength, of which 10 is the full one.
+        magnitude_std: The deviation of normal noise on each operation's magnitude.
+        cutout_const: Half the side of `Cutout`'s square at the full strength, in pixels.
+        translate_const: How far `TranslateX` and `TranslateY` move at the full strength, in pixels.
+        prob_to_apply: The chance that an operation is applied once it is chosen. None applies each.
+        exclude_ops: The names of operations that are never chosen.
+    """
 
     num_layers: int = 2
     magnitude: float = 10

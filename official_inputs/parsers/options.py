@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,20 @@ def options_from(cls: type[Options], params: Any, owner: str) -> Options:
     return cls(**params)
 
 
+def augmenter_from(aug_type: Any, kinds: Mapping[str, type]) -> Any:
+    """What Model Garden's `{"type": "randaug", "randaug": {...}}` describes, as one of `kinds`, or None."""
+    given = {} if aug_type is None else as_mapping("aug_type", aug_type)
+    if not any(given.values()):
+        return None
+    kind, (*others, last) = given.get("type"), kinds
+    if not isinstance(kind, str) or kind not in kinds or given.keys() - {"type", kind}:
+        raise ValueError(
+            f"aug_type={given!r} is not supported. Its type is {', '.join(others)} or {last}, with the "
+            "options under that name: {'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}."
+        )
+    return options_from(kinds[kind], given.get(kind, {}), kind)
+
+
 def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
 
@@ -30,6 +45,11 @@ def as_sizes(name: str, value: Any, lengths: tuple[int, ...], form: str) -> tupl
     if len(sizes) not in lengths or not all(is_int(size) and size > 0 for size in sizes):
         raise ValueError(f"{name}={value!r} must be {form}, in whole numbers above 0.")
     return tuple(map(int, sizes))
+
+
+def as_height_and_width(name: str, value: Any) -> tuple[int, int]:
+    sizes = as_sizes(name, value, (1, 2), "a side or [height, width]")
+    return sizes[0], sizes[-1]
 
 
 def as_interval(name: str, value: Any, high: float = math.inf) -> tuple[float, float]:

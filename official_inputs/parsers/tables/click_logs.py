@@ -21,7 +21,18 @@ _MOST_IDS = 2**31
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClickLogOptions:
-    """See docs/guides/read-tables.md."""
+    """The options of `click_logs`.
+
+    Attributes:
+        layout: `"wide_and_deep"` for Wide & Deep and DeepFM, or `"ranking"` for Model Garden's ranking
+            models.
+        num_fields: How many ids a row has.
+        num_ids: An id from this up is an error. One below 0 or beyond int32 always is.
+        num_dense_features: With `"ranking"`: how many fields at the start give the dense features. By default
+            13.
+        vocab_sizes: With `"ranking"`: the sparse fields' sizes, which `convert criteo` prints. Each field's
+            ids then count from 0, as Model Garden needs. Without it they are ids of one shared table.
+    """
 
     layout: str = "wide_and_deep"
     num_fields: int = 39
@@ -52,6 +63,19 @@ class ClickLogOptions:
 def click_logs(
     params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (), rows_per_record: int = 1
 ) -> Parser:
+    """Rows of feature ids and their values, for models of clicks.
+
+    It reads records with `feat_ids`, `feat_vals` and `label`, as `convert criteo` writes them. It gives
+    `(inputs, label)`, or in `PREDICT` the inputs. The label is float32 `[batch, 1]`. By default the inputs
+    are:
+
+    | `layout` | Input | Type and shape |
+    | --- | --- | --- |
+    | `"wide_and_deep"` | `feat_ids` | int32 `[batch, 39]` |
+    | | `feat_vals` | float32 `[batch, 39]` |
+    | `"ranking"` | `dense_features` | float32 `[batch, 13]` |
+    | | `sparse_features` | A dict of int32 `[batch]`, under `"0"` to `"25"` |
+    """
     options = options_from(ClickLogOptions, params, "The click_logs parser")
     fields, limit = (options.num_fields,), options.num_ids or _MOST_IDS
     columns = [

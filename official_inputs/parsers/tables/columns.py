@@ -20,7 +20,7 @@ _MINDSPORE_KEYS = ("rank", "name", "t_impl")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Column:
-    """One feature of a table. docs/guides/read-tables.md describes the attributes that a schema sets.
+    """One feature of a table. The `features` parser describes the attributes that a schema sets.
 
     Attributes:
         stored: The list of a `tf.train.Feature` that holds the values. Numbers in a `bytes_list` are raw.

@@ -25,7 +25,17 @@ _MASK = "_mask"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FeaturesOptions:
-    """See docs/guides/read-tables.md."""
+    """The options of `features`.
+
+    Attributes:
+        schema: A dict of columns, or the path of a JSON file: such a dict, MindSpore's schema, or that of
+            `convert csv`. By default one is found.
+        columns: The names of the inputs. By default all but the label and the weight.
+        label: A column's name, or a list of names for a dict of labels.
+        weight: The name of the column of sample weights.
+        with_mask: Adds an int32 input `NAME_mask` for each column with a `-1`, labels too. It is 1 where the
+            record has a value, and its shape ends with the column's last `-1`.
+    """
 
     schema: Any = None
     columns: Sequence[str] | None = None
@@ -61,6 +71,54 @@ class FeaturesOptions:
 def features(
     params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (), rows_per_record: int = 1
 ) -> Parser:
+    """Any table of `tf.train.Example`s or `SequenceExample`s, as a dict of columns.
+
+    With `label` it gives `(inputs, label)`, and with `weight` too `(inputs, label, weight)`. `PREDICT` gives
+    the inputs alone, and needs neither in the records.
+
+    **A schema** is a dict of columns. Each is a type's name, or a dict with these keys:
+
+    - `type`: `int8` to `int64`, `uint8` to `uint64`, `bool`, `float16`, `bfloat16`, `float32`, `float64` or
+      `string`.
+    - `shape`: that of one row, by default `[]`. One size may be `-1`, for any length.
+    - `default`: one value, or a list of the shape, for a record that lacks the column. With a `-1`, such a
+      record has length 0, and this is the padding.
+    - `raw`: true if the values are stored as little-endian bytes. For `int8` and `uint8` this is seen from
+      the records.
+    - `ragged`: true for a `tf.RaggedTensor` in place of padding.
+    - `pad_to`: pads the `-1` to this size, for static shapes. A longer row is an error. For two, give a list
+      with a size or `None` for each.
+    - `feature_list`: whether it is a `SequenceExample`'s feature list. By default the records tell. True
+      allows a `-1` for the frames and another within a frame.
+
+    Stored whole numbers can be read as any type of number, and stored floats as any float. A value that its
+    type can't hold is an error that names the column, so nothing wraps around. Floats are rounded as usual. A
+    column that none of the first records has, or has with that type and length, is refused when the `InputFn`
+    is made, unless it is absent and has a `default`.
+
+    Without a schema, one is found in the first records (up to 100) and printed to standard error. Pin it for
+    any run that matters: a column that is rare, or whose length varies only later, doesn't show there.
+
+    MindSpore's schema has `columns` as a mapping or a list, each with `type`, `rank` and `shape`. Its
+    `numRows` doesn't limit the rows: use `InputFn(num_examples=...)`.
+
+    **Padding.** Each `-1` is padded with the column's `default`, or else with 0 or `""`. It is padded to its
+    `pad_to`, or else to the batch's longest. With a `Bucket`, every `-1` that has no `pad_to` is padded to
+    the step's one length, and a ragged column becomes dense.
+
+    **Feature lists.** Each feature of a `SequenceExample`'s context is a column like any other. A feature
+    list's `shape` is its number of frames, and then the shape of one frame.
+
+    | Case | What happens |
+    | --- | --- |
+    | A record lacks the list | It has no frames. Where the shape fixes their number, that is an error |
+    | A frame is empty | It gets the `default`. Without one it is an error, unless its shape has a `-1` |
+    | A frame has another length, or another type | An error that names the record and the column |
+    | The context has the same key | Its feature is read, with a warning. Set `feature_list` for the list |
+    | The list is too rare to be in the first records | Give it `"feature_list": True` and a `default` |
+
+    With `rows_per_record` above 1, feature lists and shapes with a `-1` are refused.
+    """
     options = options_from(FeaturesOptions, params, "The features parser")
     if options.schema is None and not sample:
         return Parser(batch=_needs_sample)

@@ -18,6 +18,8 @@ _KIND_OF = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
 
 
 class SampledColumns:
+    """Finds a schema in a sample, and fits a schema's columns to how the sample stores them."""
+
     def __init__(self, sample: Sequence[bytes], rows_per_record: int) -> None:
         self._lists, self._count, self._rows = SampleLists(sample), len(sample), rows_per_record
         has_only_lists = self._lists.kinds and not self._lists.has_context
@@ -47,10 +49,8 @@ class SampledColumns:
         return {"type": _TYPE_OF[_kind(self._lists, name)], "shape": [-1, *of_frame], "feature_list": True}
 
     def _found(self, name: str) -> Any:
-        type_name, lengths = (
-            _TYPE_OF[_kind(self._keys, name)],
-            [len(each) for each in self._keys.values(name)],
-        )
+        type_name = _TYPE_OF[_kind(self._keys, name)]
+        lengths = [len(each) for each in self._keys.values(name)]
         if self._rows == 1 and (len(set(lengths)) > 1 or not lengths[0]):
             return {"type": type_name, "shape": [-1]}
         if len(lengths) < self._count:

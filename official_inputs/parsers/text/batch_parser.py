@@ -14,7 +14,7 @@ Batch = dict[str, tf.Tensor]
 
 
 class Reader(Protocol):
-    """`TokenReader` describes it."""
+    """`SequenceReader` describes it."""
 
     options: Any
 

@@ -12,8 +12,8 @@ from official_inputs.ops.sequences import shifted_right
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch, parser_for
+from official_inputs.parsers.text.sequence_reader import MASK, SequenceOptions, SequenceReader, find_key
 from official_inputs.parsers.text.text_records import POSITION
-from official_inputs.parsers.text.tokens import MASK, TokenOptions, TokenReader, find_key
 from official_inputs.parsing.parser import Parser
 
 # Tensor2Tensor's, ours, and TensorFlow Datasets'.
@@ -21,8 +21,14 @@ _KEYS = ("targets", "inputs", "text")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LanguageModelOptions(TokenOptions):
-    """See docs/guides/translate-and-model-text.md."""
+class LanguageModelOptions(SequenceOptions):
+    """The options of `language_model`.
+
+    Attributes:
+        text_key: The feature to read. By default the first there is of `targets`, `inputs` and `text`.
+        shift_inputs: Moves `inputs` one place to the right, so that each place predicts the next token. Every
+            example starts with the padding's id, in a packed row too. The masks stay as they are.
+    """
 
     text_key: str | None = None
     shift_inputs: bool = False
@@ -33,8 +39,13 @@ class LanguageModelOptions(TokenOptions):
 
 
 def language_model(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    """One token sequence a record, as both `inputs` and `targets`.
+
+    The two are the same, as in Flax's examples, whose models shift the inputs themselves. For other models,
+    set `shift_inputs`. The records, the other keys of a batch and the padding are as for `translation`.
+    """
     options, keys = options_from(LanguageModelOptions, params, "language_model"), SampleKeys(sample)
-    reader = TokenReader(options, keys, {"inputs": find_key(keys, "text_key", options.text_key, _KEYS)})
+    reader = SequenceReader(options, keys, {"inputs": find_key(keys, "text_key", options.text_key, _KEYS)})
 
     def read(records: tf.Tensor) -> Batch:
         batch = reader(records, masks=options.shift_inputs)

@@ -9,11 +9,12 @@ import tensorflow as tf
 from official_inputs.errors import as_int
 from official_inputs.modes import Mode
 from official_inputs.ops import sequences
+from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch, parser_for
 from official_inputs.parsers.text.text_records import LABEL, SPANS, TYPE_IDS, WORD_IDS
-from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds, check
+from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds
 from official_inputs.parsing.parser import Parser
 
 _IDS, _MASK, _TYPES, _LABELS = "input_word_ids", "input_mask", "input_type_ids", "label_ids"
@@ -21,7 +22,16 @@ _IDS, _MASK, _TYPES, _LABELS = "input_word_ids", "input_mask", "input_type_ids",
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextClassificationOptions(TextOptions):
-    """See docs/guides/classify-text.md."""
+    """The options of `text_classification`.
+
+    Attributes:
+        max_seq_length: Cuts a longer row, which keeps its special tokens. None cuts nothing.
+        seq_length: Model Garden's name for `max_seq_length` together with `static_batch=True`.
+        label: The feature with the label. By default `label`, or else `label_field`.
+        label_field: The label's key in the batch.
+        num_classes: A label outside the classes makes a bad record. With 1, labels are float32, for
+            regression.
+    """
 
     max_seq_length: int | None = 128
     seq_length: int | None = None
@@ -36,13 +46,8 @@ class TextClassificationOptions(TextOptions):
         super().__post_init__()
         if not isinstance(self.label, str | None):
             raise ValueError(f"label={self.label!r} must be the name of a feature.")
-        if not isinstance(self.label_field, str) or self.label_field in (
-            "",
-            _IDS,
-            _MASK,
-            _TYPES,
-            "unique_id",
-        ):
+        taken = "", _IDS, _MASK, _TYPES, "unique_id"
+        if not isinstance(self.label_field, str) or self.label_field in taken:
             raise ValueError(
                 f"label_field={self.label_field!r} must be a name that the batch has no other use for."
             )
@@ -84,12 +89,12 @@ class _Reader:
         ids = parsed[WORD_IDS] = self._ids.checked(parsed[WORD_IDS], WORD_IDS)
         for key in sorted(parsed.keys() & {TYPE_IDS, _MASK}):
             problem = f"The feature {key} is missing, or not as long as {WORD_IDS}."
-            check(parsed[key].row_splits == ids.row_splits, problem)
+            assert_all(parsed[key].row_splits == ids.row_splits, problem)
         lengths = ids.row_lengths()
         if _MASK in parsed:
             lengths, mask = tf.reduce_sum(parsed[_MASK], axis=1), sequences.padded(parsed[_MASK])
             problem = f"The feature {_MASK} is not ones and then zeros."
-            check(tf.cast(sequences.mask_of(mask, lengths), tf.int64) == mask, problem)
+            assert_all(tf.cast(sequences.mask_of(mask, lengths), tf.int64) == mask, problem)
         lengths = tf.cast(lengths, tf.int32)
         if SPANS in parsed:
             parsed[SPANS] = tf.cast(sequences.padded(parsed[SPANS], 4), tf.int32)
@@ -97,7 +102,7 @@ class _Reader:
             parsed[SPANS] = tf.pad(tf.stack([tf.ones_like(lengths), lengths - 1], axis=1), [[0, 0], [0, 2]])
         if limit := self.options.max_seq_length:
             special = lengths - tf.reduce_sum(parsed[SPANS] * [-1, 1, -1, 1], axis=1)
-            check(
+            assert_all(
                 (lengths <= limit) | (special < limit),
                 f"A length of {limit} leaves no room for text. Raise it.",
             )
@@ -110,7 +115,7 @@ class _Reader:
         if labels.dtype == tf.float32 or count == 1:
             return tf.cast(labels, tf.float32)
         end = count or 2**31
-        check(
+        assert_all(
             (labels >= 0) & (labels < end), f"The label is outside 0 to {end - 1}. Check it, and num_classes."
         )
         return tf.cast(labels, tf.int32)
@@ -144,16 +149,30 @@ class _Reader:
         return tf.minimum(lengths, limit) if limit else lengths
 
     def texts(self, example: Any) -> dict[str, str]:
-        if (
-            not self._ids.tokenizer
-            or not isinstance(example, Mapping)
-            or {_IDS, _MASK, _TYPES} - example.keys()
-        ):
+        has_ids = isinstance(example, Mapping) and {_IDS, _MASK, _TYPES} <= example.keys()
+        if not has_ids or not self._ids.tokenizer:
             return {}
         return {_IDS: self._ids.text_of(example[_IDS], example[_MASK] * (example[_TYPES] + 1))}
 
 
 def text_classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    """A text or a pair of texts and its label, as Model Garden's BERT takes them.
+
+    It reads what the converters write with `--tokenize` and `--label`, and also Model Garden's own records,
+    which are padded and have an `input_mask`. It gives one dict:
+
+    | Key | Type and shape | Holds |
+    | --- | --- | --- |
+    | `input_word_ids` | int32 `[batch, length]` | Padded to the longest row, or to the step's bucket |
+    | `input_mask` | int32 `[batch, length]` | 1 on tokens, and 0 on padding |
+    | `input_type_ids` | int32 `[batch, length]` | For BERT, 1 on the second text, and otherwise 0 |
+    | `label_ids` | int32 `[batch]`, or float32 for regression | The label. Not in `PREDICT` |
+    | `unique_id` | int32 `[batch]` | Outside training: the record's number in the source |
+
+    Of a pair that is too long, the longer text loses its end first, as with `longest_first` in the
+    `tokenizers` library. Model Garden's own records don't say where their texts lie, so they are cut before
+    their last token. A pipeline reports its first cut on standard error.
+    """
     options = options_from(TextClassificationOptions, params, "text_classification")
     if options.seq_length and (params.get("max_seq_length") or params.get("static_batch") is False):
         raise ValueError(

@@ -13,13 +13,8 @@ STAMP_KEY, SPECIAL_IDS_KEY = "text_format", "text_special_ids"
 # Suffixes of a sequence's key. The first two are Flax's and Tensor2Tensor's, and the third is SeqIO's.
 POSITION, SEGMENTATION, TEXT = "_position", "_segmentation", "_pretokenized"
 # A classifier's features. The first two are Model Garden's.
-WORD_IDS, TYPE_IDS, SPANS, LABEL, LABEL_TEXT = (
-    "input_ids",
-    "segment_ids",
-    "input_spans",
-    "label",
-    "label_text",
-)
+WORD_IDS, TYPE_IDS, SPANS = "input_ids", "segment_ids", "input_spans"
+LABEL, LABEL_TEXT = "label", "label_text"
 CLASSIFIER_TEXTS = ("text", "text_pair")
 TOKENIZER_SUFFIXES = MODEL_SUFFIX, JSON_SUFFIX = ".model", "_tokenizer.json"
 # The checksum of ids that came without their tokenizer, and the stored id of a token that there is not.

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import as_int, check_bool
+from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.text_records import NO_ID, NO_TOKENIZER, STAMP_KEY, USUAL_IDS, stamp_of
 from official_inputs.parsers.text.tokenizer import Tokenizer
@@ -21,7 +22,17 @@ _MOST_IDS = 2**31
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextOptions:
-    """The options of all text parsers. See docs/guides/translate-and-model-text.md."""
+    """The options of all text parsers.
+
+    Attributes:
+        tokenizer: A [tokenizer's file](docs/guides/use-a-tokenizer.md). Stored ids need none. With one, they
+            are checked against it, and `preview` shows their text. For `translation` and `language_model`, a
+            SentencePiece model also tokenizes stored text.
+        pad_id: What to pad with. By default the padding that the records name, or else the tokenizer's, or 0.
+        max_seq_length: Cuts a longer sequence, which keeps any end token. A pipeline reports its first cut on
+            standard error. A longer packed row is an error.
+        static_batch: Pads to `max_seq_length`, for TPUs and XLA. Outside training, add `remainder="pad"`.
+    """
 
     tokenizer: Any = None
     pad_id: int | None = None
@@ -92,7 +103,7 @@ class TokenIds:
     def check_stamp(self, parsed: Mapping[str, Any]) -> None:
         for key, values in self._stamp.items():
             start = int(key == STAMP_KEY)  # The versions may differ.
-            check(
+            assert_all(
                 parsed[key][:, start:] == values[start:],
                 "It was converted with another tokenizer or --end_token than the first records, or only one "
                 "of them with --pack or --join. Convert all files alike, or leave some out.",
@@ -101,8 +112,8 @@ class TokenIds:
     def checked(self, rows: tf.RaggedTensor, key: str, room: int = 0) -> tf.RaggedTensor:
         """Stored ids as int32, in which there has to be `room` to add to them."""
         end = self.tokenizer.size if self.tokenizer else _MOST_IDS - room
-        check(rows.row_splits[1:] > rows.row_splits[:-1], f"The feature {key} is missing or empty.")
-        check(
+        assert_all(rows.row_splits[1:] > rows.row_splits[:-1], f"The feature {key} is missing or empty.")
+        assert_all(
             (rows.values >= 0) & (rows.values < end), f"The feature {key} holds an id outside 0 to {end - 1}."
         )
         return tf.cast(rows, tf.int32)
@@ -112,11 +123,3 @@ class TokenIds:
         assert self.tokenizer
         parts = (ids[(segments == each) & (ids >= 0)] for each in np.unique(segments[segments > 0]))
         return " | ".join(map(self.tokenizer.decode, parts))
-
-
-def check(conditions: tf.Tensor, message: str) -> None:
-    """Asserts that all `conditions` hold.
-
-    With a fixed message it needs no branch, unlike `require`. Branches add seconds to a pipeline's start.
-    """
-    tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[message])

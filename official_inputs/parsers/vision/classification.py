@@ -1,6 +1,5 @@
 """The `classification` parser: `(image, label)` from Model Garden's ImageNet records and their like."""
 
-import dataclasses
 import enum
 import functools
 from collections.abc import Mapping, Sequence
@@ -8,22 +7,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int, as_mapping, as_number, check_bool, check_choice, warn
+from official_inputs.errors import warn
 from official_inputs.modes import Mode
 from official_inputs.ops import colours, decoding, images
-from official_inputs.ops.autoaugment import AutoAugment, three_augment
+from official_inputs.ops.autoaugment import three_augment
 from official_inputs.ops.checks import require
-from official_inputs.ops.erasing import RandomErasing
 from official_inputs.ops.fitting import Form, Placement, fitted
 from official_inputs.ops.imaging import PLAIN, Imaging
-from official_inputs.ops.mixup import MixupAndCutmix
-from official_inputs.ops.randaugment import RandAugment
 from official_inputs.order.hashing import derive
-from official_inputs.parsers.options import as_interval, as_sizes, options_from
+from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.classification_options import ClassificationOptions
 from official_inputs.parsers.vision.one_hot import class_numbers, one_hot_length
-from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsing.parser import Parser
 
 # Model Garden's, then TensorFlow Datasets'.
@@ -41,97 +37,35 @@ class _Draws(enum.IntEnum):
     THREE_AUGMENT = 5
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassificationOptions(PixelOptions):
-    """See docs/guides/write-a-parser.md. Where Model Garden has a name and a default, they are the same."""
-
-    output_size: Any = 224
-    image_field_key: str | None = None
-    raw_shape: Any = None
-    decode_jpeg_only: bool = True  # Model Garden's way to the fast path, which each JPEG takes anyway.
-
-    label_field_key: str | None = None
-    num_classes: int | None = None
-    label_offset: int = 0
-    one_hot: bool = False
-    is_multilabel: bool = False
-    stored_one_hot: bool | None = None
-
-    aug_crop: bool = True
-    aug_rand_hflip: bool = True
-    crop_area_range: Sequence[float] = (0.08, 1.0)
-    crop_aspect_ratio_range: Sequence[float] = (3 / 4, 4 / 3)
-    center_crop_fraction: float = 0.875
-    tf_resize_method: str = "bilinear"
-
-    color_jitter: float = 0.0
-    aug_type: Any = None
-    three_augment: bool = False
-    repeated_augment: int | None = None
-    random_erasing: Any = None
-    mixup_and_cutmix: Any = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("decode_jpeg_only", "one_hot", "is_multilabel", "aug_crop", "aug_rand_hflip"):
-            check_bool(name, getattr(self, name))
-        check_bool("three_augment", self.three_augment)
-        if self.repeated_augment is not None:
-            self._set("repeated_augment", as_int("repeated_augment", self.repeated_augment, minimum=1))
-        if self.stored_one_hot is not None:
-            check_bool("stored_one_hot", self.stored_one_hot)
-        size = as_sizes("output_size", self.output_size, (1, 2), "a side or [height, width]")
-        self._set("output_size", (size[0], size[-1]))
-        if self.raw_shape is not None:
-            shape = as_sizes(
-                "raw_shape", self.raw_shape, (2, 3), "[height, width] or [height, width, channels]"
-            )
-            self._set("raw_shape", (*shape, 1)[:3])
-            if self.raw_shape[2] > 4:
-                raise ValueError(
-                    f"raw_shape={list(shape)} must end with the channels, of which there are 1 to 4."
-                )
-            if self.reduce_jpeg:
-                raise ValueError(
-                    "reduce_jpeg would be ignored: with raw_shape nothing is decoded. Drop one of them."
-                )
-        as_int("label_offset", self.label_offset)
-        if self.num_classes is not None:
-            as_int("num_classes", self.num_classes, minimum=1)
-        elif self.one_hot or self.is_multilabel or self.mixup_and_cutmix is not None:
-            raise ValueError(
-                "one_hot, is_multilabel and mixup_and_cutmix need num_classes, the length of a label."
-            )
-        self._set("crop_area_range", as_interval("crop_area_range", self.crop_area_range, 1))
-        self._set(
-            "crop_aspect_ratio_range", as_interval("crop_aspect_ratio_range", self.crop_aspect_ratio_range)
-        )
-        as_number("center_crop_fraction", self.center_crop_fraction, 0, 1, above=True)
-        check_choice("tf_resize_method", self.tf_resize_method, images.RESIZE_METHODS)
-        as_number("color_jitter", self.color_jitter, 0)
-        self._set("aug_type", augmenter_of(self.aug_type))
-        for name, kind in (("random_erasing", RandomErasing), ("mixup_and_cutmix", MixupAndCutmix)):
-            if getattr(self, name) is not None:
-                self._set(name, options_from(kind, getattr(self, name), name))
-
-
-def augmenter_of(aug_type: Any) -> RandAugment | AutoAugment | None:
-    """What Model Garden's `{"type": "randaug", "randaug": {...}}` describes, or None."""
-    given = {} if aug_type is None else as_mapping("aug_type", aug_type)
-    if not any(given.values()):
-        return None
-    kind = given.get("type")
-    if kind not in ("randaug", "autoaug") or given.keys() - {"type", kind}:
-        raise ValueError(
-            f"aug_type={given!r} is not supported. RandAugment and AutoAugment are: write "
-            "{'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}} or {'type': 'autoaug'}."
-        )
-    if kind == "autoaug":
-        return options_from(AutoAugment, given.get(kind, {}), kind)
-    return options_from(RandAugment, given.get(kind, {}), kind)
-
-
 def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    """An image and its label, for a classifier.
+
+    By default it reads Model Garden's ImageNet records, which `convert images` and `oi.Images` give too, or a
+    TFDS image dataset. It gives `(image, label)`. In `PREDICT` it gives the image alone, and the records need
+    no labels.
+
+    It decodes JPEG, PNG, BMP, GIF and WebP by their content, whether grey, colour or CMYK. Alpha is dropped,
+    and an animation gives its first frame. TIFF can't be read, and EXIF orientation is not applied.
+
+    **Augmentation** acts in training only, in this order: the random crop, the flip, `color_jitter`,
+    `aug_type`, `three_augment`, `random_erasing` and `mixup_and_cutmix`.
+
+    **Where it differs from Model Garden's parser:**
+
+    | | Model Garden | Here |
+    | --- | --- | --- |
+    | A missing label, or one out of range | Passes as -1, or as it is | An error |
+    | A label given twice in a multi-label record | 2 | 1 |
+    | Colour jitter | Before resizing | After resizing |
+    | What rotating, shearing and translating uncover | A reflection of the image | Grey, as with Pillow |
+    | `magnitude_std` | Any value above 0 acts as 1 | The deviation |
+    | CutMix's label weight | From the box before it is clipped | From the pixels really replaced |
+    | The strength of `three_augment`'s blur | Drawn once, when the graph is traced | Drawn for each image |
+    | `repeated_augment` | Interleaves copies of the dataset at random | Exactly so many copies, side by side |
+
+    Model Garden's classification task ignores `crop_area_range`, `magnitude_std` and `switch_prob`. Ours
+    honours them.
+    """
     options = options_from(ClassificationOptions, params, "The classification parser")
     keys = SampleKeys(sample)
     image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")

@@ -14,7 +14,14 @@ from official_inputs.parsers.vision.pixels import PixelOptions
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DenseFeature:
-    """Model Garden's `DenseFeatureConfig`. What is None has the parser's default."""
+    """An image of a segmentation record that gives channels, as Model Garden's `DenseFeatureConfig` does.
+
+    Attributes:
+        feature_name: The feature that holds it. Each of `additional_dense_features` needs one.
+        num_channels: 1, 3, or 4 for a PNG with alpha. By default 3.
+        mean, stddev: On a scale of 0 to 255: one number, or one for each channel. By default `image_feature`
+            is scaled as the parser's options say, and further images with ImageNet's values.
+    """
 
     feature_name: str | None = None
     num_channels: int | None = None
@@ -50,9 +57,8 @@ class Layer(NamedTuple):
     def decoded(self, encoded: tf.Tensor) -> tf.Tensor:
         if not self.is_fourth:
             return decoding.decode_image(encoded, self.pixels.num_channels)
-        is_png = tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
         missing = ["num_channels=4 needs a PNG with four channels, and this image is none. Use 3."]
-        image = tf.io.decode_png(headers.checked_png(asserted(encoded, is_png, missing)))
+        image = tf.io.decode_png(headers.checked_png(asserted(encoded, decoding.is_png(encoded), missing)))
         return tf.ensure_shape(asserted(image, tf.shape(image)[2] == 4, missing)[:, :, 3:], [None, None, 1])
 
 

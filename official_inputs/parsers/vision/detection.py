@@ -22,7 +22,15 @@ from official_inputs.parsing.parser import Parser
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DetectionOptions(SceneOptions):
-    """See docs/guides/detect-objects.md."""
+    """The options of `detection`.
+
+    Attributes:
+        box_format: `"yxyx"`, `"xyxy"`, `"xywh"` or `"cxcywh"`.
+        normalized_boxes: Gives boxes as fractions of the output's size.
+        include_mask: Adds each object's mask, of the output's size.
+        mask_stride: Masks have one value for so many pixels each way. With 4, their sides are a quarter of
+            the output's.
+    """
 
     box_format: str = "yxyx"
     normalized_boxes: bool = False
@@ -38,6 +46,58 @@ class DetectionOptions(SceneOptions):
 
 
 def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    """An image and a padded list of its objects, for any detector.
+
+    It gives `(image, labels)`. `PREDICT_WITH_GT` adds the label `groundtruths`, in the stored image's pixels.
+    `PREDICT` gives one dict of `image`, `source_id` and `image_info`.
+
+    | Label | Holds |
+    | --- | --- |
+    | `boxes` | In the output's pixels, padded with -1 |
+    | `classes` | From 1, since 0 is the background. Padded with -1 |
+    | `area` | In the stored image's pixels, padded with -1 |
+    | `is_crowd` | 1 or 0, padded with 0 |
+    | `num_detections` | How many of the objects are real |
+    | `source_id` | The image's id |
+    | `image_info` | Four rows of `[y, x]`: the stored size, the output size, the scale and the offset |
+    | `masks` | With `include_mask`: uint8 0 and 1 |
+
+    Divide a predicted box by the scale to get back to the stored image.
+
+    **The records** may be Model Garden's, the Object Detection API's, Roboflow's, or TFDS's `objects`, whose
+    classes move up by one. Only the image, the boxes and the classes have to be there, and in `PREDICT` only
+    the image. An image may have no object. This holds for `retinanet` and `maskrcnn` too, as does all below.
+
+    | In a record | What happens |
+    | --- | --- |
+    | No `area`, `is_crowd`, height or width | They are worked out |
+    | Class names and no numbers | Give `label_map` |
+    | A box up to a quarter of the image outside it | It is clipped |
+    | A box in pixels, inverted or NaN; class 0; lists of unequal length; missing masks | An error says which |
+    | More objects than `max_num_instances` | A warning, for each such image |
+
+    An object that `image/object/difficult` or TFDS's `objects/is_difficult` marks is trained on. In
+    `groundtruths` it is among the `is_crowds`, so it is not scored, and false detections inside it are
+    excused.
+
+    **Augmentation** acts in training only, in this order: `aug_type`, `color_jitter`, `aug_rand_jpeg`, the
+    flips, the random scale and the mosaic. Boxes and masks move with their objects. After a turn or a shear,
+    an object's box is the upright one around its moved box. Model Garden leaves the boxes behind in Mask
+    R-CNN, and under any policy but `detection_v0`. Here they always move, and those that leave the image are
+    dropped.
+
+    **A mosaic** has four tiles, which meet at a random point in the middle half of the output. The example's
+    own image fills one of them, chosen at random, and three other records, its partners, fill the rest. So
+    each record is still the main image once an epoch.
+
+    - Each image is augmented by itself, enlarged if it would not fill its tile, and cut at a random place.
+    - An object is dropped if less than a tenth of its box is in the tile. The main image's objects come
+      first, and `source_id` is its id. `image_info` is that of an image of the output's size.
+    - The pipeline reads four records for every example, however low the frequency. It decodes the partners
+      only for a mosaic.
+    - If the parser fails on a partner, the example's own record fills all four tiles. The bad record is named
+      or skipped when it is the main image.
+    """
     options = options_from(DetectionOptions, params, "The detection parser")
     labelled, scored = mode is not Mode.PREDICT, mode is Mode.PREDICT_WITH_GT
     reader = RecordReader(
@@ -56,10 +116,8 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
             return image, {"image_info": image_info, "source_id": source_id, **_padded(columns, options)}
         objects = reader.objects(example) if labelled else None
         scene = Scene(reader.encoded_image(example), objects, options, None, oi_imaging)
-        image, labels = (
-            scene.image(options.output_size),
-            {"image_info": scene.image_info, "source_id": source_id},
-        )
+        image = scene.image(options.output_size)
+        labels = {"image_info": scene.image_info, "source_id": source_id}
         if not labelled:
             return {"image": image, **labels}
         labels |= _padded(_columns(scene, options), options)

@@ -6,14 +6,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_mapping, as_number, check_bool
+from official_inputs.errors import as_number, check_bool
 from official_inputs.ops import box_augment, colours
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.box_augment import Boxed, RandJpegQuality, SsdCropCase, SsdRandomCrop
 from official_inputs.ops.randaugment import RandAugment
 from official_inputs.order.hashing import derive
-from official_inputs.parsers.options import as_interval, options_from
+from official_inputs.parsers.options import as_interval, augmenter_from, options_from
 from official_inputs.parsers.vision.pixels import PixelOptions
+
+_AUG_TYPES = {
+    "randaug": RandAugment,
+    "autoaug": box_augment.AutoAugmentWithBoxes,
+    "ssd_random_crop": SsdRandomCrop,
+}
 
 
 class Draws(enum.IntEnum):
@@ -29,7 +35,16 @@ class Draws(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DistortionOptions(PixelOptions):
-    """See docs/guides/detect-objects.md."""
+    """What the detection parsers do to a training image before they scale it.
+
+    Attributes:
+        aug_type: `{"type": KIND, KIND: {...}}`, as in Model Garden. The kind is `"randaug"` with the options
+            of `RandAugment`, `"autoaug"` with those of `AutoAugment`, or `"ssd_random_crop"` with those of
+            `SsdRandomCrop`. Distances count in the decoded image's pixels.
+        color_jitter: Scales brightness, contrast and saturation, each by a random factor within this of 1.
+        aug_rand_jpeg: A dict with the options of `RandJpegQuality`. An empty one takes their defaults.
+        aug_rand_vflip: Turns half the images upside down.
+    """
 
     aug_type: Any = None
     color_jitter: float = 0.0
@@ -38,7 +53,8 @@ class DistortionOptions(PixelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("aug_type", _augmenter(self.aug_type))
+        augmenter = augmenter_from(self.aug_type, _AUG_TYPES)
+        self._set("aug_type", _checked(augmenter) if isinstance(augmenter, SsdRandomCrop) else augmenter)
         as_number("color_jitter", self.color_jitter, 0)
         if self.aug_rand_jpeg is not None:
             self._set("aug_rand_jpeg", options_from(RandJpegQuality, self.aug_rand_jpeg, "aug_rand_jpeg"))
@@ -48,23 +64,6 @@ class DistortionOptions(PixelOptions):
                 "reduce_jpeg decodes only as many pixels as the whole image needs, and ssd_random_crop "
                 "enlarges a part of it. Drop one of them."
             )
-
-
-def _augmenter(aug_type: Any) -> Any:
-    """What Model Garden's `{"type": "randaug", "randaug": {...}}` describes, or None."""
-    given = {} if aug_type is None else as_mapping("aug_type", aug_type)
-    if not any(given.values()):
-        return None
-    kind = given.get("type")
-    if kind not in ("randaug", "autoaug", "ssd_random_crop") or given.keys() - {"type", kind}:
-        raise ValueError(
-            f"aug_type={given!r} is not supported. Its type is randaug, autoaug or ssd_random_crop, with the "
-            "options under that name: {'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}."
-        )
-    if kind == "ssd_random_crop":
-        return _checked(options_from(SsdRandomCrop, given.get(kind, {}), kind))
-    policy: Any = RandAugment if kind == "randaug" else box_augment.AutoAugmentWithBoxes
-    return options_from(policy, given.get(kind, {}), kind)
 
 
 def _checked(crop: SsdRandomCrop) -> SsdRandomCrop:

@@ -28,7 +28,22 @@ from official_inputs.parsing.parser import Function, Parser
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskRcnnOptions(AnchorOptions):
-    """See docs/guides/detect-objects.md."""
+    """The options of `maskrcnn`, with Model Garden's names.
+
+    Attributes:
+        output_size: A side, or `[height, width]`. The image is scaled to fit, and padded below and to the
+            right.
+        min_level, max_level: The first and last level of the feature pyramid.
+        num_scales: How many sizes of anchors each level has.
+        anchor_size: The side of a level's smallest anchor, in multiples of that level's stride.
+        rpn_match_threshold: The IoU from which an anchor is an object's.
+        rpn_unmatched_threshold: The IoU below which an anchor is background.
+        rpn_batch_size_per_im: How many anchors of an image count.
+        rpn_fg_fraction: The largest share of those that are objects'.
+        include_mask: Adds each object's mask, cropped to its box, as a square.
+        outer_boxes_scale: In training, masks are cropped to boxes that are so much larger: `gt_outer_boxes`.
+        mask_crop_size: The side of that square.
+    """
 
     output_size: Any = 1024
     min_level: int = 2
@@ -55,6 +70,20 @@ class MaskRcnnOptions(AnchorOptions):
 
 
 def maskrcnn(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    """An image and Model Garden's targets for Mask R-CNN or Faster R-CNN.
+
+    It reads the records of `detection`, and augments as that does. It gives `(image, labels)`, and the labels
+    always have `anchor_boxes` and `image_info`.
+
+    | Mode | Further labels |
+    | --- | --- |
+    | Training | `rpn_score_targets`, `rpn_box_targets`, `gt_boxes` and `gt_classes` |
+    | Training with `include_mask` | Also `gt_masks` and `gt_outer_boxes` |
+    | Evaluation | `groundtruths` |
+
+    `PREDICT` gives what `retinanet` does. Unlike Model Garden, it draws the anchors that count from the
+    example's seed, like the augmentation.
+    """
     options, training = options_from(MaskRcnnOptions, params, "The maskrcnn parser"), mode is Mode.TRAIN
     if mode is Mode.PREDICT:
         return predictor(options, sample)

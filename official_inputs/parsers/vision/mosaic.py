@@ -74,18 +74,17 @@ class TrainingViews:
 
         # One function for all four, which keeps the graph small and the first batch early.
         @tf.function(autograph=False, experimental_attributes=NOT_INLINED)
-        def piece(record: tf.Tensor, number: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, Columns]:
+        def filled_tile(record: tf.Tensor, number: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, Columns]:
             tile = tiles[(own_place + turn) % 4]
             own_seed = derive(seed, 2, tf.cast(turn, tf.int64))
             scene = self._scene(self.reader.parse(record), own_seed, imaging._replace(number=number), tile)
             form = Form("uint8", padded_size=largest)
-            return fitted(scene.pixels, scene.placement, form, use_kernel=imaging.native), self.columns_of(
-                scene
-            )
+            pixels = fitted(scene.pixels, scene.placement, form, use_kernel=imaging.native)
+            return pixels, self.columns_of(scene)
 
         records = enumerate([(record, imaging), *imaging.partners])
-        pieces = [piece(each, its.number, tf.constant(turn)) for turn, (each, its) in records]
-        pixels = tf.roll(tf.stack([each for each, _ in pieces]), own_place, 0)
+        filled = [filled_tile(each, its.number, tf.constant(turn)) for turn, (each, its) in records]
+        pixels = tf.roll(tf.stack([each for each, _ in filled]), own_place, 0)
         parts = [
             images.as_lines(images.crop(pixels[n], tf.zeros([2], tf.int32), tiles[n, 2:])) for n in range(4)
         ]
@@ -94,7 +93,7 @@ class TrainingViews:
         return View(
             self.options.finish(whole, Placement(), imaging, self.padded_size),
             tf.stack([size, size, tf.ones([2]), tf.zeros([2])]),
-            tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *(columns for _, columns in pieces)),
+            tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *(columns for _, columns in filled)),
         )
 
 

@@ -23,7 +23,16 @@ _DIGITS = r"0*\d{1,19}"  # Fits in uint64.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ObjectOptions:
-    """See docs/guides/detect-objects.md."""
+    """How the detection parsers read classes and ids.
+
+    Attributes:
+        num_classes: It counts the background. A class from this up is an error.
+        label_map: For records that have class names: a `.pbtxt` file, a `.csv` file of `id,name`, or a dict
+            from names to ids.
+        regenerate_source_id: Makes `source_id` the record's number, counted from 1. Otherwise it is that only
+            if the source's first records don't have distinct whole numbers there, from 0 to 2^63 - 1. Set it
+            if stored ids may repeat later on.
+    """
 
     num_classes: int | None = None
     label_map: Any = None
@@ -68,20 +77,27 @@ class _Layout(NamedTuple):
 
 
 _GARDEN = _Layout(
-    "image/encoded",
-    "image/source_id",
-    tuple(f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax")),
-    *(  # type: ignore
-        f"image/object/{name}"
-        for name in ("class/label", "class/text", "is_crowd", "difficult", "area", "mask")
-    ),
+    image="image/encoded",
+    source_id="image/source_id",
+    boxes=tuple(f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax")),
+    classes="image/object/class/label",
+    names="image/object/class/text",
+    is_crowd="image/object/is_crowd",
+    is_difficult="image/object/difficult",
+    areas="image/object/area",
+    masks="image/object/mask",
     first_class=1,
 )
 _TFDS = _Layout(
-    "image",
-    "image/id",
-    ("objects/bbox",),
-    *(f"objects/{name}" for name in ("label", "name", "is_crowd", "is_difficult", "area", "mask")),  # type: ignore
+    image="image",
+    source_id="image/id",
+    boxes=("objects/bbox",),
+    classes="objects/label",
+    names="objects/name",
+    is_crowd="objects/is_crowd",
+    is_difficult="objects/is_difficult",
+    areas="objects/area",
+    masks="objects/mask",
     first_class=0,
 )
 

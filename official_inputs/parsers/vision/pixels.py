@@ -19,7 +19,22 @@ _STDDEV = {3: (58.395, 57.12, 57.375), 1: (57.63,)}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PixelOptions:
-    """See docs/guides/write-a-parser.md."""
+    """The form of the images, for all image parsers.
+
+    Attributes:
+        num_channels: 3 for colour, or 1 for grey.
+        mean: What is taken off each pixel, on a scale of 0 to 255: one number, or one for each channel. By
+            default ImageNet's.
+        stddev: What each pixel is then divided by, in the same form. By default ImageNet's.
+        rescale: A factor such as `1 / 255`, in place of `mean` and `stddev`.
+        dtype: `"float32"`, `"float16"`, `"bfloat16"`, or `"uint8"`, which is not normalised and is the
+            fastest.
+        data_format: `"channels_last"` or `"channels_first"`.
+        reduce_jpeg: Decodes a large JPEG at a half, a quarter or an eighth of its sides, where that leaves as
+            many pixels as the output has. It
+            [changes the pixels](docs/guides/make-it-faster.md#large-photos), and doesn't go with
+            `cache="decoded"`.
+    """
 
     num_channels: int = 3
     mean: float | Sequence[float] | None = None

@@ -26,7 +26,16 @@ from official_inputs.parsing.parser import Parser
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AnchorOptions(SceneOptions):
-    """See docs/guides/detect-objects.md."""
+    """The anchors of `retinanet` and `maskrcnn`, as in Model Garden.
+
+    Attributes:
+        min_level, max_level: The first and last level of the feature pyramid. Level `n` has anchors every
+            `2**n` pixels.
+        num_scales: How many sizes of anchors each level has.
+        aspect_ratios: The anchors' widths over their heights.
+        anchor_size: The side of a level's smallest anchor, in multiples of that level's stride.
+        pad: Pads the image to a multiple of `2**max_level`.
+    """
 
     min_level: int = 3
     max_level: int = 7
@@ -62,7 +71,13 @@ class AnchorOptions(SceneOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RetinaNetOptions(AnchorOptions):
-    """See docs/guides/detect-objects.md."""
+    """The options of `retinanet`, with Model Garden's names and defaults.
+
+    Attributes:
+        match_threshold: The IoU from which an anchor is an object's.
+        unmatched_threshold: The IoU below which an anchor is background. Between the two, it is ignored.
+        box_coder_weights: Four factors for the box targets: of y, x, height and width.
+    """
 
     match_threshold: float = 0.5
     unmatched_threshold: float = 0.5
@@ -70,12 +85,8 @@ class RetinaNetOptions(AnchorOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        as_number(
-            "unmatched_threshold",
-            self.unmatched_threshold,
-            0,
-            as_number("match_threshold", self.match_threshold, 0, 1),
-        )
+        matched_from = as_number("match_threshold", self.match_threshold, 0, 1)
+        as_number("unmatched_threshold", self.unmatched_threshold, 0, matched_from)
         if self.box_coder_weights is not None:
             _check_positive("box_coder_weights", self.box_coder_weights, length=4)
 
@@ -106,6 +117,14 @@ def predictor(options: AnchorOptions, sample: Sequence[bytes]) -> Parser:
 
 
 def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    """An image and Model Garden's dense targets for RetinaNet.
+
+    It reads the records of `detection`, and augments as that does. It reads no attributes of objects.
+
+    It gives `(image, labels)`, with the labels `cls_targets`, `box_targets`, `cls_weights`, `box_weights`,
+    `anchor_boxes` and `image_info`. Outside training it adds `groundtruths`. `PREDICT` gives one dict of
+    `image`, `source_id`, `image_info` and `anchor_boxes`.
+    """
     options = options_from(RetinaNetOptions, params, "The retinanet parser")
     if mode is Mode.PREDICT:
         return predictor(options, sample)

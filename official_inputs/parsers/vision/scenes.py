@@ -12,9 +12,10 @@ from official_inputs.ops import decoding, images
 from official_inputs.ops.box_augment import Boxed, SsdRandomCrop
 from official_inputs.ops.fitting import Placement, placed
 from official_inputs.ops.imaging import Imaging
-from official_inputs.parsers.options import as_sizes
+from official_inputs.parsers.options import as_height_and_width
 from official_inputs.parsers.vision.distortions import Distortion, DistortionOptions
 from official_inputs.parsers.vision.objects import ObjectOptions, Objects
+from official_inputs.parsers.vision.segments import covered_size
 
 # A tile cuts many objects, and a sliver can't be told for what it is. The value of Model Garden's YOLO.
 _LEAST_SHARE_IN_TILE = 0.1
@@ -22,7 +23,19 @@ _LEAST_SHARE_IN_TILE = 0.1
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SceneOptions(DistortionOptions, ObjectOptions):
-    """See docs/guides/detect-objects.md. Where Model Garden has a name and a default, they are the same."""
+    """How the detection parsers fit an image to the model. The names are Model Garden's, where it has one.
+
+    Attributes:
+        output_size: A side, or `[height, width]`. The image is scaled to fit, and padded below and to the
+            right.
+        keep_aspect_ratio: False stretches the image to `output_size`.
+        max_num_instances: The length of the lists of objects.
+        skip_crowd_during_training: Leaves crowds out of the training labels.
+        aug_rand_hflip: Mirrors half the training images.
+        aug_scale_min, aug_scale_max: The range of a random scale in training. What then exceeds the output is
+            cut off at a random place.
+        mosaic_frequency: The share of training examples that are mosaics of four images.
+    """
 
     output_size: Any = 640
     keep_aspect_ratio: bool = True
@@ -36,14 +49,12 @@ class SceneOptions(DistortionOptions, ObjectOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_objects()
-        size = as_sizes("output_size", self.output_size, (1, 2), "a side or [height, width]")
-        self._set("output_size", (size[0], size[-1]))
+        self._set("output_size", as_height_and_width("output_size", self.output_size))
         for name in ("keep_aspect_ratio", "skip_crowd_during_training", "aug_rand_hflip"):
             check_bool(name, getattr(self, name))
         as_int("max_num_instances", self.max_num_instances, minimum=1)
-        as_number(
-            "aug_scale_max", self.aug_scale_max, as_number("aug_scale_min", self.aug_scale_min, 0, above=True)
-        )
+        low = as_number("aug_scale_min", self.aug_scale_min, 0, above=True)
+        as_number("aug_scale_max", self.aug_scale_max, low)
         as_number("mosaic_frequency", self.mosaic_frequency, 0, 1)
 
     def warn_of_too_many(self, count: tf.Tensor) -> None:
@@ -203,7 +214,4 @@ class Scene:
 
 def filled_size(batch: Any) -> tf.Tensor:
     """The height and width of each image in a detection parser's batch, without its padding."""
-    size, wanted, scale, offset = tf.unstack(
-        (batch[1] if isinstance(batch, tuple) else batch)["image_info"], axis=1
-    )
-    return tf.cast(tf.minimum(tf.round(size * scale) - offset, wanted), tf.int32)
+    return covered_size((batch[1] if isinstance(batch, tuple) else batch)["image_info"])

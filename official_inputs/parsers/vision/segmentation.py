@@ -21,6 +21,30 @@ from official_inputs.parsing.parser import Parser
 
 
 def segmentation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
+    """An image and a label for each of its pixels, in Model Garden's structure.
+
+    It reads Model Garden's records, which `convert segmentation` writes too, or those of TFDS's `cityscapes`
+    or `oxford_iiit_pet`. A mask is an 8-bit PNG whose greys are the labels.
+
+    It gives `(image, labels)`. In `PREDICT` it needs no mask, and gives one dict of `image` and `image_info`.
+
+    | Label | Type and shape | Holds |
+    | --- | --- | --- |
+    | `masks` | float32 `[height, width, 1]` | Each pixel's label. Padding has `ignore_label` |
+    | `valid_masks` | bool `[height, width, 1]` | Where the label is not `ignore_label` |
+    | `image_info` | float32 `[4, 2]` | Rows of `[y, x]`: the size before scaling, output size, scale, offset |
+
+    **Where it differs from Model Garden's parser.** In evaluation the labels are the same, and the images to
+    within rounding.
+
+    | Case | Model Garden | Here |
+    | --- | --- | --- |
+    | A mask in colour, or with a coloured palette | Takes the brightness for the label | An error |
+    | A mask that has other than 8 bits, or is no PNG | Takes the brightness for the label | An error |
+    | `image/height` and `image/width` | Needed, and trusted | Not read. A mask must have its image's size |
+    | Scaling after `crop_size` or stretching | Resizes twice | Once, with the crop's edges on stored pixels |
+    | The scaled mask's size, in training | Sometimes a pixel less than the image's | The image's |
+    """
     options = options_from(SegmentationOptions, params, "The segmentation parser")
     keys = SampleKeys(sample)
     image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from official_inputs.errors import as_int, as_number, check_bool, is_int
-from official_inputs.parsers.options import as_sizes
+from official_inputs.parsers.options import as_height_and_width
 from official_inputs.parsers.vision.dense_features import DenseFeature, Layer, layers_of
 from official_inputs.parsers.vision.pixels import PixelOptions
 
@@ -19,7 +19,33 @@ IGNORE_LABEL = 255
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentationOptions(PixelOptions):
-    """See docs/guides/segment-images.md. Where Model Garden has a name and a default, they are the same."""
+    """The options of `segmentation`. Where Model Garden has a name and a default, they are the same.
+
+    Attributes:
+        output_size: A side, or `[height, width]`. The image is scaled to fit, and padded below and to the
+            right.
+        preserve_aspect_ratio: False stretches the image and its mask to `output_size`.
+        centered_crop: Pads on all sides alike.
+        image_field_key: The feature that holds the image. By default `"image/encoded"`, `"image"` or
+            `"image_left"`.
+        image_feature: Model Garden's way to give that key, `num_channels`, `mean` and `stddev`: a dict with
+            the options of `DenseFeature`. A PNG may have 4 channels here.
+        additional_dense_features: A list of such dicts, for further images such as depth. They become further
+            channels.
+        mask_field_key: The feature that holds the mask. By default `"image/segmentation/class/encoded"`,
+            `"segmentation_mask"` or `"segmentation_label"`.
+        num_classes: If it is given, a label that is neither below it nor `ignore_label` is an error.
+        ignore_label: The label of pixels that don't count.
+        mask_values: The stored values that become the labels 0, 1, 2 and so on. All others are ignored.
+        gt_is_matting_map: The mask is an opacity. Training gets it from 0 to 1, and evaluation as 0 or 1.
+        resize_eval_groundtruth: If false, masks keep their size in evaluation, unless the image is stretched.
+        groundtruth_padded_size: The size that such masks are padded to.
+        crop_size: In training, first takes a random part of this size, from the image as stretched to
+            `output_size`. It is then the output's size.
+        aug_rand_hflip: Mirrors half the training examples.
+        aug_scale_min, aug_scale_max: The range of a random scale in training. What then exceeds the output is
+            cut off at a random place.
+    """
 
     output_size: Any = 512
     preserve_aspect_ratio: bool = True
@@ -63,11 +89,10 @@ class SegmentationOptions(PixelOptions):
 
     def _check_sizes(self) -> None:
         for name in ("output_size", "crop_size", "groundtruth_padded_size"):
-            given, size = getattr(self, name), None
+            given = getattr(self, name)
             # Model Garden's configs have an empty list for none.
-            if name == "output_size" or (given is not None and np.size(given)):
-                size = as_sizes(name, given, (1, 2), "a side or [height, width]")
-            self._set(name, size and (size[0], size[-1]))
+            is_set = name == "output_size" or (given is not None and np.size(given))
+            self._set(name, as_height_and_width(name, given) if is_set else None)
         if self.crop_size and np.greater(self.crop_size, self.output_size).any():
             raise ValueError(
                 f"crop_size={list(self.crop_size)} must fit into output_size={list(self.output_size)}, to "

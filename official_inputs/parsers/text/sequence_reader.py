@@ -9,11 +9,12 @@ import tensorflow as tf
 
 from official_inputs.errors import check_bool, warn
 from official_inputs.ops import sequences
+from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch
 from official_inputs.parsers.text.sentence_piece import SentencePiece
 from official_inputs.parsers.text.text_records import NO_ID, POSITION, SEGMENTATION, SPANS
-from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds, check, check_path
+from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds, check_path
 from official_inputs.parsers.text.tokenizer import Tokenizer
 from official_inputs.parsers.text.tokenizer_files import read_sentence_piece
 
@@ -22,8 +23,18 @@ _SEQUENCES = ("inputs", "targets")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TokenOptions(TextOptions):
-    """The options of both parsers, named as in Model Garden's `WMTDataConfig`. See docs/guides/translate-and-model-text.md."""
+class SequenceOptions(TextOptions):
+    """The options that `translation` and `language_model` share.
+
+    Attributes:
+        sentencepiece_model_path: Model Garden's name for a SentencePiece `tokenizer`. With it, id 0 is
+            padding whatever the model says. That model needs an end token, and its id 0 must not stand for
+            text.
+        end_id: The end token, which a cut keeps. -1 stands for none.
+        with_mask: Adds the masks. Use them for attention and for the loss.
+        reserve_zero: Adds 1 to every id and pads with 0, for a model that takes 0 for padding, as with
+            Keras's `mask_zero`. That model then needs one more embedding.
+    """
 
     sentencepiece_model_path: Any = None
     end_id: int | None = None
@@ -60,7 +71,7 @@ def find_key(keys: SampleKeys, option: str, given: Any, usual: tuple[str, ...]) 
     return keys.find(option, given or None, usual, "bytes_list" if "bytes_list" in kinds else "int64_list")
 
 
-class TokenReader:
+class SequenceReader:
     """Parses a batch of records in one op.
 
     Args:
@@ -71,7 +82,7 @@ class TokenReader:
         fills: That, for each sequence.
     """
 
-    def __init__(self, options: TokenOptions, keys: SampleKeys, stored: Mapping[str, str]) -> None:
+    def __init__(self, options: SequenceOptions, keys: SampleKeys, stored: Mapping[str, str]) -> None:
         self.options, self._stored = options, stored
         self._ids = ids = TokenIds(options, keys, options.end_id)
         self._offset = int(options.reserve_zero)
@@ -109,14 +120,14 @@ class TokenReader:
             ids = self._ids_in(parsed[key], key)
             packing = {end: parsed[key + end] for end in (POSITION, SEGMENTATION) if key + end in parsed}
             if limit and packing:  # A cut would lose whole examples, and not the same ones on both sides.
-                check(
+                assert_all(
                     ids.row_lengths() <= limit,
                     f"The packed row of {key} is longer than max_seq_length={limit}. Raise that, or convert "
                     f"with --pack={limit} or --join={limit}.",
                 )
             batch[name] = ids
             for suffix, rows in packing.items():
-                check(
+                assert_all(
                     rows.row_splits == ids.row_splits,
                     f"The feature {key}{suffix} is missing, or not as long as {key}.",
                 )
