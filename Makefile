@@ -10,7 +10,7 @@ WITHOUT_GRAPPLER := TF_ENABLE_ONEDNN_OPTS=0 $(PYTEST) -m "not grappler" $(IN_PAR
 # What of tests/backends needs neither JAX nor PyTorch, for the default install.
 BESIDE_TF_KERAS := $(addprefix tests/backends/,test_keras.py test_lean.py test_loader.py)
 
-.PHONY: demo test test-frameworks test-backends coverage lint compat
+.PHONY: demo docs test test-tutorial test-frameworks test-backends coverage lint compat
 
 demo: .venv/.installed
 	rm -rf runs/demo
@@ -20,6 +20,15 @@ demo: .venv/.installed
 test: SHELL := bash
 test: .venv/.installed
 	set -o pipefail; nice -n 4 env $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
+
+# It trains for real, so `make test` leaves it out.
+test-tutorial: .venv/.installed
+	mkdir -p runs
+	$(BIN)/pytest tests/docs/tutorial.py --basetemp=runs/tutorial
+
+docs: .venv/.installed
+	$(BIN)/python -m manual
+	$(BIN)/mkdocs build
 
 # Each of these has a lean install of its own in .venvs, beside the newest TensorFlow.
 LEAN_PYTHONS ?= 3.10 3.14
@@ -70,5 +79,5 @@ BUILD_INPUTS := setup.cfg setup.py $(wildcard official_inputs/ops/native/*.[ch])
 .venv/.installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv
 	@echo "Installing TensorFlow and Model Garden into .venv. The first time takes a few minutes."
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev,docs]"
 	@touch $@

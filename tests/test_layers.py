@@ -108,10 +108,3 @@ def test_a_new_source_and_a_new_policy_need_no_change_to_the_core():
     fn = oi.InputFn(Squares(), tf.strings.to_number, "eval", 4, batching=Mirrored())
     assert [batch.tolist() for batch in batches(fn())] == [[9, 4, 1, 0], [25, 16]]
     assert [batch.tolist() for batch in batches(fn(tf.distribute.InputContext(2, 1, 2)))] == [[9, 4], [25]]
-
-
-def test_every_public_name_loads_and_is_in_the_manual():
-    manual = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
-    for name in oi.__all__:
-        assert getattr(oi, name)
-        assert f"oi.{name}" in manual

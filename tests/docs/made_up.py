@@ -2,7 +2,9 @@
 
 import json
 import pathlib
+import re
 
+import keras
 import orbit
 import tensorflow as tf
 import tf_keras
@@ -41,11 +43,6 @@ def write_record_files():
     write_files(pathlib.Path(), {"corpus/a.txt": "A line.\n", "my_resnet.yaml": config})
 
 
-class Brief(tf_keras.Sequential):
-    def fit(self, *arguments, **options):
-        return super().fit(*arguments, **options | {"epochs": 1, "verbose": 0})
-
-
 class Counter(orbit.StandardTrainer):
     def __init__(self, step):
         super().__init__(tf.data.Dataset.range(1))
@@ -69,8 +66,13 @@ class Idle(base_task.Task):
     validation_step = train_step
 
 
-def _model():
-    model = Brief([tf_keras.layers.GlobalAveragePooling2D(), tf_keras.layers.Dense(3, "softmax")])
+def _model(library):
+    class Brief(library.Sequential):
+        def fit(self, *arguments, **options):
+            return super().fit(*arguments, **options | {"epochs": 1, "verbose": 0})
+
+    layers = [library.layers.GlobalAveragePooling2D(), library.layers.Dense(3, "softmax")]
+    model = Brief([library.Input([None, None, 3]), *layers])
     model.compile("sgd", "sparse_categorical_crossentropy")
     return model
 
@@ -92,14 +94,15 @@ def _experiment():
 class Variables(dict):
     """A page's globals. One that it uses without defining it is made then, and noted in `given`."""
 
-    def __init__(self):
+    def __init__(self, text):
         modules = {"oi": oi, "tf": tf, "orbit": orbit, "train_lib": train_lib, "train_utils": train_utils}
         super().__init__(modules, steps=1, manager=None, model_dir="run")
         self.given = {}
+        self._keras = keras if re.search(r"fit\(\s*train\(", text) else tf_keras  # Keras 3 takes the dataset.
 
     def __missing__(self, name):
         make = {
-            "model": _model,
+            "model": lambda: _model(self._keras),
             "train": lambda: _images("train"),
             "test": lambda: _images("eval"),
             "strategy": tf.distribute.get_strategy,

@@ -98,7 +98,7 @@ def run_shell(block, output, capsys):
 )
 def test_the_examples_run_and_print_what_the_page_says(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    blocks, variables = examples_of(page), made_up.Variables()
+    blocks, variables = examples_of(page), made_up.Variables(page.read_text())
     predicts = any(re.search("official-inputs predict|--format=model", block.code) for block in blocks)
     monkeypatch.setattr(running, "run", functools.partial(first_batch, keeps_model=predicts))
     made_up.write_raw_files()
