@@ -176,13 +176,33 @@ def _this_process() -> _Process:
 
 
 def input_context() -> "tf.distribute.InputContext":
-    """One input pipeline and one replica for each process of the job. With no launcher, there is one.
+    """One input pipeline and one replica for each process of the job. Call an `InputFn` with it.
 
-    JAX, `torch.distributed` and Horovod are asked first, if they are initialized. Of several launchers, the
-    innermost counts.
+    JAX, `torch.distributed` and Horovod are asked first, once they are initialized. Otherwise the launcher's
+    variables count. With none, there is one process. A Slurm batch script outside `srun` is one process. So
+    is a `TF_CONFIG` evaluator, which is never primary.
+
+    | Launcher | Rank | Size | Local rank |
+    | --- | --- | --- | --- |
+    | Horovod | `HOROVOD_RANK` | `HOROVOD_SIZE` | `HOROVOD_LOCAL_RANK` |
+    | Open MPI | `OMPI_COMM_WORLD_RANK` | `OMPI_COMM_WORLD_SIZE` | `OMPI_COMM_WORLD_LOCAL_RANK` |
+    | PMI | `PMI_RANK` | `PMI_SIZE` | `MPI_LOCALRANKID` or `SLURM_LOCALID` |
+    | torchrun | `RANK` | `WORLD_SIZE` | `LOCAL_RANK` |
+    | MindSpore | `RANK_ID` | `RANK_SIZE` | `DEVICE_ID` |
+    | `TF_CONFIG` | The chief, then the workers | Their number | By host name |
+    | Slurm | `SLURM_PROCID` | `SLURM_STEP_NUM_TASKS` | `SLURM_LOCALID` |
+
+    A process inherits the variables of every launcher around it, and the innermost counts. Under
+    `srun --mpi=pmi2 torchrun`, that is torchrun. The rules, in order:
+
+    1. torchrun wins if it has really started the process, which `TORCHELASTIC_RUN_ID` shows.
+    2. Slurm is outside any other launcher, also with the PMI variables that `srun` sets.
+    3. Between the first three rows and the next three, the one with more processes wins, since clouds also
+       set `RANK` or `TF_CONFIG` for a whole machine and run MPI inside it.
+    4. Otherwise the first row that is set counts.
 
     Raises:
-        ValueError: The launcher's variables are half set, or impossible.
+        ValueError: The launcher's variables are half set, or impossible. It names them.
     """
     import tensorflow as tf
 
@@ -191,7 +211,14 @@ def input_context() -> "tf.distribute.InputContext":
 
 
 def is_primary(scope: str = "global") -> bool:
-    """Whether this is the first process of the job, or with `scope="local"`, of its machine."""
+    """Whether this is the first process, which alone should write checkpoints or logs.
+
+    Args:
+        scope: "global" for the first of the job, or "local" for the first of each machine.
+
+    Raises:
+        ValueError: `scope` is "local", and the launcher gives no local rank.
+    """
     check_choice("scope", scope, ["global", "local"])
     process = _this_process()
     if scope == "local" and process.local_rank is None:

@@ -141,8 +141,8 @@ class InputFn(KerasInput):
         # Set by a callback that learns the start step only after the dataset is made.
         self._late_start: Callable[[Batches, int], tf.data.Dataset] | None = None
         given = as_parser(parser, params, settings.mode)
-        self._source = source if isinstance(source, Source) else TFRecords(source)
-        self._pipeline = Pipeline(self._source, given, settings)
+        source = source if isinstance(source, Source) else TFRecords(source)
+        self._pipeline = Pipeline(source, given, settings)
         self._reader = self._pipeline.reader
         if service and settings.training:
             self._reader.counted("Training through a Service")
@@ -170,7 +170,7 @@ class InputFn(KerasInput):
     @property
     def source(self) -> Source:
         """The source. If files were given, it is the `TFRecords` that was made of them."""
-        return self._source
+        return self._pipeline.source
 
     @property
     def mode(self) -> Mode:
@@ -222,7 +222,7 @@ class InputFn(KerasInput):
         Args:
             **changes: Any of `InputFn`'s arguments.
         """
-        arguments = {"source": self._source, **vars(self._settings)}
+        arguments = {"source": self.source, **vars(self._settings)}
         for name in changes.keys() - arguments.keys():
             raise ValueError(f"InputFn has no argument {name!r}. {suggestion(name, arguments)}")
         return type(self)(**arguments | changes)
@@ -253,15 +253,19 @@ class InputFn(KerasInput):
     def preprocess(self, encoded: Any) -> Any:
         """From image files' bytes to the batch that the model gets in prediction.
 
-        A photo is turned as its EXIF data says, and what is transparent becomes white, as in training. It
-        is a plain graph, so a `tf.function` that calls it can go into a SavedModel.
+        A photo is turned as its EXIF data says, and what is transparent becomes white, as `Images` does. Then
+        the parser runs with no augmentation, so a detection parser gives its dict of `PREDICT`. Records that
+        were shrunk when they were converted have been resized twice, so their pixels differ slightly.
+
+        It is a plain graph, so a `tf.function` that calls it can go into a SavedModel.
 
         Args:
-            encoded: A vector with the bytes of each file.
+            encoded: A vector with the bytes of each file: JPEG, PNG, GIF, WebP, or BMP without a palette. Any
+                other file fails the whole call, with the cause.
 
         Raises:
-            ValueError: The parser doesn't begin with a built-in one for images, or is a `Parser` object in
-                another mode than `PREDICT`.
+            ValueError: The parser doesn't begin with a built-in one for images. Or it is a `Parser` object,
+                as after `then`, and this `InputFn` is not for `PREDICT`.
         """
         encoded = tf.convert_to_tensor(encoded, dtype_hint=tf.string)
         if encoded.dtype != tf.string or encoded.shape.rank not in (1, None):

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 _SAME_VERSION = "of the same version as TensorFlow"
+_SAME_NAME = ("jax", "lxml", "matplotlib", "pyarrow", "pycocotools", "sentencepiece", "tokenizers", "torch")
 # For each module, its package and what else there is to know.
 _OPTIONAL = {
     "official": ("tf-models-official", "which needs TensorFlow 2.20"),
@@ -13,8 +14,7 @@ _OPTIONAL = {
     "tensorflow_datasets": ("tensorflow-datasets importlib_resources", ""),
     "cv2": ("opencv-python-headless", ""),
     "sklearn": ("scikit-learn", ""),
-    **{name: (name, "") for name in ("jax", "lxml", "matplotlib", "pyarrow", "pycocotools", "sentencepiece")},
-    **{name: (name, "") for name in ("tokenizers", "torch")},
+    **{name: (name, "") for name in _SAME_NAME},
 }
 
 

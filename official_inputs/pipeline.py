@@ -1,6 +1,5 @@
 """The one place that joins the stages: a source is read, its rows are batched, and the batches are parsed."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -42,7 +41,7 @@ class Pipeline:
         if source._decoder and not isinstance(settings.parser, str | Parser):
             parser = Parser(each=source._decoder).then(each=parser.each)
         self.parser = for_sample(parser, source._sample, self.rows_per_record)
-        self.reader = reader = with_extra_rows(opened, self.parser._repeats, self.parser._partners)
+        self.reader = reader = self._for_parser(opened)
         self.batching = settings.batching or Steps()
         self.batching._check(reader, self.rows_per_record)
         self.num_steps = reader.schedule.num_steps if reader.schedule else None
@@ -64,6 +63,9 @@ class Pipeline:
         on_lengths = self.parser._lengths.options if self.parser._lengths else {}
         self.batching = self.batching._fitted(source, reader, self.parsing.measure, on_lengths)
         self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
+
+    def _for_parser(self, reader: Reader) -> Reader:
+        return with_extra_rows(reader, self.parser._repeats, self.parser._partners)
 
     def check_start(self, step: int) -> None:
         last = self.reader.counted(f"start_step={step}", "After a restart, give it another seed. ").last_start
@@ -122,13 +124,10 @@ class Pipeline:
             rows = self.batching._open(reader, host, parsing.measure)
             return lambda choose: parsing.apply_numbered(choose(rows), size)
 
-        sent, reader = parsing_with(new_sendable_cache), self.reader
-        if reader.run.caches:  # For a few steps, the trainer shouldn't load all the records.
-            opened = self.source._open(dataclasses.replace(reader.run, caches=False))
-            reader = with_extra_rows(opened, self.parser._repeats, self.parser._partners)
-        return numbered(self.reader, sent), numbered(
-            reader, parsing_with(new_cache) if decodes_once else sent
-        )
+        run, sent = self.reader.run, parsing_with(new_sendable_cache)
+        own_reader = self._for_parser(self.source._open_briefly(run)) if run.caches else self.reader
+        own_parsing = parsing_with(new_cache) if decodes_once else sent
+        return numbered(self.reader, sent), numbered(own_reader, own_parsing)
 
     def normalised(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Finishes batches that were parsed `as_uint8`."""

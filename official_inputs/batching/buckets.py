@@ -33,14 +33,37 @@ class _Default(int):
 class Bucket(Batching):
     """Groups examples by length, so that at each step all replicas get the same, short padding.
 
-    It gives up the file order and `records_at`. Each example comes once in its window, not at its own
-    position. Every host reads and measures the whole of each window.
+    1. It takes the examples of `window` steps, and measures each. An example's length is the longest
+       dimension of its parsed tensors that has no static size, whatever the parser.
+    2. It sorts them by the first of `lengths` that holds them, and cuts them into steps again.
+    3. In training, it shuffles those steps. Otherwise they go from short to long.
+    4. Each variable dimension is padded to the length that holds the step's longest example. The text parsers
+       pad with their `pad_id`, and `features` with a column's `default`. All else gets zeros, or empty
+       strings. Ragged and sparse tensors become dense.
+
+    Each step keeps `global_batch_size` examples, and `remainder` works as usual. The result is the same on
+    any number of hosts, and `start_step` continues it. A parser's `batch` function that follows an `each`
+    gets the padded rows. The parser runs twice, to measure and to parse, so a random length has to be drawn
+    from its `seed`. The built-in parsers have a quick way to measure records. It survives a
+    `.then(batch=...)` that only rearranges the tensors, such as into `(inputs, targets)`. After one that
+    computes anything, each record is measured by itself, which is slower.
+
+    **What "auto" does.** When the `InputFn` is made, it measures 16,384 examples from all over the source. Of
+    large records it takes about 128 MiB, and at least 256. It chooses the 16 or fewer lengths that pad this
+    sample least, and logs them at level `INFO`. They don't depend on the host, the batch size or the start
+    step, nor on the seed, unless the parser draws lengths from it. A step with a longer example is padded to
+    the next of ..., 256, 320, 384, 448, 512, 640, ..., and never beyond a text parser's `max_seq_length`.
+
+    **What it gives up.** An example comes once in its window, not at its own position, and a window may span
+    two epochs. Evaluation is exact, but not in file order. `records_at` is refused. With `on_error="skip"`, a
+    bad record has no length, so its window is grouped otherwise than if it were sound. Every host reads and
+    measures the whole of each window. It takes an indexed source or a `Mix`, with one row a record.
 
     Args:
-        lengths: Ascending. A step is padded with zeros to the first that holds its longest example. An
-            example that is longer than the last is a bad record. "auto" chooses up to 16 from a sample of
-            the source, alike on every host, and then no example is too long.
-        window: How many steps' examples are regrouped at a time. With "auto", it is chosen too unless given.
+        lengths: Ascending lengths, or "auto" to have them chosen from the data. With your own, a sequence of
+            exactly the last one fits, and a longer one is a bad record.
+        window: How many steps' examples are regrouped at a time. Unless it is given, "auto" takes 128, or one
+            epoch if that is less. Of large records it takes the steps that fit in 256 MiB, and at least 8.
     """
 
     lengths: Sequence[int] | Literal["auto"]
@@ -78,7 +101,7 @@ class Bucket(Batching):
         if self.lengths != AUTO:
             return self
         with tf.init_scope():
-            found = choosing_lengths.sampled_lengths(source, reader.run.limit, measure)
+            found = choosing_lengths.sampled_lengths(source, reader.run, measure)
         lengths, window = choosing_lengths.best_lengths(found), self.window
         if isinstance(window, _Default):
             window = choosing_lengths.best_window(source, reader)

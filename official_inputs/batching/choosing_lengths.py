@@ -25,10 +25,11 @@ _MOST_CANDIDATES = 512
 _LONGEST_WINDOW, _SHORTEST_WINDOW, _WINDOW_BYTES = 128, 8, 256 * 2**20
 
 
-def sampled_lengths(source: Source, limit: int | None, measure: Measure) -> np.ndarray:
-    """The lengths of examples from all over the source, or its first `limit` records, without bad ones."""
+def sampled_lengths(source: Source, run: Run, measure: Measure) -> np.ndarray:
+    """The lengths of examples from all over the source, or of what `run` uses of it, without bad ones."""
     # The seed is not the run's. A damaged record is left for the run to name.
-    reader = source._open(Run(batch_size=_MEASURED_AT_ONCE, seed=0, limit=limit, skips=True))
+    sampling = Run(batch_size=_MEASURED_AT_ONCE, seed=0, limit=run.limit, caches=run.caches, skips=True)
+    reader = source._open_briefly(sampling)
     affordable = max(_SAMPLE_BYTES // _record_bytes(source), _FEWEST_SAMPLED)
     count = min(_SAMPLE_EXAMPLES, affordable, reader.counted("Bucket").num_examples)
     found = first_lengths(reader, measure, count)[:count]

@@ -45,10 +45,8 @@ def _scheduled(
         if not schedule.short_rows:
             return rows.rebatch(replica_size, drop_remainder=True)
         if schedule.pads:
-            filler, steps = (
-                tf.data.Dataset.from_tensors(reader.filler),
-                (stop - start - 1) // schedule.batch_size + 1,
-            )
+            filler = tf.data.Dataset.from_tensors(reader.filler)
+            steps = (stop - start - 1) // schedule.batch_size + 1
             batches = rows.concatenate(filler).rebatch(replica_size).concatenate(filler.repeat())
             return batches.take(steps * host.local_replicas)
         if is_one(host.local_replicas):
@@ -69,9 +67,8 @@ def _scheduled(
     if schedule.num_passes == 1:  # Each level of nested functions delays the first batch.
         all_or_none = -tf.cast(start_step < schedule.steps_per_pass, tf.int64)
         return one_pass(tf.constant(0, tf.int64)).take(all_or_none)
-    return tf.data.Dataset.range(start_step // schedule.steps_per_pass, schedule.num_passes).flat_map(
-        one_pass
-    )
+    passes = tf.data.Dataset.range(start_step // schedule.steps_per_pass, schedule.num_passes)
+    return passes.flat_map(one_pass)
 
 
 def _uncounted(reader: Reader, host: Host) -> Batches:

@@ -4,9 +4,11 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+import types
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import tensorflow as tf
 from official.core import exp_factory, input_reader
 from official.modeling import hyperparams
 
@@ -73,8 +75,14 @@ class MaskRcnnHooks:
         self.coco_metric = self._make_coco_metric()
 
 
+def set_vocabulary(task: Any, size: int, end_id: int, decode: Callable[[Any], str]) -> None:
+    """Gives `TranslationTask` what its constructor would take from a SentencePiece model, and no other."""
+    task._vocab_size, task._eos_id = size, end_id
+    task._sp_tokenizer = types.SimpleNamespace(detokenize=lambda ids: tf.constant(decode(ids)))
+
+
 def set_references(task: Any, references: list[str]) -> None:
-    """What `TranslationTask` scores against. It would take them from that copy."""
+    """What `TranslationTask` scores against. It would take them from a copy of the data that it writes."""
     task._references = references
 
 

@@ -296,7 +296,7 @@ class IndexFolder:
                 if self._stopping.is_set():
                     raise concurrent.futures.CancelledError
                 if not compression:
-                    scanned = sum(lengths) + framing.FRAMING_BYTES * len(lengths)
+                    scanned = sum(lengths) + FRAMING_BYTES * len(lengths)
                     advance(scanned)
                     unreported -= scanned
                 yield lengths, checksums

@@ -64,9 +64,8 @@ def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
         try:
             head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
             refuse_other_format(path, head)
-            if (
-                8 * head.count(0) > len(head) and codecs.lookup(encoding or "utf-8").name == "utf-8"
-            ):  # As in UTF-16.
+            looks_like_utf16 = 8 * head.count(0) > len(head)
+            if looks_like_utf16 and codecs.lookup(encoding or "utf-8").name == "utf-8":
                 raise not_text(path, encoding)
             for line in io.TextIOWrapper(file, encoding or "utf-8", newline=""):
                 yield line.removeprefix("\ufeff")  # Files that were joined have the mark further down too.

@@ -24,16 +24,39 @@ inherit_once_imported(_KerasCallback, "tf_keras.callbacks.BackupAndRestore")
 class BackupAndResume(CallbackTraits, _KerasCallback):
     """Backs up a model while it trains, and after a restart continues it and `fn` at that very step.
 
-    It serves tf_keras, and Keras 3 on TensorFlow, JAX and PyTorch. A later `fit` of the same model continues
-    the data too. If the input has changed since the backup, a warning says how. With a `Service` that
-    isn't `ordered`, the data continues near that step, not exactly at it.
+    It is Keras's `BackupAndRestore` with the data added, for tf_keras and for Keras 3 on TensorFlow, JAX and
+    PyTorch. It resumes in mid-epoch too, on the same or another number of hosts. The model has to be built.
+    The first situation that applies decides where the data starts:
+
+    | Situation | The data starts at |
+    | --- | --- |
+    | There is a backup | The step that it had reached at the backup |
+    | `fn` has a `start_step` above 0, other than in this model's last `fit` | That `start_step` |
+    | The model has had a `fit` with this callback, even before a new `compile` | Where that `fit` ended |
+    | Otherwise | The optimizer's step count, which is 0 for a new model |
+
+    If the input has changed since the backup, a warning says how, and the run goes on. In training through a
+    `Service` that doesn't keep the order, the data continues near the step, not exactly at it.
+
+    **With Keras 3:**
+
+    - It needs an endless `InputFn` (leave out its `epochs`) and `steps_per_epoch`. Otherwise it raises.
+    - It restores the weights, the optimizer with its learning rate, the state of dropout and other random
+      layers, the epoch and the step. It doesn't restore other callbacks' state, such as `EarlyStopping`'s
+      patience. A resumed epoch's training metrics cover only the steps that were left.
+    - A kill in mid-save leaves the backup before it, whole.
+    - Put it after other callbacks, so that a backup has what they did at the epoch's end.
+    - With stages of your own, as in `train().map(...)`, make it before you call `train()`, or it raises.
+    - With `steps_per_execution`, Keras rounds each epoch up to whole executions, and so does the step count.
+    - Of several processes, the first writes the backup.
 
     Args:
-        fn: The training `InputFn`, which `fit` is given, or for Keras 3 its dataset.
+        fn: The training `InputFn`: the same object that `fit` is given, or for Keras 3 that made its dataset.
         backup_dir: A folder for this run alone, which all hosts can read.
         save_freq: "epoch", a number of steps, or False for backups before a preemption only.
         delete_checkpoint: Whether to delete the backup when `fit` ends.
-        save_before_preemption: Whether to back up on a notice of preemption. For Keras 3 that is SIGTERM.
+        save_before_preemption: Whether to back up on a notice of preemption. For Keras 3 that is SIGTERM,
+            which is held back until the running step is done and saved.
     """
 
     def __init__(

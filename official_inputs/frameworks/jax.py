@@ -88,11 +88,11 @@ def _check_rows(fn: InputFn, pieces: int) -> None:
             f"global_batch_size={size} can't be split over the sharding's {pieces} parts. "
             f"Use {nearest_multiples(size, pieces)}."
         )
-    run = pipeline.reader.run
+    run, schedule = pipeline.reader.run, pipeline.reader.schedule
     if pieces == 1 or run.remainder is not Remainder.PARTIAL:
         return
     may_lose_rows = run.skips and not run.training
-    ends_short = run.epochs and (fn.num_steps is None or fn.num_examples * run.epochs % size)
+    ends_short = schedule.short_rows if schedule else run.epochs or not run.training
     if may_lose_rows or ends_short:
         raise ValueError(
             "A step of this run can be short, and a sharded array needs all its rows. Give the InputFn "

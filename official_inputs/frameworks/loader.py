@@ -25,19 +25,29 @@ _OTHER_FAILURES = (tf.errors.CancelledError, tf.errors.InternalError, tf.errors.
 class Loader:
     """An iterator that gives this process's batch of each step, as arrays of NumPy, JAX or PyTorch.
 
-    A loop that is left early goes on where it was. A finite run that has ended starts again in the next loop.
-    It uses the native kernel. Text stays in NumPy arrays of bytes, and NumPy's arrays are read-only.
+    While you work on one batch, the next is already on its way to the device. A loop that is left early goes
+    on where it was. A finite run that has ended starts again in the next loop, as evaluation needs.
+    `len(loader)` counts the steps from where it started or resumed to the end, and an endless run has none.
+    It always runs as with `native=True`.
+
+    Text stays in NumPy arrays of bytes, and ragged and sparse tensors are refused. NumPy's arrays are
+    TensorFlow's own memory, so they are read-only. On the CPU, PyTorch's tensors share that memory too,
+    unless they are under 1 MiB, and you may write to them. JAX cuts 64-bit integers to 32 bits unless
+    `jax_enable_x64` is set, so a number that would change raises.
 
     Args:
         fn: The `InputFn`.
         to: "numpy", "jax" or "torch".
-        sharding: For JAX, a `Sharding`, which makes the batches global arrays, or a device. For PyTorch, a
-            device. By default the framework's current accelerator, if there is one.
-        input_context: Which share of each step this process gets. By default the sharding tells, or else
-            JAX, `torch.distributed` or the launcher.
+        sharding: For JAX, a `NamedSharding`, which makes the batches global arrays, or a device. For PyTorch,
+            a device. By default the framework's current accelerator, if there is one.
+        input_context: A `tf.distribute.InputContext`, to choose this process's share yourself. By default the
+            sharding tells, or else JAX, `torch.distributed` or the launcher. Processes whose devices hold the
+            same rows, as under model parallelism, read the same share.
 
     Raises:
-        DataError: From `next`, for a bad record or storage that fails. The step is not counted.
+        DataError: From `next`, for a bad record or storage that fails. It gives the file, the record and the
+            cause in two lines, and the step is not counted. TensorFlow logs its own long form first, unless
+            `TF_CPP_MIN_LOG_LEVEL` is 2 or more.
     """
 
     def __init__(
@@ -131,7 +141,10 @@ class Loader:
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        """The step that comes next, and what it stands for. It is plain JSON, alike in all processes."""
+        """The step that comes next, and the input's fingerprint, as plain JSON.
+
+        It is the same in all processes, and counts only the batches that you took.
+        """
         return {"version": STATE_VERSION, "step": self._step, **self._identity}
 
     @functools.cached_property
@@ -141,7 +154,13 @@ class Loader:
         return {"fingerprint": described.pop("fingerprint"), "input": json.dumps(described, sort_keys=True)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continues at a `state_dict`'s step, on any number of processes. Warns if the input has changed."""
+        """Continues at a saved step at once, on any number of processes.
+
+        If the data, the seed or the batch size has changed, a warning says which.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         try:
             version, step = as_int("version", state["version"]), as_int("step", state["step"], minimum=0)
             if version > STATE_VERSION:

@@ -116,7 +116,7 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 
 def first_step_of_fit(model: Any, fn: InputFn, optimizer_steps: int) -> int:
-    """Where the data of a `fit` starts if there is no backup (docs/guides/train-with-tf-keras-or-orbit.md)."""
+    """Where the data of a `fit` starts if there is no backup. `BackupAndResume` has the rule as a table."""
     reached, earlier_start = _steps_reached.get(model, (optimizer_steps, 0))
     return reached if fn.start_step in (0, earlier_start) else fn.start_step
 

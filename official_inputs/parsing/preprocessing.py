@@ -18,7 +18,7 @@ def preprocessor(
 ) -> Callable[..., Any]:
     """A traced function from a vector of files' bytes to a batch. `mode` is what a `Parser` was made for."""
     if isinstance(parser, str):
-        parser = make_parser(parser, _for_files(params or {}), Mode.PREDICT)
+        parser = make_parser(parser, _for_files(as_mapping("params", params or {})), Mode.PREDICT)
     elif mode is not Mode.PREDICT:
         raise ValueError(
             f"preprocess can't tell what this parser, made for {mode}, would do in prediction. Give the "

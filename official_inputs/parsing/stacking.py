@@ -115,10 +115,10 @@ class Stacker:
         if self.batch:
             value = self.batch(value, seed=inputs.seeds[0], record_id=numbers, oi_length=length)
         if self.batch and not self.each:
-            value = _counted(value, is_real, rows) if rows > 1 else value
-            value = (
-                value if length is None or self._pads_itself else padding.padded(value, length, first_axis=1)
-            )
+            if rows > 1:
+                value = _counted(value, is_real, rows)
+            if length is not None and not self._pads_itself:
+                value = padding.padded(value, length, first_axis=1)
         return _with_weights(value, is_real) if self._weighted else value
 
     def length_of(self, one: Inputs) -> tf.Tensor:

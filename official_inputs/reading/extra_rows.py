@@ -131,12 +131,16 @@ class _WithPartners(_Wrapper):
         # The part of an epoch keeps partners apart where all epochs have the same order.
         distance = _EPOCHS_AHEAD * size + max(size // (self._count + 1), 1)
 
+        def once_cached(share: Share) -> tf.data.Dataset:
+            # Iterators that start before a cache is full would each load, and hold, all the records.
+            return tf.data.Dataset.range(1).flat_map(lambda _: read_alone(share))
+
         def read(share: Share) -> tf.data.Dataset:
             shifts = [distance * (number + 1) for number in range(self._count)]
             shares = [_ShiftedShare(share.host, share.start + n, share.stop + n, share, n) for n in shifts]
             rows = self.run.batch_size // share.host.replicas
-            streams = [read_alone(each).rebatch(rows) for each in (share, *shares)]
-            return tf.data.Dataset.zip(*streams).map(_joined)
+            own, others = read_alone(share), map(once_cached if self.run.caches else read_alone, shares)
+            return tf.data.Dataset.zip(*(each.rebatch(rows) for each in (own, *others))).map(_joined)
 
         return read
 

@@ -8,7 +8,7 @@ import google_crc32c
 import numpy as np
 
 from official_inputs.files.access import decompressed, open_file
-from official_inputs.files.framing import CHECKSUM_BYTES, HEADER_BYTES
+from official_inputs.files.framing import CHECKSUM_BYTES, HEADER_BYTES, masked_checksum
 from official_inputs.files.index import CHUNK_RECORDS
 from official_inputs.files.record_set import Part, Records, RecordSet
 
@@ -76,5 +76,4 @@ def _payloads(file: BinaryIO, starts: np.ndarray, ends: np.ndarray) -> list[byte
     payloads = [content[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
     found = np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads))
     stored = np.frombuffer(content, np.uint8)[ends[:, None] + np.arange(CHECKSUM_BYTES)].view("<u4")[:, 0]
-    masked = (found >> 15 | found << 17) + np.uint32(0xA282EAD8)
-    return payloads if np.array_equal(masked, stored) else []
+    return payloads if np.array_equal(masked_checksum(found), stored) else []

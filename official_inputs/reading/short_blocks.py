@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Part, RecordSet, seek_table
+from official_inputs.files.storage import is_remote
 from official_inputs.ops import native
 from official_inputs.ops.graphs import traced_once
 from official_inputs.order.shuffles import Lanes, ShortBlockOrder, ceil_div
@@ -62,11 +63,8 @@ class ShortBlockReader(RecordFileReader):
             self._block_offsets = tf.constant(seek_table(records, f"blocks of {self._block}", self._offsets))
 
     def natively(self) -> "ShortBlockReader":
-        if (
-            self.run.caches
-            or not native.reads_records()
-            or any("://" in file.path for file in self.indexes())
-        ):
+        is_local = not any(is_remote(file.path) for file in self.indexes())
+        if self.run.caches or not is_local or not native.reads_records():
             return self
         reader = copy.copy(self)
         reader._is_native, reader._witnesses = True, self._witnesses

@@ -1,4 +1,4 @@
-"""A saved pipeline's file, and the checks that its data files are still the same (docs/guides/export.md)."""
+"""A saved pipeline's file, and the checks that its data files are still the same (docs/formats.md)."""
 
 import io
 import json

@@ -128,8 +128,11 @@ def input_digest(pipeline: Pipeline, replicas: int) -> str:
     run, parsing = pipeline.reader.run, pipeline.parsing
     with tf.init_scope():
         size = run.batch_size // replicas
-        zeros = tf.zeros([size], tf.int64)
-        work = parsing.work(Rows(zeros, zeros, tf.zeros([size], tf.string)), size)
+        zeros, records = tf.zeros([size], tf.int64), tf.zeros([size], tf.string)
+        # Without these, a parser would leave its padding or its mosaic out of the graph.
+        lengths = tf.zeros([size], tf.int32) if pipeline.settings.batching else ()
+        partners = ((records, zeros),) * pipeline.parser._partners
+        work = parsing.work(Rows(zeros, zeros, records, lengths=lengths, partners=partners), size)
         # Not through a `tf.function`, whose graph would depend on this process's optimizer.
         parser = computation_digest(parsing.stacker.dataset_of(work))
     facts = [pipeline.facts(), parser, pipeline.settings.seed, replicas, run.epochs, run.remainder, run.skips]

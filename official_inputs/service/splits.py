@@ -66,9 +66,8 @@ class Splits(NamedTuple):
             start, stop = tf.maximum(aligned, first), tf.minimum(aligned + self.length, self.stop)
             return between(rows, start, stop, self.replicas)
 
-        return tf.data.Dataset.range(first // self.length * self.length, self.stop, self.length).flat_map(
-            split
-        )
+        starts = tf.data.Dataset.range(first // self.length * self.length, self.stop, self.length)
+        return starts.flat_map(split)
 
 
 def between(rows: Batches, start: tf.Tensor, stop: tf.Tensor, replicas: int | None) -> tf.data.Dataset:

@@ -1,9 +1,12 @@
 """What can be read? Each kind of source is one module with a subclass of `Source`."""
 
 import abc
+import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from official_inputs.errors import InputWarning
 from official_inputs.files.record_set import Records
 from official_inputs.order.steps import Run
 from official_inputs.reading.reader import Reader
@@ -23,6 +26,15 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def _open(self, run: Run) -> Reader:
         """A reader for `run`. Raises a `ValueError` if this kind of source can't serve it."""
+
+    def _open_briefly(self, run: Run) -> Reader:
+        """A second reader, for a few steps. It loads the records into a cache only if it can't do without."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", InputWarning)  # The run's own reader has said what applies to it.
+            try:
+                return self._open(dataclasses.replace(run, caches=False))
+            except ValueError:  # As for balanced classes in compressed files.
+                return self._open(run)
 
     def _sample(self) -> Sequence[bytes]:
         """The first records, in which a parser can find keys or a schema."""

@@ -27,7 +27,14 @@ from official_inputs.sources.splits import Splitter
 
 
 class IndexedSource(Source):
-    """Records that can be counted and reached by number. Numbers run from 0 across the files."""
+    """What `TFRecords`, `Tfds`, `Images` and their subsets have in common.
+
+    Their records are numbered from 0 across the files. `len(source)` counts them, `source[i]` is one
+    serialized record, and iterating gives them all in order.
+
+    A subset is a source of the same kind, and keeps every promise. One whose records are scattered takes 12
+    bytes of memory for each.
+    """
 
     _group_splits = 0  # How many splits by group alone have led to this subset.
 
@@ -72,15 +79,33 @@ class IndexedSource(Source):
         return f"<{self._name}: {len(self):,} records, block_bytes={self.block_bytes}>"
 
     def column(self, key: str) -> np.ndarray:
-        """One feature of every record, in the order of evaluation: int64, float32, or objects that are bytes.
+        """One feature of every record, in the order of evaluation, so that it lines up with predictions.
 
-        With one value a record the shape is `[N]`, and with L values in each, `[N, L]`. Lists of different
-        lengths give an array of N arrays. A large source's column is read once, and kept with the index.
+        | The N records have | The array |
+        | --- | --- |
+        | One value each | Shape `[N]`: int64, float32, or for text, objects that are `bytes` |
+        | L values each | Shape `[N, L]` |
+        | Lists of different lengths | N objects, each an array |
+
+        Records are read once, whole, but for `Images` no image file is read. From 8 MiB of records on, the
+        column is then kept with the index, so that a restart, or a host that shares the index, doesn't read
+        them again. That puts its values, such as patients' ids, into the index folder.
+
+        Args:
+            key: The feature's name in the records, which have to be `tf.train.Example`s.
+
+        Raises:
+            DataError: A record is damaged, also if training would skip it. Or some records have one value and
+                others none: it names the first of those, and `where` can leave them out.
         """
         return column_of(self._records, key)
 
     def select(self, numbers: Iterable[int]) -> "IndexedSource":
-        """A source of just these records, with every promise. They keep the order that they have here."""
+        """A subset of just these records. They keep the order that they have here.
+
+        Args:
+            numbers: The records' numbers, from 0. A repeated one is an error.
+        """
         return self._subset(_sorted_numbers(numbers, len(self)), self._group_splits)
 
     def _subset(self, numbers: np.ndarray, group_splits: int) -> "IndexedSource":
@@ -91,9 +116,11 @@ class IndexedSource(Source):
         return subset
 
     def where(self, predicate: Callable[[Any], Any]) -> "IndexedSource":
-        """The records for which `predicate` is true. It runs now, once for each serialized record.
+        """A subset of the records for which `predicate` is true. It reads the source once, now.
 
-        It may be plain Python on `bytes`, or TensorFlow ops on a scalar string.
+        Args:
+            predicate: Gets each serialized record. It may be plain Python on `bytes`, or TensorFlow ops on a
+                scalar string.
         """
         return self.select(_matching(self._records, predicate))
 
@@ -105,16 +132,48 @@ class IndexedSource(Source):
         group: KeyOrValues | None = None,
         stratify: KeyOrValues | None = None,
     ) -> tuple["IndexedSource", "IndexedSource"]:
-        """Splits the records into `(rest, held)`.
+        """Splits the records into two subsets. On the same data, every host and run gets the same ones.
+
+        **With neither `group` nor `stratify`,** the held records are scattered over the source. They depend
+        only on the seed and the number of records, so adding records changes them all.
+
+        **With `group` alone,** a hash of a group's value and the seed decides its side, which therefore stays
+        when the data changes.
+
+        - With G groups of one size, the held fraction `f` strays by about `sqrt(f(1-f)/G)`: 0.2 becomes 0.16
+          to 0.24 with 100 groups. A part that is off by more than a factor of two gets a warning, and an
+          empty one is an error. Both name a seed that does better, if one is found.
+        - Values count as text, so `7`, `7.0` and `"7"` are one group, and `"007"` is another. So is the empty
+          text. None, NaN and a list's blank cell are errors. `"P7"` and `"p7"` are two, with a warning.
+        - A larger fraction holds all that a smaller one does, and `holdout(1 / k)` is the first of
+          `folds(k)`.
+        - A side can be split by group again, as for training, validation and test. Each further split draws
+          afresh, and is as stable as the first. If you write a side to files and split those, pass another
+          seed.
+
+        **With `stratify` alone,** each class has as many held records as with scikit-learn's
+        `StratifiedKFold`, or its `train_test_split` for the same count. Which records they are differs, and
+        so may the class that wins a tie. A fraction is rounded to the nearest count, where scikit-learn
+        rounds up. A class may be too small to be in every part.
+
+        **With both,** the folds are those of scikit-learn 1.9's
+        `StratifiedGroupKFold(k, shuffle=True, random_state=seed)`, record for record. `holdout(1 / k)` is the
+        first of them, up to `k=20`. For any other size, each group goes to the side that keeps the classes
+        and the size nearest to what is due. Groups may change sides when the data changes. They are placed
+        one by one, so a million of them take minutes.
 
         Args:
-            size: The count or the fraction to hold out. With `group` alone it is a fraction, and is met
-                only on average.
-            seed: Decides which. With no `group`, adding records changes them all.
-            group: A feature's key, or one value a record. Records with the same value stay together. A
-                group's side depends on its value and the seed, so it stays when the data changes.
-            stratify: Likewise. Each class is split in proportion, to within one record. With `group` too,
-                whole groups come as near to that as they can, and may move when the data changes.
+            size: The count or the fraction to hold out. With `group` alone it has to be a fraction, and is
+                met only on average.
+            seed: Decides which records are held.
+            group: A feature's key, or one value for each record in the source's order. Records with the same
+                value stay together. Rows of a table that share a record can't be parted.
+            stratify: Likewise. Each class is split in proportion, to within one record. A record needs
+                exactly one value: for one-hot labels pass `source.column(key).argmax(1)`, and of several
+                labels one of your choice, such as the rarest.
+
+        Returns:
+            `(rest, held)`.
         """
         splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
         return self._sides(splitter.holdout(size) == 0, splitter.depth)
@@ -122,9 +181,14 @@ class IndexedSource(Source):
     def folds(
         self, k: int, *, seed: int = 0, group: KeyOrValues | None = None, stratify: KeyOrValues | None = None
     ) -> list[tuple["IndexedSource", "IndexedSource"]]:
-        """`k` pairs `(rest, held)` for cross-validation. Each record is held in exactly one.
+        """Splits for cross-validation, by the rules of `holdout`. Each record is held in exactly one.
 
-        The other arguments are those of `holdout`.
+        Args:
+            k: The number of folds.
+            seed, group, stratify: As for `holdout`.
+
+        Returns:
+            A list of `k` pairs `(rest, held)`.
         """
         splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
         folds = splitter.folds(k)
@@ -137,11 +201,29 @@ class IndexedSource(Source):
     def balanced(self, by: KeyOrValues, *, power: float = 0) -> Balanced:
         """A source for training, in which each class's share is its size to the `power`.
 
-        A class gives all its examples before it repeats any. An epoch is still as many positions as there
-        are records, but gives up having each once: small classes come more often, and large ones less.
+        A class gives all its examples before it repeats any, in a new order each time. An epoch is still as
+        many examples as there are records, so `steps_per_epoch` and `epochs` count as without balancing. But
+        it gives up *exactly once*: small classes come more often, and large ones less. *Any topology* and
+        *resume at once* hold. `records_at`, caches, `Bucket`, `Mix`, `Service` and `save` work as usual, and
+        the fingerprint covers the classes and their shares. Evaluating it is refused.
+
+        The shares hold over every step, not only on average. With `power=0` and C classes, the run falls into
+        turns of C examples that have each class once. With any power, a class's count in a range of positions
+        is within `2 * ceil(log2(C))` of its due.
+
+        **How it reads.** One reader serves all classes, so the start hardly depends on their number. Its
+        tables take about 20 bytes of memory for each record. Neighbouring records rarely come together, so
+        each is fetched by itself. The order is the same in all these cases, whatever `block_bytes` is.
+
+        - `Images`, and records over 32 KiB on a disk, are read as without balancing.
+        - Any other source of up to 128 MiB and 393,216 records is read once, into each host's memory.
+        - More small records than that take a seek each, which is far slower than blocks. A warning says so.
+          `cache=True` brings the speed back, and `native=True` some of it.
+        - More than that in compressed files needs `cache=True`, or to be decompressed.
+        - More than that on `gs://` needs `local_copy` or `cache=True`.
 
         Args:
-            by: A feature's key, or one value a record. Each value is a class.
+            by: A feature's key, or one value for each record. Each value is a class.
             power: From 0, for equal shares, to 1, for the shares that the classes have anyway.
         """
         if not is_number(power) or not 0 <= power <= 1:

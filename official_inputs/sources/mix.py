@@ -32,8 +32,15 @@ _CHUNK_POSITIONS = 4096
 class Mix(Source):
     """Indexed sources in fixed proportions, for endless training.
 
-    The weights hold over every step, not only on average. A mixture has no epochs of the whole: each
-    source gives every example once in each of its own.
+    The weights hold over every step, not only on average. With two sources, any range of positions is within
+    one example of the weights; with up to 4 sources within two, and with up to 8 within three.
+
+    A mixture has no epochs of the whole, and so no `steps_per_epoch`. Each source gives every example once in
+    each of its own epochs, on any topology and after a resume. `num_examples` is the sum over the sources,
+    and `record_id` runs on from one source to the next.
+
+    Each source has a reader of its own, which adds about half a second to the start. So a mixture suits tens
+    of sources, not thousands. For classes use `source.balanced`, which can also be a source of a mixture.
 
     Args:
         sources: Pairs of a source, or anything that `TFRecords` takes, and its weight. Only the weights'

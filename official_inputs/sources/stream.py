@@ -40,16 +40,24 @@ _Opener = Callable[[tf.Tensor], tf.data.Dataset]
 class Stream(Source):
     """Files of any format, read with no index: listed, sharded, repeated, interleaved and shuffled.
 
-    In training it gives up exact epochs over all hosts, the same steps on any topology, and resuming.
-    Hosts get disjoint files, or disjoint records where there are fewer files than hosts. Evaluation stays
-    exact, because each host reads every file.
+    In training it gives up *exactly once* over all hosts, *any topology* and *resume at once*. Hosts get
+    disjoint files, or disjoint records where there are fewer files than hosts. Each host has epochs of its
+    own, so with `epochs` they may end at different steps. Evaluation stays exact, with the batches of an
+    indexed source, because each host reads every file.
+
+    What needs an index is refused: `start_step`, `steps_per_epoch`, the attribute `num_examples`,
+    `records_at`, `fingerprint`, `Bucket` and, in training, `record_id` and a `Service`.
+
+    TensorFlow's own readers do the reading. So a TFRecord file that is cut inside a header ends silently, and
+    storage that fails is tried again only as they do. Such a failure is never skipped or cached.
 
     Args:
         files: Anything that `TFRecords` takes.
         dataset_fn: From a file's name, a scalar tensor, to a dataset of its records. They may be any
-            structure of tensors that can be stacked. By default it reads TFRecord files.
-        cycle_length: How many files a host reads at once in training. By default 16.
-        block_length: How many records in a row come from one of those.
+            structure of tensors that can be stacked. By default it reads TFRecord files, all of one
+            compression.
+        cycle_length: How many files a host reads at once in shuffled training. By default 16.
+        block_length: How many records in a row come from one of those, as in `Dataset.interleave`.
         shuffle_buffer: The size of each host's shuffle buffer. By default 10,000 records.
     """
 

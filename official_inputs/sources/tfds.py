@@ -21,19 +21,23 @@ class Tfds(IndexedSource):
     """The examples that TensorFlow Datasets selects for `split`, in the order of its shards.
 
     A plain function as the parser, or None, gets TFDS's decoded features. Named parsers and `Parser`
-    objects get the serialized records.
+    objects get the serialized records. The dataset has to be stored as TFRecord, which is TFDS's default.
 
     Args:
         name: A name such as "mnist" or "wmt14_translate/de-en:1.0.0", or a `DatasetBuilder`.
-        split: Any split expression, such as "train[10%:20%]" or "train+validation".
+        split: One split expression, such as "train[10%:20%]" or "train+validation".
         data_dir: Where TFDS keeps its data. By default `$TFDS_DATA_DIR`, or `~/tensorflow_datasets`.
         skip_decoding: Features to leave encoded, as a list or a comma-separated string. A nested one is
             written "objects/mask".
         as_supervised: Gives `(input, label)` in place of the dict of features.
-        download: Whether to download and prepare the dataset when it is missing.
+        download: Whether to download and prepare a dataset that is missing. Any other needs no network.
         index: As for `TFRecords`.
-        block_bytes: As for `TFRecords`. Two copies of a dataset have one order if they have the same.
-        local_copy: As for `TFRecords`. Only the shards of `split` are copied.
+        block_bytes: As for `TFRecords`. Two copies of a dataset have one order if they have one block size.
+        local_copy: As for `TFRecords`. Only the shards that `split` needs are copied. With it, `data_dir` may
+            be on `s3://`.
+
+    Raises:
+        DataError: There is no such dataset, it is not prepared, or its files differ from its description.
     """
 
     def __init__(

@@ -12,23 +12,79 @@ from official_inputs.sources.indexed import IndexedSource, block_reader
 
 
 class TFRecords(IndexedSource):
-    """The records of some TFRecord files, taken in sorted path order.
+    """The records of some TFRecord files, taken in sorted path order, however they were listed.
 
-    Making one indexes each file that is new or has changed. Compressed files stay exact, but shuffle
-    less and resume more slowly.
+    Files may be empty, and a record may have up to 2 GiB. Compressed files stay exact, but shuffle less and
+    resume more slowly.
+
+    | `files` | Reads |
+    | --- | --- |
+    | `"data/train.tfrecord"` | One file |
+    | `"data/train-*"`, `"data/**/*.tfrecord"` | A pattern. Hidden files are passed over |
+    | `"data/train@8"`, `"data/train@8.tfrecord"` | `train-00000-of-00008` and so on. With no suffix, any |
+    | `"data"` | A folder's files. Not subfolders, or companions such as `.json`, `.txt` and `.pbtxt` |
+    | `"a-*,b-*"`, `["a-*", "b-*"]` | Several of these |
+
+    A file named twice, a part that matches nothing, a folder that can't be listed, and a gap in `-of-N` names
+    that the pattern would have matched are errors.
+
+    **The index.** Making a source scans the headers of each file that is new, or whose size or time has
+    changed. The index has one small entry for each file, by its path, and never lies beside the data. Hosts
+    may build it at once. If its folder can't be written, a warning says so, and each run scans again. Where
+    the entries come to more than 64 MiB, at about 50 million records, they stay on disk. The first start then
+    works out where each block begins, and stores that beside them. `official-inputs index` does so too, for
+    the set of files that it is given.
+
+    On `gs://`, an object's time also changes with its metadata or storage class. So if its size and its last
+    4 KiB are the same, its entry is kept. After an edit that changes neither, delete the index: the
+    fingerprint would not show the edit, and records that it has moved would be called damaged.
+
+    **Blocks.** Neighbouring records are read and shuffled together, in blocks (docs/order.md). Data of up to
+    about 100,000 small records is always shuffled perfectly.
+
+    | Storage | Default block | Shuffle |
+    | --- | --- | --- |
+    | Local, records over 32 KiB | One record | Perfect up to 2 million records. Beyond that, blocks grow |
+    | Local, smaller records | Up to 64 KiB or 128 records | Up to 3,072 scattered blocks at a time |
+    | Remote, such as `gs://` | 64 MiB | Up to 64 blocks are read side by side |
+    | Compressed | The whole file | Up to 64 files are read side by side |
+
+    In training, an epoch's blocks are dealt to *lanes*, which give records in turn. There are up to 768 on a
+    local disk, and a power of two up to 64 for remote or compressed files. A host reads only what it uses if
+    the number of hosts divides the number of lanes. Other numbers are correct, but read more. In evaluation
+    and in a `Mix`, each host may read every block. One-record blocks never read too much.
+
+    **A file that is replaced during a run.** As each epoch begins, each file's first and last records are
+    compared with what they were when the first dataset was made. A file that has been replaced stops the run,
+    by name. Until then its records are given as they are now. No TensorFlow op gives a file's time, and to
+    compare every byte would mean reading twice. So this misses:
+
+    - An edit that leaves those records as they were. Of a remote file only the last is read, since the first
+      costs 64 MiB. Of a compressed file only the first is, since no seek reaches the last. So one that is
+      both is not checked. Of a local source of over 50 million records, only the first are.
+    - A file of fewer than 50 records that average over 1 MiB, or over 4 KiB if it is remote.
+    - All but 1,024 evenly spread files of a larger source.
 
     Args:
-        files: A path, a glob (`**` too), `name@N`, a folder, a comma-separated string or a list of
-            these, on any `tf.io.gfile` file system.
+        files: As in the table above, on any `tf.io.gfile` file system.
         split: In a folder, takes only the files with this word in their names.
         compression: "auto" goes by each file's content. "none", "gzip" or "zlib" insists on one kind.
+            Concatenated gzip members are read whole.
         index: The folder for the index. By default `$OFFICIAL_INPUTS_CACHE`, or `~/.cache/official_inputs`.
-        block_bytes: The size of a block: neighbouring records that are read together. By default at
-            most 64 KiB on a local disk, and 64 MiB elsewhere.
-        rows_per_record: How many rows of a table each record holds. Batch sizes and `num_examples` count
-            rows, and `len` counts records.
-        local_copy: A folder of this machine. The files are copied there once, and read there. It also takes
-            schemes that TensorFlow lacks, such as `s3://`, if fsspec's package for them is installed.
+        block_bytes: The size of a block. The order depends on it, so pass on `source.block_bytes` to get the
+            same order from a copy on other storage.
+        rows_per_record: How many rows of a table each record holds, flattened. That is far faster than a
+            record for each row, but rows that share a record are never shuffled apart. `global_batch_size`,
+            `num_examples` and `steps_per_epoch` count rows, and a replica's batch must be a multiple of this.
+            `len`, subsets and `records_at` count records. The table parsers make the rows themselves, and
+            `Parser` says what one of your own has to do.
+        local_copy: A folder of this machine. The files are copied there now, eight at a time, and read there.
+            It also takes schemes that TensorFlow lacks, such as `s3://`, if fsspec's package for them is
+            installed. A later source compares the originals' sizes and times, and fetches only those that
+            have changed, for which on `gs://` a change of metadata counts too. A copy that was killed
+            continues where it stopped. Processes that name one folder share the work, and fetch each file
+            once. If the disk is too small, an error says how much is needed before anything is fetched. The
+            copy of a deleted original is no longer read, and stays until you delete it.
 
     Raises:
         DataError: A file is missing, can't be read, is cut short or is not a TFRecord file.
