@@ -1,4 +1,4 @@
-"""Checks promises 1 to 4 on a source whose records are known."""
+"""Checks *exactly once*, *any topology*, *resume at once* and *exact evaluation* on known records."""
 
 import math
 from typing import NamedTuple
@@ -69,7 +69,7 @@ def check_training(source, records, run):
 
 
 def check_one_pass(source, records, run):
-    """Promise 4 outside training. In training, that a finite run gives each record once an epoch."""
+    """*Exact evaluation*. In training, that a finite run gives each record once an epoch."""
     batch, size, topology = run.batch, len(records), (run.hosts, run.replicas_per_host)
     remainder = "partial" if _can_be_partial(size, batch, run.replicas) else "pad"
     parser = oi.Parser(batch=lambda records: (records, records))

@@ -1,4 +1,4 @@
-"""Promises 1 to 4, over counts, files, hosts and ways of reading."""
+"""The promises about order, over counts, files, hosts and ways of reading."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Promise 7: a failure to read is never called damage. All of it with TensorFlow's real `gs://` client."""
+"""*No false damage*: a failure to read is never called that. It uses TensorFlow's real `gs://` client."""
 
 import collections
 import concurrent.futures
