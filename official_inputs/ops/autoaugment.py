@@ -10,6 +10,7 @@ import tensorflow as tf
 from official_inputs.errors import as_number, check_choice
 from official_inputs.ops import colours, randaugment
 from official_inputs.ops.randaugment import MAX_MAGNITUDE, Draw, Operation, one_of, spot_in
+from official_inputs.packages import needed_by
 
 
 def _blurred(image: tf.Tensor, draw: Draw) -> tf.Tensor:
@@ -83,7 +84,8 @@ class AutoAugment:
 @functools.cache
 def _policies() -> dict[str, list[list[tuple[str, float, float]]]]:
     """Each step is an operation, its probability and its magnitude."""
-    from official.vision.ops import augment  # It takes seconds, and a lean install lacks it.
+    with needed_by("AutoAugment"):
+        from official.vision.ops import augment  # It takes seconds, and a lean install lacks it.
 
     return augment.AutoAugment().available_policies
 

@@ -1,11 +1,12 @@
 import collections
+import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from official.vision.ops import augment
 
-from official_inputs.ops import colours
+from official_inputs.ops import autoaugment, colours
 from official_inputs.ops.autoaugment import AutoAugment, three_augment
 from tests.support import picture
 
@@ -67,3 +68,10 @@ def test_a_policy_gives_model_gardens_results_as_often():
 def test_a_policy_for_boxes_is_refused():
     with pytest.raises(ValueError, match="augmentation_name='detection_v0'"):
         AutoAugment(augmentation_name="detection_v0")
+
+
+def test_a_lean_install_is_told_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "official.vision.ops", None)
+    monkeypatch.setattr(autoaugment, "_policies", autoaugment._policies.__wrapped__)
+    with pytest.raises(ModuleNotFoundError, match="AutoAugment needs tf-models-official"):
+        AutoAugment()

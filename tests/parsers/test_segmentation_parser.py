@@ -59,6 +59,13 @@ def test_it_equals_model_gardens_parser(mode, params):
             np.testing.assert_allclose(ours, value.numpy(), atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize("scaling", [{"rescale": 0.5}, {"mean": 0, "stddev": 2}])
+def test_a_fourth_channel_is_scaled_like_the_colours(scaling):
+    rgba = np.dstack([picture(1, 32, 48), picture(2, 32, 48).convert("L")])
+    inputs = parse(example(image=png(rgba)), "predict", image_feature={"num_channels": 4}, **scaling)
+    np.testing.assert_array_equal(inputs["image"], rgba / 2)
+
+
 @pytest.mark.parametrize("params", [{}, {"centered_crop": True}, {"crop_size": [24, 40]}])
 def test_labels_stay_on_their_pixels(params):
     record, seen = mask_record(LABELS), set()

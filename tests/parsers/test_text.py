@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,6 +8,7 @@ from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
 import official_inputs as oi
 from official_inputs.parsing.parser import Stage, for_sample
 from tests.sentences import convert_pairs, ids_of, pairs, write_model
+from tests.small_tokenizers import like_bert
 from tests.support import batches, example, steps, write_records
 
 TWO = [example(inputs=[5, 6, 7, 1], targets=[8, 1]), example(inputs=[9, 1], targets=[3, 4, 1])]
@@ -208,6 +211,11 @@ def test_ids_are_checked_against_a_given_model(tmp_path):
         parse("language_model", [example(inputs=[900])], sentencepiece_model_path=model)
     with pytest.raises(ValueError, match="ids of another vocabulary"):
         parse("language_model", [example(inputs=1, text_format=[1, 5, 0])], sentencepiece_model_path=model)
+
+
+def test_a_tokenizer_json_may_begin_with_a_blank_line(tmp_path):
+    (path := tmp_path / "tokenizer.json").write_text("\n" + json.dumps(like_bert(), indent=2))
+    assert parse("language_model", [example(inputs=[2, 3])], tokenizer=path)["inputs"] == [[2, 3]]
 
 
 def test_converted_pairs_arrive_once_in_buckets_that_the_replicas_share(capsys, tmp_path):

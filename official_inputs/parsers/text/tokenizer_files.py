@@ -24,11 +24,11 @@ def read_tokenizer(path: Path, end_token: str | None = None) -> Tokenizer:
     path, content = _read(path, "tokenizer")
     content = content.removeprefix(codecs.BOM_UTF8)
     tokenizer: Tokenizer
-    if content[:3:2] == bytes([_PIECE_TAG] * 2):
-        tokenizer = _sentence_piece(path, content)
-    elif content.lstrip().startswith(b"{"):
+    if content.lstrip().startswith(b"{"):  # First, since a model's tag is also a line feed.
         tokenizer = described = _hugging_face(path, content)
         end_token = end_token or (described.named_end if described.end_id is None else None)
+    elif content[:3:2] == bytes([_PIECE_TAG] * 2):
+        tokenizer = _sentence_piece(path, content)
     else:
         refuse_other_format(path, content[:HEAD_BYTES])
         try:

@@ -53,8 +53,8 @@ def translation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] =
     | `inputs` | The source's ids |
     | `targets` | The target's ids. Not in `PREDICT`, where the records need none |
     | `inputs_mask`, `targets_mask` | With `with_mask`: 1 on tokens and 0 on padding, whatever the ids |
-    | `inputs_position`, `targets_position` | For packed or joined records: a token's place within its example |
-    | `inputs_segmentation`, `targets_segmentation` | For those too: its example's number, and 0 on padding |
+    | `inputs_position`, `targets_position` | If packed or joined: a token's place within its example |
+    | `inputs_segmentation`, `targets_segmentation` | Likewise: its example's number, and 0 on padding |
     | `unique_id` | Outside training: the record's number. A row that `remainder="pad"` adds repeats one |
 
     **The padding and the end token** are by default those that the records name, and otherwise the

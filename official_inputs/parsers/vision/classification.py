@@ -60,8 +60,8 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     | What rotating, shearing and translating uncover | A reflection of the image | Grey, as with Pillow |
     | `magnitude_std` | Any value above 0 acts as 1 | The deviation |
     | CutMix's label weight | From the box before it is clipped | From the pixels really replaced |
-    | The strength of `three_augment`'s blur | Drawn once, when the graph is traced | Drawn for each image |
-    | `repeated_augment` | Interleaves copies of the dataset at random | Exactly so many copies, side by side |
+    | The strength of `three_augment`'s blur | Drawn once, in tracing | Drawn for each image |
+    | `repeated_augment` | Interleaves copies of the dataset at random | Exactly so many, side by side |
 
     Model Garden's classification task ignores `crop_area_range`, `magnitude_std` and `switch_prob`. Ours
     honours them.

@@ -62,10 +62,10 @@ class Layer(NamedTuple):
         return tf.ensure_shape(asserted(image, tf.shape(image)[2] == 4, missing)[:, :, 3:], [None, None, 1])
 
 
-def layers_of(feature: DenseFeature, like: PixelOptions) -> list[Layer]:
-    """The feature's channels, with the type and the layout of `like`."""
-    form = {"dtype": like.dtype, "data_format": like.data_format}
+def layers_of(feature: DenseFeature, like: PixelOptions, **scaling: Any) -> list[Layer]:
+    """The feature's channels, in the type and layout of `like`. `scaling` holds where it has none itself."""
+    form = {"dtype": like.dtype, "data_format": like.data_format} | scaling
     return [
-        Layer(feature.feature_name, PixelOptions(**form, **part), is_fourth=index == 1)
+        Layer(feature.feature_name, PixelOptions(**form | part), is_fourth=index == 1)
         for index, part in enumerate(feature.parts())
     ]

@@ -73,7 +73,7 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     | No `area`, `is_crowd`, height or width | They are worked out |
     | Class names and no numbers | Give `label_map` |
     | A box up to a quarter of the image outside it | It is clipped |
-    | A box in pixels, inverted or NaN; class 0; lists of unequal length; missing masks | An error says which |
+    | A box in pixels, inverted or NaN; class 0; lists of unequal length; missing masks | An error |
     | More objects than `max_num_instances` | A warning, for each such image |
 
     An object that `image/object/difficult` or TFDS's `objects/is_difficult` marks is trained on. In

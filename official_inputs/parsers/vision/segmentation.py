@@ -32,7 +32,7 @@ def segmentation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] 
     | --- | --- | --- |
     | `masks` | float32 `[height, width, 1]` | Each pixel's label. Padding has `ignore_label` |
     | `valid_masks` | bool `[height, width, 1]` | Where the label is not `ignore_label` |
-    | `image_info` | float32 `[4, 2]` | Rows of `[y, x]`: the size before scaling, output size, scale, offset |
+    | `image_info` | float32 `[4, 2]` | As `[y, x]`: the size before scaling, output size, scale, offset |
 
     **Where it differs from Model Garden's parser.** In evaluation the labels are the same, and the images to
     within rounding.

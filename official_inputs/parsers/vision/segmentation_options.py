@@ -127,7 +127,10 @@ class SegmentationOptions(PixelOptions):
     @functools.cached_property
     def layers(self) -> list[Layer]:
         """The channels that follow the image's grey or colours."""
-        layers = layers_of(self.image_feature, self)[1:]
+        # One number for all the image's channels also holds for its fourth.
+        scaling = {name: getattr(self, name) for name in ("mean", "stddev", "rescale")}
+        for_all = {name: value for name, value in scaling.items() if np.size(value) == 1}
+        layers = layers_of(self.image_feature, self, **for_all)[1:]
         if not isinstance(self.additional_dense_features or [], list | tuple):
             raise ValueError("additional_dense_features must be a list of mappings. Put it in brackets.")
         for given in self.additional_dense_features or ():
