@@ -27,6 +27,8 @@ def write_raw_files():
         files[f"photos/class {n % 2}/{n}.jpg"] = files[f"more_photos/class {n % 2}/{n}.jpg"] = encode(
             picture(n)
         )
+    files |= {name.replace("pets/", "pets/val/"): each for name, each in files.items() if "pets/" in name}
+    files["pets/data.yaml"] = files.pop("pets/val/data.yaml") + "val: val/images\n"
     files["images/a.jpg"] = files["new_photos/a.jpg"] = encode(picture(0))
     for name in ("train.en", "train.de", "val.en", "val.de"):
         files[name] = "".join(f"{name} has a line with the number {n * n}\n" for n in range(40))
