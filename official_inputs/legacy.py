@@ -15,19 +15,21 @@ __all__ = ["InputFn"]
 
 
 class InputFn:
-    """Model Garden's legacy detection parsers on this package's order.
+    """Replaces `official.legacy.detection.dataloader.input_reader.InputFn`, and runs Model Garden's parsers.
 
-    Shapes are static, as the legacy models need, so evaluation drops a short last step, and warns if it
-    does. The parsers' augmentation is stateful: it differs between topologies and runs.
+    Shapes are static, as the legacy models need, so evaluation drops a short last step. A warning gives the
+    number of examples. The parsers' augmentation is stateful: it differs between topologies and runs.
 
     Args:
-        file_pattern: Anything that `oi.TFRecords` takes.
-        params: The legacy `ParamsDict`. With `train.input_sharding` or `eval.input_sharding` the hosts
-            share each epoch. Without it, each host goes through all the records by itself.
+        file_pattern: Anything that `TFRecords` takes.
+        params: The legacy `ParamsDict`. With `train.input_sharding` or `eval.input_sharding` the hosts share
+            each epoch, however few the files are. Without it, each host goes through all the records.
         mode: One of the legacy mode keys.
         batch_size: The batch size of one replica.
-        num_examples: If above 0, one pass over at most this many of the first records.
-        start_step: The restored step. Without it, a restart begins with the same examples again.
+        num_examples: If above 0, one pass over at most this many of the first records, counted over all hosts
+            that share them.
+        start_step: The restored step. The order is the same in each run, so without this, a restart begins
+            with the same examples again.
     """
 
     def __init__(
@@ -54,7 +56,12 @@ class InputFn:
     def __call__(
         self, ctx: tf.distribute.InputContext | None = None, batch_size: int | None = None
     ) -> tf.data.Dataset:
-        """The dataset of `ctx`'s pipeline. `batch_size` takes the place of the constructor's."""
+        """The dataset of one host.
+
+        Args:
+            ctx: Describes the host. None means the only one.
+            batch_size: Takes the place of the constructor's.
+        """
         ctx = ctx or tf.distribute.InputContext()
         local_replicas = max(1, ctx.num_replicas_in_sync // ctx.num_input_pipelines)
         hosts, host = (ctx.num_input_pipelines, ctx.input_pipeline_id) if self._sharding else (1, 0)

@@ -17,11 +17,10 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("experiment", None, "The name of a registered experiment.", flag_values=values)
     define_paths(values, "config_file", "A YAML file that changes the experiment. It may be repeated.")
     define_path(values, "params_override", "Changes after those, such as trainer.train_steps=100.", "")
-    define_path(values, "train_data", "The training records, as task.train_data.input_path.")
-    define_path(values, "validation_data", "The validation records, likewise.")
-    define_paths(
-        values, "import", "A module or .py file that registers parsers or experiments. It may be repeated."
-    )
+    define_path(values, "train_data", "The training records or images: short for task.train_data.input_path.")
+    define_path(values, "validation_data", "Short for task.validation_data.input_path.")
+    modules = "A module or .py file that registers parsers, tasks or experiments. It may be repeated."
+    define_paths(values, "import", modules)
 
 
 def check_paths(values: flags.FlagValues, *, trains: bool, evaluates: bool) -> None:

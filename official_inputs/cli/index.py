@@ -4,13 +4,18 @@ Usage: official-inputs index FILES... [--index=FOLDER]
 
 FILES are paths, patterns, name@N or folders. For a cluster, run this once with a folder that all hosts
 can read, and give them the same folder as index= or OFFICIAL_INPUTS_CACHE.
+
+---
+
+It builds [the index](docs/guides/read-records.md#the-index), and names any file that is cut short or is no
+TFRecord file. For images, `OFFICIAL_INPUTS_CACHE` chooses the folder, and `--index` is refused.
 """
 
 import warnings
 
 from absl import flags
 
-from official_inputs.cli.paths import define_path, require_matches
+from official_inputs.cli.paths import define_path, define_split, require_matches
 from official_inputs.errors import counted
 from official_inputs.terminal import say
 
@@ -18,9 +23,7 @@ from official_inputs.terminal import say
 def define_flags(values: flags.FlagValues) -> None:
     folder = "The folder for the index. By default $OFFICIAL_INPUTS_CACHE, or ~/.cache/official_inputs."
     define_path(values, "index", folder)
-    flags.DEFINE_string(
-        "split", None, "In a folder, only the files with this word in their names.", flag_values=values
-    )
+    define_split(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:

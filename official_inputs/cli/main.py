@@ -1,4 +1,18 @@
-"""Picks the command, parses its flags, and turns a user's mistake into one message."""
+"""Picks the command, parses its flags, and turns a user's mistake into one message.
+
+---
+
+Run a command as `official-inputs COMMAND`, or as `python -m official_inputs COMMAND`.
+
+- Results go to standard output, and progress to standard error. In a pipe or a log file, progress is a plain
+  line every 30 seconds.
+- The status is 1 for a failure, and 2 for wrong usage.
+- Every command has `--verbose`, which shows TensorFlow's logs and tracebacks.
+- Wherever a command takes records, it also takes [a folder or a list of images](docs/guides/read-images.md).
+- `~` works in every flag that is a path.
+- Control characters in names are shown as escapes. Flags and patterns are printed so that they can be pasted
+  into a shell.
+"""
 
 import contextlib
 import importlib
@@ -21,8 +35,8 @@ from official_inputs.packages import MissingPackage, needed_by
 from official_inputs.terminal import printable
 
 PROGRAM = "official-inputs"
-# Each module has a docstring (see `help_and_rules`), `define_flags(values)` and `run(values, arguments)`, which
-# may return a status. A package has `SUBCOMMANDS` in place of the functions.
+# Each module has a docstring (see `help_and_rules`), `define_flags(values)` and `run(values, arguments)`,
+# which may return a status. A package has `SUBCOMMANDS` in place of the functions.
 COMMANDS = ("train", "predict", "index", "check", "preview", "bench", "convert", "export", "serve")
 # On SIGTERM these remove their hidden files. Training has its own use for the signal.
 _CLEANING_UP = ("convert", "export", "index", "predict")
@@ -108,7 +122,7 @@ def _overview(group: list[str], names: Sequence[str]) -> str:
 
 
 def help_and_rules(command: ModuleType) -> tuple[str, str]:
-    """Cuts a command's docstring at its line `---`: plain text for `--help`, and Markdown for the reference."""
+    """Cuts a command's docstring at `---`: plain text for `--help`, and Markdown for the reference."""
     short, _, rules = str(command.__doc__).partition("\n---\n")
     return short.strip(), rules.strip()
 

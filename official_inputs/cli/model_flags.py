@@ -11,10 +11,10 @@ NAMES = ("checkpoint", "class_names")
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    define_path(values, "checkpoint", "A checkpoint, or a folder of them, in place of the run's latest.")
-    define_path(
-        values, "class_names", "A class list or label map that gives the model's classes other names."
-    )
+    other = "A checkpoint, or a folder such as that of the best one, in place of the run's latest."
+    define_path(values, "checkpoint", other)
+    names = "A class list or label map that gives the model's classes other names."
+    define_path(values, "class_names", names)
 
 
 def request_of(values: flags.FlagValues, **others: Any) -> Request:

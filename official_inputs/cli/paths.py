@@ -19,6 +19,11 @@ def define_paths(values: flags.FlagValues, name: str, meaning: str) -> None:
     flags.DEFINE_multi(_PathParser(), flags.ArgumentSerializer(), name, [], meaning, values)
 
 
+def define_split(values: flags.FlagValues) -> None:
+    meaning = "In a folder, only the files with this word in their names. For images, the folder with it."
+    flags.DEFINE_string("split", None, meaning, flag_values=values)
+
+
 def require_paths(values: flags.FlagValues, *names: str) -> None:
     """Raises if one of these flags names a local path that is not there."""
     for name in names:

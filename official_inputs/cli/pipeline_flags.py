@@ -15,7 +15,7 @@ from absl import flags
 
 from official_inputs.cli import experiment_flags
 from official_inputs.cli.image_flags import define_image_flags
-from official_inputs.cli.paths import define_path, require_matches
+from official_inputs.cli.paths import define_path, define_split, require_matches
 from official_inputs.files.images.labelled import IMAGE_OPTIONS
 from official_inputs.modes import Mode
 
@@ -37,7 +37,7 @@ _WITH_FILES = (
 
 def define_flags(values: flags.FlagValues) -> None:
     here: dict[str, Any] = {"flag_values": values}
-    flags.DEFINE_string("split", None, "In a folder, only the files with this word in their names.", **here)
+    define_split(values)
     flags.DEFINE_string("parser", None, "The name of a registered parser.", **here)
     params = "The parser's options: output_size=64,aug_crop=false, or YAML or JSON, or a file of that."
     define_path(values, "params", params)

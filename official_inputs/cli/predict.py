@@ -6,36 +6,127 @@ Usage: official-inputs predict INPUT --model_dir=FOLDER --output=FILE [--sheet=F
 INPUT is records, or what the task's converter takes: photos, a folder or a CSV file of them, a COCO
 file, a CSV file of click logs, or a text file. Classification and clicks give CSV, detection gives COCO's
 result JSON, segmentation a folder of masks, and translation lines of text.
+
+---
+
+It prepares each example as validation did. The model runs on one device, in float32. If the run kept a moving
+average of the weights, that is used.
+
+**Input and output.** Every task takes records, with or without labels: files, a pattern or a folder.
+
+| Task | Other input | `--output` |
+| --- | --- | --- |
+| Classification | Photos, or a folder or CSV file of them | CSV: `file`, `class`, `probability` |
+| Detection | The same, or a COCO file | COCO's result JSON |
+| Segmentation | Photos, or a folder or CSV file of them | A folder of PNG masks |
+| Clicks | What `convert criteo` takes | CSV: `file`, `row`, `probability` |
+| Translation | A text file | A line for each line |
+
+Results are written as they come, in the input's order, which for a folder is that of the names. The file
+appears when it is whole, in place of any earlier one. A record is named by its `image/filename` or
+`file_name`, or else by its file and number.
+
+**A bad example** is printed with its cause, and the run goes on. It keeps its row or line, with no result. A
+row of a list that names no file is only printed. The command fails if no example can be used, or none of
+the first 1,000, if a file can't be read, or if a CSV or text file is broken as a whole.
+
+**With labels** in the input, it prints scores, and the sheet shows the worst examples first. But for
+segmentation and translation, the scores are each class's precision and recall and the most frequent
+confusions.
+
+| Task | With labels | The worst have |
+| --- | --- | --- |
+| Classification | The columns `true_class` and `loss`; accuracy | The highest loss |
+| Detection | Boxes are matched to objects that they overlap by half | The most missed, false and confused |
+| Segmentation | Each class's IoU, at the stored size | The lowest mean IoU |
+| Clicks | The columns `label` and `loss`; accuracy | |
+| Translation | SacreBLEU, for records with targets | |
+
+- The loss is the plain cross-entropy, with no label smoothing or weight decay.
+- A folder's subfolders are labels if any has the name of one of the model's classes.
+- Labels go by name, so the input may lack classes or number them otherwise. An image of a class that the
+  model lacks gets a result, and is left out of the scores.
+- Crowds and difficult objects count neither way. The objects of TFDS's records are not scored.
+
+**CSV** is UTF-8. Text that a spreadsheet would run as a formula, since it begins with `=`, `+`, `-`, `@`, a
+tab or a carriage return, gets an apostrophe in front. A plain negative number gets none.
+
+**Several labels.** Each class has a probability of its own, and the column `classes` has all from 0.5 on,
+parted by `|`.
+
+**Detection.** An image with no box has no entry.
+
+| An entry's key | Holds |
+| --- | --- |
+| `bbox` | `[x, y, width, height]` in the pixels of the record's image, or of the photo as a viewer shows it |
+| `image_id` | The COCO file's or the record's own, or the photo's name if all names are distinct numbers |
+| `category_id` | The COCO file's for that name. For other input, that of the training annotations |
+| `score`, `file_name`, `category_name` | |
+| `segmentation` | With Mask R-CNN, the mask in run lengths |
+
+With no such `image_id`, images count from 1, as in validation. Training annotations that count their classes
+from 0 get their own ids back, if the converter's label map lay beside the records.
+
+**Segmentation** fills a new or empty folder. Its masks look black, so use `--sheet` to see them.
+
+| File | Holds |
+| --- | --- |
+| `NAME.png` | A grey mask of the image's size. A pixel is its class, or with `mask_values` the stored value |
+| `masks.csv` | Each image's `file` and `mask`, and for records with masks its `mean_iou` |
+| `classes.csv` | Each `value` and its `name` |
+
+**Clicks.** The rows of a CSV file are numbered as a spreadsheet shows them, and those of a record file
+from 1.
+
+**Translation.** A blank line stays blank. A line of over `max_seq_length` tokens is cut, with a warning.
+
+**The model folder.** Beside the checkpoints, `train` writes all that predicting needs, so the folder can be
+moved and the data deleted.
+
+| File | Holds |
+| --- | --- |
+| `params.yaml` | The whole config. `yaml.safe_load` reads it |
+| [`model.json`](docs/formats.md#a-model-folder) | The experiment, the parser's options and the class names |
+| `vocabulary.*` | The tokenizer, or the ids of a click log's values |
+
+Class names come from the training data's folders, from the class list or label map beside its records, from
+TFDS, or from the records' `class/text`. A class with no name goes by its number, as do all in a folder that
+has no `model.json`.
+
+An experiment of your own works if its task inherits from one of `oi.garden`'s. Pass the same `--import` as in
+training: a model folder never runs code by itself. With no `model.json`, pass `--experiment` too.
 """
 
+import glob
 import os
 from typing import Any
 
 from absl import flags
 
 from official_inputs.cli import experiment_flags, model_flags
-from official_inputs.cli.paths import define_path, define_paths, require_matches, require_paths
+from official_inputs.cli.image_flags import define_list_flags
+from official_inputs.cli.paths import define_path, define_paths, define_split, require_matches, require_paths
 from official_inputs.cli.usage import require_flags
+
+_OF_MODEL_FOLDERS = ("model.json", "params.yaml", "vocabulary.*", "checkpoint", "ckpt-*")
 
 
 def define_flags(values: flags.FlagValues) -> None:
     here: dict[str, Any] = {"flag_values": values}
     positive = here | {"lower_bound": 1}
     define_path(values, "model_dir", "The folder that `train` wrote.")
-    define_path(values, "output", "The file for the results.")
+    define_path(values, "output", "The file for the results, or for segmentation a new or empty folder.")
     flags.DEFINE_bool("validation", False, "In place of INPUT, takes the run's own validation data.", **here)
     define_path(values, "sheet", "A PNG file to draw predictions in. With labels, the worst come first.")
     flags.DEFINE_integer("count", None, "How many images the sheet has. By default 16.", **positive)
-    flags.DEFINE_integer("top_k", None, "For classification: how many classes each image gets.", **positive)
-    least = "For detection: the least score of a box. By default all are written, and drawn from 0.3."
-    flags.DEFINE_float("min_score", None, least, lower_bound=0, upper_bound=1, **here)
-    flags.DEFINE_string("split", None, "In a folder, only the files with this word in their names.", **here)
-    define_path(
-        values, "images", "The folder that a CSV or COCO file's paths start from. By default its own."
+    ranks = "For classification: how many classes each image gets. It adds class_2, probability_2 and so on."
+    flags.DEFINE_integer("top_k", None, ranks, **positive)
+    least = (
+        "For detection: the least score. By default all boxes are written, and drawn and counted from 0.3."
     )
-    for held in ("path", "label"):
-        meaning = f"The CSV file's column of {held}s, where its header doesn't show that."
-        flags.DEFINE_string(f"{held}_column", None, meaning, **here)
+    flags.DEFINE_float("min_score", None, least, lower_bound=0, upper_bound=1, **here)
+    define_split(values)
+    define_list_flags(values, "a CSV or COCO file")
     define_path(values, "vocabulary", "For click logs, if the model's folder has none: the training data's.")
     flags.DEFINE_integer("batch_size", None, "How many examples the model gets at once.", **positive)
     model_flags.define_flags(values)
@@ -65,10 +156,10 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _refuse_overwriting(values: flags.FlagValues, arguments: list[str]) -> None:
-    own = (os.path.join(values.model_dir, name) for name in ("model.json", "params.yaml", "vocabulary.json"))
-    taken = {
-        os.path.realpath(path) for path in (*arguments, *own, values.class_names, values.vocabulary) if path
-    }
+    own = (os.path.join(glob.escape(values.model_dir), name) for name in _OF_MODEL_FOLDERS)
+    matches = (path for pattern in (*arguments, *own) for path in glob.iglob(pattern))
+    needed = (*arguments, *matches, values.class_names, values.vocabulary)
+    taken = {os.path.realpath(path) for path in needed if path}
     for name in ("output", "sheet"):
         if path := values[name].value:
             if os.path.realpath(path) in taken:

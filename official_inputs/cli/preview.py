@@ -5,6 +5,33 @@ Usage: official-inputs preview FILES...|FOLDER --parser=NAME [--step=N] [--outpu
 
 Images are shown as they are after augmentation, with their labels, boxes and masks. A folder or
 CSV file of images needs no --parser.
+
+---
+
+The pipeline is named [as for `check`](docs/reference/commands.md#check). It prints the step's tensors, and a
+table of its examples, each with its file and record. With the run's batch size and seed, these are the
+examples and the augmentation of that step in training, on any number of hosts. [The
+promises](docs/promises.md) give the exceptions. If the step holds images, it also writes a contact sheet.
+
+| Parser | Shown |
+| --- | --- |
+| `classification` | The image with normalisation undone, and its class. Mixed labels have their shares |
+| `detection`, `maskrcnn` | Boxes, classes and masks |
+| `retinanet` | In training, the boxes that the anchors' targets decode to. Otherwise the ground truth |
+| `segmentation` | Each class but 0 in a tint, with its name and share. What is ignored or padded is hatched |
+| `features`, `click_logs` | The values |
+| `translation`, `language_model`, `text_classification` | The ids, and with `tokenizer` the text |
+| Your own | The values, and any input with 1 or 3 channels as an image |
+
+- Your own parser's image is stretched to fit, if its values leave 0 to 255. Of a video, `[frames, height,
+  width, channels]`, the first four frames are drawn.
+- Images with no `--parser` get `classification`: with `is_multilabel` for `--labels=several`, and in the mode
+  `predict` if they have no labels.
+- Class names come from the parser's `label_map`, the records themselves, or for masks the converter's class
+  list. `--class_names` overrules these, with a label map (`.pbtxt` or `.csv`) or a text file that has label
+  n's name on line n + 1. Letters that no installed font has are drawn as code points.
+- Files and records are not shown with buckets, with `on_error="skip"`, or for a task that batches by itself,
+  since examples may have moved.
 """
 
 import shutil
@@ -20,7 +47,7 @@ from official_inputs.terminal import quoted
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("step", 0, "The step to show, counted from 0.", lower_bound=0, flag_values=values)
     flags.DEFINE_integer("count", 16, "How many of its examples to show.", lower_bound=1, flag_values=values)
-    define_path(values, "output", "The file for the contact sheet.", "preview.png")
+    define_path(values, "output", "The file for the contact sheet, which is replaced.", "preview.png")
     names = "A label map, or a text file with a name on each line, for records that don't name their classes."
     define_path(values, "class_names", names)
     pipeline_flags.define_flags(values)

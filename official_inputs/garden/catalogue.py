@@ -40,12 +40,20 @@ def config_of(name: str) -> config_definitions.ExperimentConfig:
         _import_project(project[0], name)
     config = exp_factory.get_exp_config(name)
     if factory_module.startswith("official."):
-        if not _has_task(config):
+        if not task_builder_of(config.task):
             raise BrokenExperiment(name, "it registers no task for the config")
         # A few, such as bert/squad, leave this to their YAML files, and would validate for ever.
         if config.task.validation_data.is_training:
             config.task.validation_data.is_training = False
     return config
+
+
+def task_builder_of(config: config_definitions.TaskConfig) -> Any:
+    """The class or function that makes the task. None if none is registered."""
+    try:
+        return config.BUILDER or task_factory.get_task_cls(type(config))
+    except LookupError:
+        return None
 
 
 @functools.cache
@@ -82,13 +90,6 @@ def _import_error(module: str) -> Exception | None:
     except Exception as error:
         return error
     return None
-
-
-def _has_task(config: config_definitions.ExperimentConfig) -> bool:
-    try:
-        return bool(config.task.BUILDER or task_factory.get_task_cls(type(config.task)))
-    except LookupError:
-        return False
 
 
 def _sources(package: str) -> Iterator[tuple[str, str]]:

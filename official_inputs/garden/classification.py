@@ -50,10 +50,11 @@ class ClassificationDataConfig(configs.DataConfig, DataConfig):
 
 @dataclasses.dataclass
 class ClassificationTaskConfig(configs.ImageClassificationTask):
-    """The config of `ClassificationTask`.
+    """The config of `ClassificationTask`. It adds to Model Garden's.
 
     Attributes:
         preprocess_in_step: In training, hosts send uint8 images, and the step normalises them.
+        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`.
     """
 
     preprocess_in_step: bool = False
@@ -69,7 +70,11 @@ class ClassificationTaskConfig(configs.ImageClassificationTask):
 class ClassificationTask(OwnInputs, ImageClassificationTask):
     """Model Garden's image classification task, with an evaluation that counts every example once.
 
-    It takes our config or Model Garden's.
+    It takes `ClassificationTaskConfig` or Model Garden's config, and reads with the `classification` parser.
+    That parser's options come from the model's config (size, channels, classes) and from the data config's
+    usual fields. Others go under `params`, as in `train_data: {params: {label_offset: -1}}`.
+
+    With `drop_remainder`, validation pads the last step, and leaves the padding out of its metrics.
     """
 
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:

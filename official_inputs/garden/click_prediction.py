@@ -19,7 +19,7 @@ _AUC_THRESHOLDS = 10_000
 
 @dataclasses.dataclass
 class WideAndDeepModel(hyperparams.Config):
-    """The config of the Wide & Deep model. See docs/guides/read-tables.md."""
+    """The config of the Wide & Deep model. The experiment works out the sizes that are 0."""
 
     num_ids: int = 0
     num_fields: int = 0

@@ -14,6 +14,7 @@ from pycocotools import mask as rle
 from official_inputs.convert.coco import box_and_shape, class_offset, is_difficult, read_document
 from official_inputs.convert.json_values import whole_number
 from official_inputs.errors import DataError, counted
+from official_inputs.garden.tasks import known_to
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
 from official_inputs.ops import boxes as box_ops
@@ -81,8 +82,7 @@ def objects_in(
     """Each record's id, size and objects. All objects are given, whatever `max_num_instances` is."""
     if not isinstance(fn.source, IndexedSource):
         raise ValueError("This needs one source for each split, not a dict of them.")
-    names = ObjectOptions.__dataclass_fields__.keys() & options.keys()
-    own = ObjectOptions(**{name: options[name] for name in names})
+    own = ObjectOptions(**known_to(ObjectOptions, options))
     reader = RecordReader(own, records_of(fn.source).sample, objects=True, masks=masks, scored=True)
 
     @tf.autograph.experimental.do_not_convert
@@ -155,7 +155,11 @@ def from_records(fn: InputFn, options: Mapping[str, Any], *, masks: bool) -> dic
             area = _UNSCORED_AREA if found["is_difficult"][index] else float(found["areas"][index])
             entry |= {"bbox": found["boxes"][index].tolist(), "area": area}
             entry |= {"iscrowd": int(found["is_crowd"][index])}
-            annotations.append(entry | ({"segmentation": _runs(found["masks"][index])} if masks else {}))
+            if masks:
+                entry["segmentation"] = run_lengths(
+                    Image.open(io.BytesIO(found["masks"][index])).convert("L")
+                )
+            annotations.append(entry)
     _tell_of_difficult(annotations)
     classes = sorted({entry["category_id"] for entry in annotations})
     return {
@@ -165,8 +169,7 @@ def from_records(fn: InputFn, options: Mapping[str, Any], *, masks: bool) -> dic
     }
 
 
-def _runs(encoded: bytes) -> dict[str, Any]:
-    runs = rle.encode(
-        np.asfortranarray(np.asarray(Image.open(io.BytesIO(encoded)).convert("L")) > 0, np.uint8)
-    )
+def run_lengths(mask: Any) -> dict[str, Any]:
+    """COCO's JSON for the pixels of `mask` that are above 0."""
+    runs = rle.encode(np.asfortranarray(np.asarray(mask) > 0, np.uint8))
     return {"size": runs["size"], "counts": runs["counts"].decode()}

@@ -1,5 +1,6 @@
 """An experiment's config, from its name, YAML files and overrides."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -81,8 +82,11 @@ def task_of(config: config_definitions.ExperimentConfig, model_dir: str) -> base
     return task_factory.get_task(config.task, logging_dir=model_dir)
 
 
-def names_remote_place(config: config_definitions.ExperimentConfig, model_dir: str) -> bool:
-    return bool(config.runtime.tpu) or "://" in f"{model_dir} {config.as_dict()}"
+def stay_offline(config: config_definitions.ExperimentConfig, other_paths: str) -> None:
+    """Keeps TensorFlow from asking Google's metadata server, unless a TPU or a remote path is named."""
+    if not config.runtime.tpu and "://" not in f"{other_paths} {config.as_dict()}":
+        os.environ.setdefault("NO_GCE_CHECK", "true")
+        config.trainer.preemption_on_demand_checkpoint = False
 
 
 def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

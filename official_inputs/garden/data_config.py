@@ -20,25 +20,29 @@ class InputFields(config_definitions.DataConfig):
     """Model Garden's fields, and those of `InputFn` and `TFRecords` that it lacks.
 
     Attributes:
-        params: The parser's options, beyond those that the task takes from the model's config.
-        remainder: "partial", "pad" or "drop". It takes the place of `drop_remainder`.
+        params: The parser's options, beyond those that the task takes from its other fields. Validation
+            inherits those of training.
+        remainder: "partial", "pad" or "drop", as for `InputFn`. It takes the place of `drop_remainder`.
         num_examples: Uses only this many of the first records.
         holdout: A count or a fraction. Training takes the rest of the records, and validation those held.
-        group: With `holdout`, the key of a feature. Records with the same value stay on one side.
-        stratify: With `holdout`, the key of a feature. Each of its values is split in proportion.
-        split: In a folder, the word that picks the files.
-        classes, labels, images, path_column, label_column: See `Images`, which reads a folder or list.
-        index: The folder for the index.
-        block_bytes: See `TFRecords`.
-        local_copy: See `TFRecords`.
-        rows_per_record: See `TFRecords`.
-        on_error: "raise" or "skip".
-        bucket_lengths: The lengths of a `Bucket`, or "auto", if there is to be one.
-        bucket_window: Its window. With "auto" it is chosen too, unless this is changed.
-        enable_round_robin_tf_data_service: Makes the service's reads coordinated.
+            Give both configs the same path and the same `holdout`.
+        split: In a folder, the word that picks the files, or the folder of images.
+        index: The folder for the index, as for `TFRecords`. It goes with `tfds_name` too.
+        block_bytes: How many neighbouring bytes are read together. Likewise.
+        rows_per_record: The rows that each record holds.
+        on_error: "raise" names a bad record, and "skip" logs it and goes on.
+        bucket_lengths: The lengths of a `Bucket`, or "auto" to choose them. Left empty, there is none.
+        bucket_window: Its window. With "auto" that is chosen too, unless this is changed.
+        enable_round_robin_tf_data_service: The `coordinated` of `Service`.
         threads: The size of a private thread pool.
-        native: Whether to use the compiled kernel. By default the built-in parsers do, if it is there.
-        ordered_tf_data_service: Makes the service give the batches of a local run, in their order.
+        native: Whether to use the compiled kernel. By default a named parser does, if it was built.
+        local_copy: A folder on this machine to copy remote files to, as for `TFRecords` and `Tfds`.
+        group: With `holdout`, a feature's key. Records with the same value stay on one side.
+        stratify: With `holdout`, a feature's key. Each of its values is split in proportion. With this or
+            `group`, `train` refuses two configs that split one path differently.
+        classes, labels, images, path_column, label_column: As for `Images`, if `input_path` is one folder or
+            list of images. Validation images take the training data's classes, and a list its columns too.
+        ordered_tf_data_service: The `ordered` of `Service`: the batches of a local run, in their order.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -68,9 +72,29 @@ class InputFields(config_definitions.DataConfig):
 
 @dataclasses.dataclass
 class DataConfig(InputFields):
-    """Model Garden's data config with this package's fields, which docs/model-garden.md lists.
+    """Model Garden's data config, with more fields. `official-inputs train` adds them to any experiment's.
 
-    `parser` is a registered parser's name. Left empty, the task's own is used.
+    Model Garden's own fields work like this:
+
+    | Field | Here |
+    | --- | --- |
+    | `input_path` | TFRecord files, or one folder or list of images |
+    | `tfds_*`, `global_batch_size`, `drop_remainder` | Honoured |
+    | `cache` | Honoured, and may also be `decoded`, as for `InputFn` |
+    | `seed` | Honoured. `None` is 0 |
+    | `deterministic` | Always on |
+    | A dict of paths or TFDS names, with `weights` | A `Mix`, in training |
+    | `sharding=False` | Each host goes through all the data, in an order of its own |
+    | `shuffle_buffer_size`, `cycle_length`, `block_length` | Not needed, and a log line says so |
+    | `prefetch_buffer_size`, `ram_budget`, `autotune_algorithm` | Likewise |
+    | `enable_tf_data_service` | Reads through a `Service` at `tf_data_service_address`, which it needs |
+    | `tf_data_service_job_name` | Its `job_name`, with no random suffix added |
+    | `enable_shared_tf_data_service_between_parallel_trainers` | Refused: such trainers skip examples |
+    | `apply_tf_data_service_before_batching` | Likewise |
+
+    Attributes:
+        parser: A registered parser's name. With it, `InputReader(config)` needs no functions. Left empty, the
+            task's own is used.
     """
 
     parser: str = ""

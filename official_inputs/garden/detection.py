@@ -30,11 +30,14 @@ class RetinaNetDataConfig(retinanet_configs.DataConfig, InputFields):
 
 @dataclasses.dataclass
 class RetinaNetTaskConfig(retinanet_configs.RetinaNetTask):
-    """The config of `RetinaNetTask`.
+    """The config of `RetinaNetTask`. It adds to Model Garden's.
 
     Attributes:
         preprocess_in_step: In training, hosts send uint8 images and padded boxes. The step normalises the
-            images, and matches the boxes to anchors.
+            images, and matches the boxes to anchors. See
+            docs/guides/make-it-faster.md#preprocessing-in-the-training-step.
+        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`,
+            but for `parser`, which keeps Model Garden's meaning.
     """
 
     preprocess_in_step: bool = False
@@ -53,7 +56,12 @@ class MaskRCNNDataConfig(maskrcnn_configs.DataConfig, InputFields):
 
 @dataclasses.dataclass
 class MaskRCNNTaskConfig(maskrcnn_configs.MaskRCNNTask):
-    """The config of `MaskRCNNTask`."""
+    """The config of `MaskRCNNTask`. It adds to Model Garden's.
+
+    Attributes:
+        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`,
+            but for `parser`, which keeps Model Garden's meaning.
+    """
 
     train_data: MaskRCNNDataConfig = dataclasses.field(
         default_factory=lambda: MaskRCNNDataConfig(is_training=True, dtype="float32")
@@ -154,7 +162,23 @@ class _DetectionTask(OwnInputs):
 
 @task_factory.register_task_cls(RetinaNetTaskConfig)
 class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
-    """Model Garden's RetinaNet task on the `retinanet` parser. It takes our config or Model Garden's."""
+    """Model Garden's RetinaNet task on the `retinanet` parser, with exact COCO evaluation.
+
+    It takes `RetinaNetTaskConfig` or Model Garden's config. Augmentation that Model Garden's config has goes
+    under `train_data.parser`, and the parser's other options under `train_data.params`.
+
+    **Scores.** COCO evaluation counts every image once, on any number of workers, and each worker reports the
+    score of the whole set. The rows that pad a last step don't count there. The validation losses do include
+    them.
+
+    **The ground truth** is the validation records, unless there is a `task.annotation_file`. Then the first
+    16 images must have the ids, sizes, classes and boxes that it gives.
+
+    **A difficult object** is trained on, but not scored, as in VOC: to miss it costs nothing, and the
+    detection that finds it is left out. The metrics are still COCO's, so `AP50` is near VOC's mAP, and not
+    equal to it. Records mark one in `image/object/difficult`, or TFDS's `objects/is_difficult`. An annotation
+    file does with `difficult`, `ignore` or `attributes.difficult`, none of which pycocotools heeds by itself.
+    """
 
     parser_name, unused_parser_fields = "retinanet", ()
 
@@ -183,7 +207,13 @@ class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
 
 @task_factory.register_task_cls(MaskRCNNTaskConfig)
 class MaskRCNNTask(_DetectionTask, MaskRcnnHooks, maskrcnn.MaskRCNNTask):
-    """Model Garden's Mask R-CNN task on the `maskrcnn` parser. It takes our config or Model Garden's."""
+    """Model Garden's Mask R-CNN task on the `maskrcnn` parser, with exact COCO evaluation.
+
+    It takes `MaskRCNNTaskConfig` or Model Garden's config. Options and scores are as for `RetinaNetTask`.
+
+    `use_approx_instance_metrics` leaves padded rows out too. It takes a difficult object for a crowd, which
+    also excuses false detections inside it.
+    """
 
     parser_name, unused_parser_fields = "maskrcnn", ("match_threshold", "unmatched_threshold")
 

@@ -29,10 +29,13 @@ def filtered(config: DataConfig, parser: Parser, filter_fn: Callable[..., Any]) 
             "filter_fn needs a parser that makes one example of each record by itself. "
             "Use oi.InputFn on source.where(...)."
         )
-    kept = current_input().kept  # The input is built for each host, and again after a restore.
+    task_input = current_input()
+    kept = task_input.kept  # The input is built for each host, and again after a restore.
 
     def narrow(source: IndexedSource) -> IndexedSource:
-        key = f"{getattr(filter_fn, '__code__', '')} {source._records.name_of(0)} {config.as_dict()}"
+        # Each build makes new functions, and two filters may share their code. So they go by their order.
+        key = task_input.filters_met, repr(config.as_dict())
+        task_input.filters_met += 1
         if key not in kept:
             with tf.init_scope():
                 kept[key] = _accepted(source, parser, filter_fn, config.get("on_error", "raise"))

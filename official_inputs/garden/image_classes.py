@@ -27,9 +27,8 @@ def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
     )
     changes = {name: data.get(name) or value for name, value in inherited.items() if value}
     copy = type(data)(data.as_dict())
-    copy.override(
-        changes | {"is_multilabel": is_multilabel(train)}, is_strict=False
-    )  # Model Garden's lacks ours.
+    # Not strictly, since Model Garden's config lacks our fields.
+    copy.override(changes | {"is_multilabel": is_multilabel(train)}, is_strict=False)
     if copy.get("classes") or path == images_of(train):
         return copy
     if classes := _classes_of(train):

@@ -1,12 +1,12 @@
 """`preprocess_in_step`: hosts send uint8 images and boxes, and the training step does the rest."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.garden.tasks import known_to
 from official_inputs.ops.batched_anchors import batched_targets
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.vision.detection import DetectionOptions
@@ -22,13 +22,9 @@ def is_asked(task_config: Any, data: Any) -> bool:
     return bool(task_config.get("preprocess_in_step") and data.is_training)
 
 
-def _known_to(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
-    return {field.name: options[field.name] for field in dataclasses.fields(kind) if field.name in options}
-
-
 def as_uint8(options: Mapping[str, Any]) -> dict[str, Any]:
     """A parser's `options`, less what the step does."""
-    if PixelOptions(**_known_to(PixelOptions, options)).dtype == "uint8":
+    if PixelOptions(**known_to(PixelOptions, options)).dtype == "uint8":
         raise ValueError(
             "task.preprocess_in_step normalises the images, and dtype='uint8' asks for none. Set the "
             "training data's dtype to what the model takes, such as float32."
@@ -39,11 +35,11 @@ def as_uint8(options: Mapping[str, Any]) -> dict[str, Any]:
 def for_detection(options: Mapping[str, Any]) -> dict[str, Any]:
     """The `detection` parser's options that give the images and boxes of `retinanet` with `options`."""
     options_from(RetinaNetOptions, options, "The retinanet parser")  # So that a wrong one is named now.
-    return as_uint8(_known_to(DetectionOptions, options))
+    return as_uint8(known_to(DetectionOptions, options))
 
 
 def normalised(images: tf.Tensor, options: Mapping[str, Any]) -> tf.Tensor:
-    pixels = PixelOptions(**_known_to(PixelOptions, options))
+    pixels = PixelOptions(**known_to(PixelOptions, options))
     shape = [-1] if pixels.data_format == "channels_last" else [-1, 1, 1]
     mean, stddev = (np.reshape(each, shape).astype(np.float32) for each in pixels.mean_and_stddev())
     return tf.cast((tf.cast(images, tf.float32) - mean) * (1 / stddev), pixels.dtype)

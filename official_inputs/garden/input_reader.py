@@ -19,19 +19,30 @@ Function = Callable[..., Any]
 class InputReader:
     """Takes the arguments of `official.core.input_reader.InputReader`, and reads in this package's order.
 
-    With `oi.garden.Trainer`, the input continues after a restart. What it can't honour is refused by name.
+    Use it in a task that should shard exactly, and name or skip bad records, under any trainer. With
+    `Trainer`, the input also continues after a restart. Under another, a restart begins with the same
+    examples again, and a warning says so.
+
+    Unlike [the takeover](docs/model-garden.md#how-the-takeover-works), it honours `drop_remainder` in
+    validation too, and leaves `tf.random` stateful. `decoder_fn`, `parser_fn` and `postprocess_fn` may take a
+    stateless `seed`.
 
     Args:
-        params: A `DataConfig`, Model Garden's or ours.
+        params: A `DataConfig`, or Model Garden's.
         dataset_fn: Has to read TFRecord files, whose compression is found from their content.
         decoder_fn: The first function of one record.
-        combine_fn: Only Model Garden's own for `params.weights`, whose work `oi.Mix` does.
+        combine_fn: Only Model Garden's own for `params.weights`, whose work `Mix` does.
         sample_fn: Refused.
         parser_fn: The second function of one record.
-        filter_fn: Gets each parsed example, once, before the run. Only those that it accepts are used.
-        transform_and_batch_fn: Gets this host's parsed examples and the input context, and batches them.
-            Resuming is exact if it makes one batch of each `global_batch_size / replicas` examples.
+        filter_fn: Gets each parsed example, once, before the run. Only those that it accepts are used, as
+            with a source's `where`.
+        transform_and_batch_fn: Gets this host's parsed examples and the input context, and batches them, the
+            remainder too. Resuming is exact if each of its batches takes `global_batch_size / replicas`
+            examples. Bad records are still named or skipped. It runs on the trainer, so a service is refused.
         postprocess_fn: A function of each batch.
+
+    Raises:
+        ValueError: An argument or a field can't be honoured. The message names it.
     """
 
     def __init__(
@@ -83,7 +94,12 @@ class InputReader:
     def read(
         self, input_context: tf.distribute.InputContext | None = None, dataset: tf.data.Dataset | None = None
     ) -> tf.data.Dataset:
-        """The dataset of the host that `input_context` describes."""
+        """The dataset of one host.
+
+        Args:
+            input_context: Describes the host. None means the only one.
+            dataset: Refused, since a ready-made dataset has no index.
+        """
         if dataset is not None:
             _refuse("dataset", "a ready-made dataset has no index. Name the files in the config")
         if self._batch_fn is None:

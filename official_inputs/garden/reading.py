@@ -50,6 +50,10 @@ def refuse(config: DataConfig, names: tuple[str, ...], reason: str) -> None:
             raise ValueError(f"The data config's {name}={config.get(name)!r} can't be honoured: {reason}")
 
 
+def names_data(config: DataConfig) -> bool:
+    return bool(config.input_path or config.tfds_name)
+
+
 def input_fn(
     config: DataConfig, parser: Any, *, remainder: str, params: dict[str, Any] | None = None
 ) -> InputFn:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import os
 import sys
 from collections.abc import Callable
 
@@ -16,7 +15,7 @@ from official.modeling import performance
 from official.vision.utils import summary_manager
 
 from official_inputs.errors import as_seed
-from official_inputs.garden.configuration import names_remote_place, task_of
+from official_inputs.garden.configuration import stay_offline, task_of
 from official_inputs.garden.data_config import without_namesakes
 from official_inputs.garden.params_file import write_params
 from official_inputs.garden.reading import check_same_split
@@ -38,9 +37,7 @@ def run(
     `on_start` is called on the chief when training is about to begin.
     """
     runtime = config.runtime
-    if not names_remote_place(config, model_dir):  # Both would ask Google's metadata server.
-        os.environ.setdefault("NO_GCE_CHECK", "true")
-        config.trainer.preemption_on_demand_checkpoint = False
+    stay_offline(config, model_dir)
     # A multi-worker strategy has to be made before any other op runs.
     strategy = (
         distribute_utils.get_distribution_strategy(

@@ -65,9 +65,9 @@ class SegmentationTask(OwnInputs, SemanticSegmentationTask):
 
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:
         reading.refuse(data, ("aug_policy",), "the parser doesn't have it, and Model Garden ignores it.")
-        return exact_input_fn(data, data.get("parser") or "segmentation", self.options(data))
+        return exact_input_fn(data, data.get("parser") or "segmentation", self._options(data))
 
-    def options(self, data: configs.DataConfig) -> dict[str, Any]:
+    def _options(self, data: configs.DataConfig) -> dict[str, Any]:
         """The parser's options: the model's, the losses', the data config's, and `params`."""
         config, given = self.task_config, data.as_dict()
         options = {name: given[name] for name in _ALWAYS + _IN_TRAINING * bool(data.is_training)}

@@ -22,7 +22,8 @@ class TaskInput:
     each: Callable[..., Any] | None = None  # What such a task then does to one record.
     is_taken_over: bool = False  # Whether the task asked for Model Garden's reader, and got ours.
     replays: bool = False  # Whether a step has no fixed records, so that a resume reads up to it.
-    kept: dict[str, Any] = dataclasses.field(default_factory=dict)  # The records that each filter let pass.
+    kept: dict[Any, Any] = dataclasses.field(default_factory=dict)  # The records that each filter let pass.
+    filters_met: int = 0  # So far in this call.
 
 
 _current: contextvars.ContextVar[TaskInput | None] = contextvars.ContextVar("task_input", default=None)
@@ -35,7 +36,7 @@ def starting_at(step: int, earlier: TaskInput | None = None) -> Iterator[TaskInp
     That is `earlier`, if the same input has been built before.
     """
     task_input = earlier or TaskInput(step)
-    task_input.start_step = step
+    task_input.start_step, task_input.filters_met = step, 0
     token = _current.set(task_input)
     try:
         yield task_input

@@ -1,6 +1,7 @@
 """What `Trainer` adds to a task's steps: draws that go by the step, and a short batch at its true weight."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -31,8 +32,11 @@ def drawing_by_step(train_step: Function, step: tf.Variable, seed: int) -> Funct
     return seeded_step
 
 
-def counting_rows(task: base_task.Task, validation_loss: Metric) -> Function:
-    """The task's `validation_step`, for batches that differ in size and lie on several workers."""
+def counting_rows(task: base_task.Task, validation_loss: Metric, *, sharded: bool) -> Function:
+    """The task's `validation_step`, for batches that differ in size and lie on several workers.
+
+    Unless the data is `sharded`, each worker has every example, and needs none of the others'.
+    """
     validation_step = task.validation_step
     scores_on_host = type(task).aggregate_logs is not base_task.Task.aggregate_logs
 
@@ -49,7 +53,7 @@ def counting_rows(task: base_task.Task, validation_loss: Metric) -> Function:
         if task.loss in logs:  # The trainer goes on to count each of its values once.
             loss = logs[task.loss] = tf.where(rows > 0, tf.cast(logs[task.loss], tf.float32), 0.0)
             validation_loss.update_state(loss, rows / tf.maximum(tf.cast(tf.size(loss), tf.float32), 1.0) - 1)
-        return tf.nest.map_structure(_of_all_workers, logs) if scores_on_host else logs
+        return tf.nest.map_structure(_of_all_workers, logs) if scores_on_host and sharded else logs
 
     return counted_step
 
@@ -72,14 +76,10 @@ class EarlyResets:
     def put_off(self, task: base_task.Task) -> Iterator[None]:
         """Inside the block, a reset of one of the task's own metrics waits for `carry_out`."""
         with contextlib.ExitStack() as stack:
-            for metric in (
-                value for value in vars(task).values() if isinstance(value, tf_keras.metrics.Metric)
-            ):
-
-                def note(metric: Metric = metric) -> None:
-                    self._due.append(metric)
-
-                stack.enter_context(shadowed(metric, reset_state=note, reset_states=note))
+            for metric in vars(task).values():
+                if isinstance(metric, Metric):
+                    note = functools.partial(self._due.append, metric)
+                    stack.enter_context(shadowed(metric, reset_state=note, reset_states=note))
             yield
 
     def carry_out(self) -> None:

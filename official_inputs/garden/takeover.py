@@ -73,7 +73,7 @@ def build(
             return built.apply(tf.data.experimental.assert_cardinality(_ENDLESS))
     if not task_input.replays or not start_step:
         return built
-    if first:  # Only this call has shown it.
+    if first:  # Only now is it known to regroup, so it has to be built again from step 0.
         return build(build_inputs, data, context, task_input, start_step=start_step, task=task)
     warn(
         "This task regroups its examples, so a step stands for no fixed records. To go on exactly, "
@@ -130,6 +130,7 @@ class _Reading:
     def _in_buckets(self, functions: dict[str, Any]) -> tf.data.Dataset:
         """The task's function gets each of our batches alone, so that none of its buckets holds any back."""
         batch_fn = functions.pop("transform_and_batch_fn")
+        # The number keeps `flat_map` from spreading a batch that is a tuple.
         batches = InputReader(self._config, **functions).read(self._context).enumerate()
         rebatched = batches.flat_map(
             lambda _, batch: batch_fn(tf.data.Dataset.from_tensor_slices(batch), self._context)

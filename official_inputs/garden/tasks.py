@@ -1,7 +1,9 @@
 """What the built-in tasks share."""
 
+import dataclasses
 import functools
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -39,6 +41,11 @@ def with_params(options: dict[str, Any], config: DataConfig, training: DataConfi
         )
     names = (each.get("parser") if isinstance(each.get("parser"), str) else "" for each in (config, training))
     return (inherited if len(set(names)) == 1 else {}) | options | own
+
+
+def known_to(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those `options` that are fields of the dataclass `kind`."""
+    return {field.name: options[field.name] for field in dataclasses.fields(kind) if field.name in options}
 
 
 class OwnInputs:

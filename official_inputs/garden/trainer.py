@@ -29,9 +29,11 @@ class Trainer(base_trainer.Trainer):
     """Hands the restored step to the task's input, and evaluates to the last example.
 
     It takes the arguments of Model Garden's `Trainer`. A task that builds its input with Model Garden's
-    `InputReader` gets ours in its place. Dropout goes by the step, so a resumed run has the same weights.
+    `InputReader` [gets ours in its place](docs/model-garden.md#how-the-takeover-works). Dropout goes by the
+    step, so a resumed run has the same weights. It warns if the input has changed since the checkpoint.
 
     Args:
+        *args, **kwargs: Those of Model Garden's `Trainer`.
         model_dir: Where the input's fingerprint is kept. By default the task's `logging_dir`.
     """
 
@@ -70,7 +72,11 @@ class Trainer(base_trainer.Trainer):
         return self._input_of(self.config.task.get("validation_data"))
 
     def input_fn_of(self, data_config: Any) -> InputFn | None:
-        """The input function that the task made for `train_data` or `validation_data`, if it made one."""
+        """The `InputFn` that the task made for a data config, or None if it made none.
+
+        Args:
+            data_config: The task's `train_data` or `validation_data`.
+        """
         return self._input_of(data_config).input_fn
 
     def train(self, num_steps: tf.Tensor) -> Any:
@@ -135,7 +141,9 @@ class Trainer(base_trainer.Trainer):
     def eval_step(self, iterator: Any) -> Any:
         if not self._validation.is_taken_over:
             return super().eval_step(iterator)
-        with shadowed(self.task, validation_step=steps.counting_rows(self.task, self.validation_loss)):
+        sharded = self.config.task.validation_data.sharding
+        counted = steps.counting_rows(self.task, self.validation_loss, sharded=sharded)
+        with shadowed(self.task, validation_step=counted):
             return super().eval_step(iterator)
 
     def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:

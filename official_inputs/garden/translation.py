@@ -11,11 +11,10 @@ from official.nlp.data.wmt_dataloader import WMTDataConfig
 from official.nlp.tasks import translation
 
 from official_inputs.compat import garden as compat
-from official_inputs.compat.translation import set_vocabulary
 from official_inputs.garden.all_workers import rows_of_all_workers
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.model_tokenizer import ModelTokenizer
-from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
+from official_inputs.garden.tasks import OwnInputs, exact_input_fn, known_to, with_params
 from official_inputs.input_fn import InputFn
 from official_inputs.modes import Mode
 from official_inputs.parsers.sample import SampleKeys
@@ -37,10 +36,15 @@ class TranslationDataConfig(WMTDataConfig, DataConfig):
 
 @dataclasses.dataclass
 class TranslationTaskConfig(translation.TranslationConfig):
-    """The config of `TranslationTask`.
+    """The config of `TranslationTask`. It adds to Model Garden's.
 
     Attributes:
-        tokenizer: The file of a tokenizer of any kind, in place of `sentencepiece_model_path`.
+        tokenizer: The file of any tokenizer that adds an end token, in place of `sentencepiece_model_path`.
+            The model takes id 0 for padding, so unless it is, the task sets the parser's `reserve_zero`.
+        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`
+            and `batch_in_tokens`. While that is true, as by default, training's `global_batch_size` counts
+            tokens, as in Model Garden. A step then has `global_batch_size / max_seq_length` pairs, however
+            short they are.
     """
 
     tokenizer: str = ""
@@ -56,14 +60,23 @@ class TranslationTaskConfig(translation.TranslationConfig):
 class TranslationTask(OwnInputs, translation.TranslationTask):
     """Model Garden's translation task, with a loss and BLEU that count every validation pair once.
 
-    It takes our config or Model Garden's.
+    It takes `TranslationTaskConfig` or Model Garden's config, and reads with the `translation` parser.
+
+    - Validation takes `src_lang`, `tgt_lang` and `params` from training unless it has its own. So
+      `task.train_data.params.reverse_translation=true` trains the other direction.
+    - BLEU compares with the whole stored text, and covers the pairs of all workers.
+    - Packed and joined records are refused, because Model Garden's model doesn't keep a row's examples apart.
+
+    Args:
+        params: The config.
+        logging_dir, name: As for any task of Model Garden's.
     """
 
     def __init__(self, params: Any, logging_dir: str | None = None, name: str | None = None) -> None:
         self.tokenizer = ModelTokenizer.of(params)
         # Model Garden's constructor reads a SentencePiece model, and copies the validation data to pad it.
         base_task.Task.__init__(self, params, logging_dir, name)
-        set_vocabulary(self, self.tokenizer.size, self.tokenizer.end_id, self.tokenizer.decode)
+        compat.set_vocabulary(self, self.tokenizer.size, self.tokenizer.end_id, self.tokenizer.decode)
         self._replicas = tf.distribute.get_strategy().num_replicas_in_sync
 
     def make_input_fn(self, data: WMTDataConfig) -> InputFn:
@@ -137,9 +150,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         """Each validation record's whole target for BLEU: its stored text, or else its decoded ids."""
         data = self.task_config.validation_data
         source = cast(IndexedSource, self.input_fn(data).source)  # A Mix is for training only.
-        given = self._options(data)
-        names = [field.name for field in dataclasses.fields(TranslationOptions)]
-        options = TranslationOptions(**{name: given[name] for name in names if name in given})
+        options = TranslationOptions(**known_to(TranslationOptions, self._options(data)))
         key = options.stored_keys(SampleKeys([source[0]]), Mode.EVAL)["targets"]
 
         def reference(record: bytes) -> str:

@@ -34,7 +34,7 @@ class _Measured(NamedTuple):
 
 
 def bucket_summary(spec: PipelineSpec) -> dict[str, Any] | None:
-    """The `buckets` of docs/guides/check-and-preview.md. None without a `Bucket`, or if damage stops the run."""
+    """The `buckets` of `check --json`. None without a `Bucket`, or if damage stops the run."""
     try:
         if not (given := spec.recipe.bucket):
             return None

@@ -12,9 +12,9 @@ from official_inputs.files.record_set import leading_sample
 from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
-from official_inputs.inspection.image_statistics import Boxes, Images, image_keys
-from official_inputs.inspection.inputs import Inputs
-from official_inputs.inspection.mask_statistics import Masks
+from official_inputs.inspection.image_statistics import BoxStatistics, ImageStatistics, image_keys
+from official_inputs.inspection.inputs import CheckedFiles
+from official_inputs.inspection.mask_statistics import MaskStatistics
 from official_inputs.inspection.parser_check import ParserCheck
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.schema import Schema
@@ -23,22 +23,22 @@ from official_inputs.inspection.whole_files import Chunk, Damage, Report, withou
 
 
 def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dict[str, Any]:
-    """Gives `report` each damage as it is found, and returns the summary of docs/guides/check-and-preview.md."""
+    """Gives `report` each damage as it is found, and returns the summary that `check --json` prints."""
     recipe, obstacle = None, None
     try:
         recipe = pipeline.recipe
     except (DataError, tf.errors.OpError) as error:  # An experiment reads its files to make its parser.
         obstacle = _worded(error)
     named = pipeline.named_files()
-    inputs = Inputs(named, report)
-    other_inputs = Inputs(named._replace(names=against, split=None), report, is_other=True)
+    inputs = CheckedFiles(named, report)
+    other_inputs = CheckedFiles(named._replace(names=against, split=None), report, is_other=True)
     if both := sorted(set(inputs.paths) & set(other_inputs.paths)):
         raise ValueError(
             f"--against names {both[0]}, which is one of the files to check. Narrow the patterns."
         )
 
     params = recipe.params if recipe else {}
-    contents, masks, parser_check = _Contents(params), Masks(params, inputs.paths), None
+    contents, masks, parser_check = _Contents(params), MaskStatistics(params, inputs.paths), None
     chunks = inputs.chunks()
     if recipe and (recipe.parser.each or recipe.parser.batch):
         sample, chunks = _with_sample(chunks)
@@ -98,7 +98,7 @@ class _Contents:
         self.image_keys = image_keys(params)
         self.sizes, self.digests = Spread(), Digests(self.image_keys)
         self._schema, self._classes = Schema(), Classes(params)
-        self._images, self._boxes = Images(self.image_keys), Boxes()
+        self._images, self._boxes = ImageStatistics(self.image_keys), BoxStatistics()
 
     def add(self, chunk: Chunk) -> None:
         self.sizes.add(np.fromiter(map(len, chunk.records), np.int64))

@@ -1,7 +1,6 @@
 """An experiment's input, without its model."""
 
 import functools
-import os
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -11,7 +10,7 @@ from official.modeling import hyperparams
 from official_inputs.errors import as_mapping
 from official_inputs.files.record_set import RecordSet
 from official_inputs.garden import takeover
-from official_inputs.garden.configuration import names_remote_place, task_of
+from official_inputs.garden.configuration import stay_offline, task_of
 from official_inputs.garden.data_config import without_namesakes
 from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.reading import image_options, is_multilabel, source_of
@@ -35,8 +34,7 @@ class ExperimentPipeline:
 
     def __init__(self, config: config_definitions.ExperimentConfig, mode: Mode, model_dir: str) -> None:
         self._config, self._model_dir, self.mode = config, model_dir, mode
-        if not names_remote_place(config, model_dir):
-            os.environ.setdefault("NO_GCE_CHECK", "true")  # It would ask Google's metadata server.
+        stay_offline(config, model_dir)
 
     @property
     def _data(self) -> config_definitions.DataConfig:

@@ -30,7 +30,7 @@ def header_of(encoded: bytes) -> Image.Image | None:
         return None
 
 
-class Images:
+class ImageStatistics:
     """Statistics of the images' formats and sizes. It reads their headers, and decodes none."""
 
     def __init__(self, keys: tuple[str, ...]) -> None:
@@ -58,7 +58,7 @@ class Images:
         }
 
 
-class Boxes:
+class BoxStatistics:
     """Statistics of the boxes. Their sizes are as stored, which should be as fractions of the image's."""
 
     def __init__(self) -> None:

@@ -30,7 +30,7 @@ class Named(NamedTuple):
     is_multilabel: bool = False
 
 
-class Inputs:
+class CheckedFiles:
     """Finds what is `named`, and reports what is missing or left out. The options may be another split's."""
 
     def __init__(self, named: Named, report: Report, *, is_other: bool = False) -> None:

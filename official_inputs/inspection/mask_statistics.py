@@ -17,7 +17,7 @@ from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision.segmentation_options import IGNORE_LABEL, IMAGE_KEYS, MASK_KEYS
 
 
-class Masks:
+class MaskStatistics:
     """Decodes each mask as the parser does.
 
     Args:

@@ -2,7 +2,6 @@
 
 import collections
 import posixpath
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.pipelines import PipelineSpec, Recipe
-from official_inputs.inspection.text_tables import aligned, in_blocks, shortened
+from official_inputs.inspection.text_tables import aligned, shortened, wrapped
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.label_maps import read_class_names, read_label_map
 from official_inputs.parsers.vision.segments import label_names
@@ -60,7 +59,7 @@ def preview(
         columns += [[f"{key}, as text", *(printable(each[key]) for each in texts)] for key in texts[0]]
         columns += batches.columns_of(examples)
     heading = f"Step {step:,} has {counted(size, 'row')}:"
-    lines = [heading, *aligned(batches.layout_of(batch), "  "), "", *in_blocks(columns, width)]
+    lines = [heading, *aligned(batches.layout_of(batch), "  "), "", *wrapped(columns, width)]
     return "\n".join(lines), contact_sheet(shown) if shown else None
 
 
@@ -76,7 +75,8 @@ def _names_in_records(
     fn: InputFn, recipe: Recipe, hints: Preview, locations: list[tuple[str, int]]
 ) -> dict[int, str]:
     if label_map := recipe.params.get("label_map"):
-        return _by_number(read_label_map(label_map))
+        # A display name comes last, and so wins.
+        return {number: name for name, number in read_label_map(label_map).items()}
     if recipe.name == "segmentation":
         paths = (file.path for file in pipeline_of(fn).reader.indexes())
         return label_names(class_names_beside(paths), recipe.params)
@@ -87,10 +87,6 @@ def _names_in_records(
     for records in fn.source._record_sets:
         names |= dict(enumerate(records.class_names)) if isinstance(records, ImageSet) else {}
     return {label + hints.label_offset: name for label, name in names.items()}
-
-
-def _by_number(ids: Mapping[str, int]) -> dict[int, str]:
-    return {number: name for name, number in ids.items()}  # A display name comes last, and so wins.
 
 
 def _read(fn: InputFn, locations: list[tuple[str, int]]) -> list[bytes]:

@@ -17,18 +17,18 @@ def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
     return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
 
 
-def in_blocks(columns: Sequence[Sequence[str]], width: int) -> list[str]:
+def wrapped(columns: Sequence[Sequence[str]], width: int) -> list[str]:
     """The lines of a table, wrapped into parts of at most `width`. Each part repeats the first column."""
     first, *others = columns
     room = max(width - max(map(len, first)), 20)
-    blocks: list[list[list[str]]] = []
+    parts: list[list[list[str]]] = []
     left = 0
     for column in others:
         cells = [shortened(cell, room - 2) for cell in column]
         needed = max(map(len, cells)) + 2
         if needed > left:
-            blocks.append([])
+            parts.append([])
             left = room
-        blocks[-1].append(cells)
+        parts[-1].append(cells)
         left -= needed
-    return [line for block in blocks for line in ("", *aligned(zip(first, *block, strict=True)))][1:]
+    return [line for part in parts for line in ("", *aligned(zip(first, *part, strict=True)))][1:]

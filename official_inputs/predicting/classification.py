@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from official_inputs.errors import counted, warn
 from official_inputs.files.images.class_lists import CLASSES_SUFFIX
-from official_inputs.files.images.listing import CLASS_NAME_KEY, some_classes
+from official_inputs.files.images.image_features import CLASS_NAME_KEY
+from official_inputs.files.images.listing import some_classes
 from official_inputs.garden.classification import ClassificationTask
 from official_inputs.inspection.tiles import Tile
 from official_inputs.parsers.vision.classification import LABEL_KEYS
@@ -19,7 +20,7 @@ from official_inputs.parsers.vision.one_hot import one_hot_length
 from official_inputs.predicting.class_names import stored_names
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples
-from official_inputs.predicting.image_predictor import IMAGE_OPTIONS, ImagePredictor
+from official_inputs.predicting.image_predictor import ImagePredictor
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.predictor import Outputs
 from official_inputs.predicting.request import Request
@@ -31,7 +32,7 @@ _SEPARATOR = "|"  # As `convert images --labels=several` reads it.
 
 class ClassificationPredictor(ImagePredictor):
     task_type, experiments = ClassificationTask, ("small_classifier",)
-    options, result = (*IMAGE_OPTIONS, "label_column", "top_k"), "predictions.csv"
+    options, result = (*ImagePredictor.options, "label_column", "top_k"), "predictions.csv"
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
         super().__init__(task, description, request)

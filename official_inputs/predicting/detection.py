@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from official.vision.ops import mask_ops
-from pycocotools import mask as rle
 
 from official_inputs.convert import coco
 from official_inputs.convert.annotated_images import Reading
@@ -20,6 +19,7 @@ from official_inputs.convert.detection import LABEL_MAP_SUFFIX, write_detection_
 from official_inputs.convert.shards import Output
 from official_inputs.errors import counted, warn
 from official_inputs.files.images.listing import some_classes
+from official_inputs.garden.coco_truth import run_lengths
 from official_inputs.garden.companions import companion_of
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
 from official_inputs.inspection.tiles import Tile
@@ -29,7 +29,7 @@ from official_inputs.predicting import matching
 from official_inputs.predicting.class_names import stored_names
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_records
-from official_inputs.predicting.image_predictor import IMAGE_OPTIONS, ImagePredictor
+from official_inputs.predicting.image_predictor import ImagePredictor
 from official_inputs.predicting.outputs import text_file
 from official_inputs.predicting.predictor import Outputs
 from official_inputs.predicting.request import Request
@@ -45,7 +45,7 @@ _FOR_ANY_BATCH = ("batched", "v2", "v3")  # Model Garden's other kinds of NMS ne
 
 class DetectionPredictor(ImagePredictor):
     task_type, experiments = (RetinaNetTask, MaskRCNNTask), ("small_retinanet", "maskrcnn_resnetfpn_coco")
-    options, result = (*IMAGE_OPTIONS, "min_score"), "detections.json"
+    options, result = (*ImagePredictor.options, "min_score"), "detections.json"
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
         generator = task.task_config.model.detection_generator
@@ -227,8 +227,7 @@ def _masks(found: Outputs, size: np.ndarray) -> Iterator[dict[str, Any]]:
     boxes = _as_xywh(found.get("detection_outer_boxes", found["detection_boxes"]))
     for mask, box in zip(found.get("detection_masks", ()), boxes, strict=False):
         (pasted,) = mask_ops.paste_instance_masks(mask[None], box[None], *map(int, size))
-        runs = rle.encode(np.asfortranarray(pasted > 0, np.uint8))
-        yield {"segmentation": {"size": runs["size"], "counts": runs["counts"].decode()}}
+        yield {"segmentation": run_lengths(pasted)}
 
 
 def _image_ids(examples: Examples) -> Callable[[Example], int | str]:

@@ -6,7 +6,7 @@ import glob
 import math
 import os
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -25,13 +25,12 @@ from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import Request
 
-IMAGE_OPTIONS: tuple[str, ...] = ("sheet", "count", "class_names", "images", "path_column")
 _OF_LISTS = ("images", "path_column", "label_column")
 _BATCH_PIXELS, _LARGEST_BATCH = 2**20, 128
 
 
 class ImagePredictor(Predictor, abc.ABC):
-    options = IMAGE_OPTIONS
+    options: ClassVar[tuple[str, ...]] = ("sheet", "count", "class_names", "images", "path_column")
     source, noun = "PHOTOS", "image"
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
@@ -103,9 +102,9 @@ class ImagePredictor(Predictor, abc.ABC):
         sides = [side or 512 for side in self.task.task_config.model.input_size[:2]]
         return min(max(_BATCH_PIXELS // math.prod(sides), 1), _LARGEST_BATCH)
 
+    @abc.abstractmethod
     def serve(self, inputs: Any) -> dict[str, tf.Tensor]:
         """In the graph: the exported model's outputs."""
-        return self.forward(inputs)
 
 
 def _photos_among(inputs: Collection[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """The kinds of task that `predict` knows."""
 
-from official.core import task_factory
 from official.core.config_definitions import TaskConfig
 
+from official_inputs.garden.catalogue import task_builder_of
 from official_inputs.predicting.classification import ClassificationPredictor
 from official_inputs.predicting.clicks import ClickPredictor
 from official_inputs.predicting.detection import DetectionPredictor
@@ -20,11 +20,6 @@ KINDS: dict[str, type[Predictor]] = {
 
 
 def kind_of(config: TaskConfig) -> type[Predictor] | None:
-    try:
-        task_class = config.BUILDER or task_factory.get_task_cls(type(config))
-    except LookupError:
+    if not isinstance(builder := task_builder_of(config), type):
         return None
-    is_class = isinstance(task_class, type)  # A builder may be any function.
-    return next(
-        (kind for kind in KINDS.values() if is_class and issubclass(task_class, kind.task_type)), None
-    )
+    return next((kind for kind in KINDS.values() if issubclass(builder, kind.task_type)), None)

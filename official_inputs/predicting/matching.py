@@ -9,6 +9,7 @@ from pycocotools import mask as rle
 from official_inputs.predicting.examples import Example, Examples
 
 _EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
+_UNSCORED = ("image/object/is_crowd", "image/object/difficult")
 NAMES_KEY = "image/object/class/text"
 _LEAST_OVERLAP = 0.5
 
@@ -16,7 +17,7 @@ _LEAST_OVERLAP = 0.5
 class Truth(NamedTuple):
     boxes: np.ndarray  # x, y, width and height, in pixels.
     labels: list[int]
-    is_ignored: list[bool]  # A crowd, or an object of a class that the model lacks.
+    is_ignored: list[bool]  # A crowd, a difficult object, or one of a class that the model lacks.
     unknown: set[str]
 
 
@@ -31,8 +32,8 @@ def truth_of(example: Example, size: np.ndarray, numbers: Mapping[str, int]) -> 
         labels, unknown = [numbers.get(name, 0) for name in names], set(names) - numbers.keys()
     rows = list(zip(labels, *map(example.values, _EDGES), strict=False))
     corners = np.reshape([row[1:] for row in rows], (-1, 4)) * np.tile(size[::-1], 2)
-    crowds = [*example.values("image/object/is_crowd"), *[0] * len(rows)]
-    is_ignored = [bool(crowd) or not row[0] for row, crowd in zip(rows, crowds, strict=False)]
+    unscored = {at for key in _UNSCORED for at, mark in enumerate(example.values(key)) if mark}
+    is_ignored = [at in unscored or not row[0] for at, row in enumerate(rows)]
     boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
     return Truth(boxes, labels[: len(rows)], is_ignored, unknown)
 

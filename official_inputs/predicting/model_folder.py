@@ -1,7 +1,6 @@
 """Describes a model folder as training starts, and builds its model again from that."""
 
 import dataclasses
-import os
 import posixpath
 from collections.abc import Sequence
 from typing import Any
@@ -61,8 +60,7 @@ def open_model(request: Request) -> tuple[Predictor, Weights]:
     if stored and not stored.parser:
         raise ValueError(f"{unknown} For {stored.experiment}, use Model Garden's own exporter.")
     config = _config(request, stored)
-    if not configuration.names_remote_place(config, str(request)):
-        os.environ.setdefault("NO_GCE_CHECK", "true")  # It would ask Google's metadata server.
+    configuration.stay_offline(config, str(request))
     if not (kind := kind_of(config.task)):
         raise ValueError(f"{unknown} Let your task inherit from one of oi.garden's.")
     given = (name for name in TASK_OPTIONS if getattr(request, name) is not None)

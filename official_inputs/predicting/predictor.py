@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.reading import source_of
+from official_inputs.garden.reading import names_data, source_of
 from official_inputs.inspection.tiles import Tile
 from official_inputs.modes import Mode
 from official_inputs.parsing.parser import Parser, for_sample, make_parser
@@ -61,15 +61,13 @@ class Predictor(abc.ABC):
         if not request.validation:
             return of_records(records_of(source_at(list(request.inputs), split=request.split)))
         data = config.validation_data
-        source = (
-            source_of(like_training(data, config.train_data)) if data.input_path or data.tfds_name else None
-        )
+        source = source_of(like_training(data, config.train_data)) if names_data(data) else None
         if not isinstance(source, IndexedSource):
             raise ValueError(
                 "--validation finds no single source in the run's config. Name the input instead."
             )
-        limit = data.get("num_examples") or -1  # Mask R-CNN's "all" is -1.
-        return of_records(records_of(source).head(limit) if limit > 0 else records_of(source))
+        records, rows = records_of(source), data.get("num_examples") or -1  # Mask R-CNN's "all" is -1.
+        return of_records(records.head(rows // records.rows_per_record) if rows > 0 else records)
 
     def params_for(self, examples: Examples) -> dict[str, Any]:
         """The parser's options for this input."""

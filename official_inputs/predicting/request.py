@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Request:
-    """The flags of `predict`, of which `export` has some. See docs/guides/predict.md."""
+    """The flags of `predict`, of which `export` has some."""
 
     model_dir: str
     output: str

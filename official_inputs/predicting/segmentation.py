@@ -50,7 +50,7 @@ class SegmentationPredictor(ImagePredictor):
     @classmethod
     def describe(cls, task: Any) -> Description:
         data = task.task_config.validation_data
-        return Description(parser=data.get("parser") or "segmentation", params=task.options(data))
+        return Description(parser=data.get("parser") or "segmentation", params=task._options(data))
 
     @classmethod
     def with_names(cls, task: Any, description: Description) -> Description:

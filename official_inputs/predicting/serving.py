@@ -60,7 +60,10 @@ def export_model(request: Request) -> dict[str, tf.Tensor]:
 
 
 def _refuse_other_files(output: str) -> None:
-    if gfile().exists(output) and (
-        not gfile().isdir(output) or {name.rstrip("/") for name in gfile().listdir(output)} - _OF_SAVED_MODELS
-    ):
-        raise ValueError(f"--output={output} exists, and is more than a SavedModel. Choose a new folder.")
+    if not gfile().exists(output):
+        return
+    if gfile().isdir(output):
+        names = {name.rstrip("/") for name in gfile().listdir(output)}
+        if not names or {"saved_model.pb"} <= names <= _OF_SAVED_MODELS:
+            return
+    raise ValueError(f"--output={output} exists, and is more than a SavedModel. Choose a new folder.")

@@ -62,9 +62,8 @@ class TranslationPredictor(Predictor):
         return Examples(self._each_line(paths), count, [self._record("")])
 
     def _record(self, line: str) -> bytes:
-        (ids,) = self._tokenizer.encode(
-            [line if line.strip() else "?"]
-        )  # A row needs a token, though its result is not used.
+        # A blank line's row needs a token, though its result is not used.
+        (ids,) = self._tokenizer.encode([line if line.strip() else "?"])
         return record_of({self._source_key: wholes(ids), self._source_key + TEXT: line})
 
     def _each_line(self, paths: list[str]) -> Iterator[Example]:
@@ -95,9 +94,8 @@ class TranslationPredictor(Predictor):
 
     def write(self, example: Example, outputs: Outputs) -> float:
         source = self._text(example, self._source_key) or ""
-        if (limit := self.description.params.get("max_seq_length")) and len(
-            *self._tokenizer.encode([source])
-        ) > limit:
+        limit = self.description.params.get("max_seq_length")
+        if limit and len(self._tokenizer.encode([source])[0]) > limit:
             self._cut.append(example.name)
         text = self.task.tokenizer.decode(outputs["ids"].tolist()) if source.strip() else ""
         self._append(" ".join(text.splitlines()) + "\n")

@@ -38,7 +38,7 @@ def test_evaluation_counts_every_pixel_once():
     config.override({"model": {"num_classes": 4, "input_size": [6, 8, 3]}})
     task, model = SegmentationTask(config), by_colour(None)
     model.set_weights([each / 20 for each in model.get_weights()])
-    parse = oi.make_parser("segmentation", task.options(config.validation_data), "eval").each
+    parse = oi.make_parser("segmentation", task._options(config.validation_data), "eval").each
     rows = [parse(mask_record(true[n], image__encoded=png(COLOURS[shown[n]]))) for n in (0, 1, 2, 3, 4, 4)]
     images, labels = tf.nest.map_structure(lambda *each: tf.stack(each), *rows)
     padded = tf.data.Dataset.from_tensor_slices((images, labels, [1.0] * 5 + [0.0])).batch(3, True)
@@ -70,7 +70,7 @@ def test_cityscapes_of_tfds_gets_model_gardens_labels():
             "validation_data": {"tfds_name": "cityscapes/semantic_segmentation", "output_size": [2, 17]},
         }
     )
-    parser = oi.make_parser("segmentation", SegmentationTask(config).options(config.validation_data), "eval")
+    parser = oi.make_parser("segmentation", SegmentationTask(config)._options(config.validation_data), "eval")
     _, labels = parser.each(mask_record(ids[..., 0]))
     np.testing.assert_array_equal(
         labels["masks"], tf.io.decode_png(theirs["image/segmentation/class/encoded"])

@@ -11,7 +11,7 @@ from official.core.input_reader import InputReader
 
 import official_inputs as oi
 from official_inputs.compat.randomness import StatelessDraws
-from official_inputs.garden import steps, takeover
+from official_inputs.garden import filtering, steps, takeover
 from official_inputs.garden.data_config import add_our_fields
 from official_inputs.garden.start_step import TaskInput
 from tests.support import batches, joined, to_number
@@ -108,6 +108,21 @@ def test_sample_fn_comes_between_decoder_and_parser(ten_records, is_training):
     assert sorted(given[:10]) == list(range(100, 110))
 
 
+def test_each_of_a_tasks_filters_keeps_its_own_records_and_runs_once(ten_records, monkeypatch):
+    def build_inputs(params):
+        readers = (
+            InputReader(params, parser_fn=to_number, filter_fn=lambda n, rest=rest: n % 2 == rest)
+            for rest in (0, 1)
+        )
+        return tf.data.Dataset.zip(*(reader.read() for reader in readers))
+
+    data, noted = config(ten_records, is_training=False, global_batch_size=5), TaskInput(0)
+    for _ in range(2):
+        (batch,) = batches(takeover.build(build_inputs, data, None, noted))
+        assert np.array(batch).tolist() == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
+        monkeypatch.setattr(filtering, "_accepted", None)
+
+
 def test_a_named_parser_takes_the_place_of_the_tasks_functions(ten_records):
     oi.register_parser("shifted")(lambda params, mode: oi.Parser(each=lambda x: to_number(x) + params["by"]))
     data = config(ten_records, is_training=False, parser="shifted", params={"by": 5})
@@ -163,6 +178,15 @@ class MeanTask(base_task.Task):
 
     def reduce_aggregated_logs(self, aggregated_logs, global_step=None):
         return {"total": self.total.result()}
+
+
+@pytest.mark.parametrize(("sharded", "expected"), [(True, [1, 2, 1, 2]), (False, [1, 2])])
+def test_other_workers_rows_are_added_only_if_they_have_other_examples(monkeypatch, sharded, expected):
+    monkeypatch.setattr(steps, "rows_of_all_workers", lambda rows: tf.tile(rows, [2]))
+    task = MeanTask(None)
+    task.validation_step = lambda inputs, **_: {"found": inputs}
+    logs = steps.counting_rows(task, tf_keras.metrics.Mean(), sharded=sharded)(tf.constant([1, 2]), None)
+    assert logs["found"].numpy().tolist() == expected
 
 
 def test_validation_counts_every_example_once(ten_records, two_replicas):

@@ -8,7 +8,7 @@ from PIL import Image
 import official_inputs as oi
 from official_inputs.inspection import batches, fonts, tiles
 from official_inputs.inspection.contact_sheet import contact_sheet
-from official_inputs.inspection.text_tables import in_blocks
+from official_inputs.inspection.text_tables import wrapped
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsing.parser import Stage
 from tests.cli.support import run_here
@@ -180,7 +180,7 @@ def test_any_structure_becomes_columns():
 
 def test_a_wide_table_goes_on_below():
     columns = [["Row", "0"], ["a", "1" * 10], ["b", "2" * 10], ["c", "3" * 50]]
-    assert in_blocks(columns, 30) == [
+    assert wrapped(columns, 30) == [
         "Row  a           b",
         "0    1111111111  2222222222",
         "",

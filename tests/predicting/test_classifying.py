@@ -320,6 +320,8 @@ def test_no_cell_is_a_formula(tmp_path, value, cell):
     [
         ("predict --output=o", {}, "Name the input, or give --validation"),
         ("predict a.jpg --output=a.jpg", {}, "would replace a file that this command needs"),
+        ("predict *.jpg --output=a.jpg", {}, "would replace a file that this command needs"),
+        ("predict a.jpg --output=run/checkpoint", {}, "would replace a file that this command needs"),
         ("predict a.jpg --output=run", {}, "--output=run is a folder"),
         ("predict a.jpg --output=o --sheet=a.jpg", {}, "must end in .png"),
         ("predict a.jpg --output=o --top_k=4", {}, "more than the model's 3 classes"),
@@ -337,6 +339,7 @@ def test_no_cell_is_a_formula(tmp_path, value, cell):
         ("predict a.jpg --output=o", {"experiment": "mine"}, "It was trained with --import=mine.py"),
         ("predict a.jpg --output=o", {"parser": None}, "holds another kind of model"),
         ("export --format=model --output=run", {}, "is more than a SavedModel"),
+        ("export --format=model --output=site", {}, "is more than a SavedModel"),
         ("export --format=model --output=o --num_replicas=2", {}, "--num_replicas is for a pipeline"),
         ("export --output=o --checkpoint=a", {}, "--checkpoint goes with --format=model"),
     ],
@@ -345,9 +348,8 @@ def test_a_mistake_ends_in_one_message(trained, tmp_path, capsys, monkeypatch, c
     monkeypatch.chdir(tmp_path)
     shutil.copytree(trained[0], "run")
     description = json.loads((tmp_path / "run/model.json").read_text()) | changes
-    write_files(
-        tmp_path, {"a.jpg": JPEG, "names.txt": "a\nb\nc\nd", "run/model.json": json.dumps(description)}
-    )
+    files = {"a.jpg": JPEG, "names.txt": "a\nb\nc\nd", "site/assets/a.css": ""}
+    write_files(tmp_path, files | {"run/model.json": json.dumps(description)})
     status, out, err = run_here(capsys, *command.split(), "--model_dir=run")
     assert (bool(status), out, (tmp_path / "o").exists()) == (True, "", False)
     assert message in err.splitlines()[-1]

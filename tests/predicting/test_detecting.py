@@ -17,10 +17,11 @@ from pycocotools.cocoeval import COCOeval
 import official_inputs as oi
 from official_inputs.garden.experiments.small_retinanet import small_retinanet
 from official_inputs.predicting import matching
+from official_inputs.predicting.examples import Example
 from tests.cli.support import run_here
 from tests.image_files import write_files
 from tests.predicting.support import untrained
-from tests.support import encode
+from tests.support import encode, example
 
 # By image id: its size, and the category and box of its one rectangle.
 SCENES = {
@@ -136,6 +137,14 @@ def test_results_are_in_the_image_s_pixels_and_the_user_s_ids(tmp_path, capsys, 
         found, served["detection_boxes"][:2, 0].numpy(), strict=True
     ):
         assert entry["bbox"] == pytest.approx([left, top, right - left, bottom - top])
+
+
+def test_crowds_and_difficult_objects_are_not_missed():
+    edges = {f"image__object__bbox__{edge}": [0.5] * 3 for edge in ("xmin", "ymin", "xmax", "ymax")}
+    marks = {"image__object__is_crowd": [1, 0, 0], "image__object__difficult": [0, 1, 0]}
+    record = example(image__object__class__label=[1, 2, 3], **edges, **marks)
+    truth = matching.truth_of(Example("a", 0, record, place=("a", 0)), np.array([10, 10]), {})
+    assert matching.paired(truth, np.zeros([0, 4]), []) == [(3, None)]
 
 
 def test_detections_are_paired_with_objects_of_their_own_class_first():

@@ -11,6 +11,8 @@ from sklearn.metrics import log_loss
 
 import official_inputs as oi
 from official_inputs.garden.translation import TranslationTask
+from official_inputs.predicting.model_folder import open_model
+from official_inputs.predicting.request import Request
 from tests import sentences
 from tests.cli.support import run_here
 from tests.predicting.support import rows_of, untrained
@@ -22,7 +24,10 @@ def test_a_csv_file_and_its_records_give_the_model_s_probabilities(tmp_path, cap
     np.savetxt("train.txt", cells, "%s", "\t")
     flags = "--input=train.txt", "--output=data/a", "--rows_per_record=5", "--min_count=1"
     assert run_here(capsys, "convert", "criteo", *flags)[0] == 0
-    _, model = untrained("run", "wide_and_deep", f"task.train_data.input_path={tmp_path}/data/a-*")
+    changes = [f"task.{name}_data.input_path={tmp_path}/data/a-*" for name in ("train", "validation")]
+    _, model = untrained("run", "wide_and_deep", ",".join([*changes, "task.validation_data.num_examples=10"]))
+    predictor, _ = open_model(Request(model_dir="run", output="", validation=True))
+    assert predictor.examples().count == 2  # Records of five rows.
     ((inputs, labels),) = oi.InputFn(oi.TFRecords("data/a-*", rows_per_record=5), "click_logs", "eval", 20)()
     chances = tf.sigmoid(model(inputs)).numpy()[:, 0].tolist()
 

@@ -4,6 +4,11 @@ Usage: official-inputs serve dispatcher [--port=5050] [--journal=FOLDER]
 
 It listens on every network interface and has no authentication. It prints a line when it is ready, and
 runs until SIGTERM or Ctrl-C.
+
+---
+
+It drops a job that has had no trainer for 5 to 15 minutes. Before it starts a job, it waits three seconds at
+most for each frozen worker. A dispatcher from TensorFlow's own classes starts no new job while one is frozen.
 """
 
 import socket

@@ -16,7 +16,8 @@ from official_inputs.service import host_and_port
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("dispatcher", None, "The dispatcher's HOST:PORT.", flag_values=values)
+    address = "The dispatcher's HOST:PORT. The worker waits a minute for it."
+    flags.DEFINE_string("dispatcher", None, address, flag_values=values)
     host = "The name or IP address by which the trainers reach this machine. By default its host name."
     flags.DEFINE_string("host", None, host, flag_values=values)
     port = "The port. By default a free one. With a fixed one, a restarted worker takes its old place."

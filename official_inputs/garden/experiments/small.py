@@ -8,7 +8,7 @@ from official.modeling import optimization
 from official.vision.configs import backbones, common
 from official.vision.configs import image_classification as configs
 
-from official_inputs.garden.reading import SPLIT_BY, source_of
+from official_inputs.garden.reading import SPLIT_BY, names_data, source_of
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
@@ -24,7 +24,7 @@ class SmallExperiment(config_definitions.ExperimentConfig):
             schedule.cosine.decay_steps = self.trainer.train_steps
 
     def require_data(self, name: str) -> None:
-        if not self.task.train_data.input_path and not self.task.train_data.tfds_name:
+        if not names_data(self.task.train_data):
             raise ValueError(f"{name} needs your records: pass --train_data=FILES.")
 
     def splits_by(self, name: str) -> bool:

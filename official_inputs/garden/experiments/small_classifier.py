@@ -25,7 +25,7 @@ from official_inputs.garden.experiments.small import (
     small_resnet,
 )
 from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.reading import is_multilabel
+from official_inputs.garden.reading import is_multilabel, names_data
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS
@@ -48,7 +48,7 @@ class SmallClassifierExperiment(SmallExperiment):
         """Works out from the records whatever the config leaves open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("small_classifier")
-        if not validation.input_path and not validation.tfds_name:
+        if not names_data(validation):
             self.validate_on_training_source(_HELD_OUT)
 
         records = _Records(train)

@@ -9,7 +9,7 @@ from official.core import exp_factory
 from official_inputs.garden import coco_truth
 from official_inputs.garden.detection import RetinaNetTaskConfig, decoder_options
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer
-from official_inputs.garden.reading import SPLIT_BY, source_of
+from official_inputs.garden.reading import SPLIT_BY, names_data, source_of
 from official_inputs.input_fn import InputFn
 from official_inputs.parsing.parser import Parser
 
@@ -27,7 +27,7 @@ class SmallRetinaNetExperiment(SmallExperiment):
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("small_retinanet")
         splits = [train, validation]
-        if not validation.input_path and not validation.tfds_name:
+        if not names_data(validation):
             self.validate_on_training_source(_HELD_OUT if any(map(self.splits_by, SPLIT_BY)) else None)
             if not train.holdout:
                 splits = [train]

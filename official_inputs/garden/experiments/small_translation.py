@@ -12,6 +12,7 @@ from official_inputs.errors import as_int
 from official_inputs.files.local_copies import local_copies
 from official_inputs.garden.companions import companion_of
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
+from official_inputs.garden.reading import names_data
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.text_records import MODEL_SUFFIX, TOKENIZER_SUFFIXES, stamp_of
@@ -34,7 +35,7 @@ class SmallTranslationExperiment(SmallExperiment):
         )
         if not task.sentencepiece_model_path and not task.get("tokenizer"):
             task.override(_tokenizer_beside(train, source))
-        if not validation.input_path and not validation.tfds_name:
+        if not names_data(validation):
             count = int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT))
             self.validate_on_training_source(_HELD_OUT if self.splits_by("group") else count)
         for data in (train, validation):
@@ -76,7 +77,7 @@ def _lengths_up_to(longest: int) -> list[int]:
 
 @exp_factory.register_config_factory("small_translation")
 def small_translation() -> SmallTranslationExperiment:
-    # A run this short doesn't overfit, and dropout's state isn't in checkpoints.
+    # A run this short doesn't overfit, so it has no dropout.
     layers = {
         "num_layers": 1,
         "num_attention_heads": 4,

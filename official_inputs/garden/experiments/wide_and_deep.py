@@ -9,6 +9,7 @@ from official.core import exp_factory
 from official_inputs.garden.click_prediction import WideAndDeepTaskConfig
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, highest_value, one_source
+from official_inputs.garden.reading import names_data
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.sources.indexed import records_of
@@ -28,7 +29,7 @@ class WideAndDeepExperiment(SmallExperiment):
         """Works out from the records whatever the config leaves open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("wide_and_deep")
-        if not validation.input_path and not validation.tfds_name:
+        if not names_data(validation):
             self.validate_on_training_source(_HELD_OUT)
 
         records, held = _Records(train), _Records(validation)
