@@ -5,6 +5,7 @@ python -m benchmarks --photos=FOLDER --annotations=instances.json --images=FOLDE
 One whose data is not given is left out.
 """
 
+import subprocess
 import time
 
 from absl import app, flags
@@ -12,22 +13,35 @@ from absl import app, flags
 from benchmarks.processes import run_forked
 
 DATA = {
-    "photos": "A folder of JPEG files.",
+    "photos": "A folder of JPEG files, with ImageNet's classes in their paths.",
     "annotations": "A COCO JSON file.",
     "images": "The folder of its images.",
     "input": "A text file.",
     "target": "Its translation.",
+    "loader_python": "The Python of an environment with JAX, PyTorch and torchvision.",
 }
+# A module with its fixed arguments, and the flags that it needs.
 NEEDS = {
     "classification": ["photos"],
+    "training": ["photos"],
+    "prepared_accuracy": ["photos"],
     "detection": ["annotations", "images"],
     "segmentation": ["annotations", "images"],
     "segmentation_accuracy": [],
     "tables": [],
     "text": ["input", "target"],
     "buckets": ["input", "target"],
-    "training": ["photos"],
     "sources": [],
+    "image_folders": ["photos"],
+    "splits": [],
+    "loader": ["photos", "loader_python"],
+    "service scaling overhead coordination": ["photos"],
+    "service faults --turns=5": [],
+    "converters": [],
+    "converters --formats=parquet,parquet_images,jsonl,write": [],
+    "image_converters": [],
+    "text_converter --rows": ["input", "target"],
+    "predicting": ["photos"],
     "correctness": [],
     "failures": ["photos"],
     "threads": ["photos"],
@@ -35,27 +49,32 @@ NEEDS = {
     "scale": [],
     "memory": [],
     "object_storage": [],
-    "converters": [],
-    "image_converters": [],
-    "text_converter": ["input", "target"],
-    "image_folders": ["photos"],
-    "splits": [],
-    "predicting": ["photos"],
+    "object_storage --files=6 --mebibytes=128": [],
+    "garden_experiments": [],
 }
 for flag, meaning in DATA.items():
     flags.DEFINE_string(flag, None, meaning)
 
 
+def run(command: str, given: dict[str, str]) -> int | None:
+    name, *arguments = command.split()
+    arguments += [f"--{need}={value}" for need, value in given.items() if need != "loader_python"]
+    if python := given.get("loader_python"):
+        return subprocess.call([python, "-m", f"benchmarks.{name}", *arguments])
+    return run_forked(f"benchmarks.{name}", arguments)
+
+
 def main(_: list[str]) -> int:
     status = 0
-    for name, needs in NEEDS.items():
-        print(f"\n## {name}\n", flush=True)
+    for command, needs in NEEDS.items():
+        print(f"\n## {command}\n", flush=True)
         given = {need: flags.FLAGS[need].value for need in needs}
         if all(given.values()):
             start = time.perf_counter()
-            arguments = [f"--{need}={value}" for need, value in given.items()]
-            status |= run_forked(f"benchmarks.{name}", arguments) != 0
-            print(f"\nThat took {time.perf_counter() - start:.0f} s.", flush=True)
+            failed = run(command, given) != 0
+            status |= failed
+            ending = "failed after" if failed else "took"
+            print(f"\nThat {ending} {time.perf_counter() - start:.0f} s.", flush=True)
         else:
             print(f"Left out. It needs --{' and --'.join(needs)}.")
     return status
