@@ -1,4 +1,4 @@
-"""Stores photos so that they fit their boxes or masks, and keeps count of what became of them."""
+"""Stores photos so that they fit their boxes or masks."""
 
 import dataclasses
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from official_inputs.convert import orientations
+from official_inputs.convert.outcome import Outcome
 from official_inputs.files.images import depths, pictures
 from official_inputs.files.images.image_records import Converted, converted
 
@@ -18,18 +19,6 @@ class Reading:
     apply_exif: bool | None = None
     bits: int | None = None
     turned_like: str = ""
-
-
-@dataclasses.dataclass
-class Written:
-    images: int = 0
-    objects: int = 0
-    left_out: list[str] = dataclasses.field(default_factory=list)
-
-    @property
-    def first_left_out(self) -> str:
-        """A sentence for the end of an error."""
-        return f" The first: {self.left_out[0]}" if self.left_out else ""
 
 
 class Conversion:
@@ -45,11 +34,10 @@ class Conversion:
         reading: Reading,
         sizes: Iterable[tuple[str, orientations.Size]],
     ) -> None:
-        self.written = Written()
+        self.outcome = Outcome()
         self._convert, self._reading = convert, reading
         self._usual = functools.cache(lambda: orientations.usual_reading(sizes))
         self._guessed: list[str] = []
-        self._dark: dict[str, int] = {}
 
     def records(self, images: Iterable[Any], count: int) -> Iterator[bytes]:
         ahead, behind = itertools.tee(images)
@@ -59,19 +47,15 @@ class Conversion:
                 self._guessed.append(image.name)
                 if self._usual():
                     result = self._convert(dataclasses.replace(self._reading, apply_exif=True), image, False)
-            if result.dark_bits:
-                self._dark[image.name] = result.dark_bits
-            self.written.left_out += result.left_out
+            self.outcome.add(image.name, result)
             if result.record:
-                self.written.images += 1
-                self.written.objects += result.objects
                 yield result.record
 
     def warn_of_guesses(self, drawn: str) -> None:
         """`drawn` is "boxes" or "masks"."""
         if self._guessed:
             orientations.warn_of_guess(self._guessed, drawn, self._usual(), self._reading.turned_like)
-        depths.warn_of_dark(self._dark)
+        depths.warn_of_dark(self.outcome.dark_bits)
 
 
 def load(

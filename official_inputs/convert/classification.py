@@ -1,10 +1,10 @@
 """Images as Model Garden's classification records."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Iterator
 
+from official_inputs.convert.outcome import Outcome
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
@@ -12,15 +12,7 @@ from official_inputs.files.examples import record_of
 from official_inputs.files.images import class_lists, depths, pictures
 from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.files.images.labelled import LabelledImage, LabelledSet
-from official_inputs.files.images.listing import example_of, labels_of
-
-
-@dataclasses.dataclass
-class Written:
-    per_class: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    images: int = 0
-    encoded_anew: int = 0
-    left_out: list[str] = dataclasses.field(default_factory=list)
+from official_inputs.files.images.listing import example_of
 
 
 def write_classification_records(
@@ -30,29 +22,24 @@ def write_classification_records(
     shrinking: Shrinking,
     bits: int | None,
     num_shards: int | None,
-) -> Written:
-    written, labels, images = Written(), labels_of(classes), dataset.images
-    convert, dark = functools.partial(_converted, labels, shrinking, bits), {}
+) -> tuple[Outcome, set[str]]:
+    """Returns what became of the images, and the classes that have a record."""
+    outcome, written_classes, images = Outcome(), set[str](), dataset.images
+    convert = functools.partial(_converted, class_lists.labels_of(classes), shrinking, bits)
 
     def records() -> Iterator[bytes]:
         for result, image in zip(converted(convert, images), images, strict=True):
-            written.left_out += result.left_out
-            if result.dark_bits:
-                dark[image.name] = result.dark_bits
+            outcome.add(image.name, result)
             if result.record:
-                written.images += 1
-                written.per_class.update(image.class_names or ())
-                written.encoded_anew += not result.is_original
+                written_classes.update(image.class_names or ())
                 yield result.record
-        written.left_out = [each.message for each in dataset.left_out] + sorted(written.left_out)
-        if not written.images:
-            first = f" The first: {written.left_out[0]}" if written.left_out else ""
-            raise DataError(f"No image could be converted. Check --input.{first}")
+        outcome.left_out = [each.message for each in dataset.left_out] + sorted(outcome.left_out)
+        if not outcome.images:
+            raise DataError(f"No image could be converted. Check --input.{outcome.first_left_out}")
 
-    companions = {class_lists.CLASSES_SUFFIX: class_lists.class_list_text(classes)} if classes else {}
-    output.write(records(), lambda: companions, num_shards=num_shards, count=len(images))
-    depths.warn_of_dark(dark)
-    return written
+    output.write(records(), class_lists.class_list_file(classes), num_shards=num_shards, count=len(images))
+    depths.warn_of_dark(outcome.dark_bits)
+    return outcome, written_classes
 
 
 def _converted(

@@ -10,11 +10,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from PIL import Image
 
-from official_inputs.convert.annotated_images import Conversion, Reading, Written, load
+from official_inputs.convert.annotated_images import Conversion, Reading, load
+from official_inputs.convert.outcome import Outcome
 from official_inputs.convert.shards import Output
 from official_inputs.errors import DataError, counted, warn
 from official_inputs.files.examples import floats, record_of, strings, wholes
 from official_inputs.files.images import pictures
+from official_inputs.files.images.image_features import image_features
 from official_inputs.files.images.image_files import Found
 from official_inputs.files.images.image_records import Converted
 from official_inputs.ops.limits import OVERHANG
@@ -122,11 +124,11 @@ class AnnotatedSet:
 
 def write_detection_records(
     dataset: AnnotatedSet, output: Output, reading: Reading, num_shards: int | None
-) -> Written:
+) -> Outcome:
     convert = functools.partial(_converted, dataset.class_names, dataset.has_masks)
     reading = dataclasses.replace(reading, turned_like=dataset.turned_like)
     conversion, notes = Conversion(convert, reading, dataset.sizes), collections.Counter[str]()
-    written = conversion.written
+    outcome = conversion.outcome
 
     def images() -> Iterator[AnnotatedImage]:
         for image in dataset.images:
@@ -135,20 +137,20 @@ def write_detection_records(
 
     def records() -> Iterator[bytes]:
         yield from conversion.records(images(), dataset.count)
-        written.left_out[:0] = dataset.left_out
-        if not written.images:
-            raise DataError(f"No image could be converted. Check the paths.{written.first_left_out}")
-        if dataset.has_annotations and not written.objects:
+        outcome.left_out[:0] = dataset.left_out
+        if not outcome.images:
+            raise DataError(f"No image could be converted. Check the paths.{outcome.first_left_out}")
+        if dataset.has_annotations and not outcome.objects:
             raise DataError(
-                f"No annotation could be used, so all images would pass for empty.{written.first_left_out}"
+                f"No annotation could be used, so all images would pass for empty.{outcome.first_left_out}"
             )
 
     companions = {LABEL_MAP_SUFFIX: label_map_text(dataset.class_names, dataset.id_offset)}
-    output.write(records(), lambda: companions, num_shards=num_shards, count=dataset.count)
+    output.write(records(), companions, num_shards=num_shards, count=dataset.count)
     for note, count in notes.items():
         _LOG.info("%s %s.", counted(count, "annotation"), note)
     conversion.warn_of_guesses("boxes")
-    return written
+    return outcome
 
 
 def _warn_of_repeats(images: list[AnnotatedImage]) -> None:
@@ -169,13 +171,12 @@ def _converted(
     try:
         if not isinstance(image.file, Found):
             raise image.file
-        (encoded, image_format, (width, height)), result = load(
-            image.path, image.size, reading, may_keep=may_keep
-        )
+        stored, result = load(image.path, image.size, reading, may_keep=may_keep)
     except ValueError as error:
         parts = ["the image", *(each.name for each in image.annotations)]
         return Converted(left_out=[f"{image.name}: {part}: {error}" for part in parts])
 
+    width, height = stored.size
     kept, boxes, left_out = [], [], result.left_out
     for each in image.annotations:
         given = np.array(each.box) / (1 if image.in_fractions else [width, height, width, height])
@@ -191,12 +192,7 @@ def _converted(
     if image.in_fractions and masks:  # Such formats give no area, and COCO's metrics go by the mask's.
         areas = [mask.pixels or area for mask, area in zip(masks, areas, strict=True)]
     features = {
-        "encoded": encoded,
-        "format": image_format,
-        "filename": image.name,
         "source_id": image.source_id,
-        "height": height,
-        "width": width,
         "object/bbox/xmin": floats(left),
         "object/bbox/ymin": floats(top),
         "object/bbox/xmax": floats(right),
@@ -209,7 +205,8 @@ def _converted(
     }
     if with_masks:
         features["object/mask"] = strings([mask.encoded for mask in masks])
-    result.record, result.objects = record_of({"image": features}), len(kept)
+    result.record = record_of(image_features(stored, image.name) | {"image": features})
+    result.objects = len(kept)
     result.may_be_turned &= bool(image.annotations)
     return result
 

@@ -3,10 +3,12 @@
 import contextlib
 import glob
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from official_inputs.errors import DataError, warn
+from official_inputs.files.images.class_lists import CLASSES_SUFFIX, labels_of, read_class_list
 from official_inputs.files.images.folders import split_of
+from official_inputs.files.storage import absolute
 from official_inputs.terminal import quoted
 
 
@@ -31,10 +33,22 @@ def warn_unless_training(prefix: str, what: str, flag: str) -> None:
 
 
 def warn_of_other_labels(
-    prefix: str, suffix: str, labels: Mapping[str, int], read: Callable[[str], Mapping[str, int]], flag: str
-) -> bool:
-    """Compares `labels` with the files beside `prefix` that end in `suffix`. Returns whether any exist."""
-    paths = files_beside(prefix, suffix)
+    prefix: str,
+    suffix: str,
+    labels: Mapping[str, int],
+    read: Callable[[str], Mapping[str, int]],
+    flag: str,
+    *,
+    are_own: bool,
+    noun: str = "labels",
+) -> None:
+    """Compares `labels` with the files beside `prefix` that end in `suffix`, which `--flag` would take.
+
+    With no such file, it goes by the split's name, if the labels `are_own`: numbered from this split alone.
+    """
+    paths = files_beside(absolute(prefix), suffix)
+    if are_own and not paths:
+        warn_unless_training(prefix, noun, flag)
     for path in paths:
         with contextlib.suppress(DataError):  # It need not be one of ours.
             theirs = read(path)
@@ -51,4 +65,12 @@ def warn_of_other_labels(
                     f"{path} gives these classes other labels: {clashes[0]}. "
                     f"To share them, pass --{flag}={quoted(path)}"
                 )
-    return bool(paths)
+
+
+def warn_of_other_classes(prefix: str, classes: Iterable[str], *, are_own: bool = True) -> None:
+    """The same for a class list."""
+
+    def read(path: str) -> dict[str, int]:
+        return labels_of(read_class_list(path))
+
+    warn_of_other_labels(prefix, CLASSES_SUFFIX, labels_of(classes), read, "classes", are_own=are_own)

@@ -1,7 +1,6 @@
 """Existing records written anew: resharded, decompressed, and with smaller images."""
 
 import dataclasses
-import posixpath
 import re
 from collections.abc import Iterator
 
@@ -12,7 +11,6 @@ from official_inputs.convert.detection import LABEL_MAP_SUFFIX
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
-from official_inputs.files.folders import Folders
 from official_inputs.files.images.class_lists import CLASSES_SUFFIX
 from official_inputs.files.record_set import Records
 from official_inputs.files.storage import absolute
@@ -32,6 +30,7 @@ class Rewritten:
     `unchanged` has one line for each record whose image should have changed and could not.
     """
 
+    paths: list[str] = dataclasses.field(default_factory=list)
     images: int = 0
     has_boxes: bool = False
     unchanged: list[str] = dataclasses.field(default_factory=list)
@@ -41,11 +40,6 @@ def shards_among(paths: list[str], prefix: str) -> list[str]:
     """Those of `paths` that are named like a converter's shards, `PREFIX-00000-of-0000N.tfrecord`."""
     shards = filter(_SHARD_ENDING.search, paths)
     return [path for path in shards if _SHARD_ENDING.sub("", path) == absolute(prefix)]
-
-
-def shards_of(output: Output) -> list[str]:
-    folder = posixpath.dirname(output.prefix)
-    return shards_among([posixpath.join(folder, name) for name in Folders().listing(folder)], output.prefix)
 
 
 def companions_of(paths: list[str]) -> dict[str, bytes]:
@@ -72,7 +66,7 @@ def rewrite_records(
     rewritten = Rewritten()
     records = _shrunk(source, shrinking, rewritten) if shrinking else source
     shown = progress_bar("Converting", iterable=records, total=len(source), unit="record", delay=1)
-    output.write(shown, lambda: companions, num_shards=num_shards, count=len(source))
+    rewritten.paths = output.write(shown, companions, num_shards=num_shards, count=len(source))
     return rewritten
 
 

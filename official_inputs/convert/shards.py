@@ -34,13 +34,14 @@ class Words(NamedTuple):
 _FLAGS = Words()
 
 
-class Block(NamedTuple):
+class Framed(NamedTuple):
     """Records as they lie in a file. Record `n` is `data[edges[n] : edges[n + 1]]`."""
 
     data: memoryview
     edges: np.ndarray
 
 
+Companions = Mapping[str, str | bytes]
 # Writes shards, each to a new path that the given function names. Returns how many records each path has.
 _Sharder = Callable[[Callable[[], str]], dict[str, int]]
 
@@ -69,7 +70,7 @@ class Output:
     def write(
         self,
         examples: Iterable[Mapping[str, Any] | bytes],
-        companions: Callable[[], Mapping[str, str | bytes]] = dict,
+        companions: Companions | None = None,
         *,
         num_shards: int | None = None,
         count: int | None = None,
@@ -79,7 +80,7 @@ class Output:
 
         Args:
             examples: They are gone through once.
-            companions: It is called after the last example, and gives the content for each suffix.
+            companions: The content of each file beside the shards, by its suffix.
             num_shards: So many shards share the records evenly. By default each is filled to 128 MiB.
             count: About how many examples there are. Without it, even shards take a second writing.
             even: Whether the default number of shards share the records evenly too.
@@ -92,12 +93,12 @@ class Output:
             shards = _written(_by_size(records), new_path)
             return _evened(shards, num_shards, new_path) if num_shards or even else shards
 
-        return self._write(sharded, companions)
+        return self._write(sharded, companions or {})
 
-    def write_blocks(
+    def write_framed(
         self,
-        blocks: Iterable[Block],
-        companions: Callable[[], Mapping[str, str | bytes]],
+        chunks: Iterable[Framed],
+        companions: Companions,
         *,
         num_shards: int | None,
         count: int | None,
@@ -106,13 +107,13 @@ class Output:
 
         def sharded(new_path: Callable[[], str]) -> dict[str, int]:
             if num_shards and count is not None:
-                return _written_blocks(_blocks_evenly(blocks, num_shards, count), new_path, num_shards)
-            shards = _written_blocks(_blocks_by_size(blocks), new_path)
+                return _written_framed(_framed_evenly(chunks, num_shards, count), new_path, num_shards)
+            shards = _written_framed(_framed_by_size(chunks), new_path)
             return _evened(shards, num_shards, new_path) if num_shards else shards
 
         return self._write(sharded, companions)
 
-    def _write(self, sharded: _Sharder, companions: Callable[[], Mapping[str, str | bytes]]) -> list[str]:
+    def _write(self, sharded: _Sharder, companions: Companions) -> list[str]:
         with self._alone(), contextlib.ExitStack() as hidden:
             # The names hold the number of shards, which may be known only at the end.
             def new_path() -> str:
@@ -120,7 +121,7 @@ class Output:
 
             shards = sharded(new_path)
             staged = {}
-            for suffix, content in companions().items():
+            for suffix, content in companions.items():
                 staged[suffix] = new_path()
                 with created(staged[suffix]) as file:
                     file.write(content.encode() if isinstance(content, str) else content)
@@ -173,6 +174,14 @@ class Output:
             lock.release()
 
 
+def records_in(path: str) -> Iterator[bytes]:
+    """The records of one file. It raises at the first that is damaged."""
+    for record in read_file(path):
+        if isinstance(record, Exception):
+            raise record
+        yield record
+
+
 def _records(examples: Iterable[Mapping[str, Any] | bytes]) -> Iterator[bytes]:
     kinds: dict[str, str] = {}
     for number, example in enumerate(examples):
@@ -206,10 +215,7 @@ def _evened(pieces: dict[str, int], num_shards: int | None, new_path: Callable[[
 
     def records() -> Iterator[bytes]:
         for path in pieces:
-            for record in read_file(path):
-                if isinstance(record, Exception):
-                    raise record
-                yield record
+            yield from records_in(path)
             remove(path)  # So the disk never holds the data twice.
 
     with progress_bar("Sharding", iterable=records(), total=count, unit="record", delay=1) as shown:
@@ -234,8 +240,8 @@ def _by_size(records: Iterable[bytes]) -> Iterator[Iterable[bytes]]:
     return (shard for _, shard in itertools.groupby(records, shard_of))
 
 
-def _written_blocks(
-    parts: Iterable[tuple[int, Block]], new_path: Callable[[], str], least: int = 0
+def _written_framed(
+    parts: Iterable[tuple[int, Framed]], new_path: Callable[[], str], least: int = 0
 ) -> dict[str, int]:
     """Writes each part to the shard of its number. Empty shards follow, up to `least`."""
     shards = (shard for _, shard in itertools.groupby(parts, lambda part: part[0]))
@@ -251,23 +257,23 @@ def _written_blocks(
     return counts
 
 
-def _blocks_evenly(blocks: Iterable[Block], num_shards: int, count: int) -> Iterator[tuple[int, Block]]:
+def _framed_evenly(chunks: Iterable[Framed], num_shards: int, count: int) -> Iterator[tuple[int, Framed]]:
     stops = np.cumsum(count // num_shards + (np.arange(num_shards - 1) < count % num_shards))
     written = 0
-    for block in blocks:
-        numbers = np.arange(written, written := written + len(block.edges) - 1)
-        yield from _parts(block, np.searchsorted(stops, numbers, "right"))
+    for chunk in chunks:
+        numbers = np.arange(written, written := written + len(chunk.edges) - 1)
+        yield from _parts(chunk, np.searchsorted(stops, numbers, "right"))
 
 
-def _blocks_by_size(blocks: Iterable[Block]) -> Iterator[tuple[int, Block]]:
+def _framed_by_size(chunks: Iterable[Framed]) -> Iterator[tuple[int, Framed]]:
     written = 0
-    for block in blocks:
-        before = written + block.edges - block.edges[0] - FRAMING_BYTES * np.arange(len(block.edges))
+    for chunk in chunks:
+        before = written + chunk.edges - chunk.edges[0] - FRAMING_BYTES * np.arange(len(chunk.edges))
         written = before[-1]
-        yield from _parts(block, before[:-1] // _SHARD_BYTES)
+        yield from _parts(chunk, before[:-1] // _SHARD_BYTES)
 
 
-def _parts(block: Block, shards: np.ndarray) -> Iterator[tuple[int, Block]]:
-    """`block` cut where its records' `shards` change."""
+def _parts(chunk: Framed, shards: np.ndarray) -> Iterator[tuple[int, Framed]]:
+    """`chunk` cut where its records' `shards` change."""
     for start, stop in itertools.pairwise([*np.flatnonzero(np.diff(shards, prepend=-1)), len(shards)]):
-        yield int(shards[start]), Block(block.data, block.edges[start : stop + 1])
+        yield int(shards[start]), Framed(chunk.data, chunk.edges[start : stop + 1])

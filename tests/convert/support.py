@@ -1,12 +1,15 @@
 """Making the converters' input, and reading their records back."""
 
 import io
+import json
 import tarfile
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from official.vision.dataloaders.tf_example_decoder import TfExampleDecoder
 from PIL import Image
+from pyarrow import parquet
 
 from official_inputs.files.finding import find_files
 from tests.support import encode, picture
@@ -64,11 +67,23 @@ def tar(members, mode="w", **options):
     return file.getvalue()
 
 
+def reviews(names, labels):
+    """A Parquet file of `text` and `label`, as Hugging Face stores a ClassLabel with these `names`."""
+    described = {"info": {"features": {"label": {"_type": "ClassLabel", "names": names}}}}
+    columns = {"text": ["a good one"] * len(labels), "label": labels}
+    parquet.write_table(
+        pa.table(columns, metadata={"huggingface": json.dumps(described)}), file := io.BytesIO()
+    )
+    return file.getvalue()
+
+
 def image_sets_of_the_manual():
-    """The YOLO set, the masks and the tar shards that its examples convert, for `write_files`."""
+    """The YOLO set, the masks, the tar shards and the Parquet file that it converts, for `write_files`."""
     photo, mask = encode(picture(0)), Image.new("RGB", (64, 48))
     mask.paste("#804080", (0, 30, 64, 48))
     files = {"pets/data.yaml": "train: images\nnames: [cat]\n"}
+    files["imdb/plain_text/train-00000-of-00001.parquet"] = reviews(["neg", "pos"], [0, 1] * 16)
+    files["bert/vocab.txt"] = "[PAD]\n[UNK]\n[CLS]\n[SEP]\na\ngood\none\n"
     for n in range(2):
         samples = {f"{n}{k}.{end}": each for k in range(6) for end, each in (("cls", str(n)), ("jpg", photo))}
         files |= {

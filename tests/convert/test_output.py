@@ -27,7 +27,7 @@ JPEG = encode(picture(0))
 
 def write(prefix, content, shards):
     output = Output(str(prefix), [".txt"], overwrite=True)
-    output.write([content] * 6, lambda: {".txt": content}, num_shards=shards, count=6)
+    output.write([content] * 6, {".txt": content}, num_shards=shards, count=6)
 
 
 def test_examples_have_the_bytes_that_tensorflow_writes():

@@ -19,7 +19,7 @@ from official_inputs.garden.model_tokenizer import ModelTokenizer
 from official_inputs.parsers.text import hugging_face
 from official_inputs.parsers.text.tokenizer_files import read_tokenizer
 from tests.cli.support import run_here
-from tests.convert.support import features
+from tests.convert.support import features, reviews
 from tests.sentences import as_file, ids_of, pairs, write_model
 from tests.small_tokenizers import (
     END,
@@ -173,6 +173,30 @@ def test_documents_come_from_a_column_exactly_as_they_are(convert, kind):
     assert column(records, "author") == [[b"a"], [b"b"], [b"c"], [b"d"]]
     assert "Left out: 1 text with no text. The first is " in said
     assert "Did you mean 'body'" in convert(kind, "--tokenize=bdy", "--tokenizer=gpt2.json", fails=True)
+
+
+def test_a_kept_column_of_a_csv_file_has_one_spelling(convert):
+    write_table("csv", body=[" one", "two ", "six"], author=["Zoë", " Zoë ", "Zoe\u0308"])
+    records, _ = convert("csv", "--tokenize=body", "--columns=author", "--tokenizer=gpt2.json")
+    assert column(records, "author") == [["Zoë".encode()]] * 3
+    assert column(records, "inputs_pretokenized") == [[b" one"], [b"two "], [b"six"]]
+
+
+@pytest.mark.parametrize("classes", [["1.0", "2.0", "0.5"], ["01", "02", "10"], ["+1", "-1", "0"]])
+def test_a_class_list_may_spell_its_numbers_as_the_cells_do(convert, tmp_path, classes):
+    (tmp_path / "classes.txt").write_text("\n".join(classes))
+    write_table("csv", body=["one", "two", "six"], y=classes)
+    flags = "--tokenize=body", "--label=y", "--classes=classes.txt", "--tokenizer=gpt2.json"
+    assert column(convert("csv", *flags)[0], "label") == [[0], [1], [2]]
+
+
+def test_a_class_label_keeps_its_labels_whatever_its_names(convert, tmp_path):
+    (tmp_path / "in.parquet").write_bytes(reviews(["crane", "two  words\n", "crane", ""], [0, 1, 2, 3]))
+    flags = "--tokenize=text", "--label=label", "--tokenizer=gpt2.json"
+    records, _ = convert("parquet", *flags)
+    assert column(records, "label") == [[0], [1], [2], [3]]
+    assert (tmp_path / "train_classes.txt").read_text() == "crane\ntwo words\ncrane (2)\n(3)\n"
+    assert convert("parquet", *flags, "--classes=train_classes.txt")[0] == records
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "records"])

@@ -77,15 +77,15 @@ def write(
     output = shards.Output(values.output, [suffix], overwrite=values.overwrite)
     dataset = read(ids_in(values.label_map) if values.label_map else None)
     reading = annotated_images.Reading(values.apply_exif, values.bits)
-    written = detection.write_detection_records(dataset, output, reading, values.num_shards)
+    outcome = detection.write_detection_records(dataset, output, reading, values.num_shards)
     if not values.label_map:
         ids = {name: number for number, name in dataset.class_names.items()}
-        was_compared = other_splits.warn_of_other_labels(output.prefix, suffix, ids, ids_in, "label_map")
-        if numbers_classes and not was_compared:
-            other_splits.warn_unless_training(values.output, "class ids", "label_map")
-    for line in written.left_out:
+        other_splits.warn_of_other_labels(
+            values.output, suffix, ids, ids_in, "label_map", are_own=numbers_classes, noun="class ids"
+        )
+    for line in outcome.left_out:
         say(f"Left out: {line}")
-    contents = f"{counted(written.images, 'image')} with {counted(written.objects, 'object')}"
+    contents = f"{counted(outcome.images, 'image')} with {counted(outcome.objects, 'object')}"
     label_map, num_classes = quoted(values.output + suffix), max(dataset.class_names, default=0) + 1
     say(f"Wrote {contents} to {shards_pattern(values.output)}")
     say(f"The label map is {label_map}. Use num_classes={num_classes}.")

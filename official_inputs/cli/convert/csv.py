@@ -86,4 +86,5 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     from official_inputs.convert.wrong_command import refuse_other_input
 
     refuse_other_input("csv", values.input)
-    text_columns.convert(values, lambda _: CsvTable(tabular.open_files(values, recipe)))
+    sides = values.tokenize or values.ids
+    text_columns.convert(values, lambda _: CsvTable(tabular.open_files(values, recipe), verbatim=sides))

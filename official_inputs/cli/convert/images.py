@@ -110,7 +110,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
     require_paths(values, "input", "images", "classes")
-    from official_inputs.convert import classification, shards, shrinking
+    from official_inputs.convert import classification, other_splits, shards, shrinking
     from official_inputs.convert.wrong_command import refuse_other_input
     from official_inputs.files.images import class_lists, listing
 
@@ -125,8 +125,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     dataset = listing.list_images(values.input, asked, known)
     classes = listing.classes_of(values.input, dataset, known, values.classes)
     if classes and not known:
-        _compare_with_other_splits(values.output, output.prefix, classes)
-    written = classification.write_classification_records(
+        other_splits.warn_of_other_classes(values.output, classes)
+    outcome, written_classes = classification.write_classification_records(
         dataset,
         classes,
         output,
@@ -134,27 +134,15 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         values.bits,
         values.num_shards,
     )
-    for line in written.left_out:
+    for line in outcome.left_out:
         say(f"Left out: {line}")
-    if empty := [name for name in classes if name in dataset.class_names and not written.per_class[name]]:
+    if empty := [name for name in classes if name in dataset.class_names and name not in written_classes]:
         warn(f"No image is left for {listing.some_classes(empty)}. Each keeps its label.")
-    images = counted(written.images, "image")
-    anew, class_list = f"{written.encoded_anew:,} encoded anew", values.output + class_lists.CLASSES_SUFFIX
+    images = counted(outcome.images, "image")
+    anew, class_list = f"{outcome.encoded_anew:,} encoded anew", values.output + class_lists.CLASSES_SUFFIX
     say(f"Wrote {images} to {shards_pattern(values.output)} ({anew}, the rest as they were)")
     if not dataset.is_labelled:
         say("They have no labels, so read them in the mode predict.")
     else:
         several = " and is_multilabel=true" * (values.labels == "several")
         say(f"The class list is {quoted(class_list)}. Use num_classes={len(classes)}{several}.")
-
-
-def _compare_with_other_splits(given_prefix: str, prefix: str, classes: list[str]) -> None:
-    from official_inputs.convert import other_splits
-    from official_inputs.files.images.class_lists import CLASSES_SUFFIX, read_class_list
-    from official_inputs.files.images.listing import labels_of
-
-    def read(path: str) -> dict[str, int]:
-        return labels_of(read_class_list(path))
-
-    if not other_splits.warn_of_other_labels(prefix, CLASSES_SUFFIX, labels_of(classes), read, "classes"):
-        other_splits.warn_unless_training(given_prefix, "labels", "classes")

@@ -83,18 +83,17 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     source, asked = records_of(TFRecords(paths)), shrinking.Shrinking(values.short_side, values.quality)
     rewritten = records.rewrite_records(source, output, companions, asked, values.num_shards)
 
-    written = records.shards_of(output)
     for line in rewritten.unchanged:
         say(f"Copied as it is: {line}")
     images = f", with {counted(rewritten.images, 'image')} encoded anew" if asked else ""
     say(f"Wrote {counted(len(source), 'record')} to {shards_pattern(values.output)}{images}")
-    say(f"Before: {_size(paths)}", f"After:  {_size(written)}")
+    say(f"Before: {_size(paths)}", f"After:  {_size(rewritten.paths)}")
     if rewritten.has_boxes and rewritten.images and values.short_side:
         say(
             "A COCO annotation file for the old sizes doesn't fit these images. To score against one, "
             "evaluate on the old records."
         )
-    if set(written) & set(find_files(values.input)):
+    if set(rewritten.paths) & set(find_files(values.input)):
         warn(f"{values.input} now names the new files too. Move them, or each record will be read twice.")
 
 

@@ -108,21 +108,21 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     survey = survey_masks([pair.mask for pair in pairs], values.threshold)
     classes = meanings.classes_of(survey, values.classes)
     reading = Reading(values.apply_exif, values.bits)
-    written = conversion.write_segmentation_records(
+    outcome = conversion.write_segmentation_records(
         pairs, classes, values.threshold, output, reading, values.num_shards
     )
     if not values.classes:
-        _warn_of_other_splits(values.output, output.prefix, classes)
-    say(*(f"Left out: {line}" for line in left_out + written.left_out))
+        _warn_of_other_splits(values.output, classes)
+    say(*(f"Left out: {line}" for line in left_out + outcome.left_out))
     say(*_shares(classes, meanings.tally_for(survey, classes)))
     class_list, table = (quoted(values.output + suffix) for suffix in conversion.SUFFIXES)
-    say(f"Wrote {counted(written.images, 'image')} with masks to {shards_pattern(values.output)}")
+    say(f"Wrote {counted(outcome.images, 'image')} with masks to {shards_pattern(values.output)}")
     say(f"The class list is {class_list}. Use num_classes={len(classes.names)}.")
     threshold = f" --threshold={values.threshold}" if values.threshold else ""
     say(f"Convert other splits with --classes={table}{threshold}")
 
 
-def _warn_of_other_splits(given: str, prefix: str, classes: "MaskClasses") -> None:
+def _warn_of_other_splits(prefix: str, classes: "MaskClasses") -> None:
     from official_inputs.convert import other_splits
     from official_inputs.convert.segmentation.classes import TABLE_SUFFIX, read_classes
 
@@ -132,10 +132,10 @@ def _warn_of_other_splits(given: str, prefix: str, classes: "MaskClasses") -> No
     def read(path: str) -> dict[str, int]:
         return by_spelling(read_classes(path, has_colours=classes.by_colour))
 
-    suffix = TABLE_SUFFIX
-    was_compared = other_splits.warn_of_other_labels(prefix, suffix, by_spelling(classes), read, "classes")
-    if classes.by_colour and not was_compared:
-        other_splits.warn_unless_training(given, "labels", "classes")
+    labels = by_spelling(classes)
+    other_splits.warn_of_other_labels(
+        prefix, TABLE_SUFFIX, labels, read, "classes", are_own=classes.by_colour
+    )
 
 
 def _shares(classes: "MaskClasses", tally: "Tally") -> list[str]:

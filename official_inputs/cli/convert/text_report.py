@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from absl import flags
 
-from official_inputs.convert.other_splits import is_other_split, warn_of_other_labels, warn_unless_training
+from official_inputs.convert.other_splits import is_other_split, warn_of_other_classes
 from official_inputs.convert.text.columns import ColumnCorpus
 from official_inputs.convert.text.conversion import Conversion, Written
 from official_inputs.convert.text.labels import Labels
 from official_inputs.errors import counted
-from official_inputs.files.images.class_lists import CLASSES_SUFFIX, read_class_list
+from official_inputs.files.images.class_lists import CLASSES_SUFFIX
 from official_inputs.parsers.text.text_records import MODEL_SUFFIX
 from official_inputs.parsers.text.tokenizer import Tokenizer
 from official_inputs.terminal import quoted, say, shards_pattern
@@ -44,7 +44,8 @@ def report(
     if labels and labels.classes:
         shared.append(f"--classes={quoted(values.output + CLASSES_SUFFIX)}")
         if not values.classes:
-            _warn_of_own_classes(values.output, labels.classes)
+            are_own = any(name != str(label) for label, name in enumerate(labels.classes))
+            warn_of_other_classes(values.output, labels.classes, are_own=are_own)
     if shared and not is_other_split(values.output):
         say(f"Convert the other splits with {' '.join(shared)}")
 
@@ -108,23 +109,7 @@ def _labels(labels: Labels) -> Iterator[str]:
             yield f"No row has the class {_listed(labels.unused, 'or')}."
 
 
-def _warn_of_own_classes(prefix: str, classes: list[str]) -> None:
-    ours = _by_name(classes)
-    has_neighbour = warn_of_other_labels(prefix, CLASSES_SUFFIX, ours, _read_by_name, "classes")
-    if not has_neighbour and any(name != str(label) for name, label in ours.items()):
-        warn_unless_training(prefix, "labels", "classes")
-
-
-def _by_name(classes: list[str]) -> dict[str, int]:
-    return {name: label for label, name in enumerate(classes)}
-
-
-def _read_by_name(path: str) -> dict[str, int]:
-    return _by_name(read_class_list(path))
-
-
 def _listed(names: list[str], word: str = "and") -> str:
-    *first, last = names[:_NAMES_SHOWN] + [f"{len(names) - _NAMES_SHOWN:,} more"] * (
-        len(names) > _NAMES_SHOWN
-    )
+    more = [f"{len(names) - _NAMES_SHOWN:,} more"] if names[_NAMES_SHOWN:] else []
+    *first, last = names[:_NAMES_SHOWN] + more
     return f"{', '.join(first)} {word} {last}" if first else last

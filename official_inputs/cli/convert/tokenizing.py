@@ -71,7 +71,7 @@ def convert(
     from official_inputs.cli.convert import text_report
     from official_inputs.convert import other_splits, shards
     from official_inputs.convert.text.training import train_tokenizer
-    from official_inputs.files.images.class_lists import CLASSES_SUFFIX, class_list_text
+    from official_inputs.files.images.class_lists import CLASSES_SUFFIX, class_list_file
     from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
 
     output = shards.Output(values.output, [*TOKENIZER_SUFFIXES, CLASSES_SUFFIX], overwrite=values.overwrite)
@@ -84,7 +84,7 @@ def convert(
     conversion = _conversion(values, corpus, tokenizer, are_ids=are_ids, classifies=labels is not None)
     companions: dict[str, str | bytes] = {tokenizer.suffix: tokenizer.content} if tokenizer else {}
     if labels and labels.classes:
-        companions[CLASSES_SUFFIX] = class_list_text(labels.classes)
+        companions |= class_list_file(labels.classes)
     written = conversion.write(output, companions, values.num_shards)
     text_report.report(values, conversion, written, "pair" if corpus.sides > 1 else noun, tokenizer, labels)
 

@@ -86,7 +86,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
     require_flags(values, "input", "output")
     require_paths(values, "classes")
-    from official_inputs.convert import shards
+    from official_inputs.convert import other_splits, shards
     from official_inputs.convert.shrinking import Shrinking
     from official_inputs.convert.webdataset import conversion, samples, survey
     from official_inputs.convert.wrong_command import refuse_other_input
@@ -103,12 +103,12 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         raise ValueError(
             "--short_side, --quality and --bits are for images, and the samples have none. Drop them."
         )
-    written = conversion.write_samples(paths, plan, shrinking, values.bits, output, values.num_shards)
+    outcome = conversion.write_samples(paths, plan, shrinking, values.bits, output, values.num_shards)
     if plan.labels and not known:
-        _warn_of_other_splits(values.output, output.prefix, plan.labels)
+        other_splits.warn_of_other_classes(values.output, plan.classes)
 
-    say(*(f"Left out: {line}" for line in left_out + written.left_out))
-    contents = f"{counted(written.images, 'sample')} of {counted(len(paths), 'tar file')}"
+    say(*(f"Left out: {line}" for line in left_out + outcome.left_out))
+    contents = f"{counted(outcome.images, 'sample')} of {counted(len(paths), 'tar file')}"
     say(f"Wrote {contents} to {shards_pattern(values.output)}")
     if keys := sorted(plan.kinds.keys() - {plan.label_key, *plan.image_fields}):
         more = f" and {len(keys) - _KEYS_SHOWN:,} more" * (len(keys) > _KEYS_SHOWN)
@@ -117,14 +117,3 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         class_list = f"The class list is {quoted(values.output + class_lists.CLASSES_SUFFIX)}. "
         several = " and is_multilabel=true" * plan.is_multilabel
         say(f"{class_list * bool(plan.classes)}Use num_classes={plan.num_classes}{several}.")
-
-
-def _warn_of_other_splits(given: str, prefix: str, labels: dict[str, int]) -> None:
-    from official_inputs.convert import other_splits
-    from official_inputs.files.images import class_lists
-
-    def read(path: str) -> dict[str, int]:
-        return {name: label for label, name in enumerate(class_lists.read_class_list(path))}
-
-    if not other_splits.warn_of_other_labels(prefix, class_lists.CLASSES_SUFFIX, labels, read, "classes"):
-        other_splits.warn_unless_training(given, "labels", "classes")

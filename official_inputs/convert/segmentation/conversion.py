@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from official_inputs.convert.annotated_images import Conversion, Reading, Written, load
+from official_inputs.convert.annotated_images import Conversion, Reading, load
+from official_inputs.convert.outcome import Outcome
 from official_inputs.convert.segmentation.classes import TABLE_SUFFIX, MaskClasses
 from official_inputs.convert.segmentation.codes import read_mask, runs_of
 from official_inputs.convert.segmentation.pairs import Pair
@@ -16,6 +17,7 @@ from official_inputs.convert.shards import Output
 from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of
 from official_inputs.files.images import class_lists, pictures
+from official_inputs.files.images.image_features import image_features
 from official_inputs.files.images.image_records import Converted
 
 SUFFIXES = (class_lists.CLASSES_SUFFIX, TABLE_SUFFIX)
@@ -28,23 +30,21 @@ def write_segmentation_records(
     output: Output,
     reading: Reading,
     num_shards: int | None,
-) -> Written:
+) -> Outcome:
     conversion = Conversion(functools.partial(_converted, classes, threshold), reading, _sizes(pairs))
-    written = conversion.written
+    outcome = conversion.outcome
 
     def records() -> Iterator[bytes]:
         yield from conversion.records(pairs, len(pairs))
-        if not written.images:
+        if not outcome.images:
             raise DataError(
-                f"No image could be converted. Check --images and --masks.{written.first_left_out}"
+                f"No image could be converted. Check --images and --masks.{outcome.first_left_out}"
             )
 
-    companions = dict(
-        zip(SUFFIXES, (class_lists.class_list_text(classes.names), classes.table_text()), strict=True)
-    )
-    output.write(records(), lambda: companions, num_shards=num_shards, count=len(pairs))
+    companions = class_lists.class_list_file(classes.names) | {TABLE_SUFFIX: classes.table_text()}
+    output.write(records(), companions, num_shards=num_shards, count=len(pairs))
     conversion.warn_of_guesses("masks")
-    return written
+    return outcome
 
 
 def _sizes(pairs: list[Pair]) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -68,17 +68,9 @@ def _converted(
         stored, result = load(pair.path, (width, height), reading, may_keep=may_keep)
     except ValueError as error:
         return Converted(left_out=[f"{pair.name}: {error}"])
-    features = {
-        "encoded": stored.encoded,
-        "format": stored.format,
-        "filename": pair.name,
-        "height": height,
-        "width": width,
-        # Grey, since TensorFlow would decode a palette's indexes to the brightness of their colours.
-        "segmentation/class/encoded": pictures.as_png(Image.fromarray(labels)),
-        "segmentation/class/format": "png",
-    }
-    result.record = record_of({"image": features})
+    # Grey, since TensorFlow would decode a palette's indexes to the brightness of their colours.
+    features = {"encoded": pictures.as_png(Image.fromarray(labels)), "format": "png"}
+    result.record = record_of(image_features(stored, pair.name) | {"image/segmentation/class": features})
     return result
 
 

@@ -66,7 +66,7 @@ class Conversion:
         self._blurred: set[str] = set()
 
     def write(self, output: Output, num_shards: int | None) -> None:
-        output.write(self._records(), self._companions, num_shards=num_shards)
+        output.write(self._records(), self._companions(), num_shards=num_shards)
 
     def _companions(self) -> dict[str, str]:
         vocabulary = vocabulary_text(self._recipe.converter, self._learned)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs.convert.shards import Block
+from official_inputs.convert.shards import Framed
 from official_inputs.files.framing import masked_checksum
 
 # The tags of the first three fields of a message, for payloads with a length.
@@ -40,13 +40,13 @@ def serialized(table: pa.Table, rows_per_record: int = 1, shared: pa.Table | Non
     return _joined(_looked_up(lengths + len(tail), _head, (_FIRST,)), *parts, tail)
 
 
-def framed(records: pa.Array) -> Block:
+def framed(records: pa.Array) -> Framed:
     """The records as a TFRecord file has them."""
     payloads = records.to_numpy(zero_copy_only=False)
     crcs = masked_checksum(np.fromiter(map(google_crc32c.value, payloads), np.uint64, len(records)))
     ends = _strings(4 * np.arange(len(records) + 1), crcs.astype("<u4"))
     _, edges, data = _joined(_looked_up(_lengths(records), _frame_head), records, ends).buffers()
-    return Block(memoryview(data), np.frombuffer(edges, np.int64, len(records) + 1))
+    return Framed(memoryview(data), np.frombuffer(edges, np.int64, len(records) + 1))
 
 
 def table_of(columns: Mapping[str, pa.Array]) -> pa.Table:

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from official_inputs.convert.shards import Block, Output
+from official_inputs.convert.shards import Companions, Framed, Output
 from official_inputs.convert.tables.examples import framed, serialized, table_of
 from official_inputs.convert.text.corpus import Chunk, Corpus, LeftOut
 from official_inputs.convert.text.layouts import Layout, Tokenized
@@ -47,22 +47,22 @@ class Conversion:
     stamp: Stamp
     added_end: int | None = None
 
-    def write(self, output: Output, companions: Mapping[str, str | bytes], num_shards: int | None) -> Written:
+    def write(self, output: Output, companions: Companions, num_shards: int | None) -> Written:
         written = Written()
         count = self.corpus.counted() if num_shards and not self.layout.length else None
-        output.write_blocks(self._blocks(written), lambda: companions, num_shards=num_shards, count=count)
+        output.write_framed(self._records(written), companions, num_shards=num_shards, count=count)
         return written
 
-    def _blocks(self, written: Written) -> Iterator[Block]:
+    def _records(self, written: Written) -> Iterator[Framed]:
         shared = table_of(
             {k: pa.array([v], pa.large_list(pa.int64())) for k, v in self.stamp.features().items()}
         )
         groups = self.layout.groups(self._tokenized(written.empty))
-        for block, lengths in in_parallel(functools.partial(self._block, shared=shared), groups, _THREADS):
-            written.records += len(block.edges) - 1
+        for records, lengths in in_parallel(functools.partial(self._framed, shared=shared), groups, _THREADS):
+            written.records += len(records.edges) - 1
             written.tokens += int(lengths.sum())
             written.longest = max(written.longest, int(lengths.max()))
-            yield block
+            yield records
         if not written.records:
             raise DataError("The tokenizer gives no id for any of the texts. Check that it is the right one.")
 
@@ -81,7 +81,7 @@ class Conversion:
         sides = [Ids(side.flatten().to_numpy(), np.diff(side.offsets.to_numpy())) for side in chunk.sides]
         return chunk, sides if self.added_end is None else [ids.ended(self.added_end) for ids in sides]
 
-    def _block(self, group: Any, shared: pa.Table) -> tuple[Block, np.ndarray]:
+    def _framed(self, group: Any, shared: pa.Table) -> tuple[Framed, np.ndarray]:
         """The records of one of the layout's groups, and the lengths of their sequences."""
         columns = self.layout.columns(group)
         lengths = [

@@ -11,7 +11,7 @@ from official_inputs.convert.text.tables import Table
 from official_inputs.convert.typed.cells import cells_of
 from official_inputs.convert.typed.leaves import Leaf
 from official_inputs.errors import DataError, check_choice, guess
-from official_inputs.files.images.class_lists import in_label_order
+from official_inputs.files.images.class_lists import as_class_list, in_label_order, labels_of
 from official_inputs.files.images.label_cells import one_label
 from official_inputs.parsers.text.text_records import LABEL, LABEL_TEXT
 
@@ -66,16 +66,18 @@ class Labels:
             check_choice("--label", column, table.names)
             for leaves in table.chunks([column], "Finding the classes"):
                 survey.add(self._cells(leaves[column]))
-        listed = table.described(column).get("names")
+        listed = as_class_list(table.described(column).get("names") or ())
         self.classes = given or listed or self._classes_in(survey)
-        places = {name: label for label, name in enumerate(self.classes or ())}
+        places = labels_of(self.classes or ())
+        # Cells are looked up by `_name`, so a list's "01" or "1.0" has to be found under "1".
+        respelled = {_name(name): label for name, label in places.items()}
         # What each value of the column stands for. Among words, "None" is a class like any other.
-        self._labels: dict[str, int | None] = dict.fromkeys(survey.missing) | places
+        self._labels: dict[str, int | None] = {**dict.fromkeys(survey.missing), **respelled, **places}
         if listed:  # Hugging Face stores the place in its list, and -1 for no label.
             self._labels = {"": None, "-1": None} | {
                 str(n): places[s] for n, s in enumerate(listed) if s in places
             }
-        elif not any(map(_WHOLE.fullmatch, places)):
+        elif not any(map(_WHOLE.fullmatch, respelled)):
             self._labels |= {"-1": None} | {str(label): label for label in places.values()}
         labels = {self._labels.get(name, name) for name in survey.names} - {None}
         self.are_there = bool(labels)
@@ -115,12 +117,10 @@ class Labels:
                 f"--label={self.column} would have over {_MOST_CLASSES:,} classes. Name another column, or "
                 "if these are amounts to predict, scale them to fractions."
             )
+        if not numbers:
+            return in_label_order(names)
         # Labels from 0 up stay as they are, so that a split that lacks one has the same labels.
-        return (
-            list(map(str, range(numbers[-1] + 1) if numbers[0] >= 0 else numbers))
-            if numbers
-            else in_label_order(names)
-        )
+        return list(map(str, range(numbers[-1] + 1) if numbers[0] >= 0 else numbers))
 
 
 def _name(text: str) -> str:

@@ -18,35 +18,35 @@ _SAVE_AS_UTF_8 = "Save the file as UTF-8, plain or gzipped."
 _NO_LINES = pa.array([], pa.large_string())
 
 
-def _blocks_of(path: str) -> Iterator[pa.Array]:
+def _chunks_of(path: str) -> Iterator[pa.Array]:
     """The lines of a UTF-8 file, plain or gzipped."""
     with open(path, "rb") as stored:
         file = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(_GZIP_MAGIC) else stored
         try:
             refuse_other_format(path, file.peek(HEAD_BYTES)[:HEAD_BYTES])
             first = 1
-            while block := file.read(CHUNK_BYTES) + file.readline():
-                yield (lines := _lines_in(block, path, first))
+            while chunk := file.read(CHUNK_BYTES) + file.readline():
+                yield (lines := _lines_in(chunk, path, first))
                 first += len(lines)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise DataError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
 
 
 def lines_of(path: str) -> Iterator[str]:
-    return (line for block in _blocks_of(path) for line in block.to_pylist())
+    return (line for chunk in _chunks_of(path) for line in chunk.to_pylist())
 
 
-def _lines_in(block: bytes, path: str, first: int) -> pa.Array:
+def _lines_in(chunk: bytes, path: str, first: int) -> pa.Array:
     """Only a line feed ends a line. Any other break would put a parallel pair out of step."""
 
     def place(at: int) -> str:
-        return f"{path}, line {first + block.count(10, 0, at):,}"
+        return f"{path}, line {first + chunk.count(10, 0, at):,}"
 
-    zero = block.find(0)
+    zero = chunk.find(0)
     try:  # Whichever fault comes first is named.
-        text = (block if zero < 0 else block[:zero]).decode().removesuffix("\n")
+        text = (chunk if zero < 0 else chunk[:zero]).decode().removesuffix("\n")
     except UnicodeDecodeError as error:
-        byte = block[error.start]
+        byte = chunk[error.start]
         raise DataError(
             f"{place(error.start)}: the byte {byte:#04x} is not UTF-8. {_SAVE_AS_UTF_8}"
         ) from None
@@ -54,7 +54,7 @@ def _lines_in(block: bytes, path: str, first: int) -> pa.Array:
         raise DataError(
             f"{place(zero)}: there is a zero byte. Remove it, or if this is UTF-16, save the file as UTF-8."
         )
-    if first == 1 and b"\n" not in block and b"\r" in block.rstrip(b"\r"):
+    if first == 1 and b"\n" not in chunk and b"\r" in chunk.rstrip(b"\r"):
         raise DataError(
             f"{path} has only carriage returns between its lines, and those stay inside a line. "
             "Save it with Unix or Windows line ends."
@@ -62,7 +62,7 @@ def _lines_in(block: bytes, path: str, first: int) -> pa.Array:
     lines = pa.array(text.split("\n"), pa.large_string())
     if "\ufeff" in text:  # Files that were joined have the mark further down too.
         lines = pc.if_else(pc.starts_with(lines, "\ufeff"), pc.utf8_slice_codeunits(lines, 1), lines)
-    return pc.utf8_rtrim(lines, "\r") if b"\r" in block else lines
+    return pc.utf8_rtrim(lines, "\r") if b"\r" in chunk else lines
 
 
 class LineCorpus(Corpus):
@@ -74,7 +74,7 @@ class LineCorpus(Corpus):
 
     def _all_chunks(self) -> Iterator[Chunk]:
         """A file that has ended goes on with blank lines."""
-        files, waiting = list(map(_blocks_of, self._paths)), [_NO_LINES] * self.sides
+        files, waiting = list(map(_chunks_of, self._paths)), [_NO_LINES] * self.sides
         self._lengths, self._ends, self._done = [0] * self.sides, [0] * self.sides, 0
         while True:
             waiting = [lines or next(file, _NO_LINES) for lines, file in zip(waiting, files, strict=True)]

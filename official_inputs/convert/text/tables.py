@@ -7,10 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from official_inputs.convert.shards import records_in
+from official_inputs.convert.tables.cells import Cells, distinct
 from official_inputs.convert.tables.files import TableFiles
 from official_inputs.convert.typed.leaves import Leaf, Rows
 from official_inputs.errors import DataError, graph_error_cause
-from official_inputs.files.framing import read_file
 
 _RECORDS_AT_ONCE = 1024
 
@@ -26,20 +27,24 @@ class Table(Protocol):
 
 
 class CsvTable:
-    """Each cell is text, exactly as it is written."""
+    """Each cell is text. The columns `verbatim` are exactly as written, and others as in any CSV file."""
 
-    def __init__(self, files: TableFiles) -> None:
-        self._files, self.names = files, files.names
+    def __init__(self, files: TableFiles, verbatim: Collection[str]) -> None:
+        self._files, self.names, self._verbatim = files, files.names, verbatim
 
     def described(self, name: str) -> dict[str, Any]:
         return {}
 
     def chunks(self, names: Collection[str], activity: str) -> Iterator[dict[str, Leaf]]:
         for chunk in self._files.chunks(names, activity, verbatim=True):
-            yield {
-                name: Leaf(name, Rows(cells.path, "row", cells.rows, None), cells.texts.take(cells.picks))
-                for name, cells in chunk.items()
-            }
+            yield {name: self._leaf(name, cells) for name, cells in chunk.items()}
+
+    def _leaf(self, name: str, cells: Cells) -> Leaf:
+        values = cells.texts.take(cells.picks)
+        if name not in self._verbatim:  # Or "ann" and " ann" would be two groups in a split.
+            texts, picks = distinct(pa.chunked_array([values]))
+            values = texts.take(picks)
+        return Leaf(name, Rows(cells.path, "row", cells.rows, None), values)
 
 
 class RecordTable:
@@ -51,7 +56,7 @@ class RecordTable:
         from official_inputs.parsers.sample import SampleKeys
 
         self._paths, self._lists = paths, lists
-        sample = leading_sample(itertools.chain.from_iterable(map(_records_in, paths)))
+        sample = leading_sample(itertools.chain.from_iterable(map(records_in, paths)))
         self._kinds = {key: min(kinds) for key, kinds in SampleKeys(sample).kinds.items() if kinds}
         self.names = sorted(self._kinds)
         if not self.names:
@@ -66,7 +71,7 @@ class RecordTable:
         types = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
         features = {name: tf.io.RaggedFeature(types[self._kinds[name]]) for name in names}
         for path in self._paths:
-            records, first = _records_in(path), 0
+            records, first = records_in(path), 0
             while some := list(itertools.islice(records, _RECORDS_AT_ONCE)):
                 rows = Rows(path, "record", np.arange(first, first := first + len(some)), None)
                 try:
@@ -83,10 +88,3 @@ class RecordTable:
         if name in self._lists or lengths.max() > 1:
             return Leaf(name, rows, values, (lengths,))
         return Leaf(name, rows, values.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0)))
-
-
-def _records_in(path: str) -> Iterator[bytes]:
-    for record in read_file(path):
-        if isinstance(record, Exception):
-            raise record
-        yield record

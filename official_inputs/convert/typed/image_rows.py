@@ -2,22 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from official_inputs.convert.shrinking import Shrinking
-from official_inputs.files.examples import record_of, strings, wholes
+from official_inputs.files.examples import record_of
 from official_inputs.files.images import pictures
+from official_inputs.files.images.image_features import image_features, label_features
 from official_inputs.files.images.image_records import Converted
-from official_inputs.files.images.listing import CLASS_NAME_KEY, LABEL_KEY
-
-IMAGE_FEATURES = {
-    "encoded": "string",
-    "format": "string",
-    "filename": "string",
-    "width": "int64",
-    "height": "int64",
-}
 
 
 class ImageCell(NamedTuple):
@@ -58,12 +49,9 @@ def converted_row(shrinking: Shrinking, bits: int | None, row: ImageRow, may_kee
         stored, found = shrinking.stored(original, bits, may_keep=may_keep)
     except ValueError as error:
         return _Converted(left_out=[f"{row.place}{f' ({image.name[:200]})' * bool(image.name)}: {error}"])
-    values: Sequence[Any] = (stored.encoded, stored.format, image.name, *stored.size)
-    example = {
-        "image": dict(zip(IMAGE_FEATURES, values, strict=True)),
-        LABEL_KEY: None if row.labels is None else wholes(row.labels),
-        CLASS_NAME_KEY: None if row.class_names is None else strings(row.class_names),
-    }
+    example = image_features(stored, image.name)
+    if row.labels is not None:
+        example |= label_features(row.labels, row.class_names)
     return _Converted(
         # Two serialized examples, joined, are one with the features of both.
         record_of(example) + row.others,

@@ -1,6 +1,5 @@
 """A table with a column of images, as Model Garden's classification records with the other columns added."""
 
-import collections
 import dataclasses
 import functools
 import itertools
@@ -9,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from official_inputs.convert.outcome import Outcome
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.convert.tables.any_table import Described
 from official_inputs.convert.tables.encodings import Encoding
@@ -16,12 +16,12 @@ from official_inputs.convert.tables.examples import examples
 from official_inputs.convert.typed.conversion import TypedConversion
 from official_inputs.convert.typed.files import TypedFiles
 from official_inputs.convert.typed.image_column import image_cells, leaves_of_image
-from official_inputs.convert.typed.image_rows import IMAGE_FEATURES, ImageRow, converted_row
+from official_inputs.convert.typed.image_rows import ImageRow, converted_row
 from official_inputs.convert.typed.recipe import TypedRecipe, classes_of
 from official_inputs.errors import DataError, counted
 from official_inputs.files.images import depths
+from official_inputs.files.images.image_features import CLASS_NAME_KEY, IMAGE_FEATURES, LABEL_KEY
 from official_inputs.files.images.image_records import converted
-from official_inputs.files.images.listing import CLASS_NAME_KEY, LABEL_KEY
 
 
 def _is_class(encoding: Encoding) -> bool:
@@ -33,7 +33,7 @@ def _is_class(encoding: Encoding) -> bool:
 class ImageRecipe(TypedRecipe):
     def described(self, encoding: Encoding) -> list[Described]:
         if encoding.kind == "image":
-            return [Described(f"image/{key}", kind) for key, kind in IMAGE_FEATURES.items()]
+            return [Described(key, kind) for key, kind in IMAGE_FEATURES.items()]
         described = super().described(encoding)
         if not _is_class(encoding):
             return described
@@ -61,25 +61,23 @@ class ImageConversion(TypedConversion):
         self._shrinks = bool(shrinking.short_side)
         self._label = next(filter(_is_class, self._encodings), None)
         self._classes = classes_of([self._label]) if self._label else []
-        self._tally: collections.Counter[str] = collections.Counter()
+        self._outcome, self._unlabelled = Outcome(), 0
 
     def _records(self) -> Iterator[bytes]:
-        left_out, dark = [], {}
+        outcome = self._outcome
         for result in converted(self._convert, self._image_rows(), count=self._files.count):
-            left_out += result.left_out
-            if result.dark_bits:
-                dark[result.place] = result.dark_bits
+            outcome.add(result.place, result)
             if result.record:
                 self._rows += 1
-                self._tally.update(anew=not result.is_original, unlabelled=not result.is_labelled)
+                self._unlabelled += not result.is_labelled
                 yield result.record
         if not self._rows:
             raise DataError(
-                "No image could be converted. To store that column as it is, pass --image=''. The first: "
-                f"{left_out[0]}"
+                "No image could be converted. To store that column as it is, pass --image=''."
+                + outcome.first_left_out
             )
-        self._files.notes |= dict.fromkeys(f"Left out: {line}" for line in left_out)
-        depths.warn_of_dark(dark)
+        self._files.notes |= dict.fromkeys(f"Left out: {line}" for line in outcome.left_out)
+        depths.warn_of_dark(outcome.dark_bits)
 
     def _image_rows(self) -> Iterator[ImageRow]:
         image = leaves_of_image(
@@ -108,16 +106,16 @@ class ImageConversion(TypedConversion):
 
     def report(self, output: str) -> list[str]:
         lines = super().report(output)
-        if self._tally["anew"]:
-            lines.append(f"Encoded anew: {counted(self._tally['anew'], 'image')}.")
+        if self._outcome.encoded_anew:
+            lines.append(f"Encoded anew: {counted(self._outcome.encoded_anew, 'image')}.")
         lists = [each.name for each in self._encodings if each.shape and each.is_number and not each.label]
         if lists and self._shrinks:
             lines.append(
                 f"--short_side changed only the images, and not any coordinates in {', '.join(lists)}."
             )
-        if self._label and self._tally["unlabelled"]:
+        if self._label and self._unlabelled:
             lines.append(
-                f"{counted(self._tally['unlabelled'], 'image')} with the label -1 got none. Only "
+                f"{counted(self._unlabelled, 'image')} with the label -1 got none. Only "
                 "Mode.PREDICT reads those."
             )
         if self._label and self._label.shape not in (None, [1]):

@@ -13,7 +13,7 @@ from official_inputs.convert.typed import shapes
 from official_inputs.convert.typed.cells import cells_of
 from official_inputs.convert.typed.leaves import Leaf
 from official_inputs.errors import DataError
-from official_inputs.files.images.class_lists import CLASSES_SUFFIX, class_list_text, class_name
+from official_inputs.files.images.class_lists import CLASSES_SUFFIX, as_class_list, class_list_file
 from official_inputs.terminal import quoted
 
 
@@ -81,8 +81,7 @@ class TypedRecipe(CsvRecipe):
         ]
 
     def companions(self, encodings: Sequence[Encoding]) -> dict[str, str]:
-        classes = classes_of(encodings)
-        return super().companions(encodings) | ({CLASSES_SUFFIX: class_list_text(classes)} if classes else {})
+        return super().companions(encodings) | class_list_file(classes_of(encodings))
 
 
 def classes_of(encodings: Sequence[Encoding]) -> list[str]:
@@ -91,8 +90,4 @@ def classes_of(encodings: Sequence[Encoding]) -> list[str]:
     chosen = [each for each in encodings if each.label] or [each for each in named if not each.shape] or named
     if len(chosen) != 1 or not any(each is chosen[0] for each in named):
         return []
-    classes: dict[str, None] = {}
-    for label, name in enumerate(map(class_name, chosen[0].names or chosen[0].values.to_pylist())):
-        # A class list has no blank line and no name twice, but ImageNet has two classes "crane".
-        classes[f"{name} ({label})".lstrip() if name in classes or not name else name] = None
-    return list(classes)
+    return as_class_list(chosen[0].names or chosen[0].values.to_pylist())

@@ -5,17 +5,17 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from official_inputs.convert.annotated_images import Written
+from official_inputs.convert.outcome import Outcome
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.convert.webdataset.fields import as_text, features_of, labels_in
 from official_inputs.convert.webdataset.samples import Sample, samples_of
 from official_inputs.convert.webdataset.survey import MIXED, Plan
 from official_inputs.errors import DataError
-from official_inputs.files.examples import record_of, strings, wholes
-from official_inputs.files.images import class_lists, depths, pictures
+from official_inputs.files.examples import record_of, strings
+from official_inputs.files.images import class_lists, depths
+from official_inputs.files.images.image_features import image_features, label_features
 from official_inputs.files.images.image_records import Converted, converted
-from official_inputs.files.images.listing import CLASS_NAME_KEY, LABEL_KEY
 from official_inputs.files.values import Values, values_of
 
 
@@ -26,28 +26,23 @@ def write_samples(
     bits: int | None,
     output: Output,
     num_shards: int | None,
-) -> Written:
-    written, dark = Written(), {}
+) -> Outcome:
+    outcome = Outcome()
 
     def records() -> Iterator[bytes]:
         ahead, behind = itertools.tee(each for shard in shards for each in samples_of(shard))
         results = converted(functools.partial(_converted, plan, shrinking, bits), ahead, count=plan.count)
         for result, sample in zip(results, behind, strict=True):
-            written.left_out += result.left_out
-            if result.dark_bits:
-                dark[sample.name] = result.dark_bits
+            outcome.add(sample.name, result)
             if result.record:
-                written.images += 1
                 yield result.record
-        if not written.images:
-            raise DataError(f"No sample could be converted. Check --input.{written.first_left_out}")
+        if not outcome.images:
+            raise DataError(f"No sample could be converted. Check --input.{outcome.first_left_out}")
 
-    companions = (
-        {class_lists.CLASSES_SUFFIX: class_lists.class_list_text(plan.classes)} if plan.classes else {}
-    )
-    output.write(records(), lambda: companions, num_shards=num_shards, count=plan.count)
-    depths.warn_of_dark(dark)
-    return written
+    companions = class_lists.class_list_file(plan.classes)
+    output.write(records(), companions, num_shards=num_shards, count=plan.count)
+    depths.warn_of_dark(outcome.dark_bits)
+    return outcome
 
 
 def _converted(
@@ -59,7 +54,7 @@ def _converted(
         if plan.image_fields:
             field = _image_field(features, plan)
             stored, result = shrinking.stored(features.pop(field), bits, may_keep=may_keep)
-            own |= _image(stored, f"{sample.key}.{field}")
+            own |= image_features(stored, f"{sample.key}.{field}")
         if plan.label_key:
             own |= _label(features.pop(plan.label_key, None), plan)
         others = {key: _feature(key, value, plan, sample) for key, value in features.items()}
@@ -84,16 +79,6 @@ def _image_field(features: dict[str, Any], plan: Plan) -> str:
     return field
 
 
-def _image(stored: pictures.Stored, name: str) -> dict[str, Any]:
-    return {
-        "image/encoded": stored.encoded,
-        "image/format": stored.format,
-        "image/filename": name,
-        "image/width": stored.size[0],
-        "image/height": stored.size[1],
-    }
-
-
 def _label(value: Any, plan: Plan) -> dict[str, Values]:
     labels = labels_in(value)
     if labels is None:
@@ -102,5 +87,4 @@ def _label(value: Any, plan: Plan) -> dict[str, Values]:
         labels = [plan.labels[str(each)] for each in labels]
     if min(labels, default=0) < 0:
         raise ValueError(f"its {plan.label_key} is {min(labels)}, and labels count from 0")
-    names = {CLASS_NAME_KEY: strings([plan.classes[label] for label in labels])} if plan.classes else {}
-    return {LABEL_KEY: wholes(labels), **names}
+    return label_features(labels, [plan.classes[label] for label in labels] if plan.classes else None)

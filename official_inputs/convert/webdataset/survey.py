@@ -232,5 +232,5 @@ def _with_classes(plan: Plan, found: set[Any], classes: list[str]) -> Plan:
             "at the end of the list."
         )
     classes = classes or class_lists.in_label_order(names)
-    labels = {name: label for label, name in enumerate(classes)}
+    labels = class_lists.labels_of(classes)
     return dataclasses.replace(plan, classes=tuple(classes), labels=labels, num_classes=len(classes))

@@ -43,8 +43,21 @@ def class_names_beside(paths: Iterable[str]) -> list[str]:
     return list(lists.pop()) if len(lists) == 1 else []
 
 
-def class_list_text(names: Sequence[str]) -> str:
-    return "".join(f"{name}\n" for name in names)
+def class_list_file(names: Sequence[str]) -> dict[str, str]:
+    """The class list's text by its suffix, to write beside records. Without names, there is none."""
+    return {CLASSES_SUFFIX: "".join(f"{name}\n" for name in names)} if names else {}
+
+
+def labels_of(classes: Iterable[str]) -> dict[str, int]:
+    return {name: label for label, name in enumerate(classes)}
+
+
+def as_class_list(names: Iterable[str]) -> list[str]:
+    """Another format's names by label, as a class list can hold them: none blank, and none twice."""
+    classes: dict[str, None] = {}
+    for label, name in enumerate(map(class_name, names)):  # ImageNet has two classes "crane".
+        classes[f"{name} ({label})".lstrip() if name in classes or not name else name] = None
+    return list(classes)
 
 
 def in_label_order(names: Iterable[str]) -> list[str]:
@@ -58,5 +71,5 @@ def in_label_order(names: Iterable[str]) -> list[str]:
             warn(f"{first!r} and {others[0]!r} are two classes. If they are one, spell them alike.")
     words = [name for name in ordered if not name.isdecimal()]
     if 0 < 2 * len(words) < len(ordered):
-        warn(f"{words[0]!r} is a class among numbers. If it stands for no label, remove its images.")
+        warn(f"{words[0]!r} is a class among numbers. If it stands for no label, remove its examples.")
     return ordered if words else sorted(ordered, key=int)

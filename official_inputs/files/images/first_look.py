@@ -6,9 +6,9 @@ import hashlib
 from official_inputs.files.access import read_bytes
 from official_inputs.files.examples import record_of
 from official_inputs.files.images import depths, pictures
+from official_inputs.files.images.image_features import IMAGE_KEY
 from official_inputs.files.images.image_records import Converted
 from official_inputs.files.images.labelled import LabelledImage
-from official_inputs.files.images.listing import IMAGE_KEY
 
 
 @dataclasses.dataclass

@@ -20,9 +20,10 @@ import tensorflow as tf
 from official_inputs.errors import StorageError, warn
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
+from official_inputs.files.images.class_lists import labels_of
 from official_inputs.files.images.image_set import ImageSet, ImageTable, checksum
 from official_inputs.files.images.labelled import LabelledImage, LeftOut
-from official_inputs.files.images.listing import example_of, labels_of
+from official_inputs.files.images.listing import example_of
 from official_inputs.files.images.pictures import Stored
 from official_inputs.files.images.wrapping import wrapping_of
 from official_inputs.files.index import IndexFolder

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from official_inputs.files import workers
+from official_inputs.files.images.image_features import IMAGE_KEY
 from official_inputs.progress import progress_bar
 
 _CHUNK_IMAGES, _CHUNK_BYTES = 128, 2**20
@@ -98,9 +99,7 @@ def _decoder() -> Callable[..., Any]:
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def sizes(records: tf.Tensor) -> tf.Tensor:
-        (images,) = tf.io.parse_example(
-            records, {"image/encoded": tf.io.FixedLenFeature([], tf.string)}
-        ).values()
+        images = tf.io.parse_example(records, {IMAGE_KEY: tf.io.FixedLenFeature([], tf.string)})[IMAGE_KEY]
         size = tf.autograph.experimental.do_not_convert(lambda image: tf.size(decode_image(image, 3)))
         return tf.map_fn(size, images, fn_output_signature=tf.int32, parallel_iterations=1)
 

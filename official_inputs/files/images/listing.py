@@ -7,14 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from official_inputs.errors import DataError, warn
-from official_inputs.files.examples import strings, wholes
 from official_inputs.files.images.class_lists import in_label_order
+from official_inputs.files.images.image_features import (  # noqa: F401
+    CLASS_NAME_KEY,
+    IMAGE_KEY,
+    LABEL_KEY,
+    image_features,
+    label_features,
+)
 from official_inputs.files.images.image_folders import read_image_folders
 from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
 from official_inputs.files.images.pictures import Stored
-
-IMAGE_KEY, LABEL_KEY, CLASS_NAME_KEY = "image/encoded", "image/class/label", "image/class/text"
 
 
 def refuse_unused(path: str, asked: Asked) -> None:
@@ -62,21 +66,10 @@ def some_classes(names: Sequence[str]) -> str:
     return f"the {'classes' if names[1:] else 'class'} {shown}"
 
 
-def labels_of(classes: Sequence[str]) -> dict[str, int]:
-    return {name: label for label, name in enumerate(classes)}
-
-
 def example_of(image: LabelledImage, stored: Stored, labels: Mapping[str, int]) -> dict[str, Any]:
     """The image's example, under Model Garden's keys."""
-    example: dict[str, Any] = {
-        IMAGE_KEY: stored.encoded,
-        "image/format": stored.format,
-        "image/filename": os.fsencode(image.name),
-        "image/width": stored.size[0],
-        "image/height": stored.size[1],
-    }
+    example = image_features(stored, os.fsencode(image.name))
     if image.class_names is not None:
         names = sorted(image.class_names, key=labels.__getitem__)
-        example[LABEL_KEY] = wholes([labels[name] for name in names])
-        example[CLASS_NAME_KEY] = strings(names)
+        example |= label_features([labels[name] for name in names], names)
     return example | dict(image.features)

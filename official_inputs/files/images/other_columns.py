@@ -5,14 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 
 from official_inputs.errors import warn
+from official_inputs.files.images.image_features import CLASS_NAME_KEY, IMAGE_FEATURES, LABEL_KEY
 from official_inputs.files.images.labelled import Value
 
 _LOG = logging.getLogger(__name__)
 
-_OWN_KEYS = {
-    f"image/{key}"
-    for key in ("encoded", "format", "filename", "width", "height", "class/label", "class/text")
-}
+_OWN_KEYS = {*IMAGE_FEATURES, LABEL_KEY, CLASS_NAME_KEY}
 # With a leading zero, or too long for 64 bits, it is a code and stays text.
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _NUMBER = re.compile(r"-?((0|[1-9][0-9]{0,17})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]+)?")
@@ -38,15 +36,11 @@ def features_of(
             continue
         if (key := header[column]) in kept or key in _OWN_KEYS:
             warn(f"Column {column + 1} of {path} is not kept, since its name {key!r} is taken. Rename it.")
-        else:
-            if has_decimal_commas and (grouped := _maybe_thousands(values)):
-                values = {cell: cell for cell in cells[column] if cell}
-                warn(
-                    f"In {path}, the column {key!r} is kept as text: the list has decimal commas, so the "
-                    f"point in {grouped!r} may part thousands. For numbers, save it with decimal points."
-                )
-            kept[key] = column, values
-            _warn_of_numbers_as_text(path, key, values)
+            continue
+        if has_decimal_commas:
+            values = _beside_decimal_commas(path, key, cells[column], values)
+        _warn_of_numbers_as_text(path, key, values)
+        kept[key] = column, values
     if kept:
         kinds = (f"{key!r} ({_KINDS[type(next(iter(each.values())))]})" for key, (_, each) in kept.items())
         _LOG.info("Keeping as features: %s.", ", ".join(kinds))
@@ -66,13 +60,25 @@ def _values(cells: set[str]) -> Mapping[str, Value]:
             return wholes
     if numbers and all(_NUMBER.fullmatch(cell) and abs(float(cell)) < _MOST_IN_A_FLOAT for cell in numbers):
         return {cell: float(cell) for cell in numbers}
+    return _as_text(cells)
+
+
+def _as_text(cells: set[str]) -> Mapping[str, Value]:
     return {cell: cell for cell in cells if cell}
 
 
-def _maybe_thousands(values: Mapping[str, Value]) -> str | None:
-    """One of a column's fractions, if they all look like 1.021."""
+def _beside_decimal_commas(
+    path: str, key: str, cells: set[str], values: Mapping[str, Value]
+) -> Mapping[str, Value]:
+    """`values`, or text if all their fractions look like 1.021, which may be 1021 in such a list."""
     pointed = [cell for cell, value in values.items() if isinstance(value, float) and "." in cell]
-    return min(pointed) if pointed and all(map(_THOUSANDS.fullmatch, pointed)) else None
+    if not pointed or not all(map(_THOUSANDS.fullmatch, pointed)):
+        return values
+    warn(
+        f"In {path}, the column {key!r} is kept as text: the list has decimal commas, so the point in "
+        f"{min(pointed)!r} may part thousands. For numbers, save it with decimal points."
+    )
+    return _as_text(cells)
 
 
 def _warn_of_numbers_as_text(path: str, key: str, values: Mapping[str, Value]) -> None:

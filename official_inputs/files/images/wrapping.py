@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from official_inputs.files.examples import record_of
-from official_inputs.files.images.listing import IMAGE_KEY
+from official_inputs.files.images.image_features import IMAGE_KEY
 
 # A protocol buffer's first and second field, where they hold a length and then so many bytes.
 _FIRST, _SECOND = b"\x0a", b"\x12"
