@@ -53,14 +53,14 @@ def check_training(source, records, run):
     start = math.ceil(run.start * count)
     stop = max(count, start + count // 3 + 1)
 
-    # 1: on one host, the rows come in the order of their positions.
+    # On one host, the rows come in the order of their positions.
     alone = steps(fn, limit=stop)
     stream = joined([joined(step) for step in alone])
     for epoch in range(EPOCHS):
         assert sorted(stream["record"][epoch * size : (epoch + 1) * size]) == sorted(records)
     assert [records[number] for number in stream["number"]] == list(stream["record"])
 
-    # 2 and 3: other hosts, from a later step on, give the same steps.
+    # Other hosts, from a later step on, give the same steps.
     spread = steps(
         fn.replace(start_step=start), run.hosts, run.replicas_per_host, stop - start, singly=run.singly
     )

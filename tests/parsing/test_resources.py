@@ -80,7 +80,7 @@ print(peak() - before)
 
 def test_padding_does_not_copy_the_last_record_for_each_row(tmp_path):
     path = write_records(tmp_path / "a", [b"a", bytes(2**22)])
-    assert int(Process("-c", PEAK, path).output()) < 600  # MiB. The copies would take 1,024.
+    assert int(Process("-c", PEAK, path, grappler=False).output()) < 600  # MiB. The copies would take 1,024.
 
 
 def test_the_stages_that_a_user_adds_can_have_tensorflows_usual_options(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.support import joined, steps, steps_from, to_number, write_numbered
+from tests.support import batches, joined, steps, steps_from, to_number, write_numbered
 
 
 def _parser(**needs):
@@ -54,6 +54,15 @@ def test_a_mix_keeps_its_weights(tmp_path):
     counts = collections.Counter(rows[:, 0])
     assert [counts[number] for number in range(9)] == [6] * 9
     assert sum(count for number, count in counts.items() if number >= 100) == 18
+
+
+def test_partners_share_one_cache(tmp_path, bucket, remote):
+    write_numbered(tmp_path, [2000])
+    fn = oi.InputFn(bucket.put_folder(tmp_path, remote), _parser(_partners=3), "train", 4, cache=True)
+    dataset = fn()
+    bucket.reset()
+    assert batches(dataset, 1)[0].shape == (4, 8)
+    assert 1 <= bucket.fetched_bytes / (tmp_path / "part-000").stat().st_size < 2
 
 
 def test_only_repeats_change_the_fingerprint(ten_records):

@@ -14,8 +14,12 @@ def digests(photos):
         table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([key], [1]), 0)
         return lambda record: table.lookup(record)
 
+    def count_partners(record, *, oi_imaging):
+        return len(oi_imaging.partners)
+
     parsers = [oi.make_parser("classification", {"label_offset": n}, "train") for n in (0, 100)]
     parsers += [lambda record, n=n: tf.random.uniform([]) * n for n in (1, 2)]
+    parsers += [oi.Parser(each=count_partners, _partners=n) for n in (0, 3)]
     parsers += [with_table("a"), with_table("b")]
     fns = [oi.InputFn(photos, each, "train", 4) for each in parsers]
     return [input_digest(pipeline_of(fn), 2) for fn in [*fns, fns[-1].replace(num_examples=3)]]
@@ -32,5 +36,5 @@ print(*digests(sys.argv[1]))
 def test_a_job_is_shared_by_just_those_whose_parsers_compute_the_same(tmp_path):
     photos = write_pictures(tmp_path / "a", 4)
     other, own = Process("-c", OTHER_TRAINER, photos), digests(photos)
-    assert len(set(own)) == 7
+    assert len(set(own)) == 9
     assert other.output().split() == own

@@ -49,8 +49,9 @@ def data(files):
 
 @pytest.fixture(scope="module")
 def cluster(request):
-    grappler = any(item.get_closest_marker("grappler") for item in request.session.items)
-    with servers.running(None, 2, grappler=grappler) as running:
+    marked = [bool(item.get_closest_marker("grappler")) for item in request.session.items]
+    # The marked test has one split, so a second worker would only optimize the graph once more.
+    with servers.running(None, 1 if all(marked) else 2, grappler=any(marked)) as running:
         yield running
 
 

@@ -5,7 +5,9 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.input_fn import pipeline_of
 from official_inputs.order.balancing import BalancedOrder
+from official_inputs.order.steps import Host
 from tests.support import joined, picture, steps_from, to_number, write_numbered
 
 WITH_SEEDS = oi.Parser(each=lambda record, seed: (to_number(record), seed[0]))
@@ -135,3 +137,11 @@ def test_what_is_refused(tmp_path, bucket, remote):
         with pytest.raises(ValueError, match=f"{way_out}, or pass cache=True"):
             oi.InputFn(balanced, None, "train", 4)
         assert oi.InputFn(balanced, None, "train", 4, cache=True).steps_per_epoch == 50
+
+
+@pytest.mark.usefixtures("small_pool")
+def test_what_needs_a_cache_also_gets_one_to_choose_lengths_and_to_stand_in_for_a_worker(tmp_path):
+    balanced = oi.TFRecords(write_numbered(tmp_path, [200], "GZIP")).balanced(CLASSES)
+    fn = oi.InputFn(balanced, tf.strings.bytes_split, "train", 4, cache=True, batching=oi.Bucket("auto"))
+    assert pipeline_of(fn).batching.lengths[-1] == 7
+    assert all(map(callable, pipeline_of(fn).numbered_batches(Host(0, 1, 1), as_uint8=False)))
