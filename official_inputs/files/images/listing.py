@@ -8,13 +8,7 @@ from typing import Any
 
 from official_inputs.errors import DataError, warn
 from official_inputs.files.images.class_lists import in_label_order
-from official_inputs.files.images.image_features import (  # noqa: F401
-    CLASS_NAME_KEY,
-    IMAGE_KEY,
-    LABEL_KEY,
-    image_features,
-    label_features,
-)
+from official_inputs.files.images.image_features import image_features, label_features
 from official_inputs.files.images.image_folders import read_image_folders
 from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
