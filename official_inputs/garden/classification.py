@@ -50,11 +50,10 @@ class ClassificationDataConfig(configs.DataConfig, DataConfig):
 
 @dataclasses.dataclass
 class ClassificationTaskConfig(configs.ImageClassificationTask):
-    """The config of `ClassificationTask`. It adds to Model Garden's.
+    """The config of `ClassificationTask`: Model Garden's, whose data configs get the fields of `DataConfig`.
 
     Attributes:
         preprocess_in_step: In training, hosts send uint8 images, and the step normalises them.
-        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`.
     """
 
     preprocess_in_step: bool = False

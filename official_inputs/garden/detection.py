@@ -32,12 +32,12 @@ class RetinaNetDataConfig(retinanet_configs.DataConfig, InputFields):
 class RetinaNetTaskConfig(retinanet_configs.RetinaNetTask):
     """The config of `RetinaNetTask`. It adds to Model Garden's.
 
+    Its data configs get the fields of `DataConfig`, but `parser` keeps Model Garden's meaning.
+
     Attributes:
         preprocess_in_step: In training, hosts send uint8 images and padded boxes. The step normalises the
             images, and matches the boxes to anchors. See
             docs/guides/make-it-faster.md#preprocessing-in-the-training-step.
-        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`,
-            but for `parser`, which keeps Model Garden's meaning.
     """
 
     preprocess_in_step: bool = False
@@ -58,9 +58,7 @@ class MaskRCNNDataConfig(maskrcnn_configs.DataConfig, InputFields):
 class MaskRCNNTaskConfig(maskrcnn_configs.MaskRCNNTask):
     """The config of `MaskRCNNTask`. It adds to Model Garden's.
 
-    Attributes:
-        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`,
-            but for `parser`, which keeps Model Garden's meaning.
+    Its data configs get the fields of `DataConfig`, but `parser` keeps Model Garden's meaning.
     """
 
     train_data: MaskRCNNDataConfig = dataclasses.field(

@@ -34,8 +34,7 @@ def filtered(config: DataConfig, parser: Parser, filter_fn: Callable[..., Any]) 
 
     def narrow(source: IndexedSource) -> IndexedSource:
         # Each build makes new functions, and two filters may share their code. So they go by their order.
-        key = task_input.filters_met, repr(config.as_dict())
-        task_input.filters_met += 1
+        key, task_input.filters_met = task_input.filters_met, task_input.filters_met + 1
         if key not in kept:
             with tf.init_scope():
                 kept[key] = _accepted(source, parser, filter_fn, config.get("on_error", "raise"))

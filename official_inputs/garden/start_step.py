@@ -22,7 +22,7 @@ class TaskInput:
     each: Callable[..., Any] | None = None  # What such a task then does to one record.
     is_taken_over: bool = False  # Whether the task asked for Model Garden's reader, and got ours.
     replays: bool = False  # Whether a step has no fixed records, so that a resume reads up to it.
-    kept: dict[Any, Any] = dataclasses.field(default_factory=dict)  # The records that each filter let pass.
+    kept: dict[int, Any] = dataclasses.field(default_factory=dict)  # The records that each filter let pass.
     filters_met: int = 0  # So far in this call.
 
 

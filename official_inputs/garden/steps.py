@@ -77,7 +77,7 @@ class EarlyResets:
         """Inside the block, a reset of one of the task's own metrics waits for `carry_out`."""
         with contextlib.ExitStack() as stack:
             for metric in vars(task).values():
-                if isinstance(metric, Metric):
+                if isinstance(metric, tf_keras.metrics.Metric):
                     note = functools.partial(self._due.append, metric)
                     stack.enter_context(shadowed(metric, reset_state=note, reset_states=note))
             yield

@@ -38,13 +38,13 @@ class TranslationDataConfig(WMTDataConfig, DataConfig):
 class TranslationTaskConfig(translation.TranslationConfig):
     """The config of `TranslationTask`. It adds to Model Garden's.
 
+    Its data configs get the fields of `DataConfig`, and `batch_in_tokens`. While that is true, as by default,
+    training's `global_batch_size` counts tokens, as in Model Garden. A step then has
+    `global_batch_size / max_seq_length` pairs, however short they are.
+
     Attributes:
         tokenizer: The file of any tokenizer that adds an end token, in place of `sentencepiece_model_path`.
             The model takes id 0 for padding, so unless it is, the task sets the parser's `reserve_zero`.
-        train_data, validation_data: Model Garden's for this task, with the fields of `DataConfig`
-            and `batch_in_tokens`. While that is true, as by default, training's `global_batch_size` counts
-            tokens, as in Model Garden. A step then has `global_batch_size / max_seq_length` pairs, however
-            short they are.
     """
 
     tokenizer: str = ""

@@ -12,6 +12,7 @@ from official_inputs.garden import coco_truth
 from official_inputs.input_fn import pipeline_of
 from tests.cli.support import EAGER, run_here
 from tests.garden.oracles import MaskRCNNOracle, Oracle, evaluator
+from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.scenes import SIZE, rectangles, scene_record
 from tests.support import write_records
 
@@ -168,7 +169,9 @@ TINY_RETINANET = "task.model.head.num_convs=1,task.model.head.num_filters=8"
 TINY_MASKRCNN = (
     "task.model.rpn_head.num_filters=8,task.model.detection_head.num_convs=1,task.model.detection_head.num_filters=8,"
     "task.model.detection_head.fc_dims=8,task.model.mask_head.num_convs=1,task.model.mask_head.num_filters=8,"
-    "task.model.roi_generator.use_batched_nms=true,task.model.roi_generator.test_num_proposals=20"
+    "task.model.roi_generator.use_batched_nms=true,task.model.roi_generator.test_num_proposals=20,"
+    "task.model.roi_generator.num_proposals=20,task.model.roi_sampler.num_sampled_rois=16,"
+    "task.model.mask_sampler.num_sampled_masks=4"
 )
 
 

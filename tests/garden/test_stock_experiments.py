@@ -13,6 +13,7 @@ from official.vision.modeling.backbones import resnet_3d
 from benchmarks.garden_experiments import made_up_config
 from official_inputs.garden import catalogue, configuration, converted_text, running, takeover
 from official_inputs.garden.start_step import TaskInput
+from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.support import batches, example, write_records
 
 SIZES = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "max_position_embeddings": 16}
@@ -79,7 +80,11 @@ def test_squad_does_not_train_on_its_validation_data():
 def test_video_keeps_its_own_split_and_num_examples_and_takes_our_holdout(tmp_path, monkeypatch, caplog):
     monkeypatch.setitem(resnet_3d.RESNET_SPECS, 50, [("bottleneck3d", 4, 1)])
     blocks = [{"temporal_strides": 1, "temporal_kernel_sizes": [1], "use_self_gating": False}]
-    task = {"model": {"backbone": {"resnet_3d": {"block_specs": blocks}}}, **both(holdout=1)}
+    backbone = {"resnet_3d": {"block_specs": blocks, "stem_conv_temporal_kernel_size": 1}}
+    clips = both(
+        holdout=1, feature_shape=[2, 16, 16, 3], min_image_size=16, num_test_clips=1, num_test_crops=1
+    )
+    task = {"model": {"backbone": backbone}, **clips}
     with caplog.at_level(logging.INFO, "official_inputs"):
         results = train("video_classification_kinetics400", tmp_path, task)
     assert re.findall(r"(\w+) data: (\d) ex", caplog.text) == [("Training", "4"), ("Validation", "1")]

@@ -29,12 +29,12 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
-    with lifetime.until_stopped() as closing:
+    with lifetime.until_stopped():
         from official_inputs.cli.serve import connections, servers
         from official_inputs.compat.tensorflow import port_of
 
+        # It ends with the process: its `stop` waits for a frozen worker, and its journal needs no closing.
         dispatcher = servers.start_dispatcher(values.port, values.journal)
-        closing.callback(dispatcher.stop)
         threading.Thread(
             target=connections.hang_up_on_workers, args=[port_of(dispatcher)], daemon=True
         ).start()
