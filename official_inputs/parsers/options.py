@@ -30,8 +30,9 @@ def augmenter_from(aug_type: Any, kinds: Mapping[str, type]) -> Any:
     kind, (*others, last) = given.get("type"), kinds
     if not isinstance(kind, str) or kind not in kinds or given.keys() - {"type", kind}:
         raise ValueError(
-            f"aug_type={given!r} is not supported. Its type is {', '.join(others)} or {last}, with the "
-            "options under that name: {'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}."
+            f"aug_type={given!r} is not supported. RandAugment and AutoAugment are: write "
+            "{'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}. "
+            f"The type may be {', '.join(others)} or {last}, with the options under that name."
         )
     return options_from(kinds[kind], given.get(kind, {}), kind)
 

@@ -34,7 +34,9 @@ def test_the_targets_are_model_gardens(shapes, thresholds, weights):
     labeler = anchor.AnchorLabeler(thresholds[1], thresholds[0], weights)
     ours = tf.function(matcher.targets, input_signature=signature, autograph=False)
     theirs = tf.function(
-        lambda boxes, classes: labeler.label_anchors(anchors, boxes, classes[:, None]), signature
+        lambda boxes, classes: labeler.label_anchors(anchors, boxes, classes[:, None]),
+        signature,
+        autograph=False,
     )
 
     rng = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from official_inputs.ops import colours
 from official_inputs.ops.erasing import RandomErasing
 from official_inputs.ops.mixup import MixupAndCutmix
 from official_inputs.ops.randaugment import OPERATIONS, Draw, RandAugment
-from tests.support import batches, picture, write_pictures
+from tests.support import batches, picture, steps_from, write_pictures
 
 NOISE = np.random.default_rng(0).integers(0, 40, (48, 64, 3))
 PHOTO = Image.fromarray((np.asarray(picture(0)) * [0.8, 0.5, 0.7] + NOISE + 10).astype(np.uint8))
@@ -164,9 +164,8 @@ def test_the_whole_recipe_is_stateless(tmp_path, dtype, channels):
         "mixup_and_cutmix": {},
     }
     fn = oi.InputFn(write_pictures(tmp_path / "a", 12), "classification", "train", 12, params=params)
-    whole = batches(fn(), 6)
-    if channels == 3:
-        np.testing.assert_equal(batches(fn.replace(start_step=3)(), 3), whole[3:])
+    whole, resumed = ([batch for (batch,) in run] for run in steps_from(fn, [0, 3], limit=6))
+    np.testing.assert_equal(resumed[:3], whole[3:])
     assert [(part.shape, part.dtype) for part in whole[0]] == [
         ((12, 24, 24, channels), dtype),
         ((12, 10), "float32"),
@@ -181,7 +180,7 @@ def test_the_whole_recipe_is_stateless(tmp_path, dtype, channels):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"aug_type": {"type": "trivial"}}, "not supported. RandAugment is"),
+        ({"aug_type": {"type": "trivial"}}, "not supported. RandAugment and AutoAugment are"),
         ({"aug_type": "randaug"}, "must be a dict"),
         ({"aug_type": {"type": "randaug", "randaug": {"layers": 2}}}, "Did you mean 'num_layers'"),
         ({"aug_type": {"type": "randaug", "randaug": {"exclude_ops": ["Cutuot"]}}}, "Did you mean 'Cutout'"),

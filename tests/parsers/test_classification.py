@@ -267,10 +267,9 @@ def test_labels_that_are_stored_one_hot_are_read_so(recwarn, stored, options, ex
 
 def test_keys_are_found_or_asked_for(tmp_path):
     def labels(mode="eval", params=None, **features):
-        fn = oi.InputFn(
-            write_records(tmp_path / "a", [example(**features)]), "classification", mode, 1, params=params
-        )
-        return batches(fn())[0][1].tolist()
+        record = example(**features)
+        parser = for_sample(oi.make_parser("classification", params, mode), lambda: [record])
+        return [int(parser.each(tf.constant(record))[1])]
 
     jpeg = encode(picture(0))
     assert labels(image=jpeg, label=4) == [4]

@@ -13,9 +13,9 @@ AS_STORED = {"output_size": [90, 120], "max_num_instances": 3, "dtype": "uint8"}
 ANCHORS = {"min_level": 3, "max_level": 5, "num_scales": 2, "aspect_ratios": [0.5, 2.0], "anchor_size": 3.0}
 
 
-def parse(records, mode="eval", **params):
-    """Runs `detection` eagerly on each record, with all of them as the sample."""
-    each = Stage(for_sample(oi.make_parser("detection", AS_STORED | params, mode), lambda: records).each)
+def parse(records, mode="eval", name="detection", **params):
+    """Runs a parser eagerly on each record, with all of them as the sample."""
+    each = Stage(for_sample(oi.make_parser(name, AS_STORED | params, mode), lambda: records).each)
     extras = (
         {"seed": tf.constant([n, 1], tf.int64), "record_id": tf.constant(n, tf.int64)}
         for n in range(len(records))
@@ -247,16 +247,17 @@ def test_the_output_is_model_gardens(tmp_path, name, mode):
     theirs = tf.data.TFRecordDataset(path).map(parse_theirs).batch(4, drop_remainder=True)
     ours = oi.InputFn(path, name, mode, 4, params=params, shuffle=False)()
     assert ours.element_spec == theirs.element_spec
-    given, expected = batches(ours, 1)[0], batches(theirs)[0]
+    # Optimizing Model Garden's graph would take longer than running it eagerly.
+    examples = [finish(decode(scene_record(n))) for n in range(4)]
+    given, expected = batches(ours, 1)[0], tf.nest.map_structure(lambda *rows: np.stack(rows), *examples)
     for labels in (given[1], expected[1]):
         labels.pop("rpn_score_targets", None)  # They are sampled at random.
     tf.nest.map_structure(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), given, expected)
 
 
 @pytest.mark.parametrize("name", ["retinanet", "maskrcnn"])
-def test_predicting_needs_no_objects(tmp_path, name):
-    path = write_records(tmp_path / "a", [example(image__encoded=encode(picture(0)))])
-    (batch,) = batches(oi.InputFn(path, name, "predict", 1, params={"output_size": 100, **ANCHORS})())
+def test_predicting_needs_no_objects(name):
+    batch = parse([example(image__encoded=encode(picture(0)))], "predict", name, output_size=100, **ANCHORS)
     assert batch.keys() == {"image", "image_info", "source_id", "anchor_boxes"}
     assert (batch["image"].shape, batch["image_info"][0, 2].tolist()) == (
         (1, 128, 128, 3),

@@ -12,6 +12,7 @@ from official_inputs import pipeline
 from official_inputs.input_fn import pipeline_of
 from official_inputs.ops import decoding, fitting, native
 from official_inputs.ops.imaging import Imaging, cached_bytes
+from official_inputs.ops.randaugment import OPERATIONS
 from official_inputs.parsing import decoded_cache
 from official_inputs.parsing.parser import Stage
 from official_inputs.saving import archive
@@ -29,7 +30,8 @@ from tests.support import (
 )
 
 JITTER = {"output_size": [64, 96], "aug_rand_hflip": True, "aug_scale_min": 0.5, "aug_scale_max": 2.0}
-RANDAUGMENT = {"type": "randaug", "randaug": {"num_layers": 1}}
+# Called eagerly, it traces each operation anew. One that moves pixels and one that changes them will do.
+RANDAUGMENT = {"type": "randaug", "randaug": {"exclude_ops": sorted(OPERATIONS.keys() - {"Rotate", "Color"})}}
 
 
 def assert_same_bytes(found, expected):
