@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.batching import buckets
 from official_inputs.frameworks.resuming import resume
 from official_inputs.input_fn import pipeline_of
 from tests.support import example, write_records
@@ -77,7 +78,8 @@ def test_a_file_that_cannot_be_read_costs_a_warning(train, tmp_path, content, me
 
 
 @pytest.fixture
-def pairs(tmp_path):
+def pairs(tmp_path, monkeypatch):
+    monkeypatch.setattr(buckets, "_DIGEST_EXAMPLES", 64)  # One epoch shows all that 64 would.
     records = (example(inputs=[2] * (n % 40) + [1], targets=[3, 1]) for n in range(64))
     return write_records(tmp_path / "pairs", records)
 
