@@ -51,9 +51,8 @@ class _Wrapper(Reader):
     def facts(self) -> dict[str, Any]:
         return self._inner.facts()
 
-    def steps_per_epoch(self) -> int:
-        self._inner.steps_per_epoch()  # It raises if the source has no epochs.
-        return super().steps_per_epoch()
+    def check_has_epochs(self) -> None:
+        self._inner.check_has_epochs()
 
 
 @dataclasses.dataclass(frozen=True)

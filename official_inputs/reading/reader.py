@@ -109,7 +109,11 @@ class Reader(abc.ABC):
         assert self.schedule
         return self.schedule
 
+    def check_has_epochs(self) -> None:  # noqa: B027
+        """Raises if its records have no epoch in common."""
+
     def steps_per_epoch(self) -> int:
+        self.check_has_epochs()
         schedule = self.counted(
             "steps_per_epoch", "Give Keras a number of your own, or hand it the dataset fn(). "
         )

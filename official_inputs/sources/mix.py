@@ -180,7 +180,7 @@ class _MixReader(Reader):
             "weights": self._mixing.signature(),
         }
 
-    def steps_per_epoch(self) -> int:
+    def check_has_epochs(self) -> None:
         raise ValueError(
             "A Mix has no steps_per_epoch, since each source has epochs of its own. Choose a number of "
             "steps, such as fn.num_examples // fn.global_batch_size."

@@ -76,3 +76,10 @@ def test_only_repeats_change_the_fingerprint(ten_records):
 def test_a_stream_is_refused(ten_records):
     with pytest.raises(ValueError, match="repeated_augment"):
         oi.InputFn(oi.Stream(ten_records), _parser(_repeats=2), "train", 2)
+
+
+def test_an_epochs_steps_count_the_repeats(ten_records):
+    fn = oi.InputFn(ten_records, _parser(_repeats=3), "train", 12, remainder="drop")
+    assert fn.steps_per_epoch == 2
+    with pytest.raises(ValueError, match="A Mix has no steps_per_epoch"):
+        _ = fn.replace(source=oi.Mix([(ten_records, 1), (ten_records, 2)])).steps_per_epoch
