@@ -118,8 +118,14 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         print(f"Validation {name}: {value:.4f}", flush=True)
     if "train" in values.mode and (kind := kind_of(config.task)):
         imports = "".join(f" --import={quoted(module)}" for module in values["import"].value)
-        same = f"--model_dir={quoted(values.model_dir)}{imports} --output={kind.result}"
+        same = f"--model_dir={quoted(values.model_dir)}{imports}"
         if names_data(config.task.validation_data):
             sheet = " --sheet=mistakes.png" * ("sheet" in kind.options)
-            _LOG.info("Validation in detail: official-inputs predict --validation %s%s", same, sheet)
-        _LOG.info("Training is done. Next: official-inputs predict %s %s", kind.source, same)
+            outputs = f"--output=validation_{kind.result}{sheet}"
+            _LOG.info("Validation in detail: official-inputs predict --validation %s %s", same, outputs)
+        _LOG.info(
+            "Training is done. Next: official-inputs predict %s %s --output=%s",
+            kind.source,
+            same,
+            kind.result,
+        )
