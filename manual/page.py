@@ -25,9 +25,12 @@ def _is_ours(thing: Any) -> bool:
 def _sections(thing: Any) -> list[griffe.DocstringSection]:
     """Of its own docstring. `dataclass` makes one up from the signature, which doesn't count."""
     text = thing.__doc__ or ""
-    docstring = griffe.Docstring(
-        "" if inspect.isclass(thing) and text.startswith(f"{thing.__name__}(") else text
-    )
+    if inspect.isclass(thing) and text.startswith(f"{thing.__name__}("):
+        return []
+    # Among attributes, griffe would take what follows a space for a type.
+    before, title, after = text.partition("Attributes:\n")
+    after = re.sub(r"(?<=    )\w+(, \w+)+:", lambda names: names[0].replace(" ", ""), after)
+    docstring = griffe.Docstring(before + title + after)
     return docstring.parse("google", warnings=False, returns_multiple_items=False, returns_named_value=False)
 
 
@@ -68,7 +71,7 @@ def _signature(name: str, function: Callable[..., Any]) -> str:
         is_starred = is_starred or each.kind in (each.KEYWORD_ONLY, each.VAR_POSITIONAL)
         parts.append(stars + each.name + ("" if each.default is _NO_DEFAULT else f"={_shown(each.default)}"))
     lines = textwrap.fill(f"{name}({', '.join(parts)})", 88, subsequent_indent="    ", break_on_hyphens=False)
-    return f"```py\n{lines}\n```"  # The tests run `python` blocks, and leave `py` alone.
+    return f"```text\n{lines}\n```"  # As `python`, the tests would run it, and ruff would format it.
 
 
 def own_fields(cls: type) -> dict[str, Any]:
@@ -125,7 +128,7 @@ class Page:
     """
 
     def __init__(self, title: str, introduction: str) -> None:
-        self._parts = [f"# {title}", _NOTE, textwrap.fill(introduction, 120, break_on_hyphens=False)]
+        self._parts = [f"# {title}", _NOTE, introduction]
         self.classes: list[str] = []
         self.names: set[str] = set()
         self.undescribed: list[str] = []
@@ -262,7 +265,10 @@ class Page:
     def _linked(self, section: str) -> str:
         def link(found: re.Match[str]) -> str:
             if path := found["target"] or found["page"]:
-                words = found["words"] or path.removeprefix("docs/")
+                words = (
+                    found["words"]
+                    or re.split("[/#]", path.removesuffix(".md"))[-1].replace("-", " ").capitalize()
+                )
                 return f"[{words}]({re.sub('^docs/', '../', path).removeprefix('../reference/')})"
             name = re.sub(r"^oi\.(garden\.)?", "", found[0].strip("`"))
             if name not in self.links or name in seen:

@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import pathlib
+import re
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
@@ -51,7 +52,6 @@ def _input_fn() -> Page:
     _class(page, "oi.InputFn", "fn")
     page.heading(2, "Mode", oi.Mode)
     page.docstring("Mode", oi.Mode)
-    page.add("As text, these are " + ", ".join(f'`"{mode.value}"`' for mode in oi.Mode) + ".")
     page.heading(2, "DataError", oi.DataError)
     page.docstring("DataError", oi.DataError)
     _class(page, "oi.Bucket", "bucket")
@@ -107,8 +107,7 @@ def options_class(name: str) -> type:
 
 
 def _parsers() -> Page:
-    page = Page("Parsers", "Give `InputFn` one of these names as its `parser`, and the options as `params`.")
-    page.docstring("parsers", parsers)
+    page = Page("Parsers", parsers.__doc__.strip())
     owners = {options_class(name): name for name in parser._BUILT_IN}
     shared = dict.fromkeys(base for cls in owners for base in our_classes(cls) if base not in owners)
 
@@ -170,7 +169,8 @@ def _commands() -> Page:
 
 def _garden() -> Page:
     page = Page(
-        "oi.garden and oi.legacy", "What joins this input to Model Garden. Start at docs/model-garden.md."
+        "oi.garden and oi.legacy",
+        "What joins this input to Model Garden. Start at [its page](docs/model-garden.md).",
     )
     first = ("DataConfig", "InputReader", "Trainer")
     for name in (*first, *(name for name in oi.garden.__all__ if name not in first)):
@@ -190,10 +190,11 @@ def _garden() -> Page:
 
 
 def _config(page: Page, cls: type) -> None:
-    """The fields that it adds to Model Garden's."""
+    """The fields that it adds to Model Garden's, and those of theirs that it describes anew."""
     theirs = [base for base in cls.__mro__ if dataclasses.is_dataclass(base) and base not in our_classes(cls)]
     known = {field.name for base in theirs for field in dataclasses.fields(base)}
-    added = {name: default for name, default in own_fields(cls).items() if name not in known}
+    said = set(re.findall(r"\w+(?=[\w, ]*: )", cls.__doc__.partition("Attributes:")[2]))
+    added = {name: default for name, default in own_fields(cls).items() if name not in known or name in said}
     page.docstring(f"oi.garden.{cls.__name__}", cls, "Field", added)
 
 

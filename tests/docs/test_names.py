@@ -8,6 +8,7 @@ import re
 import shlex
 
 import pytest
+import tensorflow as tf
 from official.core import exp_factory
 
 import official_inputs as oi
@@ -16,9 +17,25 @@ from manual.page import arguments_of
 from official_inputs.parsing import parser
 from tests.docs.pages import PAGES, ROOT, blocks_of
 
-# Names of other libraries that the manual mentions.
-FOREIGN = set()
-FOREIGN_FLAGS = {"help", "version"}
+# What the manual mentions of other libraries and programs.
+FOREIGN = {
+    *dir(tf.data.Dataset),
+    *("distribute_datasets_from_function", "py_function", "to_hash_bucket_fast"),
+    # Keras
+    *("class_weight", "image_dataset_from_directory", "mask_zero", "metrics", "steps_per_execution"),
+    *("weighted_metrics",),
+    # Model Garden
+    *("build_inputs", "input_sharding", "panoptic_deeplab_policy", "reduced_imagenet", "resnet_imagenet"),
+    *("use_approx_instance_metrics",),
+    # Hugging Face, PyTorch and TFDS
+    *("group_by_length", "interleave_datasets", "load_dataset", "oxford_iiit_pet", "save_to_disk"),
+    *("set_epoch", "split_dataset_by_node", "token_type_ids", "train_test_split", "with_transform"),
+    # Columns of a user's own table
+    *("class_name", "file_path", "image_name", "year"),
+}
+# These may also name what is not public.
+ABOUT_THE_CODE = ("CONTRIBUTING.md", "architecture.md", "formats.md")
+FOREIGN_FLAGS = {"help", "version", "mpi", "sort"}
 
 
 def prose_of(page):
@@ -41,7 +58,7 @@ def test_every_link_leads_somewhere():
         for file, anchor in re.findall(r"(docs/[\w/-]+\.md)#?([\w-]*)", text):
             if ROOT / file not in anchors or (anchor and anchor not in anchors[ROOT / file]):
                 broken.append(f"{path.name}: {file}#{anchor}")
-    assert broken == []
+    assert not broken, "\n".join(broken)
 
 
 def test_every_page_is_listed():
@@ -91,7 +108,24 @@ def settable():
 @functools.cache
 def quoted_in_code():
     """The package's strings that are one name: keys of records and of results, choices, and experiments."""
-    return set(re.findall(r'"(\w+)"', "".join(sources("official_inputs").values())))
+    names = set(re.findall(r'"(\w+)"', "".join(sources("official_inputs").values())))
+    # The text parsers put their keys together, as in `inputs_mask`.
+    return names | {f"{key}_{name.lstrip('_')}" for key in ("inputs", "targets") for name in names}
+
+
+@functools.cache
+def words_in_code():
+    return set(
+        re.findall(
+            r"\w+", "".join(sources("official_inputs").values()) + (ROOT / "tests/support.py").read_text()
+        )
+    )
+
+
+@functools.cache
+def all_flags():
+    scripts = "".join(sources("benchmarks", "experiments").values())
+    return FOREIGN_FLAGS.union(*flags_by_command().values(), re.findall(r'DEFINE_\w+\(\s*"(\w+)"', scripts))
 
 
 def wrong_in_command(line):
@@ -125,10 +159,10 @@ def wrong_in_python(code):
 
 def wrong_in_prose(prose, own_words):
     """In backticks. `own_words` are those of the page's examples."""
-    scripts = "".join(sources("benchmarks", "experiments").values())
-    flags = FOREIGN_FLAGS.union(*flags_by_command().values(), re.findall(r'DEFINE_\w+\(\s*"(\w+)"', scripts))
     for span in re.findall(r"`([^`]+)`", prose):
-        yield from (f"--{flag}" for flag in set(re.findall(r"(?<![\w-])--(\w+)", span)) - flags - own_words)
+        yield from (
+            f"--{flag}" for flag in set(re.findall(r"(?<![\w-])--(\w+)", span)) - all_flags() - own_words
+        )
         for name in re.findall(r"\boi((?:\.\w+)+)", span):
             if (
                 functools.reduce(lambda owner, part: getattr(owner, part, None), name.split(".")[1:], oi)
@@ -142,20 +176,21 @@ def wrong_in_prose(prose, own_words):
 
 
 def test_every_option_and_flag_that_a_page_names_exists():
-    wrong = {}
+    wrong = []
     for page in PAGES:
         blocks = blocks_of(page)
-        found = set(
-            wrong_in_prose(prose_of(page), set(re.findall(r"\w+", " ".join(each.code for each in blocks))))
-        )
+        code = " ".join(each.code for each in blocks)
+        own_words = words_in_code() if page.name in ABOUT_THE_CODE else set(re.findall(r"\w+", code))
+        # A benchmark prints that section, from Model Garden's own list.
+        prose = re.sub(r"(?s)## Which experiments run.*?\n## ", "", prose_of(page))
+        found = set(wrong_in_prose(prose, own_words))
         for block in blocks:
             if block.language == "python":
                 found.update(wrong_in_python(block.code))
             else:
                 found.update(name for line in block.lines() for name in wrong_in_command(line))
-        if found:
-            wrong[str(page.relative_to(ROOT))] = sorted(found)
-    assert wrong == {}
+        wrong += [f"{page.name}: {name}" for name in sorted(found)]
+    assert not wrong, "\n".join(wrong)
 
 
 @pytest.mark.parametrize(

@@ -40,5 +40,5 @@ def test_a_missing_or_left_over_description_is_noticed():
     page = Page("Title", "")
     page.options(Options)
     assert page.undescribed == ["Options: depth, which it lacks", "Options: colour"]
-    assert "See [order.md#hosts](../order.md#hosts)." in page.text()
+    assert "See [Hosts](../order.md#hosts)." in page.text()
     assert r"| `width`, `height` | `1`, `2` | The size, as a\|b. |" in page.text()
