@@ -201,6 +201,18 @@ def test_a_lists_columns_are_known_without_its_images(tmp_path):
         source.balanced([None] * 30)
 
 
+def test_a_column_of_pandas_gets_a_warning_since_the_rows_have_another_order(tmp_path):
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame(
+        {"path": [f"{n}.jpg" for n in range(30)], "patient": np.arange(30) // 3, "label": [0, 1] * 15}
+    )
+    write_files(tmp_path, dict.fromkeys(table.path, JPEG) | {"t.csv": table.to_csv(index=False)})
+    source = oi.Images(tmp_path / "t.csv")
+    assert source.column("patient").tolist() != table.patient.tolist()
+    with pytest.warns(InputWarning, match="group is a column of pandas.*Pass the column's name"):
+        source.holdout(0.3, group=table.patient)
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
