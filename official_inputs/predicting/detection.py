@@ -57,7 +57,7 @@ class DetectionPredictor(ImagePredictor):
         self._own_ids = [label - description.id_offset for label in labels]
         self._sure = _SURE if request.min_score is None else request.min_score
         self._confusions = Confusions(self.description.name_of, "Objects")
-        self._boxes, self._empty, self._unknown = 0, 0, set[str]()
+        self._boxes, self._sure_boxes, self._empty, self._unknown = 0, 0, 0, set[str]()
 
     @classmethod
     def describe(cls, task: Any) -> Description:
@@ -153,6 +153,7 @@ class DetectionPredictor(ImagePredictor):
         found = _from_score(outputs, self.request.min_score or 0)
         boxes, masks = _as_xywh(found["detection_boxes"]), _masks(found, outputs["image_info"][0])
         self._empty += not len(boxes)
+        self._sure_boxes += int(np.sum(found["detection_scores"] >= self._sure))
         for box, label, score in zip(
             boxes, found["detection_classes"].tolist(), found["detection_scores"], strict=True
         ):
@@ -203,7 +204,13 @@ class DetectionPredictor(ImagePredictor):
         if lines:
             lines.insert(0, f"Boxes with a score from {self._sure:g}, matched where they overlap by half:")
         empty = f", and none in {counted(self._empty, 'image')}" * bool(self._empty)
-        return [*lines, f"Found {counted(self._boxes, 'object')}{empty}."]
+        lines.append(f"Found {counted(self._boxes, 'object')}{empty}.")
+        if unsure := self._boxes - self._sure_boxes:
+            lines.append(
+                f"The score is below {self._sure:g} for {unsure:,} of them. Those are written, but not "
+                "drawn. --min_score sets the least score for both."
+            )
+        return lines
 
 
 def _from_score(outputs: Outputs, least: float) -> Outputs:

@@ -125,9 +125,12 @@ def test_results_are_in_the_image_s_pixels_and_the_user_s_ids(tmp_path, capsys, 
     ]
     assert re.findall(r"^(\w+) +1 +1.0000 +1.0000$", out, re.MULTILINE) == ["red", "green"]
     assert "Found 2 objects, and none in 1 image" in out
+    assert "The score is below" not in out
     assert found[0]["segmentation"]["size"] == [128, 256]
     np.testing.assert_allclose(rle.toBbox(found[0]["segmentation"]), SCENES[70][2], atol=4)
-    found, _ = predict("train.json", "photos")
+    monkeypatch.setattr("official_inputs.predicting.detection._SURE", 0.95)
+    found, out = predict("train.json", "photos")
+    assert "The score is below 0.95 for 2 of them. Those are written, but not drawn." in out
 
     assert run_here(capsys, "export", "--format=model", "--model_dir=run", "--output=model")[0] == 0
     served = tf.saved_model.load("model").signatures["serving_default"](tf.constant(list(photos.values())))
