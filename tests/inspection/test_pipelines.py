@@ -87,7 +87,7 @@ def test_an_experiment_whose_files_are_damaged(tmp_path, capsys):
         ("check {} --parser=classification --params=outputsize=1", 1, "Did you mean 'output_size'"),
         ("check {} --parser=classification --params=output_size", 1, "--params must be a list"),
         ("check --experiment=small_classifier", 1, "pass --train_data"),
-        ("bench --experiment=numbers --params_override=task.style=foreign", 1, "use oi.garden.InputReader"),
+        ("bench --experiment=numbers --params_override=task.style=foreign", 1, "with oi.garden.InputReader"),
     ],
 )
 def test_a_mistake_ends_in_one_message(ten_records, capsys, line, status, message):

@@ -181,7 +181,7 @@ def test_the_whole_recipe_is_stateless(tmp_path, dtype, channels):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"aug_type": {"type": "trivial"}}, "not supported. RandAugment is"),
+        ({"aug_type": {"type": "trivial"}}, "not supported. RandAugment and AutoAugment are"),
         ({"aug_type": "randaug"}, "must be a dict"),
         ({"aug_type": {"type": "randaug", "randaug": {"layers": 2}}}, "Did you mean 'num_layers'"),
         ({"aug_type": {"type": "randaug", "randaug": {"exclude_ops": ["Cutuot"]}}}, "Did you mean 'Cutout'"),
