@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import counted, warn
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.errors import counted
 from official_inputs.files.record_set import Records
 from official_inputs.sources.columns import column_of
 
@@ -31,12 +30,6 @@ class Categories(NamedTuple):
                 f"{name} has {counted(len(values), 'value')}, but the source has "
                 f"{counted(len(records), 'record')}. Give one for each, in the source's order. A subset "
                 "needs values of its own, which a feature's key gives."
-            )
-        if isinstance(records, ImageSet) and hasattr(given, "iloc"):
-            warn(
-                f"{name} is a column of pandas, but oi.Images has its own order, not that of a list's rows. "
-                "So the values may go to the wrong images. Pass the column's name, or for the labels "
-                "'image/class/label'. If they do follow source.column('image/filename'), pass .to_numpy()."
             )
         if values.size == len(values):
             values = values.reshape(-1)

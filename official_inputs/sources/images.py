@@ -16,6 +16,7 @@ from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked
 from official_inputs.files.images.listing import classes_of, list_images, refuse_unused
 from official_inputs.files.images.recognising import is_only_records
 from official_inputs.files.storage import absolute, is_remote
+from official_inputs.sources.categories import KeyOrValues
 from official_inputs.sources.indexed import IndexedSource
 
 Path = str | os.PathLike[str]
@@ -26,7 +27,10 @@ _FLAG = re.compile(rf"(?<!\S)--({'|'.join(IMAGE_OPTIONS)})\b(?:=(\w+))?")
 
 
 class Images(IndexedSource):
-    """Image files, read where they lie. It gives the records that `convert images` would write, in order.
+    """Image files, read where they lie. It gives the records that `convert images` would write.
+
+    Like those, it has a fixed, shuffled order, which is not that of a list's rows. `column("image/filename")`
+    gives it.
 
     It is an indexed source, and keeps every promise. The rules for folders, lists, labels and kinds of file
     are those of `convert images`, in docs/reference/commands.md. docs/guides/read-images.md has examples.
@@ -95,6 +99,17 @@ class Images(IndexedSource):
         Unlabelled images have none, unless `classes` was given.
         """
         return list(self._records.class_names)
+
+    def _check_order(self, **given: KeyOrValues | None) -> None:
+        for name, values in given.items():
+            # Only `column` tells the order, so other values come from the user's own table or listing.
+            if not isinstance(values, str | None) and (hasattr(values, "iloc") or not self._columns_taken):
+                warn(
+                    f"{name} has values of your own, but oi.Images has its own order, not that of a list's "
+                    "rows or of the files' names. So they may go to the wrong images. Pass a column's name, "
+                    "or for the labels 'image/class/label'. Or make a list of them from "
+                    "source.column('image/filename')."
+                )
 
 
 def read_images(

@@ -41,6 +41,7 @@ class IndexedSource(Source):
     def __init__(self, records: Records, name: str, decoder: Callable[..., Any] | None = None) -> None:
         self._records, self._name, self._decoder = records, name, decoder
         self._record_sets = [records]
+        self._columns_taken: set[str] = set()  # Its subsets share this.
 
     def _open(self, run: Run) -> BlockReader:
         return block_reader(self._records_for(run), run)
@@ -98,7 +99,11 @@ class IndexedSource(Source):
             DataError: A record is damaged, also if training would skip it. Or some records have one value and
                 others none: it names the first of those, and `where` can leave them out.
         """
+        self._columns_taken.add(key)
         return column_of(self._records, key)
+
+    def _check_order(self, **given: KeyOrValues | None) -> None:
+        """Warns of values for each record that seem to be in another order than the source."""
 
     def select(self, numbers: Iterable[int]) -> "IndexedSource":
         """A subset of just these records. They keep the order that they have here.
@@ -175,6 +180,7 @@ class IndexedSource(Source):
         Returns:
             `(rest, held)`.
         """
+        self._check_order(group=group, stratify=stratify)
         splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
         return self._sides(splitter.holdout(size) == 0, splitter.depth)
 
@@ -190,6 +196,7 @@ class IndexedSource(Source):
         Returns:
             A list of `k` pairs `(rest, held)`.
         """
+        self._check_order(group=group, stratify=stratify)
         splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
         folds = splitter.folds(k)
         return [self._sides(folds == fold, splitter.depth) for fold in range(k)]
@@ -231,6 +238,7 @@ class IndexedSource(Source):
                 f"power={power!r} must be a number from 0, which gives the classes equal shares, to 1, which "
                 "leaves their shares as they are."
             )
+        self._check_order(by=by)
         return Balanced(self, Categories.of(self._records, "by", by).numbers, float(power))
 
 

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -201,16 +202,25 @@ def test_a_lists_columns_are_known_without_its_images(tmp_path):
         source.balanced([None] * 30)
 
 
-def test_a_column_of_pandas_gets_a_warning_since_the_rows_have_another_order(tmp_path):
-    pd = pytest.importorskip("pandas")
-    table = pd.DataFrame(
-        {"path": [f"{n}.jpg" for n in range(30)], "patient": np.arange(30) // 3, "label": [0, 1] * 15}
-    )
-    write_files(tmp_path, dict.fromkeys(table.path, JPEG) | {"t.csv": table.to_csv(index=False)})
-    source = oi.Images(tmp_path / "t.csv")
-    assert source.column("patient").tolist() != table.patient.tolist()
-    with pytest.warns(InputWarning, match="group is a column of pandas.*Pass the column's name"):
-        source.holdout(0.3, group=table.patient)
+def test_values_in_a_lists_order_get_a_warning_since_the_source_has_another(tmp_path):
+    patients = {f"{n}.jpg": n // 3 for n in range(30)}
+    table = "path,patient,label\n" + "".join(f"{path},{n},{n % 2}\n" for path, n in patients.items())
+    write_files(tmp_path, dict.fromkeys(patients, JPEG) | {"t.csv": table})
+    source, as_listed = oi.Images(tmp_path / "t.csv"), list(patients.values())
+    with pytest.warns(InputWarning, match="group has values of your own.*Pass a column's name"):
+        source.holdout(0.3, group=as_listed)
+    with pytest.warns(InputWarning, match="stratify has values of your own"):
+        source.folds(3, stratify=np.array(as_listed))
+    with pytest.warns(InputWarning, match="by has values of your own"):
+        source.balanced(as_listed)
+
+    in_order = [patients[name.decode()] for name in source.column("image/filename")]
+    assert in_order != as_listed
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", InputWarning)
+        source.balanced(in_order)
+    with pytest.warns(InputWarning, match="by has values of your own"):
+        source.balanced(pytest.importorskip("pandas").Series(as_listed))
 
 
 @pytest.mark.parametrize(
