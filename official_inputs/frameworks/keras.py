@@ -53,6 +53,8 @@ class KerasBackup(keras.callbacks.Callback):
         set_first_epoch(model, at.epoch)
         resuming.resume(fn, self._file.folder, at.steps, at.first_step, writes=self._writes)
         self._late_start.set_all(at.first_step + at.steps)
+        if restored and self.params.get("verbose"):
+            print(f"Resuming after step {at.first_step + at.steps}, from the backup in {self._file.folder}.")
         if self._options.save_before_preemption:
             self._earlier_handler = signal.signal(signal.SIGTERM, self._note_preemption)
 

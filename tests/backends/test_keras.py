@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 
@@ -146,6 +147,13 @@ def test_added_stages_are_resumed_or_refused(train, tmp_path):
         fit_doubled(recorder(), doubled(), backup, After(4, interrupt))
     fit_doubled(model := recorder(), doubled(), backup)
     assert sums_of(model) == [2 * each for each in sums_at(train, range(12))]
+
+
+def test_only_a_resumed_fit_announces_its_step(train, tmp_path, capsys):
+    for epochs, lines in (1, 0), (2, 1):
+        callbacks = [oi.BackupAndResume(train, tmp_path / "backup", delete_checkpoint=False)]
+        recorder().fit(train(), steps_per_epoch=STEPS, epochs=epochs, callbacks=callbacks, shuffle=False)
+        assert re.findall(r"Resuming after step (\d+)", capsys.readouterr().out) == [str(STEPS)] * lines
 
 
 def test_a_backup_in_a_bucket(train, remote):
