@@ -122,7 +122,7 @@ def define_flags(values: flags.FlagValues) -> None:
     ranks = "For classification: how many classes each image gets. It adds class_2, probability_2 and so on."
     flags.DEFINE_integer("top_k", None, ranks, **positive)
     least = (
-        "For detection: the least score. By default all boxes are written, and drawn and counted from 0.3."
+        "For detection: the least score. By default all boxes are written, but drawn and matched from 0.3."
     )
     flags.DEFINE_float("min_score", None, least, lower_bound=0, upper_bound=1, **here)
     define_split(values)

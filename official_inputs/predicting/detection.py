@@ -39,7 +39,7 @@ from official_inputs.sources.tfrecords import TFRecords
 from official_inputs.terminal import printable
 
 _ID_KEYS = ("image/source_id", "image/id")
-_SURE = 0.3  # By default, the score from which a box is drawn and counted.
+_SURE = 0.3  # By default, the score from which a box is drawn, and matched with the labels.
 _FOR_ANY_BATCH = ("batched", "v2", "v3")  # Model Garden's other kinds of NMS need a fixed batch size.
 
 
