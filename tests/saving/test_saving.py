@@ -18,13 +18,15 @@ from tests.cli.support import run_here
 from tests.processes import Process
 from tests.support import batches, example, numbered, to_number, write_numbered, write_pictures, write_records
 
-MANUAL = (pathlib.Path(__file__).parents[2] / "docs/guides/export.md").read_text()
-PLAIN_LINES = re.search(r"TensorFlow alone\n\n```python\n(.*?)```", MANUAL, re.DOTALL)[1]
+DOCS = pathlib.Path(__file__).parents[2] / "docs"
+GUIDE, FORMATS = ((DOCS / page).read_text() for page in ("guides/export.md", "formats.md"))
+PLAIN_LINES = re.search(r"TensorFlow alone will do.\n(.*?)```", GUIDE, re.DOTALL)[1]
 TOKENS = {"max_seq_length": 12, "static_batch": True}
 Context = tf.distribute.InputContext
 
 STRANGER = """
-import os, pickle, sys
+import json, os, pickle, sys, zipfile
+import tensorflow as tf
 assert not {"official_inputs", "tensorflow_text"} & sys.modules.keys()
 sys.modules.update(official_inputs=None, tensorflow_text=None, tests=None)
 lines, given = sys.argv[2], {}
@@ -198,7 +200,7 @@ def test_the_format_is_pinned_and_other_files_get_a_clear_error(saved, tmp_path)
         header = json.loads(archive.read("header.json"))
         assert "saved_model.pb" in archive.namelist()
     assert (header["format"], header["version"], header["added_ops"]) == ("official_inputs pipeline", 1, [])
-    assert [field for field in header if f"`{field}`" not in MANUAL.partition("## The file")[2]] == []
+    assert [field for field in header if f"`{field}`" not in FORMATS.partition("`header.json`")[2]] == []
 
     def refusal():
         with pytest.raises(oi.DataError, match=str(path)) as caught:
