@@ -19,7 +19,7 @@ demo: .venv/.installed
 # The two run side by side. The short one fills the time in which the other waits, and its output stays in the pipe.
 test: SHELL := bash
 test: .venv/.installed
-	set -o pipefail; nice -n 4 env $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
+	set -o pipefail; nice -n 7 env $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
 
 # It trains for real, so `make test` leaves it out.
 test-tutorial: .venv/.installed

@@ -1,5 +1,6 @@
 import os
 
+import tests.uncollected  # noqa: F401
 from benchmarks.network import enter_own_network
 
 enter_own_network()  # Where that is allowed, no test can reach another machine, or be reached.

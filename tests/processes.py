@@ -7,23 +7,26 @@ import runpy
 import sys
 import tempfile
 
-import tensorflow as tf
+import tensorflow.compat.v2 as tf  # The module that tf_keras looks its functions up in.
 from tensorflow.core.config import flags
 from tensorflow.python.framework import ops
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["tensorflow", "tf_keras"])
+_CONTEXT.set_forkserver_preload(["tests.uncollected", "tensorflow", "tf_keras"])
 _TIMEOUT = 300
 
 
 def trace_quickly():
-    """Turns off Grappler, a pass for TPUs, and the stacks of error messages. Call it before any op runs."""
+    """Turns off Grappler, and other work that changes no result. Call it before any op runs."""
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     tf.debugging.disable_traceback_filtering()
     # TensorFlow has no public switch for the stack that it records with every op.
     ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
     # This pass looks for XLA's clusters in all that a function calls, again for each function around it.
     flags.config().enable_skip_encapsulation_for_non_tpu_graphs.reset(True)
+    # tf_keras has AutoGraph rewrite each class of layer, which takes seconds, and ours need none of it.
+    unconverted = tf.autograph.experimental.do_not_convert
+    tf.__internal__.autograph.tf_convert = lambda call, *_, **__: unconverted(call)
 
 
 class Process:

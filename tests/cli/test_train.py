@@ -16,7 +16,6 @@ from PIL import Image
 
 import official_inputs as oi
 from tests.cli.support import EAGER, run_here, start_process
-from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.image_files import write_files
 from tests.processes import Process
 from tests.support import encode, image_record, write_pictures, write_records

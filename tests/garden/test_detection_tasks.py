@@ -12,7 +12,6 @@ from official_inputs.garden import coco_truth
 from official_inputs.input_fn import pipeline_of
 from tests.cli.support import EAGER, run_here
 from tests.garden.oracles import MaskRCNNOracle, Oracle, evaluator
-from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.scenes import SIZE, rectangles, scene_record
 from tests.support import write_records
 

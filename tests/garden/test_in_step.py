@@ -4,7 +4,6 @@ import tensorflow as tf
 import tf_keras
 
 import official_inputs as oi
-from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.scenes import scene_record
 from tests.support import native_ops_in, write_records
 

@@ -16,7 +16,6 @@ from official_inputs.garden.segmentation import SegmentationTask, SegmentationTa
 from official_inputs.predicting.examples import Example
 from official_inputs.predicting.mask_folder import mask_folder
 from tests.cli.support import EAGER, run_here
-from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.masks import COLOURS, labels_of, mask_record, png
 from tests.support import write_records
 

@@ -13,7 +13,6 @@ from official.vision.modeling.backbones import resnet_3d
 from benchmarks.garden_experiments import made_up_config
 from official_inputs.garden import catalogue, configuration, converted_text, running, takeover
 from official_inputs.garden.start_step import TaskInput
-from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.support import batches, example, write_records
 
 SIZES = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "max_position_embeddings": 16}

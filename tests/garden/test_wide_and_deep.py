@@ -11,7 +11,6 @@ from sklearn.metrics import log_loss, roc_auc_score
 from official_inputs.garden import configuration
 from official_inputs.garden.click_prediction import WideAndDeepTask, WideAndDeepTaskConfig
 from tests.cli.support import run_here
-from tests.garden.quick import layers_as_written  # noqa: F401
 from tests.support import example, write_records
 
 
