@@ -28,6 +28,7 @@ FOREIGN = {
     *("build_inputs", "input_sharding", "panoptic_deeplab_policy", "reduced_imagenet", "resnet_imagenet"),
     *("use_approx_instance_metrics",),
     # Hugging Face, PyTorch and TFDS
+    *("encode_batch",),
     *("group_by_length", "interleave_datasets", "load_dataset", "oxford_iiit_pet", "save_to_disk"),
     *("set_epoch", "split_dataset_by_node", "token_type_ids", "train_test_split", "with_transform"),
     # Columns of a user's own table
