@@ -33,7 +33,8 @@ class InputFields(config_definitions.DataConfig):
         on_error: "raise" names a bad record, and "skip" logs it and goes on.
         bucket_lengths: The lengths of a `Bucket`, or "auto" to choose them. Left empty, there is none.
         bucket_window: Its window. With "auto" that is chosen too, unless this is changed.
-        enable_round_robin_tf_data_service: The `coordinated` of `Service`.
+        enable_round_robin_tf_data_service: Model Garden's name for `ordered_tf_data_service`. It uses no
+            `tf_data_service_job_name`.
         threads: The size of a private thread pool.
         native: Whether to use the compiled kernel. By default a named parser does, if it was built.
         local_copy: A folder on this machine to copy remote files to, as for `TFRecords` and `Tfds`.
@@ -42,7 +43,10 @@ class InputFields(config_definitions.DataConfig):
             `group`, `train` refuses two configs that split one path differently.
         classes, labels, images, path_column, label_column: As for `Images`, if `input_path` is one folder or
             list of images. Validation images take the training data's classes, and a list its columns too.
-        ordered_tf_data_service: The `ordered` of `Service`: the batches of a local run, in their order.
+        ordered_tf_data_service: The `ordered` of `Service`: the batches of a local run, in their order. It is
+            on unless there is a `tf_data_service_job_name`.
+        parser_name: A registered parser, which takes the place of the task's own.
+        allow_overlap: Validates on records that are also trained on, which is otherwise refused.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -67,7 +71,9 @@ class InputFields(config_definitions.DataConfig):
     images: str | None = None
     path_column: str | None = None
     label_column: str | None = None
-    ordered_tf_data_service: bool = False
+    ordered_tf_data_service: bool | None = None
+    parser_name: str = ""
+    allow_overlap: bool = False
 
 
 @dataclasses.dataclass

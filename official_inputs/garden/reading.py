@@ -103,21 +103,18 @@ def _service_of(config: DataConfig) -> Service | None:
         return None
     if not config.tf_data_service_address:
         refuse(config, ("enable_tf_data_service",), "set tf_data_service_address to the dispatcher's.")
-    if config.get(_ORDERED):
+    ordered, job_name = config.get(_ORDERED), config.tf_data_service_job_name or None
+    if config.get(_ROUND_ROBIN):
+        if not config.sharding:
+            refuse(config, (_ROUND_ROBIN,), "with sharding=False the hosts have no steps in common.")
+        if ordered is False:
+            refuse(config, (_ROUND_ROBIN,), f"it keeps the order, and {_ORDERED} is false. Remove one.")
+        ordered, job_name = True, None  # Model Garden's coordinated reads need a name, and ours don't.
+    elif ordered:
         reason = f"with {_ORDERED} each host has a job of its own, and all are at the same step. Remove it."
-        refuse(config, ("tf_data_service_job_name", _ROUND_ROBIN), reason)
-    if not config.is_training:
-        refuse(config, (_ROUND_ROBIN,), "it needs endless training. Turn it off for validation.")
-    if not config.sharding:
-        refuse(config, (_ROUND_ROBIN,), "with sharding=False the hosts have no steps in common.")
-    if not config.tf_data_service_job_name:
-        refuse(config, (_ROUND_ROBIN,), "set tf_data_service_job_name, to a new name for each run.")
-    return Service(
-        host_and_port("tf_data_service_address", config.tf_data_service_address),
-        job_name=config.tf_data_service_job_name or None,
-        coordinated=bool(config.get(_ROUND_ROBIN)),
-        ordered=bool(config.get(_ORDERED)),
-    )
+        refuse(config, ("tf_data_service_job_name",), reason)
+    address = host_and_port("tf_data_service_address", config.tf_data_service_address)
+    return Service(address, job_name=job_name, ordered=ordered)
 
 
 def dataset(
