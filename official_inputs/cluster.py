@@ -4,17 +4,22 @@ import contextlib
 import dataclasses
 import functools
 import json
+import logging
 import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from official_inputs.errors import check_choice, warn
+import psutil
+
+from official_inputs.errors import check_choice
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 __all__ = ["input_context", "is_primary"]
+
+_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,9 +103,35 @@ def _tf_config() -> _Process | None:
 
 def _slurm() -> _Process | None:
     # A batch script has SLURM_PROCID=0 and no step. It is one process, however many tasks the job has.
-    if _number("SLURM_PROCID") == 0 and _number("SLURM_STEP_NUM_TASKS") is None:
+    if (_number("SLURM_PROCID") == 0 and _number("SLURM_STEP_NUM_TASKS") is None) or _is_in_slurm_shell():
         return None
     return _Variables("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_LOCALID",)).read()
+
+
+def _is_in_slurm_shell() -> bool:
+    """Whether this runs in the terminal of `srun --pty`, which has the variables of task 0 of several."""
+    if "SLURM_PTY_PORT" not in os.environ or _number("SLURM_PROCID") != 0:
+        return False
+    # The tasks of an srun from that shell inherit the variable, but have no terminal.
+    task = _number("SLURM_TASK_PID")
+    return not task or not psutil.pid_exists(task) or psutil.Process(task).terminal() is not None
+
+
+def _torchrun_or_lightning() -> _Process | None:
+    """Lightning's own launcher sets torchrun's variables, with NODE_RANK in place of RANK."""
+    size, node, local = map(_number, ("WORLD_SIZE", "NODE_RANK", "LOCAL_RANK"))
+    if _number("RANK") is not None or size is None or node is None or local is None:
+        return _TORCHRUN.read()
+    if node and not _number("LOCAL_WORLD_SIZE"):
+        raise ValueError(
+            f"Lightning's launcher doesn't say which ranks NODE_RANK={node} has. Read the data once the "
+            "Trainer has joined its processes, as in train_dataloader(), or set LOCAL_WORLD_SIZE to the "
+            "number of processes on each machine."
+        )
+    rank = node * (_number("LOCAL_WORLD_SIZE") or 0) + local
+    if rank >= size:
+        raise ValueError(f"NODE_RANK={node} and LOCAL_RANK={local} are beyond WORLD_SIZE={size}.")
+    return _Process("Lightning", rank, size, local, "LOCAL_RANK")
 
 
 _HOROVOD = _Variables("Horovod", "HOROVOD_RANK", "HOROVOD_SIZE", ("HOROVOD_LOCAL_RANK",))
@@ -114,7 +145,7 @@ _MINDSPORE = _Variables("MindSpore", "RANK_ID", "RANK_SIZE", ("DEVICE_ID",))
 # Horovod runs inside MPI.
 _MPI_LAUNCHERS = (_HOROVOD.read, _OPEN_MPI.read, _PMI.read)
 # These may run inside MPI. But clouds also set their variables for each machine, and run MPI inside that.
-_OTHER_LAUNCHERS = (_TORCHRUN.read, _MINDSPORE.read, _tf_config)
+_OTHER_LAUNCHERS = (_torchrun_or_lightning, _MINDSPORE.read, _tf_config)
 
 
 def _first(*launchers: Callable[[], _Process | None]) -> _Process | None:
@@ -127,7 +158,7 @@ def _by_launcher() -> _Process:
     if os.environ.get("TORCHELASTIC_RUN_ID") and (process := _TORCHRUN.read()):
         return process
     mpi = _first(*_MPI_LAUNCHERS)
-    if mpi is None:
+    if mpi is None or (_is_from_srun(mpi) and _is_in_slurm_shell()):
         return _first(*_OTHER_LAUNCHERS, _slurm) or _Process("no launcher")
     for read in _OTHER_LAUNCHERS:
         with contextlib.suppress(ValueError):  # A job's script often exports WORLD_SIZE alone.
@@ -180,7 +211,8 @@ def input_context() -> "tf.distribute.InputContext":
 
     JAX, `torch.distributed` and Horovod are asked first, once they are initialized. Otherwise the launcher's
     variables count. With none, there is one process. A Slurm batch script outside `srun` is one process. So
-    is a `TF_CONFIG` evaluator, which is never primary.
+    is a program in the shell of `srun --pty`, and a `TF_CONFIG` evaluator, which is never primary. A share
+    that only the variables tell of is logged.
 
     | Launcher | Rank | Size | Local rank |
     | --- | --- | --- | --- |
@@ -188,6 +220,7 @@ def input_context() -> "tf.distribute.InputContext":
     | Open MPI | `OMPI_COMM_WORLD_RANK` | `OMPI_COMM_WORLD_SIZE` | `OMPI_COMM_WORLD_LOCAL_RANK` |
     | PMI | `PMI_RANK` | `PMI_SIZE` | `MPI_LOCALRANKID` or `SLURM_LOCALID` |
     | torchrun | `RANK` | `WORLD_SIZE` | `LOCAL_RANK` |
+    | Lightning | From `NODE_RANK` and `LOCAL_RANK` | `WORLD_SIZE` | `LOCAL_RANK` |
     | MindSpore | `RANK_ID` | `RANK_SIZE` | `DEVICE_ID` |
     | `TF_CONFIG` | The chief, then the workers | Their number | By host name |
     | Slurm | `SLURM_PROCID` | `SLURM_STEP_NUM_TASKS` | `SLURM_LOCALID` |
@@ -197,7 +230,7 @@ def input_context() -> "tf.distribute.InputContext":
 
     1. torchrun wins if it has really started the process, which `TORCHELASTIC_RUN_ID` shows.
     2. Slurm is outside any other launcher, also with the PMI variables that `srun` sets.
-    3. Between the first three rows and the next three, the one with more processes wins, since clouds also
+    3. Between the first three rows and the next four, the one with more processes wins, since clouds also
        set `RANK` or `TF_CONFIG` for a whole machine and run MPI inside it.
     4. Otherwise the first row that is set counts.
 
@@ -207,7 +240,16 @@ def input_context() -> "tf.distribute.InputContext":
     import tensorflow as tf
 
     process = _this_process()
+    if process.size > 1 and not (_by_framework() or _by_horovod()):
+        _log_share(process)
     return tf.distribute.InputContext(process.size, process.rank, process.size)
+
+
+@functools.cache  # So that it logs once.
+def _log_share(process: _Process) -> None:
+    # At this level Python shows it by default, and a variable that was left over is noticed.
+    message = "By the variables of %s, this is rank %d of %d processes, so it reads that share of each step."
+    _LOG.warning(message, process.launcher, process.rank, process.size)
 
 
 def is_primary(scope: str = "global") -> bool:
@@ -229,22 +271,25 @@ def is_primary(scope: str = "global") -> bool:
     return not process.bystander and (process.rank if scope == "global" else process.local_rank) == 0
 
 
-def warn_if_every_process_gets_everything(context: "tf.distribute.InputContext | None") -> None:
-    """Warns if one of several processes acts as the only host, as Keras has it do under Horovod."""
+def refuse_unsharded(context: "tf.distribute.InputContext | None") -> None:
+    """Raises if one of several processes would train as the only host, as Keras has it do under Horovod."""
     # `ParameterServerStrategy` always asks as the only host, and its workers then share a service's job.
-    if getattr(context, "num_input_pipelines", 1) == 1 and not under_parameter_server():
-        with contextlib.suppress(ValueError):  # Variables that only look like a launcher's.
-            _warn_once(_this_process())
-
-
-@functools.cache
-def _warn_once(process: _Process) -> None:
+    if getattr(context, "num_input_pipelines", 1) > 1 or under_parameter_server():
+        return
+    try:
+        process = _this_process()
+    except ValueError:  # Variables that only look like a launcher's.
+        return
     if process.size > 1:
-        warn(
+        raise ValueError(
             f"This is one of {process.size} processes ({process.launcher}), but the InputFn was called as "
-            "the only pipeline, so each of them gets every example. To share them out, use the dataset "
-            "fn(oi.cluster.input_context())."
+            "the only pipeline, so each of them would train on the same batches. To share the examples out, "
+            "use the dataset fn(oi.cluster.input_context()). To give this process all of them, use "
+            "fn(tf.distribute.InputContext())."
         )
+
+
+warn_if_every_process_gets_everything = refuse_unsharded
 
 
 def is_first_of_framework() -> bool:

@@ -14,6 +14,7 @@ from official_inputs import cluster, coexisting
 from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
 from official_inputs.compat.bases import Placeholder, inherit_once_imported
+from official_inputs.compat.tensorflow import is_called_by_strategy
 from official_inputs.errors import as_int, suggestion
 from official_inputs.files.finding import Files
 from official_inputs.modes import Mode
@@ -153,15 +154,19 @@ class InputFn(KerasInput):
         Its `tf.data` options also govern stages that you add: docs/promises.md#adding-stages-after-fn.
 
         Args:
-            input_context: Which of how many hosts this is. None means the only one, with one replica. If a
-                launcher has started several processes, that warns once: each would get every example.
+            input_context: Which of how many hosts this is. None means the only one, with one replica. It
+                never shards by itself: in a launcher's job, pass `oi.cluster.input_context()`.
 
         Raises:
             ValueError: The replicas can't split `global_batch_size`. It names the nearest sizes that do.
+                Or a launcher has started several processes, and each would train on the same batches. If that
+                is what you want, pass `tf.distribute.InputContext()` yourself.
             DataError: A local file was changed or removed since the source was made.
         """
-        if not jobs.is_shared_by_name(self._settings) and not coexisting.keras_would_shard():
-            cluster.warn_if_every_process_gets_everything(input_context)
+        is_chosen = input_context is not None and not is_called_by_strategy()
+        is_shared = jobs.is_shared_by_name(self._settings) or coexisting.keras_would_shard()
+        if self._settings.training and not is_chosen and not is_shared:
+            cluster.refuse_unsharded(input_context)
         dataset = dataset_from(self, self.start_step, input_context)
         if tf.executing_eagerly():
             _given[dataset] = self, input_context

@@ -1,7 +1,8 @@
 import json
+import os
+import subprocess
 import sys
 import types
-import warnings
 
 import pytest
 import tensorflow as tf
@@ -71,6 +72,17 @@ def launch(monkeypatch):
         ({"RANK_ID": 3, "RANK_SIZE": 8, "DEVICE_ID": 3}, 3, 8, False, False),
         ({"SLURM_PROCID": 5, "SLURM_STEP_NUM_TASKS": 6, "SLURM_LOCALID": 2}, 5, 6, False, False),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 6, "SLURM_LOCALID": 0}, 0, 1, True, True),
+        (slurm(0, 4) | {"SLURM_PTY_PORT": 4000}, 0, 1, True, True),
+        (slurm(0, 4, pmi=True) | {"SLURM_PTY_PORT": 4000}, 0, 1, True, True),
+        (
+            slurm(0, 4, pmi=True) | {"SLURM_PTY_PORT": 4000} | ranked(0, 2) | {"LOCAL_RANK": 0},
+            0,
+            2,
+            True,
+            True,
+        ),
+        ({"WORLD_SIZE": 2, "NODE_RANK": 0, "LOCAL_RANK": 1}, 1, 2, False, False),
+        ({"WORLD_SIZE": 8, "NODE_RANK": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 4}, 4, 8, False, True),
         (tf_config("chief", 0), 0, 4, True, True),
         (tf_config("worker", 0), 1, 4, False, False),
         (tf_config("worker", 1), 2, 4, False, True),
@@ -130,21 +142,44 @@ def test_horovod_is_asked_since_its_variables_go_stale(launch, monkeypatch):
     assert place() == (3, 4)
 
 
-def test_parameter_servers_get_no_warning(launch, monkeypatch, recwarn):
+def test_parameter_servers_are_not_refused(launch, monkeypatch):
     launch(tf_config("chief", 0))
     with monkeypatch.context() as patch:  # A real one needs servers, which can't be stopped.
         strategy = object.__new__(tf.distribute.ParameterServerStrategy)
         patch.setattr(tf.distribute, "get_strategy", lambda: strategy)
-        oi.cluster.warn_if_every_process_gets_everything(tf.distribute.InputContext())
-    assert not recwarn
-    with pytest.warns(UserWarning, match=r"one of 4 processes \(TF_CONFIG\)"):
-        oi.cluster.warn_if_every_process_gets_everything(tf.distribute.InputContext())
+        oi.cluster.refuse_unsharded(tf.distribute.InputContext())
+    with pytest.raises(ValueError, match=r"one of 4 processes \(TF_CONFIG\)"):
+        oi.cluster.refuse_unsharded(tf.distribute.InputContext())
+
+
+@pytest.mark.parametrize(("has_terminal", "expected"), [(True, (0, 1)), (False, (0, 4))])
+def test_an_srun_from_a_slurm_shell_has_its_own_tasks(launch, has_terminal, expected):
+    outside, inside = os.openpty()
+    start = (
+        f"exec <{os.ttyname(inside)}; " if has_terminal else ""
+    )  # A session takes the first that it opens.
+    command = ["sh", "-c", f"{start}echo; exec sleep 60"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as task:
+        task.stdout.readline()
+        launch(slurm(0, 4) | {"SLURM_PTY_PORT": 4000, "SLURM_TASK_PID": task.pid})
+        found = place()
+        task.kill()
+    os.close(outside)
+    os.close(inside)
+    assert found == expected
+
+
+def test_a_share_from_the_environment_is_logged_once(launch, caplog):
+    launch(slurm(6, 7))
+    assert place() == place()
+    assert caplog.text.count("Slurm, this is rank 6 of 7") == 1
 
 
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
         ({"RANK": 1}, "RANK is set, but WORLD_SIZE is not"),
+        ({"WORLD_SIZE": 8, "NODE_RANK": 1, "LOCAL_RANK": 0}, "Lightning's launcher.*train_dataloader"),
         ({"HOROVOD_SIZE": 4}, "HOROVOD_SIZE is set, but HOROVOD_RANK is not"),
         ({"SLURM_PROCID": 2}, "SLURM_STEP_NUM_TASKS is not"),
         ({"PMI_RANK": 4, "PMI_SIZE": 4}, "PMI_RANK=4 is not below PMI_SIZE=4"),
@@ -161,17 +196,18 @@ def test_impossible_variables_are_named(launch, variables, message):
         oi.cluster.is_primary("local")
 
 
-@pytest.mark.parametrize(("rank", "context"), [(1, None), (2, tf.distribute.InputContext())])  # Keras's
-def test_one_pipeline_inside_a_launcher_warns_once(launch, ten_records, rank, context):
-    launch({"RANK": rank, "WORLD_SIZE": 5})
+def test_training_as_the_only_pipeline_of_several_processes_is_refused(launch, ten_records):
+    launch({"RANK": 1, "WORLD_SIZE": 5})
     fn = oi.InputFn(ten_records, None, "train", 5)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fn(oi.cluster.input_context())
-        assert not any("processes" in str(warning.message) for warning in caught)
-        fn(context)
-        fn(context)
-    assert sum("one of 5 processes (torchrun)" in str(warning.message) for warning in caught) == 1
+    ways_out = (
+        r"one of 5 processes \(torchrun\).*oi.cluster.input_context\(\).*tf.distribute.InputContext\(\)"
+    )
+    with pytest.raises(ValueError, match=ways_out):
+        fn()
+    with pytest.raises(ValueError, match=ways_out):  # As Keras calls it under Horovod.
+        tf.distribute.get_strategy().distribute_datasets_from_function(fn)
+    datasets = fn(oi.cluster.input_context()), fn(tf.distribute.InputContext()), fn.replace(mode="eval")()
+    assert [len(next(iter(dataset))) for dataset in datasets] == [1, 5, 5]
 
 
 PROCESS = """

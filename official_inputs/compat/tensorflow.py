@@ -1,5 +1,6 @@
 """Private names of TensorFlow. Each private module is imported only by the function that needs it."""
 
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,18 @@ def has_remote_workers() -> bool:
     from tensorflow.python.eager import context
 
     return context.get_server_def() is not None
+
+
+@tf.autograph.experimental.do_not_convert
+def is_called_by_strategy() -> bool:
+    """Whether a strategy or Orbit has called into this package, and not the user's own code.
+
+    Nothing else tells the context of a strategy that knows no other process from one that the user made.
+    """
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    passed_over = ("official_inputs.", "tensorflow.python.autograph.")
+    caller = next((name for name in modules if not name.startswith(passed_over)), "")
+    return caller.partition(".")[0] in ("tensorflow", "tf_keras", "orbit")
 
 
 def children_of(folder: str) -> list[str]:

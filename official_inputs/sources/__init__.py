@@ -18,10 +18,12 @@ class Source(abc.ABC):
     Attributes:
         _record_sets: The indexed records that it is made of.
         _decoder: Turns a serialized record into what a plain parser function gets, as TFDS does.
+        _is_split_by_content: Whether a `holdout` or `folds` that goes by the records' content has led to it.
     """
 
     _record_sets: Sequence[Records] = ()
     _decoder: Callable[..., Any] | None = None
+    _is_split_by_content = False
 
     @abc.abstractmethod
     def _open(self, run: Run) -> Reader:

@@ -31,6 +31,8 @@ class ImageTable(NamedTuple):
     num_bytes: np.ndarray  # Of the file to read.
     checksums: np.ndarray  # Likewise.
     identities: np.ndarray  # A hash of the user's file, its name, its labels and its other features.
+    places: np.ndarray = None  # type: ignore[assignment]  # Its rank among the list's rows, or sorted paths.
+    contents: np.ndarray = None  # type: ignore[assignment]  # The `checksum` of the user's file.
 
 
 class ImageSet(Records):
@@ -59,7 +61,9 @@ class ImageSet(Records):
         return self.take(np.arange(min(count, len(self))))
 
     def take(self, numbers: np.ndarray) -> "ImageSet":
-        return ImageSet(ImageTable._make(column[numbers] for column in self.table), self.class_names)
+        return ImageSet(
+            ImageTable._make(c if c is None else c[numbers] for c in self.table), self.class_names
+        )
 
     def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
         return [(path, 0) for path in self.table.paths[numbers]]
