@@ -26,8 +26,14 @@ _NO_PATHS = {"mask", "masks", "annotation", "segmentation", "idx", "index", "unn
 _ONE_LABEL = ("label", "class", "classname", "category", "target")
 _LABELS = (*_ONE_LABEL, "labels", "classes", "classnames", "categories", "targets")
 _SPLITS = ("split", "splits", "set", "subset", "dataset", "isvalid", "usage", "partition")
-_PEOPLE = {"patient", "subject"}
-_GROUPS = {*_PEOPLE, "id", "group", "fold"}  # Words of columns that are no class.
+# Who is shown, then perhaps a word for an identifier. Short forms and vaguer words need that one.
+_PERSON = "patient|subject|subj|person|participant|individual|volunteer|donor"
+_IDENTIFIER = "u?u?id|identifier|no|nr|num|number|name|code|key|idx|index|hash|barcode"
+_PEOPLE = re.compile(
+    rf"(anon|anonymi[sz]ed|anonymous|unique|hashed)?"
+    rf"((id)?({_PERSON})s?({_IDENTIFIER})?s?|(pat|pt|case|people)(u?u?id)s?|mrn)"
+)
+_GROUPS = {"patient", "subject", "id", "group", "fold"}  # Words of columns that are no class.
 _ROWS_TRIED = 50
 
 Table = Sequence[Sequence[str]]
@@ -66,9 +72,8 @@ def _called(header: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def names_people(column: str) -> bool:
-    """Whether a column is one such as `patient` or `SubjectID`, and unlike `patient_age`."""
-    words = set(words_of(column)) - {"id", "no", "nr", "number", "name"}
-    return len(words) == 1 and words <= _PEOPLE
+    """Whether a column tells who is shown, as `patient` and `SubjectID` do, and `patient_age` doesn't."""
+    return _PEOPLE.fullmatch(_word(column)) is not None
 
 
 def known_names(cells: Sequence[str], named: Named) -> int:

@@ -47,6 +47,7 @@ class Facts(NamedTuple):
     checksum: int = 0
     dark_bits: int = 0
     original_digest: str = ""  # If there is one, the facts above are those of a copy that was encoded anew.
+    original_checksum: int = 0  # Of the user's file, if there is a copy.
 
 
 class Indexed(NamedTuple):
@@ -67,7 +68,8 @@ def index_images(path: str, images: Sequence[LabelledImage], classes: list[str])
     stamps = _stamps_of([image.path for image in images])
     facts = [entry.facts_of(image.path, stamp) for image, stamp in zip(images, stamps, strict=True)]
     unknown = [number for number, each in enumerate(facts) if each is None]
-    listing = hashlib.sha256(json.dumps([classes, images, stamps]).encode()).hexdigest()
+    listed = [classes, [image[:-1] for image in images], stamps]  # No record depends on its place.
+    listing = hashlib.sha256(json.dumps(listed).encode()).hexdigest()
     if unknown:
         try:
             for number, found in zip(unknown, _looks(entry, images, stamps, unknown), strict=True):
@@ -76,8 +78,13 @@ def index_images(path: str, images: Sequence[LabelledImage], classes: list[str])
             entry.store()
             raise
     pairs = [(image, each) for image, each in zip(images, facts, strict=True) if each]
+    unhashed = [n for n, (_, each) in enumerate(pairs) if each.original_digest and not each.original_checksum]
+    hashes = in_threads_if_slow(_checksum_of_file, [pairs[number][0].path for number in unhashed])
+    for number, own in zip(unhashed, hashes, strict=True):
+        image, each = pairs[number]
+        pairs[number] = image, each._replace(original_checksum=own)
     sound = [(image, each) for image, each in pairs if not each.problem]
-    if unknown or (wrappings := entry.wrappings_for(listing)) is None:
+    if unknown or unhashed or (wrappings := entry.wrappings_for(listing)) is None:
         wrappings = _wrappings(sound, classes)
         entry.facts = {image.path: each for image, each in pairs}
         entry.store(listing, wrappings)
@@ -89,10 +96,17 @@ def index_images(path: str, images: Sequence[LabelledImage], classes: list[str])
         num_bytes=np.array([each.num_bytes for _, each in sound], np.int64),
         checksums=np.array([each.checksum for _, each in sound], np.int64),
         identities=wrappings.identities,
+        places=np.argsort(np.argsort([image.place for image, _ in sound])).astype(np.int64),
+        contents=np.array([each.original_checksum or each.checksum for _, each in sound], np.int64),
     )
     left_out = [LeftOut(image.path, f"{image.name}: {each.problem}") for image, each in pairs if each.problem]
     dark_bits = {image.name: each.dark_bits for image, each in sound if each.dark_bits}
     return Indexed(ImageSet(table, classes), sorted(left_out), dark_bits)
+
+
+def _checksum_of_file(path: str) -> int:
+    with tf.init_scope():
+        return int(checksum(read_bytes(path)))
 
 
 def _stamps_of(paths: list[str]) -> list[str]:
@@ -160,9 +174,12 @@ class _Entry:
         # It may be missing, and `zipfile` raises a dozen kinds for a damaged archive.
         with contextlib.suppress(Exception):
             arrays = dict(np.load(io.BytesIO(read_bytes(self._path))))
-            self.facts = {
-                path: Facts(*each) for path, each in json.loads(arrays.pop("files").tobytes()).items()
-            }
+            files = json.loads(arrays.pop("files").tobytes())
+            if "originals" not in arrays:  # Its release also stored a failure to read as damage.
+                files = {path: each for path, each in files.items() if not Facts(*each).problem}
+                arrays.update(originals=np.zeros(len(files), np.int64), listing=np.array(""))
+            pairs = zip(files.items(), arrays["originals"].tolist(), strict=True)
+            self.facts = {path: Facts._make([*each, original]) for (path, each), original in pairs}
             self._arrays = arrays
 
     def facts_of(self, path: str, stamp: str) -> Facts | None:
@@ -200,11 +217,14 @@ class _Entry:
 
     def store(self, listing: str = "", wrappings: _Wrappings | None = None) -> None:
         heads, tails, identities = wrappings or ([], [], np.zeros(0, "<i8"))
+        files = {path: each[:-1] for path, each in self.facts.items()}
         np.savez(
             stored := io.BytesIO(),
             version=IMAGE_INDEX_VERSION,
             source=self._source,
-            files=np.frombuffer(json.dumps(self.facts).encode(), np.uint8),
+            files=np.frombuffer(json.dumps(files).encode(), np.uint8),
+            # Apart from the other facts, so that earlier releases can share the entry.
+            originals=np.array([each.original_checksum for each in self.facts.values()], np.int64),
             listing=listing,
             wrappings=np.frombuffer(b"".join(heads + tails), np.uint8),
             ends=np.cumsum(np.fromiter(map(len, heads + tails), np.int64)),

@@ -24,6 +24,7 @@ class LabelledImage(NamedTuple):
     path: str
     class_names: tuple[str, ...] | None  # None if the set has no labels.
     features: tuple[tuple[str, Value], ...] = ()  # From a list's other columns.
+    place: int = 0  # Its rank among a list's rows, or a folder's sorted paths.
 
 
 class LeftOut(NamedTuple):

@@ -28,9 +28,11 @@ def list_images(path: str, asked: Asked, known: Sequence[str]) -> LabelledSet:
     """The images in the order of their records. `known` has the classes, if the user has named them."""
     if os.path.isdir(path):
         dataset = read_image_folders(path, asked.labels, known)
+        dataset.images.sort(key=lambda image: image.name)
     else:
         dataset = read_image_table(path, asked, known)
-    dataset.images.sort(key=_shuffle_key)
+    placed = (LabelledImage(*image[:-1], place) for place, image in enumerate(dataset.images))
+    dataset.images = sorted(placed, key=_shuffle_key)
     return dataset
 
 
