@@ -31,7 +31,7 @@ _PERSON = "patient|subject|subj|person|participant|individual|volunteer|donor"
 _IDENTIFIER = "u?u?id|identifier|no|nr|num|number|name|code|key|idx|index|hash|barcode"
 _PEOPLE = re.compile(
     rf"(anon|anonymi[sz]ed|anonymous|unique|hashed)?"
-    rf"((id)?({_PERSON})s?({_IDENTIFIER})?s?|(pat|pt|case|people)(u?u?id)s?|mrn)"
+    rf"((id)?({_PERSON})(s?({_IDENTIFIER})s?)?|(pat|pt|case|people)(u?u?id)s?|mrn)"
 )
 _GROUPS = {"patient", "subject", "id", "group", "fold"}  # Words of columns that are no class.
 _ROWS_TRIED = 50
