@@ -109,7 +109,7 @@ class Service:
     _: dataclasses.KW_ONLY
     job_name: str | None = None
     coordinated: bool = False
-    ordered: bool = False
+    ordered: bool | None = None
     timeout: float = 60
 
     def __post_init__(self) -> None:
@@ -117,6 +117,8 @@ class Service:
         if self.job_name is not None and not (isinstance(self.job_name, str) and self.job_name):
             raise ValueError(f"job_name={self.job_name!r} must be a string that isn't empty, or None.")
         check_bool("coordinated", self.coordinated)
+        if self.ordered is None:
+            object.__setattr__(self, "ordered", not self.job_name)
         check_bool("ordered", self.ordered)
         as_number("timeout", self.timeout, 0, above=True)
         if self.ordered and (self.job_name or self.coordinated):

@@ -8,6 +8,7 @@ import warnings
 
 import tensorflow as tf
 
+from official_inputs import cluster
 from official_inputs.compat.tensorflow import graphs_in, read_job
 from official_inputs.ops.graphs import calls_python, computation_digest
 from official_inputs.order.steps import ENDLESS, Host
@@ -30,6 +31,20 @@ def check(settings: Settings) -> None:
         raise ValueError(
             "coordinated=True needs endless training: use Mode.TRAIN, and leave epochs unset. For "
             "anything else, use a Service without it."
+        )
+
+
+def check_for_parameter_server(settings: Settings) -> None:
+    """Raises unless `ParameterServerStrategy`'s workers can share a job of the settings' service."""
+    if not settings.service:
+        cluster.refuse_parameter_server(
+            ", or let the workers share a job with service=oi.Service(address, ordered=False)"
+        )
+    if keeps_order(settings):
+        raise ValueError(
+            "ParameterServerStrategy gives each step to whichever worker is free, so there is no order to "
+            "keep. Give the Service ordered=False (in a data config, ordered_tf_data_service=False), with "
+            "which a resume is only approximate."
         )
 
 
