@@ -14,11 +14,12 @@ from official_inputs import cluster, coexisting
 from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
 from official_inputs.compat.bases import Placeholder, inherit_once_imported
+from official_inputs.compat.forks import refuse_after_fork
 from official_inputs.compat.tensorflow import is_called_by_strategy
-from official_inputs.errors import as_int, suggestion
+from official_inputs.errors import as_int, as_member, suggestion
 from official_inputs.files.finding import Files
 from official_inputs.modes import Mode
-from official_inputs.parsing.parser import Parser, as_parser
+from official_inputs.parsing.parser import Parser, as_parser, for_mode
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.pipeline import Pipeline
 from official_inputs.service import Service, jobs
@@ -28,6 +29,9 @@ from official_inputs.sources.tfrecords import TFRecords
 
 # Keras 3 refuses a function with "Unrecognized data type" and its `repr`, so that names the way out.
 HINT = "Keras 3 and tf.keras take its dataset: model.fit(fn(), ...)"
+
+# What was chosen for one mode would quietly leave examples out, or reorder them, in another.
+_RESET_BY_A_NEW_MODE = ("start_step", "epochs", "num_examples", "remainder", "shuffle")
 
 # The datasets that users hold, each with what it was made from.
 _given: "weakref.WeakKeyDictionary[tf.data.Dataset, tuple[InputFn, Any]]" = weakref.WeakKeyDictionary()
@@ -118,6 +122,7 @@ class InputFn(KerasInput):
         input_options: tf.distribute.InputOptions | None = None,
     ) -> None:
         coexisting.leave_gpu_memory()
+        refuse_after_fork()
         self._settings = settings = Settings(
             parser=parser,
             mode=mode,  # type: ignore[arg-type]
@@ -224,12 +229,24 @@ class InputFn(KerasInput):
     def replace(self, **changes: Any) -> "InputFn":
         """A copy with some arguments changed. The source is not indexed again.
 
+        With a new `mode`, a parser from `make_parser` is made anew for it, with all that `then` has added.
+        `start_step`, `epochs`, `num_examples`, `remainder` and `shuffle` go back to their defaults, unless
+        you give them again.
+
         Args:
             **changes: Any of `InputFn`'s arguments.
+
+        Raises:
+            ValueError: It leaves training with a function of your own that takes a `seed`, which may augment.
+                Give `parser` again.
         """
         arguments = {"source": self.source, **vars(self._settings)}
-        for name in changes.keys() - arguments.keys():
-            raise ValueError(f"InputFn has no argument {name!r}. {suggestion(name, arguments)}")
+        if unknown := sorted(changes.keys() - arguments.keys()):
+            raise ValueError(f"InputFn has no argument {unknown[0]!r}. {suggestion(unknown[0], arguments)}")
+        if (mode := as_member("mode", changes.get("mode", self.mode), Mode)) is not self.mode:
+            arguments = {name: value for name, value in arguments.items() if name not in _RESET_BY_A_NEW_MODE}
+            if "parser" not in changes:
+                arguments["parser"] = for_mode(arguments["parser"], self.mode, mode)
         return type(self)(**arguments | changes)
 
     def records_at(self, step: int) -> list[tuple[str, int]]:
@@ -249,7 +266,7 @@ class InputFn(KerasInput):
         if not jobs.keeps_order(self._settings):
             raise ValueError(
                 "With a Service, batches come as the workers finish them, so a step has no fixed records. "
-                "Give it ordered=True, or let the parser take and return their record_id."
+                "Leave its job_name and ordered=False out, or let the parser take and return their record_id."
             )
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")
@@ -293,6 +310,7 @@ def dataset_from(
     fn: InputFn, start_step: int, input_context: tf.distribute.InputContext | None
 ) -> tf.data.Dataset:
     """The dataset of the host that `input_context` describes, from `start_step` on."""
+    refuse_after_fork()
     pipeline, late_start = fn._pipeline, fn._late_start
     if is_copied := cluster.under_parameter_server():
         _check_for_parameter_server(fn)
@@ -316,13 +334,7 @@ def _check_for_parameter_server(fn: InputFn) -> None:
             "ParameterServerStrategy gives each step to whichever worker is free, so an evaluation can't "
             "count each example once. Evaluate the checkpoints in a process of their own."
         )
-    if not settings.service:
-        cluster.refuse_parameter_server(", or let the workers share a job with service=oi.Service(address)")
-    elif settings.service.coordinated:
-        raise ValueError(
-            "coordinated=True is for replicas that run in step, and ParameterServerStrategy's don't. "
-            "Leave it out."
-        )
+    jobs.check_for_parameter_server(settings)
     if fn._late_start:
         raise ValueError(
             "BackupAndResume can't set the step on ParameterServerStrategy's workers. Use Keras's "

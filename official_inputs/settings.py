@@ -21,6 +21,10 @@ from official_inputs.modes import Mode
 from official_inputs.order.steps import Remainder, Run
 
 
+class EpochsOfEachLoop(int):
+    """As `epochs` in training, it makes the run go on after each pass, for a `Loader`'s next loop."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The arguments beside the source, as given. They are checked first, since indexing may take minutes."""
@@ -102,4 +106,5 @@ class Settings:
             limit=self.num_examples and self.num_examples // rows_per_record,
             caches=bool(self.cache),
             skips=self.on_error == "skip",
+            loops=isinstance(self.epochs, EpochsOfEachLoop),
         )

@@ -66,6 +66,29 @@ def test_replace_works_out_the_defaults_anew(ten_records):
         train.replace(sed=1)
 
 
+def test_a_new_mode_resets_what_was_chosen_for_the_old_one(ten_records):
+    chosen = {"start_step": 1, "epochs": 3, "num_examples": 8, "remainder": "drop", "shuffle": True}
+    train = oi.InputFn(ten_records, to_number, "train", 4, **chosen)
+    assert listed(train.replace(mode="eval")) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
+    assert train.replace(mode="eval", num_examples=8).num_steps == 2
+    assert train.replace(mode="train").fingerprint == train.fingerprint
+
+
+def test_a_new_mode_remakes_the_parser(ten_records):
+    @oi.register_parser("by_mode")
+    def by_mode(params, mode, sample):
+        return oi.Parser(each=lambda record, seed: to_number(record) + params["shift"] * (mode == "train"))
+
+    parser = oi.make_parser("by_mode", {"shift": 100}, "train").then(each=tf.negative).then(batch=tf.sort)
+    train = oi.InputFn(ten_records, parser, "train", 10)
+    assert listed(test := train.replace(mode="eval")) == [list(range(-9, 1))]
+    assert listed(test.replace(mode="train"), 1) == [list(range(-109, -99))]
+    for own in (parser.then(batch=lambda rows, seed: rows), lambda record, seed: record):
+        with pytest.raises(ValueError, match="takes a seed, so it would go on augmenting.*parser="):
+            train.replace(parser=own).replace(mode="eval")
+        assert train.replace(parser=own).replace(mode="eval", parser=own).num_steps == 1
+
+
 def test_records_at_counts_in_each_file(ten_records):
     fn = oi.InputFn(ten_records, None, "eval", 4, remainder="pad")
     first, last = f"{ten_records}/part-000", f"{ten_records}/part-002"

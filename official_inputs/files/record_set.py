@@ -65,10 +65,15 @@ class Part:
 
 
 class Records(abc.ABC):
-    """Records that are numbered from 0, and can be reached by number."""
+    """Records that are numbered from 0, and can be reached by number.
+
+    Attributes:
+        places: The number that users know each record by, or None if that is its own.
+    """
 
     block_bytes: int
     rows_per_record = 1
+    places: np.ndarray | None = None
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -82,6 +87,14 @@ class Records(abc.ABC):
     @abc.abstractmethod
     def take(self, numbers: np.ndarray) -> "Records":
         """The records with these numbers, which ascend."""
+
+    def subset(self, numbers: np.ndarray) -> "Records":
+        """`take`, for a source of its own, whose `places` count from 0 again."""
+        return self.take(numbers)
+
+    def listed(self) -> "Records":
+        """The same records in the order that users see: that of their `places`."""
+        return self
 
     @abc.abstractmethod
     def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:

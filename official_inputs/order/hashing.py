@@ -27,6 +27,7 @@ class Purpose(enum.IntEnum):
     STRATA = 9
     CLASSES = 10
     MEMBERS = 11
+    CONTENTS = 12
 
 
 def _u64(value: int) -> tf.Tensor:

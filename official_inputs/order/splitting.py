@@ -30,7 +30,27 @@ def scattered(size: int, seed: int, stops: Sequence[int]) -> np.ndarray:
 def group_points(texts: tf.Tensor, seed: int, depth: int) -> np.ndarray:
     """A point in [0, 1) for each group's text. `depth` counts the splits by group that came before."""
     hashes = tf.strings.to_hash_bucket_fast(texts, 2**62)  # TensorFlow promises never to change it.
-    return (derive(root_key(seed, Purpose.GROUPS), depth, hashes).numpy().view(np.uint64) >> 11) / 2**53
+    return _points(root_key(seed, Purpose.GROUPS), depth, hashes)
+
+
+def content_points(contents: np.ndarray, seed: int, depth: int) -> np.ndarray:
+    """A point in [0, 1) for each hash of a record's content. `depth` counts all splits that came before."""
+    return _points(root_key(seed, Purpose.CONTENTS), depth, contents)
+
+
+def _points(key: tf.Tensor, depth: int, hashes: tf.Tensor | np.ndarray) -> np.ndarray:
+    return (derive(key, depth, hashes).numpy().view(np.uint64) >> 11) / 2**53
+
+
+def lowest_points(points: np.ndarray, count: int) -> np.ndarray:
+    """Holds up to `count` records, from the lowest point on. Equal points are held together or not at all."""
+    _, owners, sizes = np.unique(points, return_inverse=True, return_counts=True)
+    is_held = np.cumsum(sizes) <= count
+    left = count - sizes[is_held].sum()
+    while len(fitting := np.flatnonzero(~is_held & (sizes <= left))):
+        is_held[fitting[0]] = True
+        left -= sizes[fitting[0]]
+    return (~is_held[owners]).astype(np.int32)
 
 
 def stratified_holdout(classes: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -34,6 +34,7 @@ class Run:
         seed: Decides the order. None keeps that of the files.
         limit: Only so many of the first records are used.
         skips: Whether bad records are skipped.
+        loops: Whether finite training goes on, with a pass over as many further epochs after each pass.
     """
 
     batch_size: int
@@ -44,6 +45,7 @@ class Run:
     limit: int | None = None
     caches: bool = False
     skips: bool = False
+    loops: bool = False
 
     @property
     def pads(self) -> bool:
@@ -91,6 +93,8 @@ class Schedule(Run):
 
     @property
     def num_passes(self) -> int:
+        if self.loops:
+            return ENDLESS // self.pass_size
         return 1 if self.training else self.epochs or ENDLESS // self.pass_size
 
     @property

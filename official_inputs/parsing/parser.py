@@ -1,6 +1,7 @@
 """`Parser`: how its functions are called and chained, and parsers by name."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import itertools
@@ -76,6 +77,10 @@ class Parser:
     batch: Function | None = None
     # Makes the parser anew for a source's first records and its rows a record, if its factory takes them.
     _fitted: Callable[[Sample, int], "Parser"] | None = dataclasses.field(default=None, repr=False)
+    # Makes the parser anew for another mode, if it begins with one from `make_parser`.
+    _remade: Callable[[Mode], "Parser"] | None = dataclasses.field(default=None, repr=False, compare=False)
+    # Whether a function that was added by `then` takes a seed, which no mode turns off.
+    _draws: bool = dataclasses.field(default=False, repr=False, compare=False)
     _lengths: Lengths | None = dataclasses.field(default=None, repr=False)
     # A `parsers.previews.Preview`, which says how `preview` shows the examples.
     _preview: Any = dataclasses.field(default=None, repr=False, compare=False)
@@ -104,19 +109,38 @@ class Parser:
                 "then(each=...) can't follow this parser, whose rows are already stacked by its `batch` "
                 "function. Use then(batch=...)."
             )
-        remake = self._fitted
+        remake, remade = self._fitted, self._remade
         return dataclasses.replace(
             self,
             each=_chain(self.each, each),
             batch=_chain(self.batch, batch),
             _arrival=None,
             _fitted=remake and (lambda *source: remake(*source).then(each=each, batch=batch)),
+            _remade=remade and (lambda mode: remade(mode).then(each=each, batch=batch)),
+            _draws=self._draws or _takes_seed(each, batch),
         )
 
 
 def for_sample(parser: Parser, sample: Sample, rows_per_record: int = 1) -> Parser:
     """`parser` fitted to the records that `sample` returns, which is called only if they matter."""
     return parser._fitted(sample, rows_per_record) if parser._fitted else parser
+
+
+def for_mode(parser: Any, earlier: Mode, mode: Mode) -> Any:
+    """Any form of `InputFn`'s `parser` argument, which was given for the mode `earlier`, for `mode`."""
+    if isinstance(parser, str) or parser is None:
+        return parser
+    made = parser if isinstance(parser, Parser) else Parser(each=parser)
+    if earlier is Mode.TRAIN and (made._draws if made._remade else _takes_seed(made.each, made.batch)):
+        raise ValueError(
+            "The parser has a function of yours that takes a seed, so it would go on augmenting in the mode "
+            f"{mode.value!r}. Give replace the parser= for that mode, which may be the same one."
+        )
+    return made._remade(mode) if made._remade else parser
+
+
+def _takes_seed(*functions: Function | None) -> bool:
+    return any("seed" in stage.extras for function in functions for stage in stages_in(function))
 
 
 def wants_record_id(parser: Parser) -> bool:
@@ -266,14 +290,15 @@ def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -
         raise ValueError(f"The parser {name!r} needs a sample of its source. Hand it to oi.InputFn.")
 
     wanted = [p for name, p in parameters_of(factory).items() if name in ("sample", "rows_per_record")]
+    remade = functools.partial(make_parser, name, options)
     if not wanted:
-        return make()
+        return dataclasses.replace(make(), _remade=remade, _draws=False)
 
     def fitted(sample: Sample, rows_per_record: int) -> Parser:
         return make(**{p.name: sample() if p.name == "sample" else rows_per_record for p in wanted})
 
     unfitted = Parser(each=needs_source) if any(p.default is p.empty for p in wanted) else make()
-    return dataclasses.replace(unfitted, _fitted=fitted)
+    return dataclasses.replace(unfitted, _fitted=fitted, _remade=remade, _draws=False)
 
 
 def as_parser(parser: Any, params: Mapping[str, Any] | None, mode: Mode) -> Parser:

@@ -45,12 +45,17 @@ class ImageReader(BlockReader):
         self.order = ShortBlockOrder(Lanes.even(len(records), 1, 1), run.seed, 1)
         table = records.table
         paths = list(map(os.fsencode, table.stored_paths))
-        names = [path.encode(errors="backslashreplace") for path in table.paths]  # An error has to be UTF-8.
+        names = np.full(table.places.max() + 1, b"", object)
+        # An error has to be UTF-8.
+        names[table.places] = [path.encode(errors="backslashreplace") for path in table.paths]
         # Made eagerly and once, these are shared by every pipeline instead of copied into each graph.
         with tf.init_scope():
             columns = np.array(paths, object), table.heads, table.tails, table.num_bytes, table.checksums
             self._files = _Files._make(map(tf.constant, columns))
-            self._names = self._files.path if names == paths else tf.constant(np.array(names, object))
+            self._names, self._places = tf.constant(names), tf.constant(table.places, tf.int64)
+
+    def _places_of(self, numbers: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._places, numbers)
 
     def _in_file_order(self) -> BlockReader:
         return ImageReader(self.records, dataclasses.replace(self.run, seed=None))
@@ -61,7 +66,9 @@ class ImageReader(BlockReader):
 
         def read_stretch(_: tf.Tensor, positions: tf.Tensor) -> tf.data.Dataset:
             numbers = self._numbers_in_stretch(positions)
-            return _read(self._files, self._names, positions, numbers, self.run.skips)
+            return _read(
+                self._files, self._names, positions, numbers, self._places_of(numbers), self.run.skips
+            )
 
         return stretches.flat_map(read_stretch).prefetch(1)
 
@@ -74,9 +81,9 @@ class ImageReader(BlockReader):
 
 @traced_once
 def _read(
-    files: _Files, names: tf.Tensor, positions: tf.Tensor, numbers: tf.Tensor, skips: bool
+    files: _Files, names: tf.Tensor, positions: tf.Tensor, numbers: tf.Tensor, places: tf.Tensor, skips: bool
 ) -> tf.data.Dataset:
-    """A dataset of the one `Rows` for `numbers`."""
+    """A dataset of the one `Rows` for `numbers`. `names` go by `places`."""
     chosen = _Files._make(tf.gather(column, numbers) for column in files)
 
     def again() -> tf.Tensor:
@@ -86,9 +93,9 @@ def _read(
     def rows(records: tf.Tensor) -> Rows:
         if not skips:
             is_lost = records == LOST
-            name = tf.gather(names, tf.gather(numbers, tf.argmax(is_lost)))
+            name = tf.gather(names, tf.gather(places, tf.argmax(is_lost)))
             records = asserted(records, ~tf.reduce_any(is_lost), [name, CHANGED])
-        return Rows(positions, numbers, records)
+        return Rows(positions, places, records)
 
     return first_or_second((chosen,), _record, again, _READS_IN_FLIGHT).map(rows)
 

@@ -157,6 +157,10 @@ class BlockReader(Reader):
     def _in_file_order(self) -> "BlockReader":
         """A reader of the same records that doesn't shuffle."""
 
+    def _places_of(self, numbers: tf.Tensor) -> tf.Tensor:
+        """The numbers that rows carry: those that users know the records by."""
+        return numbers
+
     def open_shares(self) -> ReadShare:
         """`read`, or if the run caches, a function that gives the same rows from memory."""
         if not self.run.caches:
@@ -166,7 +170,7 @@ class BlockReader(Reader):
 
         def pick(positions: tf.Tensor, records: tf.Tensor) -> Rows:
             numbers = self._numbers_in_stretch(positions)
-            return Rows(positions, numbers, tf.gather(records, numbers))
+            return Rows(positions, self._places_of(numbers), tf.gather(records, numbers))
 
         def read(share: Share) -> tf.data.Dataset:
             length = host_length * share.host.count
@@ -244,7 +248,8 @@ class BlockReader(Reader):
                 raise
             record = LOST
         with tf.init_scope():
-            return Rows(tf.constant([PADDING], tf.int64), tf.constant(numbers), tf.constant([record]))
+            places = self._places_of(tf.constant(numbers))
+            return Rows(tf.constant([PADDING], tf.int64), places, tf.constant([record]))
 
     def spares(self, count: int = NUM_SPARES) -> Rows:
         """Taken from all over the records where seeks are cheap, and otherwise from their start."""
@@ -260,7 +265,7 @@ class BlockReader(Reader):
             ((path, _),) = records.locate(np.zeros(1, np.int64))
             raise DataError(f"No record can be read from {path}. Copy the data again.")
         kept = tf.constant(list(found), tf.int64)
-        return Rows(kept, kept, tf.constant(list(found.values())))
+        return Rows(kept, self._places_of(kept), tf.constant(list(found.values())))
 
 
 class RecordFileReader(BlockReader):

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from official_inputs.errors import InputWarning
@@ -18,11 +18,13 @@ class Source(abc.ABC):
     Attributes:
         _record_sets: The indexed records that it is made of.
         _decoder: Turns a serialized record into what a plain parser function gets, as TFDS does.
+        _originals: For each file that is a local copy, its original's path.
         _is_split_by_content: Whether a `holdout` or `folds` that goes by the records' content has led to it.
     """
 
     _record_sets: Sequence[Records] = ()
     _decoder: Callable[..., Any] | None = None
+    _originals: Mapping[str, str] = {}
     _is_split_by_content = False
 
     @abc.abstractmethod

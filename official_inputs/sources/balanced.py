@@ -29,6 +29,7 @@ class Balanced(Source):
     def __init__(self, source: "IndexedSource", classes: np.ndarray, power: float) -> None:
         self._source, self._classes, self._power = source, classes, power
         self._record_sets, self._decoder = source._record_sets, source._decoder
+        self._originals, self._is_split_by_content = source._originals, source._is_split_by_content
 
     def _open(self, run: Run) -> BlockReader:
         if not run.training:

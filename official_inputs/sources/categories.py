@@ -1,17 +1,14 @@
 """The class or group of each record, from a feature's key or from one value a record."""
 
 import numbers
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+import unicodedata
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import counted
 from official_inputs.files.record_set import Records
-from official_inputs.sources.columns import column_of
-
-KeyOrValues: TypeAlias = str | Iterable[Any]
+from official_inputs.sources.given import KeyOrValues, values_for
 
 
 class Categories(NamedTuple):
@@ -24,13 +21,7 @@ class Categories(NamedTuple):
     def of(cls, records: Records, name: str, given: KeyOrValues) -> "Categories":
         """`name` is the argument's, for errors."""
         argument = f"{name}={given!r}" if isinstance(given, str) else name
-        values = column_of(records, given) if isinstance(given, str) else _as_array(name, given)
-        if len(values) != len(records):
-            raise ValueError(
-                f"{name} has {counted(len(values), 'value')}, but the source has "
-                f"{counted(len(records), 'record')}. Give one for each, in the source's order. A subset "
-                "needs values of its own, which a feature's key gives."
-            )
+        values = values_for(records, name, given)
         if values.size == len(values):
             values = values.reshape(-1)
         if values.ndim > 1 or any(map(np.ndim, values[:1])):
@@ -48,30 +39,20 @@ class Categories(NamedTuple):
             return tf.as_string(self.values)
         return tf.constant(self.values if self.values.dtype == object else list(map(_text, self.values)))
 
-    def spelt_in_two_ways(self) -> list[bytes]:
-        """Two values that differ only in letter case or in the spaces around them, if there are such."""
-        if self.values.dtype != object:
-            return []
-        _, found, counts = tf.unique_with_counts(tf.strings.lower(tf.strings.strip(self.values)))
-        alike = self.values[found.numpy() == np.argmax(counts)]
-        return alike[:2].tolist() if len(alike) > 1 else []
+    def spelt_in_two_ways(self) -> tuple[str, str] | None:
+        """Two values that differ only in letter case or in spaces, if there are such."""
+        spellings: dict[str, str] = {}
+        for value in self.values if self.values.dtype == object else ():
+            text = value.decode(errors="surrogateescape")
+            plain = "".join(unicodedata.normalize("NFC", text).casefold().split())
+            # Bytes that are no text, such as a digest, have no letter case.
+            if spellings.setdefault(plain, text) != text and plain.isprintable():
+                return spellings[plain], text
+        return None
 
     def in_sorted_order(self) -> np.ndarray:
         """For each record, the number that its value has among the sorted values."""
         return np.argsort(np.argsort(self.values))[self.numbers]
-
-
-def _as_array(name: str, given: Any) -> np.ndarray:
-    if hasattr(given, "__array__"):
-        values = np.asarray(given)
-    elif isinstance(given, Iterable) and not isinstance(given, bytes | set | frozenset | dict):
-        # NumPy would turn a NaN among texts into "nan", and cut the zeros off the end of bytes.
-        values = np.fromiter(given, object)
-    else:
-        values = np.zeros(())
-    if not values.ndim:
-        raise ValueError(f"{name}={given!r:.80} must be a feature's key, or a list with one value a record.")
-    return values
 
 
 def _comparable(records: Records, argument: str, values: np.ndarray) -> np.ndarray:
@@ -88,9 +69,11 @@ def _comparable(records: Records, argument: str, values: np.ndarray) -> np.ndarr
     if values.dtype.kind == "f" and not np.isnan(values).any():
         return values + 0  # Or -0.0 would be a value of its own.
     texts = np.fromiter(map(_text, values), object, len(values))
-    for number in np.flatnonzero([text is None for text in texts])[:1]:
+    if None in texts:
+        number = texts.tolist().index(None)
+        place = number if records.places is None else records.places[number]
         raise ValueError(
-            f"{argument} is {values[number]!r:.80} for record {number:,} ({records.name_of(number)}), and "
+            f"{argument} is {values[number]!r:.80} for record {place:,} ({records.name_of(number)}), and "
             "must be a number or text. Fill it in, or leave such records out with source.select(...)."
         )
     return texts

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import io
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ _SAMPLE_RECORDS = 100
 _RECORDS_SEARCHED = 10_000
 
 
-class _Feature(NamedTuple):
+class Feature(NamedTuple):
     values: np.ndarray  # Of all records, end to end.
     lengths: np.ndarray  # How many each record has.
 
@@ -44,13 +44,7 @@ def column_of(records: Records, key: str) -> np.ndarray:
         raise ValueError(f"key={key!r} must be the name of a feature, such as 'image/class/label'.")
     if not len(records):
         return np.zeros(0, np.int64)
-    path = _stored_path(records, key)
-    if not path or (feature := _load(path)) is None:
-        feature = _read(records, key)
-        if path:
-            _store(path, feature)
-
-    values, lengths = feature
+    values, lengths = kept_with_index(records, key, lambda: _read(records, key))
     shortest, longest = int(lengths.min()), int(lengths.max())
     if shortest == longest:
         return values if longest == 1 else values.reshape(-1, longest)
@@ -64,19 +58,29 @@ def column_of(records: Records, key: str) -> np.ndarray:
     return np.fromiter(np.split(values, np.cumsum(lengths)[:-1]), object, len(lengths))
 
 
+def kept_with_index(records: Records, key: str, read: Callable[[], Feature]) -> Feature:
+    """What `read` gives. For a large source it is stored, so that a later start reads no record."""
+    path = _stored_path(records, key)
+    if not path or (feature := _load(path)) is None:
+        feature = read()
+        if path:
+            _store(path, feature)
+    return feature
+
+
 def _chunks(records: Records, key: str) -> Iterator[list[bytes]]:
     if isinstance(records, ImageSet) and key != IMAGE_KEY:
         return in_lists(records.without_images())
     return read_in_bulk(records)
 
 
-def _read(records: Records, key: str) -> _Feature:
+def _read(records: Records, key: str) -> Feature:
     dtype, keys, values, lengths, done = None, set(), [], [], 0
     title = f"Reading {key}"
     with progress_bar(title, total=len(records), unit="record", unit_scale=True, delay=2) as bar:
         for chunk in _chunks(records, key):
             if not done:
-                keys = {name for record in chunk[:_SAMPLE_RECORDS] for name in _features(record)}
+                keys = {name for record in chunk[:_SAMPLE_RECORDS] for name in features_of(record)}
             if not keys:
                 raise DataError(
                     f"The records are not tf.train.Examples, so they have no feature {key!r}: the first "
@@ -96,10 +100,11 @@ def _read(records: Records, key: str) -> _Feature:
         where = "The records have" if done == len(records) else f"The first {done:,} records have"
         advice = suggestion(key, keys - {key})
         raise ValueError(f"{where} no value for the feature {key!r}. {advice}")
-    return _Feature(np.concatenate(values), np.concatenate(lengths))
+    return Feature(np.concatenate(values), np.concatenate(lengths))
 
 
-def _features(record: bytes) -> dict[str, tf.train.Feature]:
+def features_of(record: bytes) -> dict[str, tf.train.Feature]:
+    """A record's features, or none if it is no `tf.train.Example`."""
     try:
         return dict(tf.train.Example.FromString(record).features.feature)
     except DecodeError:
@@ -109,7 +114,7 @@ def _features(record: bytes) -> dict[str, tf.train.Feature]:
 def _type_in(chunk: list[bytes], key: str) -> tf.DType | None:
     """The type of the first value under `key`."""
     name = key.encode()
-    for feature in (_features(record).get(key) for record in chunk if name in record):
+    for feature in (features_of(record).get(key) for record in chunk if name in record):
         if feature is not None and (kind := feature.WhichOneof("kind")) and getattr(feature, kind).value:
             return _TYPES[kind]
     return None
@@ -123,7 +128,7 @@ def _parsed(records: Records, chunk: list[bytes], first: int, key: str, dtype: t
         if half := len(chunk) // 2:
             _parsed(records, chunk[:half], first, key, dtype)
             _parsed(records, chunk[half:], first + half, key, dtype)
-        feature = _features(chunk[0]).get(key)
+        feature = features_of(chunk[0]).get(key)
         problem = "it is no tf.train.Example" if feature is None else f"it is a {feature.WhichOneof('kind')}"
         raise DataError(
             f"{records.name_of(first)}: {key!r} can't be read as {dtype.name}, as in other records, because "
@@ -143,18 +148,18 @@ def _stored_path(records: Records, key: str) -> str | None:
     return posixpath.join(folder, f"{name}.column{INDEX_SUFFIX}")
 
 
-def _load(path: str) -> _Feature | None:
+def _load(path: str) -> Feature | None:
     # `zipfile` raises a dozen kinds for a damaged archive.
     with contextlib.suppress(Exception), np.load(io.BytesIO(read_bytes(path))) as stored:
         values = stored["values"]
         if "sizes" in stored:
             sizes = stored["sizes"].astype(np.int64)
             values = tf.strings.substr(values.tobytes(), np.cumsum(sizes) - sizes, sizes).numpy()
-        return _Feature(values, stored["lengths"].astype(np.int64))
+        return Feature(values, stored["lengths"].astype(np.int64))
     return None
 
 
-def _store(path: str, feature: _Feature) -> None:
+def _store(path: str, feature: Feature) -> None:
     values, lengths = feature
     arrays: dict[str, Any] = {"values": values, "lengths": _narrow(lengths)}
     sizes = np.fromiter(map(len, values), np.int64, len(values)) if values.dtype == object else None

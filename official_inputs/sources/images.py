@@ -16,7 +16,6 @@ from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked
 from official_inputs.files.images.listing import classes_of, list_images, refuse_unused
 from official_inputs.files.images.recognising import is_only_records
 from official_inputs.files.storage import absolute, is_remote
-from official_inputs.sources.categories import KeyOrValues
 from official_inputs.sources.indexed import IndexedSource
 
 Path = str | os.PathLike[str]
@@ -29,8 +28,9 @@ _FLAG = re.compile(rf"(?<!\S)--({'|'.join(IMAGE_OPTIONS)})\b(?:=(\w+))?")
 class Images(IndexedSource):
     """Image files, read where they lie. It gives the records that `convert images` would write.
 
-    Like those, it has a fixed, shuffled order, which is not that of a list's rows. `column("image/filename")`
-    gives it.
+    The records are numbered as the list's rows are, or for a folder by their sorted paths. `column`,
+    `select`, values that you give, `record_id` and evaluation all have that order. `num_examples` takes
+    images from all over the source, so that it gets every class.
 
     It is an indexed source, and keeps every promise. The rules for folders, lists, labels and kinds of file
     are those of `convert images`, in docs/reference/commands.md. docs/guides/read-images.md has examples.
@@ -91,6 +91,7 @@ class Images(IndexedSource):
             )
         depths.warn_of_dark(dark_bits, HOW_TO_STRETCH)
         super().__init__(records, f"Images {path}")
+        self._num_left_out = len(left_out)
 
     @property
     def class_names(self) -> list[str]:
@@ -100,16 +101,8 @@ class Images(IndexedSource):
         """
         return list(self._records.class_names)
 
-    def _check_order(self, **given: KeyOrValues | None) -> None:
-        for name, values in given.items():
-            # Only `column` tells the order, so other values come from the user's own table or listing.
-            if not isinstance(values, str | None) and (hasattr(values, "iloc") or not self._columns_taken):
-                warn(
-                    f"{name} has values of your own, but oi.Images has its own order, not that of a list's "
-                    "rows or of the files' names. So they may go to the wrong images. Pass a column's name, "
-                    "or for the labels 'image/class/label'. Or make a list of them from "
-                    "source.column('image/filename')."
-                )
+    def _why_numbers_differ(self) -> str | None:
+        return f"{counted(self._num_left_out, 'image')} had to be left out" if self._num_left_out else None
 
 
 def read_images(

@@ -1,29 +1,27 @@
 """Sources whose records can be counted and reached by number, and their subsets."""
 
-import contextlib
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from official_inputs.errors import DataError, as_int, counted, is_number, warn
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.order import shuffles
 from official_inputs.order.steps import Run
-from official_inputs.progress import progress_bar
 from official_inputs.reading.image_reader import ImageReader
-from official_inputs.reading.in_bulk import read_in_bulk
 from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader
 from official_inputs.reading.short_blocks import ShortBlockReader
 from official_inputs.sources import Source
 from official_inputs.sources.balanced import Balanced
-from official_inputs.sources.categories import Categories, KeyOrValues
+from official_inputs.sources.categories import Categories
 from official_inputs.sources.columns import column_of
-from official_inputs.sources.splits import Splitter
+from official_inputs.sources.given import Column, KeyOrValues, is_shuffled, numbers_for
+from official_inputs.sources.predicates import matching
+from official_inputs.sources.splits import Depth, Splitter
 
 
 class IndexedSource(Source):
@@ -36,12 +34,11 @@ class IndexedSource(Source):
     bytes of memory for each.
     """
 
-    _group_splits = 0  # How many splits by group alone have led to this subset.
+    _depth = Depth()
 
     def __init__(self, records: Records, name: str, decoder: Callable[..., Any] | None = None) -> None:
         self._records, self._name, self._decoder = records, name, decoder
         self._record_sets = [records]
-        self._columns_taken: set[str] = set()  # Its subsets share this.
 
     def _open(self, run: Run) -> BlockReader:
         return block_reader(self._records_for(run), run)
@@ -56,7 +53,8 @@ class IndexedSource(Source):
                 f"num_examples={run.limit * rows} is more than the source's {size}. "
                 "Lower it, or leave it out to use them all."
             )
-        return records.head(run.limit) if run.limit else records
+        records = records.head(run.limit) if run.limit else records
+        return records if run.training or run.seed is not None else records.listed()
 
     @property
     def block_bytes(self) -> int:
@@ -71,10 +69,10 @@ class IndexedSource(Source):
         number = as_int("number", number)
         if not -len(self) <= number < len(self):
             raise IndexError(f"There is no record {number:,} in a source of {len(self):,}.")
-        return self._records.record(number % len(self))
+        return self._records.listed().record(number % len(self))
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._records)
+        return iter(self._records.listed())
 
     def __repr__(self) -> str:
         return f"<{self._name}: {len(self):,} records, block_bytes={self.block_bytes}>"
@@ -99,23 +97,28 @@ class IndexedSource(Source):
             DataError: A record is damaged, also if training would skip it. Or some records have one value and
                 others none: it names the first of those, and `where` can leave them out.
         """
-        self._columns_taken.add(key)
-        return column_of(self._records, key)
+        values = column_of(self._records.listed(), key)
+        return Column.of(values, self._records.digest) if self._why_numbers_differ() else values
 
-    def _check_order(self, **given: KeyOrValues | None) -> None:
-        """Warns of values for each record that seem to be in another order than the source."""
+    def _why_numbers_differ(self) -> str | None:
+        """Why the records' numbers are not those of the rows in the user's own table, if they are not."""
+        return "`convert images` has shuffled these records" if is_shuffled(self._records) else None
 
-    def select(self, numbers: Iterable[int]) -> "IndexedSource":
+    def select(self, numbers: Iterable[int] | Iterable[str]) -> "IndexedSource":
         """A subset of just these records. They keep the order that they have here.
 
-        Args:
-            numbers: The records' numbers, from 0. A repeated one is an error.
-        """
-        return self._subset(_sorted_numbers(numbers, len(self)), self._group_splits)
+        The rows of your own list have other numbers than the records if `convert images` has shuffled those,
+        or if `Images` has left some out. Then it takes only file names, a `range`, or numbers that NumPy has
+        worked out from `column`, as in `np.flatnonzero(source.column("age") > 40)`.
 
-    def _subset(self, numbers: np.ndarray, group_splits: int) -> "IndexedSource":
+        Args:
+            numbers: The records' numbers, from 0, of which none may be repeated. Or the images' file names.
+        """
+        return subset_of(self, numbers_for(self._records, numbers, self._why_numbers_differ()))
+
+    def _subset(self, numbers: np.ndarray) -> "IndexedSource":
         subset = copy.copy(self)  # So that it keeps what its kind offers, such as `class_names`.
-        subset._records, subset._group_splits = self._records.take(numbers), group_splits
+        subset._records = self._records.subset(numbers)
         subset._record_sets = [subset._records]
         subset._name = "Subset of " + self._name.removeprefix("Subset of ")
         return subset
@@ -127,29 +130,39 @@ class IndexedSource(Source):
             predicate: Gets each serialized record. It may be plain Python on `bytes`, or TensorFlow ops on a
                 scalar string.
         """
-        return self.select(_matching(self._records, predicate))
+        return subset_of(self, matching(self._records.listed(), predicate))
 
     def holdout(
         self,
         size: int | float,
         *,
         seed: int = 0,
-        group: KeyOrValues | None = None,
+        group: KeyOrValues | bool | None = None,
         stratify: KeyOrValues | None = None,
+        exact: bool = False,
     ) -> tuple["IndexedSource", "IndexedSource"]:
         """Splits the records into two subsets. On the same data, every host and run gets the same ones.
 
-        **With neither `group` nor `stratify`,** the held records are scattered over the source. They depend
-        only on the seed and the number of records, so adding records changes them all.
+        **With neither `group` nor `stratify`,** a record's side depends only on the seed, the number of
+        earlier splits, and what the record is. So it stays when other records are added, removed or moved.
+
+        - An image counts by its file's content, so its copies stay together, whatever their names and labels.
+          Any other record counts by its bytes, and equal ones are spread, by which copy each is.
+        - A fraction `f` of N records is met on average, and strays by about `sqrt(f(1-f)/N)`. An empty side
+          is an error. A count is met exactly, so a new record may take a held one's place.
+        - TFRecords are read once for this. From 8 MiB on, the result is kept with the index.
+        - With `exact=True`, no record is read, and the size is exact. The sides then depend on the seed and
+          the number of records, so one more record changes them all, and copies of an image may be parted.
 
         **With `group` alone,** a hash of a group's value and the seed decides its side, which therefore stays
         when the data changes.
 
         - With G groups of one size, the held fraction `f` strays by about `sqrt(f(1-f)/G)`: 0.2 becomes 0.16
           to 0.24 with 100 groups. A part that is off by more than a factor of two gets a warning, and an
-          empty one is an error. Both name a seed that does better, if one is found.
+          empty one is an error. With `exact=True`, the size is as near as whole groups allow, and groups may
+          change sides when the data changes.
         - Values count as text, so `7`, `7.0` and `"7"` are one group, and `"007"` is another. So is the empty
-          text. None, NaN and a list's blank cell are errors. `"P7"` and `"p7"` are two, with a warning.
+          text. None, NaN and a list's blank cell are errors. So are `"P7"` beside `"p7"` or `"P 7"`.
         - A larger fraction holds all that a smaller one does, and `holdout(1 / k)` is the first of
           `folds(k)`.
         - A side can be split by group again, as for training, validation and test. Each further split draws
@@ -168,41 +181,53 @@ class IndexedSource(Source):
         one by one, so a million of them take minutes.
 
         Args:
-            size: The count or the fraction to hold out. With `group` alone it has to be a fraction, and is
-                met only on average.
+            size: The count or the fraction to hold out. With `group` alone it has to be a fraction, unless
+                `exact` is set.
             seed: Decides which records are held.
-            group: A feature's key, or one value for each record in the source's order. Records with the same
-                value stay together. Rows of a table that share a record can't be parted.
+            group: A feature's key, a dict by the images' file names, or one value for each record in the
+                source's order. Records with the same value stay together. Rows of a table that share a record
+                can't be parted. `convert images` shuffles its records, so there a list is refused, unless
+                NumPy has made it of `column`. If the records have a feature of people, such as `patient` or
+                `SubjectID`, and someone has several records, it has to be given. False means no groups.
             stratify: Likewise. Each class is split in proportion, to within one record. A record needs
                 exactly one value: for one-hot labels pass `source.column(key).argmax(1)`, and of several
                 labels one of your choice, such as the rarest.
+            exact: Gives an exact size, at the price that records change sides when the data changes. A split
+                with `stratify` is always so.
 
         Returns:
             `(rest, held)`.
         """
-        self._check_order(group=group, stratify=stratify)
-        splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
-        return self._sides(splitter.holdout(size) == 0, splitter.depth)
+        splitter = Splitter(self._records, seed, group, stratify, exact, self._depth)
+        return self._sides(splitter.holdout(size) == 0, splitter)
 
     def folds(
-        self, k: int, *, seed: int = 0, group: KeyOrValues | None = None, stratify: KeyOrValues | None = None
+        self,
+        k: int,
+        *,
+        seed: int = 0,
+        group: KeyOrValues | bool | None = None,
+        stratify: KeyOrValues | None = None,
+        exact: bool = False,
     ) -> list[tuple["IndexedSource", "IndexedSource"]]:
         """Splits for cross-validation, by the rules of `holdout`. Each record is held in exactly one.
 
         Args:
             k: The number of folds.
-            seed, group, stratify: As for `holdout`.
+            seed, group, stratify, exact: As for `holdout`.
 
         Returns:
             A list of `k` pairs `(rest, held)`.
         """
-        self._check_order(group=group, stratify=stratify)
-        splitter = Splitter(self._records, seed, group, stratify, self._group_splits)
+        splitter = Splitter(self._records, seed, group, stratify, exact, self._depth)
         folds = splitter.folds(k)
-        return [self._sides(folds == fold, splitter.depth) for fold in range(k)]
+        return [self._sides(folds == fold, splitter) for fold in range(k)]
 
-    def _sides(self, is_held: np.ndarray, group_splits: int) -> tuple["IndexedSource", "IndexedSource"]:
-        rest, held = (self._subset(np.flatnonzero(side), group_splits) for side in (~is_held, is_held))
+    def _sides(self, is_held: np.ndarray, splitter: Splitter) -> tuple["IndexedSource", "IndexedSource"]:
+        rest, held = (self._subset(np.flatnonzero(side)) for side in (~is_held, is_held))
+        for side in (rest, held):
+            side._depth = splitter.next_depth
+            side._is_split_by_content |= splitter.goes_by_content
         return rest, held
 
     def balanced(self, by: KeyOrValues, *, power: float = 0) -> Balanced:
@@ -230,7 +255,7 @@ class IndexedSource(Source):
         - More than that on `gs://` needs `local_copy` or `cache=True`.
 
         Args:
-            by: A feature's key, or one value for each record. Each value is a class.
+            by: A feature's key, or values as for the `group` of `holdout`. Each value is a class.
             power: From 0, for equal shares, to 1, for the shares that the classes have anyway.
         """
         if not is_number(power) or not 0 <= power <= 1:
@@ -238,12 +263,17 @@ class IndexedSource(Source):
                 f"power={power!r} must be a number from 0, which gives the classes equal shares, to 1, which "
                 "leaves their shares as they are."
             )
-        self._check_order(by=by)
         return Balanced(self, Categories.of(self._records, "by", by).numbers, float(power))
 
 
 def records_of(source: IndexedSource) -> Records:
     return source._records
+
+
+def subset_of(source: IndexedSource, numbers: np.ndarray) -> IndexedSource:
+    """`select`, for ascending numbers that are known to be the source's own."""
+    places = source._records.places
+    return source._subset(numbers if places is None else np.flatnonzero(np.isin(places, numbers)))
 
 
 def block_reader(records: Records, run: Run) -> BlockReader:
@@ -274,71 +304,3 @@ def _warn_of_small_blocks(records: RecordSet) -> None:
             f"{times:,.0f} times, because a seek there fetches up to 64 MiB. Leave block_bytes out, or pass "
             "local_copy=FOLDER."
         )
-
-
-def _sorted_numbers(given: Iterable[int], size: int) -> np.ndarray:
-    """`given` as an ascending array. Raises for a number that is repeated, or not below `size`."""
-    is_array = isinstance(given, np.ndarray | tf.Tensor) or not isinstance(given, Iterable)
-    chosen = np.asarray(given if is_array else list(given))
-    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
-        advice = " For a mask, pass np.flatnonzero(mask)." if chosen.dtype == bool else ""
-        raise ValueError(
-            f"select takes a list of record numbers, not {chosen.dtype} of shape {chosen.shape}.{advice}"
-        )
-    chosen = np.sort(chosen.astype(np.int64), kind="stable")  # The quickest on numbers that ascend already.
-    for number in chosen[(chosen < 0) | (chosen >= size)][:1]:
-        raise ValueError(f"select was given {number}, but the records are numbered from 0 to {size - 1}.")
-    for number in chosen[1:][np.diff(chosen) == 0][:1]:
-        raise ValueError(f"select was given {number} twice. To give records more weight, use oi.Mix.")
-    return chosen
-
-
-def _matching(records: Records, predicate: Callable[[Any], Any]) -> np.ndarray:
-    """The numbers of the records that `predicate` accepts."""
-    if not callable(predicate):
-        raise ValueError(f"where takes a function of one serialized record, not {predicate!r}.")
-    judge, verdicts = _Judge(predicate, records), [np.zeros(0, bool)]
-    with progress_bar("Selecting", total=len(records), unit="record", unit_scale=True) as bar:
-        for chunk in read_in_bulk(records):
-            verdicts.append(judge.chunk(chunk, bar.n))
-            bar.update(len(chunk))
-    return np.flatnonzero(np.concatenate(verdicts))
-
-
-class _Judge:
-    """Calls a predicate with `bytes`. One that answers with a tensor is traced, which is far faster."""
-
-    def __init__(self, predicate: Callable[[Any], Any], records: Records) -> None:
-        self._predicate, self._records = predicate, records
-        self._traced: Callable[[tf.Tensor], tf.Tensor] | None = None
-
-    def chunk(self, chunk: list[bytes], first: int) -> np.ndarray:
-        if first == 0 and len(chunk) > 1:  # The first record shows how to call the predicate.
-            return np.append(self.chunk(chunk[:1], 0), self.chunk(chunk[1:], 1))
-        if self._traced:
-            # A failure is met again below, where its record is known.
-            with contextlib.suppress(tf.errors.OpError):
-                return self._traced(tf.constant(chunk)).numpy()
-        return np.array([self._one(record, number) for number, record in enumerate(chunk, first)], bool)
-
-    def _one(self, record: bytes, number: int) -> bool:
-        try:
-            verdict = self._predicate(record)
-            answer = np.asarray(verdict)
-            if answer.dtype != bool or answer.size != 1:
-                raise ValueError(f"It returned {verdict!r}, and must return True or False.")
-        except Exception as error:
-            raise ValueError(f"The predicate failed on {self._records.name_of(number)}: {error}") from error
-        if number == 0 and tf.is_tensor(verdict):
-            self._trace()
-        return answer.item()
-
-    def _trace(self) -> None:
-        # Traced by itself first: an error inside `map_fn` leaves state behind that breaks strategies.
-        try:
-            judge = tf.function(lambda record: tf.reshape(self._predicate(record), []))
-            judge_one = judge.get_concrete_function(tf.TensorSpec([], tf.string))
-        except Exception:  # It mixes Python with ops, and has to be called as before.
-            return
-        judge_all = tf.function(lambda records: tf.map_fn(judge_one, records, fn_output_signature=tf.bool))
-        self._traced = judge_all.get_concrete_function(tf.TensorSpec([None], tf.string))

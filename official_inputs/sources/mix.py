@@ -12,7 +12,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import warn
 from official_inputs.files.finding import Files
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.index import FileIndex
@@ -67,7 +66,12 @@ class Mix(Source):
         self._record_sets = [records for each in self.sources for records in each._record_sets]
         names = [each.class_names for each in self._record_sets if isinstance(each, ImageSet)]
         if any(len(set(of_label) - {None}) > 1 for of_label in itertools.zip_longest(*names)):
-            warn("The images of this Mix number their classes differently. Give each the same classes=.")
+            raise ValueError(
+                "The images of this Mix number their classes differently, so one label would stand for two "
+                "classes. Give each the same classes=, with the names of all."
+            )
+        self._originals = {copy: path for each in self.sources for copy, path in each._originals.items()}
+        self._is_split_by_content = any(each._is_split_by_content for each in self.sources)
         # Record numbers run on from one source to the next.
         self._first_numbers = list(itertools.accumulate(map(len, self.sources[:-1]), initial=0))
         if any(each._decoder for each in self.sources):

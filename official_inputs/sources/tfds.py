@@ -65,8 +65,10 @@ class Tfds(IndexedSource):
         decode = _decoder_for(builder.info, skip_decoding, as_supervised)
         instructions = _instructions(builder, split)
         paths = sorted({absolute(each.filename) for each in instructions})
-        copies = paths if local_copy is None else local_copies(list(map(original_of, paths)), local_copy)
-        files = dict(zip(paths, load_indexes(copies, index), strict=True))
+        if local_copy is not None:
+            originals = list(map(original_of, paths))
+            self._originals = dict(zip(local_copies(originals, local_copy), originals, strict=True))
+        files = dict(zip(paths, load_indexes(list(self._originals) or paths, index), strict=True))
         parts = [_part(files[absolute(each.filename)], each) for each in instructions]
         super().__init__(RecordSet(parts, block_bytes), f"Tfds {builder.info.full_name} {split}", decode)
 

@@ -107,7 +107,9 @@ class TFRecords(IndexedSource):
             block_bytes = as_int("block_bytes", block_bytes, minimum=1)
         rows_per_record = as_int("rows_per_record", rows_per_record, minimum=1)
         paths = find_files(files, split, to_copy=local_copy is not None)
-        indexes = load_indexes(paths if local_copy is None else local_copies(paths, local_copy), index)
+        if local_copy is not None:
+            self._originals = dict(zip(local_copies(paths, local_copy), paths, strict=True))
+        indexes = load_indexes(list(self._originals) or paths, index)
         for file in indexes:
             found = file.compression.lower() or "none"
             if file.num_records and expected not in ("auto", found):

@@ -1,7 +1,6 @@
 import errno
 import os
 import shutil
-import warnings
 from unittest import mock
 
 import numpy as np
@@ -29,7 +28,9 @@ def records_by_location(*sources):
     return {
         location: record
         for source in sources
-        for location, record in zip(records_of(source).locate(np.arange(len(source))), source, strict=True)
+        for location, record in zip(
+            records_of(source).listed().locate(np.arange(len(source))), source, strict=True
+        )
     }
 
 
@@ -57,7 +58,7 @@ def test_it_gives_the_converters_records_once_an_epoch_on_any_hosts_and_from_any
     odd = {"cow/cut.jpg": JPEG[:-200], "cow/README.txt": "Cows.", os.fsdecode(b"cow/\xe9.jpg"): JPEG}
     write_files(photos, odd)
     run_here(capsys, "convert", "images", f"--input={photos}", f"--output={tmp_path}/out/train")
-    records = list(oi.TFRecords(tmp_path / "out"))
+    records = sorted(oi.TFRecords(tmp_path / "out"), key=lambda record: features(record)["image/filename"])
     with pytest.warns(InputWarning, match="Left out 1 image .* cow/cut.jpg: it is damaged"):
         source = oi.Images(photos)
     assert (list(source), len(records), source.class_names) == (records, 14, ["ant", "bee", "cow"])
@@ -147,7 +148,7 @@ def test_a_changed_file_is_named_or_skipped_and_a_missing_one_never_is(photos, c
     source = oi.Images(photos)
     records = list(source)
     raising, skipping = (oi.InputFn(source, None, "eval", 4, on_error=way)() for way in ("raise", "skip"))
-    (path, _), hidden = records_of(source).locate(np.array([0]))[0], photos / ".hidden"
+    (path, _), hidden = records_of(source).listed().locate(np.array([0]))[0], photos / ".hidden"
     os.rename(path, hidden)
     with pytest.raises(tf.errors.NotFoundError, match=f"{path}.*No such file"):
         batches(skipping)
@@ -198,29 +199,8 @@ def test_a_lists_columns_are_known_without_its_images(tmp_path):
     rest, held = source.holdout(0.3, group="patient")
     assert len(held)
     assert not set(rest.column("patient")) & set(held.column("patient"))
-    with pytest.raises(ValueError, match=rf"record 0 \({tmp_path}/\d+\.jpg\), and must be"):
+    with pytest.raises(ValueError, match=rf"record \d+ \({tmp_path}/\d+\.jpg\), and must be"):
         source.balanced([None] * 30)
-
-
-def test_values_in_a_lists_order_get_a_warning_since_the_source_has_another(tmp_path):
-    patients = {f"{n}.jpg": n // 3 for n in range(30)}
-    table = "path,patient,label\n" + "".join(f"{path},{n},{n % 2}\n" for path, n in patients.items())
-    write_files(tmp_path, dict.fromkeys(patients, JPEG) | {"t.csv": table})
-    source, as_listed = oi.Images(tmp_path / "t.csv"), list(patients.values())
-    with pytest.warns(InputWarning, match="group has values of your own.*Pass a column's name"):
-        source.holdout(0.3, group=as_listed)
-    with pytest.warns(InputWarning, match="stratify has values of your own"):
-        source.folds(3, stratify=np.array(as_listed))
-    with pytest.warns(InputWarning, match="by has values of your own"):
-        source.balanced(as_listed)
-
-    in_order = [patients[name.decode()] for name in source.column("image/filename")]
-    assert in_order != as_listed
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", InputWarning)
-        source.balanced(in_order)
-    with pytest.warns(InputWarning, match="by has values of your own"):
-        source.balanced(pytest.importorskip("pandas").Series(as_listed))
 
 
 @pytest.mark.parametrize(

@@ -88,18 +88,18 @@ def test_a_side_can_be_split_by_group_again(source):
 
 @pytest.mark.parametrize("size", [0.2, 0.33, 7, 599])
 def test_a_stratified_holdout_keeps_each_class_in_proportion(source, size):
-    found = held(source.holdout(size, stratify="label"))
-    assert len(found) == len(source.holdout(size)[1])
+    found = held(source.holdout(size, stratify="label", group=False))
+    assert len(found) == len(source.holdout(size, exact=True, group=False)[1])
     assert np.abs(class_counts(found) - np.bincount(LABELS) * len(found) / SIZE).max() < 1
     if size != 599:  # It refuses a side with fewer records than classes.
         _, theirs = model_selection.train_test_split(range(SIZE), test_size=size, stratify=LABELS)
         assert class_counts(found) == class_counts(theirs)
-        assert found != held(source.holdout(size, stratify="label", seed=1))
+        assert found != held(source.holdout(size, stratify="label", group=False, seed=1))
 
 
 @pytest.mark.parametrize("k", [2, 5, 7])
 def test_stratified_folds_have_the_counts_of_scikit_learns(source, k):
-    ours = [held(pair) for pair in source.folds(k, stratify="label")]
+    ours = [held(pair) for pair in source.folds(k, stratify="label", group=False)]
     theirs = [test for _, test in model_selection.StratifiedKFold(k).split(LABELS, LABELS)]
     assert list(map(class_counts, ours)) == list(map(class_counts, theirs))
     assert sorted(np.concatenate(ours)) == list(range(SIZE))
@@ -125,10 +125,14 @@ def test_with_both_any_fraction_is_met_in_each_class(source, fraction):
 @pytest.mark.parametrize(
     ("options", "holdout", "folds"),
     [
-        ({}, [1, 3, 5, 8, 10, 13, 17, 19, 26], "202010220101101120201121120202"),
+        ({"exact": True, "group": False}, [1, 3, 5, 8, 10, 13, 17, 19, 26], "202010220101101120201121120202"),
         ({"group": "n"}, [1, 3, 4, 5, 8, 9, 10, 18, 20, 22, 24, 25, 26], "101000010002222122020101000111"),
         ({"group": "patient"}, [2, 3, 7, 8, 15, 24, 29], "220012100211222012222022011220"),
-        ({"stratify": "label"}, [1, 2, 4, 6, 8, 11, 15, 21, 27], "102211020220010220102110221101"),
+        (
+            {"stratify": "label", "group": False},
+            [1, 2, 4, 6, 8, 11, 15, 21, 27],
+            "102211020220010220102110221101",
+        ),
         (
             {"group": "patient", "stratify": "label"},
             [5, 7, 15, 18, 22, 24, 26, 27, 29],
@@ -176,18 +180,18 @@ def test_too_few_groups_are_told_a_seed_that_works(source):
 )
 def test_mistakes(source, options, message):
     with pytest.raises(ValueError, match=message):
-        source.holdout(**{"size": 0.1} | options)
+        source.holdout(**{"size": 0.1, "group": False} | options)
 
 
-@pytest.mark.parametrize("other", ["p7", "P7 "])
-def test_a_group_that_is_spelt_in_two_ways_is_pointed_out(source, other):
-    with pytest.warns(UserWarning, match=f"'P7' and '{other}' are two groups"):
+@pytest.mark.parametrize("other", ["p7", "P7 ", "P 7", "P7\u00a0"])
+def test_a_group_that_is_spelt_in_two_ways_is_refused(source, other):
+    with pytest.raises(ValueError, match="groups 'P7' and .* differ only in case or spaces"):
         source.holdout(0.3, group=[*PATIENTS[:-2], "P7", other])
 
 
 def test_stratifying_by_a_measurement_warns(source):
     with pytest.warns(UserWarning, match="np.digitize"):
-        source.holdout(0.1, stratify="n")
+        source.holdout(0.1, stratify="n", group=False)
 
 
 def test_the_data_config_takes_both(source, path):
@@ -196,10 +200,6 @@ def test_the_data_config_takes_both(source, path):
         DataConfig(input_path=path, is_training=each, holdout=0.2, **options) for each in (True, False)
     )
     assert held(map(reading.source_of, (train, validation))) == held(source.holdout(0.2, **options))
-    reading.check_same_split(train, validation)
-    reading.check_same_split(train, validation.replace(group=None, input_path="other"))
-    with pytest.raises(ValueError, match="train_data has group='patient' and validation_data has group=None"):
-        reading.check_same_split(train, validation.replace(group=None))
     with pytest.raises(ValueError, match=r"group='patient' can't be honoured.*Set holdout too"):
         reading.source_of(train.replace(holdout=None))
 

@@ -74,19 +74,23 @@ def test_a_predicate_that_fails_names_the_record(thousand, predicate, message):
 
 
 def test_held_records_are_scattered_and_disjoint(thousand):
-    rest, held = map(numbers, thousand.holdout(0.2))
+    rest, held = map(numbers, thousand.holdout(0.2, exact=True))
     assert sorted(rest + held) == list(range(1000))
-    assert numbers(thousand.holdout(200)[1]) == held != numbers(thousand.holdout(200, seed=1)[1])
+    assert (
+        numbers(thousand.holdout(200, exact=True)[1])
+        == held
+        != numbers(thousand.holdout(200, seed=1, exact=True)[1])
+    )
     assert np.histogram(held, 10, (0, 1000))[0].min() >= 10
 
 
 def test_the_holdout_is_pinned(thousand):
     # Stored runs rely on it: with other numbers, a resumed run would train on its validation set.
-    assert numbers(thousand.holdout(5, seed=7)[1]) == [284, 287, 438, 520, 840]
+    assert numbers(thousand.holdout(5, seed=7, exact=True)[1]) == [284, 287, 438, 520, 840]
 
 
 def test_no_held_record_reaches_training_in_three_epochs(thousand):
-    rest, held = thousand.holdout(100)
+    rest, held = thousand.holdout(100, exact=True)
     given = joined(
         [joined(step) for step in steps(oi.InputFn(rest, to_number, "train", 60, epochs=3), hosts=2)]
     )
@@ -94,7 +98,7 @@ def test_no_held_record_reaches_training_in_three_epochs(thousand):
 
 
 def test_each_record_is_held_in_one_fold(thousand):
-    folds = [(numbers(rest), numbers(held)) for rest, held in thousand.folds(3)]
+    folds = [(numbers(rest), numbers(held)) for rest, held in thousand.folds(3, exact=True)]
     assert [len(held) for _, held in folds] == [333, 333, 334]
     assert sorted(number for _, held in folds for number in held) == list(range(1000))
     assert all(sorted(rest + held) == list(range(1000)) for rest, held in folds)

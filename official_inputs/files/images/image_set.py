@@ -31,15 +31,17 @@ class ImageTable(NamedTuple):
     num_bytes: np.ndarray  # Of the file to read.
     checksums: np.ndarray  # Likewise.
     identities: np.ndarray  # A hash of the user's file, its name, its labels and its other features.
-    places: np.ndarray = None  # type: ignore[assignment]  # Its rank among the list's rows, or sorted paths.
-    contents: np.ndarray = None  # type: ignore[assignment]  # The `checksum` of the user's file.
+    places: np.ndarray  # Its rank among the list's rows, or among the sorted paths.
+    contents: np.ndarray  # The `checksum` of the user's file.
 
 
 class ImageSet(Records):
+    """Its own order is by a hash of the names, as in converted records. Steps of training go by that."""
+
     block_bytes = 1  # Each image is read by itself.
 
     def __init__(self, table: ImageTable, class_names: list[str]) -> None:
-        self.table, self.class_names = table, class_names
+        self.table, self.class_names, self.places = table, class_names, table.places
 
     def __len__(self) -> int:
         return len(self.table.paths)
@@ -61,9 +63,18 @@ class ImageSet(Records):
         return self.take(np.arange(min(count, len(self))))
 
     def take(self, numbers: np.ndarray) -> "ImageSet":
-        return ImageSet(
-            ImageTable._make(c if c is None else c[numbers] for c in self.table), self.class_names
-        )
+        return ImageSet(ImageTable._make(column[numbers] for column in self.table), self.class_names)
+
+    def subset(self, numbers: np.ndarray) -> "ImageSet":
+        table = self.take(numbers).table
+        return ImageSet(table._replace(places=np.argsort(np.argsort(table.places))), self.class_names)
+
+    def listed(self) -> "ImageSet":
+        return self._listed
+
+    @functools.cached_property
+    def _listed(self) -> "ImageSet":
+        return self.take(np.argsort(self.table.places))
 
     def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
         return [(path, 0) for path in self.table.paths[numbers]]

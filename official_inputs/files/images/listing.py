@@ -32,13 +32,13 @@ def list_images(path: str, asked: Asked, known: Sequence[str]) -> LabelledSet:
     else:
         dataset = read_image_table(path, asked, known)
     placed = (LabelledImage(*image[:-1], place) for place, image in enumerate(dataset.images))
-    dataset.images = sorted(placed, key=_shuffle_key)
+    dataset.images = sorted(placed, key=lambda image: shuffle_key(image.name))
     return dataset
 
 
-def _shuffle_key(image: LabelledImage) -> bytes:
+def shuffle_key(name: str) -> bytes:
     """The sort key that shuffles the images: a hash of the name, so the order is the same on any machine."""
-    return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", image.name))).digest()
+    return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", name))).digest()
 
 
 def classes_of(path: str, dataset: LabelledSet, known: Sequence[str], known_from: str) -> list[str]:
