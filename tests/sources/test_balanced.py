@@ -91,7 +91,7 @@ def test_images_are_balanced_by_their_label(tmp_path):
     fn = oi.InputFn(images.balanced("image/class/label"), None, "train", 4, epochs=2)
     given = collections.Counter(each for step in range(fn.num_steps) for each in fn.records_at(step))
     assert sorted(given.values()) == [1, 1, 1, 1, 2, 6]
-    with pytest.warns(UserWarning, match="number their classes differently"):
+    with pytest.raises(ValueError, match="number their classes differently"):
         oi.Mix([(fn.source, 1), (oi.Images(tmp_path, classes=["dog", "cat"]), 1)])
 
 

@@ -93,7 +93,7 @@ def test_the_plain_split_is_pinned(tmp_path):
     found = [oi.InputFn(side, None, "eval", 39).records_at(0) for side in (held, rest.holdout(5, seed=7)[1])]
     assert [[ordinal for _, ordinal in side] for side in found] == [
         [2, 7, 9, 11, 14, 19, 21, 23, 26, 29, 32, 36],
-        [],
+        [0, 3, 5, 13, 28],
     ]
 
 
