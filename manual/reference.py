@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 import inspect
 import pathlib
 import re
@@ -134,7 +133,7 @@ def _parsers() -> Page:
 def commands(group: str = "", names: Sequence[str] = main.COMMANDS) -> Iterator[tuple[str, ModuleType]]:
     """Each command, and after a group such as "convert" its own."""
     for name in (f"{group} {name}".strip() for name in names):
-        module = importlib.import_module(f"official_inputs.cli.{name.replace(' ', '.')}")
+        module = main.command_named(name.split())
         yield name, module
         yield from commands(name, getattr(module, "SUBCOMMANDS", ()))
 

@@ -18,12 +18,13 @@ import contextlib
 import importlib
 import logging
 import os
+import re
 import signal
 import sys
 import textwrap
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -32,6 +33,7 @@ from absl import flags
 import official_inputs
 from official_inputs.errors import DataError, InputWarning, graph_error_cause, suggestion, tensorflow_errors
 from official_inputs.packages import MissingPackage, needed_by
+from official_inputs.problems import Refusal, WrongOptions, as_argument, as_flag
 from official_inputs.terminal import printable
 
 PROGRAM = "official-inputs"
@@ -59,11 +61,17 @@ def _choose(group: list[str], names: Sequence[str], argv: list[str]) -> int:
         print(_overview(group, names), file=sys.stdout if argv else sys.stderr)
         return 0 if argv else 2
     name, *rest = argv
+    if group == ["convert"] and name not in names and (os.path.exists(name) or re.search("[./*]", name)):
+        try:
+            name, rest = command_named(group).subcommand_for(name.removeprefix("--input=")), argv
+        except (ValueError, OSError) as error:
+            print(f"{PROGRAM} convert: {_users_mistake(error)}", file=sys.stderr)
+            return 1
     if name not in names:
         problem = f"there is no command {name!r}. {suggestion(name, names)}"
         print(f"{' '.join([PROGRAM, *group])}: {problem}", file=sys.stderr)
         return 2
-    command = _command([*group, name])
+    command = command_named([*group, name])
     if hasattr(command, "SUBCOMMANDS"):
         return _choose([*group, name], command.SUBCOMMANDS, rest)
     return _run(command, " ".join([*group, name]), rest)
@@ -82,19 +90,20 @@ def _run(command: ModuleType, name: str, rest: list[str]) -> int:
             _set_up_logs(values.verbose)
             with needed_by("This"):
                 return command.run(values, arguments) or 0
-    except flags.Error as error:
+    except (flags.Error, WrongOptions) as error:
+        message = _message_of(error, values)
         print(
-            f"{PROGRAM} {name}: {printable(str(error).rstrip('.?'))}. See `{PROGRAM} {name} --help`.",
+            f"{PROGRAM} {name}: {printable(message.rstrip('.?'))}. See `{PROGRAM} {name} --help`.",
             file=sys.stderr,
         )
         return 2
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        message = _users_mistake(error)
-        if message is None or values.verbose:
+        mistake = _users_mistake(error, values)
+        if mistake is None or values.verbose:
             raise
-        print(f"{PROGRAM} {name}: {message}", file=sys.stderr)
+        print(f"{PROGRAM} {name}: {mistake}", file=sys.stderr)
         return 1
 
 
@@ -110,13 +119,19 @@ def _unwinding_on_sigterm(is_wanted: bool) -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def _command(words: list[str]) -> ModuleType:
+def command_named(words: list[str]) -> Any:
+    if words[0] == "convert" and words[1:]:
+        if not os.path.exists(f"{official_inputs.__path__[0]}/formats/{words[1]}.py"):  # TRANSITION
+            return importlib.import_module(f"official_inputs.cli.old_convert.{words[1]}")
+        return command_named(words[:1]).Subcommand(words[1])
     return importlib.import_module(".".join(["official_inputs.cli", *words]))
 
 
 def _overview(group: list[str], names: Sequence[str]) -> str:
     width = max(map(len, names)) + 2
-    lines = [f"  {name:{width}}{str(_command([*group, name]).__doc__).splitlines()[0]}" for name in names]
+    lines = [
+        f"  {name:{width}}{str(command_named([*group, name]).__doc__).splitlines()[0]}" for name in names
+    ]
     start = " ".join([PROGRAM, *group, "COMMAND"])
     return "\n".join([f"Usage: {start} [FLAGS]", "", *lines, "", f"`{start} --help` says more."])
 
@@ -163,13 +178,22 @@ def _set_up_logs(verbose: bool) -> None:
     warnings.showwarning = show
 
 
-def _users_mistake(error: Exception) -> str | None:
+def _message_of(error: Exception, flag_names: Container[str]) -> str:
+    """Options that are the command's flags are spelled so, and others as a config has them."""
+    if not isinstance(error, Refusal):
+        return str(error)
+    return error.problem.text(
+        lambda name, value: (as_flag if name in flag_names else as_argument)(name, value)
+    )
+
+
+def _users_mistake(error: Exception, flag_names: Container[str] = ()) -> str | None:
     """The message for an error that bad input causes, or None for what looks like a bug."""
     if isinstance(error, tensorflow_errors("OpError")):
         lines = graph_error_cause(error.message).split("\n")  # type: ignore[attr-defined]
     elif isinstance(error, ValueError | OSError | MissingPackage):
         # gin, which Model Garden uses, adds the calls that an error passed through.
-        message = str(error).partition("\n  In call to configurable")[0]
+        message = _message_of(error, flag_names).partition("\n  In call to configurable")[0]
         # In a message about a file, a line feed is part of a name. Other libraries' have several lines.
         lines = [message] if isinstance(error, DataError | OSError) else message.split("\n")
     else:

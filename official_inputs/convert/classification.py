@@ -9,10 +9,11 @@ from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of
-from official_inputs.files.images import class_lists, depths, pictures
+from official_inputs.files.images import depths, pictures
 from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.files.images.labelled import LabelledImage, LabelledSet
 from official_inputs.files.images.listing import example_of
+from official_inputs.info import class_lists
 
 
 def write_classification_records(

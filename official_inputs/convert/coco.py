@@ -19,9 +19,9 @@ from official_inputs.convert.detection import (
 )
 from official_inputs.convert.json_values import field, numbers, shown, whole_number
 from official_inputs.errors import DataError, counted, warn
-from official_inputs.files.images.class_lists import class_name
+from official_inputs.files.documents import read_json
 from official_inputs.files.images.image_files import ImageFiles
-from official_inputs.parsers.documents import read_json
+from official_inputs.info.class_lists import class_name
 
 _LOG = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from official_inputs.files.images import pictures
 from official_inputs.files.images.image_features import image_features
 from official_inputs.files.images.image_files import Found
 from official_inputs.files.images.image_records import Converted
+from official_inputs.info.label_maps import label_map_text
 from official_inputs.ops.limits import OVERHANG
-from official_inputs.parsers.vision.label_maps import label_map_text
 
 _LOG = logging.getLogger(__name__)
 

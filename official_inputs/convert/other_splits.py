@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 
 from official_inputs.errors import DataError, warn
-from official_inputs.files.images.class_lists import CLASSES_SUFFIX, labels_of, read_class_list
 from official_inputs.files.images.folders import split_of
 from official_inputs.files.storage import absolute
+from official_inputs.info.class_lists import CLASSES_SUFFIX, labels_of, read_class_list
 from official_inputs.terminal import quoted
 
 

@@ -19,10 +19,10 @@ from official_inputs.convert.detection import (
 )
 from official_inputs.errors import DataError
 from official_inputs.files.images import folders
-from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.image_files import Found, ImageFiles
 from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
+from official_inputs.info.class_lists import class_name
 from official_inputs.terminal import quoted
 
 Element = Any  # lxml gives its class no public name.

@@ -20,7 +20,7 @@ CORES = loky.cpu_count()  # It heeds a container's limit.
 
 
 def in_parallel(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES, *, ahead: int = 4
 ) -> Iterator[Result]:
     """`map` in threads, for a `function` that lets other threads run, as codecs and Arrow do."""
     pool = concurrent.futures.ThreadPoolExecutor(threads)
@@ -28,7 +28,7 @@ def in_parallel(
         running: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > 4 * threads:
+            if len(running) > ahead * threads:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
     finally:

@@ -6,10 +6,10 @@ from typing import cast
 from official.core.config_definitions import DataConfig
 
 from official_inputs.errors import warn
-from official_inputs.files.images.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.files.images.recognising import images_at
 from official_inputs.garden.companions import companion_of
 from official_inputs.garden.reading import image_options, is_multilabel
+from official_inputs.info.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.sources.images import Images
 from official_inputs.sources.opening import for_other_split, source_at
 

@@ -11,11 +11,11 @@ from official.vision.configs import semantic_segmentation as configs
 from official.vision.losses.segmentation_losses import get_actual_mask_scores
 from official.vision.tasks.semantic_segmentation import SemanticSegmentationTask
 
-from official_inputs.files.images.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.garden import reading
 from official_inputs.garden.companions import companion_of
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
+from official_inputs.info.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.input_fn import InputFn
 
 # Fields of Model Garden's data config that are the parser's options too.

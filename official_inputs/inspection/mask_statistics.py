@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from official_inputs.errors import DataError, as_mapping, graph_error_cause, warn
-from official_inputs.files.images.class_lists import class_names_beside
+from official_inputs.info.class_lists import class_names_beside
 from official_inputs.inspection.image_statistics import header_of
 from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision.segmentation_options import IGNORE_LABEL, IMAGE_KEYS, MASK_KEYS

@@ -6,9 +6,10 @@ import posixpath
 import numpy as np
 
 from official_inputs.errors import counted
-from official_inputs.files.images.class_lists import class_names_beside
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.record_set import Part
+from official_inputs.info.class_lists import class_names_beside
+from official_inputs.info.label_maps import read_class_names, read_label_map
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection import batches, tiles
 from official_inputs.inspection.classes import Classes
@@ -17,7 +18,6 @@ from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.pipelines import PipelineSpec, Recipe
 from official_inputs.inspection.text_tables import aligned, shortened, wrapped
 from official_inputs.parsers.previews import Preview
-from official_inputs.parsers.vision.label_maps import read_class_names, read_label_map
 from official_inputs.parsers.vision.segments import label_names
 from official_inputs.terminal import printable
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from official_inputs.errors import DataError, as_int, as_mapping
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
-from official_inputs.parsers.documents import read_json
+from official_inputs.files.documents import read_json
 
 DESCRIPTION_FILE = "model.json"
 _VERSION = 1

@@ -22,8 +22,8 @@ from official_inputs.files.images.listing import some_classes
 from official_inputs.garden.coco_truth import run_lengths
 from official_inputs.garden.companions import companion_of
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
+from official_inputs.info.label_maps import id_offset_in, read_label_map
 from official_inputs.inspection.tiles import Tile
-from official_inputs.parsers.vision.label_maps import id_offset_in, read_label_map
 from official_inputs.parsers.vision.marks import Mark
 from official_inputs.predicting import matching
 from official_inputs.predicting.class_names import stored_names

@@ -17,7 +17,7 @@ from official_inputs.files.images.labelled import Asked, LabelledImage, Labelled
 from official_inputs.files.images.listing import some_classes
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.images.spellings import looks_like_image
-from official_inputs.parsers.vision.label_maps import read_class_names
+from official_inputs.info.label_maps import read_class_names
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.predicting import photos
 from official_inputs.predicting.description import Description

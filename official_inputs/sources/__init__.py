@@ -2,12 +2,14 @@
 
 import abc
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from official_inputs.errors import InputWarning
 from official_inputs.files.record_set import Records
+from official_inputs.info.data_info import DataInfo
 from official_inputs.order.steps import Run
 from official_inputs.reading.reader import Reader
 
@@ -26,6 +28,11 @@ class Source(abc.ABC):
     _decoder: Callable[..., Any] | None = None
     _originals: Mapping[str, str] = {}
     _is_split_by_content = False
+
+    @functools.cached_property
+    def info(self) -> DataInfo:
+        """What its labels and ids mean: class names, vocabularies, scaling, the tokenizer and the like."""
+        return DataInfo()
 
     @abc.abstractmethod
     def _open(self, run: Run) -> Reader:

@@ -9,13 +9,13 @@ from typing import Any
 from official_inputs.errors import DataError, StorageError, check_choice, counted, is_int, warn
 from official_inputs.files.finding import is_companion
 from official_inputs.files.images import depths
-from official_inputs.files.images.class_lists import class_name, read_class_list
 from official_inputs.files.images.image_index import Indexed, index_images
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked
 from official_inputs.files.images.listing import classes_of, list_images, refuse_unused
 from official_inputs.files.images.recognising import is_only_records
 from official_inputs.files.storage import absolute, is_remote
+from official_inputs.info.class_lists import class_name, read_class_list
 from official_inputs.sources.indexed import IndexedSource
 
 Path = str | os.PathLike[str]

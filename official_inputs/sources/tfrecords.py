@@ -1,5 +1,6 @@
 """TFRecord files as an indexed source."""
 
+import functools
 import os
 
 from official_inputs.errors import DataError, as_int, check_choice
@@ -7,6 +8,7 @@ from official_inputs.files.finding import Files, described, find_files
 from official_inputs.files.index import FileIndex, load_indexes
 from official_inputs.files.local_copies import local_copies
 from official_inputs.files.record_set import Part, RecordSet
+from official_inputs.info.data_info import DataInfo, info_at, prefix_of
 from official_inputs.order.steps import Run
 from official_inputs.sources.indexed import IndexedSource, block_reader
 
@@ -119,6 +121,12 @@ class TFRecords(IndexedSource):
                 )
         parts = [Part(file, range(file.num_records)) for file in indexes]
         super().__init__(RecordSet(parts, block_bytes, rows_per_record), f"TFRecords {described(paths)}")
+        self._paths = paths
+
+    @functools.cached_property
+    def info(self) -> DataInfo:
+        """What the files beside the records say."""
+        return info_at(prefix) if (prefix := prefix_of(self._paths[0])) else DataInfo()
 
 
 def store_seek_tables(files: list[FileIndex]) -> None:

@@ -13,7 +13,7 @@ from pycocotools.cocoeval import COCOeval
 import official_inputs as oi
 from official_inputs.convert import coco_shapes
 from official_inputs.garden import coco_truth
-from official_inputs.parsers.vision.label_maps import read_label_map
+from official_inputs.info.label_maps import read_label_map
 from tests.cli.support import run_here
 from tests.convert.support import boxes, decoded, stored
 from tests.support import joined, picture, steps

@@ -8,7 +8,7 @@ from PIL import Image
 from pycocotools import mask as rle
 
 import official_inputs as oi
-from official_inputs.parsers.vision.label_maps import read_label_map
+from official_inputs.info.label_maps import read_label_map
 from tests.cli.support import run_here
 from tests.convert.support import features, records, write_files
 from tests.support import encode, picture

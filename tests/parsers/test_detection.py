@@ -4,7 +4,7 @@ import tensorflow as tf
 from official.vision.dataloaders import maskrcnn_input, retinanet_input, tf_example_decoder
 
 import official_inputs as oi
-from official_inputs.parsers.vision.label_maps import read_label_map
+from official_inputs.info.label_maps import read_label_map
 from official_inputs.parsing.parser import Stage, for_sample
 from tests.scenes import COLOURS, rectangles, scene_record
 from tests.support import batches, encode, example, joined, picture, steps, with_grappler, write_records

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from official_inputs.convert.segmentation.codes import TRANSPARENT, colour_code, is_colour, spelled
 from official_inputs.errors import DataError
 from official_inputs.files.delimited import check_quotes, regularity, rows_of, separator_of
-from official_inputs.files.images.class_lists import class_name, read_class_list
 from official_inputs.files.text import text_lines
+from official_inputs.info.class_lists import class_name, read_class_list
 
 _LOG = logging.getLogger(__name__)
 

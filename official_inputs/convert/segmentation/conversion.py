@@ -16,9 +16,10 @@ from official_inputs.convert.segmentation.pairs import Pair
 from official_inputs.convert.shards import Output
 from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of
-from official_inputs.files.images import class_lists, pictures
+from official_inputs.files.images import pictures
 from official_inputs.files.images.image_features import image_features
 from official_inputs.files.images.image_records import Converted
+from official_inputs.info import class_lists
 
 SUFFIXES = (class_lists.CLASSES_SUFFIX, TABLE_SUFFIX)
 

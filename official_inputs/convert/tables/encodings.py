@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from official_inputs.convert.tables.cells import Cells, distinct
 from official_inputs.errors import DataError, as_number, check_bool, check_choice, is_int, is_number
-from official_inputs.parsers.documents import read_json
+from official_inputs.files.documents import read_json
 from official_inputs.parsers.options import options_from
 
 VOCABULARY_SUFFIX = "_vocabulary.json"

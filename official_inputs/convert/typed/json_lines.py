@@ -19,8 +19,8 @@ from pyarrow import json as arrow_json
 from official_inputs.convert.typed.leaves import Rows, leaves_of
 from official_inputs.convert.typed.readers import CHUNK_BYTES, CHUNK_ROWS, FOR_PLAIN_TEXT, Reader, input_files
 from official_inputs.errors import DataError, warn
+from official_inputs.files.documents import without_repeats
 from official_inputs.files.text import text_lines
-from official_inputs.parsers.documents import without_repeats
 from official_inputs.progress import progress_bar
 from official_inputs.terminal import quoted
 

@@ -13,7 +13,7 @@ from official_inputs.convert.typed import shapes
 from official_inputs.convert.typed.cells import cells_of
 from official_inputs.convert.typed.leaves import Leaf
 from official_inputs.errors import DataError
-from official_inputs.files.images.class_lists import CLASSES_SUFFIX, as_class_list, class_list_file
+from official_inputs.info.class_lists import CLASSES_SUFFIX, as_class_list, class_list_file
 from official_inputs.terminal import quoted
 
 

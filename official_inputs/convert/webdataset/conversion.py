@@ -13,10 +13,11 @@ from official_inputs.convert.webdataset.samples import Sample, samples_of
 from official_inputs.convert.webdataset.survey import MIXED, Plan
 from official_inputs.errors import DataError
 from official_inputs.files.examples import record_of, strings
-from official_inputs.files.images import class_lists, depths
+from official_inputs.files.images import depths
 from official_inputs.files.images.image_features import image_features, label_features
 from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.files.values import Values, values_of
+from official_inputs.info import class_lists
 
 
 def write_samples(

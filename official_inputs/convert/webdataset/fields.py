@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.files.values import values_of
+from official_inputs.info.class_lists import class_name
 
 _NUMBERS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 _JSON = ("json", "jsn")

@@ -9,8 +9,8 @@ from typing import Any
 from official_inputs.convert.webdataset.fields import features_of, is_decoded, is_image, labels_in
 from official_inputs.convert.webdataset.samples import Sample, samples_of
 from official_inputs.errors import DataError, counted, suggestion, warn
-from official_inputs.files.images import class_lists
 from official_inputs.files.values import values_of
+from official_inputs.info import class_lists
 from official_inputs.progress import progress_bar
 
 _LOG = logging.getLogger(__name__)

@@ -11,11 +11,11 @@ import yaml
 
 from official_inputs.convert.json_values import whole_number
 from official_inputs.errors import DataError, suggestion, warn
+from official_inputs.files.documents import without_repeats
 from official_inputs.files.images import folders
-from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.files.text import text_lines
-from official_inputs.parsers.documents import without_repeats
+from official_inputs.info.class_lists import class_name
 from official_inputs.terminal import quoted
 
 _LOG = logging.getLogger(__name__)

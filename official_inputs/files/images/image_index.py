@@ -20,7 +20,6 @@ import tensorflow as tf
 from official_inputs.errors import StorageError, warn
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
-from official_inputs.files.images.class_lists import labels_of
 from official_inputs.files.images.image_set import ImageSet, ImageTable, checksum
 from official_inputs.files.images.labelled import LabelledImage, LeftOut
 from official_inputs.files.images.listing import example_of
@@ -29,6 +28,7 @@ from official_inputs.files.images.wrapping import wrapping_of
 from official_inputs.files.index import IndexFolder
 from official_inputs.files.parallel import in_threads_if_slow
 from official_inputs.files.retrying import patiently
+from official_inputs.info.class_lists import labels_of
 
 IMAGE_INDEX_VERSION = 1
 _STAMPS_AT_ONCE = 256

@@ -10,7 +10,6 @@ from official_inputs.errors import DataError, warn
 from official_inputs.files import delimited
 from official_inputs.files.delimited import Row
 from official_inputs.files.images import image_columns
-from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.image_columns import Columns, Named, Table, is_header_of_paths, known_names
 from official_inputs.files.images.image_files import Found, ImageFiles
 from official_inputs.files.images.label_cells import one_label, several_labels
@@ -18,6 +17,7 @@ from official_inputs.files.images.labelled import Asked, LabelledImage, Labelled
 from official_inputs.files.images.other_columns import features_of
 from official_inputs.files.images.spellings import IMAGE_SUFFIX, looks_like_image
 from official_inputs.files.text import text_lines
+from official_inputs.info.class_lists import class_name
 
 _LOG = logging.getLogger(__name__)
 

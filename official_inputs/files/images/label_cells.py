@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable
 
-from official_inputs.files.images.class_lists import class_name
+from official_inputs.info.class_lists import class_name
 
 _LOG = logging.getLogger(__name__)
 

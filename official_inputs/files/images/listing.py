@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from official_inputs.errors import DataError, warn
-from official_inputs.files.images.class_lists import in_label_order
 from official_inputs.files.images.image_features import image_features, label_features
 from official_inputs.files.images.image_folders import read_image_folders
 from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
 from official_inputs.files.images.pictures import Stored
+from official_inputs.info.class_lists import in_label_order
 
 
 def refuse_unused(path: str, asked: Asked) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.errors import DataError, is_int
-from official_inputs.parsers.documents import read_json, without_repeats
+from official_inputs.files.documents import read_json, without_repeats
 from official_inputs.parsers.tables.columns import Column, column_from
 
 SCHEMA_VERSION = 1

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from official_inputs.errors import as_int, check_bool
+from official_inputs.info.label_maps import read_label_map
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.checks import require
 from official_inputs.ops.limits import OVERHANG
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.vision.label_maps import read_label_map
 
 # Far from the ids that datasets count up, so that an image whose own can't be used collides with none.
 _FALLBACK_IDS = 2**48

@@ -9,8 +9,8 @@ from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from official_inputs.errors import DataError, is_int
 from official_inputs.files.delimited import Row, check_quotes, is_header, rows_of, separator_of
-from official_inputs.files.images.class_lists import read_class_list
 from official_inputs.files.text import text_lines, unpacked_name
+from official_inputs.info.class_lists import read_class_list
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _MOVED_UP = "# Each id is one above the annotations' own, which count from 0."

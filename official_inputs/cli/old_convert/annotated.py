@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from official_inputs.cli.convert.output_flags import define_output_flags
-from official_inputs.cli.convert.pixel_flags import define_bits_flag
+from official_inputs.cli.old_convert.output_flags import define_output_flags
+from official_inputs.cli.old_convert.pixel_flags import define_bits_flag
 from official_inputs.cli.paths import define_path, require_paths
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
@@ -67,8 +67,8 @@ def write(
     Unless `is_map_needed`, all splits get the same ids by themselves.
     """
     from official_inputs.convert import annotated_images, detection, other_splits, shards
-    from official_inputs.files.images import class_lists
-    from official_inputs.parsers.vision.label_maps import read_label_map
+    from official_inputs.info import class_lists
+    from official_inputs.info.label_maps import read_label_map
 
     def ids_in(path: str) -> dict[str, int]:
         return {class_lists.class_name(name): number for name, number in read_label_map(path).items()}

@@ -22,7 +22,7 @@ A record has `label`, and in `feat_ids` and `feat_vals` one entry for each of th
 
 from absl import flags
 
-from official_inputs.cli.convert import tabular
+from official_inputs.cli.old_convert import tabular
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -50,7 +50,7 @@ them. The class names go to `PREFIX_classes.txt`.
 
 from absl import flags
 
-from official_inputs.cli.convert import typed
+from official_inputs.cli.old_convert import typed
 
 
 def define_flags(values: flags.FlagValues) -> None:

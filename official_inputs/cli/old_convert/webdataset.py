@@ -53,8 +53,8 @@ and listed. Hidden files, such as macOS's `._001.jpg`, are passed over. The conv
 
 from absl import flags
 
-from official_inputs.cli.convert.output_flags import define_output_flags
-from official_inputs.cli.convert.pixel_flags import define_bits_flag, define_shrinking_flags
+from official_inputs.cli.old_convert.output_flags import define_output_flags
+from official_inputs.cli.old_convert.pixel_flags import define_bits_flag, define_shrinking_flags
 from official_inputs.cli.paths import define_path, define_paths, require_paths
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
@@ -90,7 +90,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     from official_inputs.convert.shrinking import Shrinking
     from official_inputs.convert.webdataset import conversion, samples, survey
     from official_inputs.convert.wrong_command import refuse_other_input
-    from official_inputs.files.images import class_lists
+    from official_inputs.info import class_lists
 
     refuse_other_input("webdataset", values.input[0])
     paths = samples.find_shards(values.input)

@@ -20,7 +20,7 @@ The records, and what is left out, are as for `convert coco`.
 
 from absl import flags
 
-from official_inputs.cli.convert import annotated
+from official_inputs.cli.old_convert import annotated
 from official_inputs.cli.paths import define_path
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from official_inputs.cli.convert import tokenizing
+from official_inputs.cli.old_convert import tokenizing
 from official_inputs.cli.paths import define_path, require_paths
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def convert(values: flags.FlagValues, open_table: "Callable[[list[str]], Table]"
     def read(tokenizer: "Tokenizer | None") -> "tuple[Corpus, Labels | None]":
         from official_inputs.convert.text.columns import MASKS, ColumnCorpus, Wanted
         from official_inputs.convert.text.labels import Labels
-        from official_inputs.files.images.class_lists import read_class_list
+        from official_inputs.info.class_lists import read_class_list
 
         sides, size = values.tokenize or values.ids, tokenizer.size if tokenizer else None
         masks = [MASKS[name] for name in values.ids if name in MASKS]

@@ -61,7 +61,7 @@ or `"jsonl"`) and a list of `columns`. A file of another version is refused.
 
 from absl import flags
 
-from official_inputs.cli.convert import tabular, text_columns
+from official_inputs.cli.old_convert import tabular, text_columns
 
 
 def define_flags(values: flags.FlagValues) -> None:

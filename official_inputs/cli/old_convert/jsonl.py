@@ -22,7 +22,7 @@ It has the flags of `convert parquet`, and its rules for columns and images.
 
 from absl import flags
 
-from official_inputs.cli.convert import typed
+from official_inputs.cli.old_convert import typed
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -87,9 +87,9 @@ applies to one frame.
 
 from absl import flags
 
-from official_inputs.cli.convert.output_flags import define_output_flags
-from official_inputs.cli.convert.pixel_flags import define_bits_flag, define_shrinking_flags
 from official_inputs.cli.image_flags import define_image_flags
+from official_inputs.cli.old_convert.output_flags import define_output_flags
+from official_inputs.cli.old_convert.pixel_flags import define_bits_flag, define_shrinking_flags
 from official_inputs.cli.paths import define_path, require_paths
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted, warn
@@ -112,7 +112,8 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     require_paths(values, "input", "images", "classes")
     from official_inputs.convert import classification, other_splits, shards, shrinking
     from official_inputs.convert.wrong_command import refuse_other_input
-    from official_inputs.files.images import class_lists, listing
+    from official_inputs.files.images import listing
+    from official_inputs.info import class_lists
 
     asked = Asked(values.labels or "one", values.images, values.path_column, values.label_column)
     try:

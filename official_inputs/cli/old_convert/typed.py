@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from official_inputs.cli.convert import tabular, text_columns
-from official_inputs.cli.convert.output_flags import define_output_flags
-from official_inputs.cli.convert.pixel_flags import define_bits_flag, define_shrinking_flags
+from official_inputs.cli.old_convert import tabular, text_columns
+from official_inputs.cli.old_convert.output_flags import define_output_flags
+from official_inputs.cli.old_convert.pixel_flags import define_bits_flag, define_shrinking_flags
 from official_inputs.cli.paths import define_path
 from official_inputs.terminal import quoted, say
 
@@ -138,7 +138,7 @@ def _learned(values: flags.FlagValues, converter: str, files: "TypedFiles") -> "
 
 def _advise(values: flags.FlagValues, encodings: "list[Encoding]") -> None:
     from official_inputs.convert.typed.recipe import classes_of
-    from official_inputs.files.images.class_lists import CLASSES_SUFFIX
+    from official_inputs.info.class_lists import CLASSES_SUFFIX
 
     if classes := classes_of(encodings):
         say(f"The class list is {quoted(values.output + CLASSES_SUFFIX)}. Use num_classes={len(classes)}.")

@@ -68,10 +68,10 @@ def convert(
     are_ids: bool = False,
 ) -> None:
     """Writes what `read` gives for the tokenizer of the flags. `noun` is what a single text is called."""
-    from official_inputs.cli.convert import text_report
+    from official_inputs.cli.old_convert import text_report
     from official_inputs.convert import other_splits, shards
     from official_inputs.convert.text.training import train_tokenizer
-    from official_inputs.files.images.class_lists import CLASSES_SUFFIX, class_list_file
+    from official_inputs.info.class_lists import CLASSES_SUFFIX, class_list_file
     from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
 
     output = shards.Output(values.output, [*TOKENIZER_SUFFIXES, CLASSES_SUFFIX], overwrite=values.overwrite)

@@ -28,7 +28,7 @@ with a warning.
 
 from absl import flags
 
-from official_inputs.cli.convert import annotated
+from official_inputs.cli.old_convert import annotated
 
 
 def define_flags(values: flags.FlagValues) -> None:

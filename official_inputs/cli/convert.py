@@ -1,0 +1,131 @@
+r"""Writes other formats as TFRecord files.
+
+---
+
+Convert the training data first, and give each other split the file that was written beside it, so that the
+labels agree. docs/guides/convert-data.md shows how. An input that is plainly another converter's is refused,
+with the command that reads it.
+
+**What a converter prints.** Where it guesses, it says what it took. Where two readings fit, it stops and
+asks. What it leaves out is listed on standard output, with the cause. Guesses and warnings go to standard
+error.
+
+**The files that are written.** They are `PREFIX-00000-of-0000N.tfrecord`, and files such as a class list that
+begin with `PREFIX` too. They are hidden until all are written. Then an earlier run's are removed, and the new
+ones renamed.
+
+- If the run fails, or gets Ctrl-C or SIGTERM, its hidden files are removed, and the earlier set stays.
+- If it is killed, the earlier set stays. The next run on a local prefix removes the hidden files.
+- If it is stopped during the last renames, shards are missing, so readers refuse the set. Old and new shards
+  never mix. Run it again.
+- Of two runs with one prefix, the second fails. A bucket has no locks, so there the one that ends second
+  fails, unless both rename at the same moment.
+
+**Cores.** Images are converted on all cores, in worker processes from 500 images on. To leave some cores
+free, set `LOKY_MAX_CPU_COUNT` to the number of workers.
+
+**Finding the images.** Tables and annotation files often name images as another machine saw them. A name such
+as `C:\d\cam2\a.jpeg` is looked for in these ways. The first that finds a file counts, and the converter says
+what it found by the later ones.
+
+1. As it is written, with `\` for `/`, starting from `--images`.
+2. In another letter case, form of accents or URL escapes, as `.jpg` for `.jpeg`, or with an extension that it
+   lacks. That finds `A.JPG`.
+3. Without its first folders, one by one: `cam2/a.jpeg`, then `a.jpeg`.
+4. Anywhere below `--images`, such as `2024/a.jpeg`. Of several, the one whose folders agree the most counts.
+
+An entry is left out, and listed, rather than given an image that may be another:
+
+- Two files fit equally well, or its only match is one that another entry fits as well.
+- Its folder is there, or other entries of its folder were found nearer to their names. So `cat/1.jpg` doesn't
+  get `dog/1.jpg`, nor a missing photo its thumbnail.
+- Its only match lies in a folder of masks, in one that other entries name, or in another split than its name
+  says or than most entries of its folder.
+
+**Images of 10, 12 or 14 bits.** Of a 16-bit image the parsers keep the upper 8 bits, so one whose sensor
+fills only the lower 12 is nearly black. The converters that have `--bits` warn of that. With `--bits=12`,
+they shift each 16-bit image up to the whole range and store it as a 16-bit PNG, which loses nothing. One that
+uses more bits is left out.
+
+**Photos that EXIF data turns.** Some tools show a photo turned as its EXIF data says, and others as it is
+stored. `convert coco`, `voc`, `yolo` and `segmentation` store the photo that the boxes or the mask were drawn
+on, by the first of these that applies:
+
+1. The size in the annotations, or the mask's, if the photo lies on its side and is not square.
+2. `--apply_exif` for the turned photo, or `--noapply_exif` for the stored one.
+3. What the set's other photos show by their sizes, if they all agree. It warns.
+4. The stored photo, or for YOLO the turned one, as Ultralytics takes it. It warns: look at one with
+   `official-inputs preview`.
+
+**CSV files.** These rules hold for tables, lists of images and label maps.
+
+- Commas, semicolons, tabs and `|` are recognised. A file may end in `.gz` or `.bz2`.
+- A byte-order mark, any line ends, empty rows and spaces around a cell make no difference, except that text
+  to `--tokenize` keeps its spaces.
+- Files are UTF-8. `convert csv` and `criteo` take others with `--encoding`. A workbook or a zip archive is
+  named as what it is.
+- A row that repeats the header, as in files that were joined, stops `convert csv` and `criteo`. A list of
+  images passes over it, unless the columns' order changes there.
+- A quotation mark that opens a cell has to close it. Otherwise the conversion stops and names the line, since
+  the cell would swallow rows. If the marks are plain text, as in many TSV files, give `convert csv`
+  `--noquotes`.
+- A quoted cell may have several lines. If its first and last could each be a row, a stray mark may have
+  closed another. That is a warning, and between tabs an error. `--quotes` confirms that the file is right.
+"""
+
+import dataclasses
+
+from absl import flags
+
+from official_inputs import limits
+from official_inputs.cli.option_flags import define_options, options_in
+from official_inputs.cli.paths import define_path
+from official_inputs.cli.usage import refuse_arguments, require_flags
+from official_inputs.formats.registry import NAMES, format_named, format_of
+from official_inputs.problems import Report, as_flag, spelled
+from official_inputs.terminal import say
+
+SUBCOMMANDS = NAMES
+
+
+@dataclasses.dataclass
+class Subcommand:
+    """`convert FORMAT`, which is like a command's module."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        self._format = format_named(self.name)
+        self.__doc__ = self._format.__doc__
+
+    def define_flags(self, values: flags.FlagValues) -> None:
+        define_options(values, self._format.Options)
+        define_path(values, "output", "The start of the written files' names, such as data/train.")
+        like = (
+            "The training set's prefix, whose ids and options this split takes. By default the ids beside it."
+        )
+        define_path(values, "like", like)
+        shards = "The number of record files. By default one for each 128 MiB."
+        flags.DEFINE_integer("num_shards", None, shards, 1, limits.SHARDS.most, flag_values=values)
+        flags.DEFINE_bool("overwrite", False, "Replace the files of an earlier run.", flag_values=values)
+
+    def run(self, values: flags.FlagValues, arguments: list[str]) -> None:
+        from official_inputs.prepare.conversion import Conversion
+        from official_inputs.prepare.other_splits import like_training_set
+
+        if len(arguments) == 1 and not values.input:
+            values["input"].parse(arguments.pop())
+        refuse_arguments(arguments)
+        require_flags(values, "output")
+        report = Report(as_flag)
+        options = like_training_set(
+            options_in(values, self._format.Options), values.output, values.like, report
+        )
+        conversion = Conversion(self.name, options, report)
+        conversion.write(values.output, num_shards=values.num_shards, overwrite=values.overwrite)
+        say(*(spelled(line, as_flag) for line in conversion.summary(values.output)))
+
+
+def subcommand_for(path: str) -> str:
+    """`convert PATH` is `convert FORMAT PATH`."""
+    return format_of(path)

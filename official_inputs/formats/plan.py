@@ -1,0 +1,61 @@
+"""What a format is: a module that makes a `Plan`, and reads its parts as Arrow batches."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from official_inputs.problems import Report
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How one input is read. All guesses are made by now. A format may add fields for its own `read`.
+
+    Attributes:
+        options: The user's, with each guess filled in. So it is printed, stored and changed as flags.
+        parts: What `read` takes, in the order of the records: files, row groups or runs of images.
+        files: All that is read, and the folders that are listed. A change to one is a change of the input.
+        columns: The names that batches have, without `PLACE`. They decide which steps there are.
+        count: The number of rows, if it is known without reading them.
+        noun: What a row is called.
+        label: The column of classes, if the records are for a classifier.
+        class_names: What the input itself calls its numbered classes.
+        labels_are_names: Whether a label is a name even if it is a number, as a folder's name is.
+        are_cells: Whether all values are text, as in CSV, so that their types have to be learned.
+        is_shuffled: Whether the rows are in the order of their names' hashes, and not the user's.
+    """
+
+    options: Any
+    parts: Sequence[Any]
+    files: Sequence[str]
+    columns: Sequence[str]
+    count: int | None = None
+    noun: str = "row"
+    label: str | None = None
+    class_names: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    labels_are_names: bool = False
+    are_cells: bool = False
+    is_shuffled: bool = False
+
+
+class Format(Protocol):
+    """Its docstring is the help of its command, and below `---` the reference.
+
+    Attributes:
+        Options: A frozen dataclass, made of the groups in `formats/options.py`. Its fields are the flags.
+    """
+
+    Options: Any
+
+    def recognises(self, path: str) -> bool:
+        """Whether the file, folder or pattern may have this format. It reads little, and raises nothing."""
+
+    def plan(self, options: Any, report: Report) -> Plan:
+        """Finds the files, and settles what the options leave open. Where two readings fit, it refuses."""
+
+    def read(
+        self, plan: Any, part: Any, columns: Collection[str], report: Report
+    ) -> Iterator[pa.RecordBatch]:
+        """The part's rows, some megabytes at a time, with `PLACE` and at least `columns`."""

@@ -1,0 +1,43 @@
+"""The formats that there are, and which of them a path has."""
+
+import importlib
+from typing import cast
+
+from official_inputs.formats.plan import Format
+from official_inputs.problems import Refusal, option
+
+# Each is a module of this room. Of those that recognise a path, the first counts.
+NAMES = (
+    "records",
+    "parquet",
+    "webdataset",
+    "yolo",
+    "coco",
+    "voc",
+    "segmentation",
+    "images",
+    "jsonl",
+    "criteo",
+    "csv",
+    "text",
+)
+
+
+def format_named(name: str) -> Format:
+    return cast(Format, importlib.import_module(f"official_inputs.formats.{name}"))
+
+
+def recognised(path: str) -> str | None:
+    """The name of the format that `path` has, if any."""
+    import importlib.util  # TRANSITION
+
+    there = [
+        name for name in NAMES if importlib.util.find_spec(f"official_inputs.formats.{name}")
+    ]  # TRANSITION
+    return next((name for name in there if format_named(name).recognises(path)), None)
+
+
+def format_of(path: str) -> str:
+    if name := recognised(path):
+        return name
+    raise Refusal(path, "its format can't be told", f"Name it with {option('format')}: {', '.join(NAMES)}.")

@@ -1,0 +1,150 @@
+"""The one way in: a format's plan and batches go through the shared steps to the writer."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from official_inputs.errors import counted
+from official_inputs.files.finding import refuse_unmatched
+from official_inputs.files.storage import is_remote
+from official_inputs.files.workers import in_parallel
+from official_inputs.formats.batches import PLACE
+from official_inputs.formats.options import given
+from official_inputs.formats.plan import Plan
+from official_inputs.formats.registry import format_named, recognised
+from official_inputs.info.data_info import INFO_SUFFIX, info_text
+from official_inputs.prepare.serializer import Framed, framed, in_key_order, serialized
+from official_inputs.prepare.step import Batches, Step
+from official_inputs.prepare.writer import Output
+from official_inputs.problems import Refusal, Report, WrongOptions, option
+from official_inputs.progress import progress_bar
+from official_inputs.terminal import shards_pattern
+
+# In the order in which they work.
+STEPS: tuple[type[Step], ...] = tuple(  # TRANSITION: each module is imported plainly once all are there.
+    getattr(__import__(f"official_inputs.prepare.{name.lower()}", fromlist=[name]), name)
+    for name in ("Columns", "Labels", "Images", "Boxes", "Masks", "Tokens", "Rewriting")
+    if os.path.exists(os.path.join(os.path.dirname(__file__), f"{name.lower()}.py"))
+)
+# So few may always be left out, since in a small set they are a large share.
+_FEW = 2
+
+
+class Conversion:
+    """One input, planned. `oi.Images`, `predict` and `check` take its batches, and `write` stores them.
+
+    Args:
+        name: The format's.
+        options: An instance of its `Options`.
+        report: Hears what is taken and left out.
+    """
+
+    def __init__(self, name: str, options: Any, report: Report) -> None:
+        self.name, self.report, self._format, self._given = name, report, format_named(name), given(options)
+        _refuse_missing_paths(options)
+        if not self._format.recognises(options.path) and (other := recognised(options.path)):
+            way_out = f"Convert it with `official-inputs convert {other}`."
+            raise Refusal(options.path, f"its format is {other}, and not {name}", way_out)
+        self.plan: Plan = self._format.plan(options, report)
+        if taken := [
+            option(*each) for each in given(self.plan.options).items() if each[0] not in self._given
+        ]:
+            report.note(f"Reading it as {name}, with {' '.join(taken)}")
+        self._refuse_unused()
+        self.steps = [step(self.plan, report) for step in STEPS if step.is_needed(self.plan)]
+
+    def _refuse_unused(self) -> None:
+        needed = {group for step in STEPS if step.is_needed(self.plan) for group in step.option_groups}
+        for step in STEPS:
+            groups = [each for each in step.option_groups if each not in needed]
+            names = {field.name for group in groups for field in dataclasses.fields(group)}
+            if unused := names & self._given.keys():
+                raise WrongOptions(f"{option(min(unused))} is for {step.purpose}", "Leave it out.")
+
+    def read(self, columns: Collection[str], title: str, report: Report | None = None) -> Batches:
+        """One pass over the input. Only the last has the `report`, so that no problem is listed twice."""
+        plan, report = self.plan, report or Report(quiet=True)
+        with progress_bar(title, total=plan.count, unit=plan.noun, unit_scale=True, delay=1) as bar:
+            for part in plan.parts:
+                for batch in self._format.read(plan, part, columns, report):
+                    if len(batch):
+                        yield batch.select([PLACE, *(name for name in batch.schema.names if name in columns)])
+                    bar.update(len(batch))
+
+    def fit(self) -> None:
+        if learners := [step for step in self.steps if step.learns]:
+            for batch in self.read({name for step in learners for name in step.learns}, "Learning"):
+                for step in learners:
+                    step.learn(batch)
+        for step in self.steps:
+            step.fit(self.read)
+
+    def batches(self) -> Batches:
+        """The features of all records, with `PLACE`. At the end it raises if too many were lost."""
+        batches = self.read({name for step in self.steps for name in step.reads}, "Converting", self.report)
+        for step in self.steps:
+            batches = filter(len, step.apply(batches))
+        for batch in batches:
+            self.report.kept["record"] += len(batch)
+            yield batch
+        self.refuse_loss()
+
+    def refuse_loss(self) -> None:
+        report, path = self.report, self.plan.options.path
+        report.kept.setdefault("example", report.kept["record"])
+        if not report.kept["record"]:
+            first = [*report.first_lost.values(), *report.left_out][:1]
+            way_out = f"The first that is left out: {first[0].text(option)}" if first else "Check the path."
+            raise Refusal(path, f"it has no {self.plan.noun} that can be used", way_out)
+        for unit, lost in report.lost.items():
+            total = lost + report.kept[unit]
+            if lost > self.plan.options.max_left_out * total and (lost > _FEW or lost == total):
+                noun, share = self.plan.noun if unit == "example" else unit, -(-100 * lost // total) / 100
+                raise Refusal(
+                    path,
+                    f"{lost:,} of its {counted(total, noun)} can't be used",
+                    f"Mend them, or to go on without them, pass {option('max_left_out', share)}. "
+                    f"The first: {report.first_lost[unit].text(option)}",
+                )
+
+    def write(self, prefix: str, *, num_shards: int | None = None, overwrite: bool = False) -> list[str]:
+        """Writes the records and their companions. Returns the shards' paths."""
+        suffixes = [INFO_SUFFIX, *(suffix for step in self.steps for suffix in step.suffixes)]
+        output = Output(prefix, suffixes, overwrite=overwrite, inputs=self.plan.files)
+        self.fit()
+        count = self.plan.count if all(step.keeps_count for step in self.steps) else None
+        return output.write(self._framed(), self._companions, num_shards=num_shards, count=count)
+
+    def _framed(self) -> Iterator[Framed]:
+        # A plain table's features keep the order of its columns.
+        is_table = [type(step).__name__ for step in self.steps] == ["Columns"]  # TRANSITION: isinstance
+        batches = self.batches() if is_table else map(in_key_order, self.batches())
+        return in_parallel(lambda batch: framed(serialized(batch)), batches, ahead=1)
+
+    def _companions(self) -> Mapping[str, str | bytes]:
+        files = {suffix: content for step in self.steps for suffix, content in step.companions().items()}
+        plan = {"format": self.name, "given": self._given, "options": given(self.plan.options)}
+        return files | {INFO_SUFFIX: info_text(files, plan, is_shuffled=self.plan.is_shuffled)}
+
+    def summary(self, prefix: str) -> list[str]:
+        """What was left out and written, and how to read it."""
+        examples, records = self.report.kept["example"], self.report.kept["record"]
+        written = counted(examples, self.plan.noun)
+        if records != examples:
+            written += f" in {counted(records, 'record')}"
+        return [
+            *(f"Left out: {problem.text(option)}" for problem in self.report.left_out),
+            f"Wrote {written} to {shards_pattern(prefix)}",
+            *(line for step in self.steps for line in step.summary(prefix)),
+        ]
+
+
+def _refuse_missing_paths(options: Any) -> None:
+    for field in dataclasses.fields(options):
+        path = getattr(options, field.name)
+        is_local = field.metadata.get("exists") and path and isinstance(path, str) and not is_remote(path)
+        if is_local and not os.path.exists(path):
+            raise Refusal("", f"{option(field.name, path)} doesn't exist", "Check the path.")
+    if "{" not in options.path:  # The format that takes braces names what is missing.
+        refuse_unmatched([options.path])

@@ -1,0 +1,59 @@
+"""What a step is: it learns from the input or from the training set's files, and then changes batches."""
+
+import abc
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import ClassVar, TypeAlias
+
+import pyarrow as pa
+
+from official_inputs.formats.plan import Plan
+from official_inputs.problems import Report
+
+Batches: TypeAlias = Iterator[pa.RecordBatch]
+# Starts another pass over the input. It takes the columns, and a title for the progress bar.
+Read: TypeAlias = Callable[[Collection[str], str], Batches]
+
+
+class Step(abc.ABC):
+    """Turns some of a batch's columns into features, and passes the others on.
+
+    Attributes:
+        option_groups: The options that only this step heeds. One that is given in vain is refused.
+        purpose: What they are for, to end the sentence "--quality is for ...".
+        suffixes: Those of the files that it may write beside the records.
+        reads: The columns of the input that `apply` needs.
+        learns: Those that `learn` needs. One pass serves all steps, and there is none if none needs it.
+        keeps_count: Whether each row gives one record, unless it is left out.
+    """
+
+    option_groups: ClassVar[tuple[type, ...]] = ()
+    purpose: ClassVar[str] = ""
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    reads: Collection[str] = ()
+    learns: Collection[str] = ()
+    keeps_count = True
+
+    def __init__(self, plan: Plan, report: Report) -> None:
+        self.plan, self.options, self.report = plan, plan.options, report
+
+    @classmethod
+    @abc.abstractmethod
+    def is_needed(cls, plan: Plan) -> bool: ...
+
+    def learn(self, batch: pa.RecordBatch) -> None:  # noqa: B027
+        """Sees a batch as the format gives it."""
+
+    def fit(self, read: Read) -> None:  # noqa: B027
+        """Settles what it has learned. What needs a pass of its own can `read` the input again."""
+
+    @abc.abstractmethod
+    def apply(self, batches: Batches) -> Batches:
+        """Gives features: bytes, text, integers or float32, or lists of those. A null is no key."""
+
+    def companions(self) -> Mapping[str, str | bytes]:
+        """The content of the files to write beside the records, by suffix. It is called after `apply`."""
+        return {}
+
+    def summary(self, prefix: str) -> list[str]:
+        """What to tell the user at the end, such as how to read the records at `prefix`."""
+        return []
