@@ -1,12 +1,18 @@
-"""The rules of CSV that tables, lists of images and label maps share."""
+"""Reads CSV with pyarrow, every cell as text: for tables, lists of images and label maps."""
 
-import csv
+import collections
+import io
 import re
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from official_inputs.errors import DataError, warn
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from official_inputs import limits
+from official_inputs.problems import Refusal, option
 
 SEPARATORS = ",\t;|"
 # Enough to tell a file's separator and header by.
@@ -20,18 +26,58 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def rows_of(
-    lines: Iterable[str], separator: str, *, quotes: bool = True, padded: bool = True
-) -> Iterator[Row]:
-    """The rows that aren't blank, without spaces around cells. If `padded`, one may precede a quotation."""
-    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    # Python's reader refuses a cell of over 128 KiB, by a limit that the whole process shares.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**30))
-    reader, line = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=padded), 1
-    for cells in reader:
-        if any(stripped := [cell.strip() for cell in cells]):
-            yield Row(line, reader.line_num, stripped)
-        line = reader.line_num + 1
+def parsed(text: str, separator: str, width: int, *, quotes: bool = True) -> tuple[pa.Table, list[csv.InvalidRow]]:
+    """The rows of `width` cells, and the others, which are numbered from 1 among all."""
+    if quotes and separator != " " and ' "' in text:  # To pyarrow, a mark after a space quotes nothing.
+        text = re.sub(rf'(?<![^{re.escape(separator)}\r\n]) *("[^"]*(?:""[^"]*)*")', r"\1", text)
+    uneven: list[csv.InvalidRow] = []
+
+    def keep(row: csv.InvalidRow) -> str:
+        uneven.append(row)
+        return "skip"
+
+    keys, encoded = list(map(str, range(width))), text.encode()
+    table = csv.read_csv(
+        pa.BufferReader(encoded),
+        # With threads, rows have no numbers.
+        csv.ReadOptions(use_threads=False, block_size=len(encoded) + 1, column_names=keys),
+        csv.ParseOptions(
+            delimiter=separator,
+            quote_char=quotes and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=keep,
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
+    )
+    return table, uneven
+
+
+def rows_of(lines: Iterable[str], separator: str, *, quotes: bool = True) -> list[Row]:
+    """The rows that aren't blank, of any widths, without spaces around their cells."""
+
+    def cells_in(text: str, width: int) -> tuple[Iterator[tuple[str, ...]], list[csv.InvalidRow]]:
+        limits.COLUMNS.check(width, "A CSV file", "Check its separator, or store lists in Parquet.")
+        table, uneven = parsed(text, separator, width, quotes=quotes)
+        return zip(*(column.to_pylist() for column in table.columns), strict=True), uneven
+
+    if not (lines := list(lines)) or not (text := "".join(lines)):
+        return []
+    widths = (min(line.count(separator) + 1, limits.COLUMNS.most) for line in lines[:FIRST_LINES])
+    usual, uneven = cells_in(text, statistics.mode(widths))
+    by_width, others = collections.defaultdict(list), {}
+    for row in uneven:
+        by_width[row.actual_columns].append(row)
+    for width, alike in by_width.items():
+        found, _ = cells_in("\n".join(row.text for row in alike) + "\n", width)
+        others.update(zip((row.number for row in alike), found, strict=False))
+    rows, line, number = [], 1, 1
+    while (cells := others.get(number) or next(usual, None)) is not None:
+        inner = len(re.findall(r"\r\n?|\n", joined)) if "\n" in (joined := " ".join(cells)) or "\r" in joined else 0
+        if joined.strip():
+            rows.append(Row(line, line + inner, [cell.strip() for cell in cells]))
+        line, number = line + inner + 1, number + 1
+    return rows
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -46,7 +92,7 @@ def regularity(rows: Sequence[Row]) -> tuple[int, int]:
 
 def separator_of(lines: Sequence[str], score: Callable[[Sequence[Row]], Any]) -> str:
     """The separator that gives the first of `lines` the best `score`."""
-    return max(SEPARATORS, key=lambda each: score(list(rows_of(lines[:FIRST_LINES], each))))
+    return max(SEPARATORS, key=lambda each: score(rows_of(lines[:FIRST_LINES], each)))
 
 
 def is_header(cells: Iterable[str], names: Iterable[str]) -> bool:
@@ -59,47 +105,80 @@ def header_word(cell: str) -> str:
     return cell.strip('\ufeff"').lower()
 
 
-def check_quotes(
+def whole_rows(
     path: str,
-    lines: Iterable[tuple[int, str]],
+    blocks: Iterable[str],
     separator: str,
     width: int,
     *,
-    advice: str = "",
+    first_line: int = 1,
+    has_option: bool = False,
     trusted: bool = False,
-) -> None:
-    """Raises for a quotation mark that opens a cell and doesn't close it, which would swallow rows.
+) -> Iterator[str]:
+    """Joins blocks of lines so that none ends within a quoted cell, and refuses stray quotation marks.
 
-    A later mark may close it by chance. So unless they are `trusted`, cells whose first and last lines could
-    be rows of their own are pointed out too. `lines` come with their numbers, and `advice` is given where
-    there is a flag `--quotes`.
+    A mark that opens a cell and doesn't close it would swallow rows, and a later mark may close it by chance.
+    So a file is also refused if most of its cells of several lines could be rows of their own.
+
+    Args:
+        path: For messages.
+        blocks: Each holds whole lines.
+        separator: The character between cells.
+        width: The number of cells in a row.
+        first_line: The number of the first block's first line.
+        has_option: Whether the user has the option `quotes`.
+        trusted: Whether that says that cells of several lines are meant.
     """
     gap, pad = re.escape(separator), "" if separator == " " else " *"
     opened = f'{pad}"[^"]*(?:""[^"]*)*'
     cell = f'(?:{opened}"{pad}|(?!{pad}")[^{gap}]*)'
     complete, unfinished = (re.compile(f"(?:{cell}{gap})*{last}") for last in (cell, opened))
-    start, first = 0, ""
-    for number, line in lines:
-        if '"' not in line:
-            continue
-        text = '"' * bool(start) + line.rstrip("\r\n")
-        if not complete.fullmatch(text):
-            start, first = (start, first) if start else (number, line)
-            if not unfinished.fullmatch(text):
-                break
-        elif start:
-            widths = {first.count(separator) + 1, line.count(separator) + 1}
-            if not trusted and min(widths) >= width:
-                doubt = f"{path}, lines {start:,} to {number:,} are one row by their quotation marks"
-                # Quoted cells with such tabs hardly occur, but for indented ones.
-                if separator == "\t" and widths == {width} and not line.startswith("\t"):
-                    if_right = " If it is one row, pass --quotes." * bool(advice)
-                    raise DataError(f"{doubt}, but each looks like a row. {advice or _CLOSE_IT}{if_right}")
-                warn(f"{doubt}, and were read so. If each is a row, close the mark on the first.")
-                trusted = True
-            start = 0
+    mark = f"\\x{ord(separator):02x}"
+    short_cell = rf'{pad}(?:"(?:[^"\r\n]|"")*"{pad}|(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
+    only_short_cells = rf"\A(?:{short_cell}[{mark}\r\n])*{short_cell}\z"
+    if_text = f" If they are plain text, pass {option('quotes', False)}." if has_option else ""
+
+    waiting: list[str] = []
+    number, start, first, like_rows = first_line - 1, 0, "", False
+    doubts, sure = [], 0
+
+    def unclosed() -> Refusal:
+        cause = f"a quotation mark opens a cell, and none closes it at the cell's end: {first.strip()[:80]!r}"
+        return Refusal(f"{path}, line {start:,}", cause, _CLOSE_IT + if_text)
+
+    for block in blocks:
+        if '"' not in block or (not start and pc.match_substring_regex(block, only_short_cells).as_py()):
+            number += block.count("\n") or block.count("\r")
+            like_rows &= not start
+        else:
+            for line in io.StringIO(block, newline=""):
+                number += 1
+                like_rows = like_rows and line.count(separator) + 1 == width and not line.isspace()
+                if '"' not in line:
+                    continue
+                text = line.rstrip("\r\n")
+                if not complete.fullmatch(text := '"' + text if start else text):
+                    if not start:
+                        start, first, like_rows = number, line, line.count(separator) + 1 >= width
+                    if not unfinished.fullmatch(text):
+                        raise unclosed()
+                elif start:
+                    doubts += [(start, number)] if like_rows else []
+                    sure, start, like_rows = sure + (not like_rows), 0, False
+        waiting.append(block)
+        if not start:
+            yield "".join(waiting)
+            waiting = []
+        elif sum(map(len, waiting[1:])) > limits.LINE.most:
+            raise unclosed()
     if start:
-        raise DataError(
-            f"{path}, line {start:,}: a quotation mark opens a cell, and none closes it at the cell's end: "
-            f"{first.strip()[:80]!r}. {_CLOSE_IT} {advice}".strip()
-        )
+        raise unclosed()
+    if len(doubts) > sure and not trusted:
+        if_meant = f" If it is one row, pass {option('quotes', True)}." if has_option else ""
+        cause = "they are one row by their quotation marks, but each looks like a row"
+        raise Refusal("{}, lines {:,} to {:,}".format(path, *doubts[0]), cause, _CLOSE_IT + if_text + if_meant)
+
+
+def check_quotes(path: str, lines: Iterable[str], separator: str, width: int, **options: Any) -> None:
+    """Raises as `whole_rows` does, for a file that is in memory."""
+    list(whole_rows(path, ["".join(lines)], separator, width, **options))

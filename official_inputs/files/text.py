@@ -1,17 +1,22 @@
 """Reads text files, and names those that are something else."""
 
-import codecs
+import contextlib
 import io
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TextIO
 
+import pyarrow as pa
+
+from official_inputs import limits
 from official_inputs.errors import DataError
 from official_inputs.files.access import open_file
 from official_inputs.files.storage import absolute
+from official_inputs.problems import Refusal, option
 
 HEAD_BYTES = 512
+_MARK = re.compile("(?<![^\r\n])\ufeff")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 # By how they begin.
 _OTHER_FORMATS = {
@@ -37,39 +42,53 @@ def refuse_other_format(path: str, head: bytes) -> None:
     """Raises if the file that begins with `head` is of a known kind that holds no plain text."""
     for signature, kind in _OTHER_FORMATS.items():
         if re.match(signature, head, re.DOTALL):
-            raise DataError(f"{path} is {kind}.")
+            raise Refusal("", f"{path} is {kind}.")
 
 
-def not_text(path: str, encoding: str | None) -> DataError:
+def not_text(path: str, encoding: str | None) -> Refusal:
     if encoding is None:
-        return DataError(f"{path} is not UTF-8 text. Save it as UTF-8, not as UTF-16 or a local code page.")
-    return DataError(
-        f"{path} is not text in {encoding}. Save it as CSV in UTF-8, or pass its --encoding, such "
-        "as cp1252 or utf-16."
-    )
+        return Refusal("", f"{path} is not UTF-8 text", "Save it as UTF-8, not as UTF-16 or a local code page.")
+    way_out = f"Save it as CSV in UTF-8, or pass its {option('encoding')}, such as cp1252 or utf-16."
+    return Refusal("", f"{path} is not text in {encoding}", way_out)
 
 
-def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
-    """The file's lines with their ends, unpacked if its name says so.
-
-    `encoding` is the value of `--encoding`, or None where there is no such flag and files are UTF-8.
-    """
+@contextlib.contextmanager
+def open_text(path: str, encoding: str | None = None, newline: str = "") -> Iterator[TextIO]:
+    """The file as text, unpacked if its name says so. `encoding` is None where no option gives one."""
     with open_file(absolute(path)) as stored:
-        unpacked: Any = stored
-        if compression := _COMPRESSIONS.get(os.path.splitext(path)[1]):
-            import pyarrow as pa
-
-            unpacked = pa.input_stream(stored, compression)
-        file = io.BufferedReader(unpacked, 2**18)
+        file = io.BufferedReader(pa.input_stream(stored, _COMPRESSIONS.get(os.path.splitext(path)[1])), 2**18)
         try:
-            head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
-            refuse_other_format(path, head)
-            looks_like_utf16 = 8 * head.count(0) > len(head)
-            if looks_like_utf16 and codecs.lookup(encoding or "utf-8").name == "utf-8":
-                raise not_text(path, encoding)
-            for line in io.TextIOWrapper(file, encoding or "utf-8", newline=""):
-                yield line.removeprefix("\ufeff")  # Files that were joined have the mark further down too.
+            refuse_other_format(path, file.peek(HEAD_BYTES)[:HEAD_BYTES])
+            yield io.TextIOWrapper(file, encoding or "utf-8", newline=newline)
         except UnicodeError:
             raise not_text(path, encoding) from None
         except OSError as error:
-            raise DataError(f"{path} can't be read: {error}") from None
+            raise Refusal("", f"{path} can't be read: {error}") from None
+
+
+def text_blocks(path: str, encoding: str | None = None, *, size: int, newline: str = "") -> Iterator[str]:
+    """The text in runs of whole lines, of about `size` characters. With `newline="\\n"`, only that ends one."""
+    with open_text(path, encoding, newline) as file:
+        is_first = True
+        while block := file.read(size):
+            begun = len(block) - 1 - max(block.rfind("\n"), -1 if newline else block.rfind("\r"))
+            rest = file.readline(max(limits.LINE.most + 1 - begun, 1))
+            limits.LINE.check(begun + len(rest), path, "Check that it is text, with an example on each line.")
+            if is_first and 8 * block.count("\0", 0, HEAD_BYTES) > len(block[:HEAD_BYTES]):  # As in UTF-16.
+                raise not_text(path, encoding)
+            is_first, block = False, block + rest
+            # Files that were joined have the mark further down too.
+            yield _MARK.sub("", block) if "\ufeff" in block else block
+
+
+def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
+    """The file's lines with their ends."""
+    for block in text_blocks(path, encoding, size=2**16):
+        yield from io.StringIO(block, newline="")
+
+
+def first_lines(path: str, encoding: str | None = None) -> list[str]:
+    """Up to 100 lines to recognise a format by, of which the last may be cut. It is empty if it is no text."""
+    with contextlib.suppress(DataError), open_text(path, encoding) as file:
+        return io.StringIO(file.read(2**18).removeprefix("\ufeff"), newline="").readlines()[:100]
+    return []
