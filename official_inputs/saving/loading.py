@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs import cluster
+from official_inputs.compat.tensorflow import is_called_by_strategy
 from official_inputs.errors import as_int
 from official_inputs.files.storage import absolute
 from official_inputs.input_fn import HINT, KerasInput
@@ -75,7 +76,8 @@ class SavedInputFn(KerasInput):
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This host's batches, one for each of its replicas at each step. None means the only host."""
         cluster.refuse_parameter_server()
-        cluster.warn_if_every_process_gets_everything(input_context)
+        if self.mode is Mode.TRAIN and (input_context is None or is_called_by_strategy()):
+            cluster.refuse_unsharded(input_context)
         host = Host.of(input_context, batch_size=0)  # That was checked when saving.
         if host.replicas != self.num_replicas:
             raise ValueError(
