@@ -7,8 +7,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from official_inputs.compat.tensorflow import NOT_INLINED
-from official_inputs.ops import headers
+from official_inputs.ops import headers, palettes
 from official_inputs.ops.checks import rarely, require
+from official_inputs.ops.file_bytes import replaced
 from official_inputs.ops.images import grey
 
 # From an image's [height, width] to the [top, left, height, width] to keep, all int32.
@@ -104,7 +105,12 @@ def _reduced_box(box: tf.Tensor, ratio: int) -> tf.Tensor:
 )
 def as_stored(encoded: tf.Tensor) -> tf.Tensor:
     """Decodes BMP, GIF or WebP, each of which refuses some channel counts."""
-    return tf.io.decode_image(_safe_webp(headers.checked_other(encoded)), channels=0, expand_animations=False)
+    encoded = headers.checked_other(encoded)
+    return tf.cond(
+        palettes.is_bmp_with_palette(encoded),
+        lambda: palettes.decode_bmp_with_palette(encoded),
+        lambda: tf.io.decode_image(_safe_webp(encoded), channels=0, expand_animations=False),
+    )
 
 
 def _safe_webp(encoded: tf.Tensor) -> tf.Tensor:
@@ -112,13 +118,10 @@ def _safe_webp(encoded: tf.Tensor) -> tf.Tensor:
     animation, alpha, flags_at = 0x02, 0x10, 20
     head = tf.io.decode_raw(encoded, tf.uint8, fixed_length=flags_at + 1)
     is_extended_webp = tf.reduce_all(head[8:16] == list(b"WEBPVP8X"))
-
-    def marked() -> tf.Tensor:
-        before, after = tf.strings.substr(encoded, 0, flags_at), tf.strings.substr(encoded, flags_at + 1, -1)
-        return tf.strings.join([before, bytes([animation | alpha]), after])
-
     return tf.cond(
-        is_extended_webp & (tf.bitwise.bitwise_and(head[flags_at], animation) > 0), marked, lambda: encoded
+        is_extended_webp & (tf.bitwise.bitwise_and(head[flags_at], animation) > 0),
+        lambda: replaced(encoded, flags_at, bytes([animation | alpha])),
+        lambda: encoded,
     )
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
+
+from official_inputs.ops.file_bytes import bytes_at, has_mark, length_of, part, unsigned
 
 _ORIENTATION_TAG = 0x0112
 _ENTRY_BYTES = 12
@@ -23,7 +24,7 @@ def orientation(encoded: tf.Tensor) -> tf.Tensor:
     ]
     tiff = tf.case(
         [
-            (_has(encoded, at, mark), lambda first=first, step=step: _exif_data(encoded, first, step))
+            (has_mark(encoded, at, mark), lambda first=first, step=step: _exif_data(encoded, first, step))
             for at, mark, first, step in formats
         ],
         default=lambda: tf.constant(""),
@@ -39,70 +40,49 @@ def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     return tf.reverse(image, tf.where(flips[(orientation - 1) % 4])[:, 0])
 
 
-def _part(data: tf.Tensor, start: tf.Tensor | int, length: int) -> tf.Tensor:
-    """A slice that is short or empty beyond the end, since a damaged file can point anywhere."""
-    return tf.strings.substr(
-        data, tf.minimum(tf.cast(start, tf.int64), _length(data)), tf.cast(length, tf.int64)
-    )
-
-
-def _length(data: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.strings.length(data), tf.int64)
-
-
-def _has(data: tf.Tensor, start: tf.Tensor | int, mark: bytes) -> tf.Tensor:
-    return _part(data, start, len(mark)) == mark
-
-
-def _bytes(data: tf.Tensor, start: tf.Tensor | int, length: int) -> tf.Tensor:
-    return tf.cast(tf.io.decode_raw(_part(data, start, length), tf.uint8, fixed_length=length), tf.int64)
-
-
-def _number(digits: tf.Tensor, is_little_endian: tf.Tensor | bool = False) -> tf.Tensor:
-    """The unsigned number whose bytes are along the last axis."""
-    weights = 256 ** np.arange(digits.shape[-1], dtype=np.int64)
-    return tf.reduce_sum(digits * tf.where(is_little_endian, weights, weights[::-1]), -1)
-
-
 def _jpeg_segment(encoded: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    head = _bytes(encoded, start, 4)
+    head = bytes_at(encoded, start, 4)
     is_filler, begins_pixels = (head[0] != 0xFF) | (head[1] == 0xFF), (head[0] == 0xFF) & (head[1] == 0xDA)
-    following = tf.where(is_filler, start + 1, start + 2 + _number(head[2:]))
-    is_exif = _has(encoded, start, b"\xff\xe1") & _has(encoded, start + 4, _EXIF_MARK)
-    return is_exif, start + 4, tf.where(begins_pixels, _length(encoded), following)
+    following = tf.where(is_filler, start + 1, start + 2 + unsigned(head[2:]))
+    is_exif = has_mark(encoded, start, b"\xff\xe1") & has_mark(encoded, start + 4, _EXIF_MARK)
+    return is_exif, start + 4, tf.where(begins_pixels, length_of(encoded), following)
 
 
 def _png_chunk(encoded: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    return _has(encoded, start + 4, b"eXIf"), start + 8, start + 12 + _number(_bytes(encoded, start, 4))
+    return (
+        has_mark(encoded, start + 4, b"eXIf"),
+        start + 8,
+        start + 12 + unsigned(bytes_at(encoded, start, 4)),
+    )
 
 
 def _webp_chunk(encoded: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    size = _number(_bytes(encoded, start + 4, 4), is_little_endian=True)
-    return _has(encoded, start, b"EXIF"), start + 8, start + 8 + size + size % 2
+    size = unsigned(bytes_at(encoded, start + 4, 4), is_little_endian=True)
+    return has_mark(encoded, start, b"EXIF"), start + 8, start + 8 + size + size % 2
 
 
 def _exif_data(encoded: tf.Tensor, first: int, step: _Step) -> tf.Tensor:
     """The file from its EXIF data on, which is laid out as a TIFF file. Empty if it has none."""
     start = tf.constant(first, tf.int64)
     is_found, content, _ = tf.while_loop(
-        lambda is_found, _, start: ~is_found & (start < _length(encoded)),
+        lambda is_found, _, start: ~is_found & (start < length_of(encoded)),
         lambda _, __, start: step(encoded, start),
         (False, start, start),
     )
-    content += tf.cast(_has(encoded, content, _EXIF_MARK), tf.int64) * len(_EXIF_MARK)
-    return tf.cond(is_found, lambda: _part(encoded, content, -1), lambda: tf.constant(""))
+    content += tf.cast(has_mark(encoded, content, _EXIF_MARK), tf.int64) * len(_EXIF_MARK)
+    return tf.cond(is_found, lambda: part(encoded, content, -1), lambda: tf.constant(""))
 
 
 def _tag_in(tiff: tf.Tensor) -> tf.Tensor:
     """The orientation in the first directory, or -1."""
-    is_little = _has(tiff, 0, b"II")
-    directory = _number(_bytes(tiff, 4, 4), is_little)
-    count = _number(_bytes(tiff, directory, 2), is_little)
-    stored = tf.io.decode_raw(_part(tiff, directory + 2, count * _ENTRY_BYTES), tf.uint8)
+    is_little = has_mark(tiff, 0, b"II")
+    directory = unsigned(bytes_at(tiff, 4, 4), is_little)
+    count = unsigned(bytes_at(tiff, directory, 2), is_little)
+    stored = tf.io.decode_raw(part(tiff, directory + 2, count * _ENTRY_BYTES), tf.uint8)
     whole = tf.size(stored) // _ENTRY_BYTES * _ENTRY_BYTES
     entries = tf.cast(tf.reshape(stored[:whole], [-1, _ENTRY_BYTES]), tf.int64)
     tags, types, shorts, longs = (
-        _number(entries[:, start:stop], is_little) for start, stop in ((0, 2), (2, 4), (8, 10), (8, 12))
+        unsigned(entries[:, start:stop], is_little) for start, stop in ((0, 2), (2, 4), (8, 10), (8, 12))
     )
     values = tf.where(types == 4, longs, shorts)  # The standard asks for a short, and some write a long.
     return tf.concat([tf.boolean_mask(values, tags == _ORIENTATION_TAG), [-1]], 0)[0]
@@ -110,5 +90,7 @@ def _tag_in(tiff: tf.Tensor) -> tf.Tensor:
 
 def _in_xmp(encoded: tf.Tensor) -> tf.Tensor:
     after = tf.concat([tf.strings.split(encoded, "tiff:Orientation", maxsplit=1), [""]], 0)[1]
-    text = _bytes(after, 0, 3)
-    return tf.where(_has(after, 0, b'="'), text[2], tf.where(_has(after, 0, b">"), text[1], 0)) - ord("0")
+    text = bytes_at(after, 0, 3)
+    return tf.where(has_mark(after, 0, b'="'), text[2], tf.where(has_mark(after, 0, b">"), text[1], 0)) - ord(
+        "0"
+    )

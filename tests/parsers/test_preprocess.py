@@ -8,7 +8,7 @@ from PIL import Image
 
 import official_inputs as oi
 from official_inputs.files.images import pictures
-from official_inputs.ops import exif
+from official_inputs.ops import decoding, exif
 from tests.image_files import turned, write_files
 from tests.support import batches, encode, example, picture, write_records
 
@@ -42,6 +42,39 @@ def _files():
         "deep.png": encode(Image.fromarray(deep), "PNG"),
         "plain.gif": encode(palette, "GIF"),
         "plain.bmp": encode(picture(5), "BMP"),
+        **_every_depth_and_palette(),
+    }
+
+
+def _every_depth_and_palette():
+    # An odd width leaves a part of each line's last byte empty.
+    colour = picture(6).crop((0, 0, 37, 21))
+    deep = Image.fromarray(np.asarray(colour.convert("L")).astype(np.uint16) // 128 * 40_000)
+    images = {mode: colour.convert(mode) for mode in ("1", "L", "RGB")}
+    images |= {f"P{count}": colour.quantize(count) for count in (2, 4, 16, 200)}
+    files = {}
+    for name, image in images.items():
+        some = image.getpixel((0, 0))
+        files |= {f"{name}.{kind}": encode(image, kind) for kind in ("png", "gif", "bmp")}
+        files[f"{name}_clear.png"] = encode(image, "PNG", transparency=some)
+        if name != "RGB":
+            files[f"{name}_clear.gif"] = encode(image, "GIF", transparency=some, comment="a" * 300, loop=0)
+        if name.startswith("P"):  # These are what TensorFlow makes of opaque, with so few bits.
+            files |= {
+                f"{name}_faint{alpha}.png": encode(image, "PNG", transparency=bytes([alpha] * int(name[1:])))
+                for alpha in (1, 3, 15)
+            }
+    holed = colour.copy()
+    holed.putalpha(images["1"])
+    film = {"save_all": True, "append_images": [holed.rotate(180)]}
+    return files | {
+        **{f"holed.{kind}": encode(holed, kind) for kind in ("gif", "bmp", "webp")},
+        **{f"film.{kind}": encode(holed, kind, **film) for kind in ("gif", "png", "webp")},
+        "own_table.gif": encode(images["P16"], "GIF", transparency=3, include_color_table=True),
+        "deep_clear.png": encode(deep, "PNG", transparency=0),
+        "turned_1.png": encode(images["1"], "PNG", exif=b"Exif\0\0" + _directory("<", 3, 6)),
+        "cmyk.jpeg": encode(colour.convert("CMYK")),
+        "turned_cmyk.jpeg": encode(colour.convert("CMYK"), exif=b"Exif\0\0" + _directory("<", 3, 6)),
     }
 
 
@@ -70,13 +103,21 @@ def test_a_saved_model_gets_the_pixels_of_prediction_exactly(served, tmp_path):
     [
         (b"one file", r"a vector of files' bytes.*\[path.read_bytes\(\)\]"),
         ([b"cat.jpg"], "no JPEG, PNG, GIF, BMP or WebP"),
-        ([encode(picture(0).quantize(8), "BMP")], "BMP with a palette"),
+        ([encode(picture(0).quantize(8), "BMP")[:-9]], "BMP that is compressed, damaged"),
     ],
-    ids=["scalar", "path", "palette"],
+    ids=["scalar", "path", "cut"],
 )
 def test_what_is_no_readable_file_is_refused(served, encoded, message):
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=message):
         served.preprocess(encoded)
+
+
+def test_a_record_s_bmp_has_its_palette_s_colours():
+    image = picture(0).quantize(8)
+    upwards = encode(image, "BMP")
+    downwards = upwards[:22] + struct.pack("<i", -image.height) + upwards[26:]
+    for file in (upwards, downwards):
+        np.testing.assert_array_equal(decoding.decode_image(file, 3), pictures.opened(file).convert("RGB"))
 
 
 def test_the_orientation_is_pillows_however_it_is_stored():
