@@ -12,10 +12,13 @@ graph of one host and start step, for DatasetFromGraph and TensorFlow's standalo
 
 ---
 
+`--output` never replaces an input. It replaces a saved pipeline with another, and what `export` wrote itself,
+if that hasn't changed. Any other file needs `--overwrite`.
+
 **A model.** The SavedModel's default signature takes `encoded`, and gives the answers of `predict`.
-TensorFlow Serving can load it too. It reads JPEG, PNG, GIF and WebP, and turns photos as their EXIF data
-says. A file that can't be decoded fails its whole call. An earlier SavedModel at `--output` is replaced, and
-anything else there is refused. `--checkpoint`, `--class_names`, `--import` and `--experiment` are [as for
+TensorFlow Serving can load it too. It reads JPEG, PNG, GIF, WebP and BMP as training does: upright, and on
+white where they are transparent. A file that can't be decoded fails its whole call, and so does a 16-bit one
+that needs `--bits`. That flag, `--checkpoint`, `--class_names`, `--import` and `--experiment` are [as for
 `predict`](docs/reference/commands.md#predict).
 
 | Task | Output | Holds, for each image |
@@ -38,8 +41,7 @@ task adds to the dataset afterwards is exported.
 
 **A bare graph** is what `DatasetFromGraph` and `tensorflow::data::standalone::Dataset::FromGraph` take. The
 C++ runtime has not been tried. A graph gives its tensors flat, in the order of `tf.nest.flatten`, so the
-command prints their structure. Of a table that is filled from a text file, it holds only the path, and the
-command warns of that.
+command prints their structure. It holds the entries of the parser's tables.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -47,21 +49,32 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from official_inputs.cli import experiment_flags, model_flags, pipeline_flags
-from official_inputs.cli.paths import define_path
+from official_inputs.cli.paths import define_overwrite, define_path
 from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
 from official_inputs.terminal import quoted, say
 
 if TYPE_CHECKING:
+    from official_inputs.files.outputs import Destination
     from official_inputs.input_fn import InputFn
 
 _WITH_GRAPHDEF = ("host", "num_hosts", "start_step")
-_WITH_MODEL = ("format", "output", "model_dir", "experiment", "import", "verbose", *model_flags.NAMES)
+_WITH_MODEL = (
+    "format",
+    "output",
+    "overwrite",
+    "model_dir",
+    "experiment",
+    "import",
+    "verbose",
+    *model_flags.NAMES,
+)
 
 
 def define_flags(values: flags.FlagValues) -> None:
     here: dict[str, Any] = {"flag_values": values}
     define_path(values, "output", "The file to write, or for a model, the folder.")
+    define_overwrite(values)
     replicas = "The replicas of all hosts, which fixes the batches' shapes. By default one for each host."
     flags.DEFINE_integer("num_replicas", None, replicas, lower_bound=1, **here)
     flags.DEFINE_enum("format", "pipeline", ["pipeline", "graphdef", "model"], "What to write.", **here)
@@ -95,18 +108,18 @@ def _export_model(values: flags.FlagValues, arguments: list[str]) -> None:
 def _export_pipeline(values: flags.FlagValues, arguments: list[str]) -> None:
     replicas = values.num_replicas or values.num_hosts
     _check(values, replicas)
-    fn = _input_fn(values, arguments)
+    fn, output = _input_and_output(values, arguments)
     import tensorflow as tf
 
-    from official_inputs.saving.writing import save, save_graph
+    from official_inputs.saving.writing import save_graph, save_pipeline
 
     if values.format == "graphdef":
         context = tf.distribute.InputContext(values.num_hosts, values.host, replicas)
-        spec = save_graph(fn, values.output, context, values.start_step)
+        spec = save_graph(fn, output, context, values.start_step)
         say(f"Wrote {values.output}: host {values.host} of {values.num_hosts}, from step {values.start_step}")
         say(f"Its elements: {spec}")
     else:
-        save(fn, values.output, num_replicas=replicas)
+        save_pipeline(fn, output, replicas)
         sizes = f"{counted(fn.num_examples, 'example')}, global batch {fn.global_batch_size}"
         say(f"Wrote {values.output}: {fn.mode.value}, {sizes}, for {counted(replicas, 'replica')}")
 
@@ -124,8 +137,12 @@ def _check(values: flags.FlagValues, replicas: int) -> None:
         raise flags.Error(f"--num_replicas={replicas} must be a multiple of --num_hosts={values.num_hosts}")
 
 
-def _input_fn(values: flags.FlagValues, arguments: list[str]) -> "InputFn":
+def _input_and_output(values: flags.FlagValues, arguments: list[str]) -> tuple["InputFn", "Destination"]:
     with pipeline_flags.opened(values, arguments) as pipeline:
+        from official_inputs.saving.archive import is_pipeline
+
+        is_own = is_pipeline if values.format == "pipeline" else None
+        output = pipeline_flags.destination(values, arguments, "export", is_own=is_own)
         fn = pipeline.input_fn
         if pipeline.rebatched:
             raise ValueError(
@@ -139,4 +156,4 @@ def _input_fn(values: flags.FlagValues, arguments: list[str]) -> "InputFn":
 
         if not all(tf.io.gfile.exists(file.path) for file in pipeline_of(fn).reader.indexes()):
             raise flags.Error("This experiment writes its own data. Give --model_dir, where that can stay")
-    return fn
+    return fn, output

@@ -24,6 +24,11 @@ def define_split(values: flags.FlagValues) -> None:
     flags.DEFINE_string("split", None, meaning, flag_values=values)
 
 
+def define_overwrite(values: flags.FlagValues) -> None:
+    meaning = "Also replaces a file that this command didn't write, or that has changed. Never an input."
+    flags.DEFINE_bool("overwrite", False, meaning, flag_values=values)
+
+
 def require_paths(values: flags.FlagValues, *names: str) -> None:
     """Raises if one of these flags names a local path that is not there."""
     for name in names:

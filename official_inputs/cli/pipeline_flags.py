@@ -20,6 +20,7 @@ from official_inputs.files.images.labelled import IMAGE_OPTIONS
 from official_inputs.modes import Mode
 
 if TYPE_CHECKING:
+    from official_inputs.files.outputs import Destination
     from official_inputs.inspection.pipelines import PipelineSpec
 
 _BATCH_SIZE = 16  # Small, since an image with its masks can take 50 MB.
@@ -77,6 +78,19 @@ def opened(
     config = experiment_flags.load_config(values)
     with tempfile.TemporaryDirectory() as temporary:
         yield ExperimentPipeline(config, Mode(values.mode), values.model_dir or temporary)
+
+
+def destination(
+    values: flags.FlagValues, arguments: list[str], command: str, **options: Any
+) -> "Destination":
+    """The guarded `--output` of a command that reads the pipeline."""
+    from official_inputs.cli.params import read_params
+    from official_inputs.inspection import destinations
+
+    settings = values.flag_values_dict() | {"output": None, "input_path": arguments}
+    settings["options"] = read_params(values.params) if values.params else {}
+    settings["config"] = experiment_flags.load_config(values).as_dict() if values.experiment else {}
+    return destinations.destination(values.output, command, settings, overwrite=values.overwrite, **options)
 
 
 def _check_with_files(values: flags.FlagValues, arguments: list[str]) -> None:

@@ -23,8 +23,16 @@ average of the weights, that is used.
 | Translation | A text file | A line for each line |
 
 Results are written as they come, in the input's order, which for a folder is that of the names. The file
-appears when it is whole, in place of any earlier one. A record is named by its `image/filename` or
-`file_name`, or else by its file and number.
+appears when it is whole. A record is named by its `image/filename` or `file_name`, or else by its file and
+number.
+
+**Nothing is lost.** `--output` and `--sheet` never replace an input, which includes the model's folder and
+the data of its run. They replace another file only if `predict` wrote it and it hasn't changed since, or with
+`--overwrite`. What a killed run left is cleared by the next.
+
+**16-bit photos.** If the training images were converted with `--bits`, give the same here. Records don't
+tell, so for a model that was trained on records, a photo that uses at most 14 of its bits stops the command
+until `--bits` is given. `--bits=16` takes such photos as they are.
 
 **A bad example** is printed with its cause, and the run goes on. It keeps its row or line, with no result. A
 row of a list that names no file is only printed. The command fails if no example can be used, or none of
@@ -45,7 +53,10 @@ confusions.
 - The loss is the plain cross-entropy, with no label smoothing or weight decay.
 - A folder's subfolders are labels if any has the name of one of the model's classes.
 - Labels go by name, so the input may lack classes or number them otherwise. An image of a class that the
-  model lacks gets a result, and is left out of the scores.
+  model lacks gets a result, and counts as wrong. So does such an object.
+- There are no scores if the model has none of the input's classes, if the masks' class list numbers them
+  otherwise, or if a mask doesn't fit. A line gives the cause in their place.
+- A list's labels are in the column that training used, or in `--label_column`.
 - Crowds and difficult objects count neither way. The objects of TFDS's records are not scored.
 
 **CSV** is UTF-8. Text that a spreadsheet would run as a formula, since it begins with `=`, `+`, `-`, `@`, a
@@ -67,7 +78,8 @@ parted by `|`.
 With no such `image_id`, images count from 1, as in validation. Training annotations that count their classes
 from 0 get their own ids back, if the converter's label map lay beside the records.
 
-**Segmentation** fills a new or empty folder. Its masks look black, so use `--sheet` to see them.
+**Segmentation** fills a folder, in place of the masks of an earlier run. They look black, so use `--sheet` to
+see them.
 
 | File | Holds |
 | --- | --- |
@@ -76,9 +88,9 @@ from 0 get their own ids back, if the converter's label map lay beside the recor
 | `classes.csv` | Each `value` and its `name` |
 
 **Clicks.** The rows of a CSV file are numbered as a spreadsheet shows them, and those of a record file
-from 1.
+from 1. A vocabulary that gives other ids than training's is refused.
 
-**Translation.** A blank line stays blank. A line of over `max_seq_length` tokens is cut, with a warning.
+**Translation.** A blank line stays blank. A line of over `max_seq_length` tokens is a bad example.
 
 **The model folder.** Beside the checkpoints, `train` writes all that predicting needs, so the folder can be
 moved and the data deleted.
@@ -97,7 +109,6 @@ An experiment of your own works if its task inherits from one of `oi.garden`'s. 
 training: a model folder never runs code by itself. With no `model.json`, pass `--experiment` too.
 """
 
-import glob
 import os
 from typing import Any
 
@@ -105,17 +116,24 @@ from absl import flags
 
 from official_inputs.cli import experiment_flags, model_flags
 from official_inputs.cli.image_flags import define_list_flags
-from official_inputs.cli.paths import define_path, define_paths, define_split, require_matches, require_paths
+from official_inputs.cli.paths import (
+    define_overwrite,
+    define_path,
+    define_paths,
+    define_split,
+    require_matches,
+    require_paths,
+)
 from official_inputs.cli.usage import require_flags
-
-_OF_MODEL_FOLDERS = ("model.json", "params.yaml", "vocabulary.*", "checkpoint", "ckpt-*")
+from official_inputs.files.images.labelled import LABELS
 
 
 def define_flags(values: flags.FlagValues) -> None:
     here: dict[str, Any] = {"flag_values": values}
     positive = here | {"lower_bound": 1}
     define_path(values, "model_dir", "The folder that `train` wrote.")
-    define_path(values, "output", "The file for the results, or for segmentation a new or empty folder.")
+    define_path(values, "output", "The file for the results, or for segmentation the folder.")
+    define_overwrite(values)
     flags.DEFINE_bool("validation", False, "In place of INPUT, takes the run's own validation data.", **here)
     define_path(values, "sheet", "A PNG file to draw predictions in. With labels, the worst come first.")
     flags.DEFINE_integer("count", None, "How many images the sheet has. By default 16.", **positive)
@@ -127,6 +145,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float("min_score", None, least, lower_bound=0, upper_bound=1, **here)
     define_split(values)
     define_list_flags(values, "a CSV or COCO file")
+    labels = "For classification: how many labels a CSV file gives each image. By default as in training."
+    flags.DEFINE_enum("labels", None, LABELS, labels, **here)
     define_path(values, "vocabulary", "For click logs, if the model's folder has none: the training data's.")
     flags.DEFINE_integer("batch_size", None, "How many examples the model gets at once.", **positive)
     model_flags.define_flags(values)
@@ -148,22 +168,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     require_paths(values, "images", "vocabulary")
     request = model_flags.request_of(values, inputs=arguments)
     require_matches(*arguments)
-    _refuse_overwriting(values, arguments)
     experiment_flags.import_modules(values)
     from official_inputs.predicting.running import predict
 
     predict(request)
-
-
-def _refuse_overwriting(values: flags.FlagValues, arguments: list[str]) -> None:
-    own = (os.path.join(glob.escape(values.model_dir), name) for name in _OF_MODEL_FOLDERS)
-    matches = (path for pattern in (*arguments, *own) for path in glob.iglob(pattern))
-    needed = (*arguments, *matches, values.class_names, values.vocabulary)
-    taken = {os.path.realpath(path) for path in needed if path}
-    for name in ("output", "sheet"):
-        if path := values[name].value:
-            if os.path.realpath(path) in taken:
-                raise flags.Error(
-                    f"--{name}={path} would replace a file that this command needs. Choose another"
-                )
-            taken.add(os.path.realpath(path))

@@ -12,6 +12,7 @@ The pipeline is named [as for `check`](docs/reference/commands.md#check). It pri
 table of its examples, each with its file and record. With the run's batch size and seed, these are the
 examples and the augmentation of that step in training, on any number of hosts. [The
 promises](docs/promises.md) give the exceptions. If the step holds images, it also writes a contact sheet.
+That replaces an earlier sheet of `preview`, any other file only with `--overwrite`, and never an input.
 
 | Parser | Shown |
 | --- | --- |
@@ -34,12 +35,13 @@ promises](docs/promises.md) give the exceptions. If the step holds images, it al
   since examples may have moved.
 """
 
+import functools
 import shutil
 
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
-from official_inputs.cli.paths import define_path, require_paths
+from official_inputs.cli.paths import define_overwrite, define_path, require_paths
 from official_inputs.files.images.recognising import images_at
 from official_inputs.terminal import quoted
 
@@ -47,7 +49,8 @@ from official_inputs.terminal import quoted
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("step", 0, "The step to show, counted from 0.", lower_bound=0, flag_values=values)
     flags.DEFINE_integer("count", 16, "How many of its examples to show.", lower_bound=1, flag_values=values)
-    define_path(values, "output", "The file for the contact sheet, which is replaced.", "preview.png")
+    define_path(values, "output", "The file for the contact sheet.", "preview.png")
+    define_overwrite(values)
     names = "A label map, or a text file with a name on each line, for records that don't name their classes."
     define_path(values, "class_names", names)
     pipeline_flags.define_flags(values)
@@ -60,17 +63,18 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if are_images := not values.parser and not values.experiment and images_at(arguments, values.split):
         values.parser = "classification"
     with pipeline_flags.opened(values, arguments) as pipeline:
-        from official_inputs.files.access import write_atomically
-        from official_inputs.files.storage import absolute
         from official_inputs.inspection.pipelines import FilePipeline
         from official_inputs.inspection.previewing import preview
 
+        output = functools.cache(lambda: pipeline_flags.destination(values, arguments, "preview"))
+        if are_images or values["output"].present:  # Otherwise there may be no sheet to write.
+            output()
         if are_images and isinstance(pipeline, FilePipeline):
             pipeline = pipeline.suited_to_labels()
         width = shutil.get_terminal_size((120, 24)).columns
         text, sheet = preview(pipeline, values.step, values.count, values.class_names, width)
     if sheet:
-        write_atomically(absolute(values.output), sheet)
+        output().write(sheet)
         text += f"\n\nWrote {quoted(values.output)}"
     elif values["output"].present:
         text += f"\n\nThe step holds no images, so {quoted(values.output)} was not written."

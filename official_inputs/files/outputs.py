@@ -7,6 +7,7 @@ since, or if the user says so. A *receipt* in the cache folder tells what a comm
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
 import os
 import posixpath
@@ -18,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import filelock
 
-from official_inputs.errors import DataError, StorageError, tensorflow_errors
+from official_inputs.errors import StorageError, tensorflow_errors
 from official_inputs.files import access
 from official_inputs.files.finding import find_files
 from official_inputs.files.images.folders import files_below
@@ -27,6 +28,12 @@ from official_inputs.files.storage import absolute, gfile, is_remote, needs_copy
 from official_inputs.terminal import quoted
 
 _RECEIPT_VERSION = 1
+_SHARD_END = re.compile(r"(-\d+-of-\d+[^/]*|\.(tf)?records?)$")
+# What the converters write beside their shards.
+COMPANION_SUFFIXES = (
+    *("_classes.txt", "_label_map.pbtxt", "_mask_values.csv"),
+    *("_schema.json", "_vocabulary.json", "_tokenizer.json", ".model"),
+)
 
 
 class Destination:
@@ -35,12 +42,12 @@ class Destination:
     Args:
         path: On any `tf.io.gfile` file system. A link is followed.
         command: Who writes it, such as "predict". Each command may replace what it wrote itself.
-        inputs: What the command reads, as for `refuse_inputs`.
+        inputs, listed: What the command reads, as for `refuse_inputs`.
         overwrite: Whether a file that is no input may be replaced, whoever wrote it.
         is_folder: Whether a folder is written. Of what that holds already, only the command's own files
             are removed, and with `overwrite`, those in the way of a new one.
         option: What messages call the path.
-        permission: What messages call `overwrite`.
+        permission: What messages call `overwrite`, or None if the user has no such thing.
         is_own: For a file that itself tells who wrote it: a test of the path, in place of a receipt.
     """
 
@@ -50,10 +57,11 @@ class Destination:
         command: str,
         inputs: Iterable[str | None] = (),
         *,
+        listed: Iterable[str] = (),
         overwrite: bool = False,
         is_folder: bool = False,
         option: str = "--output",
-        permission: str = "--overwrite",
+        permission: str | None = "--overwrite",
         is_own: Callable[[str], bool] | None = None,
     ) -> None:
         self.path, self._named = resolved(path), f"{option}={quoted(os.fspath(path))}"
@@ -63,20 +71,25 @@ class Destination:
         self._receipt = posixpath.join(IndexFolder().folder, "outputs", f"{self._key}.json")
         self._digest = functools.cache(lambda path, status: _digest(path))  # Read again only if changed.
         self._refuse_unwritable(os.fspath(path))
-        self.refuse_inputs(inputs)
+        self.refuse_inputs(inputs, listed)
         self._refuse_others_files()
 
-    def refuse_inputs(self, inputs: Iterable[str | None]) -> None:
-        """Raises if it would replace one of `inputs`, by whatever name. Call it again when more are known.
+    def refuse_inputs(self, inputs: Iterable[str | None] = (), listed: Iterable[str] = ()) -> None:
+        """Raises if it would replace an input, by whatever name. Call it again when more are known.
 
-        They are files, patterns and folders, and those that name nothing are passed over. A folder stands
-        for all below it, except what this command wrote there.
+        Args:
+            inputs: Files, patterns and folders. Those that name nothing are passed over. A shard brings the
+                files that a converter wrote beside it. A folder stands for all below it, except what this
+                command wrote there.
+            listed: Files that are many or slow to find. They are looked at only if the path holds something
+                that this command didn't write.
         """
         if not access.status_if_there(self.path):
             return
         identities = {_identity(path) for path in (self.path, *self._present().values())}
-        is_own = self._others_file() is None
-        for path in (path for name in filter(None, inputs) for path in _paths_of(name)):
+        is_own = not self._others_files()
+        names = (name for name in inputs if name and _root(name) == _root(self.path))
+        for path in itertools.chain(*map(_paths_of, names), () if is_own else listed):
             if _identity(path) in identities or is_within(path, self.path):
                 problem = f"would replace {quoted(path)}"
             elif not is_own and (is_within(self.path, path) or _links_to(path, identities)):
@@ -122,12 +135,16 @@ class Destination:
             )
 
     def _refuse_others_files(self) -> None:
-        if not self._overwrite and (path := self._others_file()):
-            found = f"holds {quoted(posixpath.relpath(path, self.path))}" if self._is_folder else "is a file"
-            raise ValueError(
-                f"{self._named} {found} that {self._command} didn't write, or that was changed since. "
-                f"Choose another path, or pass {self._permission}."
-            )
+        if self._overwrite or not (others := self._others_files()):
+            return
+        if not self._is_folder and not access.status_of(self.path).size:  # As `mktemp` leaves it.
+            return
+        found = f"holds a file, {quoted(min(others))}," if self._is_folder else "is a file"
+        way_out = f"pass {self._permission}" if self._permission else "remove the file"
+        raise ValueError(
+            f"{self._named} {found} that {self._command} didn't write, or that was changed since. "
+            f"Choose another path, or {way_out}."
+        )
 
     def _scratch_place(self) -> tuple[str, str]:
         """A folder from which renaming reaches the path, and a name there."""
@@ -153,10 +170,10 @@ class Destination:
         present = ((name, path) for name, path in self._present().items() if name in names)
         return written & {(name, self._digest(path, access.status_of(path))) for name, path in present}
 
-    def _others_file(self) -> str | None:
-        own = dict(self._own_files())
-        others = (path for name, path in self._present().items() if name not in own)
-        return next((path for path in others if not (self._is_own and self._is_own(path))), None)
+    def _others_files(self) -> set[str]:
+        if self._is_own:
+            return {name for name, path in self._present().items() if not self._is_own(path)}
+        return self._present().keys() - dict(self._own_files()).keys()
 
     def _publish(self, staged: str) -> None:
         old, new, present = self._own_files(), dict(_files_at(staged)), self._present()
@@ -191,6 +208,17 @@ def is_within(path: str, folder: str) -> bool:
     return posixpath.join(resolved(path), "").startswith(posixpath.join(resolved(folder), ""))
 
 
+def companions(paths: Iterable[str], *suffixes: str) -> list[str]:
+    """The files with these `suffixes` that a converter wrote beside the shards among `paths`."""
+    stems = {_SHARD_END.sub("", path) for path in paths if _SHARD_END.search(path)}
+    return sorted(filter(access.status_if_there, (stem + suffix for stem in stems for suffix in suffixes)))
+
+
+def _root(path: str) -> list[str]:
+    """The scheme and bucket of a remote path. An input in another one need not be reached."""
+    return absolute(path).split("/")[:3] if is_remote(absolute(path)) else []
+
+
 def _identity(path: str) -> str | tuple[int, int]:
     """It is the same for hard links too, and where the file system ignores case."""
     if is_remote(path) or not os.path.exists(path):
@@ -200,15 +228,20 @@ def _identity(path: str) -> str | tuple[int, int]:
 
 
 def _paths_of(name: str) -> list[str]:
-    """The file or folder `name`, or the files that it matches."""
+    """The file or folder `name`, or the files that it matches, with those that go with them."""
+    paths = [path for part in {name, *name.split(",")} for path in _matches(part.strip())]
+    return paths + companions(paths, *COMPANION_SUFFIXES)
+
+
+def _matches(name: str) -> list[str]:
     path = absolute(name)
-    if os.path.exists(path) or (is_remote(path) and not re.search(r"[*?[@,]", path)):
+    if name and (os.path.exists(path) or (is_remote(path) and not re.search("[*?[@]", path))):
         return [path]
     try:
-        return find_files(name, any_format=True, allow_gaps=True)
-    except StorageError:
-        raise
-    except DataError:
+        return find_files(name, any_format=True, allow_gaps=True) if re.search("[*?[@]", name) else []
+    except ValueError as error:
+        if isinstance(error, StorageError) and is_remote(path):
+            raise
         return []
 
 

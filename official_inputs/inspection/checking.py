@@ -38,7 +38,7 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
         )
 
     params = recipe.params if recipe else {}
-    contents, masks, parser_check = _Contents(params), MaskStatistics(params, inputs.paths), None
+    contents, masks, parser_check = _Contents(params), MaskStatistics(params, inputs.paths, report), None
     chunks = inputs.chunks()
     if recipe and (recipe.parser.each or recipe.parser.batch):
         sample, chunks = _with_sample(chunks)

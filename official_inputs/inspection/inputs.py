@@ -48,7 +48,7 @@ class CheckedFiles:
             for each in left_out:
                 report(Damage("left out", each.path, None, f"Left out: {each.message}"))
             depths.warn_of_dark(dark_bits, HOW_TO_STRETCH)
-            self._images.append(records)
+            self._images.append(records.listed())
         self.paths = self._records + [path for each in self._images for path in each.table.paths]
 
     def chunks(self) -> Iterator[Chunk]:

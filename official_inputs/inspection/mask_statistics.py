@@ -10,9 +10,10 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from official_inputs.errors import DataError, as_mapping, graph_error_cause, warn
+from official_inputs.errors import DataError, as_mapping, graph_error_cause
 from official_inputs.files.images.class_lists import class_names_beside
 from official_inputs.inspection.image_statistics import header_of
+from official_inputs.inspection.whole_files import Damage, Report
 from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision.segmentation_options import IGNORE_LABEL, IMAGE_KEYS, MASK_KEYS
 
@@ -23,9 +24,11 @@ class MaskStatistics:
     Args:
         params: The parser's options, which may name keys and say what the values mean.
         paths: The records' files, beside which a converter may have written the classes' names.
+        report: Takes the fault of that list, if it has one.
     """
 
-    def __init__(self, params: Mapping[str, Any], paths: Sequence[str]) -> None:
+    def __init__(self, params: Mapping[str, Any], paths: Sequence[str], report: Report) -> None:
+        self._report = report
         feature = as_mapping("image_feature", params.get("image_feature") or {})
         image_key = params.get("image_field_key") or feature.get("feature_name")
         self._image_keys = [image_key] if image_key else IMAGE_KEYS
@@ -42,7 +45,9 @@ class MaskStatistics:
         try:
             return class_names_beside(self._paths)
         except DataError as error:
-            warn(f"The masks' labels are not compared with their class list. {error}")
+            self._report(
+                Damage("file", self._paths[0], None, f"The masks' class list can't be used: {error}")
+            )
             return []
 
     def misfits(self, records: Sequence[bytes]) -> Iterator[tuple[int, str]]:

@@ -1,6 +1,5 @@
 """Classification: a CSV file of each image's likeliest classes."""
 
-import collections
 import contextlib
 import dataclasses
 from collections.abc import Collection, Iterator
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import counted, warn
+from official_inputs.errors import counted
 from official_inputs.files.images.class_lists import CLASSES_SUFFIX
 from official_inputs.files.images.image_features import CLASS_NAME_KEY
 from official_inputs.files.images.listing import some_classes
@@ -24,7 +23,7 @@ from official_inputs.predicting.image_predictor import ImagePredictor
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.predictor import Outputs
 from official_inputs.predicting.request import Request
-from official_inputs.predicting.scores import Confusions
+from official_inputs.predicting.scores import Confusions, UnknownClasses
 from official_inputs.terminal import printable
 
 _SEPARATOR = "|"  # As `convert images --labels=several` reads it.
@@ -32,20 +31,21 @@ _SEPARATOR = "|"  # As `convert images --labels=several` reads it.
 
 class ClassificationPredictor(ImagePredictor):
     task_type, experiments = ClassificationTask, ("small_classifier",)
-    options, result = (*ImagePredictor.options, "label_column", "top_k"), "predictions.csv"
+    options, result = (*ImagePredictor.options, "labels", "label_column", "top_k"), "predictions.csv"
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
         super().__init__(task, description, request)
         self._names = list(map(self.description.name_of, range(task.task_config.model.num_classes)))
         self._labels = {name: label for label, name in enumerate(self._names)}
+        self._labels |= {name: label for name, label in self.label_of.items() if label < len(self._names)}
         self._is_multilabel, self._top_k = bool(description.params.get("is_multilabel")), request.top_k or 1
         if self._top_k > len(self._names):
             raise ValueError(
                 f"--top_k={self._top_k} is more than the model's {len(self._names)} classes. Lower it."
             )
-        self._confusions = Confusions(self._names.__getitem__, "Images")
-        self._scored, self._right, self._loss = 0, 0, 0.0
-        self._unknown: collections.Counter[str] = collections.Counter()
+        self._unknown = UnknownClasses(len(self._names), self._names.__getitem__)
+        self._confusions = Confusions(self._unknown.name_of, "Images")
+        self._scored, self._with_loss, self._right, self._loss = 0, 0, 0, 0.0
 
     @classmethod
     def describe(cls, task: Any) -> Description:
@@ -82,7 +82,7 @@ class ClassificationPredictor(ImagePredictor):
         return {"class": tf.gather(self._names, tf.argmax(outputs.pop("logits"), 1)), **outputs}
 
     @contextlib.contextmanager
-    def writing(self, examples: Examples) -> Iterator[None]:
+    def writing(self, examples: Examples, path: str) -> Iterator[None]:
         params, keys = self.description.params, examples.keys
         self._key = next(
             (key for key in (params.get("label_field_key"), *LABEL_KEYS) if key in keys.kinds), ""
@@ -91,26 +91,30 @@ class ClassificationPredictor(ImagePredictor):
         self._is_one_hot = stated or (
             params.get("stored_one_hot") is None and one_hot_length(keys.values(self._key))
         )
-        self._by_name = self._key == LABEL_KEYS[0] and self.goes_by_name(examples, CLASS_NAME_KEY)
         self._has_labels = examples.has_labels or bool(self._key)
         header = ["file", "class", "probability"]
         header += [f"{name}_{rank}" for rank in range(2, self._top_k + 1) for name in header[1:]]
         header += ["classes"] * self._is_multilabel + ["true_class", "loss"] * self._has_labels
-        with csv_file(self.request.output, header) as self._add_row:
+        with csv_file(path, header) as self._add_row:
             yield
 
     def _true_names(self, example: Example) -> list[str] | None:
         """None for an image with no label."""
         if not example.has(self._key):
-            return None if example.labels is None else list(example.labels)
+            return None if example.labels is None else list(map(self._as_written, example.labels))
         stored = [value for value in example.values(self._key) if isinstance(value, int)]
         stored = np.flatnonzero(stored).tolist() if self._is_one_hot else stored
-        names = [self.description.name_of(value + self.description.id_offset) for value in stored]
-        if self._by_name and len(texts := example.texts(CLASS_NAME_KEY)) == len(stored):
-            # Of classes that have one name, all but the first have their label after it.
-            both = zip(names, texts, stored, strict=True)
-            names = [name if name == f"{text} ({value})" else text for name, text, value in both]
+        labels = [value + self.description.id_offset for value in stored]
+        names, texts = list(map(self.description.name_of, labels)), example.texts(CLASS_NAME_KEY)
+        if self._key == LABEL_KEYS[0] and len(texts) == len(stored):
+            for n, (label, text) in enumerate(zip(labels, texts, strict=True)):
+                # Of classes that have one name, all but the first have their label after it.
+                if self.goes_by_name(text, label) and names[n] != f"{text} ({stored[n]})":
+                    names[n] = self._as_written(text)
         return names if names or self._is_multilabel else None
+
+    def _as_written(self, name: str) -> str:
+        return self._names[self._labels[name]] if name in self._labels else name
 
     def _predicted(self, logits: np.ndarray) -> list[int]:
         ranked = np.argsort(-logits, kind="stable")
@@ -130,25 +134,28 @@ class ClassificationPredictor(ImagePredictor):
         return loss or 0
 
     def _score(self, names: list[str], logits: np.ndarray) -> float | None:
-        """Counts the result, and returns its cross-entropy. None if the model can't give such a label."""
+        """Counts the result, and returns its cross-entropy. A class that the model lacks has none."""
         if not self._is_multilabel:
             names = [_SEPARATOR.join(names)]
-        if unknown := [name for name in names if name not in self._labels]:
-            self._unknown[unknown[0]] += 1
-            return None
-        true, predicted = [self._labels[name] for name in names], self._predicted(logits)
-        logits = logits.astype(float)
+        true = [
+            self._labels[name] if name in self._labels else self._unknown.label_of(name) for name in names
+        ]
+        predicted = self._predicted(logits)
         if self._is_multilabel:
-            loss = np.logaddexp(0, logits).sum() - logits[list(set(true))].sum()
             for label in {*true, *predicted}:
                 self._confusions.add(label if label in true else None, label if label in predicted else None)
         else:
-            loss = np.logaddexp.reduce(logits) - logits[true[0]]
             self._confusions.add(true[0], predicted[0])
         self._scored += 1
         self._right += set(true) == set(predicted)
+        if max(true, default=0) >= len(logits):
+            return None
+        logits = logits.astype(float)
+        total = np.logaddexp(0, logits).sum() if self._is_multilabel else np.logaddexp.reduce(logits)
+        loss = float(total - logits[list(set(true))].sum())
+        self._with_loss += 1
         self._loss += loss
-        return float(loss)
+        return loss
 
     def write_bad(self, example: Example) -> None:
         self._add_row([example.name])
@@ -165,16 +172,17 @@ class ClassificationPredictor(ImagePredictor):
         return Tile(pixels, "\n".join([*map(printable, lines), example.short_name]), [])
 
     def summary(self) -> list[str]:
-        if self._unknown:
-            warn(
-                f"The scores leave out {counted(self._unknown.total(), 'image')} of "
-                f"{some_classes(sorted(self._unknown))}, which the model doesn't have."
-            )
-        if not self._scored:
-            return []
+        if not self._with_loss:
+            return [self.no_scores(self._unknown.names)] if self._scored else []
         title = "All classes right" if self._is_multilabel else "Accuracy"
+        lines = self._confusions.lines()
+        loss = f"Loss: {self._loss / self._with_loss:.4f}"
+        if lacking := self._scored - self._with_loss:
+            unknown = some_classes(self._unknown.names)
+            lines.append(f"The model lacks {unknown}, so it is wrong on {counted(lacking, 'image')}.")
+            loss += f" (of the other {self._with_loss:,})"
         return [
-            *self._confusions.lines(),
+            *lines,
             f"{title}: {self._right / self._scored:.4f} ({self._right:,} of {self._scored:,})",
-            f"Loss: {self._loss / self._scored:.4f}",
+            loss,
         ]

@@ -13,19 +13,34 @@ from official_inputs.convert.tables.encodings import Encoding, read_vocabulary
 from official_inputs.convert.tables.examples import examples
 from official_inputs.convert.tables.files import Chunk, TableFiles
 from official_inputs.convert.tables.layout import Dialect
-from official_inputs.errors import DataError, warn
+from official_inputs.errors import DataError
 from official_inputs.predicting.examples import Example
+from official_inputs.terminal import quoted
 
 _RECIPE = CriteoRecipe()
 
 
-def click_rows(inputs: Sequence[str], vocabulary: str, num_ids: int) -> Iterator[Example]:
-    """An example for each row. One with a bad cell has a `problem`, and one with no 0 or 1 has no label."""
-    fields = [each for each in read_vocabulary(vocabulary, _RECIPE.converter) if not each.label]
-    if (size := sum(field_sizes(fields))) != num_ids:
-        warn(
-            f"{vocabulary} has {size:,} ids, and the model {num_ids:,}. Check that it is the training data's."
+def refuse_other_vocabulary(vocabulary: str, trained: str | None, num_ids: int) -> None:
+    """Raises unless `vocabulary` gives the ids of the one that was `trained` on, or without it, as many."""
+    if trained and _fields(vocabulary) != _fields(trained):
+        raise DataError(
+            f"{vocabulary} gives values other ids than the model has learned. Predict on the CSV file, with "
+            f"no --vocabulary, or convert it with --vocabulary={quoted(trained)}."
         )
+    if not trained and (size := sum(field_sizes(_fields(vocabulary)))) != num_ids:
+        raise DataError(
+            f"{vocabulary} has {size:,} ids, and the model {num_ids:,}. Give the training data's. If it is "
+            "that, convert the rows with it, and predict on those records."
+        )
+
+
+def _fields(vocabulary: str) -> list[Encoding]:
+    return [each for each in read_vocabulary(vocabulary, _RECIPE.converter) if not each.label]
+
+
+def click_rows(inputs: Sequence[str], vocabulary: str) -> Iterator[Example]:
+    """An example for each row. One with a bad cell has a `problem`, and one with no 0 or 1 has no label."""
+    fields = _fields(vocabulary)
     numbers = itertools.count()
     for pattern in inputs:
         files = TableFiles(pattern, Dialect(), _RECIPE.names)

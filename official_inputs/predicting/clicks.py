@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX
+from official_inputs.files.outputs import companions
 from official_inputs.garden.click_prediction import WideAndDeepTask
 from official_inputs.garden.companions import companion_of
-from official_inputs.predicting.click_rows import click_rows
+from official_inputs.predicting.click_rows import click_rows, refuse_other_vocabulary
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, are_records
 from official_inputs.predicting.outputs import csv_file
@@ -37,20 +38,25 @@ class ClickPredictor(Predictor):
 
     def examples(self) -> Examples:
         request, model = self.request, self.task.task_config.model
+        trained = self.description.files.get("vocabulary")
         if request.validation or are_records(request.inputs):
             if request.vocabulary:
                 raise ValueError(
                     "--vocabulary goes with a CSV file, and records hold ids already. Remove it."
                 )
-            return super().examples()
+            examples = super().examples()
+            for vocabulary in companions(examples.paths, VOCABULARY_SUFFIX) if trained else ():
+                refuse_other_vocabulary(vocabulary, trained, model.num_ids)
+            return examples
         if request.split:
             raise ValueError("--split goes with a folder of records. Name the CSV files instead.")
-        if not (vocabulary := request.vocabulary or self.description.files.get("vocabulary")):
+        if not (vocabulary := request.vocabulary or trained or ""):
             raise ValueError(
                 f"{request.model_dir} has no vocabulary to give a CSV file's values ids. Pass "
                 f"--vocabulary=PREFIX{VOCABULARY_SUFFIX}, which `convert criteo` wrote for training."
             )
-        rows = click_rows(request.inputs, vocabulary, model.num_ids)
+        refuse_other_vocabulary(vocabulary, trained, model.num_ids)
+        rows = click_rows(request.inputs, vocabulary)
         first = list(itertools.islice(rows, 100))
         sample = [each.payload for each in first if not each.problem]
         return Examples(itertools.chain(first, rows), sample=sample)
@@ -71,11 +77,11 @@ class ClickPredictor(Predictor):
         return super().parse_function(examples)
 
     @contextlib.contextmanager
-    def writing(self, examples: Examples) -> Iterator[None]:
+    def writing(self, examples: Examples, path: str) -> Iterator[None]:
         self._has_labels, self._are_records = "label" in examples.keys.kinds, examples.count is not None
         self._confusions, self._loss = Confusions(["no click", "click"].__getitem__, "Rows"), 0.0
         header = ["file", "row", "probability", *["label", "loss"] * self._has_labels]
-        with csv_file(self.request.output, header) as self._add_row:
+        with csv_file(path, header) as self._add_row:
             yield
 
     def _places(self, example: Example) -> Iterator[tuple[str, int]]:

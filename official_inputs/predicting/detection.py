@@ -33,7 +33,7 @@ from official_inputs.predicting.image_predictor import ImagePredictor
 from official_inputs.predicting.outputs import text_file
 from official_inputs.predicting.predictor import Outputs
 from official_inputs.predicting.request import Request
-from official_inputs.predicting.scores import Confusions
+from official_inputs.predicting.scores import Confusions, UnknownClasses
 from official_inputs.sources.indexed import records_of
 from official_inputs.sources.tfrecords import TFRecords
 from official_inputs.terminal import printable
@@ -56,8 +56,9 @@ class DetectionPredictor(ImagePredictor):
         labels = range(task.task_config.model.num_classes)
         self._own_ids = [label - description.id_offset for label in labels]
         self._sure = _SURE if request.min_score is None else request.min_score
-        self._confusions = Confusions(self.description.name_of, "Objects")
-        self._boxes, self._sure_boxes, self._empty, self._unknown = 0, 0, 0, set[str]()
+        self._unknown = UnknownClasses(len(labels), self.description.name_of)
+        self._confusions = Confusions(self._unknown.name_of, "Objects")
+        self._boxes, self._sure_boxes, self._empty, self._has_known = 0, 0, 0, False
 
     @classmethod
     def describe(cls, task: Any) -> Description:
@@ -87,6 +88,8 @@ class DetectionPredictor(ImagePredictor):
     def _of_annotations(self, path: str) -> Examples:
         """A COCO file's images, by way of the records that `convert coco` would write."""
         dataset = coco.read_coco(path, self.request.images or os.path.dirname(path) or ".")
+        for each in self.destinations:
+            each.refuse_inputs(listed=(image.path for image in dataset.images if image.path))
         if self.description.classes:
             self._use_ids(
                 {name: number - dataset.id_offset for number, name in dataset.class_names.items()}, path
@@ -96,17 +99,23 @@ class DetectionPredictor(ImagePredictor):
         self._scratch = tempfile.TemporaryDirectory()  # It lasts as long as this object.
         prefix = os.path.join(self._scratch.name, "images")
         written = write_detection_records(
-            dataset, Output(prefix, [LABEL_MAP_SUFFIX], overwrite=False), Reading(), None
+            dataset,
+            Output(prefix, [LABEL_MAP_SUFFIX], overwrite=False),
+            Reading(bits=self.request.bits),
+            None,
         )
+        if written.dark_bits:
+            self.refuse_dark(min(written.dark_bits))
         source = TFRecords(f"{prefix}-*", index=self._scratch.name)
         return dataclasses.replace(of_records(records_of(source)), left_out=written.left_out)
 
     def _use_ids(self, ids: dict[str, int], path: str) -> None:
         """Classes that the file lacks get ids above its own, so that they pass for none of those."""
         classes = self.description.classes
-        lacking = [label for label in range(1, len(self._own_ids)) if classes.get(label) not in ids]
+        own = {label: ids[name] for name, label in self.label_of.items() if name in ids}
+        lacking = [label for label in range(1, len(self._own_ids)) if label not in own]
         spare = {label: number for number, label in enumerate(lacking, max(ids.values(), default=0) + 1)}
-        self._own_ids[1:] = [spare.get(n) or ids[classes[n]] for n in range(1, len(self._own_ids))]
+        self._own_ids[1:] = [spare.get(n) or own[n] for n in range(1, len(self._own_ids))]
         if named := [classes[label] for label in lacking if label in classes]:
             warn(f"{path} lacks {some_classes(named)}. Results for those get ids above the file's own.")
 
@@ -140,11 +149,10 @@ class DetectionPredictor(ImagePredictor):
         }
 
     @contextlib.contextmanager
-    def writing(self, examples: Examples) -> Iterator[None]:
+    def writing(self, examples: Examples, path: str) -> Iterator[None]:
         self._id_of, self._has_labels = _image_ids(examples), matching.has_objects(examples)
-        classes = self.description.classes if self.goes_by_name(examples, matching.NAMES_KEY) else {}
-        self._numbers = {name: label for label, name in classes.items()}
-        with text_file(self.request.output) as self._append:
+        with text_file(path) as file:
+            self._append = file.write
             self._append("[")
             yield
             self._append("\n]\n")
@@ -172,11 +180,16 @@ class DetectionPredictor(ImagePredictor):
             self._confusions.add(true, predicted)
         return sum(true != predicted for true, predicted in pairs)
 
+    def _true_label(self, name: str, stored: int) -> int:
+        label = self.label_of.get(name, -1) if self.goes_by_name(name, stored) else stored
+        is_known = label in range(len(self._own_ids))
+        return label if is_known else self._unknown.label_of(name or self.description.name_of(stored))
+
     def _pairs(self, example: Example, outputs: Outputs) -> list[tuple[int | None, int | None]]:
         if not self._has_labels:
             return []
-        truth = matching.truth_of(example, outputs["image_info"][0], self._numbers)
-        self._unknown.update(truth.unknown)
+        truth = matching.truth_of(example, outputs["image_info"][0], self._true_label)
+        self._has_known |= any(label < len(self._own_ids) for label in truth.labels)
         found = _from_score(outputs, self._sure)
         return matching.paired(truth, _as_xywh(found["detection_boxes"]), found["detection_classes"].tolist())
 
@@ -198,11 +211,13 @@ class DetectionPredictor(ImagePredictor):
         return Tile(pixels, f"{caption}\n{example.short_name}", marks)
 
     def summary(self) -> list[str]:
-        if self._unknown:
-            warn(f"The scores leave out {some_classes(sorted(self._unknown))}, which the model doesn't have.")
-        lines = self._confusions.lines()
-        if lines:
+        lines, unknown = self._confusions.lines(), self._unknown.names
+        if unknown and not self._has_known:
+            lines = [self.no_scores(unknown)]
+        elif lines:
             lines.insert(0, f"Boxes with a score from {self._sure:g}, matched where they overlap by half:")
+            if unknown:
+                lines.append(f"The model lacks {some_classes(unknown)}, so it finds none of those objects.")
         empty = f", and none in {counted(self._empty, 'image')}" * bool(self._empty)
         lines.append(f"Found {counted(self._boxes, 'object')}{empty}.")
         if unsure := self._boxes - self._sure_boxes:

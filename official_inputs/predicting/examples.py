@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from official_inputs.files import framing
 from official_inputs.files.finding import find_files
-from official_inputs.files.record_set import Records
+from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.files.storage import is_remote
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.terminal import printable
@@ -79,6 +79,7 @@ class Examples:
         count: How many there are, if that is known.
         sample: The first records.
         files: The names, if the payloads are image files and not records.
+        paths: The files that hold the records.
         has_labels: Whether image files have `labels`.
         left_out: A line for each thing in the input that is no example, such as a row that names no file.
     """
@@ -87,6 +88,7 @@ class Examples:
     count: int | None = None
     sample: Sequence[bytes] = ()
     files: Sequence[str] = ()
+    paths: Sequence[str] = ()
     has_labels: bool = False
     left_out: Sequence[str] = ()
 
@@ -96,7 +98,9 @@ class Examples:
 
 
 def of_records(records: Records) -> Examples:
-    return Examples(_each_record(records), len(records), records.sample)
+    records = records.listed()
+    paths = [part.file.path for part in records.parts] if isinstance(records, RecordSet) else []
+    return Examples(_each_record(records), len(records), records.sample, paths=paths)
 
 
 def _each_record(records: Records) -> Iterator[Example]:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import glob
 import math
 import os
@@ -10,13 +11,15 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from official_inputs.errors import DataError, warn
+from official_inputs.errors import DataError
 from official_inputs.files import framing
 from official_inputs.files.images.image_records import converted
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
 from official_inputs.files.images.listing import some_classes
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.images.spellings import looks_like_image
+from official_inputs.files.outputs import is_within, resolved
+from official_inputs.ops.as_converted import ONLY_LOWER_BITS
 from official_inputs.parsers.vision.label_maps import read_class_names
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.predicting import photos
@@ -25,17 +28,18 @@ from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import Request
 
-_OF_LISTS = ("images", "path_column", "label_column")
+_OF_LISTS = ("labels", "images", "path_column", "label_column")
 _BATCH_PIXELS, _LARGEST_BATCH = 2**20, 128
 
 
 class ImagePredictor(Predictor, abc.ABC):
-    options: ClassVar[tuple[str, ...]] = ("sheet", "count", "class_names", "images", "path_column")
+    options: ClassVar[tuple[str, ...]] = ("sheet", "count", "class_names", "bits", "images", "path_column")
     source, noun = "PHOTOS", "image"
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
         if description.params.get("dtype") in ("float16", "bfloat16"):  # The model is built in float32.
             description = dataclasses.replace(description, params=description.params | {"dtype": "float32"})
+        trained = description.classes
         if request.class_names:
             offset = description.params.get("label_offset", 0)
             names = {label + offset: name for label, name in read_class_names(request.class_names).items()}
@@ -45,6 +49,11 @@ class ImagePredictor(Predictor, abc.ABC):
                     f"0 to {count - 1}. Give the file that goes with the training data."
                 )
             description = dataclasses.replace(description, classes=names)
+        # The input may call a class as training did, or as `--class_names` does.
+        self.label_of = {
+            name: label for names in (trained, description.classes) for label, name in names.items()
+        }
+        self._nameless = set(range(task.task_config.model.num_classes)) - set(self.label_of.values())
         super().__init__(task, description, request)
 
     def folder_classes(self) -> Collection[str]:
@@ -55,32 +64,79 @@ class ImagePredictor(Predictor, abc.ABC):
         """How many labels a list gives each image: "one", "several" or "none"."""
         return "none"
 
-    def goes_by_name(self, examples: Examples, key: str) -> bool:
-        """Whether the records' labels go by their names under `key`, since their numbers may differ."""
-        names = {str(name, errors="backslashreplace") for each in examples.keys.values(key) for name in each}
-        known = set(self.description.classes.values())
-        if names and known and not names & known and not self.request.class_names:
-            warn(f"The records have {some_classes(sorted(names))}, unlike the model. Labels go by number.")
-        return bool(names & known)
+    def goes_by_name(self, name: str, label: int) -> bool:
+        """Whether a record's class is told by its `name`, since its `label` may be of another numbering.
+
+        The number counts only where the model's class of that number has no name to compare.
+        """
+        return name in self.label_of or (bool(name) and label not in self._nameless)
+
+    def no_scores(self, names: Collection[str]) -> str:
+        """The line that takes the place of scores, if the model has none of the input's classes."""
+        return (
+            f"No scores: the input has {some_classes(sorted(names))}, and the model "
+            f"{some_classes(list(self.label_of)) if self.label_of else 'only numbers'}. If they are the same "
+            "classes, give --class_names a file with the input's names, in the model's order."
+        )
 
     def examples(self) -> Examples:
         request = self.request
         place = None if request.validation else images_at(list(request.inputs), request.split)
         if place and os.path.isfile(place):
-            asked = Asked(self.labels_of_lists(), *(getattr(request, name) for name in _OF_LISTS))
-            return _of_files(photos.in_list(place, asked, self.folder_classes()))
+            given = {name: getattr(request, name) for name in _OF_LISTS}
+            asked = Asked(**given | {"labels": request.labels or self.labels_of_lists()})
+            trained_on = self.task.task_config.train_data.get("label_column")
+            return self._of_files(photos.in_list(place, asked, self.folder_classes(), trained_on))
         for name in (name for name in _OF_LISTS if getattr(request, name)):
             raise ValueError(
                 f"--{name} goes with a file that lists images, and the input is none. Remove it."
             )
         if place:
             several = self.labels_of_lists() == "several"
-            return _of_files(photos.in_folder(place, self.folder_classes(), several=several))
+            found = photos.in_folder(place, self.folder_classes(), several=several)
+            return self._of_files(self._without_results(found, place))
         if paths := _photos_among(request.inputs):
             if request.split:
                 raise ValueError("--split goes with a folder, and the input is photos. Remove it.")
-            return _of_files(photos.named_singly(paths))
+            return self._of_files(photos.named_singly(paths))
+        if request.bits:
+            raise ValueError("--bits goes with photos, and records are converted already. Remove it.")
         return super().examples()
+
+    @functools.cached_property
+    def bits(self) -> int | None:
+        """How many bits of a 16-bit image training took for its whole range. Records don't tell."""
+        path = self.task.task_config.train_data.input_path
+        return self.request.bits or (None if path and not images_at(path) else 16)
+
+    def refuse_dark(self, name: str) -> None:
+        """For a 16-bit image that uses only its lower bits."""
+        if not self.bits:
+            raise DataError(f"{name} {ONLY_LOWER_BITS}")
+
+    def _of_files(self, dataset: LabelledSet) -> Examples:
+        if not (images := dataset.images):
+            raise DataError("The input holds no image. Check the path.")
+        return Examples(
+            self._each_file(images),
+            len(images),
+            files=[image.name for image in images],
+            has_labels=any(image.class_names is not None for image in images),
+            left_out=[each.message for each in dataset.left_out],
+        )
+
+    def _each_file(self, images: list[LabelledImage]) -> Iterator[Example]:
+        looks = converted(functools.partial(photos.look, self.request.bits), images, title=None)
+        for number, (look, image) in enumerate(zip(looks, images, strict=True)):
+            if look.dark_bits:
+                self.refuse_dark(image.name)
+            yield Example(image.name, number, look.encoded, "".join(look.left_out), image.class_names)
+
+    def _without_results(self, found: LabelledSet, folder: str) -> LabelledSet:
+        """An earlier run may have left its masks or its sheet among the photos."""
+        inside = (each.path for each in self.destinations if is_within(each.path, folder))
+        own = tuple(os.path.join(os.path.relpath(path, resolved(folder)), "") for path in inside)
+        return LabelledSet([each for each in found.images if not (each.name + os.sep).startswith(own)])
 
     def params_for(self, examples: Examples) -> dict[str, Any]:
         """Records of `convert images` are read too, if the training records had another layout."""
@@ -116,21 +172,3 @@ def _photos_among(inputs: Collection[str]) -> list[str]:
     if not named or any(map(os.path.isdir, paths)):
         return []
     return [] if any(framing.begins_like_records(path) for path in set(paths) - set(named)) else paths
-
-
-def _of_files(dataset: LabelledSet) -> Examples:
-    if not (images := dataset.images):
-        raise DataError("The input holds no image. Check the path.")
-    return Examples(
-        _each_file(images),
-        len(images),
-        files=[image.name for image in images],
-        has_labels=any(image.class_names is not None for image in images),
-        left_out=[each.message for each in dataset.left_out],
-    )
-
-
-def _each_file(images: list[LabelledImage]) -> Iterator[Example]:
-    looks = converted(photos.look, images, title=None)
-    for number, (look, image) in enumerate(zip(looks, images, strict=True)):
-        yield Example(image.name, number, look.encoded, "".join(look.left_out), image.class_names)

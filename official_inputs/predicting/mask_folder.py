@@ -1,14 +1,11 @@
 """A folder of predicted masks, named after their images."""
 
 import contextlib
+import pathlib
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
 
-import tensorflow as tf
-
-from official_inputs.files.access import scratch_path
-from official_inputs.files.storage import gfile
 from official_inputs.predicting.examples import Example
 from official_inputs.predicting.outputs import csv_file
 
@@ -21,34 +18,22 @@ Add = Callable[..., None]
 
 @contextlib.contextmanager
 def mask_folder(folder: str, classes: Mapping[int, str], *, within: str, scored: bool) -> Iterator[Add]:
-    """Yields a function that adds a mask. All appear at the end. Names lose the beginning `within`."""
-    if gfile().exists(folder) and (not gfile().isdir(folder) or gfile().listdir(folder)):
-        raise ValueError(f"--output={folder} must be a new or empty folder, for the masks. Choose another.")
+    """Yields a function that adds a mask to the local `folder`. Names lose the beginning `within`."""
     taken = {_INDEX, _CLASSES}
 
     def add(example: Example, png: bytes | None = None, *score: float) -> None:
         name = "" if png is None else _free_name(_stem(example, within), taken)
         add_row([example.name, name, *score])
         if name:
-            path = posixpath.join(scratch, name)
-            gfile().makedirs(posixpath.dirname(path))
-            with gfile().GFile(path, "wb") as file:
-                file.write(png)
+            path = pathlib.Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(png or b"")
 
-    with scratch_path(posixpath.join(folder, "masks")) as scratch:
-        try:
-            with csv_file(posixpath.join(scratch, _CLASSES), ["value", "name"]) as add_row:
-                for row in classes.items():
-                    add_row(row)
-            with csv_file(
-                posixpath.join(scratch, _INDEX), ["file", "mask", *["mean_iou"] * scored]
-            ) as add_row:
-                yield add
-            for name in sorted(gfile().listdir(scratch), key=lambda name: name == _INDEX):
-                gfile().rename(posixpath.join(scratch, name), posixpath.join(folder, name))
-        finally:
-            with contextlib.suppress(tf.errors.NotFoundError):
-                gfile().rmtree(scratch)
+    with csv_file(posixpath.join(folder, _CLASSES), ["value", "name"]) as add_row:
+        for row in classes.items():
+            add_row(row)
+    with csv_file(posixpath.join(folder, _INDEX), ["file", "mask", *["mean_iou"] * scored]) as add_row:
+        yield add
 
 
 def _stem(example: Example, within: str) -> str:

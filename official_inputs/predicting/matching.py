@@ -1,6 +1,7 @@
 """Pairs an image's detections with its true objects, to count the mistakes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -10,32 +11,30 @@ from official_inputs.predicting.examples import Example, Examples
 
 _EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
 _UNSCORED = ("image/object/is_crowd", "image/object/difficult")
-NAMES_KEY = "image/object/class/text"
+_NAMES_KEY = "image/object/class/text"
 _LEAST_OVERLAP = 0.5
 
 
 class Truth(NamedTuple):
     boxes: np.ndarray  # x, y, width and height, in pixels.
     labels: list[int]
-    is_ignored: list[bool]  # A crowd, a difficult object, or one of a class that the model lacks.
-    unknown: set[str]
+    is_ignored: list[bool]  # A crowd, or a difficult object.
 
 
 def has_objects(examples: Examples) -> bool:
     return any(examples.keys.values(_EDGES[0]))
 
 
-def truth_of(example: Example, size: np.ndarray, numbers: Mapping[str, int]) -> Truth:
-    """A record's objects. Their classes go by name if there are `numbers` for the names."""
-    labels, names, unknown = example.values("image/object/class/label"), example.texts(NAMES_KEY), set()
-    if names and (numbers or not labels):
-        labels, unknown = [numbers.get(name, 0) for name in names], set(names) - numbers.keys()
+def truth_of(example: Example, size: np.ndarray, label_of: Callable[[str, int], int]) -> Truth:
+    """A record's objects. `label_of` takes each one's stored name and label, which may be "" and -1."""
+    stored = zip_longest(example.texts(_NAMES_KEY), example.values("image/object/class/label"))
+    labels = [label_of(name or "", -1 if label is None else label) for name, label in stored]
     rows = list(zip(labels, *map(example.values, _EDGES), strict=False))
     corners = np.reshape([row[1:] for row in rows], (-1, 4)) * np.tile(size[::-1], 2)
     unscored = {at for key in _UNSCORED for at, mark in enumerate(example.values(key)) if mark}
     is_ignored = [at in unscored or not row[0] for at, row in enumerate(rows)]
     boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
-    return Truth(boxes, labels[: len(rows)], is_ignored, unknown)
+    return Truth(boxes, labels[: len(rows)], is_ignored)
 
 
 def paired(truth: Truth, boxes: np.ndarray, labels: list[int]) -> list[tuple[int | None, int | None]]:

@@ -1,52 +1,55 @@
-"""The files of results. Each is written as the results come, and appears whole or not at all."""
+"""Where the results may go, and the files that take them as they come."""
 
 import contextlib
 import csv
-import io
+import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
-from official_inputs.files.access import atomic_path
-from official_inputs.files.storage import gfile
+from official_inputs.files.outputs import Destination
+from official_inputs.garden.params_file import read_params
+from official_inputs.inspection.destinations import destination
+from official_inputs.predicting.request import Request
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_BUFFER_CHARACTERS = 2**16
 
 
-@contextlib.contextmanager
-def text_file(path: str) -> Iterator[Callable[[str], None]]:
-    """Yields a function that appends text."""
-    if gfile().isdir(path) or path.endswith("/"):
-        raise ValueError(f"--output={path} is a folder. Add a file's name.")
-    with atomic_path(path) as temporary, gfile().GFile(temporary, "wb") as file:
-        file.write(b"")  # It is made only by a write.
-        yield lambda text: file.write(text.encode(errors="backslashreplace"))
+def destination_of(
+    request: Request, command: str, flag: str = "output", *, is_folder: bool = False
+) -> Destination:
+    """The guarded path in `flag`. The model's folder, and all that its run has read, are inputs too."""
+    settings = dataclasses.asdict(request) | {"output": None, "sheet": None, "input_path": request.inputs}
+    settings["run"] = read_params(request.model_dir)
+    return destination(
+        getattr(request, flag),
+        command,
+        settings,
+        overwrite=request.overwrite,
+        is_folder=is_folder,
+        option=f"--{flag}",
+    )
+
+
+def text_file(path: str) -> TextIO:
+    return open(path, "w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
 @contextlib.contextmanager
 def csv_file(path: str, header: Sequence[str]) -> Iterator[Callable[[Iterable[Any]], None]]:
     """Yields a function that appends a row. A short one is filled with blank cells."""
-    with text_file(path) as append:
-        buffer = io.StringIO()
-        writer = csv.writer(buffer)
-
-        def flush() -> None:
-            append(buffer.getvalue())
-            buffer.seek(buffer.truncate(0))
+    with text_file(path) as file:
+        writer = csv.writer(file)
 
         def add(cells: Iterable[Any]) -> None:
             row = list(map(_cell, cells))
             writer.writerow(row + [""] * (len(header) - len(row)))
-            if buffer.tell() > _BUFFER_CHARACTERS:
-                flush()
 
         add(header)
         yield add
-        flush()
 
 
 def _cell(value: Any) -> Any:

@@ -1,14 +1,14 @@
 """Lists and reads the image files to predict on. Worker processes import this, with no TensorFlow."""
 
-import contextlib
 import logging
 import os
+import re
 from collections.abc import Collection, Sequence
 
-from official_inputs.errors import DataError, warn
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files.examples import record_of
 from official_inputs.files.finding import is_companion
-from official_inputs.files.images import folders, pictures
+from official_inputs.files.images import depths, folders, pictures
 from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.first_look import Look, look_at
 from official_inputs.files.images.image_features import IMAGE_KEY
@@ -43,25 +43,26 @@ def in_folder(root: str, classes: Collection[str], *, several: bool) -> Labelled
     )
 
 
-def in_list(path: str, asked: Asked, classes: Collection[str]) -> LabelledSet:
-    """The files that a CSV file names, in its order. Unlike in training, a row needs no label."""
-    bare = asked._replace(labels="none", label_column=None)
+def in_list(path: str, asked: Asked, classes: Collection[str], trained_on: str | None = None) -> LabelledSet:
+    """The files that a CSV file names, in its order. Unlike in training, a row needs no label.
+
+    The labels are in the column that the model was `trained_on`, if the list has that and no other is asked.
+    """
+    dataset = read_image_table(path, asked._replace(labels="none", label_column=None), classes)
     if asked.labels == "none":
-        return read_image_table(path, bare, classes)
+        return dataset
+    cells = {(column, str(value)) for image in dataset.images for column, value in image.features}
+    if not asked.label_column and any(column == trained_on for column, _ in cells):
+        asked = asked._replace(label_column=trained_on)
     try:
         labelled = read_image_table(path, asked, classes)
-    except DataError as error:
-        if asked.label_column:
+    except DataError:
+        # Other columns, such as the patient and the age, are no reason to stop unless one may hold labels.
+        words = {word for cell in cells for text in cell for word in (text, *re.split(r"[|,; ]", text))}
+        if asked.label_column or any(class_name(word) in classes for word in words):
             raise
-        dataset = read_image_table(path, bare, classes)
-        warn(f"The images are taken without labels. With them: {error}")
         return dataset
-    if not labelled.left_out:
-        return labelled
-    dataset, labels = (
-        read_image_table(path, bare, classes),
-        {each.path: each.class_names for each in labelled.images},
-    )
+    labels = {each.path: each.class_names for each in labelled.images}
     dataset.images = [each._replace(class_names=labels.get(each.path)) for each in dataset.images]
     return dataset
 
@@ -70,11 +71,25 @@ def named_singly(paths: Sequence[str]) -> LabelledSet:
     return LabelledSet([LabelledImage(path, path, None) for path in paths])
 
 
-def look(image: LabelledImage, may_keep: bool) -> Look:
-    """The file's own bytes, which an exported model would get too, or else a copy that TensorFlow decodes."""
+def look(bits: int | None, image: LabelledImage, may_keep: bool) -> Look:
+    """The file's own bytes, which an exported model would get too, or else a copy that TensorFlow decodes.
+
+    A 16-bit image is stretched from `bits`, as by the converters.
+    """
     if not os.path.isfile(image.path):
         return Look(left_out=["it is a broken link, or no ordinary file"])
-    with contextlib.suppress(ValueError):  # `look_at` meets it again, and tells its kinds apart.
-        if may_keep and pictures.opened(encoded := pictures.read_file(image.path)).format in _PREPROCESSED:
-            return Look(record_of({IMAGE_KEY: encoded}), is_original=True, num_bytes=len(encoded))
+    try:
+        encoded = depths.stretched(original := pictures.read_file(image.path), bits)
+        picture = pictures.opened(encoded)
+        if encoded is not original or (may_keep and picture.format in _PREPROCESSED):
+            return Look(
+                record_of({IMAGE_KEY: encoded}),
+                is_original=encoded is original,
+                dark_bits=depths.dark_bits(encoded, picture),
+                num_bytes=len(encoded),
+            )
+    except StorageError:
+        raise
+    except ValueError as error:
+        return Look(left_out=[str(error)])
     return look_at(image, may_keep)

@@ -2,12 +2,13 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.files.outputs import Destination
 from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.reading import names_data, source_of
 from official_inputs.inspection.tiles import Tile
@@ -32,6 +33,8 @@ class Predictor(abc.ABC):
         options: Those of `request.TASK_OPTIONS` that it takes.
         source, result: A likely input and `--output`, for the command that `train` prints.
         noun: What messages call an example.
+        writes_folder: Whether `--output` is a folder.
+        destinations: Where `predict` will write, to tell them of inputs that only the task can find.
     """
 
     task_type: ClassVar[type | tuple[type, ...]]
@@ -40,6 +43,8 @@ class Predictor(abc.ABC):
     source: ClassVar[str]
     result: ClassVar[str]
     noun: ClassVar[str]
+    writes_folder: ClassVar[bool] = False
+    destinations: Sequence[Destination] = ()
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
         self.task, self.description, self.request = task, description, request
@@ -101,8 +106,8 @@ class Predictor(abc.ABC):
         """In the graph: from a parsed batch to tensors that have a row for each example."""
 
     @abc.abstractmethod
-    def writing(self, examples: Examples) -> contextlib.AbstractContextManager[None]:
-        """Opens the output, which appears only if the body doesn't raise. `write` is called inside it."""
+    def writing(self, examples: Examples, path: str) -> contextlib.AbstractContextManager[None]:
+        """Opens the output at the local `path`. `write` is called inside it."""
 
     @abc.abstractmethod
     def write(self, example: Example, outputs: Outputs) -> float:

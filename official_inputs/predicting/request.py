@@ -10,6 +10,8 @@ class Request:
 
     model_dir: str
     output: str
+    overwrite: bool = False
+    imports: Sequence[str] = ()
     inputs: Sequence[str] = ()
     validation: bool = False
     split: str | None = None
@@ -21,9 +23,11 @@ class Request:
     sheet: str | None = None
     count: int | None = None
     class_names: str | None = None
+    bits: int | None = None
     images: str | None = None
     path_column: str | None = None
     label_column: str | None = None
+    labels: str | None = None
     top_k: int | None = None
     min_score: float | None = None
     vocabulary: str | None = None

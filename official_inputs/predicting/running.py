@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, counted, graph_error_cause
 from official_inputs.files.access import write_atomically
+from official_inputs.files.outputs import Destination, is_within, resolved
 from official_inputs.files.workers import in_parallel
 from official_inputs.inspection.batches import example_at
 from official_inputs.inspection.contact_sheet import contact_sheet
@@ -16,6 +18,7 @@ from official_inputs.inspection.tiles import Tile, tiles_of
 from official_inputs.parsers.previews import Preview
 from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.model_folder import open_model
+from official_inputs.predicting.outputs import destination_of
 from official_inputs.predicting.predictor import Outputs, Predictor
 from official_inputs.predicting.request import Request
 from official_inputs.progress import progress_bar
@@ -37,6 +40,9 @@ class _Parsed(NamedTuple):
 
 def predict(request: Request) -> None:
     predictor, weights = open_model(request)
+    output = destination_of(request, "predict", is_folder=predictor.writes_folder)
+    sheet_file = _sheet_file(request, output, predictor)
+    predictor.destinations = [output, sheet_file] if sheet_file else [output]
     examples = predictor.examples()
     parse = tf.function(predictor.parse_function(examples), autograph=False).get_concrete_function(
         tf.TensorSpec([None], tf.string)
@@ -54,14 +60,32 @@ def predict(request: Request) -> None:
         part for each in in_parallel(lambda batch: list(_parsed(parse, batch)), batches, 1) for part in each
     )
     sheet, rows = _Sheet(predictor, examples), predictor.rows_per_record(examples)
-    with predictor.writing(examples):
-        good, bad = _write_all(predictor, forward, parts, sheet, examples.count)
+    with output.writing() as path:
+        with predictor.writing(examples, path):
+            good, bad = _write_all(predictor, forward, parts, sheet, examples.count)
+        if request.sheet and not sheet_file:
+            within = os.path.join(path, os.path.relpath(resolved(request.sheet), output.path))
+            if os.path.exists(within):
+                raise ValueError(f"--sheet={quoted(request.sheet)} is the name of a mask. Choose another.")
+            write_atomically(within, contact_sheet(sheet.tiles()))
     failed = f" {counted(bad * rows, predictor.noun)} could not be used." * bool(bad)
     written = f"Wrote the results for {counted(good * rows, predictor.noun)} to {quoted(request.output)}"
     say(*predictor.summary(), written + "." * bool(bad) + failed)
+    if sheet_file:
+        sheet_file.write(contact_sheet(sheet.tiles()))
     if request.sheet:
-        write_atomically(request.sheet, contact_sheet(sheet.tiles()))
         say(f"Drew {sheet.contents()} in {quoted(request.sheet)}")
+
+
+def _sheet_file(request: Request, output: Destination, predictor: Predictor) -> Destination | None:
+    """None if there is no sheet, or if it is one of the files in the output's folder."""
+    if not request.sheet:
+        return None
+    if not is_within(request.sheet, output.path):
+        return destination_of(request, "predict", "sheet")
+    if not predictor.writes_folder or resolved(request.sheet) == output.path:
+        raise ValueError(f"--sheet={quoted(request.sheet)} takes the place of --output. Choose another path.")
+    return None
 
 
 def _write_all(

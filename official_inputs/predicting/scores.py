@@ -9,6 +9,23 @@ from official_inputs.terminal import printable
 _CONFUSIONS_SHOWN = 10
 
 
+class UnknownClasses:
+    """Numbers the input's classes that the model lacks, after its own `count`, so that scores have them."""
+
+    def __init__(self, count: int, name_of: Callable[[int], str]) -> None:
+        self._count, self._name_of, self._labels = count, name_of, dict[str, int]()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._labels)
+
+    def label_of(self, name: str) -> int:
+        return self._labels.setdefault(name, self._count + len(self._labels))
+
+    def name_of(self, label: int) -> str:
+        return self._name_of(label) if label < self._count else self.names[label - self._count]
+
+
 class Confusions:
     """Counts pairs of a true and a predicted class. None stands for a miss, or for a false alarm."""
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import counted, warn
+from official_inputs.errors import counted
+from official_inputs.files.images.class_lists import class_names_beside
 from official_inputs.garden.segmentation import SegmentationTask, stored_class_names
 from official_inputs.inspection.text_tables import aligned
 from official_inputs.inspection.tiles import Segments, Tile
@@ -30,6 +31,7 @@ from official_inputs.terminal import printable
 
 class SegmentationPredictor(ImagePredictor):
     task_type, experiments, result = SegmentationTask, ("small_segmentation",), "predicted_masks"
+    writes_folder = True
 
     def __init__(self, task: Any, description: Description, request: Request) -> None:
         super().__init__(task, description, request)
@@ -37,7 +39,8 @@ class SegmentationPredictor(ImagePredictor):
         count = min(task.task_config.model.num_classes, 256)  # A mask has no room for more.
         # Masks get the values of those that the model learned from.
         self._values = [0, 255] if options.gt_is_matting_map else list(options.mask_values or range(count))
-        self._confusions, self._unscored = np.zeros([len(self._values)] * 2, np.int64), 0
+        self._confusions = np.zeros([len(self._values)] * 2, np.int64)
+        self._misfits: list[str] = []
         self._last_iou: float | None = None  # For the tile, which is asked for right after `write`.
         specs = tf.TensorSpec([None] * 3), tf.TensorSpec([4, 2])
         self._result = tf.function(self._labels_and_png, specs, autograph=False)
@@ -87,16 +90,29 @@ class SegmentationPredictor(ImagePredictor):
         return labels, tf.io.encode_png(tf.gather(np.array(self._values, np.uint8), labels)[:, :, None])
 
     @contextlib.contextmanager
-    def writing(self, examples: Examples) -> Iterator[None]:
+    def writing(self, examples: Examples, path: str) -> Iterator[None]:
         keys = (self._options.mask_field_key, *MASK_KEYS)
         self._key = next((key for key in keys if key in examples.keys.kinds), "")
+        self._other_classes = self._compare_classes(examples.paths) if self._key else ""
+        self._key = "" if self._other_classes else self._key
         classes = {value: self._name_of(label) for label, value in enumerate(self._values)}
         # Photos that were named one by one have whole paths as their names.
         is_folder = any(map(os.path.isdir, self.request.inputs))
         common = "" if is_folder else _shared_folder(examples.files)
-        output, within = self.request.output, posixpath.join(common, "")
-        with mask_folder(output, classes, within=within, scored=bool(self._key)) as self._add:
+        within = posixpath.join(common, "")
+        with mask_folder(path, classes, within=within, scored=bool(self._key)) as self._add:
             yield
+
+    def _compare_classes(self, paths: Sequence[str]) -> str:
+        """Why the masks at `paths` can't be scored, if their class list has other labels than the model."""
+        for label, name in label_names(class_names_beside(paths), self.description.params).items():
+            if label in self.description.classes and self.label_of.get(name) != label:
+                return (
+                    f"No scores: label {label} is {name!r} in the input's masks, and "
+                    f"{self._name_of(label)!r} in the model. Convert them again, with the training data's "
+                    "_mask_values.csv as --classes."
+                )
+        return ""
 
     def _name_of(self, label: int) -> str:
         return self.description.classes.get(label) or f"class {self._values[label]}"
@@ -116,10 +132,12 @@ class SegmentationPredictor(ImagePredictor):
             return None
         count = len(self._values)
         with contextlib.suppress(tf.errors.InvalidArgumentError):
-            if (true := self._truth(stored[0]).numpy().astype(int)).shape == labels.shape:
-                pairs = (true * count + labels)[true != self._options.ignore_label]
+            true = self._truth(stored[0]).numpy().astype(int)
+            counts = true != self._options.ignore_label
+            if true.shape == labels.shape and true[counts].max(initial=0) < count:
+                pairs = (true * count + labels)[counts]
                 return np.bincount(pairs, minlength=count**2).reshape(count, count)
-        self._unscored += 1
+        self._misfits.append(example.name)
         return None
 
     def write_bad(self, example: Example) -> None:
@@ -134,11 +152,13 @@ class SegmentationPredictor(ImagePredictor):
         return Tile(pixels, f"{first}\n{example.short_name}", [], segments)
 
     def summary(self) -> list[str]:
-        if self._unscored:
-            warn(
-                f"The scores leave out {counted(self._unscored, 'image')} whose mask doesn't fit the image "
-                "or the model's classes. `official-inputs check` lists them."
-            )
+        if self._other_classes:
+            return [self._other_classes]
+        if self._misfits:  # Scores of the rest would leave out just what the model can't do.
+            return [
+                f"No scores: for {counted(len(self._misfits), 'image')}, such as {self._misfits[0]}, the "
+                "mask doesn't fit the image or the model's classes. `official-inputs check` lists them."
+            ]
         if not (pixels := self._confusions).any():
             return []
         ious, rows = _ious(pixels), [["Class", "Pixels", "IoU", "Most often taken for"]]

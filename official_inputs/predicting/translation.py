@@ -1,6 +1,7 @@
 """Translation: a line for each line or record."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.convert.text.lines import lines_of
-from official_inputs.errors import counted, warn
 from official_inputs.files.examples import record_of, wholes
 from official_inputs.files.finding import find_files
 from official_inputs.garden.translation import TranslationTask
@@ -32,7 +32,6 @@ class TranslationPredictor(Predictor):
         self._tokenizer, params = task.tokenizer.tokenizer, description.params
         sides = [params.get("src_lang") or "inputs", params.get("tgt_lang") or "targets"]
         self._source_key, self._target_key = sides[:: -1 if params.get("reverse_translation") else 1]
-        self._cut: list[str] = []
         self._scored: list[tuple[str, str]] = []
 
     @classmethod
@@ -52,14 +51,14 @@ class TranslationPredictor(Predictor):
                 raise ValueError(
                     "The records are packed, so each holds several sentences. Give the text file."
                 )
-            return examples
+            return dataclasses.replace(examples, items=map(self._checked, examples.items))
         paths = [
             path
             for each in self.request.inputs
             for path in find_files(each, self.request.split, any_format=True)
         ]
         count = sum(1 for path in paths for _ in lines_of(path))  # Which finds a fault before the slow part.
-        return Examples(self._each_line(paths), count, [self._record("")])
+        return Examples(map(self._checked, self._each_line(paths)), count, [self._record("")])
 
     def _record(self, line: str) -> bytes:
         # A blank line's row needs a token, though its result is not used.
@@ -72,6 +71,15 @@ class TranslationPredictor(Predictor):
             for at, line in enumerate(lines_of(path), 1):
                 yield Example(f"{path}, line {at:,}", next(numbers), self._record(line), place=(path, at))
 
+    def _checked(self, example: Example) -> Example:
+        """The parser would cut a long line, and its translation would lack the rest."""
+        limit, source = self.description.params.get("max_seq_length"), self._text(example, self._source_key)
+        if limit and source and (length := len(self._tokenizer.encode([source])[0])) > limit:
+            example.problem = (
+                f"it has {length:,} tokens, and the model takes {limit}. Split it into shorter lines."
+            )
+        return example
+
     def batch_size(self, examples: Examples) -> int:
         return _BATCH_SIZE
 
@@ -79,8 +87,9 @@ class TranslationPredictor(Predictor):
         return {"ids": self.model({"inputs": inputs["inputs"]}, training=False)["outputs"]}
 
     @contextlib.contextmanager
-    def writing(self, examples: Examples) -> Iterator[None]:
-        with text_file(self.request.output) as self._append:
+    def writing(self, examples: Examples, path: str) -> Iterator[None]:
+        with text_file(path) as file:
+            self._append = file.write
             yield
 
     def _text(self, example: Example, key: str) -> str | None:
@@ -94,25 +103,19 @@ class TranslationPredictor(Predictor):
 
     def write(self, example: Example, outputs: Outputs) -> float:
         source = self._text(example, self._source_key) or ""
-        limit = self.description.params.get("max_seq_length")
-        if limit and len(self._tokenizer.encode([source])[0]) > limit:
-            self._cut.append(example.name)
         text = self.task.tokenizer.decode(outputs["ids"].tolist()) if source.strip() else ""
-        self._append(" ".join(text.splitlines()) + "\n")
-        if (target := self._text(example, self._target_key)) is not None:
-            self._scored.append((text, target))
+        self._add(example, text)
         return 0
 
     def write_bad(self, example: Example) -> None:
-        self._append("\n")
+        self._add(example, "")
+
+    def _add(self, example: Example, text: str) -> None:
+        self._append(" ".join(text.splitlines()) + "\n")
+        if (target := self._text(example, self._target_key)) is not None:
+            self._scored.append((text, target))
 
     def summary(self) -> list[str]:
-        if self._cut:
-            limit = self.description.params["max_seq_length"]
-            warn(
-                f"Only the first {limit} tokens were translated of {counted(len(self._cut), 'line')}, such "
-                f"as {self._cut[0]}. Put each sentence on a line of its own."
-            )
         if not self._scored:
             return []
         import sacrebleu

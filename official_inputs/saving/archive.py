@@ -1,5 +1,6 @@
 """A saved pipeline's file, and the checks that its data files are still the same (docs/formats.md)."""
 
+import contextlib
 import io
 import json
 import pathlib
@@ -10,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.errors import DataError
-from official_inputs.files.access import read_bytes, status_if_there, write_atomically
+from official_inputs.files.access import open_file, read_bytes, status_if_there
 from official_inputs.files.index import FileIndex, IndexFolder, stamp_of
 from official_inputs.reading.probes import size_check
 from official_inputs.reading.recovery import await_file, first_or_second
@@ -34,12 +35,17 @@ def check_start(start_step: int, last: int) -> None:
 
 
 def pack(header: dict[str, Any], folder: str, path: str) -> None:
-    stored = io.BytesIO()
-    with zipfile.ZipFile(stored, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_HEADER, json.dumps({"format": _FORMAT, "version": PIPELINE_VERSION, **header}))
         for member in sorted(pathlib.Path(folder).rglob("*")):
             archive.write(member, member.relative_to(folder))
-    write_atomically(path, stored.getvalue())
+
+
+def is_pipeline(path: str) -> bool:
+    """Whether `path` is a whole saved pipeline, which saving may replace on any machine."""
+    with open_file(path) as file, contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:
+        return json.loads(archive.read(_HEADER))["format"] == _FORMAT and archive.testzip() is None
+    return False
 
 
 def unpack(path: str, folder: str) -> dict[str, Any]:

@@ -10,9 +10,8 @@ import tensorflow as tf
 import official_inputs
 from official_inputs.batching import Batches
 from official_inputs.compat.tensorflow import owner_of
-from official_inputs.errors import as_int, warn
-from official_inputs.files.access import write_atomically
-from official_inputs.files.storage import absolute
+from official_inputs.errors import as_int
+from official_inputs.files.outputs import Destination
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.ops.checks import require
 from official_inputs.ops.graphs import added_ops, calls_python, serialized
@@ -40,16 +39,24 @@ def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) ->
 
     Args:
         fn: An `InputFn` with any source, parser and options, but no `service`.
-        path: The file to write, on any `tf.io.gfile` file system. It appears whole or not at all.
+        path: The file to write, on any `tf.io.gfile` file system. It appears whole or not at all. It
+            replaces an earlier saved pipeline, and no other file.
         num_replicas: The replicas of all hosts. It is fixed, because the batches' shapes are. Any number of
             hosts that divides it can load the file.
 
     Raises:
-        ValueError: The parser or `dataset_fn` calls back into Python (`tf.py_function`, `tf.numpy_function`,
-            `from_generator`). Or it uses a table that nothing refers to any more: make tables outside the
-            parser's function.
+        ValueError: Another file is at `path`. Or the parser or `dataset_fn` calls back into Python
+            (`tf.py_function`, `tf.numpy_function`, `from_generator`). Or it uses a table that nothing refers
+            to any more: make tables outside the parser's function.
     """
-    pipeline, path = _saveable(fn), _destination(path)
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"path={path!r} must name the file to write, such as train.oi.")
+    output = Destination(path, "oi.save", option="path", permission=None, is_own=archive.is_pipeline)
+    save_pipeline(fn, output, num_replicas)
+
+
+def save_pipeline(fn: InputFn, output: Destination, num_replicas: int) -> None:
+    pipeline = _saveable(fn, output)
     replicas = as_int("num_replicas", num_replicas, minimum=1)
     pipeline.host(tf.distribute.InputContext(1, 0, replicas))  # Checks that the batch can be split.
     module = tf.Module()
@@ -64,26 +71,49 @@ def save(fn: InputFn, path: str | os.PathLike[str], *, num_replicas: int = 1) ->
         "added_ops": added_ops(graph),
         "files": archive.describe_files(pipeline.reader.indexes()),
     }
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, output.writing() as path:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, folder, signatures={}, options=options)
         archive.pack(header, folder, path)
 
 
-def save_graph(fn: InputFn, path: str, context: tf.distribute.InputContext, start_step: int = 0) -> Any:
+def save_graph(
+    fn: InputFn, output: Destination, context: tf.distribute.InputContext, start_step: int = 0
+) -> Any:
     """Writes one host's dataset as the `GraphDef` that `DatasetFromGraph` takes. Returns its element spec."""
-    pipeline, path = _saveable(fn), _destination(path)
+    pipeline = _saveable(fn, output)
     archive.check_start(start_step, _last_start(pipeline))
     dataset = _dataset(pipeline, pipeline.host(context), tf.constant(start_step, tf.int64))
     graph = serialized(dataset)
     _refuse_python(graph)
-    if any(node.op.startswith("InitializeTableFromTextFile") for node in graph.node):
-        warn(
-            "The parser fills a table from a text file. A bare graph holds only that file's path, so the "
-            "file has to stay there. The default format holds the file itself."
-        )
-    write_atomically(path, graph.SerializeToString())
+    for node in [node for node in graph.node if node.op == "InitializeTableFromTextFileV2"]:
+        _embed_table(graph, node)
+    output.write(graph.SerializeToString())
     return dataset.element_spec
+
+
+def _embed_table(graph: tf.compat.v1.GraphDef, filling: tf.compat.v1.NodeDef) -> None:
+    """Puts a table's entries in place of its text file's path, since that file may move or change."""
+    table, path = (next(node for node in graph.node if node.name == name) for name in filling.input[:2])
+    types = {name: tf.as_dtype(table.attr[name].type) for name in ("key_dtype", "value_dtype")}
+    options = {name: filling.attr[name].i for name in ("key_index", "value_index", "vocab_size", "offset")}
+    filled = tf.raw_ops.AnonymousHashTable(**types)
+    tf.raw_ops.InitializeTableFromTextFileV2(
+        table_handle=filled,
+        filename=tf.make_ndarray(path.attr["value"].tensor),
+        delimiter=filling.attr["delimiter"].s,
+        **options,
+    )
+    entries = tf.raw_ops.LookupTableExportV2(
+        table_handle=filled, Tkeys=types["key_dtype"], Tvalues=types["value_dtype"]
+    )
+    filling.op, filling.input[1:] = "LookupTableImportV2", []
+    filling.ClearField("attr")
+    for name, tensor in zip(("Tin", "Tout"), entries, strict=True):
+        constant = graph.node.add(name=f"{filling.name}/{name}", op="Const")
+        constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tensor))
+        constant.attr["dtype"].type = filling.attr[name].type = tensor.dtype.as_datatype_enum
+        filling.input.append(constant.name)
 
 
 def _last_start(pipeline: Pipeline) -> int:
@@ -130,7 +160,7 @@ def _for_any_host(pipeline: Pipeline, replicas: int) -> Any:
     return tf.function(dataset, input_signature=[tf.TensorSpec([], tf.int64)] * 3, autograph=False)
 
 
-def _saveable(fn: InputFn) -> Pipeline:
+def _saveable(fn: InputFn, output: Destination) -> Pipeline:
     if not isinstance(fn, InputFn):
         raise ValueError(f"fn={fn!r} must be an oi.InputFn. Give the function itself, not its dataset.")
     pipeline = pipeline_of(fn)
@@ -139,6 +169,7 @@ def _saveable(fn: InputFn) -> Pipeline:
             "A saved pipeline reads the files by itself, so it can't have a service. Save "
             "fn.replace(service=None), or turn enable_tf_data_service off in the config."
         )
+    output.refuse_inputs(file.path for file in pipeline.reader.indexes())
     archive.compare_files(archive.describe_files(pipeline.reader.indexes()))
     return pipeline
 
@@ -150,12 +181,6 @@ def _refuse_python(graph: tf.compat.v1.GraphDef) -> None:
             "tf.py_function, tf.numpy_function or from_generator. Write that part in TensorFlow ops, or do "
             "it once, when the records are written."
         )
-
-
-def _destination(path: str | os.PathLike[str]) -> str:
-    if not isinstance(path, str | os.PathLike) or tf.io.gfile.isdir(absolute(path)):
-        raise ValueError(f"path={path!r} must name the file to write, such as train.oi, and not a folder.")
-    return absolute(path)
 
 
 def _owner(handle: tf.Tensor) -> Any:

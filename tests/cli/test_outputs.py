@@ -97,7 +97,7 @@ def test_a_folder_loses_only_the_commands_own_files(root):
     fill(folder, {"a": "2", "c": "2"})
     assert contents(folder) == {"a": "2", "c": "2"}
     write_atomically(f"{folder}/cats/notes", "mine")
-    with pytest.raises(ValueError, match=f"holds cats/notes {FOREIGN}"):
+    with pytest.raises(ValueError, match=f"holds a file, cats/notes, {FOREIGN}"):
         fill(folder, {})
     fill(folder, {"a": "3"}, overwrite=True)
     assert contents(folder) == {"a": "3", "cats/notes": "mine"}

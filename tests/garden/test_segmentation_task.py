@@ -16,6 +16,7 @@ from official_inputs.garden.segmentation import SegmentationTask, SegmentationTa
 from official_inputs.predicting.examples import Example
 from official_inputs.predicting.mask_folder import mask_folder
 from tests.cli.support import EAGER, run_here
+from tests.image_files import write_files
 from tests.masks import COLOURS, labels_of, mask_record, png
 from tests.support import write_records
 
@@ -112,6 +113,16 @@ def test_from_records_to_masks_of_the_stored_size(tmp_path, capsys, monkeypatch)
     assert iou > 0.93
     assert f"Mean IoU: {iou:.4f}" in out
 
+    # A killed run's scratch folder and lock are in the way of no rerun, and neither are earlier masks.
+    leftover = f"out/.out.{'0' * 32}"
+    others = {"e_classes.txt": "\n".join(NAMES[::-1]), f"{leftover}/new/a.png": "", f"{leftover}.lock": ""}
+    write_files(tmp_path, others)
+    write_records(tmp_path / "e-00000-of-00001", records[:1])
+    out = run_here(capsys, "predict", "e-*", "--model_dir=run", "--output=out", "--sheet=out/s.png")[1]
+    assert "No scores: label 0 is 'blue' in the input's masks, and 'ground' in the model" in out
+    left = {path.name for path in (tmp_path / "out").rglob("*")}
+    assert left == {"day", "0.png", "s.png", "masks.csv", "classes.csv"}
+
     assert run_here(capsys, "export", "--format=model", "--model_dir=run", "--output=served")[0] == 0
     served = tf.saved_model.load("served").signatures["serving_default"]
     answers = served(encoded=tf.constant([png(COLOURS[mask]) for mask in masks]))["mask_bytes"]
@@ -135,8 +146,3 @@ def test_masks_get_names_of_their_own_inside_the_folder(tmp_path):
         assert dict(list(csv.reader(file))[1:]) == names
     written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()}
     assert written == {*names.values(), "masks.csv", "classes.csv"}
-    with (
-        pytest.raises(ValueError, match="new or empty"),
-        mask_folder(str(tmp_path), {}, within="", scored=False),
-    ):
-        pass

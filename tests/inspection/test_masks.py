@@ -53,6 +53,13 @@ def test_check_counts_pixels_and_lists_what_does_not_fit(tmp_path, capsys, parse
     )
 
 
+def test_a_class_list_that_cannot_be_used_is_damage(tmp_path, capsys):
+    path = write_records(tmp_path / "d-00000-of-00001.tfrecord", [mask_record(HALVES)])
+    (tmp_path / "d_classes.txt").write_text("road\nroad\n")
+    status, out, _ = run_here(capsys, "check", path)
+    assert (status, "The masks' class list can't be used" in out) == (1, True)
+
+
 @pytest.mark.parametrize("params", [{}, {"resize_eval_groundtruth": False, "groundtruth_padded_size": 80}])
 def test_preview_tints_each_class_where_it_lies(params):
     parser = oi.make_parser("segmentation", {"output_size": 80} | params, "eval")

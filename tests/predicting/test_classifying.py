@@ -21,6 +21,7 @@ import official_inputs as oi
 from official_inputs.errors import InputWarning
 from official_inputs.files.images.labelled import Asked
 from official_inputs.garden import configuration
+from official_inputs.ops.as_converted import stretched
 from official_inputs.predicting import photos, running
 from official_inputs.predicting.description import read_description
 from official_inputs.predicting.model_folder import describe, open_model
@@ -115,7 +116,7 @@ def test_a_labelled_folder_gives_results_scores_and_the_worst_images(trained, tm
     draw = running.contact_sheet
     monkeypatch.setattr(running, "contact_sheet", lambda tiles: drawn.extend(tiles) or draw(tiles))
     flags = "--top_k=2", f"--sheet={tmp_path}/a.png", "--count=3", "--batch_size=7"
-    rows, out, err = predict(capsys, folder, tmp_path / "a.csv", tmp_path / "in", *flags)
+    rows, out, _ = predict(capsys, folder, tmp_path / "a.csv", tmp_path / "in", *flags)
 
     shown, chances, true = (
         ["'=cat", "dog", "émeu"],
@@ -134,19 +135,20 @@ def test_a_labelled_folder_gives_results_scores_and_the_worst_images(trained, tm
     np.testing.assert_allclose([float(row["loss"]) for row in rows], losses, atol=1e-4)
 
     assert (zebra["true_class"], zebra["loss"], tiff["true_class"]) == ("zebra", "", "")
-    assert "leave out 1 image of the class 'zebra'" in err
+    assert "The model lacks the class 'zebra', so it is wrong on 1 image." in out
+    true, found = np.append(true, 3), np.append(found, logits_of(model, [1]).argmax())
     assert float(tiff["probability"]) == pytest.approx(softmax(logits_of(model, [2])).max(), rel=1e-4)
     assert set(cut.values()) == {"zzz.jpg", ""}
     assert "No result for zzz.jpg: it is damaged or cut short" in out
 
     for name, precision, recall, *_ in zip(
-        CLASSES, *metrics.precision_recall_fscore_support(true, found), strict=True
+        CLASSES, *metrics.precision_recall_fscore_support(true, found, labels=range(3)), strict=True
     ):
         assert re.search(rf"^{name} +10 +{precision:.4f} +{recall:.4f}$", out, re.MULTILINE)
-    confused = metrics.confusion_matrix(true, found) * (1 - np.eye(3, dtype=int))
+    confused = metrics.confusion_matrix(true, found) * (1 - np.eye(4, dtype=int))
     listed = re.findall(r"^(\S+) +(\S+) +(\d+)$", out, re.MULTILINE)
     assert {(a, b): int(n) for a, b, n in listed} == {
-        (CLASSES[a], CLASSES[b]): confused[a, b] for a, b in np.argwhere(confused)
+        ([*CLASSES, "zebra"][a], CLASSES[b]): confused[a, b] for a, b in np.argwhere(confused)
     }
     assert int(listed[0][2]) == confused.max()
     assert f"Accuracy: {np.mean(true == found):.4f}" in out
@@ -183,10 +185,12 @@ def test_each_bad_record_keeps_its_row_and_labels_go_by_name(trained, tmp_path, 
 
 def test_the_exported_model_needs_only_tensorflow_and_agrees_with_predict(trained, tmp_path, capsys):
     files = {f"{n}.jpg": turned(n) for n in range(1, 9)} | {"a.png": encode(picture(1), "PNG")}
-    write_files(tmp_path, files | {"model/saved_model.pb": "an earlier one"})
+    write_files(tmp_path, files | {"model/saved_model.pb": "someone's"})
     paths = [tmp_path / name for name in files]
     rows, *_ = predict(capsys, trained[0], tmp_path / "a.csv", *paths)
     flags = "--format=model", f"--model_dir={trained[0]}", f"--output={tmp_path}/model/"
+    assert "holds a file, saved_model.pb, that export didn't" in run_here(capsys, "export", *flags)[2]
+    assert run_here(capsys, "export", *flags, "--overwrite")[0] == 0
     assert run_here(capsys, "export", *flags)[0] == 0
     served = json.loads(Process("-c", SERVE, tmp_path / "model", *paths, grappler=False).output())
     assert served.pop("names") == CLASSES
@@ -194,6 +198,103 @@ def test_the_exported_model_needs_only_tensorflow_and_agrees_with_predict(traine
     chances = [float(row["probability"]) for row in rows]
     np.testing.assert_allclose(np.max(served.pop("probabilities"), 1), chances, rtol=1e-5)
     assert (served, len(set(chances))) == ({}, 9)
+
+
+def test_twelve_bit_photos_are_stretched_as_in_training_or_refused(trained, tmp_path, capsys):
+    (folder, model), grey = trained, pixels(1)[..., 0]
+    deep = Image.fromarray(grey.astype(np.uint16) * 16)
+    write_files(tmp_path / "in", {"a.png": encode(deep, "PNG"), "b.tif": encode(deep, "TIFF")})
+    flags = f"{tmp_path}/in", f"--model_dir={folder}", f"--output={tmp_path}/a.csv"
+    status, _, err = run_here(capsys, "predict", *flags)
+    assert (status, "a.png has 16 bits and uses only the lower ones" in err) == (1, True)
+    rows, *_ = predict(capsys, folder, tmp_path / "a.csv", tmp_path / "in", "--bits=12")
+    image = (grey[..., None] - [123.675, 116.28, 103.53]) / [58.395, 57.12, 57.375]
+    chance = softmax(image.ravel() @ model.get_weights()[0]).max()
+    assert [float(row["probability"]) for row in rows] == pytest.approx([chance] * 2, rel=1e-4)
+
+    # What an exported model does first.
+    stretch, file = tf.function(stretched, autograph=False), tf.constant(encode(deep, "PNG"))
+    np.testing.assert_array_equal(tf.io.decode_png(stretch(file, 12))[..., 0], grey)
+    for bits, message in {None: "only the lower ones", 10: "more bits than --bits=10"}.items():
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            stretch(file, bits)
+
+
+def test_validation_follows_the_list_s_order(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [f"{n}.png" for n in (5, 0, 7, 3, 1, 6, 2, 4)]
+    rows = "".join(f"{name},c{n % 3}\n" for n, name in enumerate(names))
+    files = {name: png(n) for n, name in enumerate(names)} | {"held.csv": f"path,label\n{rows}"}
+    write_files(tmp_path, files)
+    write_records(tmp_path / "train", [record(0, 0)])
+    untrained(
+        "run", "test_linear", "task.train_data.input_path=train,task.validation_data.input_path=held.csv"
+    )
+    assert [row["file"] for row in predict(capsys, "run", "a.csv", "--validation")[0]] == names
+    out = run_here(capsys, "check", "held.csv", "--parser=classification", "--params=num_classes=2")[1]
+    assert re.findall(r"/(\d\.png): ", out) == names[2::3]
+    out = run_here(capsys, "preview", "held.csv", "--mode=eval", "--params=output_size=8")[1]
+    assert re.findall(r"/(\d\.png)", out) == names
+
+
+def test_records_with_other_names_are_not_scored_by_their_numbers(trained, tmp_path, capsys):
+    (folder, model), names = trained, ["Emu", "Hund", "Katze"]
+    found = logits_of(model, range(9)).argmax(1)
+    records = [
+        record(n, 2 - label, image__class__text=names[2 - label].encode()) for n, label in enumerate(found)
+    ]
+    path = write_records(tmp_path / "records", records)
+    rows, out, _ = predict(capsys, folder, tmp_path / "a.csv", path)
+    assert [row["true_class"] for row in rows] == [names[2 - label] for label in found]
+    assert ("No scores: the input has the classes 'Emu'" in out, "Accuracy" in out) == (True, False)
+
+    # With the same file, the names of training still count too.
+    (tmp_path / "names.txt").write_text("\n".join(names[::-1]))
+    write_records(
+        tmp_path / "records", [*records, record(0, 0, image__class__text=CLASSES[found[0]].encode())]
+    )
+    _, out, _ = predict(capsys, folder, tmp_path / "a.csv", path, f"--class_names={tmp_path}/names.txt")
+    assert "Accuracy: 1.0000 (10 of 10)" in out
+
+
+def test_no_output_replaces_what_the_run_or_the_command_reads(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {f"old/{n}.png": png(n) for n in range(3)} | {"new/a.png": png(4), "config.yaml": "{}"}
+    files["list.csv"] = "path,label\n" + "".join(f"old/{n}.png,c{n}\n" for n in range(3))
+    write_files(tmp_path, files | {"held_classes.txt": "c0"})
+    write_records(tmp_path / "held-00000-of-00001", [record(0, 0)])
+    untrained(
+        "run", "test_linear", "task.train_data.input_path=list.csv,task.validation_data.input_path=held-*"
+    )
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    experiment = "--experiment=test_linear --train_data=list.csv --config_file=config.yaml"
+    for command in [
+        *(
+            f"predict new --model_dir=run --output={path}"
+            for path in (
+                "list.csv",
+                "held-00000-of-00001",
+                "held_classes.txt",
+                "run/params.yaml",
+                "new/a.png",
+            )
+        ),
+        "predict new --model_dir=run --output=a.csv --sheet=old/1.png",
+        "export --format=model --model_dir=run --output=old",
+        "export held-* --parser=classification --output=held-00000-of-00001",
+        "export held@1 --parser=classification --format=graphdef --output=held_classes.txt",
+        f"export {experiment} --output=config.yaml",
+        f"preview {experiment} --output=old/2.png",
+        "preview list.csv --output=new/../old/0.png",
+        "preview new --output=new/a.png",
+    ]:
+        status, _, err = run_here(capsys, *command.split(), "--overwrite")
+        assert (status, "which is an input" in err) == (1, True), (command, err)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+    for _ in range(2):
+        rows, *_ = predict(capsys, "run", "new/results.csv", "new", "--sheet=new/sheet.png")
+        assert [row["file"] for row in rows] == ["a.png"]
 
 
 def test_several_labels_with_an_offset_and_no_names(tmp_path, capsys):
@@ -291,6 +392,27 @@ def test_a_list_keeps_its_order_and_its_rows_need_no_label(tmp_path):
     assert ["line 4: there is no file" in each.message for each in listed.left_out] == [True]
 
 
+@pytest.mark.parametrize(
+    ("table", "trained_on", "expected"),
+    [
+        ("path,patient,age\na.jpg,P1,40", None, None),
+        ("path,mask\na.jpg,a.png", None, None),
+        ("path,label,kind\na.jpg,cat,dog", "kind", ("dog",)),
+        ("path,label\na.jpg,cat", "kind", ("cat",)),
+        ("path,patient,kind\na.jpg,P1,dog", None, "name the one that holds the labels with --label_column"),
+        ("path,label\na.jpg,cat\na.jpg,dog", None, "gives a.jpg the labels 'cat'"),
+    ],
+)
+def test_a_list_s_labels_are_never_dropped_quietly(tmp_path, table, trained_on, expected):
+    write_files(tmp_path, {"a.jpg": JPEG, "l.csv": table})
+    arguments = f"{tmp_path}/l.csv", Asked(), ["cat", "dog"], trained_on
+    if isinstance(expected, str):
+        with pytest.raises(oi.DataError, match=expected):
+            photos.in_list(*arguments)
+    else:
+        assert photos.in_list(*arguments).images[0].class_names == expected
+
+
 def test_folders_that_are_no_classes_are_no_labels(tmp_path):
     write_files(tmp_path, {"train/a.jpg": JPEG, "test/2024/b.jpg": JPEG})
     listed = photos.in_folder(str(tmp_path), CLASSES, several=False).images
@@ -319,9 +441,9 @@ def test_no_cell_is_a_formula(tmp_path, value, cell):
     ("command", "changes", "message"),
     [
         ("predict --output=o", {}, "Name the input, or give --validation"),
-        ("predict a.jpg --output=a.jpg", {}, "would replace a file that this command needs"),
-        ("predict *.jpg --output=a.jpg", {}, "would replace a file that this command needs"),
-        ("predict a.jpg --output=run/checkpoint", {}, "would replace a file that this command needs"),
+        ("predict a.jpg --output=a.jpg --overwrite", {}, "which is an input"),
+        ("predict *.jpg --output=a.jpg --overwrite", {}, "which is an input"),
+        ("predict a.jpg --output=run/checkpoint", {}, "which is an input"),
         ("predict a.jpg --output=run", {}, "--output=run is a folder"),
         ("predict a.jpg --output=o --sheet=a.jpg", {}, "must end in .png"),
         ("predict a.jpg --output=o --top_k=4", {}, "more than the model's 3 classes"),
@@ -338,8 +460,11 @@ def test_no_cell_is_a_formula(tmp_path, value, cell):
         ("predict a.jpg --output=o", {"classes": {"a": "b"}}, "remove it to predict with class numbers"),
         ("predict a.jpg --output=o", {"experiment": "mine"}, "It was trained with --import=mine.py"),
         ("predict a.jpg --output=o", {"parser": None}, "holds another kind of model"),
-        ("export --format=model --output=run", {}, "is more than a SavedModel"),
-        ("export --format=model --output=site", {}, "is more than a SavedModel"),
+        ("predict a.jpg --output=names.txt", {}, "is a file that predict didn't write"),
+        ("predict a.jpg --output=o.png --sheet=./o.png", {}, "takes the place of --output"),
+        ("export --format=model --output=run --overwrite", {}, "which is an input"),
+        ("export --format=model --output=. --overwrite", {}, "which is an input"),
+        ("export --format=model --output=site", {}, "that export didn't write"),
         ("export --format=model --output=o --num_replicas=2", {}, "--num_replicas is for a pipeline"),
         ("export --output=o --checkpoint=a", {}, "--checkpoint goes with --format=model"),
     ],

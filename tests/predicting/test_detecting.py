@@ -128,6 +128,17 @@ def test_results_are_in_the_image_s_pixels_and_the_user_s_ids(tmp_path, capsys, 
     assert "The score is below" not in out
     assert found[0]["segmentation"]["size"] == [128, 256]
     np.testing.assert_allclose(rle.toBbox(found[0]["segmentation"]), SCENES[70][2], atol=4)
+
+    write_files(tmp_path, {"blue.json": json.dumps(coco_file([8, 3])).replace("green", "blue")})
+    common = "predict", "blue.json", "--images=photos", "--model_dir=run", "--output=found.json"
+    out = run_here(capsys, *common)[1]
+    assert re.findall(r"^(\w+) +(\d) +(\S+) +(\S+)$", out, re.MULTILINE) == [
+        ("red", "1", "1.0000", "1.0000"),
+        ("green", "0", "0.0000", "-"),
+        ("blue", "1", "-", "0.0000"),
+    ]
+    assert "which is an input" in run_here(capsys, *common, "--sheet=photos/9.png", "--overwrite")[2]
+
     monkeypatch.setattr("official_inputs.predicting.detection._SURE", 0.95)
     found, out = predict("train.json", "photos")
     assert "The score is below 0.95 for 2 of them. Those are written, but not drawn." in out
@@ -146,7 +157,9 @@ def test_crowds_and_difficult_objects_are_not_missed():
     edges = {f"image__object__bbox__{edge}": [0.5] * 3 for edge in ("xmin", "ymin", "xmax", "ymax")}
     marks = {"image__object__is_crowd": [1, 0, 0], "image__object__difficult": [0, 1, 0]}
     record = example(image__object__class__label=[1, 2, 3], **edges, **marks)
-    truth = matching.truth_of(Example("a", 0, record, place=("a", 0)), np.array([10, 10]), {})
+    truth = matching.truth_of(
+        Example("a", 0, record, place=("a", 0)), np.array([10, 10]), lambda name, label: label
+    )
     assert matching.paired(truth, np.zeros([0, 4]), []) == [(3, None)]
 
 
@@ -154,8 +167,8 @@ def test_detections_are_paired_with_objects_of_their_own_class_first():
     def boxes(*lefts):  # By columns, as indexing leaves them.
         return np.asfortranarray([[left, 0, 10, 10] for left in lefts], float).reshape(-1, 4)
 
-    truth = matching.Truth(boxes(0, 20, 40, 60), [1, 2, 3, 1], [False, False, False, True], set())
+    truth = matching.Truth(boxes(0, 20, 40, 60), [1, 2, 3, 1], [False, False, False, True])
     pairs = matching.paired(truth, boxes(0, 1, 20, 44, 60), [2, 1, 3, 3, 1])
     assert pairs == [(1, 1), (2, 3), (None, 2), (None, 3), (3, None)]
     assert matching.paired(truth, boxes(), []) == [(1, None), (2, None), (3, None)]
-    assert matching.paired(matching.Truth(boxes(), [], [], set()), boxes(0), [1]) == [(None, 1)]
+    assert matching.paired(matching.Truth(boxes(), [], []), boxes(0), [1]) == [(None, 1)]

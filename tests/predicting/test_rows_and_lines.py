@@ -5,12 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import sacrebleu
-import sentencepiece
 import tensorflow as tf
 from sklearn.metrics import log_loss
 
 import official_inputs as oi
 from official_inputs.garden.translation import TranslationTask
+from official_inputs.predicting.click_rows import refuse_other_vocabulary
 from official_inputs.predicting.model_folder import open_model
 from official_inputs.predicting.request import Request
 from tests import sentences
@@ -41,6 +41,16 @@ def test_a_csv_file_and_its_records_give_the_model_s_probabilities(tmp_path, cap
     found, _, out = predict("data/a-*")
     assert found == pytest.approx(chances, rel=1e-5)
     assert f"Loss: {log_loss(labels, chances):.4f}" in out
+
+    others = cells[:5].copy()
+    others[:, -1] = "new"
+    np.savetxt("other.txt", others, "%s", "\t")
+    assert run_here(capsys, "convert", "criteo", "--input=other.txt", "--output=data/b", *flags[2:])[0] == 0
+    for given in (["data/b-*"], ["other.txt", "--vocabulary=data/b_vocabulary.json"]):
+        status, _, err = run_here(capsys, "predict", *given, "--model_dir=run", "--output=a.csv")
+        assert (status, "gives values other ids than the model has learned" in err) == (1, True)
+    with pytest.raises(oi.DataError, match="ids, and the model 7"):
+        refuse_other_vocabulary("data/b_vocabulary.json", None, 7)
 
     shutil.rmtree("data")
     cells[2, 5], cells[7, 0] = "many", ""
@@ -81,9 +91,6 @@ def test_each_line_gets_a_line(tmp_path, capsys, monkeypatch):
 
     shutil.rmtree("data")
     (tmp_path / "new.txt").write_bytes(b"\xef\xbb\xbfone two\r\n \r\n" + b"nine " * 40 + b"\r\nsix")
-    status, _, err = run_here(capsys, "predict", "new.txt", "--model_dir=run", "--output=a.txt")
-    cut = sentencepiece.SentencePieceProcessor(model_proto=sentences.model_bytes()).Decode(
-        sentences.ids_of("nine " * 40)[:29]
-    )
-    assert (tmp_path / "a.txt").read_text() == f"one two\n\n{cut}\nsix\n"
-    assert "first 30 tokens were translated of 1 line, such as" in err
+    _, out, _ = run_here(capsys, "predict", "new.txt", "--model_dir=run", "--output=a.txt")
+    assert (tmp_path / "a.txt").read_text() == "one two\n\n\nsix\n"
+    assert f"line 3: it has {len(sentences.ids_of('nine ' * 40))} tokens, and the model takes 30" in out

@@ -12,8 +12,10 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.cli.main import graph_error_cause, run
+from official_inputs.files.outputs import Destination
 from official_inputs.input_fn import pipeline_of
 from official_inputs.saving import archive as stored_form
+from official_inputs.saving.writing import save_graph
 from tests.cli.support import run_here
 from tests.processes import Process
 from tests.support import batches, example, numbered, to_number, write_numbered, write_pictures, write_records
@@ -167,6 +169,31 @@ def test_a_stream_with_a_table_and_a_variable_is_saved_whole(tmp_path, two_repli
         loaded.replace(start_step=1)
 
 
+def test_a_bare_graph_holds_its_table_s_entries(tmp_path, ten_records):
+    (tmp_path / "words").write_text("2\n1\n")
+    words = tf.lookup.TextFileInitializer(str(tmp_path / "words"), tf.string, -2, tf.int64, -1)
+    table = tf.lookup.StaticHashTable(words, -1)
+    fn = oi.InputFn(ten_records, lambda record: table.lookup(tf.strings.strip(record)), "eval", 4)
+    spec = save_graph(fn, Destination(tmp_path / "graph.pb", "export"), Context())
+    (tmp_path / "words").unlink()
+    graph = tf.raw_ops.DatasetFromGraph(graph_def=(tmp_path / "graph.pb").read_bytes())
+    assert list(batches(tf.data.experimental.from_variant(graph, spec))[0]) == [-1, 1, 0, -1]
+
+
+def test_saving_replaces_a_saved_pipeline_and_no_other_file(tmp_path):
+    records = write_records(tmp_path / "a", [b"one"])
+    fn, notes = oi.InputFn(records, None, "eval", 1), tmp_path / "notes"
+    notes.write_text("mine")
+    for path in (records, notes):
+        with pytest.raises(ValueError, match=r"oi\.save didn't write"):
+            oi.save(fn, path)
+    assert (list(oi.TFRecords(records)), notes.read_text()) == ([b"one"], "mine")
+    for size in (1, 2):
+        oi.save(fn.replace(global_batch_size=size), tmp_path / "a.oi")
+    with zipfile.ZipFile(tmp_path / "a.oi") as archive:
+        assert json.loads(archive.read("header.json"))["global_batch_size"] == 2
+
+
 def test_data_that_moved_or_changed_is_named(tmp_path):
     records = [b"one", b"two", b"six"]
     paths = [write_records(tmp_path / "data/a", records, "GZIP"), write_records(tmp_path / "data/b", records)]
@@ -229,7 +256,7 @@ def test_what_cannot_be_saved_is_refused(tmp_path):
     for call, message in [
         (lambda: oi.save(fn, path), "calls back into Python"),
         (lambda: oi.save(fn, path, num_replicas=3), "can't be split over 3 replicas"),
-        (lambda: oi.save(fn, tmp_path), "not a folder"),
+        (lambda: oi.save(fn, tmp_path), "is a folder"),
         (lambda: oi.save(fn.replace(service=oi.Service("localhost:1")), path), "can't have a service"),
         (lambda: oi.save(tf.data.Dataset.range(1), path), "not its dataset"),
     ]:
