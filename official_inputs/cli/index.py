@@ -11,8 +11,6 @@ It builds [the index](docs/guides/read-records.md#the-index), and names any file
 TFRecord file. For images, `OFFICIAL_INPUTS_CACHE` chooses the folder, and `--index` is refused.
 """
 
-import warnings
-
 from absl import flags
 
 from official_inputs.cli.paths import define_path, define_split, require_matches
@@ -39,10 +37,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         _index_images(images, values.index)
         return
     folder = IndexFolder(values.index)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* holds several splits")  # Each file has an index of its own.
-        paths = find_files(arguments, values.split)
-    indexes = folder.indexes(paths)
+    indexes = folder.indexes(find_files(arguments, values.split, all_splits=True))
     if folder.write_failure:
         raise ValueError(f"{folder.write_failure} Give --index a folder that you can write to.")
     store_seek_tables(indexes)

@@ -13,7 +13,7 @@ from PIL import Image
 from official_inputs.convert.annotated_images import Conversion, Reading, load
 from official_inputs.convert.outcome import Outcome
 from official_inputs.convert.shards import Output
-from official_inputs.errors import DataError, counted, warn
+from official_inputs.errors import DataError, StorageError, counted, warn
 from official_inputs.files.examples import floats, record_of, strings, wholes
 from official_inputs.files.images import pictures
 from official_inputs.files.images.image_features import image_features
@@ -144,6 +144,7 @@ def write_detection_records(
             raise DataError(
                 f"No annotation could be used, so all images would pass for empty.{outcome.first_left_out}"
             )
+        outcome.refuse_great_loss(output, len(outcome.left_out))
 
     companions = {LABEL_MAP_SUFFIX: label_map_text(dataset.class_names, dataset.id_offset)}
     output.write(records(), companions, num_shards=num_shards, count=dataset.count)
@@ -172,6 +173,8 @@ def _converted(
         if not isinstance(image.file, Found):
             raise image.file
         stored, result = load(image.path, image.size, reading, may_keep=may_keep)
+    except StorageError:
+        raise
     except ValueError as error:
         parts = ["the image", *(each.name for each in image.annotations)]
         return Converted(left_out=[f"{image.name}: {part}: {error}" for part in parts])

@@ -31,8 +31,9 @@ def usual_reading(images: Iterable[tuple[str, Size]]) -> bool | None:
     """Whether the photos that lie on their side were annotated turned, or None unless they all agree."""
     readings = set()
     for path, annotated in images:
-        with contextlib.suppress(ValueError, OSError), open(path, "rb") as file:
-            picture = pictures.identified(file)
+        if (picture := pictures.header_at(path)) is None:
+            continue
+        with contextlib.suppress(ValueError):
             if _orientation(picture) > 4 and sorted(annotated) == sorted(picture.size):
                 readings.add(was_turned(picture, annotated))
     readings.discard(None)

@@ -10,9 +10,10 @@ from official_inputs.convert import shrunk_examples
 from official_inputs.convert.detection import LABEL_MAP_SUFFIX
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files.images.class_lists import CLASSES_SUFFIX
 from official_inputs.files.record_set import Records
+from official_inputs.files.retrying import patiently
 from official_inputs.files.storage import absolute
 from official_inputs.files.workers import in_parallel
 from official_inputs.parsers.sample import SampleKeys
@@ -76,7 +77,11 @@ def _shrunk(source: Records, shrinking: Shrinking, rewritten: Rewritten) -> Iter
 
     def attempt(record: bytes) -> tuple[bytes, bytes | ValueError]:
         try:
-            return record, shrunk_examples.shrunk(record, shrinking)
+            return record, patiently(
+                "A record", lambda: shrunk_examples.shrunk(record, shrinking), was_there=True
+            )
+        except StorageError:
+            raise
         except ValueError as error:
             return record, error
 

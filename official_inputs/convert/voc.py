@@ -17,7 +17,8 @@ from official_inputs.convert.detection import (
     turn_in,
     turned_corners,
 )
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
+from official_inputs.files.access import read_bytes
 from official_inputs.files.images import folders
 from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.image_files import Found, ImageFiles
@@ -98,7 +99,8 @@ def _documents(given: pathlib.Path, left_out: list[str], *, is_one_split: bool) 
                 raise DataError(f"{name}: its folder is named like a split. Convert that by itself.")
             documents.append(_File(name, _parse(given / name)))
         except DataError as error:
-            if len(name.parts) == 1:  # Further down, there may well be XML files of other kinds.
+            # Further down, there may well be XML files of other kinds.
+            if len(name.parts) == 1 or isinstance(error, StorageError):
                 raise
             left_out.append(str(error))
     return documents
@@ -150,7 +152,7 @@ def _image_of(file: _File, files: ImageFiles) -> Found | ValueError:
 
 
 def _parse(path: pathlib.Path) -> Element:
-    refuse_other_format(str(path), (stored := path.read_bytes())[:HEAD_BYTES])
+    refuse_other_format(str(path), (stored := read_bytes(str(path)))[:HEAD_BYTES])
     try:
         root = etree.fromstring(stored, etree.XMLParser(remove_comments=True, remove_pis=True))
     except etree.XMLSyntaxError as error:

@@ -5,13 +5,15 @@ import io
 import os
 import posixpath
 import re
+import stat
 import uuid
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from official_inputs.errors import StorageError, tensorflow_errors
-from official_inputs.files.retrying import is_missing, patiently
+from official_inputs.files.retrying import is_missing, leads_nowhere, patiently
+from official_inputs.files.rights import Rights, create_empty
 from official_inputs.files.storage import Status, as_os_errors, gfile, is_on_gcs, is_remote, storage_of
 
 _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
@@ -30,6 +32,28 @@ def status_if_there(path: str) -> Status | None:
         if is_missing(error.__cause__):
             return None
         raise
+
+
+def is_file(path: str) -> bool:
+    """`os.path.isfile`, but a failure to find out is tried again, and then raises `StorageError`."""
+    return stat.S_ISREG(_mode_of(path))
+
+
+def is_folder(path: str) -> bool:
+    """Likewise for `os.path.isdir`."""
+    return stat.S_ISDIR(_mode_of(path))
+
+
+def _mode_of(path: str) -> int:
+    def mode() -> int:
+        try:
+            return os.stat(path).st_mode
+        except (OSError, ValueError) as error:
+            if isinstance(error, ValueError) or leads_nowhere(error):  # A name may hold a null byte.
+                return 0
+            raise
+
+    return patiently(path, mode, was_there=False)
 
 
 def entries_of(folder: str, *, was_there: bool = False) -> dict[str, bool]:
@@ -201,8 +225,19 @@ def atomic_path(path: str) -> Iterator[str]:
         gfile().rename(temporary, path, overwrite=True)
 
 
-def write_atomically(path: str, data: bytes | str) -> None:
+def write_atomically(path: str, data: bytes | str, rights: Rights | None = None) -> None:
+    """Writes a whole file, or raises `tf.errors.OpError`.
+
+    Give a copy of the user's data the `rights_of` its originals. In a bucket, it has the bucket's.
+    """
+    import tensorflow as tf
+
     # An object appears whole or not at all, and renaming one takes the right to delete.
-    staging = contextlib.nullcontext(path) if is_on_gcs(path) else atomic_path(path)
-    with staging as target, gfile().GFile(target, "wb") as file:
-        file.write(data)
+    with contextlib.nullcontext(path) if is_on_gcs(path) else atomic_path(path) as target:
+        if rights and not is_remote(path):
+            try:
+                create_empty(target, rights)
+            except OSError as error:
+                raise tf.errors.UnknownError(None, None, f"{path}; {error.strerror}") from error
+        with gfile().GFile(target, "wb") as file:
+            file.write(data)

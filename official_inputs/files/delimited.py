@@ -67,6 +67,7 @@ def check_quotes(
     *,
     advice: str = "",
     trusted: bool = False,
+    on_doubt: Callable[[str], None] = warn,
 ) -> None:
     """Raises for a quotation mark that opens a cell and doesn't close it, which would swallow rows.
 
@@ -95,7 +96,7 @@ def check_quotes(
                 if separator == "\t" and widths == {width} and not line.startswith("\t"):
                     if_right = " If it is one row, pass --quotes." * bool(advice)
                     raise DataError(f"{doubt}, but each looks like a row. {advice or _CLOSE_IT}{if_right}")
-                warn(f"{doubt}, and were read so. If each is a row, close the mark on the first.")
+                on_doubt(f"{doubt}. If each is a row, close the mark on the first.")
                 trusted = True
             start = 0
     if start:

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from official_inputs.errors import DataError, warn
+from official_inputs.errors import DataError
 from official_inputs.files.folders import WILDCARD, Folders, matches
 from official_inputs.files.storage import absolute, is_remote, needs_copy
 
@@ -41,12 +41,14 @@ def find_files(
     *,
     any_format: bool = False,
     allow_gaps: bool = False,
+    all_splits: bool = False,
     to_copy: bool = False,
 ) -> list[str]:
     """The absolute paths that `files` names, sorted. Raises if a part of it names nothing.
 
     With `any_format`, text files and the like count as data in a folder. With `allow_gaps`, some shards of a
-    set may be missing. Files that are `to_copy` may have a scheme that TensorFlow lacks.
+    set may be missing. With that or `all_splits`, a folder may hold several splits. Files that are `to_copy`
+    may have a scheme that TensorFlow lacks.
     """
     passed_over, folders = _NEVER_DATA if any_format else _COMPANIONS, Folders()
 
@@ -56,6 +58,8 @@ def find_files(
         found, is_wanted = _expand(folders, name, split, passed_over)
         if not allow_gaps:
             _refuse_missing_shards(found, is_wanted)
+            if split is None and not all_splits and folders.is_folder(absolute(name)):
+                _refuse_several_splits(absolute(name), found)
         return found
 
     entries = [files] if isinstance(files, str | os.PathLike) else files
@@ -175,12 +179,16 @@ def _in_folder(folders: Folders, folder: str, split: str | None, passed_over: re
                 f"No file in {folder} has the word {split!r} in its name. "
                 f"Their names have: {', '.join(sorted(set.union(*words))[:20])}."
             )
-    elif len(splits := (set.union(*words) - set.intersection(*words)) & _SPLIT_WORDS) > 1:
-        warn(
-            f"{folder} holds several splits ({', '.join(sorted(splits))}), and all of them will be read. "
-            "To read one, use oi.TFRecords(folder, split=...) or a pattern."
-        )
     return paths
+
+
+def _refuse_several_splits(folder: str, paths: list[str]) -> None:
+    words = [_words(path) for path in paths]
+    if len(splits := sorted((set.union(*words) - set.intersection(*words)) & _SPLIT_WORDS)) > 1:
+        raise DataError(
+            f"{folder} holds several splits ({', '.join(splits)}), which would be read as one. Choose one, "
+            f"as with split={splits[0]!r}, or give a pattern for the files that you want, be it all of them."
+        )
 
 
 def missing_shards(paths: Iterable[str]) -> Iterator[tuple[list[str], int]]:

@@ -11,7 +11,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from official_inputs.errors import warn
+from official_inputs.errors import DataError
 from official_inputs.files.access import entries_of, status_if_there
 from official_inputs.files.storage import is_on_gcs, is_remote
 
@@ -72,6 +72,7 @@ class Folders:
                 self.listing(path, was_there=True)
                 yield from self.walk(path, parts if part == "**" else rest)
             elif rest and not is_remote(path) and not os.path.exists(path):
-                warn(
-                    f"{path} is a link that leads nowhere, so no files under it are read. Is a disk missing?"
+                raise DataError(
+                    f"{path} is a link that leads nowhere, so the files under it would be missed. Mount its "
+                    "disk, or remove the link."
                 )

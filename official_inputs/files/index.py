@@ -4,6 +4,7 @@ A folder has one entry for each data file. Entries are written atomically and ho
 writes them, so hosts that share a folder need no lock.
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import hashlib
@@ -23,11 +24,13 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, StorageError, counted, warn
 from official_inputs.files import framing
-from official_inputs.files.access import open_file, status_of, write_atomically
+from official_inputs.files.access import open_file, status_if_there, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.framing import FRAMING_BYTES
 from official_inputs.files.parallel import in_threads, in_threads_if_slow
 from official_inputs.files.retrying import is_missing
+from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
+from official_inputs.files.stamps import Stamp, is_unchanged, stamp_of
 from official_inputs.files.storage import absolute, is_on_gcs, is_remote
 from official_inputs.progress import progress_bar
 
@@ -36,10 +39,9 @@ INDEX_VERSION = 1
 CHUNK_RECORDS = 2**16
 _LENGTH_TYPE = "<u4"
 
-# So much of an object's end shows whether its content has changed, or only its metadata.
-_TAIL_BYTES = 4096
 # Beyond this, the records' lengths stay on disk: a billion of them take a gigabyte.
 _HELD_BYTES = 64 * 2**20
+_CHANGED = " was changed after it was indexed. Make the source and the InputFn anew."
 
 
 class NewerIndexError(Exception):
@@ -67,11 +69,10 @@ class FileIndex:
                     raise NewerIndexError(
                         f"it has version {header['version']}, and this release reads {INDEX_VERSION}"
                     )
-                self.stamp: list[Any] = header["stamp"]
+                self.stamp: Stamp = header["stamp"] + header.get("changed", [])
                 self.compression: str = header["compression"]
                 self.num_records: int = header["num_records"]
                 self.digest: str = header["digest"]
-                self.tail: int | None = header.get("tail")
                 self._chunk_offsets = np.array(header["chunk_offsets"], np.int64)
                 for chunk in range(len(self._chunk_offsets) - 1 if isinstance(entry, bytes) else 0):
                     archive.read(f"lengths/{chunk}")  # Checks its CRC.
@@ -112,12 +113,7 @@ class FileIndex:
 
     @classmethod
     def build(
-        cls,
-        path: str,
-        stamp: list[Any],
-        compression: str,
-        chunks: Iterable[tuple[Any, bytes | bytearray]],
-        tail: int | None = None,
+        cls, path: str, stamp: Stamp, compression: str, chunks: Iterable[tuple[Any, bytes | bytearray]]
     ) -> "FileIndex":
         """Makes an index from the payloads' lengths and checksums, in chunks of `CHUNK_RECORDS`."""
         stored, digest = io.BytesIO(), hashlib.sha256()
@@ -132,12 +128,13 @@ class FileIndex:
             header = {
                 "version": INDEX_VERSION,
                 "path": path,
-                "stamp": stamp,
+                "stamp": stamp[:2],
+                "changed": stamp[2:],  # Apart, so that earlier releases can use the entry.
                 "compression": compression,
                 "num_records": num_records,
                 "digest": digest.hexdigest(),
                 "chunk_offsets": chunk_offsets,
-            } | ({} if tail is None else {"tail": tail})
+            }
             archive.writestr("header.json", json.dumps(header))
         return cls(path, stored.getvalue())
 
@@ -177,50 +174,46 @@ class FileIndex:
         return cuts
 
 
-def _default_folder() -> str:
-    if folder := os.environ.get("OFFICIAL_INPUTS_CACHE"):
-        return absolute(folder)
+def _home_folder() -> str:
     return absolute(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "official_inputs"))
 
 
-def stamp_of(path: str, *, was_there: bool = False) -> list[Any]:
-    """The file's size, and something else that changes when it is rewritten."""
-    _, size, version = status_of(path, was_there=was_there or is_remote(path))
-    if version or not is_remote(path):
-        return [size, version]
-    with open_file(path) as file:  # This file system keeps no times.
-        head = file.read(2**16)
-        file.seek(max(0, size - 2**16))
-        return [size, zlib.crc32(head + file.read())]
-
-
-def _tail_of(path: str, size: int) -> int | None:
-    """A checksum of an object's end. A fetch from there is small, where any other takes 64 MiB."""
-    if not is_on_gcs(path):
-        return None
-    with open_file(path, was_there=True) as file:
-        file.seek(max(0, size - _TAIL_BYTES))
-        return zlib.crc32(file.read(_TAIL_BYTES))
+def _rights_of_index(path: str) -> Rights | None:
+    """An index holds no record, so that of an object in a bucket is for all who share the index folder."""
+    return None if is_remote(path) else rights_of([path])
 
 
 def refuse_changed(files: Iterable[FileIndex]) -> None:
     """Raises if a file changed since it was indexed. Remote ones would each cost a request, and pass."""
+    doubted = collections.defaultdict(list)
     for file in files:
-        if not is_remote(file.path) and stamp_of(file.path, was_there=True) != file.stamp:
-            raise DataError(
-                f"{file.path} was changed after it was indexed. Make the source and the InputFn anew."
-            )
+        if not is_remote(file.path) and (stamp := stamp_of(file.path, was_there=True)) != file.stamp:
+            if stamp[:2] != file.stamp[:2]:
+                raise DataError(file.path + _CHANGED)
+            doubted[file.folder].append(file)  # It may only have got new rights, or another link.
+    for folder, earlier in doubted.items():
+        current = IndexFolder(folder).indexes([file.path for file in earlier])
+        for file, now in zip(earlier, current, strict=True):
+            if now.digest != file.digest:
+                raise DataError(file.path + _CHANGED)
+            file.stamp = now.stamp
 
 
 class IndexFolder:
     """Loads, builds and stores the indexes of data files."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        self.folder = _default_folder() if folder is None else absolute(folder)
+        chosen = (os.environ.get("OFFICIAL_INPUTS_CACHE") or None) if folder is None else folder
+        self.folder = _home_folder() if chosen is None else absolute(chosen)
+        if chosen is None:  # That also hides the copies of data that earlier releases left open there.
+            with contextlib.suppress(OSError):
+                os.makedirs(self.folder, exist_ok=True)
+            narrow(self.folder, OWNER)
         self.write_failure: str | None = None
         self._problems: dict[str, str] = {}
         self._is_unreadable = False
         self._newer: set[str] = set()
+        self._doubted: dict[str, FileIndex] = {}  # Entries of files that have their size, but other times.
         self._stopping = threading.Event()
         self._held_bytes = _HELD_BYTES  # For one entry.
 
@@ -242,7 +235,7 @@ class IndexFolder:
             index.folder = self.folder
         return [found[path] for path in paths]
 
-    def _load(self, path: str, stamp: list[Any]) -> FileIndex | None:
+    def _load(self, path: str, stamp: Stamp) -> FileIndex | None:
         if self._is_unreadable:  # Each further entry would be waited for as long.
             return None
         entry = self.entry_path(path)
@@ -265,15 +258,36 @@ class IndexFolder:
                 "file is scanned in each run. Upgrade official-inputs, or use another index folder."
             )
             return None
-        if index.stamp == stamp:
-            return index
-        # An object's time also changes with its metadata or its storage class.
-        if index.tail is None or index.stamp[0] != stamp[0] or index.tail != _tail_of(path, stamp[0]):
+        if index.stamp[0] != stamp[0]:
+            return None
+        if not is_unchanged(index.stamp, stamp, entry) and not self._is_confirmed(index, stamp):
+            self._doubted[path] = index
             return None
         index.stamp = stamp
         return index
 
-    def _build_all(self, paths: list[str], stamps: dict[str, list[Any]]) -> list[FileIndex]:
+    def _confirmations(self, index: FileIndex, stamp: Stamp) -> list[str]:
+        """Where an empty file may say that a scan has found `index` right for a file with this stamp.
+
+        The entry stays as it is, since each host may have a copy of the data with times of its own. The
+        user's own folder is for an index that is read-only.
+        """
+        key = hashlib.sha256(json.dumps([index.path, stamp, index.digest]).encode()).hexdigest()[:32]
+        return [posixpath.join(each, f"{key}.same{INDEX_SUFFIX}") for each in (self.folder, _home_folder())]
+
+    def _is_confirmed(self, index: FileIndex, stamp: Stamp) -> bool:
+        shared, own = self._confirmations(index, stamp)
+        return os.path.exists(own) or status_if_there(shared) is not None
+
+    def _confirm(self, index: FileIndex, stamp: Stamp) -> None:
+        for path in self._confirmations(index, stamp):
+            try:
+                return write_atomically(path, b"")
+            except tf.errors.OpError as error:
+                message = error.message
+        self.write_failure = f"The index can't be written to {self.folder} ({message})."
+
+    def _build_all(self, paths: list[str], stamps: dict[str, Stamp]) -> list[FileIndex]:
         # Looking at every file's start first names a stray file at once, however long the others take.
         # In a bucket it would fetch 64 MiB of each.
         in_threads(framing.detect_compression, [path for path in paths if not is_on_gcs(path)])
@@ -287,7 +301,7 @@ class IndexFolder:
             # Hosts that start together go different ways, and so pick up each other's entries.
             return in_threads(build, random.SystemRandom().sample(paths, len(paths)), self._stopping)
 
-    def _build(self, path: str, stamp: list[Any], advance: Callable[[int], Any]) -> FileIndex:
+    def _build(self, path: str, stamp: Stamp, advance: Callable[[int], Any]) -> FileIndex:
         unreported = stamp[0]
 
         def chunks(file: BinaryIO, compression: str) -> Iterator[tuple[Any, bytearray]]:
@@ -303,10 +317,15 @@ class IndexFolder:
 
         index = self._load(path, stamp)  # Another host may have got here first.
         if index is None:
-            tail = _tail_of(path, stamp[0])
             with framing.open_records(path) as (file, compression):
-                index = FileIndex.build(path, stamp, compression, chunks(file, compression), tail)
-            if self._store(index) and len(index.entry) > self._held_bytes:
+                index = FileIndex.build(path, stamp, compression, chunks(file, compression))
+            earlier = self._doubted.get(path)
+            if earlier and (earlier.digest, earlier.compression) == (index.digest, compression):
+                self._confirm(earlier, stamp)
+                if rights := _rights_of_index(path):
+                    narrow(self.entry_path(path), rights)
+                index, earlier.stamp = earlier, stamp
+            elif self._store(index) and len(index.entry) > self._held_bytes:
                 index = FileIndex(path, self.entry_path(path))
         advance(unreported)
         return index
@@ -315,7 +334,7 @@ class IndexFolder:
         if index.path in self._newer or self.write_failure:
             return False
         try:
-            write_atomically(self.entry_path(index.path), index.entry)
+            write_atomically(self.entry_path(index.path), index.entry, _rights_of_index(index.path))
         except tf.errors.OpError as error:
             self.write_failure = f"The index can't be written to {self.folder} ({error.message})."
         return not self.write_failure

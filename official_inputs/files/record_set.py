@@ -18,6 +18,7 @@ from official_inputs.files import framing
 from official_inputs.files.access import read_bytes, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.index import FileIndex
+from official_inputs.files.rights import rights_of
 from official_inputs.files.storage import is_on_gcs, is_remote
 from official_inputs.order.shuffles import Extent, default_block_bytes
 
@@ -229,16 +230,16 @@ def seek_table(records: RecordSet, name: str, compute: Callable[[], np.ndarray])
 
     For a huge source it is stored with the index, so that a later start reads no record's length.
     """
-    entry = next((part.file.entry for part in records.parts if isinstance(part.file.entry, str)), None)
-    if entry is None:
+    entries = [part.file.entry for part in records.parts if isinstance(part.file.entry, str)]
+    if not entries:
         return compute()
     key = hashlib.sha256(f"{SEEK_TABLE_VERSION} {records.digest} {name}".encode()).hexdigest()[:32]
-    path = posixpath.join(posixpath.dirname(entry), f"{key}.table{INDEX_SUFFIX}")
+    path = posixpath.join(posixpath.dirname(entries[0]), f"{key}.table{INDEX_SUFFIX}")
     # `zipfile` raises a dozen kinds for a damaged archive.
     with contextlib.suppress(Exception):
         return np.load(io.BytesIO(read_bytes(path)))["table"]
     table, stored = compute(), io.BytesIO()
     np.savez(stored, table=table)
     with contextlib.suppress(tf.errors.OpError):  # A shared index may be read-only.
-        write_atomically(path, stored.getvalue())
+        write_atomically(path, stored.getvalue(), rights_of(entries))
     return table

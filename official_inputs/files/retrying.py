@@ -17,13 +17,15 @@ WAITS: tuple[float, ...] = (1, 3, 8, 18)
 _LASTING = ("AbortedError", "InvalidArgumentError", "UnimplementedError")
 _LASTING_NUMBERS = (errno.EACCES, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
+_FREE_MEMORY = "Free some, or set LOKY_MAX_CPU_COUNT to work on fewer cores."
+
 Result = TypeVar("Result")
 
 
 def patiently(path: str, call: Callable[[], Result], *, was_there: bool, verb: str = "read") -> Result:
     """The result of `call`, which reaches `path`. It is tried again for as long as `WAITS` add up to.
 
-    A missing path is only waited for if it `was_there` before.
+    A missing path is only waited for if it `was_there` before. A lack of memory is waited for too.
 
     Raises:
         StorageError: With the storage's own error as its cause.
@@ -33,12 +35,15 @@ def patiently(path: str, call: Callable[[], Result], *, was_there: bool, verb: s
         try:
             return call()
         except Exception as error:
-            if not isinstance(error, (OSError, *tensorflow_errors("OpError"))):
+            if not isinstance(error, (OSError, MemoryError, *tensorflow_errors("OpError"))):
                 raise
             cause = getattr(error, "strerror", None) or getattr(error, "message", str(error))
+            advice = "Check that it is there, and that you have access."
+            if isinstance(error, MemoryError):
+                cause, advice = "there is too little memory", _FREE_MEMORY
             problem = f"{path} can't be {verb}: {' '.join(cause.split()).rstrip('.')}."
             if not waits or time.monotonic() > deadline or not _may_pass(error, was_there):
-                raise StorageError(f"{problem} Check that it is there, and that you have access.") from error
+                raise StorageError(f"{problem} {advice}") from error
             if len(waits) == len(WAITS):
                 _LOG.warning("%s Trying again for up to %g s.", problem, sum(WAITS))
             time.sleep(waits.pop(0))
@@ -46,6 +51,15 @@ def patiently(path: str, call: Callable[[], Result], *, was_there: bool, verb: s
 
 def is_missing(error: BaseException | None) -> bool:
     return isinstance(error, (FileNotFoundError, NotADirectoryError, *tensorflow_errors("NotFoundError")))
+
+
+def leads_nowhere(error: BaseException | None) -> bool:
+    """Whether `error` shows that a path names nothing, unlike a failure to find out."""
+    return is_missing(error) or getattr(error, "errno", None) in (
+        errno.ELOOP,
+        errno.ENAMETOOLONG,
+        errno.EINVAL,
+    )
 
 
 def _may_pass(error: Exception, was_there: bool) -> bool:

@@ -117,9 +117,10 @@ class _Fsspec(Storage):
             if found["type"] == "directory":
                 return Status(is_folder=True)
             # `ukey` hashes all that is known, which for some schemes holds the time of the last access.
-            return Status(
-                False, found["size"], str(found.get("ETag") or found.get("mtime") or self._files.ukey(path))
-            )
+            version = found.get("ETag") or found.get("mtime") or found.get("modificationTime")
+            if not version and found.get("etag"):  # Azure.
+                version = f"{found['etag']} {found.get('last_modified')}"
+            return Status(False, found["size"], str(version or self._files.ukey(path)))
 
     def entries(self, folder: str) -> dict[str, bool]:
         with as_os_errors():

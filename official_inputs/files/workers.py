@@ -2,14 +2,13 @@
 
 import collections
 import concurrent.futures
-import contextlib
 import os
 import signal
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import loky
 
@@ -17,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = loky.cpu_count()  # It heeds a container's limit.
+_MOST_RESTARTS = 2
 
 
 def in_parallel(
@@ -35,17 +35,43 @@ def in_parallel(
         pool.shutdown(cancel_futures=True)
 
 
-@contextlib.contextmanager
-def processes() -> Iterator[concurrent.futures.Executor]:
-    """A process for each core, for work in Python. Unlike the standard pool, it runs no script anew."""
-    try:
-        with loky.ProcessPoolExecutor(CORES, initializer=_serve, initargs=(os.getpid(),)) as pool:
-            yield pool
-    except concurrent.futures.BrokenExecutor as error:
-        raise ChildProcessError(
-            "A process that converts was killed, probably for lack of memory. To start fewer, set "
-            "LOKY_MAX_CPU_COUNT."
-        ) from error
+class Processes:
+    """A process for each core, for work in Python. Unlike the standard pool, it runs no script anew.
+
+    If one dies, half as many start, since memory is the usual cause, and the work under way is done again.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._restarts = threading.Lock(), 0
+        self._pool = self._new_pool()
+
+    def _new_pool(self) -> concurrent.futures.Executor:
+        count = max(1, CORES >> self._restarts)
+        return loky.ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),))
+
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """The result of the call in one of the processes. Several threads may wait here."""
+        while True:
+            pool = self._pool
+            try:
+                return pool.submit(function, *arguments).result()
+            except concurrent.futures.BrokenExecutor as error:
+                with self._lock:
+                    if pool is not self._pool:  # Another thread has replaced it.
+                        continue
+                    if self._restarts == _MOST_RESTARTS:
+                        raise ChildProcessError(
+                            "A process that converts was killed, probably for lack of memory. To start "
+                            "fewer, set LOKY_MAX_CPU_COUNT."
+                        ) from error
+                    self._restarts += 1
+                    self._pool = self._new_pool()
+
+    def __enter__(self) -> "Processes":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
 
 
 def _serve(parent: int) -> None:

@@ -18,6 +18,7 @@ from official_inputs.files.images.image_features import IMAGE_KEY
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Records, RecordSet
+from official_inputs.files.rights import Rights, narrow, rights_of
 from official_inputs.progress import progress_bar
 from official_inputs.reading.in_bulk import in_lists, read_in_bulk
 
@@ -61,10 +62,12 @@ def column_of(records: Records, key: str) -> np.ndarray:
 def kept_with_index(records: Records, key: str, read: Callable[[], Feature]) -> Feature:
     """What `read` gives. For a large source it is stored, so that a later start reads no record."""
     path = _stored_path(records, key)
-    if not path or (feature := _load(path)) is None:
-        feature = read()
-        if path:
-            _store(path, feature)
+    if not path or not isinstance(records, RecordSet):
+        return read()
+    rights = rights_of(part.file.path for part in records.parts)
+    narrow(path, rights)
+    if (feature := _load(path)) is None:
+        _store(path, feature := read(), rights)
     return feature
 
 
@@ -159,7 +162,7 @@ def _load(path: str) -> Feature | None:
     return None
 
 
-def _store(path: str, feature: Feature) -> None:
+def _store(path: str, feature: Feature, rights: Rights) -> None:
     values, lengths = feature
     arrays: dict[str, Any] = {"values": values, "lengths": _narrow(lengths)}
     sizes = np.fromiter(map(len, values), np.int64, len(values)) if values.dtype == object else None
@@ -169,7 +172,7 @@ def _store(path: str, feature: Feature) -> None:
         arrays |= {"values": np.frombuffer(b"".join(values), np.uint8), "sizes": _narrow(sizes)}
     np.savez(stored := io.BytesIO(), **arrays)
     with contextlib.suppress(tf.errors.OpError):  # A shared index may be read-only.
-        write_atomically(path, stored.getvalue())
+        write_atomically(path, stored.getvalue(), rights)
 
 
 def _narrow(counts: np.ndarray) -> np.ndarray:

@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from official_inputs.errors import DataError, StorageError, check_choice, counted, is_int, warn
+from official_inputs.errors import DataError, StorageError, check_bool, check_choice, counted, is_int, warn
 from official_inputs.files.finding import is_companion
 from official_inputs.files.images import depths
 from official_inputs.files.images.class_lists import class_name, read_class_list
 from official_inputs.files.images.image_index import Indexed, index_images
 from official_inputs.files.images.image_set import ImageSet
-from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked
-from official_inputs.files.images.listing import classes_of, list_images, refuse_unused
+from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked, LabelledSet, OnDoubt
+from official_inputs.files.images.listing import classes_of, list_images, refuse_unused, some_classes
 from official_inputs.files.images.recognising import is_only_records
+from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.files.storage import absolute, is_remote
 from official_inputs.sources.indexed import IndexedSource
 
@@ -40,7 +41,13 @@ class Images(IndexedSource):
     files that are new or have changed. `official-inputs index FOLDER` does the first ahead of time.
 
     - A file that is no sound image, or a row that names no file, is left out with a warning.
-      `official-inputs check` lists them all. Notes such as `README.md` are passed over.
+      `official-inputs check` lists them all. Notes such as `README.md` are passed over. If several are left
+      out and they are over a tenth of the images, or if a class loses all its images, that is an error.
+    - So is a set of which over a tenth are 16-bit images that a model would see as nearly black.
+    - So is a folder or list that has two readings: a list with a column of splits, classes that hold `train/`
+      and `test/`, a single class that holds folders, classes that differ only in case, a class `NaN` among
+      numbers, a label such as `cat|dog`, patients as labels, or a link to a folder that is missing. Naming
+      the `classes`, or the `label_column`, settles the doubts about them.
     - A file that TensorFlow would show wrongly, such as a TIFF or a turned photo, is encoded anew. That copy
       lies in the index folder, and is read in its place. Your files are never changed.
     - If an image is added, removed, renamed, changed or relabelled, the next source has another fingerprint.
@@ -63,6 +70,7 @@ class Images(IndexedSource):
         images: The folder that a CSV file's paths start from. By default the file's own.
         path_column: The CSV file's column of paths, where its header doesn't show that.
         label_column: Its column of labels, likewise. All other columns become features.
+        allow_doubts: Makes warnings of those three kinds of error, and reads the images as they are.
 
     Raises:
         DataError: The folder or list can't be understood, holds no image, or has a file that can't be read.
@@ -79,17 +87,27 @@ class Images(IndexedSource):
         images: Path | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        allow_doubts: bool = False,
     ) -> None:
-        path = _local("path", path)
+        check_bool("allow_doubts", allow_doubts)
+        path, on_doubt = _local("path", path), warn if allow_doubts else _refuse
         records, left_out, dark_bits = read_images(
-            path, classes, labels=labels, images=images, path_column=path_column, label_column=label_column
+            path,
+            classes,
+            labels=labels,
+            images=images,
+            path_column=path_column,
+            label_column=label_column,
+            on_doubt=on_doubt,
+        )
+        depths.warn_of_dark(
+            dark_bits, HOW_TO_STRETCH, on_doubt if _is_many(len(dark_bits), len(records)) else warn
         )
         if left_out:
             warn(
                 f"Left out {counted(len(left_out), 'image')} of {path}. `official-inputs check` lists all. "
                 f"The first: {left_out[0].message}"
             )
-        depths.warn_of_dark(dark_bits, HOW_TO_STRETCH)
         super().__init__(records, f"Images {path}")
         self._num_left_out = len(left_out)
 
@@ -106,7 +124,12 @@ class Images(IndexedSource):
 
 
 def read_images(
-    path: str, classes: Path | Iterable[str] | None = None, *, images: Path | None = None, **options: Any
+    path: str,
+    classes: Path | Iterable[str] | None = None,
+    *,
+    images: Path | None = None,
+    on_doubt: OnDoubt = warn,
+    **options: Any,
 ) -> Indexed:
     """The records at `path`, and all that is left out but for notes and the like beside the images."""
     known, asked = (
@@ -118,8 +141,8 @@ def read_images(
         raise DataError(f"{path} holds TFRecords, and no images or list of them. Give it to oi.TFRecords.")
     try:
         refuse_unused(path, asked)
-        dataset = list_images(path, asked, known)
-        names = classes_of(path, dataset, known, "--classes")
+        dataset = list_images(path, asked, known, on_doubt)
+        names = classes_of(path, dataset, known, "--classes", on_doubt)
     except ValueError as error:
         raise type(error)(_FLAG.sub(_as_argument, str(error))) from error.__cause__
     except OSError as error:
@@ -133,7 +156,39 @@ def read_images(
     if not len(indexed.records):
         first = f" The first that is left out: {left_out[0].message}" if left_out else ""
         raise DataError(f"{path} holds no image that can be used. Check the path.{first}")
+    if loss := _great_loss(path, dataset, indexed):
+        on_doubt(
+            f"{loss} `official-inputs check` lists all that is left out. The first: "
+            f"{left_out[0].message.rstrip('.')}. Mend or remove them."
+        )
     return indexed._replace(left_out=left_out)
+
+
+def _refuse(doubt: str) -> None:
+    raise DataError(f"{doubt} To read the images as they are, pass allow_doubts=True.")
+
+
+def _is_many(count: int, total: int) -> bool:
+    """Whether so many images change the set, unlike the few faulty files that any real set has."""
+    return count > max(1, total / 10)
+
+
+def _great_loss(path: str, dataset: LabelledSet, indexed: Indexed) -> str | None:
+    """A sentence, if so much is left out that the rest is another set."""
+    unusable, is_list = {each.path for each in indexed.left_out}, not os.path.isdir(path)
+    lost = dataset.lost + [
+        image.class_names or ()
+        for image in dataset.images
+        if image.path in unusable and (is_list or looks_like_image(image.path))
+    ]
+    if not lost:
+        return None
+    if _is_many(len(lost), total := len(lost) + len(indexed.records)):
+        return f"{len(lost):,} of the {total:,} images of {path} can't be used."
+    kept = {name for each in dataset.images if each.path not in unusable for name in each.class_names or ()}
+    if emptied := sorted({name for names in lost for name in names} - kept):
+        return f"No image of {some_classes(emptied)} in {path} can be used."
+    return None
 
 
 def _as_argument(flag: re.Match[str]) -> str:

@@ -25,8 +25,9 @@ class TFRecords(IndexedSource):
     | `"data"` | A folder's files. Not subfolders, or companions such as `.json`, `.txt` and `.pbtxt` |
     | `"a-*,b-*"`, `["a-*", "b-*"]` | Several of these |
 
-    A file named twice, a part that matches nothing, a folder that can't be listed, and a gap in `-of-N` names
-    that the pattern would have matched are errors.
+    A file named twice, a part that matches nothing, a folder that can't be listed, a link to a folder that is
+    missing, and a gap in `-of-N` names that the pattern would have matched are errors. So is a folder whose
+    files are named for several splits: give `split`, or a pattern.
 
     **The index.** Making a source scans the headers of each file that is new, or whose size or time has
     changed. The index has one small entry for each file, by its path, and never lies beside the data. Hosts
@@ -35,9 +36,8 @@ class TFRecords(IndexedSource):
     works out where each block begins, and stores that beside them. `official-inputs index` does so too, for
     the set of files that it is given.
 
-    On `gs://`, an object's time also changes with its metadata or storage class. So if its size and its last
-    4 KiB are the same, its entry is kept. After an edit that changes neither, delete the index: the
-    fingerprint would not show the edit, and records that it has moved would be called damaged.
+    A file that is rewritten with its old size and time is noticed too, by its time of last change (`ctime`).
+    That also moves with `chmod` or a copy, as an object's time does with its metadata. Each costs one scan.
 
     **Blocks.** Neighbouring records are read and shuffled together, in blocks (docs/order.md). Data of up to
     about 100,000 small records is always shuffled perfectly.
@@ -84,7 +84,8 @@ class TFRecords(IndexedSource):
             have changed, for which on `gs://` a change of metadata counts too. A copy that was killed
             continues where it stopped. Processes that name one folder share the work, and fetch each file
             once. If the disk is too small, an error says how much is needed before anything is fetched. The
-            copy of a deleted original is no longer read, and stays until you delete it.
+            copy of a deleted original is no longer read, and stays until you delete it. No copy has wider
+            rights than its original, and that of a remote file is for its owner alone.
 
     Raises:
         DataError: A file is missing, can't be read, is cut short or is not a TFRecord file.

@@ -144,16 +144,24 @@ def test_names_of_files_do_not_act_on_the_terminal(tmp_path, capsys):
     assert all(map(str.isprintable, (out + err).split("\n")))
 
 
-def test_a_worker_that_is_killed_ends_in_a_message():
-    with pytest.raises(OSError, match="killed, probably for lack of memory"), workers.processes() as pool:
-        pool.submit(os._exit, 1).result()
+def test_work_whose_process_is_killed_is_done_again_and_then_ends_in_a_message(tmp_path):
+    def die_once(mark):
+        if not os.path.exists(mark):
+            os.mkdir(mark)
+            os._exit(1)
+        return "done"
+
+    with workers.Processes() as pool:
+        assert pool.run(die_once, tmp_path / "died") == "done"
+        with pytest.raises(OSError, match="killed, probably for lack of memory"):
+            pool.run(os._exit, 1)
 
 
 ORPHANING = """
 import os
 from official_inputs.files import workers
-with workers.processes() as pool:
-    print(pool.submit(os.getpid).result(), flush=True)
+with workers.Processes() as pool:
+    print(pool.run(os.getpid), flush=True)
     os._exit(0)
 """
 

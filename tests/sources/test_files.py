@@ -68,9 +68,10 @@ def test_split_picks_by_a_word(root):
         names(f"{root}/data/train*", split="train")
 
 
-def test_a_folder_of_several_splits_warns(root):
-    with pytest.warns(UserWarning, match=r"several splits \(train, valid\)"):
-        assert names(f"{root}/data") == [*TRAIN, VALID]
+def test_a_folder_of_several_splits_is_refused(root):
+    with pytest.raises(oi.DataError, match=r"several splits \(train, valid\).* split='train', or .* pattern"):
+        names(f"{root}/data")
+    assert names(f"{root}/data/train-*,{root}/data/valid*") == [*TRAIN, VALID]
 
 
 @pytest.mark.parametrize(

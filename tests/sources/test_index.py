@@ -1,8 +1,10 @@
 import concurrent.futures
+import json
 import os
 import shutil
 import threading
 import time
+import zipfile
 
 import numpy as np
 import pytest
@@ -10,7 +12,11 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.files import framing, index, parallel
+from official_inputs.files.examples import record_of
 from official_inputs.files.index import FileIndex
+from official_inputs.sources import columns
+from official_inputs.sources.indexed import records_of
+from tests.rewriting import rewrite_in_disguise
 from tests.support import batches, numbered, write_numbered, write_records
 
 
@@ -42,6 +48,66 @@ def test_only_new_and_changed_files_are_scanned(tmp_path, scanned, remote, capsy
     write_records(f"{folder}/part-001", [merged])
     assert list(oi.TFRecords(folder))[2:4] == [merged, numbered(4)]
     assert scanned == ["part-001"]
+
+
+def as_an_earlier_release_stored(entry):
+    with zipfile.ZipFile(entry) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    header = json.loads(members["header.json"])
+    del header["changed"]
+    with zipfile.ZipFile(entry, "w") as archive:
+        for name, data in (members | {"header.json": json.dumps(header)}).items():
+            archive.writestr(name, data)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_rewrite_that_keeps_size_and_time_is_noticed(tmp_path, monkeypatch, scanned, is_old):
+    monkeypatch.setattr(columns, "_STORED_FROM_BYTES", 0)
+    labels, folder = [0] * 9, tmp_path / "index"
+    path = write_records(tmp_path / "a", [record_of({"y": label}) for label in labels])
+    os.utime(path, (1, 1))
+    time.sleep(0.02)  # Times move in ticks.
+    source = oi.TFRecords(path, index=folder)
+    if is_old:
+        as_an_earlier_release_stored(*folder.iterdir())
+    assert (oi.TFRecords(path, index=folder).column("y").tolist(), scanned) == (labels, ["a"])
+
+    labels[4] = 1
+    rewrite_in_disguise(path, [record_of({"y": label}) for label in labels])
+    assert oi.TFRecords(path, index=folder).column("y").tolist() == labels
+    with pytest.raises(oi.DataError, match="a was changed after it was indexed"):
+        source.column("y")
+
+
+def test_records_that_moved_in_such_a_rewrite_are_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "_HELD_BYTES", 0)
+    path, records = tmp_path / "a", [b"a", b"bbbb", b"cc", b"d"]
+    assert list(oi.TFRecords(write_records(path, records))) == records
+    records[1:3] = records[2], records[1]
+    rewrite_in_disguise(path, records, by_renaming=True)
+    assert list(oi.TFRecords(path)) == records
+
+
+@pytest.mark.parametrize("is_read_only", [False, True])
+def test_new_rights_or_a_hosts_own_copy_cost_one_scan(tmp_path, monkeypatch, scanned, is_read_only):
+    def write(path, *rest, write=index.write_atomically):
+        if is_read_only and path.startswith(str(shared)):
+            raise tf.errors.PermissionDeniedError(None, None, "read-only")
+        write(path, *rest)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    path, shared = write_records(tmp_path / "a", [b"a", b"b"]), tmp_path / "shared"
+    source = oi.TFRecords(path, index=shared)
+    (entry,) = shared.iterdir()
+    stored = entry.read_bytes()
+    monkeypatch.setattr(index, "write_atomically", write)
+    time.sleep(0.02)
+    os.chmod(path, 0o640)
+    index.refuse_changed(part.file for part in records_of(source).parts)
+    assert (list(oi.TFRecords(path, index=shared)), len(scanned)) == ([b"a", b"b"], 2)
+    os.replace(shutil.copy2(path, tmp_path / "copy"), path)
+    assert [len(oi.TFRecords(path, index=shared)) for _ in range(3)] == [2, 2, 2]
+    assert (len(scanned), entry.read_bytes()) == (3, stored)
 
 
 def test_the_index_goes_where_it_is_told_and_not_beside_the_data(tmp_path, ten_records):

@@ -26,11 +26,12 @@ def test_a_folder_that_refuses_is_never_passed_over(bucket, remote, tmp_path, st
     assert list(oi.TFRecords(files)) == [numbered(n) for n in range(300)]
 
 
-def test_a_link_to_a_missing_disk_warns(tmp_path):
+def test_a_link_to_a_missing_disk_is_refused(tmp_path):
     write_numbered(tmp_path / "0", [5])
     (tmp_path / "1").symlink_to(tmp_path / "not mounted")
-    with pytest.warns(UserWarning, match="/1 is a link that leads nowhere"):
-        assert len(oi.TFRecords(f"{tmp_path}/*/part-*")) == 5
+    with pytest.raises(oi.DataError, match="/1 is a link that leads nowhere"):
+        oi.TFRecords(f"{tmp_path}/*/part-*")
+    assert len(oi.TFRecords(f"{tmp_path}/[02]/part-*")) == 5
 
 
 def test_a_pattern_takes_one_request_for_each_thousand_files(bucket, remote):
@@ -62,9 +63,10 @@ def test_an_index_that_cannot_be_read_is_not_called_damaged(bucket, remote, tmp_
         assert len(oi.TFRecords(tmp_path, index=f"{remote}/index")) == 7
 
 
-def test_new_metadata_is_no_reason_to_scan_and_new_content_is(bucket, remote, tmp_path):
-    def content(last):
-        return pathlib.Path(write_records(tmp_path / "a", [b"old"] * 9000 + [last])).read_bytes()
+def test_new_metadata_costs_one_scan_and_new_content_is_noticed_anywhere(bucket, remote, tmp_path):
+    def content(middle):
+        records = [b"old"] * 4500 + [middle] + [b"old"] * 4500
+        return pathlib.Path(write_records(tmp_path / "a", records)).read_bytes()
 
     def fingerprint():
         bucket.reset()
@@ -73,7 +75,7 @@ def test_new_metadata_is_no_reason_to_scan_and_new_content_is(bucket, remote, tm
     bucket.put(path := f"{remote}/a", content(b"old"))
     first = fingerprint()
     bucket.rewrite(path, content(b"old"))  # Only its time changes.
-    assert (fingerprint(), bucket.fetched_bytes < 5000) == (first, True)
+    assert (fingerprint(), fingerprint(), bucket.fetched_bytes < 5000) == (first, first, True)
     bucket.rewrite(path, content(b"new"))
     assert fingerprint() != first
 

@@ -1,13 +1,16 @@
 import os
 import shutil
+import time
 
 import fsspec
+import fsspec.implementations.memory
 import numpy as np
 import pytest
 
 import official_inputs as oi
 from official_inputs.files import local_copies
 from tests.processes import Process
+from tests.rewriting import rewrite_in_disguise
 from tests.support import numbered, write_numbered, write_records
 
 
@@ -48,6 +51,47 @@ def test_only_a_changed_object_or_a_spoilt_copy_is_fetched_again(bucket, remote,
             f"{remote}/{expected}"
         }
         next(tmp_path.glob("copy/**/part-002")).write_bytes(b"cut")
+
+
+def test_a_mounted_file_is_fetched_again_for_new_bytes_and_not_for_new_rights(tmp_path):
+    path = write_records(tmp_path / "data/a", [b"a", b"b", b"c"])
+    (copy,) = local_copies.local_copies([path], tmp_path / "copy")
+    written = os.stat(copy).st_mtime_ns
+    time.sleep(0.02)  # Times move in ticks.
+    os.chmod(path, 0o600)
+    assert list(oi.TFRecords(path, local_copy=tmp_path / "copy")) == [b"a", b"b", b"c"]
+    assert os.stat(copy).st_mtime_ns == written
+    rewrite_in_disguise(path, [b"a", b"x", b"c"])
+    assert list(oi.TFRecords(path, local_copy=tmp_path / "copy")) == [b"a", b"x", b"c"]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [("etag", "last_accessed_on"), ("last_modified", "last_accessed_on"), ("modificationTime", "accessTime")],
+)
+def test_reading_an_object_is_no_change(tmp_path, monkeypatch, written, read):
+    details = {"etag": "1"} if written == "last_modified" else {}
+    details[written] = 1
+
+    class Blobs(fsspec.implementations.memory.MemoryFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return path.removeprefix("az:/")
+
+        def info(self, path, **_):
+            return {"name": path, "type": "file", "size": 3, read: time.time_ns(), **details}
+
+    def copied(content):
+        blobs.pipe_file(path, content)
+        (copy,) = local_copies.local_copies([path], tmp_path)
+        with open(copy, "rb") as file:
+            return file.read()
+
+    blobs, path = Blobs(), f"az://box/{written}"
+    monkeypatch.setattr(fsspec.core, "url_to_fs", lambda *_, **__: (blobs, None))
+    assert (copied(b"old"), copied(b"new")) == (b"old", b"old")
+    details[written] = 2
+    assert copied(b"new") == b"new"
 
 
 def test_a_killed_copy_continues(bucket, remote, large, tmp_path):

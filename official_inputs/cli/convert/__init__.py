@@ -24,6 +24,10 @@ ones renamed.
 **Cores.** Images are converted on all cores, in worker processes from 500 images on. To leave some cores
 free, set `LOKY_MAX_CPU_COUNT` to the number of workers.
 
+**Failures that are no damage.** If a file can't be read, or memory runs out, the image is tried again for 30
+seconds. After that the conversion fails, and an earlier set stays. Nor does `--overwrite` replace a set with
+a smaller one if most of the input is left out.
+
 **Finding the images.** Tables and annotation files often name images as another machine saw them. A name such
 as `C:\d\cam2\a.jpeg` is looked for in these ways. The first that finds a file counts, and the converter says
 what it found by the later ones.

@@ -127,6 +127,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if classes and not known:
         other_splits.warn_of_other_classes(values.output, classes)
     outcome, written_classes = classification.write_classification_records(
+        values.input,
         dataset,
         classes,
         output,

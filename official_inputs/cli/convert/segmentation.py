@@ -109,11 +109,11 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     classes = meanings.classes_of(survey, values.classes)
     reading = Reading(values.apply_exif, values.bits)
     outcome = conversion.write_segmentation_records(
-        pairs, classes, values.threshold, output, reading, values.num_shards
+        pairs, left_out, classes, values.threshold, output, reading, values.num_shards
     )
     if not values.classes:
         _warn_of_other_splits(values.output, classes)
-    say(*(f"Left out: {line}" for line in left_out + outcome.left_out))
+    say(*(f"Left out: {line}" for line in outcome.left_out))
     say(*_shares(classes, meanings.tally_for(survey, classes)))
     class_list, table = (quoted(values.output + suffix) for suffix in conversion.SUFFIXES)
     say(f"Wrote {counted(outcome.images, 'image')} with masks to {shards_pattern(values.output)}")

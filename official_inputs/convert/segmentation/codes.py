@@ -54,7 +54,7 @@ def read_mask(path: str, threshold: int | None) -> Mask:
         pages = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
     if pages > 1:
         raise ValueError(f"it has {pages} pages. Join them into one, with a value for each class.")
-    with pictures.naming_damage():
+    with pictures.naming_damage(picture):
         if was_turned := picture.format != "TIFF" and pictures.is_turned(picture):  # Pillow turns a TIFF.
             ImageOps.exif_transpose(picture, in_place=True)
         has_indexes = picture.mode == "P" and threshold is None

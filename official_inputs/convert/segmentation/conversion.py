@@ -1,6 +1,5 @@
 """Images and their masks as Model Garden's segmentation records."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from official_inputs.convert.segmentation.classes import TABLE_SUFFIX, MaskClass
 from official_inputs.convert.segmentation.codes import read_mask, runs_of
 from official_inputs.convert.segmentation.pairs import Pair
 from official_inputs.convert.shards import Output
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files.examples import record_of
 from official_inputs.files.images import class_lists, pictures
 from official_inputs.files.images.image_features import image_features
@@ -25,6 +24,7 @@ SUFFIXES = (class_lists.CLASSES_SUFFIX, TABLE_SUFFIX)
 
 def write_segmentation_records(
     pairs: list[Pair],
+    unpaired: list[str],
     classes: MaskClasses,
     threshold: int | None,
     output: Output,
@@ -40,6 +40,8 @@ def write_segmentation_records(
             raise DataError(
                 f"No image could be converted. Check --images and --masks.{outcome.first_left_out}"
             )
+        outcome.left_out[:0] = unpaired
+        outcome.refuse_great_loss(output, len(outcome.left_out))
 
     companions = class_lists.class_list_file(classes.names) | {TABLE_SUFFIX: classes.table_text()}
     output.write(records(), companions, num_shards=num_shards, count=len(pairs))
@@ -49,8 +51,8 @@ def write_segmentation_records(
 
 def _sizes(pairs: list[Pair]) -> Iterator[tuple[str, tuple[int, int]]]:
     for pair in pairs:
-        with contextlib.suppress(ValueError, OSError), open(pair.mask, "rb") as file:
-            yield pair.path, pictures.identified(file).size
+        if mask := pictures.header_at(pair.mask):
+            yield pair.path, mask.size
 
 
 def _converted(
@@ -59,6 +61,8 @@ def _converted(
     try:
         mask = read_mask(pair.mask, threshold)
         labels = _labels(mask.by_colour() if classes.by_colour else mask.codes, classes)
+    except StorageError:
+        raise
     except ValueError as error:
         return Converted(left_out=[f"{pair.name}: its mask {pair.mask}: {error}"])
     height, width = labels.shape
@@ -66,6 +70,8 @@ def _converted(
         reading = dataclasses.replace(reading, apply_exif=True)
     try:
         stored, result = load(pair.path, (width, height), reading, may_keep=may_keep)
+    except StorageError:
+        raise
     except ValueError as error:
         return Converted(left_out=[f"{pair.name}: {error}"])
     # Grey, since TensorFlow would decode a palette's indexes to the brightness of their colours.

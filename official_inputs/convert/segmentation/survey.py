@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from official_inputs.convert.segmentation.codes import is_colour, read_mask, runs_of
+from official_inputs.errors import StorageError
 from official_inputs.files import workers
+from official_inputs.files.retrying import patiently
 from official_inputs.progress import progress_bar
 
 _CHUNK_MASKS, _MASKS_FOR_PROCESSES = 32, 500
@@ -62,16 +64,14 @@ class Survey:
 
 
 def survey_masks(paths: Sequence[str], threshold: int | None) -> Survey:
-    """It passes over masks that can't be read, which are named when they are converted."""
+    """It passes over damaged masks, which are named when they are converted."""
     survey, work = Survey(), functools.partial(_of_masks, threshold)
     chunks = (paths[start : start + _CHUNK_MASKS] for start in range(0, len(paths), _CHUNK_MASKS))
     with (
-        workers.processes() if len(paths) >= _MASKS_FOR_PROCESSES else contextlib.nullcontext() as pool,
+        workers.Processes() if len(paths) >= _MASKS_FOR_PROCESSES else contextlib.nullcontext() as pool,
         progress_bar("Reading masks", total=len(paths), unit="mask", delay=1) as bar,
     ):
-        for part in workers.in_parallel(
-            lambda chunk: pool.submit(work, chunk).result() if pool else work(chunk), chunks
-        ):
+        for part in workers.in_parallel(lambda chunk: pool.run(work, chunk) if pool else work(chunk), chunks):
             survey.add(part)
             bar.update(part.count)
     return survey
@@ -80,8 +80,12 @@ def survey_masks(paths: Sequence[str], threshold: int | None) -> Survey:
 def _of_masks(threshold: int | None, paths: Sequence[str]) -> Survey:
     survey = Survey()
     for path in paths:
-        with contextlib.suppress(ValueError):
-            survey.add(_of_mask(path, threshold))
+        try:
+            survey.add(patiently(path, functools.partial(_of_mask, path, threshold), was_there=True))
+        except StorageError:
+            raise
+        except ValueError:
+            continue
     return survey
 
 

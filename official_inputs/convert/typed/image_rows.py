@@ -5,6 +5,8 @@ import os
 from typing import NamedTuple
 
 from official_inputs.convert.shrinking import Shrinking
+from official_inputs.errors import StorageError
+from official_inputs.files.access import is_file
 from official_inputs.files.examples import record_of
 from official_inputs.files.images import pictures
 from official_inputs.files.images.image_features import image_features, label_features
@@ -27,10 +29,14 @@ class ImageRow(NamedTuple):
     others: bytes  # The other columns, as a record.
 
     @property
+    def name(self) -> str:
+        return self.place
+
+    @property
     def nbytes(self) -> int:
-        is_file = self.image.encoded is None and os.path.isfile(self.image.path)
+        is_there = self.image.encoded is None and os.path.isfile(self.image.path)
         return len(self.others) + (
-            os.path.getsize(self.image.path) if is_file else len(self.image.encoded or b"")
+            os.path.getsize(self.image.path) if is_there else len(self.image.encoded or b"")
         )
 
 
@@ -45,8 +51,12 @@ def converted_row(shrinking: Shrinking, bits: int | None, row: ImageRow, may_kee
     try:
         if image.encoded is None and not image.name:
             raise ValueError("it has no image")
+        if image.encoded is None and not is_file(image.path):
+            raise ValueError(f"there is no file {image.path}")
         original = pictures.read_file(image.path) if image.encoded is None else image.encoded
         stored, found = shrinking.stored(original, bits, may_keep=may_keep)
+    except StorageError:
+        raise
     except ValueError as error:
         return _Converted(left_out=[f"{row.place}{f' ({image.name[:200]})' * bool(image.name)}: {error}"])
     example = image_features(stored, image.name)

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from official_inputs.convert.outcome import Outcome
+from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.convert.tables.any_table import Described
 from official_inputs.convert.tables.encodings import Encoding
@@ -62,6 +63,13 @@ class ImageConversion(TypedConversion):
         self._label = next(filter(_is_class, self._encodings), None)
         self._classes = classes_of([self._label]) if self._label else []
         self._outcome, self._unlabelled = Outcome(), 0
+
+    def write(self, output: Output, num_shards: int | None) -> None:
+        def records() -> Iterator[bytes]:
+            yield from self._records()
+            self._outcome.refuse_great_loss(output, len(self._outcome.left_out))
+
+        output.write(records(), self._companions(), num_shards=num_shards)
 
     def _records(self) -> Iterator[bytes]:
         outcome = self._outcome

@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from official_inputs.convert.typed.leaves import Rows
 from official_inputs.convert.typed.readers import CHUNK_BYTES, CHUNK_ROWS, FOR_PLAIN_TEXT, Reader, input_files
-from official_inputs.errors import DataError
+from official_inputs.errors import DataError, StorageError
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 
 # `datasets` leaves the results of each `map` beside the data, as cache-HASH.arrow.
@@ -84,6 +84,8 @@ def _refuse_versioned(folder: str) -> None:
 def _naming_damage(path: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:  # Arrow's is an `ArrowException` too.
+        raise StorageError(f"{path} can't be read: there is too little memory. Free some.") from None
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise DataError(f"{path} can't be read: {os.strerror(error.errno)}.") from None

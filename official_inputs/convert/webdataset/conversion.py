@@ -38,6 +38,7 @@ def write_samples(
                 yield result.record
         if not outcome.images:
             raise DataError(f"No sample could be converted. Check --input.{outcome.first_left_out}")
+        outcome.refuse_great_loss(output, len(outcome.left_out))
 
     companions = class_lists.class_list_file(plan.classes)
     output.write(records(), companions, num_shards=num_shards, count=plan.count)

@@ -1,12 +1,14 @@
 """Reads a YOLO label file: a line for each object, with its class and a box or a polygon in fractions."""
 
 import collections
+import pathlib
 import re
 from typing import NamedTuple
 
 import numpy as np
 
 from official_inputs.convert import coco_shapes
+from official_inputs.files.retrying import patiently
 from official_inputs.files.text import not_text
 
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
@@ -28,8 +30,7 @@ class Shape(NamedTuple):
 def read_labels(path: str, keypoint_values: int) -> dict[Shape | ValueError, list[int]]:
     """A label file's objects, or why a line is none, each with the lines that give it."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read()
+        text = patiently(path, lambda: pathlib.Path(path).read_text("utf-8-sig"), was_there=False)
     except UnicodeError:
         raise not_text(path, None) from None
     if "\0" in text:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from official_inputs.convert.yolo.layouts import Layout
 from official_inputs.errors import DataError, counted, warn
+from official_inputs.files.access import is_folder
 from official_inputs.files.images import folders
 from official_inputs.files.images.image_files import Found, ImageFiles
 from official_inputs.files.images.spellings import looks_like_image, loose
@@ -85,7 +86,7 @@ class _LabelFolders:
             places = [os.path.normpath(os.path.join(self._given, os.path.relpath(folder, self._base)))]
         else:
             places = [*_mirrors(folder), folder]
-        places = list(filter(os.path.isdir, places))
+        places = list(filter(is_folder, places))
         for place in set(places) - self.texts.keys():
             names = (entry.name for entry in folders.entries(place))
             self.texts[place] = {name for name in names if name.lower().endswith(".txt")}

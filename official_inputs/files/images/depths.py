@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 
 from official_inputs.errors import counted, warn
 from official_inputs.files.images import pictures
+from official_inputs.files.images.labelled import OnDoubt
 
 # Of 16 bits the parsers keep the upper 8, so with so many, nothing is brighter than a quarter.
 _MOST_DARK_BITS = 14
@@ -27,7 +28,7 @@ def dark_bits(encoded: bytes, picture: Image.Image) -> int:
     """How many bits a 16-bit image uses, if they are so few that it looks dark. Otherwise 0."""
     if not _has_16_bits(encoded, picture):
         return 0
-    with pictures.naming_damage():
+    with pictures.naming_damage(picture):
         pixels, shift = (picture, 0) if pictures.is_deep_grey(picture) else (picture.convert("RGB"), 8)
         highest = int(np.asarray(pixels).max()) << shift
         if shift and not highest:
@@ -39,7 +40,7 @@ def stretched(encoded: bytes, bits: int | None) -> bytes:
     """A 16-bit image as a PNG whose `bits` lower bits have become the upper. Others stay as they are."""
     if not bits or not _has_16_bits(encoded, picture := pictures.opened(encoded)):
         return encoded
-    with pictures.naming_damage():
+    with pictures.naming_damage(picture):
         samples = np.array(picture, np.uint16) if pictures.is_deep_grey(picture) else _deep_colours(encoded)
     light = samples if samples.ndim == 2 else samples[..., :3]
     if light.max() >> bits:
@@ -59,12 +60,12 @@ def _deep_colours(encoded: bytes) -> np.ndarray:
     return np.array(cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED), np.uint16)
 
 
-def warn_of_dark(found: dict[str, int], how: str = "pass") -> None:
+def warn_of_dark(found: dict[str, int], how: str = "pass", on_doubt: OnDoubt = warn) -> None:
     """`found` has the `dark_bits` of each image that has any."""
     if found:
         bits = max(*found.values(), 8)
         bits += bits % 2  # As sensors have.
-        warn(
+        on_doubt(
             f"{counted(len(found), '16-bit image')}, such as {min(found)}, would be nearly black to a model: "
             f"only the lower {bits} bits are used. To keep the picture, {how} --bits={bits}, or as many as "
             "the sensor has."

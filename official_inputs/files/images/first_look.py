@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 
-from official_inputs.files.access import read_bytes
+from official_inputs.errors import StorageError
 from official_inputs.files.examples import record_of
 from official_inputs.files.images import depths, pictures
 from official_inputs.files.images.image_features import IMAGE_KEY
@@ -29,14 +29,11 @@ def look_at(image: LabelledImage, may_keep: bool) -> Look:
     """Raises a `StorageError` if the file's bytes don't arrive, which is no reason to leave it out."""
     try:
         original = pictures.read_file(image.path)
-    except pictures.UnreadableError:
-        original = read_bytes(image.path)
-    except ValueError as error:
-        return Look(left_out=[str(error)])
-    try:
         picture = pictures.opened(original)
         stored = pictures.for_tensorflow(original, picture, upright=True, may_keep=may_keep)
         dark_bits = depths.dark_bits(original, picture)
+    except StorageError:
+        raise
     except ValueError as error:
         return Look(left_out=[str(error)])
     is_original = stored.encoded is original

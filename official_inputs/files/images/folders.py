@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from official_inputs.files.retrying import patiently
+
 # What macOS, Windows and Synology's servers leave in folders of photos.
 _HIDDEN = re.compile(r"\..*|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|@eaDir", re.IGNORECASE)
 _SPLITS = {
@@ -20,7 +22,8 @@ _FILLERS = {"set", "data", "dataset", "split", "photos", "pictures", "ground", "
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
-    visible = (entry for entry in os.scandir(folder) if not _HIDDEN.fullmatch(entry.name))
+    found = patiently(folder, lambda: list(os.scandir(folder)), was_there=False, verb="listed")
+    visible = (entry for entry in found if not _HIDDEN.fullmatch(entry.name))
     return sorted(visible, key=lambda entry: entry.name)
 
 

@@ -8,9 +8,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from official_inputs.errors import DataError, suggestion, warn
-from official_inputs.files.images.folders import words_of
+from official_inputs.errors import DataError, suggestion
+from official_inputs.files.images.folders import split_of, words_of
 from official_inputs.files.images.image_files import Found, ImageFiles
+from official_inputs.files.images.labelled import OnDoubt
 from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.terminal import quoted
 
@@ -25,7 +26,8 @@ _IDS = (*_IMAGE_IDS, "id", "ids")
 _NO_PATHS = {"mask", "masks", "annotation", "segmentation", "idx", "index", "unnamed"}
 _ONE_LABEL = ("label", "class", "classname", "category", "target")
 _LABELS = (*_ONE_LABEL, "labels", "classes", "classnames", "categories", "targets")
-_SPLITS = ("split", "splits", "set", "subset", "dataset", "isvalid", "usage", "partition")
+_SURE_SPLITS = ("split", "splits", "isvalid", "partition")
+_SPLITS = (*_SURE_SPLITS, "set", "subset", "dataset", "usage")
 # Who is shown, then perhaps a word for an identifier. Short forms and vaguer words need that one.
 _PERSON = "patient|subject|subj|person|participant|individual|volunteer|donor"
 _IDENTIFIER = "u?u?id|identifier|no|nr|num|number|name|code|key|idx|index|hash|barcode"
@@ -105,7 +107,13 @@ def columns_without_header(path: str, rows: Table, labels: str) -> Columns:
 
 
 def columns_under(
-    path: str, header: Sequence[str], rows: Table, named: Named, files: ImageFiles, labels: str
+    path: str,
+    header: Sequence[str],
+    rows: Table,
+    named: Named,
+    files: ImageFiles,
+    labels: str,
+    on_doubt: OnDoubt,
 ) -> Columns:
     """Finds the columns by their names, and where those leave a choice, by what they hold."""
     given_path, label = (_given(path, header, name) for name in named)
@@ -121,7 +129,7 @@ def columns_under(
     if columns.label is not None:
         taken = f"the labels from {header[columns.label]!r}"
         if not named.label and names_people(header[columns.label]):
-            warn(
+            on_doubt(
                 f"In {path}, each {header[columns.label]!r} is taken for a class. If the images have no "
                 "labels, set labels to none."
             )
@@ -130,9 +138,15 @@ def columns_under(
     else:
         taken = "no labels"
     _LOG.info("Taking the paths from the column %r, and %s.", header[paths], taken)
-    if any(len({row[n] for row in rows} - {""}) > 1 for n in _called(header, _SPLITS) if n != columns.label):
-        warn(f"{path} has a column for the split, but all rows are taken. Make a file for each split.")
+    if any(_holds_splits(header, rows, n) for n in _called(header, _SPLITS) if n != columns.label):
+        on_doubt(f"{path} has a column for the split, but all rows are taken. Make a file for each split.")
     return _checked(path, columns, rows)
+
+
+def _holds_splits(header: Sequence[str], rows: Table, column: int) -> bool:
+    """A column with a vague name, such as `dataset`, may as well tell the hospital. Its values decide."""
+    values = {row[column] for row in rows} - {"", header[column]}
+    return len(values if _word(header[column]) in _SURE_SPLITS else set(map(split_of, values))) > 1
 
 
 def _label_columns(

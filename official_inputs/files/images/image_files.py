@@ -1,7 +1,6 @@
 """Finds the images that annotations name, also where the names were written on another machine."""
 
 import collections
-import contextlib
 import functools
 import logging
 import os
@@ -10,9 +9,17 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from official_inputs.errors import counted
+from official_inputs.errors import StorageError, counted
+from official_inputs.files.access import is_file
 from official_inputs.files.images import folders
-from official_inputs.files.images.spellings import Spellings, keys_of, looks_like_image, loose, nearest
+from official_inputs.files.images.spellings import (
+    Spellings,
+    keys_of,
+    looks_like_image,
+    loose,
+    nearest,
+    unless_forbidden,
+)
 
 _LOG = logging.getLogger(__name__)
 
@@ -45,16 +52,25 @@ class ImageFiles:
         self.folder, self._spellings = folder, Spellings()
 
     def find(self, name: str) -> Found | ValueError:
-        """The one file that `name` stands for, or why there is none."""
+        """The one file that `name` stands for, or why there is none. A `StorageError` is raised."""
         written = name.replace("\\", "/")
         path = os.path.normpath(os.path.join(self.folder, written))
-        for each in (path, os.path.join(self.folder, written)):  # They differ where ".." follows a link.
-            if os.path.isfile(each):
-                return Found(name, each, is_as_written=True)
-        paths, fit = self._spellings.of(path), _IN_PLACE
+        paths, fit, refusal = [], _IN_PLACE, None
+        try:
+            for each in (path, os.path.join(self.folder, written)):  # They differ where ".." follows a link.
+                if is_file(each):
+                    return Found(name, each, is_as_written=True)
+            paths = self._spellings.of(path)
+        except StorageError as error:
+            # A path from another machine may lead into a folder that is someone else's here.
+            if not os.path.isabs(written) or not isinstance(error.__cause__, PermissionError):
+                raise
+            refusal = error
         parts = [part for part in written.split("/") if part.strip(".")]
         if parts and not paths:
             paths, fit = self._elsewhere(parts, is_whole=os.path.isabs(written) or ":" in written)
+        if refusal and not paths:
+            raise refusal
         if len(paths) > 1:
             return ValueError(f"{name} may be {paths[0]} or {paths[1]}. Write its whole path.")
         return Found(name, paths[0], fit) if paths else ValueError(f"there is no file {path}")
@@ -105,7 +121,7 @@ class ImageFiles:
     def _files(self) -> dict[str, list[str]]:
         """Each file below the folder, with the parts of its path from there."""
         paths, start = [], len(os.path.join(self.folder, ""))
-        with contextlib.suppress(OSError):  # With a folder unseen, no file is known to be the only one.
+        with unless_forbidden():  # With a folder unseen, no file is known to be the only one.
             paths = list(folders.files_below(self.folder))
         return {os.path.normpath(path): path[start:].split(os.sep) for path in paths}
 

@@ -6,10 +6,12 @@ import re
 from collections.abc import Collection, Iterable
 
 from official_inputs.errors import DataError, warn
+from official_inputs.files.finding import is_companion
 from official_inputs.files.images import folders
 from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.label_cells import several_labels
-from official_inputs.files.images.labelled import LabelledImage, LabelledSet, LeftOut
+from official_inputs.files.images.labelled import LabelledImage, LabelledSet, LeftOut, OnDoubt
+from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.terminal import quoted
 
 _LOG = logging.getLogger(__name__)
@@ -17,7 +19,9 @@ _LOG = logging.getLogger(__name__)
 _IF_CLASSES = "If they are classes, list them in --classes."
 
 
-def read_image_folders(root: str, labels: str, known: Collection[str]) -> LabelledSet:
+def read_image_folders(
+    root: str, labels: str, known: Collection[str], on_doubt: OnDoubt = warn
+) -> LabelledSet:
     """Lists the images in `root`. Each folder in it is a class, with all that lies below it.
 
     A name among the `known` classes is one, whatever it sounds like. With no folder, there are no labels.
@@ -27,14 +31,12 @@ def read_image_folders(root: str, labels: str, known: Collection[str]) -> Labell
     if labels == "none" or not classes:
         if labels != "none":
             _point_out_no_labels(root, entries)
-        _add(dataset, root, folders.entries_below(root), None)
+        _add(dataset, root, folders.entries_below(root), None, on_doubt)
         return dataset
     _refuse_layouts(root, [entry.name for entry in classes if class_name(entry.name) not in known])
-    dataset.left_out += [
-        LeftOut(entry.path, f"{entry.name}: it is in no class's folder")
-        for entry in entries
-        if not entry.is_dir()
-    ]
+    for entry in entries:
+        if not entry.is_dir():
+            _leave_out(dataset, entry, f"{entry.name}: it is in no class's folder", (), on_doubt)
     parted = several_labels((entry.name for entry in classes), known) if labels == "several" else {}
     for folder in classes:
         if re.search("[\udc80-\udcff]", folder.name) or not (name := class_name(folder.name)):
@@ -42,13 +44,18 @@ def read_image_folders(root: str, labels: str, known: Collection[str]) -> Labell
                 f"The name of {os.fsencode(folder.path)!r} is blank or not UTF-8. Rename the folder."
             )
         dataset.class_names.update(names := parted.get(folder.name, (name,)))
-        _add(dataset, root, folders.entries_below(folder.path, frozenset([os.path.realpath(root)])), names)
-    _warn_of_layouts_below(root, dataset)
+        files = folders.entries_below(folder.path, frozenset([os.path.realpath(root)]))
+        _add(dataset, root, files, names, on_doubt)
+    _check_layouts_below(root, dataset, on_doubt)
     return dataset
 
 
 def _add(
-    dataset: LabelledSet, root: str, files: Iterable[os.DirEntry[str]], names: tuple[str, ...] | None
+    dataset: LabelledSet,
+    root: str,
+    files: Iterable[os.DirEntry[str]],
+    names: tuple[str, ...] | None,
+    on_doubt: OnDoubt,
 ) -> None:
     start = len(os.path.join(root, ""))
     for file in files:
@@ -56,7 +63,17 @@ def _add(
             dataset.images.append(LabelledImage(file.path[start:], file.path, names))
         else:
             message = f"{file.path[start:]}: it is a broken link, or no ordinary file"
-            dataset.left_out.append(LeftOut(file.path, message))
+            _leave_out(dataset, file, message, names or (), on_doubt)
+
+
+def _leave_out(
+    dataset: LabelledSet, file: os.DirEntry[str], message: str, names: tuple[str, ...], on_doubt: OnDoubt
+) -> None:
+    dataset.left_out.append(LeftOut(file.path, message))
+    if looks_like_image(file.name):
+        dataset.lost.append(names)
+    elif not is_companion(file.name) and not os.path.exists(file.path):
+        on_doubt(f"{file.path} is a link that leads nowhere. Mount its disk, or remove the link.")
 
 
 def _point_out_no_labels(root: str, entries: list[os.DirEntry[str]]) -> None:
@@ -87,11 +104,11 @@ def _refuse_layouts(root: str, names: list[str]) -> None:
         )
 
 
-def _warn_of_layouts_below(root: str, dataset: LabelledSet) -> None:
+def _check_layouts_below(root: str, dataset: LabelledSet, on_doubt: OnDoubt) -> None:
     inner = {image.name.rpartition(os.sep)[0] for image in dataset.images}
     names = sorted({name for folder in inner for name in folder.split(os.sep)[1:]})
     if found := folders.splits_among(names) or folders.images_and_annotations(names):
-        warn(
+        on_doubt(
             f"The classes in {root} have the folders {' and '.join(found)}, and all are taken as one "
             "set. To take only some, give a CSV file of their paths and labels."
         )

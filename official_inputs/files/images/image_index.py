@@ -15,9 +15,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import PIL
 import tensorflow as tf
 
-from official_inputs.errors import StorageError, warn
+from official_inputs.errors import warn
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.images.class_lists import labels_of
@@ -29,6 +30,8 @@ from official_inputs.files.images.wrapping import wrapping_of
 from official_inputs.files.index import IndexFolder
 from official_inputs.files.parallel import in_threads_if_slow
 from official_inputs.files.retrying import patiently
+from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
+from official_inputs.files.storage import is_remote
 
 IMAGE_INDEX_VERSION = 1
 _STAMPS_AT_ONCE = 256
@@ -64,8 +67,8 @@ class _Wrappings(NamedTuple):
 
 def index_images(path: str, images: Sequence[LabelledImage], classes: list[str]) -> Indexed:
     """The `images` of the folder or list `path` as records. Only files that are new or changed are opened."""
-    entry = _Entry(path, IndexFolder().folder)
-    stamps = _stamps_of([image.path for image in images])
+    paths = [image.path for image in images]
+    entry, stamps = _Entry(path, paths, IndexFolder().folder), _stamps_of(paths)
     facts = [entry.facts_of(image.path, stamp) for image, stamp in zip(images, stamps, strict=True)]
     unknown = [number for number, each in enumerate(facts) if each is None]
     listed = [classes, [image[:-1] for image in images], stamps]  # No record depends on its place.
@@ -74,7 +77,7 @@ def index_images(path: str, images: Sequence[LabelledImage], classes: list[str])
         try:
             for number, found in zip(unknown, _looks(entry, images, stamps, unknown), strict=True):
                 facts[number] = entry.facts[images[number].path] = found
-        except (KeyboardInterrupt, StorageError):  # The next start goes on from here.
+        except BaseException:  # The next start goes on from here.
             entry.store()
             raise
     pairs = [(image, each) for image, each in zip(images, facts, strict=True) if each]
@@ -88,6 +91,7 @@ def index_images(path: str, images: Sequence[LabelledImage], classes: list[str])
         wrappings = _wrappings(sound, classes)
         entry.facts = {image.path: each for image, each in pairs}
         entry.store(listing, wrappings)
+    entry.narrow()
     table = ImageTable(
         paths=np.array([image.path for image, _ in sound], object),
         stored_paths=np.array([entry.copy_of(each) or image.path for image, each in sound], object),
@@ -163,8 +167,9 @@ def _wrappings(images: list[tuple[LabelledImage, Facts]], classes: list[str]) ->
 class _Entry:
     """What the index folder holds for one folder or list: an archive, and the copies."""
 
-    def __init__(self, path: str, folder: str) -> None:
-        self._source, self._folder, self._failed = path, folder, False
+    def __init__(self, path: str, images: list[str], folder: str) -> None:
+        self._source, self._images, self._folder = path, images, folder
+        self._failed = self._is_stored = False
         # With the version in the name, releases that share a folder leave each other's entries alone.
         key = hashlib.sha256(os.fsencode(f"{IMAGE_INDEX_VERSION} {path}")).hexdigest()[:32]
         self._path = posixpath.join(folder, f"{key}.images{INDEX_SUFFIX}")
@@ -175,12 +180,27 @@ class _Entry:
         with contextlib.suppress(Exception):
             arrays = dict(np.load(io.BytesIO(read_bytes(self._path))))
             files = json.loads(arrays.pop("files").tobytes())
-            if "originals" not in arrays:  # Its release also stored a failure to read as damage.
-                files = {path: each for path, each in files.items() if not Facts(*each).problem}
-                arrays.update(originals=np.zeros(len(files), np.int64), listing=np.array(""))
-            pairs = zip(files.items(), arrays["originals"].tolist(), strict=True)
+            originals = arrays["originals"].tolist() if "originals" in arrays else [0] * len(files)
+            pairs = zip(files.items(), originals, strict=True)
             self.facts = {path: Facts._make([*each, original]) for (path, each), original in pairs}
+            # Another Pillow may read more. Releases that didn't name theirs took failures for damage.
+            if arrays.get("pillow") != PIL.__version__:
+                self.facts = {path: each for path, each in self.facts.items() if not each.problem}
+            if "pillow" not in arrays:  # Storing it anew also narrows its rights.
+                arrays["listing"] = np.array("")
             self._arrays = arrays
+
+    @functools.cached_property
+    def _rights(self) -> Rights:
+        return rights_of([self._source, *self._images])
+
+    def narrow(self) -> None:
+        """Takes from the archive and the copies whatever rights the originals lack."""
+        # A file's mode is in its stamp, so unless something was stored, only a folder's can have changed.
+        one_of_each_folder = {path.rpartition(os.sep)[0]: path for path in self._images}.values()
+        rights = self._rights if self._is_stored else rights_of([self._source, *one_of_each_folder])
+        for path in (self._path, *self._copies.values()):
+            narrow(path, rights)
 
     def facts_of(self, path: str, stamp: str) -> Facts | None:
         """None if the file is new, has changed, or has lost its copy."""
@@ -197,14 +217,17 @@ class _Entry:
         if not facts.original_digest:
             return None
         name, path = self._places_for(facts)
-        if name not in self._copies and (status := status_if_there(path)) and status.size == facts.num_bytes:
+        is_whole = (
+            name not in self._copies and (status := status_if_there(path)) and status.size == facts.num_bytes
+        )
+        if is_whole and (is_remote(path) or os.access(path, os.R_OK)):  # It may be another user's.
             self._copies[name] = path
         return self._copies.get(name)
 
     def keep_copy(self, facts: Facts, encoded: bytes) -> None:
         name, path = self._places_for(facts)
         if not self._write(path, encoded):
-            write_atomically(path := os.path.join(_folder_of_this_process(), name), encoded)
+            write_atomically(path := os.path.join(_folder_of_this_process(), name), encoded, OWNER)
         self._copies[name] = path
 
     def wrappings_for(self, listing: str) -> _Wrappings | None:
@@ -222,6 +245,7 @@ class _Entry:
             stored := io.BytesIO(),
             version=IMAGE_INDEX_VERSION,
             source=self._source,
+            pillow=PIL.__version__,
             files=np.frombuffer(json.dumps(files).encode(), np.uint8),
             # Apart from the other facts, so that earlier releases can share the entry.
             originals=np.array([each.original_checksum for each in self.facts.values()], np.int64),
@@ -231,11 +255,12 @@ class _Entry:
             identities=identities,
         )
         self._write(self._path, stored.getvalue())
+        self._is_stored = True
 
     def _write(self, path: str, data: bytes) -> bool:
         try:
             if not self._failed:
-                write_atomically(path, data)
+                write_atomically(path, data, self._rights)
         except tf.errors.OpError as error:
             self._failed = True
             warn(

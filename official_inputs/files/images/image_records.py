@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from official_inputs.files import workers
 from official_inputs.files.images.image_features import IMAGE_KEY
+from official_inputs.files.retrying import patiently
 from official_inputs.progress import progress_bar
 
 _CHUNK_IMAGES, _CHUNK_BYTES = 128, 2**20
@@ -43,17 +44,17 @@ def converted(
     """The result for each of `images`, which have a `path`, or `nbytes` if they are in memory.
 
     With a `count`, `images` may be an iterator, of which only a little is read ahead. With no `title`, no
-    progress is shown.
+    progress is shown. A failure to read, or a lack of memory, is tried again and then raises `StorageError`.
     """
     count = len(images) if count is None else count  # type: ignore[arg-type]
-    with workers.processes() if count >= _IMAGES_FOR_PROCESSES else contextlib.nullcontext() as pool:
+    with workers.Processes() if count >= _IMAGES_FOR_PROCESSES else contextlib.nullcontext() as pool:
 
         def finish(chunk: list[Any]) -> list[Result]:
-            results = pool.submit(_each, convert, chunk).result() if pool else _each(convert, chunk)
-            if _decodes(results):
-                return results
-            pairs = zip(chunk, results, strict=True)
-            return [result if _decodes([result]) else convert(image, False) for image, result in pairs]
+            results = pool.run(_each, convert, chunk) if pool else _each(convert, chunk)
+            with contextlib.suppress(MemoryError):
+                if _decodes(results):
+                    return results
+            return [_tried_alone(convert, *pair) for pair in zip(chunk, results, strict=True)]
 
         # While one thread waits for TensorFlow, another keeps a process busy.
         chunks = workers.in_parallel(finish, _chunks(images), 2 * workers.CORES if pool else workers.CORES)
@@ -65,7 +66,16 @@ def converted(
 
 
 def _each(convert: Converter[Result], images: list[Any]) -> list[Result]:
-    return [convert(image, True) for image in images]
+    return [_retried(image, functools.partial(convert, image, True)) for image in images]
+
+
+def _tried_alone(convert: Converter[Result], image: Any, result: Result) -> Result:
+    """`result`, or if TensorFlow can't decode its image, one that is encoded anew or left out."""
+    return _retried(image, lambda: result if _decodes([result]) else convert(image, False))
+
+
+def _retried(image: Any, call: Callable[[], Result]) -> Result:
+    return patiently(getattr(image, "path", "") or getattr(image, "name", "An image"), call, was_there=True)
 
 
 def _chunks(images: Iterable[Any]) -> Iterator[list[Any]]:
@@ -86,6 +96,8 @@ def _decodes(results: Sequence[Converted]) -> bool:
     records = [each.record for each in results if each.is_original]
     try:
         _decoder()(tf.constant(records, tf.string))
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError from error
     except tf.errors.OpError:
         return False
     return True

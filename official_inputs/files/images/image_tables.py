@@ -14,7 +14,7 @@ from official_inputs.files.images.class_lists import class_name
 from official_inputs.files.images.image_columns import Columns, Named, Table, is_header_of_paths, known_names
 from official_inputs.files.images.image_files import Found, ImageFiles
 from official_inputs.files.images.label_cells import one_label, several_labels
-from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet, LeftOut
+from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet, LeftOut, OnDoubt
 from official_inputs.files.images.other_columns import features_of
 from official_inputs.files.images.spellings import IMAGE_SUFFIX, looks_like_image
 from official_inputs.files.text import text_lines
@@ -33,17 +33,23 @@ class _Entry(NamedTuple):
     labels: tuple[str, ...]
 
 
-def read_image_table(path: str, asked: Asked, known: Collection[str]) -> LabelledSet:
+class _NoExampleError(ValueError):
+    """A row is left out, and no labelled image is lost with it."""
+
+
+def read_image_table(
+    path: str, asked: Asked, known: Collection[str], on_doubt: OnDoubt = warn
+) -> LabelledSet:
     """Lists the images that the file `path` names, with their labels and the other columns."""
     folder, named = asked.images or os.path.dirname(path) or ".", Named(asked.path_column, asked.label_column)
     files, dataset, problems = ImageFiles(folder), LabelledSet(), {}
-    header, rows = _header_and_rows(path, named, files, asked.labels)
+    header, rows = _header_and_rows(path, named, files, asked.labels, on_doubt)
     if not rows:
         raise DataError(f"{path} has a header, but no rows. Export it again.")
     width = len(header) or 2
     table = [row.cells + [""] * (width - len(row.cells)) for row in rows]
     if header:
-        columns = image_columns.columns_under(path, header, table, named, files, asked.labels)
+        columns = image_columns.columns_under(path, header, table, named, files, asked.labels, on_doubt)
     else:
         columns = image_columns.columns_without_header(path, table, asked.labels)
     dataset.class_names.update(class_name(header[column]) for column in columns.one_hot)
@@ -58,6 +64,8 @@ def read_image_table(path: str, asked: Asked, known: Collection[str]) -> Labelle
             raise
         except ValueError as error:
             problems[row.line] = str(error)
+            if not isinstance(error, _NoExampleError):
+                dataset.lost.append(())
     entries: dict[str, _Entry] = {}
     others = columns.others(header)
     unequal: dict[int, tuple[int, int]] = {}
@@ -65,6 +73,7 @@ def read_image_table(path: str, asked: Asked, known: Collection[str]) -> Labelle
     for entry, found in zip(listed, claims, strict=True):
         if not isinstance(found, Found):
             problems[entry.line] = str(found)
+            dataset.lost.append(entry.labels)
         elif (first := entries.setdefault(found.path, entry)) is entry:
             continue
         elif first.labels == entry.labels:
@@ -79,7 +88,7 @@ def read_image_table(path: str, asked: Asked, known: Collection[str]) -> Labelle
                 "--labels=several."
             )
     for column, (kept, other) in unequal.items():
-        warn(
+        (on_doubt if image_columns.names_people(header[column]) else warn)(
             f"In {path}, the rows of one image differ in {header[column]!r}, as lines {kept} and {other} do. "
             "Each image keeps the value of its first row."
         )
@@ -94,7 +103,7 @@ def read_image_table(path: str, asked: Asked, known: Collection[str]) -> Labelle
         raise DataError(
             f"{path} names no file in {folder}. Give --images the folder that paths start from.{example}"
         )
-    _warn_of_lists(path, dataset.class_names, several=several)
+    _check_for_lists(path, dataset.class_names, known, on_doubt, several=several)
     return dataset
 
 
@@ -115,11 +124,11 @@ def _check_row(path: str, line: int, cells: list[str], header: list[str], column
             raise DataError(
                 f"{path}, line {line} is the header again, in another order. Join the files anew."
             )
-        raise ValueError("it repeats the header")
+        raise _NoExampleError("it repeats the header")
     if any(cells[width:]):
         raise ValueError(f"it has over {width} cells. Quote those that hold the separator.")
     if not name:
-        raise ValueError("it has no path")
+        raise _NoExampleError("it has no path")
 
 
 def _label_reader(
@@ -145,22 +154,26 @@ def _label_reader(
                 labels
                 and f"it has the labels {labels[0]!r} and {labels[1]!r}, and labels is not set to several"
             )
-            raise ValueError(both or "it has no label")
+            raise ValueError(both) if both else _NoExampleError("it has no label")
         return labels
 
     return labels_in
 
 
-def _warn_of_lists(path: str, names: set[str], *, several: bool) -> None:
+def _check_for_lists(
+    path: str, names: set[str], known: Collection[str], on_doubt: OnDoubt, *, several: bool
+) -> None:
     advice = "Part all labels with the same sign." if several else "To part it, set labels to several."
-    for name in sorted(names):
+    for name in sorted(names.difference(known)):
         parts = set(re.findall(r"[^\s,;|\[\]']+", name))
         if len(parts) > 1 and (parts <= names or name.startswith("[") or "|" in name):
-            warn(f"In {path}, {name!r} looks like several labels, but is one class. {advice}")
+            on_doubt(f"In {path}, {name!r} looks like several labels, but is one class. {advice}")
             return
 
 
-def _header_and_rows(path: str, named: Named, files: ImageFiles, labels: str) -> tuple[list[str], list[Row]]:
+def _header_and_rows(
+    path: str, named: Named, files: ImageFiles, labels: str, on_doubt: OnDoubt
+) -> tuple[list[str], list[Row]]:
     """The header, which is empty if there is none, and the rows below it."""
     lines = list(text_lines(path))
 
@@ -171,7 +184,8 @@ def _header_and_rows(path: str, named: Named, files: ImageFiles, labels: str) ->
     if (rows := _parted_at_spaces(path, lines, files, labels)) is None:
         separator = delimited.separator_of(lines, score)
         rows = list(delimited.rows_of(lines, separator))
-        delimited.check_quotes(path, enumerate(lines, 1), separator, delimited.usual_width(rows))
+        width = delimited.usual_width(rows)
+        delimited.check_quotes(path, enumerate(lines, 1), separator, width, on_doubt=on_doubt)
     first = rows[: delimited.FIRST_LINES]
     header = next((row for row in first if known_names(row.cells, named) == 2), None)
     if header is None:

@@ -1,9 +1,12 @@
 """What a folder or a list says about its images."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 Value = int | float | str
+# Takes a message about input that has two readings, of which the wrong one would train quietly.
+OnDoubt = Callable[[str], None]
 LABELS = ("one", "several", "none")
 
 
@@ -39,6 +42,8 @@ class LabelledSet:
     images: list[LabelledImage] = dataclasses.field(default_factory=list)
     class_names: set[str] = dataclasses.field(default_factory=set)
     left_out: list[LeftOut] = dataclasses.field(default_factory=list)
+    # The classes of each example in `left_out`. A repeated row or a stray note is no example.
+    lost: list[tuple[str, ...]] = dataclasses.field(default_factory=list)
 
     @property
     def is_labelled(self) -> bool:

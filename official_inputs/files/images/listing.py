@@ -11,7 +11,7 @@ from official_inputs.files.images.class_lists import in_label_order
 from official_inputs.files.images.image_features import image_features, label_features
 from official_inputs.files.images.image_folders import read_image_folders
 from official_inputs.files.images.image_tables import read_image_table
-from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
+from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet, OnDoubt
 from official_inputs.files.images.pictures import Stored
 
 
@@ -24,13 +24,13 @@ def refuse_unused(path: str, asked: Asked) -> None:
         raise ValueError("--label_column would be ignored with --labels=none")
 
 
-def list_images(path: str, asked: Asked, known: Sequence[str]) -> LabelledSet:
+def list_images(path: str, asked: Asked, known: Sequence[str], on_doubt: OnDoubt = warn) -> LabelledSet:
     """The images in the order of their records. `known` has the classes, if the user has named them."""
     if os.path.isdir(path):
-        dataset = read_image_folders(path, asked.labels, known)
+        dataset = read_image_folders(path, asked.labels, known, on_doubt)
         dataset.images.sort(key=lambda image: image.name)
     else:
-        dataset = read_image_table(path, asked, known)
+        dataset = read_image_table(path, asked, known, on_doubt)
     placed = (LabelledImage(*image[:-1], place) for place, image in enumerate(dataset.images))
     dataset.images = sorted(placed, key=lambda image: shuffle_key(image.name))
     return dataset
@@ -41,7 +41,9 @@ def shuffle_key(name: str) -> bytes:
     return hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", name))).digest()
 
 
-def classes_of(path: str, dataset: LabelledSet, known: Sequence[str], known_from: str) -> list[str]:
+def classes_of(
+    path: str, dataset: LabelledSet, known: Sequence[str], known_from: str, on_doubt: OnDoubt = warn
+) -> list[str]:
     """The class names in the order of their labels."""
     if known:
         used = {name for image in dataset.images for name in image.class_names or ()}
@@ -51,9 +53,12 @@ def classes_of(path: str, dataset: LabelledSet, known: Sequence[str], known_from
                 "at the end of the list."
             )
         return list(known)
-    classes = in_label_order(dataset.class_names)
+    classes = in_label_order(dataset.class_names, on_doubt)
     if len(classes) == 1:
-        warn(f"{classes[0]!r} is the only class. If it holds the classes' folders, give that folder itself.")
+        inner = {os.path.dirname(image.name) for image in dataset.images} if os.path.isdir(path) else ()
+        (on_doubt if len(inner) > 1 else warn)(
+            f"{classes[0]!r} is the only class. If it holds the classes' folders, give that folder itself."
+        )
     return classes
 
 

@@ -1,6 +1,7 @@
 """Reads image files, and encodes anew those that TensorFlow would fail on or show wrongly.
 
-Each `ValueError` here ends a sentence about one image, as in "cat.jpg: it is empty".
+Each `ValueError` here ends a sentence about one image, as in "cat.jpg: it is empty". But a
+`StorageError` or a `MemoryError` says nothing of the image, and must never leave it out.
 """
 
 import contextlib
@@ -13,6 +14,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, JpegImagePlugin
 
+from official_inputs.errors import StorageError
+from official_inputs.files.access import open_file
+from official_inputs.files.retrying import leads_nowhere
 from official_inputs.ops.limits import OVER_THE_LIMIT
 
 # Pillow knows more, but hands some to other programs and takes stray files for others.
@@ -21,6 +25,8 @@ _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "JPEG2000", "AVI
 _DECODED_AS = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "GIF": "gif", "WEBP": "webp"}
 _PHOTOS = ("JPEG", "MPO", "AVIF")
 _SMALL_BYTES = 2**20
+# What a decoder may ask for: for each pixel, and before the size is known.
+_BYTES_A_PIXEL, _BYTES_TO_OPEN = 12, 2**28
 # What Pillow doesn't open, by how the file begins.
 _UNREAD = {
     rb".{4}ftyp(heic|heix|mif1)": "a HEIC image, which can't be read. Export it as JPEG.",
@@ -32,10 +38,6 @@ _UNREAD = {
 }
 
 
-class UnreadableError(ValueError):
-    """The file's bytes did not arrive, which says nothing of whether it is a sound image."""
-
-
 class Stored(NamedTuple):
     encoded: bytes
     format: str
@@ -43,14 +45,29 @@ class Stored(NamedTuple):
 
 
 def read_file(path: str) -> bytes:
+    """The bytes of a file that was found. A failure is tried again, and then raises `StorageError`."""
+    with contextlib.suppress(OSError), open(path, "rb") as plain_file:  # Quicker, for what is usual.
+        size = os.fstat(plain_file.fileno()).st_size
+        if size <= _SMALL_BYTES and len(encoded := plain_file.read()) == size:
+            return encoded
+    with open_file(path, was_there=True) as file:
+        identified(file)  # Refuses what is no image, such as a film, before reading all of it.
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        return file.read(size)
+
+
+def header_at(path: str) -> Image.Image | None:
+    """The image for its size and its EXIF data only, or None if the file is no sound image."""
     try:
-        with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size > _SMALL_BYTES:
-                identified(file)  # Refuses what is no image, such as a film, before reading all of it.
-                file.seek(0)
-            return file.read()
-    except OSError as error:
-        raise UnreadableError(f"it can't be read: {error.strerror}") from None
+        with open_file(path) as file:
+            return identified(file)
+    except StorageError as error:
+        if not leads_nowhere(error.__cause__):
+            raise
+    except ValueError:
+        pass
+    return None
 
 
 def opened(encoded: bytes) -> Image.Image:
@@ -86,14 +103,20 @@ def _fault_of_jpeg(file: BinaryIO) -> str:
 
 
 @contextlib.contextmanager
-def naming_damage() -> Iterator[None]:
+def naming_damage(picture: Image.Image | None = None) -> Iterator[None]:
     """Turns any of the many errors that Pillow's decoders raise into a `ValueError` that gives the cause."""
     try:
         yield
     except Image.DecompressionBombError as error:
         pixels = int(re.findall(r"\d+", str(error))[0])
         raise ValueError(f"it has {pixels:,} pixels, {OVER_THE_LIMIT}") from None
+    except (StorageError, MemoryError, ImportError):
+        raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno:  # From the system, and not about the bytes.
+            raise
+        # libjpeg and libwebp call a lack of memory broken data. This raises then, and touches no page.
+        np.empty(_BYTES_A_PIXEL * picture.width * picture.height if picture else _BYTES_TO_OPEN, np.uint8)
         raise ValueError(f"it is damaged or cut short ({error}). Copy it again.") from None
 
 
@@ -104,7 +127,7 @@ def for_tensorflow(encoded: bytes, picture: Image.Image, *, upright: bool, may_k
     the caller's to try, and if it doesn't, `may_keep` is false.
     """
     stored_as = _DECODED_AS.get(str(picture.format))
-    with naming_damage():
+    with naming_damage(picture):
         looks_right = not (upright and is_turned(picture)) and not _has_transparency(picture)
     if stored_as and looks_right and may_keep:
         return Stored(encoded, stored_as, picture.size)
@@ -159,7 +182,7 @@ def plain(picture: Image.Image) -> Image.Image:
         raise ValueError(
             "its pixels are signed or 32-bit numbers, of no known range. Save it with 8 or 16 bits."
         )
-    with naming_damage():
+    with naming_damage(picture):
         if has_16_bits:  # Pillow would clip them at 255.
             return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         pixels = picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")

@@ -7,7 +7,11 @@ import os
 import re
 import unicodedata
 import urllib.parse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+
+from official_inputs.errors import StorageError
+from official_inputs.files.access import entries_of, is_file, is_folder
+from official_inputs.files.retrying import leads_nowhere
 
 IMAGE_SUFFIX = r"\.(?:jpe?g?|jfif|mpo|png|gif|webp|bmp|tiff?|p[bgpn]m|jp2|j2k|avif|heic)"
 _IS_IMAGE = re.compile(IMAGE_SUFFIX + "$", re.IGNORECASE)
@@ -52,22 +56,32 @@ class Spellings:
     def __init__(self) -> None:
         self._listing = functools.cache(_listing)
 
-    def of(self, path: str, is_wanted: Callable[[str], bool] = os.path.isfile) -> list[str]:
+    def of(self, path: str, is_wanted: Callable[[str], bool] = is_file) -> list[str]:
         folder, name = os.path.split(path)
         if is_wanted(path) or not name:
             return [path] * is_wanted(path)
         near = (
             os.path.normpath(os.path.join(each, real))
-            for each in self.of(folder or ".", os.path.isdir)
+            for each in self.of(folder or ".", is_folder)
             for real in self._listing(each).get(loose(name), ())
         )
         return nearest(name, filter(is_wanted, near))
 
 
+@contextlib.contextmanager
+def unless_forbidden() -> Iterator[None]:
+    """Ends a search at a folder that is missing or not ours, such as `lost+found`. Other failures raise."""
+    try:
+        yield
+    except StorageError as error:
+        if not isinstance(error.__cause__, PermissionError) and not leads_nowhere(error.__cause__):
+            raise
+
+
 def _listing(folder: str) -> dict[str, list[str]]:
     found = collections.defaultdict(list)
-    with contextlib.suppress(OSError):
-        for name in sorted(os.listdir(folder)):
+    with unless_forbidden():
+        for name in sorted(entries_of(folder)):
             for key in keys_of(name):
                 found[key].append(name)
     return found
