@@ -78,6 +78,11 @@ def _run(command: ModuleType, name: str, rest: list[str]) -> int:
         return 0
     try:
         arguments = values([name, *rest])[1:]
+        # absl keeps the last, which would drop every key of the first.
+        if twice := [
+            flag for flag in ("params", "params_override") if flag in values and values[flag].present > 1
+        ]:
+            raise flags.Error(f"--{twice[0]} is given twice. Join the two, with a comma")
         with warnings.catch_warnings(), _unwinding_on_sigterm(name.split()[0] in _CLEANING_UP):
             _set_up_logs(values.verbose)
             with needed_by("This"):
