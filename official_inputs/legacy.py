@@ -1,12 +1,13 @@
 """A replacement for `official.legacy.detection.dataloader.input_reader.InputFn`."""
 
+import re
 from typing import Any
 
 import tensorflow as tf
 from official.legacy.detection.dataloader import factory
 
 from official_inputs import input_fn
-from official_inputs.errors import as_int, as_member, warn
+from official_inputs.errors import as_int, as_member
 from official_inputs.files.finding import Files
 from official_inputs.modes import Mode
 from official_inputs.sources.tfrecords import TFRecords
@@ -17,8 +18,8 @@ __all__ = ["InputFn"]
 class InputFn:
     """Replaces `official.legacy.detection.dataloader.input_reader.InputFn`, and runs Model Garden's parsers.
 
-    Shapes are static, as the legacy models need, so evaluation drops a short last step. A warning gives the
-    number of examples. The parsers' augmentation is stateful: it differs between topologies and runs.
+    Shapes are static, as the legacy models need. So outside training, the examples have to fill whole steps.
+    The parsers' augmentation is stateful: it differs between topologies and runs.
 
     Args:
         file_pattern: Anything that `TFRecords` takes.
@@ -28,8 +29,8 @@ class InputFn:
         batch_size: The batch size of one replica.
         num_examples: If above 0, one pass over at most this many of the first records, counted over all hosts
             that share them.
-        start_step: The restored step. The order is the same in each run, so without this, a restart begins
-            with the same examples again.
+        start_step: The restored step. By default, in training, that of the last checkpoint in
+            `params.model_dir`, which the legacy executor restores. Pass it if you restore another.
     """
 
     def __init__(
@@ -40,11 +41,12 @@ class InputFn:
         batch_size: int,
         num_examples: int | None = -1,
         *,
-        start_step: int = 0,
+        start_step: int | None = None,
     ) -> None:
         self._mode = as_member("mode", mode, Mode)
         self._batch_size = as_int("batch_size", batch_size, minimum=1)
-        self._start_step = as_int("start_step", start_step, minimum=0)
+        self._start_step = None if start_step is None else as_int("start_step", start_step, minimum=0)
+        self._model_dir = getattr(params, "model_dir", None) if self._mode is Mode.TRAIN else None
         self._parser = factory.parser_generator(params, self._mode.value)
         self._source = TFRecords(file_pattern)
         self._limit = min(num_examples, len(self._source)) if num_examples and num_examples > 0 else None
@@ -75,11 +77,23 @@ class InputFn:
             num_examples=self._limit,
             remainder="drop",
         )
-        if fn.num_steps is not None and (dropped := fn.num_examples % fn.global_batch_size):
-            warn(
-                f"The last {dropped} of {fn.num_examples} examples are left out, because they don't fill a "
-                f"step of {fn.global_batch_size}. To count them all, use a batch size that divides them."
+        if self._mode is not Mode.TRAIN and (dropped := fn.num_examples % fn.global_batch_size):
+            raise ValueError(
+                f"The last {dropped} of {fn.num_examples} examples don't fill a step of "
+                f"{fn.global_batch_size}, and the legacy models take no short one. Use a batch size that "
+                f"divides them, or leave them out with num_examples={fn.num_examples - dropped}."
             )
+        step = self._restored_step() if self._start_step is None else self._start_step
         return input_fn.dataset_from(
-            fn, self._start_step, tf.distribute.InputContext(hosts, host, hosts * local_replicas)
+            fn, step, tf.distribute.InputContext(hosts, host, hosts * local_replicas)
+        )
+
+    def _restored_step(self) -> int:
+        if not self._model_dir or not (checkpoint := tf.train.latest_checkpoint(self._model_dir)):
+            return 0
+        if named := re.search(r"ctl_step_(\d+)\.ckpt[^/]*$", checkpoint):  # As the legacy executor saves.
+            return int(named[1])
+        raise ValueError(
+            f"{checkpoint} doesn't name its step, so the input would begin again with the same examples. "
+            "Pass the restored step as start_step=."
         )

@@ -65,6 +65,20 @@ def test_the_batch_size_is_a_replicas_and_sharding_is_honoured(files, monkeypatc
     assert source_ids(oi.legacy.InputFn(files, params, "eval", 1)(context)) == [[1], [3], [5], [7]]
     assert source_ids(oi.legacy.InputFn(files, params, "eval", 1, start_step=1)(context)) == [[5], [7]]
     params.eval.input_sharding = False
-    with pytest.warns(UserWarning, match="last 1 of 7 examples are left out"):
-        dataset = oi.legacy.InputFn(files, params, "eval", 1, num_examples=7)(context, batch_size=3)
+    with pytest.raises(ValueError, match="last 1 of 7 examples.*num_examples=6"):
+        oi.legacy.InputFn(files, params, "eval", 1, num_examples=7)(context, batch_size=3)
+    dataset = oi.legacy.InputFn(files, params, "eval", 1, num_examples=6)(context, batch_size=3)
     assert source_ids(dataset) == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_training_continues_at_the_checkpoint_in_the_model_dir(files, tmp_path, monkeypatch):
+    monkeypatch.setattr(oi.legacy.factory, "parser_generator", lambda params, mode: source_id)
+    params = params_for("retinanet")
+    params.model_dir = str(tmp_path)
+    fn = oi.legacy.InputFn(files, params, "train", 2)
+    whole = batches(fn(), 5)
+    tf.train.Checkpoint().save(tmp_path / "ctl_step_3.ckpt")
+    np.testing.assert_equal(batches(fn(), 2), whole[3:])
+    tf.train.Checkpoint().save(tmp_path / "other")
+    with pytest.raises(ValueError, match="other-1 doesn't name its step.*start_step="):
+        fn()
