@@ -76,6 +76,8 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
     With `drop_remainder`, validation pads the last step, and leaves the padding out of its metrics.
     """
 
+    parser_name = "classification"
+
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:
         reading.refuse(data, ("aug_policy",), "Model Garden ignores it too. Use aug_type.")
         options = self._options(data)
@@ -83,7 +85,7 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
         if in_step.is_asked(self.task_config, data):
             options = in_step.as_uint8(options)
         data = like_training(data, self.task_config.train_data)
-        return exact_input_fn(data, data.get("parser") or "classification", options)
+        return exact_input_fn(data, self.parser_of(data), options)
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
         """The parser's options: the model's, the data config's, and `params`, which validation inherits."""

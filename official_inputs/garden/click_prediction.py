@@ -40,8 +40,10 @@ class WideAndDeepTaskConfig(config_definitions.TaskConfig):
 class WideAndDeepTask(OwnInputs, base_task.Task):
     """Trains a Wide & Deep model on click logs. Its evaluation counts every row once."""
 
+    parser_name = "click_logs"
+
     def make_input_fn(self, data: DataConfig) -> InputFn:
-        return exact_input_fn(data, data.parser or "click_logs", self._options(data))
+        return exact_input_fn(data, self.parser_of(data), self._options(data))
 
     def _options(self, data: DataConfig) -> dict[str, Any]:
         model = self.task_config.model

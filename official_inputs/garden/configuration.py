@@ -1,18 +1,19 @@
 """An experiment's config, from its name, YAML files and overrides."""
 
+import copy
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
-import yaml
 from official.core import base_task, config_definitions, task_factory
 from official.modeling import hyperparams
 from official.nlp.tasks import question_answering, translation
 from official.vision.configs import image_classification, maskrcnn, retinanet, semantic_segmentation
 
 from official_inputs.errors import guess
+from official_inputs.files.overrides import read_mapping, read_overrides
 from official_inputs.garden import catalogue
 from official_inputs.garden.classification import ClassificationTaskConfig
 from official_inputs.garden.data_config import add_our_fields
@@ -27,6 +28,7 @@ _OUR_CONFIGS = {
     semantic_segmentation.SemanticSegmentationTask: SegmentationTaskConfig,
     translation.TranslationConfig: TranslationTaskConfig,
 }
+_DATA = ("train_data", "validation_data")
 
 
 def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
@@ -36,21 +38,62 @@ def load(experiment: str, config_files: Sequence[str], overrides: str) -> config
         model = config.task.model  # It may be of a project's subclass.
         config.task = ours(default_params=config.task.as_dict())
         config.task.model = model
-    for name in ("train_data", "validation_data"):
+    for name in _DATA:
         if isinstance(data := config.task.get(name), config_definitions.DataConfig):
             add_our_fields(data)
-    for path in config_files:
-        if not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
-            raise ValueError(f"--config_file={path} is not a file. Check the path.")
-        _override(config, path, f"--config_file={path}")
-    _override(config, overrides, "--params_override")
+    change(config, config_files, overrides)
     return config
 
 
-def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
+def change(
+    config: config_definitions.ExperimentConfig, config_files: Sequence[str], overrides: str
+) -> set[str]:
+    """Changes `config` by each file and then by `overrides`, as in Model Garden.
+
+    Returns:
+        The keys that they set, such as "trainer.validation_steps".
+    """
+    changes = []
+    for path in config_files:
+        origin = f"--config_file={path}"
+        if not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
+            raise ValueError(f"{origin} is not a file. Check the path.")
+        changes.append((upgraded(read_mapping(path, origin), config), origin))  # It may be a params.yaml.
+    if overrides:
+        changes.append((read_overrides(overrides, "--params_override"), "--params_override"))
+    shared_a_parser = len(set(_parser_names(config))) == 1
+    for values, origin in changes:
+        _override(config, values, origin)
+    keys = {key for values, _ in changes for key, _ in _leaves(values)}
+    # With another parser than training's, validation would quietly score differently prepared examples.
+    names = _parser_names(config)
+    if len(names) == 2 and shared_a_parser and "task.validation_data.parser_name" not in keys:
+        config.task.validation_data.parser_name = names[0]
+    return keys
+
+
+def _parser_names(config: config_definitions.ExperimentConfig) -> list[str]:
+    return [data.parser_name for data in map(config.task.get, _DATA) if data and "parser_name" in data]
+
+
+def upgraded(params: dict[str, Any], config: config_definitions.ExperimentConfig) -> dict[str, Any]:
+    """`params` for `config`. In the `params.yaml` of earlier releases, `parser_name` was called `parser`."""
+    params = copy.deepcopy(params)
+    for name in _DATA:
+        task, data = params.get("task"), config.task.get(name)
+        given = task.get(name) if isinstance(task, dict) else None
+        if isinstance(given, dict) and isinstance(given.get("parser"), str) and data and "parser" not in data:
+            given["parser_name"] = given.pop("parser") or given.get("parser_name", "")
+    return params
+
+
+def _override(config: hyperparams.Config, changes: dict[str, Any], origin: str) -> None:
     before = dict(_leaves(config.as_dict()))
+    for name, value in _leaves(changes):
+        if name.endswith("_data.parser") and isinstance(value, str) and name not in before:
+            raise ValueError(f"{origin}: {name} doesn't name a parser. Write {name}_name: {value}.")
     try:
-        hyperparams.override_params_dict(config, changes, is_strict=True)
+        config.override(changes, is_strict=True)
     except KeyError as error:
         unknown = re.search(r"key [`'](.*?)[`']", str(error))
         key = unknown[1] if unknown else str(error)
@@ -58,11 +101,8 @@ def _override(config: hyperparams.Config, changes: str, origin: str) -> None:
         raise ValueError(
             f"{origin}: the config has no key {key!r} at that place. {nearest}".strip()
         ) from None
-    except (yaml.YAMLError, UnicodeDecodeError, TypeError, AttributeError, tf.errors.NotFoundError) as error:
-        raise ValueError(
-            f"{origin} must be a YAML mapping in UTF-8, or a list such as trainer.train_steps=100,"
-            f"task.train_data.seed=1. Reading it gave: {error}"
-        ) from None
+    except (TypeError, AttributeError) as error:
+        raise ValueError(f"{origin} has a key or a value that doesn't fit the config: {error}") from None
     # Model Garden checks no types, and the text "false" would count as true.
     for name, value in _leaves(config.as_dict()):
         if (

@@ -12,13 +12,13 @@ _PARSER = "text_classification"
 
 def choose_parser(config: DataConfig) -> None:
     """Names our parser in `config`, if the records are ours and it names none."""
-    is_open = isinstance(config, SentencePredictionDataConfig) and not config.parser
+    is_open = isinstance(config, SentencePredictionDataConfig) and not config.parser_name
     if is_open and STAMP_KEY in SampleKeys(source_of(config)._sample()).kinds:
-        config.parser = _PARSER
+        config.parser_name = _PARSER
 
 
 def options_of(config: DataConfig) -> dict[str, int | str]:
     """What the task's own fields say to that parser, unless `params` does."""
-    if config.parser != _PARSER or not isinstance(config, SentencePredictionDataConfig):
+    if config.parser_name != _PARSER or not isinstance(config, SentencePredictionDataConfig):
         return {}
     return {"max_seq_length": config.seq_length, "label_field": config.label_field}

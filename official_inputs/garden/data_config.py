@@ -45,7 +45,8 @@ class InputFields(config_definitions.DataConfig):
             list of images. Validation images take the training data's classes, and a list its columns too.
         ordered_tf_data_service: The `ordered` of `Service`: the batches of a local run, in their order. It is
             on unless there is a `tf_data_service_job_name`.
-        parser_name: A registered parser, which takes the place of the task's own.
+        parser_name: A registered parser, which takes the place of the task's own. It is given the mode, and
+            the task's options with `params`. In a config file, validation takes that of training.
         allow_overlap: Validates on records that are also trained on, which is otherwise refused.
     """
 
@@ -97,13 +98,7 @@ class DataConfig(InputFields):
     | `tf_data_service_job_name` | Its `job_name`, with no random suffix added |
     | `enable_shared_tf_data_service_between_parallel_trainers` | Refused: such trainers skip examples |
     | `apply_tf_data_service_before_batching` | Likewise |
-
-    Attributes:
-        parser: A registered parser's name. With it, `InputReader(config)` needs no functions. Left empty, the
-            task's own is used.
     """
-
-    parser: str = ""
 
 
 _OUR_FIELDS = {
@@ -132,7 +127,7 @@ def added_and_set(data: config_definitions.DataConfig) -> list[str]:
 def without_namesakes(data: config_definitions.DataConfig, **changes: Any) -> config_definitions.DataConfig:
     """A copy of `data` in which each field that is named like one of ours means what ours does.
 
-    A config's own `split`, `num_examples` or `parser` is its task's business, as in video classification.
+    A config's own `split` or `num_examples` is its task's business, as in video classification.
     """
     same = {"enable_round_robin_tf_data_service"}
     if isinstance(data, maskrcnn.DataConfig):

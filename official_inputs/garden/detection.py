@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import json
 import tempfile
+import types
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -32,7 +34,7 @@ class RetinaNetDataConfig(retinanet_configs.DataConfig, InputFields):
 class RetinaNetTaskConfig(retinanet_configs.RetinaNetTask):
     """The config of `RetinaNetTask`. It adds to Model Garden's.
 
-    Its data configs get the fields of `DataConfig`, but `parser` keeps Model Garden's meaning.
+    Its data configs get the fields of `DataConfig`.
 
     Attributes:
         preprocess_in_step: In training, hosts send uint8 images and padded boxes. The step normalises the
@@ -58,7 +60,7 @@ class MaskRCNNDataConfig(maskrcnn_configs.DataConfig, InputFields):
 class MaskRCNNTaskConfig(maskrcnn_configs.MaskRCNNTask):
     """The config of `MaskRCNNTask`. It adds to Model Garden's.
 
-    Its data configs get the fields of `DataConfig`, but `parser` keeps Model Garden's meaning.
+    Its data configs get the fields of `DataConfig`.
     """
 
     train_data: MaskRCNNDataConfig = dataclasses.field(
@@ -81,7 +83,6 @@ def decoder_options(data: Any) -> dict[str, Any]:
 class _DetectionTask(OwnInputs):
     """Our input and COCO evaluation for a Model Garden detection task. List it first among the bases."""
 
-    parser_name: ClassVar[str]
     unused_parser_fields: ClassVar[tuple[str, ...]]
     task_config: Any
     coco_metric: COCOEvaluator
@@ -110,7 +111,7 @@ class _DetectionTask(OwnInputs):
         return with_params(options, data, self.task_config.train_data)
 
     def make_input_fn(self, data: Any) -> InputFn:
-        return exact_input_fn(data, self.parser_name, self._options(data))
+        return exact_input_fn(data, self.parser_of(data), self._options(data))
 
     def build_model(self) -> tf_keras.Model:
         self._model_options()  # A wrong size would fail deep inside the feature pyramid.
@@ -166,8 +167,7 @@ class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
     under `train_data.parser`, and the parser's other options under `train_data.params`.
 
     **Scores.** COCO evaluation counts every image once, on any number of workers, and each worker reports the
-    score of the whole set. The rows that pad a last step don't count there. The validation losses do include
-    them.
+    score of the whole set. The rows that pad a last step count neither there nor in the losses.
 
     **The ground truth** is the validation records, unless there is a `task.annotation_file`. Then the first
     16 images must have the ids, sizes, classes and boxes that it gives.
@@ -186,6 +186,9 @@ class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
 
     def make_input_fn(self, data: Any) -> InputFn:
         if in_step.is_asked(self.task_config, data):
+            if self.parser_of(data) != self.parser_name:
+                reason = "task.preprocess_in_step does part of the retinanet parser's work. Turn that off."
+                reading.refuse(data, ("parser_name",), reason)
             return exact_input_fn(data, "detection", in_step.for_detection(self._options(data)))
         return super().make_input_fn(data)
 
@@ -194,13 +197,35 @@ class RetinaNetTask(_DetectionTask, retinanet.RetinaNetTask):
             inputs = in_step.retinanet_inputs(inputs[0], inputs[1], self._options(data))
         return super().train_step(inputs, *args, **kwargs)
 
+    def validation_step(self, inputs: tuple[Any, ...], model: Any, metrics: Any = None) -> Any:
+        images, labels, weights = tf_keras.utils.unpack_x_y_sample_weight(inputs)
+        rows = tf.cast(tf.shape(images)[0], tf.float32)
+        if weights is not None:
+            rows = tf.reduce_sum(weights)
+            labels = labels | {key: labels[key] * weights[:, None] for key in ("cls_weights", "box_weights")}
+        # Each loss is of a whole batch, so it counts by the batch's real rows.
+        weighted = {
+            mean.name: types.SimpleNamespace(
+                name=mean.name,
+                update_state=functools.partial(mean.update_state, sample_weight=rows),
+                result=mean.result,
+            )
+            for mean in metrics or []
+        }
+        overall = weighted.pop("validation_loss", None)
+        logs = super().validation_step((images, labels, *inputs[2:]), model, list(weighted.values()))
+        if overall:
+            overall.update_state(logs.pop(self.loss))
+        return logs
+
     def build_metrics(self, training: bool = True) -> list[tf_keras.metrics.Metric]:
         reading.refuse(self.task_config, ("use_wod_metrics",), "only COCO's metrics are supported.")
         if not training and self.task_config.use_coco_metrics:
             self.coco_metric = self._coco_evaluator(
                 masks=False, max_num_eval_detections=self.task_config.max_num_eval_detections
             )
-        return super().build_metrics(training=True)  # The losses, which are the same for both.
+        losses = super().build_metrics(training=True)  # They are the same for both.
+        return losses if training else [*losses, tf_keras.metrics.Mean("validation_loss")]
 
 
 @task_factory.register_task_cls(MaskRCNNTaskConfig)

@@ -14,7 +14,7 @@ from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
 from official_inputs.sources import Source
-from official_inputs.sources.indexed import IndexedSource
+from official_inputs.sources.indexed import IndexedSource, subset_of
 
 _BATCH_SIZE = 256
 
@@ -40,7 +40,7 @@ def filtered(config: DataConfig, parser: Parser, filter_fn: Callable[..., Any]) 
                 kept[key] = _accepted(source, parser, filter_fn, config.get("on_error", "raise"))
         if not len(kept[key]):
             raise ValueError(f"filter_fn accepts no record of {source!r}. Check the filter and the data.")
-        return source.select(kept[key])
+        return subset_of(source, kept[key])
 
     return reading.source_of(config, narrow)
 

@@ -6,10 +6,13 @@ from typing import Any
 import tensorflow as tf
 from official.core.config_definitions import DataConfig
 
+from official_inputs.compat.swapping import shadowed
+from official_inputs.errors import as_int
 from official_inputs.garden import reading
 from official_inputs.garden.data_config import without_namesakes
 from official_inputs.garden.filtering import filtered
-from official_inputs.garden.start_step import current_input
+from official_inputs.garden.start_step import current_input, is_placed, starting_at
+from official_inputs.garden.tasks import parser_named_in
 from official_inputs.input_fn import pipeline_of
 from official_inputs.ops.datasets import Box
 
@@ -19,13 +22,17 @@ Function = Callable[..., Any]
 class InputReader:
     """Takes the arguments of `official.core.input_reader.InputReader`, and reads in this package's order.
 
-    Use it in a task that should shard exactly, and name or skip bad records, under any trainer. With
-    `Trainer`, the input also continues after a restart. Under another, a restart begins with the same
-    examples again, and a warning says so.
+    Use it in a task that should shard exactly, and name or skip bad records, under any trainer. Validation
+    keeps its short last batch whatever `drop_remainder` says, unless the config has `remainder: drop`.
 
-    Unlike [the takeover](docs/model-garden.md#how-the-takeover-works), it honours `drop_remainder` in
-    validation too, and leaves `tf.random` stateful. `decoder_fn`, `parser_fn` and `postprocess_fn` may take a
-    stateless `seed`.
+    | The input is built by | After a restart |
+    | --- | --- |
+    | `Trainer`, or Model Garden's own | It continues at the restored step |
+    | An Orbit trainer with a `train_step` of its own | It needs `start_step`, or raises |
+    | A loop of your own | It needs `start_step`, and raises if the task's `logging_dir` has a checkpoint |
+
+    Unlike [the takeover](docs/model-garden.md#how-the-takeover-works), it leaves `tf.random` stateful.
+    `decoder_fn`, `parser_fn` and `postprocess_fn` may take a stateless `seed`.
 
     Args:
         params: A `DataConfig`, or Model Garden's.
@@ -37,9 +44,11 @@ class InputReader:
         filter_fn: Gets each parsed example, once, before the run. Only those that it accepts are used, as
             with a source's `where`.
         transform_and_batch_fn: Gets this host's parsed examples and the input context, and batches them, the
-            remainder too. Resuming is exact if each of its batches takes `global_batch_size / replicas`
-            examples. Bad records are still named or skipped. It runs on the trainer, so a service is refused.
+            remainder too. Unless each of its batches takes `global_batch_size / replicas` examples, a resume
+            reads through the earlier steps. Bad records are still named or skipped. It runs on the trainer,
+            so a service is refused.
         postprocess_fn: A function of each batch.
+        start_step: The steps of this input that are done. Under `Trainer`, leave it out.
 
     Raises:
         ValueError: An argument or a field can't be honoured. The message names it.
@@ -56,6 +65,8 @@ class InputReader:
         filter_fn: Function | None = None,
         transform_and_batch_fn: Function | None = None,
         postprocess_fn: Function | None = None,
+        *,
+        start_step: int | None = None,
     ) -> None:
         if getattr(dataset_fn, "func", dataset_fn) is not tf.data.TFRecordDataset:
             _refuse("dataset_fn", "only TFRecord files can be indexed. Leave it out, or use oi.Stream")
@@ -70,17 +81,23 @@ class InputReader:
             _refuse(
                 "sample_fn", "each step stands for fixed records. Use the config's num_examples or weights"
             )
+        self._given = params
         if type(params).__module__.startswith("official."):  # A user's class may declare our fields.
             params = without_namesakes(params)
         if decoder_fn or parser_fn or transform_and_batch_fn:
-            reading.refuse(params, ("parser",), "the task gives InputReader functions of its own. Remove it.")
+            reading.refuse(
+                params, ("parser_name",), "the task gives InputReader functions of its own. Remove it."
+            )
 
         options = params.params.as_dict() if params.get("params") else None
-        if transform_and_batch_fn:
+        if transform_and_batch_fn and params.get("remainder") == "pad":
             reading.refuse(params, ("remainder",), "transform_and_batch_fn makes the batches. Remove it.")
+        self._drops = params.drop_remainder if params.is_training else params.get("remainder") == "drop"
         # As in Model Garden, a function that batches decides about the remainder too.
-        remainder = "drop" if params.drop_remainder and not transform_and_batch_fn else "partial"
-        fn = reading.input_fn(params, params.get("parser") or None, remainder=remainder, params=options)
+        is_overruled = transform_and_batch_fn and params.get("remainder")
+        config = params.replace(remainder=None) if is_overruled else params
+        fn = reading.input_fn(config, parser_named_in(params) or None, remainder="partial", params=options)
+        self._start_step = None if start_step is None else as_int("start_step", start_step, minimum=0)
         parser = pipeline_of(fn).parser.then(each=decoder_fn).then(each=parser_fn)
         if filter_fn:
             fn = fn.replace(source=filtered(params, parser, filter_fn))
@@ -102,12 +119,22 @@ class InputReader:
         """
         if dataset is not None:
             _refuse("dataset", "a ready-made dataset has no index. Name the files in the config")
+        current_input().is_taken_over = True
+        if self._start_step is None:
+            return self._dataset(input_context)
+        if is_placed():
+            raise ValueError("The trainer knows the restored step. Leave out InputReader's start_step.")
+        with starting_at(self._start_step):
+            return self._dataset(input_context)
+
+    def _dataset(self, input_context: tf.distribute.InputContext | None) -> tf.data.Dataset:
         if self._batch_fn is None:
             return reading.dataset(self._params, self._fn, input_context)
 
         current_input().each = self._each
         boxes = reading.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
-        batches = self._batch_fn(boxes.map(self._box.unpack), input_context)
+        with shadowed(self._given, drop_remainder=self._drops):
+            batches = self._batch_fn(boxes.map(self._box.unpack), input_context)
         if self._postprocess_fn:
             batches = batches.map(self._postprocess_fn, num_parallel_calls=tf.data.AUTOTUNE)
         return batches.prefetch(2)

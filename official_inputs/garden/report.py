@@ -32,8 +32,8 @@ class Report:
                     fn.global_batch_size,
                 )
         if not (trainer.input_fn_of(task.train_data) or trainer.input_fn_of(task.validation_data)):
-            _LOG.warning(
-                "Warning: %s doesn't use oi.garden.InputReader, so its input is not exact or resumable.",
+            _LOG.info(
+                "%s reads its data by itself, in its own order. A restart reads through the earlier steps.",
                 type(trainer.task).__name__,
             )
         if step:

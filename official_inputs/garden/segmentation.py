@@ -61,11 +61,12 @@ class SegmentationTask(OwnInputs, SemanticSegmentationTask):
     It takes our config or Model Garden's.
     """
 
+    parser_name = "segmentation"
     iou_metric: Any
 
     def make_input_fn(self, data: configs.DataConfig) -> InputFn:
         reading.refuse(data, ("aug_policy",), "the parser doesn't have it, and Model Garden ignores it.")
-        return exact_input_fn(data, data.get("parser") or "segmentation", self._options(data))
+        return exact_input_fn(data, self.parser_of(data), self._options(data))
 
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
         """The parser's options: the model's, the losses', the data config's, and `params`."""

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import inspect
+import logging
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import tensorflow as tf
 from official.core import config_definitions, input_reader
@@ -13,23 +14,18 @@ from official.core.config_definitions import DataConfig
 from official_inputs.compat.garden import readers_diverted
 from official_inputs.compat.randomness import StatelessDraws
 from official_inputs.compat.swapping import shadowed
-from official_inputs.errors import warn
 from official_inputs.garden import converted_text, reading
 from official_inputs.garden.data_config import add_our_fields, added_and_set, without_namesakes
 from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.input_reader import InputReader, RefusedArgument
-from official_inputs.garden.start_step import TaskInput, starting_at
+from official_inputs.garden.start_step import Context, TaskInput, build_from, counted, local_replicas
 from official_inputs.garden.tasks import with_params
 from official_inputs.order.hashing import example_seeds
 
-Context: TypeAlias = tf.distribute.InputContext | None
 Function = Callable[..., Any]
 
+_LOG = logging.getLogger(__name__)
 _ARGUMENTS = inspect.signature(input_reader.InputReader)
-_ENDLESS = tf.data.INFINITE_CARDINALITY
-# An endless input is said to have this many. If tf.data works out the same for what the task makes of it,
-# each of our batches becomes one of the task's.
-_NOMINAL_BATCHES = 2**40
 
 
 def build(
@@ -42,7 +38,6 @@ def build(
     task: config_definitions.TaskConfig | None = None,
 ) -> tf.data.Dataset:
     """What a task's `build_inputs` returns from `start_step` on. `task_input` notes how it was made."""
-    takes_context = "input_context" in inspect.getfullargspec(build_inputs).args  # Orbit's rule.
     training = (task and task.train_data) or data
 
     def read(
@@ -55,31 +50,23 @@ def build(
                 raise RefusedArgument("InputReader can't honour dataset: a ready-made one has no index.")
             ours = _Reading(params, training, functions, input_context, task_input.start_step).dataset()
         except RefusedArgument as refusal:
-            warn(f"{refusal} So Model Garden's reader stays, and this input is not exact or resumable.")
+            _LOG.info("%s So Model Garden's reader stays.", refusal)
             return own_read(input_context, dataset)
-        task_input.is_taken_over = True
         if not params.is_training:  # For a task that goes by this field when it batches once more.
             scope.enter_context(shadowed(params, drop_remainder=params.get("remainder") == "drop"))
         return ours
 
-    first = 0 if task_input.replays else start_step
-    with starting_at(first, task_input), readers_diverted(read), contextlib.ExitStack() as scope:
-        built = build_inputs(data, input_context=context) if takes_context else build_inputs(data)
-    if task_input.input_fn is None:
-        reading.refuse(data, tuple(added_and_set(data)), "the task reads its data by itself. Remove it.")
-    if task_input.is_taken_over and _is_counted(data) and isinstance(built, tf.data.Dataset):
-        task_input.replays = int(built.cardinality()) not in (_NOMINAL_BATCHES, _ENDLESS)
-        if not task_input.replays:
-            return built.apply(tf.data.experimental.assert_cardinality(_ENDLESS))
-    if not task_input.replays or not start_step:
-        return built
-    if first:  # Only now is it known to regroup, so it has to be built again from step 0.
-        return build(build_inputs, data, context, task_input, start_step=start_step, task=task)
-    warn(
-        "This task regroups its examples, so a step stands for no fixed records. To go on exactly, "
-        f"its input first reads through the {start_step:,} earlier steps."
-    )
-    return built.skip(start_step * _local_replicas(context))
+    with readers_diverted(read), contextlib.ExitStack() as scope:
+        built = build_from(start_step, build_inputs, data, context, task_input)
+        if task_input.input_fn:
+            return built
+        if not data.is_training and data.drop_remainder and data.get("remainder") != "drop":
+            scope.enter_context(shadowed(data, drop_remainder=False))
+            built = build_from(start_step, build_inputs, data, context, task_input)
+            task_input.is_taken_over = True
+    ours = [name for name in added_and_set(data) if name != "remainder" or data.remainder != "drop"]
+    reading.refuse(data, tuple(ours), "the task reads its data by itself. Remove it.")
+    return built
 
 
 class _Reading:
@@ -99,9 +86,9 @@ class _Reading:
 
     def dataset(self) -> tf.data.Dataset:
         config, functions = self._config, dict(self._functions)
-        if config.parser:  # It takes the place of all that the task does to a record or a batch.
+        if config.parser_name:  # It takes the place of all that the task does to a record or a batch.
             kept = {name: functions[name] for name in functions.keys() & {"dataset_fn", "combine_fn"}}
-            return self._counted(InputReader(config, **kept).read(self._context))
+            return InputReader(config, **kept).read(self._context)
         if "sample_fn" in functions and not config.is_training:
             functions["decoder_fn"] = _sampling_alone(functions.get("decoder_fn"), functions.pop("sample_fn"))
         if "sample_fn" in functions and "filter_fn" not in functions:
@@ -111,7 +98,7 @@ class _Reading:
         for name in functions.keys() & {"decoder_fn", "parser_fn", "filter_fn", "postprocess_fn"}:
             functions[name] = _seeded(functions[name])
         if "transform_and_batch_fn" not in functions:
-            return self._counted(InputReader(config, **functions).read(self._context))
+            return InputReader(config, **functions).read(self._context)
 
         postprocess = functions.pop("postprocess_fn", None)
         batches = self._in_buckets(functions) if config.bucket_lengths else self._rebatched(functions)
@@ -122,10 +109,9 @@ class _Reading:
 
         def batched(examples: tf.data.Dataset, context: Context) -> tf.data.Dataset:
             with shadowed(self._given, drop_remainder=self._config.drop_remainder):
-                return batch_fn(self._counted(examples, self._batch_size), context)
+                return batch_fn(examples, context)
 
-        config = self._config.replace(remainder=None) if self._config.remainder == "drop" else self._config
-        return InputReader(config, **functions, transform_and_batch_fn=batched).read(self._context)
+        return InputReader(self._config, **functions, transform_and_batch_fn=batched).read(self._context)
 
     def _in_buckets(self, functions: dict[str, Any]) -> tf.data.Dataset:
         """The task's function gets each of our batches alone, so that none of its buckets holds any back."""
@@ -135,7 +121,7 @@ class _Reading:
         rebatched = batches.flat_map(
             lambda _, batch: batch_fn(tf.data.Dataset.from_tensor_slices(batch), self._context)
         )
-        return self._counted(rebatched).prefetch(2)
+        return counted(rebatched).prefetch(2)
 
     def _sampled(
         self,
@@ -149,10 +135,6 @@ class _Reading:
         examples = self._mapped(examples, _seeded(parser_fn)) if parser_fn else examples
         return batch_fn(examples, context) if batch_fn else examples.batch(self._batch_size, True)
 
-    def _counted(self, dataset: tf.data.Dataset, per_batch: int = 1) -> tf.data.Dataset:
-        nominal = tf.data.experimental.assert_cardinality(_NOMINAL_BATCHES * per_batch)
-        return dataset.apply(nominal) if _is_counted(self._config) else dataset
-
     @property
     def _batch_size(self) -> int:
         size = self._config.global_batch_size
@@ -162,7 +144,7 @@ class _Reading:
         """For elements that have no position: their seeds go by their number on this host."""
         host = self._context.input_pipeline_id if self._context else 0
         # Each host has its own range of numbers, far above the positions.
-        first = (host + 1) * 2**48 + self._start_step * _local_replicas(self._context)
+        first = (host + 1) * 2**48 + self._start_step * local_replicas(self._context)
 
         def apply(number: tf.Tensor, element: Any) -> Any:
             return seeded(element, seed=example_seeds(self._config.seed or 0, number[None])[0])
@@ -179,15 +161,11 @@ def _our_config(given: DataConfig, training: DataConfig) -> DataConfig:
         config.drop_remainder = config.remainder == "drop"
     params = with_params({}, config, training)
     converted_text.choose_parser(config)
-    if config.parser:
+    if config.parser_name:
         config.params.override(converted_text.options_of(config) | params, is_strict=False)
     # BERT's pretraining on dynamic lengths.
     config.bucket_lengths = config.bucket_lengths or config.get("seq_bucket_lengths", ())
     return like_training(config, training)
-
-
-def _is_counted(data: DataConfig) -> bool:
-    return bool(data.is_training) and tf.executing_eagerly()
 
 
 def _seeded(function: Function) -> Function:
@@ -213,7 +191,3 @@ def _sampling_alone(decoder_fn: Function | None, sample_fn: Function) -> Functio
 
 def _called(function: Function, value: Any) -> Any:
     return function(*value) if type(value) is tuple else function(value)
-
-
-def _local_replicas(context: Context) -> int:
-    return context.num_replicas_in_sync // context.num_input_pipelines if context else 1

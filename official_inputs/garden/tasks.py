@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
-from official_inputs.garden.reading import dataset, input_fn
+from official_inputs.garden.reading import dataset, input_fn, refuse
 from official_inputs.input_fn import InputFn
 
 _LOG = logging.getLogger(__name__)
@@ -39,8 +39,17 @@ def with_params(options: dict[str, Any], config: DataConfig, training: DataConfi
         raise ValueError(
             f"params.{name} is given by the task's config already, as {options[name]}. Remove it."
         )
-    names = (each.get("parser") if isinstance(each.get("parser"), str) else "" for each in (config, training))
-    return (inherited if len(set(names)) == 1 else {}) | options | own
+    is_same_parser = parser_named_in(config) == parser_named_in(training)
+    return (inherited if is_same_parser else {}) | options | own
+
+
+def parser_named_in(config: DataConfig) -> str:
+    """The config's `parser_name`, which is empty if it has none."""
+    # Model Garden's configs take any key from Python, and a stray one would be ignored.
+    is_declared = any(field.name == "parser" for field in dataclasses.fields(config))
+    if not is_declared:
+        refuse(config, ("parser",), "the field is called parser_name.")
+    return config.get("parser_name") or ""
 
 
 def known_to(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,6 +59,12 @@ def known_to(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
 
 class OwnInputs:
     """A mixin that gives a task `build_inputs`, from the task's own `make_input_fn`."""
+
+    parser_name: ClassVar[str]  # The task's own, for a data config that names none.
+
+    def parser_of(self, data: DataConfig) -> str:
+        """The name of the parser that reads `data`."""
+        return parser_named_in(data) or self.parser_name
 
     def make_input_fn(self, data: DataConfig) -> InputFn:
         raise NotImplementedError

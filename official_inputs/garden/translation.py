@@ -72,6 +72,8 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         logging_dir, name: As for any task of Model Garden's.
     """
 
+    parser_name = "translation"
+
     def __init__(self, params: Any, logging_dir: str | None = None, name: str | None = None) -> None:
         self.tokenizer = ModelTokenizer.of(params)
         # Model Garden's constructor reads a SentencePiece model, and copies the validation data to pad it.
@@ -82,7 +84,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
     def make_input_fn(self, data: WMTDataConfig) -> InputFn:
         if data.is_training and data.get("batch_in_tokens", True):
             data = data.replace(global_batch_size=self._pairs_in(data))
-        fn = exact_input_fn(data, data.get("parser") or "translation", self._options(data))
+        fn = exact_input_fn(data, self.parser_of(data), self._options(data))
         if isinstance(fn.source, IndexedSource) and any(
             key.endswith(SEGMENTATION) for key in SampleKeys([fn.source[0]]).kinds
         ):

@@ -79,10 +79,10 @@ class ExperimentPipeline:
         settings = pipeline.settings
         name, params = settings.parser, settings.params
         if not isinstance(name, str):  # InputReader has extended the parser that the config names.
-            name, params = data.get("parser"), data.get("params")
+            name, params = data.get("parser_name"), data.get("params")
         return Recipe(
             parser=self._from_start.parser,
-            name=name if name and isinstance(name, str) else None,
+            name=name or None,
             params=as_mapping("params", params or {}),
             global_batch_size=settings.global_batch_size,
             seed=settings.seed,

@@ -118,6 +118,33 @@ def test_approximate_metrics_leave_padded_rows_out():
     assert not metric.fp_count.numpy().any()
 
 
+def test_padded_rows_dont_count_in_retinanets_losses():
+    config = oi.garden.RetinaNetTaskConfig(use_coco_metrics=False)
+    config.override({"model": {"num_classes": 8}})
+    task = oi.garden.RetinaNetTask(config)
+
+    def model(images, anchor_boxes, **_):
+        def outputs(depth):
+            return {
+                level: tf.zeros([*a.shape[:3], a.shape[3] // 4 * depth]) for level, a in anchor_boxes.items()
+            }
+
+        return {"cls_outputs": outputs(8), "box_outputs": outputs(4)}
+
+    def losses(*steps):
+        metrics = task.build_metrics(training=False)
+        for numbers, *weights in steps:
+            batch = parsed("retinanet", map(scene_record, numbers))
+            task.validation_step((*batch, *map(tf.constant, weights)), model, metrics)
+        return {mean.name: float(mean.result()) for mean in metrics}
+
+    model.losses = []
+    first, last = losses([(1, 2, 3)]), losses([(4,)])
+    expected = {name: (3 * first[name] + last[name]) / 4 for name in first}
+    assert first["validation_loss"] == first["total_loss"] != last["total_loss"]
+    assert losses([(1, 2, 3), [1.0] * 3], [(4, 4, 4), [1.0, 0.0, 0.0]]) == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     "parser",
     [

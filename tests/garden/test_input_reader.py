@@ -30,7 +30,6 @@ def padded_batches(dataset, input_context):
 @pytest.mark.parametrize(
     ("fields", "arguments"),
     [
-        ({}, FUNCTIONS),
         ({"drop_remainder": False, "cache": True}, FUNCTIONS),
         (
             {},
@@ -49,11 +48,20 @@ def test_evaluation_on_one_host_equals_model_gardens(tmp_path, fields, arguments
     np.testing.assert_equal(batches(oi.garden.InputReader(data, **arguments).read()), expected)
 
 
+@pytest.mark.parametrize("batches_itself", [False, True])
+@pytest.mark.parametrize(("remainder", "count"), [(None, 10), ("drop", 8)])
+def test_validation_drops_only_when_asked_by_name(ten_records, remainder, count, batches_itself):
+    data = config(ten_records, oi.garden.DataConfig, remainder=remainder, drop_remainder=True)
+    batch_fn = (lambda rows, _: rows.batch(4, data.drop_remainder)) if batches_itself else None
+    reader = oi.garden.InputReader(data, parser_fn=to_number, transform_and_batch_fn=batch_fn)
+    assert joined(batches(reader.read())).tolist() == list(range(count))
+
+
 def test_training_is_on_our_order(ten_records, caplog):
     data = config([ten_records], is_training=True, seed=5, shuffle_buffer_size=7)
     with (
         caplog.at_level("INFO", "official_inputs"),
-        pytest.warns(UserWarning, match="after a restart it begins again"),
+        pytest.warns(UserWarning, match="starts at step 0"),
     ):
         given = steps(oi.garden.InputReader(data, parser_fn=to_number).read, hosts=2, limit=5)
     np.testing.assert_equal(
@@ -101,7 +109,7 @@ def test_our_config_names_a_parser_and_holds_out(ten_records):
     oi.register_parser("shifted")(
         lambda params, mode: oi.Parser(each=lambda record: to_number(record) + params["by"])
     )
-    data = config(ten_records, oi.garden.DataConfig, parser="shifted", holdout=2, drop_remainder=False)
+    data = config(ten_records, oi.garden.DataConfig, parser_name="shifted", holdout=2, drop_remainder=False)
     data.override({"params": {"by": 100}})
     (held,) = batches(oi.garden.InputReader(data).read())
     rest = joined(batches(oi.garden.InputReader(data.replace(is_training=True)).read(), 2))
@@ -119,7 +127,7 @@ def test_our_config_names_a_parser_and_holds_out(ten_records):
         ({"tfds_as_supervised": True}, {}, "tfds_as_supervised"),
         ({"tfds_name": "mnist"}, {}, "either input_path or tfds_name"),
         ({"input_path": {"a": "a"}}, {}, "weights must have the keys"),
-        ({"parser": "classification"}, {"parser_fn": bool}, "parser='classification'"),
+        ({"parser_name": "classification"}, {"parser_fn": bool}, "parser_name='classification'"),
         ({"remainder": "pad"}, {"transform_and_batch_fn": bool}, "remainder='pad'"),
         ({"params": {"a": 1}}, {}, "would be ignored"),
     ],

@@ -59,7 +59,7 @@ def test_bert_takes_our_parser_for_our_converters_records(tmp_path):
     for features, parser in (({}, ""), ({"text_format": b"1"}, "text_classification")):
         data.input_path = write_records(tmp_path / f"a{parser}", [example(input_ids=[2, 3], **features)])
         converted_text.choose_parser(data)
-        assert data.parser == parser
+        assert data.parser_name == parser
     assert converted_text.options_of(data) == {"max_seq_length": 128, "label_field": "label_ids"}
 
 

@@ -125,21 +125,62 @@ def test_each_of_a_tasks_filters_keeps_its_own_records_and_runs_once(ten_records
 
 def test_a_named_parser_takes_the_place_of_the_tasks_functions(ten_records):
     oi.register_parser("shifted")(lambda params, mode: oi.Parser(each=lambda x: to_number(x) + params["by"]))
-    data = config(ten_records, is_training=False, parser="shifted", params={"by": 5})
+    data = config(ten_records, is_training=False, parser_name="shifted", params={"by": 5})
     assert joined(batches(built(data, parser_fn=bool, postprocess_fn=bool))).tolist() == list(range(5, 15))
 
 
-def test_another_format_stays_with_model_gardens_reader(tmp_path):
-    (tmp_path / "lines").write_text("a\nb\nc\nd\n")
-    data = config(str(tmp_path / "lines"), is_training=False)
-    with pytest.warns(UserWarning, match="dataset_fn.*not exact or resumable"):
-        lines = built(data, dataset_fn=tf.data.TextLineDataset)
-    assert batches(lines)[0].tolist() == [b"a", b"b", b"c", b"d"]
-    with (
-        pytest.warns(UserWarning, match="dataset_fn"),
-        pytest.raises(ValueError, match="holdout=2.*by itself"),
-    ):
-        built(data.replace(holdout=2), dataset_fn=tf.data.TextLineDataset)
+def test_another_format_stays_with_model_gardens_reader_and_validates_whole(tmp_path):
+    (tmp_path / "lines").write_text("a\nb\nc\nd\ne\n")
+    data, lines = config(str(tmp_path / "lines"), is_training=False), {"dataset_fn": tf.data.TextLineDataset}
+    assert b"".join(joined(batches(built(data, **lines)))) == b"abcde"
+    assert b"".join(joined(batches(built(data.replace(remainder="drop"), **lines)))) == b"abcd"
+    with pytest.raises(ValueError, match="holdout=2.*by itself"):
+        built(data.replace(holdout=2), **lines)
+
+
+class Subclass(InputReader):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("reader", "dataset_fn"), [(InputReader, "TextLineDataset"), (Subclass, "TFRecordDataset")]
+)
+def test_a_task_that_reads_by_itself_resumes_by_reading(tmp_path, ten_records, reader, dataset_fn):
+    (tmp_path / "lines").write_text("\n".join("0123456789"))
+    data = config(str(tmp_path / "lines") if reader is InputReader else f"{ten_records}/*")
+
+    def build_inputs(params):
+        return reader(params, dataset_fn=getattr(tf.data, dataset_fn), parser_fn=to_number).read()
+
+    def run(*steps):
+        """As a trainer does: it builds its input at step 0, and again once it is restored."""
+        tf.random.set_seed(5)
+        noted = TaskInput(0)
+        return [takeover.build(build_inputs, data, None, noted, start_step=step) for step in steps][-1]
+
+    try:
+        whole = batches(run(0), 6)
+        with pytest.warns(UserWarning, match="reads its data by itself.*the 3 earlier steps"):
+            np.testing.assert_equal(batches(run(0, 3), 3), whole[3:])
+    finally:
+        tf.random.set_seed(None)
+
+
+def test_our_reader_resumes_in_a_task_that_makes_batches_of_another_size(ten_records):
+    def build_inputs(params):
+        functions = {"parser_fn": to_number, "transform_and_batch_fn": lambda rows, _: rows.batch(3)}
+        return oi.garden.InputReader(params, **functions).read()
+
+    whole = batches(takeover.build(build_inputs, config(ten_records), None, TaskInput(0)), 4)
+    with pytest.warns(UserWarning, match="regroups"):
+        resumed = takeover.build(build_inputs, config(ten_records), None, TaskInput(0), start_step=2)
+    np.testing.assert_equal(batches(resumed, 2), whole[2:])
+
+
+def test_a_task_that_batches_as_we_would_resumes_at_once(ten_records):
+    functions = {"parser_fn": to_number, "transform_and_batch_fn": lambda rows, _: rows.batch(4)}
+    expected = batches(oi.InputFn(ten_records, to_number, "train", 4, start_step=10**9)(), 1)
+    np.testing.assert_equal(batches(built(config(ten_records), 10**9, **functions), 1), expected)
 
 
 def test_padding_is_refused(ten_records):
