@@ -51,7 +51,7 @@ class ClassificationPredictor(ImagePredictor):
     def describe(cls, task: Any) -> Description:
         data = task.task_config.validation_data
         params = task._options(data)
-        parser = data.get("parser") or "classification"
+        parser = task.parser_of(data)
         return Description(parser=parser, params=params, id_offset=params.get("label_offset", 0))
 
     @classmethod

@@ -31,7 +31,7 @@ class ClickPredictor(Predictor):
         config = task.task_config
         vocabulary = companion_of(config.train_data, VOCABULARY_SUFFIX)
         return Description(
-            parser=config.validation_data.parser or "click_logs",
+            parser=task.parser_of(config.validation_data),
             params=task._options(config.validation_data),
             files={"vocabulary": vocabulary} if vocabulary else {},
         )

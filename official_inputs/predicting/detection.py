@@ -64,7 +64,7 @@ class DetectionPredictor(ImagePredictor):
     def describe(cls, task: Any) -> Description:
         params = task._options(task.task_config.validation_data)
         params.pop("label_map", None)  # Predicting reads no labels through the parser.
-        return Description(parser=task.parser_name, params=params)
+        return Description(parser=task.parser_of(task.task_config.validation_data), params=params)
 
     @classmethod
     def with_names(cls, task: Any, description: Description) -> Description:

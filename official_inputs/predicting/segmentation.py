@@ -53,7 +53,7 @@ class SegmentationPredictor(ImagePredictor):
     @classmethod
     def describe(cls, task: Any) -> Description:
         data = task.task_config.validation_data
-        return Description(parser=data.get("parser") or "segmentation", params=task._options(data))
+        return Description(parser=task.parser_of(data), params=task._options(data))
 
     @classmethod
     def with_names(cls, task: Any, description: Description) -> Description:

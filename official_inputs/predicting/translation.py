@@ -40,9 +40,7 @@ class TranslationPredictor(Predictor):
         files = {
             name: config.get(name) for name in ("sentencepiece_model_path", "tokenizer") if config.get(name)
         }
-        return Description(
-            parser=data.get("parser") or "translation", params=task._options(data), files=files
-        )
+        return Description(parser=task.parser_of(data), params=task._options(data), files=files)
 
     def examples(self) -> Examples:
         if self.request.validation or are_records(self.request.inputs):
