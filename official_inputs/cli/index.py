@@ -37,7 +37,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         _index_images(images, values.index)
         return
     folder = IndexFolder(values.index)
-    indexes = folder.indexes(find_files(arguments, values.split, all_splits=True))
+    indexes = folder.indexes(find_files(arguments, values.split or "all"))
     if folder.write_failure:
         raise ValueError(f"{folder.write_failure} Give --index a folder that you can write to.")
     store_seek_tables(indexes)

@@ -12,10 +12,10 @@ from official_inputs.errors import DataError, StorageError
 from official_inputs.files.examples import record_of
 from official_inputs.files.finding import is_companion
 from official_inputs.files.images import depths, pictures
-from official_inputs.info import class_lists
 from official_inputs.files.images.image_records import Converted, converted
 from official_inputs.files.images.labelled import LabelledImage, LabelledSet
 from official_inputs.files.images.listing import example_of
+from official_inputs.info import class_lists
 
 
 def write_classification_records(

@@ -11,11 +11,11 @@ from official_inputs.convert.detection import LABEL_MAP_SUFFIX
 from official_inputs.convert.shards import Output
 from official_inputs.convert.shrinking import Shrinking
 from official_inputs.errors import DataError, StorageError
-from official_inputs.info.class_lists import CLASSES_SUFFIX
 from official_inputs.files.record_set import Records
 from official_inputs.files.retrying import patiently
 from official_inputs.files.storage import absolute
 from official_inputs.files.workers import in_parallel
+from official_inputs.info.class_lists import CLASSES_SUFFIX
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
 from official_inputs.parsers.vision.classification import IMAGE_KEYS

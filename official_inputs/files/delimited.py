@@ -26,7 +26,9 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def parsed(text: str, separator: str, width: int, *, quotes: bool = True) -> tuple[pa.Table, list[csv.InvalidRow]]:
+def parsed(
+    text: str, separator: str, width: int, *, quotes: bool = True
+) -> tuple[pa.Table, list[csv.InvalidRow]]:
     """The rows of `width` cells, and the others, which are numbered from 1 among all."""
     if quotes and separator != " " and ' "' in text:  # To pyarrow, a mark after a space quotes nothing.
         text = re.sub(rf'(?<![^{re.escape(separator)}\r\n]) *("[^"]*(?:""[^"]*)*")', r"\1", text)
@@ -73,7 +75,11 @@ def rows_of(lines: Iterable[str], separator: str, *, quotes: bool = True) -> lis
         others.update(zip((row.number for row in alike), found, strict=False))
     rows, line, number = [], 1, 1
     while (cells := others.get(number) or next(usual, None)) is not None:
-        inner = len(re.findall(r"\r\n?|\n", joined)) if "\n" in (joined := " ".join(cells)) or "\r" in joined else 0
+        inner = (
+            len(re.findall(r"\r\n?|\n", joined))
+            if "\n" in (joined := " ".join(cells)) or "\r" in joined
+            else 0
+        )
         if joined.strip():
             rows.append(Row(line, line + inner, [cell.strip() for cell in cells]))
         line, number = line + inner + 1, number + 1
@@ -176,7 +182,9 @@ def whole_rows(
     if len(doubts) > sure and not trusted:
         if_meant = f" If it is one row, pass {option('quotes', True)}." if has_option else ""
         cause = "they are one row by their quotation marks, but each looks like a row"
-        raise Refusal("{}, lines {:,} to {:,}".format(path, *doubts[0]), cause, _CLOSE_IT + if_text + if_meant)
+        raise Refusal(
+            "{}, lines {:,} to {:,}".format(path, *doubts[0]), cause, _CLOSE_IT + if_text + if_meant
+        )
 
 
 def check_quotes(path: str, lines: Iterable[str], separator: str, width: int, **options: Any) -> None:

@@ -7,9 +7,12 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from official_inputs import limits
 from official_inputs.errors import DataError
 from official_inputs.files.folders import WILDCARD, Folders, matches
+from official_inputs.files.split_names import ALL, split_of, words_of
 from official_inputs.files.storage import absolute, is_remote, needs_copy
+from official_inputs.problems import Refusal, option
 
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -22,7 +25,7 @@ _COMPANIONS = re.compile(
     rf"\.(csv|idx|index|json|labels|log|md|model|pbtxt|py|sh|tsv|txt|vocab|xml|ya?ml)$|{_NEVER_DATA.pattern}",
     re.IGNORECASE,
 )
-_SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "dev", "test"}
+_HASH = re.compile(r"-[0-9a-f]{8,}(?=\.|$)")  # Hugging Face gives each shard's name another.
 _SHARD_SPEC = re.compile(r"(?P<stem>.+)@(?P<count>\d+)(?P<suffix>\.[^/]*)?")
 SHARD_NAME = re.compile(r"(?P<stem>.*-)(?P<number>\d+)(?P<rest>-of-(?P<count>\d+)[^/]*)")
 
@@ -41,13 +44,12 @@ def find_files(
     *,
     any_format: bool = False,
     allow_gaps: bool = False,
-    all_splits: bool = False,
     to_copy: bool = False,
 ) -> list[str]:
     """The absolute paths that `files` names, sorted. Raises if a part of it names nothing.
 
     With `any_format`, text files and the like count as data in a folder. With `allow_gaps`, some shards of a
-    set may be missing. With that or `all_splits`, a folder may hold several splits. Files that are `to_copy`
+    set may be missing, and a folder or a pattern may hold several splits or exports. Files that are `to_copy`
     may have a scheme that TensorFlow lacks.
     """
     passed_over, folders = _NEVER_DATA if any_format else _COMPANIONS, Folders()
@@ -55,11 +57,13 @@ def find_files(
     def expand(name: str) -> list[str]:
         if not to_copy:
             refuse_unknown_scheme(name)
-        found, is_wanted = _expand(folders, name, split, passed_over)
+        found, is_wanted = _expand(folders, name, passed_over)
+        if found and split not in (None, ALL) and not (found := of_split(name, all_found := found, split)):
+            words = sorted({word for path in all_found for word in words_of(_below(name, path))})
+            cause = f"no file has the word {split!r} in its name"
+            raise Refusal(name, cause, f"Their names have: {', '.join(words[:20])}.")
         if not allow_gaps:
-            _refuse_missing_shards(found, is_wanted)
-            if split is None and not all_splits and folders.is_folder(absolute(name)):
-                _refuse_several_splits(absolute(name), found)
+            check_one_set(name, found, split, is_wanted)
         return found
 
     entries = [files] if isinstance(files, str | os.PathLike) else files
@@ -82,7 +86,7 @@ def refuse_unmatched(entries: Iterable[str]) -> None:
     folders = Folders()
 
     def expand(name: str) -> list[str]:
-        return [name] if os.path.exists(absolute(name)) else _expand(folders, name, None, _NEVER_DATA)[0]
+        return [name] if os.path.exists(absolute(name)) else _expand(folders, name, _NEVER_DATA)[0]
 
     for entry in entries:
         if not is_remote(entry):
@@ -112,12 +116,12 @@ def _find_entry(folders: Folders, entry: str, expand: Callable[[str], list[str]]
 
 
 def _expand(
-    folders: Folders, name: str, split: str | None, passed_over: re.Pattern[str]
+    folders: Folders, name: str, passed_over: re.Pattern[str]
 ) -> tuple[list[str], Callable[[str], bool]]:
     """The files that `name` stands for, and a test of whether it would also match a missing shard."""
     path = absolute(name)
     if is_folder := folders.is_folder(path):
-        return _in_folder(folders, path, split, passed_over), lambda _: True
+        return _in_folder(folders, path, passed_over), lambda _: True
     pattern = path
     if is_folder is not None:
         found = [path]
@@ -125,8 +129,6 @@ def _expand(
         found, pattern = _shards(folders, spec["stem"], int(spec["count"]), spec["suffix"], passed_over), "*"
     else:
         found = [each for each in folders.glob(path) if not each.endswith(INDEX_SUFFIX)]
-    if found and split is not None:
-        raise ValueError(f"split={split!r} picks files in a folder, but {name!r} is not one. Leave it out.")
     return found, lambda missing: matches(posixpath.basename(missing), posixpath.basename(pattern))
 
 
@@ -149,17 +151,13 @@ def _shards(
     return paths
 
 
-def _words(path: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", posixpath.basename(path).lower()))
-
-
 def has_word(path: str, word: str) -> bool:
     # A word ends where the letters do, so "train" picks train2017 but not pretrained.
     pattern = rf"(?<![^\W\d_]){re.escape(word)}(?![^\W\d_])"
     return re.search(pattern, posixpath.basename(path), re.IGNORECASE) is not None
 
 
-def _in_folder(folders: Folders, folder: str, split: str | None, passed_over: re.Pattern[str]) -> list[str]:
+def _in_folder(folders: Folders, folder: str, passed_over: re.Pattern[str]) -> list[str]:
     paths = [
         path
         for path in folders.walk(folder, ["*"])
@@ -171,45 +169,64 @@ def _in_folder(folders: Folders, folder: str, split: str | None, passed_over: re
             f"{posixpath.join(folder, '**', '*.tfrecord*')!r}. For images in a folder for each class, "
             "use oi.Images."
         )
-    words = [_words(path) for path in paths]
-    if split is not None:
-        paths = [path for path in paths if has_word(path, split)]
-        if not paths:
-            raise DataError(
-                f"No file in {folder} has the word {split!r} in its name. "
-                f"Their names have: {', '.join(sorted(set.union(*words))[:20])}."
-            )
     return paths
 
 
-def _refuse_several_splits(folder: str, paths: list[str]) -> None:
-    words = [_words(path) for path in paths]
-    if len(splits := sorted((set.union(*words) - set.intersection(*words)) & _SPLIT_WORDS)) > 1:
-        raise DataError(
-            f"{folder} holds several splits ({', '.join(splits)}), which would be read as one. Choose one, "
-            f"as with split={splits[0]!r}, or give a pattern for the files that you want, be it all of them."
+def _below(given: str, path: str) -> str:
+    """The part of `path` that the folder or pattern `given` leaves open, or else its file's name."""
+    start = posixpath.dirname(WILDCARD.split(absolute(given) + "/")[0])
+    return absolute(path)[len(start) + 1 :] or posixpath.basename(path)
+
+
+def of_split(given: str, paths: Sequence[str], split: str) -> list[str]:
+    """Those of `given`'s files that have the word `split` in their paths, or else another word for it."""
+    names = {path: _below(given, path).replace("/", " ") for path in paths}
+    found = [path for path in paths if has_word(names[path], split)]
+    return found or [path for path in paths if split_of(split) and split_of(names[path]) == split_of(split)]
+
+
+def check_one_set(
+    given: str, paths: Sequence[str], split: str | None, is_wanted: Callable[[str], bool] = bool
+) -> None:
+    """Raises if the files of a folder or pattern are several splits or exports, or lack a wanted shard."""
+    words = [words_of(_below(given, path)) for path in paths] if split is None and paths[1:] else [[]]
+    shared = set(words[0]).intersection(*words)
+    splits = {
+        split_of(word): word for each in words for word in each if word not in shared and split_of(word)
+    }
+    if len(splits) > 1:
+        first = splits.get("train") or min(splits.values())
+        raise Refusal(
+            given,
+            f"it holds several splits ({', '.join(sorted(splits.values()))}), which would be read as one",
+            f"Choose one, as with {option('split', first)}, or take all with {option('split', ALL)}.",
         )
-
-
-def missing_shards(paths: Iterable[str]) -> Iterator[tuple[list[str], int]]:
-    """For each set of names like `-00003-of-00008` among `paths`, those that it lacks, and its size."""
-    sets = collections.defaultdict(list)
+    exports: dict[tuple[str, str, int | None], re.Match[str]] = {}
     for shard in filter(None, map(SHARD_NAME.fullmatch, paths)):
-        sets[shard["stem"], shard["rest"], int(shard["count"])].append(shard["number"])
-    for (stem, rest, count), digits in sets.items():
-        present, width = set(map(int, digits)), min(map(len, digits))
-        first = 1 if count in present else 0  # Some writers count from 1.
-        yield [f"{stem}{n:0{width}}{rest}" for n in range(first, first + count) if n not in present], count
-
-
-def _refuse_missing_shards(paths: list[str], is_wanted: Callable[[str], bool]) -> None:
-    """Raises for a gap that the user didn't ask for."""
+        stem, ending = shard["stem"], _HASH.sub("", shard["rest"]).removeprefix(f"-of-{shard['count']}")
+        first_shard = exports.setdefault((stem, ending, None), shard)
+        other = exports.setdefault((stem, ending, int(shard["number"])), shard)
+        if (other := first_shard if first_shard["count"] != shard["count"] else other) is not shard:
+            cause = f"{other[0]} and {shard[0]} are of two exports, whose examples would come twice"
+            raise Refusal("", cause, "Delete the older one, or name one with a pattern.")
     for names, count in missing_shards(paths):
         if missing := list(filter(is_wanted, names)):
             others = f", and so are {len(missing) - 1} more of its {count} shards" if missing[1:] else ""
             raise DataError(
                 f"{missing[0]} is missing{others}. Copy the data again, or list the files to read one by one."
             )
+
+
+def missing_shards(paths: Iterable[str]) -> Iterator[tuple[list[str], int]]:
+    """For each set of names like `-00003-of-00008` among `paths`, those that it lacks, and its size."""
+    sets = collections.defaultdict(list)
+    for shard in filter(None, map(SHARD_NAME.fullmatch, paths)):
+        limits.SHARDS.check(int(shard["count"]), shard[0], "Correct the number in its name.")
+        sets[shard["stem"], _HASH.sub("", shard["rest"]), int(shard["count"])].append(shard["number"])
+    for (stem, rest, count), digits in sets.items():
+        present, width = set(map(int, digits)), min(map(len, digits))
+        first = 1 if count in present else 0  # Some writers count from 1.
+        yield [f"{stem}{n:0{width}}{rest}" for n in range(first, first + count) if n not in present], count
 
 
 def _refuse_repeats(paths: list[str]) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
+ALL = "all"  # As a split, it takes several as one.
 _SPLITS = {
     **dict.fromkeys(["train", "training", "trainval", "trainset"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "eval", "evaluation", "dev", "valset"], "validation"),

@@ -47,7 +47,9 @@ def refuse_other_format(path: str, head: bytes) -> None:
 
 def not_text(path: str, encoding: str | None) -> Refusal:
     if encoding is None:
-        return Refusal("", f"{path} is not UTF-8 text", "Save it as UTF-8, not as UTF-16 or a local code page.")
+        return Refusal(
+            "", f"{path} is not UTF-8 text", "Save it as UTF-8, not as UTF-16 or a local code page."
+        )
     way_out = f"Save it as CSV in UTF-8, or pass its {option('encoding')}, such as cp1252 or utf-16."
     return Refusal("", f"{path} is not text in {encoding}", way_out)
 
@@ -67,7 +69,7 @@ def open_text(path: str, encoding: str | None = None, newline: str = "") -> Iter
 
 
 def text_blocks(path: str, encoding: str | None = None, *, size: int, newline: str = "") -> Iterator[str]:
-    """The text in runs of whole lines, of about `size` characters. With `newline="\\n"`, only that ends one."""
+    """The text in runs of whole lines, of about `size` characters. `newline` is as for `open`."""
     with open_text(path, encoding, newline) as file:
         is_first = True
         while block := file.read(size):
@@ -88,7 +90,7 @@ def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
 
 
 def first_lines(path: str, encoding: str | None = None) -> list[str]:
-    """Up to 100 lines to recognise a format by, of which the last may be cut. It is empty if it is no text."""
+    """Up to 100 lines to recognise a format by, of which the last may be cut. It is empty for no text."""
     with contextlib.suppress(DataError), open_text(path, encoding) as file:
         return io.StringIO(file.read(2**18).removeprefix("\ufeff"), newline="").readlines()[:100]
     return []

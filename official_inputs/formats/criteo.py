@@ -31,6 +31,7 @@ from official_inputs.formats.options import VocabularyOptions, described
 from official_inputs.formats.plan import Plan
 from official_inputs.problems import Refusal, Report
 
+ALSO_READS = ("csv", "text")
 COUNTS = [f"I{number}" for number in range(1, 14)]
 CATEGORIES = [f"C{number}" for number in range(1, 27)]
 _NAMES = ["label", *COUNTS, *CATEGORIES]
@@ -52,7 +53,9 @@ def _is_criteo(cells: list[str]) -> bool:
     if {"I13", "C26"} <= {cell.strip().upper() for cell in cells}:
         return True
     hashes = [cell for cell in cells[-len(CATEGORIES) :] if cell]
-    return len(cells) in (39, 40) and bool(hashes) and all(re.fullmatch("[0-9a-f]{8}", cell) for cell in hashes)
+    return (
+        len(cells) in (39, 40) and bool(hashes) and all(re.fullmatch("[0-9a-f]{8}", cell) for cell in hashes)
+    )
 
 
 def plan(options: Options, report: Report) -> Plan:

@@ -47,7 +47,6 @@ its counts near the cut are approximate. `--num_shards` costs a second writing.
 import codecs
 import collections
 import dataclasses
-import io
 import itertools
 import re
 import unicodedata
@@ -58,7 +57,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs import limits
 from official_inputs.errors import counted, suggestion
 from official_inputs.files import delimited
 from official_inputs.files.text import first_lines, text_blocks, text_lines, unpacked_name
@@ -70,6 +68,7 @@ from official_inputs.formats.options import Names, described
 from official_inputs.formats.plan import Plan
 from official_inputs.problems import Refusal, Report, WrongOptions, option
 
+ALSO_READS = ("images", "criteo", "text")
 _NAME = re.compile(r"\.(csv|tsv|tab|txt|data?)(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 # Each column of a batch takes some calls, so a wide table has larger batches.
@@ -88,7 +87,8 @@ class DialectOptions(shared.CommonOptions):
     decimal_comma: bool = described(False, "Numbers are written like 12,5, and not 12.5.")
     encoding: str = described("utf-8", "The files' text encoding, such as cp1252 or utf-16.")
     quotes: bool | None = described(
-        None, "Quotation marks enclose cells, as in CSV. With --noquotes they are plain text, as in many TSV files."
+        None,
+        "Quotation marks enclose cells, as in CSV. With --noquotes they are plain text, as in much TSV.",
     )
 
     def __post_init__(self) -> None:
@@ -100,7 +100,9 @@ class DialectOptions(shared.CommonOptions):
         try:
             codecs.lookup(self.encoding)
         except LookupError:
-            raise WrongOptions(f"{option('encoding', self.encoding)} is unknown", "Try cp1252 or utf-16.") from None
+            raise WrongOptions(
+                f"{option('encoding', self.encoding)} is unknown", "Try cp1252 or utf-16."
+            ) from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -133,7 +135,9 @@ def recognises(path: str) -> bool:
     if re.search(r"\.[ct]sv$", unpacked_name(file), re.IGNORECASE):
         return True
     # Sentences have commas too, but not equally many.
-    counts = ({line.count(each) for line in lines[:-1] or lines if line.strip()} for each in delimited.SEPARATORS)
+    counts = (
+        {line.count(each) for line in lines[:-1] or lines if line.strip()} for each in delimited.SEPARATORS
+    )
     return len(lines) > 1 and any(len(each) == 1 and 0 not in each for each in counts)
 
 
@@ -144,7 +148,11 @@ def plan(options: Options, report: Report) -> Plan:
 def plan_files(options: Any, report: Report, namer: Namer) -> Plan:
     paths = input_files(options, _NAME)
     files = [_laid_out(path, options, namer, report) for path in paths]
-    if len(separators := {each.separator for each in files} - {","}) == 1 == len({each.separator for each in files}):
+    if (
+        len(separators := {each.separator for each in files} - {","})
+        == 1
+        == len({each.separator for each in files})
+    ):
         options = dataclasses.replace(options, separator=separators.pop())
     names = [name for name in files[0].names if name]
     found = Plan(options=options, parts=files, files=paths, columns=names, are_cells=True)
@@ -157,13 +165,19 @@ def _laid_out(path: str, options: DialectOptions, namer: Namer, report: Report) 
     separator = options.separator or _separator(path, lines, options, report)
     rows = delimited.rows_of(lines, separator, quotes=options.quotes is not False)
     if not rows:
-        raise Refusal(path, f"it is empty below {option('skip_rows')}" if top else "it is empty", "Export it again.")
+        raise Refusal(
+            path, f"it is empty below {option('skip_rows')}" if top else "it is empty", "Export it again."
+        )
     start, end, first = rows[0].line - 1, rows[0].last_line, rows[0].cells
     width = delimited.usual_width(rows)
     # The first column may go without a name, as pandas and R leave their index.
-    unnamed = any(cell and not name for *_, row in rows for name, cell in zip(first[1:], row[1:], strict=False))
+    unnamed = any(
+        cell and not name for *_, row in rows for name, cell in zip(first[1:], row[1:], strict=False)
+    )
     if len(first) < width or (unnamed and namer(first) is None):
-        header = next((at - 1 for at, _, cells in rows[1:] if sum(map(bool, cells)) >= max(width - 1, 2)), end)
+        header = next(
+            (at - 1 for at, _, cells in rows[1:] if sum(map(bool, cells)) >= max(width - 1, 2)), end
+        )
         raise Refusal(
             path,
             f"it begins with {lines[start].strip()[:60]!r}, which doesn't name its {width} columns",
@@ -176,7 +190,9 @@ def _laid_out(path: str, options: DialectOptions, namer: Namer, report: Report) 
     if len(names) < len(first) and not any(first[len(names) :]):  # Each row ends in a separator.
         names = [*names, *first[len(names) :]]
     if len(names) != len(first):
-        raise Refusal(path, f"it has {counted(len(first), 'column')}, but {option('header')} names {len(names)}")
+        raise Refusal(
+            path, f"it has {counted(len(first), 'column')}, but {option('header')} names {len(names)}"
+        )
     return CsvFile(path, separator, list(names), top + start)
 
 
@@ -191,7 +207,7 @@ def _separator(path: str, lines: list[str], options: DialectOptions, report: Rep
     if rivals and best == "," and options.decimal_comma:
         return rivals[0]
     if rivals:
-        report.note(f"Taking {best!r} for the separator of {path}. If it is {rivals[0]!r}, pass {option('separator')}.")
+        report.note(f"{path} is split at {best!r}. If it is {rivals[0]!r}, pass {option('separator')}.")
     return best
 
 
@@ -239,7 +255,9 @@ def _batches(file: CsvFile, options: DialectOptions) -> Iterator[pa.RecordBatch]
     if quotes:
         rules = {"first_line": done + 1, "has_option": True, "trusted": bool(options.quotes)}
         blocks = delimited.whole_rows(file.path, blocks, file.separator, width, **rules)  # type: ignore[arg-type]
-    for table, uneven in in_parallel(lambda text: delimited.parsed(text, file.separator, width, quotes=quotes), blocks, 1, ahead=1):
+    for table, uneven in in_parallel(
+        lambda text: delimited.parsed(text, file.separator, width, quotes=quotes), blocks, 1, ahead=1
+    ):
         if wrong := next((row for row in uneven if row.text.replace(file.separator, "").strip()), None):
             raise Refusal(
                 f"{file.path}, row {done + wrong.number:,}",
@@ -309,10 +327,14 @@ def _check_unnamed(file: CsvFile, batch: pa.RecordBatch, report: Report) -> None
 
 
 def _check_total(batch: pa.RecordBatch) -> None:
-    """Refuses a last row that begins with a word such as "Total", which no other has, and goes on in numbers."""
+    """Refuses a last row of numbers after a word such as "Total", which no other row has."""
     cells = _cells_at(batch, len(batch) - 1)
     word, *rest = filter(None, cells)
-    if _TOTAL.fullmatch(word) and rest and all(re.fullmatch(r"[-+\d.,eE]+", cell) for cell in rest):
-        if pc.equal(batch.column(cells.index(word)), word).true_count == 1:
-            way_out = "Remove it. If it is an example, move it further up."
-            raise Refusal(place_of(batch, len(batch) - 1), f"it begins with {word!r}, as a sum does", way_out)
+    are_numbers = rest and all(re.fullmatch(r"[-+\d.,eE]+", cell) for cell in rest)
+    if (
+        _TOTAL.fullmatch(word)
+        and are_numbers
+        and pc.equal(batch.column(cells.index(word)), word).true_count == 1
+    ):
+        way_out = "Remove it. If it is an example, move it further up."
+        raise Refusal(place_of(batch, len(batch) - 1), f"it begins with {word!r}, as a sum does", way_out)

@@ -56,12 +56,7 @@ class CommonOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ColumnOptions:
-    categorical: Names = described(
-        (),
-        "Columns whose values become ids from 1, the most frequent first. Id 0 is for rare and unknown ones.",
-    )
-    scale: Names = described((), "Columns of numbers to bring to mean 0 and standard deviation 1.")
+class VocabularyOptions:
     rows_per_record: int = described(
         1, "The rows in each record. Many are read much faster. Give the source the same number.", low=1
     )
@@ -72,6 +67,15 @@ class ColumnOptions:
     max_vocabulary: int = described(
         1_000_000, "The most categories of a column. The most frequent get ids.", low=1
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ColumnOptions(VocabularyOptions):
+    categorical: Names = described(
+        (),
+        "Columns whose values become ids from 1, the most frequent first. Id 0 is for rare and unknown ones.",
+    )
+    scale: Names = described((), "Columns of numbers to bring to mean 0 and standard deviation 1.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

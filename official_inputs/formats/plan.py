@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from official_inputs.formats.batches import MASK, OBJECTS
+from official_inputs.formats.options import TextColumnOptions, TokenOptions
 from official_inputs.problems import Report
 
 
@@ -21,10 +23,12 @@ class Plan:
         count: The number of rows, if it is known without reading them.
         noun: What a row is called.
         label: The column of classes, if the records are for a classifier.
-        class_names: What the input itself calls its numbered classes.
+        class_names: What the input itself calls its numbered classes, for each column that has any.
         labels_are_names: Whether a label is a name even if it is a number, as a folder's name is.
         are_cells: Whether all values are text, as in CSV, so that their types have to be learned.
         is_shuffled: Whether the rows are in the order of their names' hashes, and not the user's.
+        rows: A column and some of its values, if only the rows with those are taken.
+        format: The format's name, which is filled in for it.
     """
 
     options: Any
@@ -34,10 +38,29 @@ class Plan:
     count: int | None = None
     noun: str = "row"
     label: str | None = None
-    class_names: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    class_names: Mapping[str, Mapping[int, str]] = dataclasses.field(default_factory=dict)
     labels_are_names: bool = False
     are_cells: bool = False
     is_shuffled: bool = False
+    rows: tuple[str, tuple[str, ...]] | None = None
+    format: str = ""
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the records are token ids."""
+        options = self.options
+        if isinstance(options, TextColumnOptions):
+            return bool(options.tokenize or options.ids)
+        return isinstance(options, TokenOptions)
+
+    @property
+    def classifies_text(self) -> bool:
+        is_tokenized = self.is_text and getattr(self.options, "tokenize", ())
+        return bool(is_tokenized and (self.options.label is not None or self.options.classes))
+
+    @property
+    def is_annotated(self) -> bool:
+        return OBJECTS in self.columns or MASK in self.columns
 
 
 class Format(Protocol):
@@ -45,9 +68,11 @@ class Format(Protocol):
 
     Attributes:
         Options: A frozen dataclass, made of the groups in `formats/options.py`. Its fields are the flags.
+        ALSO_READS: Formats whose files may be its own too. Any other's are refused, with their command.
     """
 
     Options: Any
+    ALSO_READS: Collection[str]
 
     def recognises(self, path: str) -> bool:
         """Whether the file, folder or pattern may have this format. It reads little, and raises nothing."""

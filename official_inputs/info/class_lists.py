@@ -37,6 +37,18 @@ def read_class_list(path: str) -> list[str]:
     return list(lines)
 
 
+def class_list_of(classes: str | Sequence[str] | None) -> list[str]:
+    """The names that the option `classes` gives: a file's, or its own."""
+    if isinstance(classes, str):
+        return read_class_list(classes) if classes else []
+    names = list(map(class_name, classes or ()))
+    if "" in names:
+        raise ValueError("classes holds a blank name. Give each class one.")
+    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise ValueError(f"classes holds {twice[0]!r} twice. Rename or remove one.")
+    return names
+
+
 def class_names_beside(paths: Iterable[str]) -> list[str]:
     """The class list that a converter wrote with the shards at `paths`. Empty unless all have the same."""
     shards = map(SHARD_NAME.fullmatch, paths)

@@ -77,7 +77,7 @@ def _is_pair(row: Row) -> bool:
 
 def _pairs_in_table(path: str, lines: Sequence[str]) -> list[tuple[str, int]]:
     separator = separator_of(lines, lambda rows: sum(map(_is_pair, rows)))
-    check_quotes(path, enumerate(lines, 1), separator, width=2)
+    check_quotes(path, lines, separator, width=2)
     pairs = []
     for row in rows_of(lines, separator):
         if _is_pair(row):

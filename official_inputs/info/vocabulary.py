@@ -75,7 +75,7 @@ class Encoding:
 
 
 def distinct(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct texts, with no spaces around and one spelling of accents, and the index of each one's own."""
+    """The distinct texts, trimmed and with one spelling of accents, and the index of each one's own."""
     encoded = texts.dictionary_encode()
     plain = pc.utf8_trim_whitespace(encoded.dictionary)
     accented = pc.invert(pc.string_is_ascii(plain))
@@ -101,9 +101,13 @@ def vocabulary_text(converter: str, encodings: Sequence[Encoding]) -> str:
 def read_vocabulary(path: str, converter: str) -> list[Encoding]:
     """All tables take each other's vocabulary, but for Criteo's logs."""
     document = read_json(path, unique_keys=False)
-    way_out = f"Give the file ending in {Suffix.VOCABULARY} that `convert {converter}` wrote for the training data."
-    if not isinstance(document, dict) or "converter" not in document or (
-        (document["converter"] == "criteo") != (converter == "criteo")
+    way_out = (
+        f"Give the file ending in {Suffix.VOCABULARY} that `convert {converter}` wrote for the training data."
+    )
+    if (
+        not isinstance(document, dict)
+        or "converter" not in document
+        or ((document["converter"] == "criteo") != (converter == "criteo"))
     ):
         raise Refusal(path, "it is not a vocabulary of this converter", way_out)
     if document.get("version") != _VERSION:

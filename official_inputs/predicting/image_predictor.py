@@ -19,8 +19,8 @@ from official_inputs.files.images.listing import some_classes
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.images.spellings import looks_like_image
 from official_inputs.files.outputs import is_within, resolved
-from official_inputs.ops.as_converted import ONLY_LOWER_BITS
 from official_inputs.info.label_maps import read_class_names
+from official_inputs.ops.as_converted import ONLY_LOWER_BITS
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.predicting import photos
 from official_inputs.predicting.description import Description

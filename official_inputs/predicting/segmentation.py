@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import counted
-from official_inputs.info.class_lists import class_names_beside
 from official_inputs.garden.segmentation import SegmentationTask, stored_class_names
+from official_inputs.info.class_lists import class_names_beside
 from official_inputs.inspection.text_tables import aligned
 from official_inputs.inspection.tiles import Segments, Tile
 from official_inputs.ops import images

@@ -89,7 +89,9 @@ class Column:
             deeper = (*self.lengths, np.zeros(len(self.values), np.int64), *further)
             return Column(self.batch, self.name, self.values[:0], deeper).fitted(shape)
         if len(self.lengths) != len(shape):
-            found, wanted = ("lists" + " of lists" * (len(n) - 1) if n else "single values" for n in (self.lengths, shape))
+            found, wanted = (
+                "lists" + " of lists" * (len(n) - 1) if n else "single values" for n in (self.lengths, shape)
+            )
             raise Refusal(self.place(), f"it holds {found}, and elsewhere {wanted}", "Store it alike.")
         for depth, (size, lengths) in enumerate(zip(shape, self.lengths, strict=True)):
             if size != -1 and len(wrong := np.flatnonzero(lengths != size)):
@@ -120,7 +122,7 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
-    """A column whose value `n` is `texts[picks[n]]`. The masks and numbers here have one entry for each text."""
+    """A column whose value `n` is `texts[picks[n]]`. Masks and numbers have an entry for each text."""
 
     column: Column
     texts: pa.Array
@@ -144,7 +146,9 @@ class Cells:
     @functools.cached_property
     def numbers(self) -> np.ndarray:
         """Each text as a float64, or NaN if it is no number."""
-        only_numbers = pc.if_else(pc.match_substring_regex(self._with_points, _NUMBER), self._with_points, None)
+        only_numbers = pc.if_else(
+            pc.match_substring_regex(self._with_points, _NUMBER), self._with_points, None
+        )
         return only_numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
     @functools.cached_property
@@ -189,9 +193,10 @@ class Cells:
             return None
         first = self.picks[wrong[self.picks].argmax()]
         if self.decimal_comma and self.matches(r"^[-\d,.]*\.[\d,]*$")[first]:
-            way_out = f"With {option('decimal_comma')}, a number can't hold a point. Remove the thousands separators."
+            way_out = "Beside decimal commas, a number can't hold a point. Remove the thousands separators."
         elif self.matches(r"^[-\d,.]*,[\d.]*$")[first]:
-            way_out = f"If that is a decimal comma, pass {option('decimal_comma', True)}. Remove any thousands separators."
+            way_out = f"If that is a decimal comma, pass {option('decimal_comma', True)}. "
+            way_out += "Remove any thousands separators."
         return self.refusal(wrong, "is not a plain number", way_out)
 
     def refusal(self, wrong: np.ndarray, cause: str, way_out: str) -> Refusal:

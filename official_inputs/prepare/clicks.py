@@ -38,7 +38,9 @@ class Clicks(Columns):
     def features_of(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         # A count has one id and its own value. A category has an id of its own and the value 1.
         sizes, values = field_sizes(self.encodings), super().features_of(batch)
-        ids = np.stack([np.zeros(len(batch), np.int64)] * len(COUNTS) + [values[name] for name in CATEGORIES], 1)
+        ids = np.stack(
+            [np.zeros(len(batch), np.int64)] * len(COUNTS) + [values[name] for name in CATEGORIES], 1
+        )
         ids += np.cumsum(sizes) - sizes
         amounts = np.ones(ids.shape, np.float32)
         amounts[:, : len(COUNTS)] = np.stack([values[name] for name in COUNTS], 1)

@@ -91,7 +91,9 @@ class Columns(Step):
         for role in _LEARNERS:
             for name in getattr(self.options, role, None) or ():
                 if roles.setdefault(name, role) != role:
-                    raise Refusal("", f"{name!r} is under both {option(roles[name])} and {option(role)}", "Choose one.")
+                    raise Refusal(
+                        "", f"{name!r} is under both {option(roles[name])} and {option(role)}", "Choose one."
+                    )
         return roles
 
     def _check_against(self, path: str) -> None:
@@ -101,14 +103,24 @@ class Columns(Step):
             found = by_name.get(name.casefold())
             if not found or not (found.label if role == "label" else found.kind == _KINDS[role]):
                 cause = f"{option(role, name)} is not how {path} has it, and that file decides"
-                raise WrongOptions(cause, f"Leave it out, or for ids of this split's own, pass {option('like', '')}.")
+                raise WrongOptions(
+                    cause, f"Leave it out, or for ids of this split's own, pass {option('like', '')}."
+                )
         for name in self.plan.columns:
             found, own = by_name.get(name.casefold()), self.plan.class_names.get(name)
             if not found and name not in RESERVED:
                 self.report.note(f"Left out: the column {name}, which is not one of the training data's.")
-            elif found and found.names and own and name != self.plan.label and list(own.values()) != found.names:
+            elif (
+                found
+                and found.names
+                and own
+                and name != self.plan.label
+                and list(own.values()) != found.names
+            ):
                 cause = f"it gives {name} other classes than the training data, or in another order"
-                raise Refusal(self.options.path, cause, "Cast both splits to one ClassLabel, and export them again.")
+                raise Refusal(
+                    self.options.path, cause, "Cast both splits to one ClassLabel, and export them again."
+                )
 
     def learn(self, batch: pa.RecordBatch) -> None:
         list(in_parallel(lambda each: each.add(Column.of(batch, each.encoding.name)), self._learners))
@@ -116,7 +128,9 @@ class Columns(Step):
     def fit(self, read: Read) -> None:
         if self._learners:
             self.encodings = list(map(self.learned, self._learners))
-        present = {name.casefold() for name in self.plan.columns} if self.plan.are_cells else set(self.plan.columns)
+        present = (
+            {name.casefold() for name in self.plan.columns} if self.plan.are_cells else set(self.plan.columns)
+        )
         self.stored, self.reads = [], {}
         for each in self.encodings:
             is_there = (each.name.casefold() if self.plan.are_cells else each.name) in present
@@ -126,7 +140,9 @@ class Columns(Step):
                 self.report.note(f"There is no column {each.name}, so no labels.")
                 continue
             # Where some lines of the training data lack a key, all lines of a smaller split may.
-            if not is_there and (self.plan.are_cells or not (each.marks_blanks or (each.shape or [0])[0] == -1)):
+            if not is_there and (
+                self.plan.are_cells or not (each.marks_blanks or (each.shape or [0])[0] == -1)
+            ):
                 way_out = suggestion(each.name, set(self.plan.columns) - RESERVED)
                 raise Refusal(self.options.path, f"it has no column {each.name!r}", way_out)
             if self._per_record > 1 and -1 in (each.shape or ()):
@@ -177,7 +193,9 @@ class Columns(Step):
         """What to store for each of the column's values, and which of them are blank or unknown."""
         if encoding.kind == "text" and not self.plan.are_cells:
             texts = column.values if column.kind == "text" else column.as_text()
-            return texts.cast(pa.large_binary()).fill_null(b""), texts.is_null().to_numpy(zero_copy_only=False)
+            return texts.cast(pa.large_binary()).fill_null(b""), texts.is_null().to_numpy(
+                zero_copy_only=False
+            )
         comma = getattr(self.options, "decimal_comma", False)
         cells = column.numbers(decimal_comma=comma) if encoding.is_number else column.cells()
         if encoding.kind == "text":
@@ -198,7 +216,9 @@ class Columns(Step):
         ids = np.full(len(cells.texts), -1)
         ids[found[found >= 0]] = np.flatnonzero(found >= 0)
         if encoding.kind == "class":
-            cells.refuse(ids < 0, "is a label that the training data doesn't have", "Correct or remove the row.")
+            cells.refuse(
+                ids < 0, "is a label that the training data doesn't have", "Correct or remove the row."
+            )
         return (ids + (encoding.kind == "category"))[cells.picks], (ids < 0)[cells.picks]
 
     def _grouped(self, batches: Batches) -> Batches:
@@ -212,16 +232,23 @@ class Columns(Step):
             waiting, full = batch[whole:], batch[:whole]
             if whole:
                 flat = {name: Column.of(full, name).values for name in full.schema.names if name != PLACE}
-                lists = {name: pa.FixedSizeListArray.from_arrays(x, len(x) * size // whole) for name, x in flat.items()}
+                lists = {
+                    name: pa.FixedSizeListArray.from_arrays(x, len(x) * size // whole)
+                    for name, x in flat.items()
+                }
                 yield pa.record_batch(lists | {PLACE: full[PLACE].take(np.arange(0, whole, size))})
         if 0 < rows < size:
-            cause = f"{option('rows_per_record', size)} is more than the {counted(rows, 'row')} that there are"
+            cause = (
+                f"{option('rows_per_record', size)} is more than the {counted(rows, 'row')} that there are"
+            )
             raise Refusal("", cause, "Choose fewer.")
         self.report.kept["example"] = rows - rows % size
         if rows % size:
             fitting = next(each for each in range(size, 0, -1) if rows % each == 0)
             cause = f"the last {counted(rows % size, 'row')}, too few for a record"
-            self.report.pass_over(Problem("", cause, f"{option('rows_per_record', fitting)} would keep all {rows:,}."))
+            self.report.pass_over(
+                Problem("", cause, f"{option('rows_per_record', fitting)} would keep all {rows:,}.")
+            )
 
     def _features(self) -> list[Feature]:
         features = [Feature(*each) for each in IMAGE_FEATURES.items()] if IMAGE in self.plan.columns else []
@@ -244,10 +271,20 @@ class Columns(Step):
         encodings = self.encodings
         if not self.options.vocabulary:
             image = [Encoding(name=self.options.image, kind="image")] if IMAGE in self.plan.columns else []
-            encodings = [*image, *encodings, *([self._labels.encoding] if self._labels and self.plan.label else [])]
-        columns = {each.name: {"type": each.type} | ({"shape": each.shape} if each.shape else {}) for each in self._features()}
+            encodings = [
+                *image,
+                *encodings,
+                *([self._labels.encoding] if self._labels and self.plan.label else []),
+            ]
+        columns = {
+            each.name: {"type": each.type} | ({"shape": each.shape} if each.shape else {})
+            for each in self._features()
+        }
         schema = json.dumps({"version": SCHEMA_VERSION, "columns": columns}, indent=2, ensure_ascii=False)
-        files = {Suffix.VOCABULARY: vocabulary_text(self.plan.format, encodings), Suffix.SCHEMA: schema + "\n"}
+        files = {
+            Suffix.VOCABULARY: vocabulary_text(self.plan.format, encodings),
+            Suffix.SCHEMA: schema + "\n",
+        }
         return files | class_list_file(self._classes())
 
     def summary(self, prefix: str) -> list[str]:
@@ -255,11 +292,17 @@ class Columns(Step):
         width = max(len(each.name) for each in features[:_SHOWN])
         lines = [*self.losses(), f"The schema for the features parser is {quoted(prefix + Suffix.SCHEMA)}:"]
         for name, type_name, shape, meaning in features[:_SHOWN]:
-            lines.append("  ".join(["", f"{name:{width}}", f"{type_name:7}", *filter(None, [shape and str(shape), meaning])]).rstrip())
+            lines.append(
+                "  ".join(
+                    ["", f"{name:{width}}", f"{type_name:7}", *filter(None, [shape and str(shape), meaning])]
+                ).rstrip()
+            )
         if features[_SHOWN:]:
             lines.append(f"  and {len(features) - _SHOWN:,} more")
         if classes := self._classes():
-            lines.append(f"The class list is {quoted(prefix + Suffix.CLASSES)}. Use num_classes={len(classes)}.")
+            lines.append(
+                f"The class list is {quoted(prefix + Suffix.CLASSES)}. Use num_classes={len(classes)}."
+            )
         return lines + self._hints() + self.how_to_go_on(prefix)
 
     def _hints(self) -> list[str]:
@@ -270,24 +313,28 @@ class Columns(Step):
             return [f"Text was stored as it is. For the {parser} parser, pass {option('tokenize', found)}"]
         lists = [each.name for each in self.stored if each.shape and each.is_number and not each.label]
         if lists and getattr(self.options, "short_side", None):
-            return [f"{option('short_side')} changed only the images, and not any coordinates in {', '.join(lists)}."]
+            return [f"{option('short_side')} changed no coordinates in {', '.join(lists)}."]
         return []
 
     def losses(self) -> list[str]:
         """Lines on the blanks and the rare categories, and on categories that may be one."""
         lines = []
         for what, is_number in (("Blank numbers", True), ("Rare or unknown categories", False)):
-            names = [each.name for each in self.stored if each.is_number == is_number and self._zeroed[each.name]]
+            names = [
+                each.name for each in self.stored if each.is_number == is_number and self._zeroed[each.name]
+            ]
             counts = [f"{self._zeroed[name]:,} in {name}" for name in names[:4]]
-            if names[4:]:
-                counts.append(f"and {sum(map(self._zeroed.__getitem__, names[4:])):,} in {counted(len(names) - 4, 'more column')}")
+            if rest := sum(self._zeroed[name] for name in names[4:]):
+                counts.append(f"and {rest:,} in {counted(len(names) - 4, 'more column')}")
             if names:
                 lines.append(f"{what} became 0: {', '.join(counts)}.")
         for encoding in (each for each in self.stored if each.kind == "category"):
             seen: dict[str, str] = {}
             for text in encoding.values[:_COMPARED].to_pylist():
                 if (other := seen.setdefault(loosely(text), text)) != text:
-                    lines.append(f"In {encoding.name}, {other!r} and {text!r} look alike, but have different ids.")
+                    lines.append(
+                        f"In {encoding.name}, {other!r} and {text!r} look alike, but have different ids."
+                    )
                     break
         return lines
 
@@ -312,7 +359,7 @@ class ListColumns(Columns):
         try:
             return dataclasses.replace(learner.finish(), marks_blanks=False)
         except Refusal as error:  # No model reads such a column by default, so it stops none.
-            self.report.note(f"The column {learner.encoding.name!r} is kept as text. {error.problem.place}: {error.problem.cause}.")
+            self.report.note(f"The column {learner.encoding.name!r} is kept as text: {error.problem.cause}.")
             return learner.encoding
 
     def features_of(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
@@ -346,7 +393,9 @@ def _features_of(encoding: Encoding) -> list[Feature]:
         meaning = f"{len(encoding.names or encoding.values):,} classes"
     elif encoding.kind == "scaled":
         meaning = f"mean {encoding.offset:.4g}, standard deviation {encoding.scale:.4g}"
-    lengths = [Feature(name, "int64", [-1], "the inner lists' lengths") for name in _length_names(encoding).values()]
+    lengths = [
+        Feature(name, "int64", [-1], "the inner lists' lengths") for name in _length_names(encoding).values()
+    ]
     shape = [-1] if lengths else encoding.shape or []  # In a schema, only the first length varies.
     blanks = [Feature(encoding.name + BLANK_SUFFIX, "int32", shape)] if encoding.marks_blanks else []
     return [Feature(encoding.name, TYPES[encoding.kind], shape, meaning), *blanks, *lengths]

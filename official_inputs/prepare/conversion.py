@@ -2,8 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from official_inputs.errors import counted
 from official_inputs.files.finding import refuse_unmatched
@@ -14,6 +17,9 @@ from official_inputs.formats.options import given
 from official_inputs.formats.plan import Plan
 from official_inputs.formats.registry import format_named, recognised
 from official_inputs.info.data_info import INFO_SUFFIX, info_text
+from official_inputs.prepare.clicks import Clicks
+from official_inputs.prepare.columns import Columns, ListColumns
+from official_inputs.prepare.labels import Labels
 from official_inputs.prepare.serializer import Framed, framed, in_key_order, serialized
 from official_inputs.prepare.step import Batches, Step
 from official_inputs.prepare.writer import Output
@@ -22,9 +28,10 @@ from official_inputs.progress import progress_bar
 from official_inputs.terminal import shards_pattern
 
 # In the order in which they work.
-STEPS: tuple[type[Step], ...] = tuple(  # TRANSITION: each module is imported plainly once all are there.
+STEPS: tuple[type[Step], ...] = (Labels, Columns, ListColumns, Clicks)
+STEPS += tuple(  # TRANSITION: each module is imported plainly once all are there.
     getattr(__import__(f"official_inputs.prepare.{name.lower()}", fromlist=[name]), name)
-    for name in ("Columns", "Labels", "Images", "Boxes", "Masks", "Tokens", "Rewriting")
+    for name in ("Images", "Boxes", "Masks", "Tokens", "Rewriting")
     if os.path.exists(os.path.join(os.path.dirname(__file__), f"{name.lower()}.py"))
 )
 # So few may always be left out, since in a small set they are a large share.
@@ -43,34 +50,39 @@ class Conversion:
     def __init__(self, name: str, options: Any, report: Report) -> None:
         self.name, self.report, self._format, self._given = name, report, format_named(name), given(options)
         _refuse_missing_paths(options)
-        if not self._format.recognises(options.path) and (other := recognised(options.path)):
+        other = None if self._format.recognises(options.path) else recognised(options.path)
+        if other and other not in self._format.ALSO_READS:
             way_out = f"Convert it with `official-inputs convert {other}`."
             raise Refusal(options.path, f"its format is {other}, and not {name}", way_out)
-        self.plan: Plan = self._format.plan(options, report)
+        self.plan: Plan = dataclasses.replace(self._format.plan(options, report), format=name)
         if taken := [
             option(*each) for each in given(self.plan.options).items() if each[0] not in self._given
         ]:
             report.note(f"Reading it as {name}, with {' '.join(taken)}")
         self._refuse_unused()
-        self.steps = [step(self.plan, report) for step in STEPS if step.is_needed(self.plan)]
+        self.steps: list[Step] = []
+        for step in STEPS:
+            self.steps += [step(self.plan, report, tuple(self.steps))] if step.is_needed(self.plan) else []
 
     def _refuse_unused(self) -> None:
-        needed = {group for step in STEPS if step.is_needed(self.plan) for group in step.option_groups}
+        groups = (group for step in STEPS if step.is_needed(self.plan) for group in step.option_groups)
+        needed = _names_in(groups, self.plan.options)
         for step in STEPS:
-            groups = [each for each in step.option_groups if each not in needed]
-            names = {field.name for group in groups for field in dataclasses.fields(group)}
-            if unused := names & self._given.keys():
+            if unused := _names_in(step.option_groups, self.plan.options) & self._given.keys() - needed:
                 raise WrongOptions(f"{option(min(unused))} is for {step.purpose}", "Leave it out.")
 
     def read(self, columns: Collection[str], title: str, report: Report | None = None) -> Batches:
         """One pass over the input. Only the last has the `report`, so that no problem is listed twice."""
-        plan, report = self.plan, report or Report(quiet=True)
+        plan, report, wanted = self.plan, report or Report(quiet=True), {PLACE, *columns}
         with progress_bar(title, total=plan.count, unit=plan.noun, unit_scale=True, delay=1) as bar:
             for part in plan.parts:
-                for batch in self._format.read(plan, part, columns, report):
-                    if len(batch):
-                        yield batch.select([PLACE, *(name for name in batch.schema.names if name in columns)])
+                for batch in self._format.read(plan, part, {*columns, *(plan.rows or ())[:1]}, report):
                     bar.update(len(batch))
+                    if plan.rows:
+                        cells = batch[plan.rows[0]].cast(pa.string())
+                        batch = batch.filter(pc.is_in(cells, pa.array(plan.rows[1])))
+                    if len(batch):
+                        yield batch.select([n for n, name in enumerate(batch.schema.names) if name in wanted])
 
     def fit(self) -> None:
         if learners := [step for step in self.steps if step.learns]:
@@ -118,7 +130,7 @@ class Conversion:
 
     def _framed(self) -> Iterator[Framed]:
         # A plain table's features keep the order of its columns.
-        is_table = [type(step).__name__ for step in self.steps] == ["Columns"]  # TRANSITION: isinstance
+        is_table = all(isinstance(step, Columns) for step in self.steps)
         batches = self.batches() if is_table else map(in_key_order, self.batches())
         return in_parallel(lambda batch: framed(serialized(batch)), batches, ahead=1)
 
@@ -138,6 +150,10 @@ class Conversion:
             f"Wrote {written} to {shards_pattern(prefix)}",
             *(line for step in self.steps for line in step.summary(prefix)),
         ]
+
+
+def _names_in(groups: Iterable[type], options: Any) -> set[str]:
+    return {field.name for each in groups if isinstance(options, each) for field in dataclasses.fields(each)}
 
 
 def _refuse_missing_paths(options: Any) -> None:

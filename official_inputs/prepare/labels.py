@@ -13,7 +13,13 @@ from official_inputs.files.images.image_features import CLASS_NAME_KEY, LABEL_KE
 from official_inputs.formats.batches import IMAGE, changed, place_of
 from official_inputs.formats.options import LabelOptions
 from official_inputs.formats.plan import Plan
-from official_inputs.info.class_lists import as_class_list, class_list_file, class_list_of, class_name, loosely
+from official_inputs.info.class_lists import (
+    as_class_list,
+    class_list_file,
+    class_list_of,
+    class_name,
+    loosely,
+)
 from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import Encoding, read_vocabulary
 from official_inputs.prepare.cells import Cells, Column
@@ -45,14 +51,18 @@ class Labels(Step):
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
-        has_classes = isinstance(plan.options, LabelOptions) and IMAGE in plan.columns and not plan.is_annotated
+        has_classes = (
+            isinstance(plan.options, LabelOptions) and IMAGE in plan.columns and not plan.is_annotated
+        )
         return plan.classifies_text or (has_classes and bool(plan.label or plan.options.classes))
 
     def __init__(self, plan: Plan, report: Report, earlier: Sequence[Step] = ()) -> None:
         super().__init__(plan, report, earlier)
         self._column = plan.label or ("".join(self.options.label or ()) if plan.is_text else "")
         if self._column and self._column not in plan.columns:
-            raise Refusal("", f"{option('label', self._column)} is unknown", suggestion(self._column, plan.columns))
+            raise Refusal(
+                "", f"{option('label', self._column)} is unknown", suggestion(self._column, plan.columns)
+            )
         self.reads = self.learns = [self._column] if self._column else []
         self._comma = getattr(self.options, "decimal_comma", False)
         self._own = as_class_list(plan.class_names.get(self._column, {}).values())
@@ -80,10 +90,14 @@ class Labels(Step):
 
     def _name_in(self, cell: str) -> str:
         """A whole number has one spelling, except that a name such as 007 keeps its zeros."""
-        if re.fullmatch(r"[+-]?\d{1,18}([.,]0+|\.)|\d(\.\d+)?[Ee]\+0\d", cell) and (self._comma or "," not in cell):
+        if re.fullmatch(r"[+-]?\d{1,18}([.,]0+|\.)|\d(\.\d+)?[Ee]\+0\d", cell) and (
+            self._comma or "," not in cell
+        ):
             number = float(cell.replace(",", "."))
             cell = str(int(number)) if number.is_integer() else cell
-        return str(int(cell)) if _WHOLE.fullmatch(cell) and not self.plan.labels_are_names else class_name(cell)
+        return (
+            str(int(cell)) if _WHOLE.fullmatch(cell) and not self.plan.labels_are_names else class_name(cell)
+        )
 
     def learn(self, batch: pa.RecordBatch) -> None:
         cells, names = self._cells(batch)
@@ -95,7 +109,9 @@ class Labels(Step):
         self._numbers += cells.counts[is_number].sum()
         self._words += cells.counts[~is_number & ~cells.blank].sum()
         self._has_fractions |= bool((np.floor(cells.numbers) < cells.numbers).any())
-        way_out = f"Most labels are numbers, so correct it. If it is a class, list all in {option('classes')}."
+        way_out = (
+            f"Most labels are numbers, so correct it. If it is a class, list all in {option('classes')}."
+        )
         self._first_word = self._first_word or cells.not_a_number(way_out)
         self._shape = cells.column.shape_with(self._shape)
 
@@ -112,7 +128,9 @@ class Labels(Step):
         self.are_there = bool(found) or (bool(self._shape) and bool(self.classes))
         self._used: set[int] = set()
         self.has_names = bool(self.classes) and (
-            self.plan.labels_are_names or self.plan.is_text or self.classes != list(map(str, range(len(self.classes))))
+            self.plan.labels_are_names
+            or self.plan.is_text
+            or self.classes != list(map(str, range(len(self.classes))))
         )
 
     def _other_spellings(self) -> dict[str, int]:
@@ -125,7 +143,9 @@ class Labels(Step):
         respelled = {self._name_in(name): label for name, label in labels.items()}
         if not any(map(_WHOLE.fullmatch, respelled)):
             others |= {str(label): label for label in labels.values()}
-        if not any(name.startswith("-") for name in respelled) and (self.classes or self._counts.keys() <= {"-1", ""}):
+        if not any(name.startswith("-") for name in respelled) and (
+            self.classes or self._counts.keys() <= {"-1", ""}
+        ):
             others["-1"] = _NO_LABEL
         return others | respelled
 
@@ -161,7 +181,13 @@ class Labels(Step):
     @property
     def encoding(self) -> Encoding:
         """The label, as a table's vocabulary has it."""
-        shape = [-1] if self._is_several or self._shape[:1] in ([-1], [0]) else None if self._are_marks else self._shape or None
+        shape = (
+            [-1]
+            if self._is_several or self._shape[:1] in ([-1], [0])
+            else None
+            if self._are_marks
+            else self._shape or None
+        )
         kind = "whole" if self.classes or not self.are_there else "float"
         return Encoding(name=self._column, kind=kind, label=True, shape=shape, names=self.classes or None)
 
@@ -194,8 +220,10 @@ class Labels(Step):
             labels = np.where(is_set, np.arange(len(rows)) % len(self.classes), _NO_LABEL)
         else:
             if unknown := [name for name in names if name not in self._labels]:
-                way_out = f"{guess(unknown[0], self.classes)}Correct it, or add it at the end of the training set's classes."
-                raise cells.refusal(np.array(names, object) == unknown[0], "is not in the class list", way_out)
+                way_out = f"{guess(unknown[0], self.classes)}Correct it, or add it at the list's end."
+                raise cells.refusal(
+                    np.array(names, object) == unknown[0], "is not in the class list", way_out
+                )
             labels = np.array([self._labels[name] for name in names], np.int64)[cells.picks]
         rows, labels = rows[labels != _NO_LABEL], labels[labels != _NO_LABEL]
         if column.lengths and self.plan.labels_are_names:
@@ -203,11 +231,18 @@ class Labels(Step):
         sizes = np.bincount(rows, minlength=len(batch))
         self._used.update(np.unique(labels).tolist())
         self._is_several |= bool(column.lengths) and bool((sizes != 1).any())
-        ends, keys = np.concatenate([[0], np.cumsum(sizes)]), ("label", "label_text") if is_text else (LABEL_KEY, CLASS_NAME_KEY)
+        ends, keys = (
+            np.concatenate([[0], np.cumsum(sizes)]),
+            ("label", "label_text") if is_text else (LABEL_KEY, CLASS_NAME_KEY),
+        )
         values = [pa.array(labels), *([pa.array(self.classes).take(labels)] if self.has_names else [])]
-        features = {key: pa.LargeListArray.from_arrays(ends, each) for key, each in zip(keys, values, strict=False)}
+        features = {
+            key: pa.LargeListArray.from_arrays(ends, each) for key, each in zip(keys, values, strict=False)
+        }
         # An empty list is an image of no class.
-        return features, batch[self._column].is_valid().to_numpy(zero_copy_only=False) if column.lengths else sizes > 0
+        return features, batch[self._column].is_valid().to_numpy(
+            zero_copy_only=False
+        ) if column.lengths else sizes > 0
 
     def companions(self) -> Mapping[str, str | bytes]:
         return class_list_file(self.classes)
@@ -218,10 +253,15 @@ class Labels(Step):
             return ["The records have no labels, so read them in the mode predict."]
         if not self.classes:
             return [f"The labels have fractions, so they are numbers to predict. Use {parser}num_classes=1."]
-        several = " and is_multilabel=true" if self._is_several or getattr(self.options, "labels", "") == "several" else ""
+        several = (
+            " and is_multilabel=true"
+            if self._is_several or getattr(self.options, "labels", "") == "several"
+            else ""
+        )
         lines = [
             f"The classes are {listed(self.classes)}.",
-            f"The class list is {quoted(prefix + Suffix.CLASSES)}. Use {parser}num_classes={len(self.classes)}{several}.",
+            f"The class list is {quoted(prefix + Suffix.CLASSES)}. "
+            f"Use {parser}num_classes={len(self.classes)}{several}.",
         ]
         if unused := [name for label, name in enumerate(self.classes) if label not in self._used]:
             lines.append(f"No {self.plan.noun} has the class {listed(unused, 'or')}.")
@@ -233,7 +273,9 @@ def check_class_names(place: str, names: Collection[str], *, are_cells: bool) ->
     if_meant = f"list all classes in {option('classes')}."
     spellings: dict[str, str] = {}
     for name in sorted(names):
-        if len(name) > 1 and (other := spellings.setdefault(loosely(name), name)) != name:  # Letters are ordinary.
+        if (
+            len(name) > 1 and (other := spellings.setdefault(loosely(name), name)) != name
+        ):  # Letters are ordinary.
             way_out = f"If they are one, spell them alike. If they are two, {if_meant}"
             raise Refusal(place, f"{other!r} and {name!r} would be two classes", way_out)
     if are_cells and (missing := _MISSING.intersection(names)):

@@ -34,7 +34,9 @@ class Learner:
         self._add(column)
 
     def finish(self) -> Encoding:
-        return dataclasses.replace(self.encoding, shape=[size or -1 for size in self._shape] or None, **self._found())
+        return dataclasses.replace(
+            self.encoding, shape=[size or -1 for size in self._shape] or None, **self._found()
+        )
 
     def _add(self, column: Column) -> None:
         self.encoding.marks_blanks |= bool(column.values.null_count)
@@ -144,7 +146,11 @@ class OwnKind(Learner):
                 self._kinds[column.kind] = column.place()
             self._has_blanks |= bool(column.values.null_count)
             if column.kind == "float":
-                numbers = column.values.to_numpy(zero_copy_only=False) if column.values.type == pa.float32() else column.numbers().numbers
+                numbers = (
+                    column.values.to_numpy(zero_copy_only=False)
+                    if column.values.type == pa.float32()
+                    else column.numbers().numbers
+                )
                 self._has_blanks |= bool(np.isnan(numbers).any())
                 if numbers.dtype != np.float32:
                     self._blur = self._blur or made_equal(numbers)
@@ -169,7 +175,9 @@ class OwnKind(Learner):
         if kind == "float" and self._blur:
             raise Refusal(
                 f"The column {name}",
-                "{!r} and {!r} would become the same float32, which keeps about seven digits".format(*self._blur),
+                "{!r} and {!r} would become the same float32, which keeps about seven digits".format(
+                    *self._blur
+                ),
                 f"{option('scale', name)} takes off their mean first, and {option('text', name)} keeps every "
                 "digit. So do whole numbers, such as milliseconds.",
             )
@@ -190,5 +198,7 @@ class OwnKind(Learner):
         kinds = self._kinds
         if "text" in kinds and len(kinds) > 1:
             cause = f"it is text, but {kinds.get('whole') or kinds['float']} has numbers"
-            raise Refusal(kinds["text"], cause, f"Give it one type, or pass {option('text', self.encoding.name)}")
+            raise Refusal(
+                kinds["text"], cause, f"Give it one type, or pass {option('text', self.encoding.name)}"
+            )
         return min(kinds, default="whole" if self._classes else "text")  # One float makes them all floats.

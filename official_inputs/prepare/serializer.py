@@ -35,7 +35,7 @@ class Framed(NamedTuple):
 def serialized(batch: pa.RecordBatch) -> pa.Array:
     """A record for each row, with its features in the columns' order. A null leaves its key out.
 
-    Columns are text, bytes, integers or float32, or lists of those.
+    Columns are text, bytes, integers or floats, or lists of those. Floats are stored in 32 bits.
     """
     if RECORD in batch.schema.names:
         return batch[RECORD].cast(pa.large_binary())
@@ -87,7 +87,7 @@ def _feature(values: pa.Array, ends: np.ndarray) -> tuple[tuple[bytes, ...], pa.
         if np.array_equal(ends, np.arange(len(texts) + 1)):
             return (_FIRST, _FIRST), texts
         return (_FIRST,), _grouped(_joined(_FIRST, _varints(_lengths(texts)), texts), ends)
-    if values.type == pa.float32():
+    if pa.types.is_floating(values.type):
         return (_SECOND, _FIRST), _strings(4 * ends, values.to_numpy().astype("<f4", copy=False))
     numbers = values.cast(pa.int64()).to_numpy()
     return (_THIRD, _FIRST), _grouped(_tabled_varints(numbers), ends)

@@ -1,7 +1,7 @@
 """What a step is: it learns from the input or from the training set's files, and then changes batches."""
 
 import abc
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
 import pyarrow as pa
@@ -33,7 +33,8 @@ class Step(abc.ABC):
     learns: Collection[str] = ()
     keeps_count = True
 
-    def __init__(self, plan: Plan, report: Report) -> None:
+    def __init__(self, plan: Plan, report: Report, earlier: Sequence["Step"] = ()) -> None:
+        """`earlier` are the steps that work before this one."""
         self.plan, self.options, self.report = plan, plan.options, report
 
     @classmethod
@@ -48,7 +49,7 @@ class Step(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, batches: Batches) -> Batches:
-        """Gives features: bytes, text, integers or float32, or lists of those. A null is no key."""
+        """Gives features: bytes, text, integers or floats, or lists of those. A null is no key."""
 
     def companions(self) -> Mapping[str, str | bytes]:
         """The content of the files to write beside the records, by suffix. It is called after `apply`."""

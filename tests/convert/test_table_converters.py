@@ -5,17 +5,18 @@ import json
 import math
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 import pytest
 import tensorflow as tf
 from sklearn.preprocessing import StandardScaler
 
 import official_inputs as oi
-from official_inputs.convert.tables import chunks, learning
-from official_inputs.convert.tables.examples import examples
+from official_inputs import limits
+from official_inputs.formats import csv
 from official_inputs.parsing.parser import for_sample
+from official_inputs.prepare import learning
 from tests.cli.support import run_here
-from tests.support import example
+from tests.convert.support import write_files
 
 TABLE = 'id,city,price,note\n1,Zürich,12.5,"a, b"\n2,Paris,,NA\n-3,Paris,1e3,\n'
 ROWS = {
@@ -45,8 +46,9 @@ def convert(tmp_path, capsys):
 
 @pytest.fixture
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "_BLOCK_BYTES", 2000)
-    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 4000)
+    monkeypatch.setattr(csv, "_BLOCK", 4000)
+    monkeypatch.setattr(csv, "_BLOCK_FOR_A_COLUMN", 1)
+    monkeypatch.setattr(limits, "LINE", limits.LINE._replace(most=9000))
     monkeypatch.setattr(learning, "_ALWAYS_COUNTED", 15)
 
 
@@ -59,22 +61,6 @@ def parsed(folder, split, parser, params, rows=1, mode="eval"):
 
 def read(folder, split="train", rows=1):
     return parsed(folder, split, "features", {"schema": folder / f"{split}_schema.json"}, rows)
-
-
-@pytest.mark.parametrize("rows", [1, 3, 60])
-def test_records_are_those_that_protobuf_would_make(rows):
-    random = np.random.default_rng(rows)
-    columns = {
-        "whole": random.integers(-(2**63), 2**63, 60) >> random.integers(0, 64, 60),
-        "small": random.integers(0, 300, 60),
-        "flöat": random.normal(size=60).astype(np.float32),
-        "text": np.array(["é" * n for n in random.integers(0, 200, 60)], object),
-    }
-    for number, record in enumerate(records := list(examples(pa.table(columns), rows))):
-        part = {name: x[number * rows :][:rows].tolist() for name, x in columns.items()}
-        expected = example(**part | {"text": [text.encode() for text in part["text"]]})
-        assert tf.train.Example.FromString(record) == tf.train.Example.FromString(expected)
-    assert len(records) == 60 // rows
 
 
 SEMICOLONS = TABLE.replace(",", ";").replace("a; b", "a, b")
@@ -90,6 +76,7 @@ FORMS = {
     "index": ("".join(f"{n or ''},{line}\n" for n, line in enumerate(TABLE.splitlines())),),
     "old Mac": (TABLE.replace("\n", "\r"),),
     "space after a quotation": (TABLE.replace('b"', 'b" '),),
+    "space before a quotation": (TABLE.replace('"a', ' "a'),),
     "points": (TABLE.replace("\n2,", "\n2.0,"),),
     "title": ("Sales\n\n" + TABLE, "--skip_rows=1"),
     "no header": (TABLE.partition("\n")[2], "--header=id,city,price,note"),
@@ -116,7 +103,7 @@ REFUSED = {
     "can't hold a point": ("a;b\n1,5;1.200\n2;3\n", "--decimal_comma"),
     "row 6, column id: 'two' is not a plain number": (TABLE.replace("\n2", "\n\n \n,,,\ntwo"),),
     "row 2, column a: '$5' is not": ("a,b\n$5,x\n$6,y\n",),
-    "row 5 has 2 cells, not 4": (TABLE + "4,Oslo\n",),
+    "row 5: it has 2 cells, not 4": (TABLE + "4,Oslo\n",),
     "too large for int64": ("a\n9223372036854775808\n",),
     "too large for float32": ("a\n0.5\n1e39\n",),
     "is not text in utf-8": (TABLE.encode("cp1252"),),
@@ -125,25 +112,34 @@ REFUSED = {
     "but --header names 1": ("5,x\n", "--header=a"),
     "two columns named 'a'": ("a,a\n1,2\n",),
     "column 1 has values, but no name": (",a\nx,2\n",),
-    "space between a separator and an opening quotation mark": ('a, b\n1, "x"\n',),
     "is empty": ("",),
     "line 3: a quotation mark opens a cell": ('a\tb\n1\tx\n2\t"y\n3\tz\n4\tw\n5\tv\n',),
     "line 2: a quotation mark opens a cell": ('a\tb\n1\t"Well" he said\n2\tx\n',),
     "line 4: a quotation mark opens": ('a,b\n1,"x\ny"\n2,"z\n3,a "b" c\n',),
-    "lines 2 to 4 are one row by their quotation marks, but each": ('a\tb\n1\t"x\n2\ty\n3\t5"\n4\tz\n',),
-    "row 3 repeats the columns' names": ("word,kind\nx,a\nword,kind\ny,b\n", "--label=kind"),
-    "row 4 repeats the columns' names": ('word,kind\nx,a\n\n\ufeff"Kind",Word\nb,y\n',),
-    "row 1 repeats the columns' names": ("a,b\nx,y\n", "--header=a,b"),
+    "lines 3 to 6: they are one row": ('a,b\n1,x\n2,"y\n3,z\n4,w\n5,v"\n',),
+    "lines 2 to 3: they are one row": ('a;b\n1;"Well; no\n2;5"\n',),
+    "row 4: it begins with 'Total', as a sum does": ("a,b\nx,1\ny,2\nTotal,3\n",),
+    "'Cat' and 'cat' would be two classes": ("a,y\n1,Cat\n2,cat\n", "--label=y"),
+    "'NaN' would be a class": ("a,y\n1,cat\n2,dog\n3,NaN\n", "--label=y"),
+    "column 'Split' tells several splits apart: test, train": ("a,Split\n1,train\n2,test\n",),
+    "has no split 'dev', only test, train": ("a,set\n1,train\n2,test\n", "--split=dev"),
+    "nor a column have the split 'test'": (TABLE, "--split=test"),
+    "lines 2 to 4: they are one row by their quotation marks, but each": (
+        'a\tb\n1\t"x\n2\ty\n3\t5"\n4\tz\n',
+    ),
+    "row 3: it repeats the columns' names": ("word,kind\nx,a\nword,kind\ny,b\n", "--label=kind"),
+    "row 4: it repeats the columns' names": ('word,kind\nx,a\n\n\ufeff"Kind",Word\nb,y\n',),
+    "row 1: it repeats the columns' names": ("a,b\nx,y\n", "--header=a,b"),
     "is a zip archive": (b"PK\x03\x04\x14\0\xff", "--encoding=latin-1"),
     "is a Parquet file": (b"PAR1\x15\x04",),
     "is compressed": (gzip.compress(TABLE.encode()),),
     "Save it as CSV in UTF-8": (TABLE.encode("utf-16-le"),),
-    "no rows": ("a,b\n",),
+    "no row that can be used": ("a,b\n",),
     "more than the 3 rows": (TABLE, "--rows_per_record=4"),
     "row 3, column price: '' is no label": (TABLE, "--label=price"),
     "Did you mean 'city'": (TABLE, "--categorical=cty"),
     "both --categorical and --text": (TABLE, "--categorical=id", "--text=id"),
-    "rename the column a_is_blank": ("a,a_is_blank\n1,0\n,1\n",),
+    "two features would be named a_is_blank": ("a,a_is_blank\n1,0\n,1\n",),
 }
 
 
@@ -153,16 +149,67 @@ def test_a_table_that_would_be_misread_is_refused(convert, message):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--separator=ab", "--encoding=klingon", "--header=a,a", "--vocabulary=v --scale=id"]
+    "flags", ["--separator=ab", "--encoding=klingon", "--header=a,a", "--min_count=0", "--pack=8"]
 )
 def test_wrong_usage(convert, flags):
     assert flags.partition("=")[0] in convert(TABLE, *flags.split(), status=2)
 
 
-def test_what_looks_like_a_slip_is_pointed_out(convert):
-    printed = convert('a,b,c\nx,Oslo,"one\ny,Oslo,two"\nTotal,OSLO,\n', "--categorical=b", split="test")
-    for note in ("lines 2 to 3 are one row", "begins with 'Total'", "look alike", "pass its --vocabulary"):
-        assert note in printed
+def test_categories_that_may_be_one_are_pointed_out(convert):
+    assert "'OSLO' and 'Oslo' look alike" in convert("a,b\nx,Oslo\ny,OSLO\n", "--categorical=b")
+
+
+def test_ordinary_cells_of_several_lines_are_read_as_pandas_reads_them(convert, tmp_path):
+    frame = pd.DataFrame({"note": ["Hi, you\nthere", 'a "b"\nc', "x\n\ny, z, w", "plain"], "n": range(4)})
+    convert(frame.to_csv(index=False))
+    assert read(tmp_path) == {"note": [each.encode() for each in frame["note"]], "n": [0, 1, 2, 3]}
+
+
+def test_numbers_with_points_are_floats_unless_they_are_labels_or_long(convert, tmp_path):
+    convert("x,y,id\n1.0,0.0,123456789.0\n2.0,1.0,123456788.0\n", "--label=y")
+    schema = json.loads((tmp_path / "train_schema.json").read_text())["columns"]
+    assert [each["type"] for each in schema.values()] == ["float32", "int64", "int64"]
+
+
+@pytest.mark.parametrize(("split", "expected"), [("train", [1, 3]), ("validation", [2]), ("all", [1, 2, 3])])
+@pytest.mark.parametrize(
+    "text", ["n,split\n1,train\n2,val\n3,Train\n", "n,is_valid\n1,False\n2,True\n3,False\n"]
+)
+def test_a_split_is_picked_by_its_column(convert, tmp_path, text, split, expected):
+    convert(text, f"--split={split}")
+    assert read(tmp_path)["n"] == expected
+
+
+@pytest.mark.parametrize("flags", [[], ["--categorical=city", "--scale=x", "--label=y"]])
+def test_another_split_takes_the_ids_of_the_training_set_beside_it(convert, tmp_path, flags):
+    convert(
+        "city,x,y\nOslo,1,no\nOslo,1,no\nRome,3,yes\nBern,3,no\n",
+        "--categorical=city",
+        "--scale=x",
+        "--label=y",
+    )
+    assert "train_vocabulary.json" in convert("city,x,y\nRome,4,yes\n", *flags, split="val")
+    assert read(tmp_path, "val") == {"city": [3], "x": [2], "y": [1]}
+    assert "that file decides" in convert("city,x,y\nRome,4,yes\n", "--scale=y", split="test", status=2)
+    convert("city,x,y\nRome,4,yes\n", "--like=", split="test")
+    assert read(tmp_path, "test") == {"city": [b"Rome"], "x": [4], "y": [b"yes"]}
+
+
+@pytest.mark.parametrize(
+    ("names", "given", "message"),
+    [
+        (["train.csv", "valid.csv"], "", "several splits (train, valid)"),
+        (["train/a.csv", "test/a.csv"], "*/a.csv", "several splits (test, train)"),
+        (["t-00000-of-00002.csv", "t-00001-of-00002.csv", "t-00000-of-00001.csv"], "t-*", "two exports"),
+        (["t-0-of-1-0123abcd.csv", "t-0-of-1-4567abcd.csv"], "", "two exports"),
+        (["a/t-00000-of-00003.csv", "a/t-00002-of-00003.csv"], "", "t-00001-of-00003.csv is missing"),
+        (["t-0-of-999999999.csv"], "", "more than 99,999 shards"),
+    ],
+)
+def test_files_that_are_not_one_whole_set_are_refused(tmp_path, capsys, names, given, message):
+    write_files(tmp_path / "in", dict.fromkeys(names, TABLE))
+    status, _, err = run_here(capsys, "convert", "csv", f"{tmp_path}/in/{given}", f"--output={tmp_path}/out")
+    assert (status, message in err) == (1, True), err
 
 
 def test_quotation_marks_may_be_text_or_enclose_rows(convert, tmp_path):
@@ -190,10 +237,10 @@ def test_a_word_that_is_its_columns_name_is_kept(convert, tmp_path):
 @pytest.mark.parametrize(
     "numbers", [["1700000000.5", "1700000010.5", "1700000020.5"], ["47.3769001", "47.3769002", "47.3769003"]]
 )
-def test_numbers_that_float32_makes_equal_are_pointed_out_and_can_be_kept(convert, tmp_path, numbers):
+def test_numbers_that_float32_makes_equal_are_refused_and_can_be_kept(convert, tmp_path, numbers):
     text = "my t\n" + "\n".join(numbers)
-    printed = convert(text)
-    assert f"{numbers[0]} and {numbers[1]} become the same float32" in printed
+    printed = convert(text, status=1)
+    assert f"{numbers[0]} and {numbers[1]} would become the same float32" in printed
     assert "--scale='my t'" in printed
     assert "Warning" not in convert(text, "--scale=my t")
     assert read(tmp_path)["my t"] == pytest.approx([-(1.5**0.5), 0, 1.5**0.5], abs=1e-6)
@@ -291,7 +338,7 @@ def test_a_table_of_many_chunks(convert, tmp_path):
     assert "row 1,005, column n" in convert(text + "x,1,w\n", split="bad", status=1)
     unclosed = text.replace("\n200,", '\n"200,')
     assert "line 202: a quotation mark opens" in convert(unclosed, split="bad", status=1)
-    assert "has a row of over" in convert(text + "1,1," + "w" * 5000, split="bad", status=1)
+    assert "9,000 characters in a line" in convert(text + "1,1," + "w" * 20_000, split="bad", status=1)
 
 
 def click_rows(count):

@@ -120,7 +120,7 @@ def read_classes(path: str, *, has_colours: bool) -> MaskClasses:
 def _rows(path: str, lines: list[str]) -> tuple[str, dict[int, str]]:
     """The header, if any, and the other rows by line, without the columns of unknown names."""
     separator = separator_of(lines, regularity)
-    check_quotes(path, enumerate(lines, 1), separator, width=2)
+    check_quotes(path, lines, separator, width=2)
     rows = {row.line: row.cells for row in rows_of(lines, separator)}
     first = rows[min(rows)] if rows else []
     others = [n for n, cell in enumerate(first) if cell and not _HEADER.fullmatch(cell.replace("_", " "))]

@@ -39,20 +39,9 @@ def layout_of(path: str, dialect: Dialect, namer: Namer) -> Layout:
     top, quotes = list(itertools.islice(numbered, delimited.FIRST_LINES)), dialect.quotes is not False
     lines = [line for _, line in top]
     separator = dialect.separator or _separator(path, lines, dialect)
-    rows = list(delimited.rows_of(lines, separator, quotes=quotes, padded=False))
+    rows = list(delimited.rows_of(lines, separator, quotes=quotes))
     if not rows:
         raise DataError(f"{path} is empty{' below --skip_rows' * bool(dialect.skip_rows)}. Export it again.")
-    if quotes:
-        advice = "If quotation marks are plain text in this file, pass --noquotes."
-        width, trusted = len(rows[0].cells), bool(dialect.quotes)
-        delimited.check_quotes(
-            path, itertools.chain(top, numbered), separator, width, advice=advice, trusted=trusted
-        )
-    if quotes and separator != " " and rows != list(delimited.rows_of(lines, separator)):
-        raise DataError(
-            f"{path} has a space between a separator and an opening quotation mark, which in CSV then "
-            "quotes nothing. Save it without spaces after the separators."
-        )
     start, end, first = rows[0].line - 1, rows[0].last_line, rows[0].cells
     width = delimited.usual_width(rows)
     # The first column may go without a name, as pandas and R leave their index.

@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from official_inputs.files.split_names import *  # noqa: F403  TRANSITION
-
 from official_inputs.files.retrying import patiently
+from official_inputs.files.split_names import *  # noqa: F403  TRANSITION
 
 # What macOS, Windows and Synology's servers leave in folders of photos.
 _HIDDEN = re.compile(r"\..*|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|@eaDir", re.IGNORECASE)

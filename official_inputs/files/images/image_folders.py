@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable
 from official_inputs.errors import DataError, warn
 from official_inputs.files.finding import is_companion
 from official_inputs.files.images import folders
-from official_inputs.info.class_lists import class_name
 from official_inputs.files.images.label_cells import several_labels
 from official_inputs.files.images.labelled import LabelledImage, LabelledSet, LeftOut, OnDoubt
 from official_inputs.files.images.spellings import looks_like_image
+from official_inputs.info.class_lists import class_name
 from official_inputs.terminal import quoted
 
 _LOG = logging.getLogger(__name__)

@@ -21,7 +21,6 @@ import tensorflow as tf
 from official_inputs.errors import warn
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
-from official_inputs.info.class_lists import labels_of
 from official_inputs.files.images.image_set import ImageSet, ImageTable, checksum
 from official_inputs.files.images.labelled import LabelledImage, LeftOut
 from official_inputs.files.images.listing import example_of
@@ -32,6 +31,7 @@ from official_inputs.files.parallel import in_threads_if_slow
 from official_inputs.files.retrying import patiently
 from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
 from official_inputs.files.storage import is_remote
+from official_inputs.info.class_lists import labels_of
 
 IMAGE_INDEX_VERSION = 1
 _STAMPS_AT_ONCE = 256

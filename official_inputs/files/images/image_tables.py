@@ -185,7 +185,7 @@ def _header_and_rows(
         separator = delimited.separator_of(lines, score)
         rows = list(delimited.rows_of(lines, separator))
         width = delimited.usual_width(rows)
-        delimited.check_quotes(path, enumerate(lines, 1), separator, width, on_doubt=on_doubt)
+        delimited.check_quotes(path, lines, separator, width)
     first = rows[: delimited.FIRST_LINES]
     header = next((row for row in first if known_names(row.cells, named) == 2), None)
     if header is None:

@@ -9,9 +9,8 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, is_int
 from official_inputs.files.documents import read_json, without_repeats
+from official_inputs.info.vocabulary import SCHEMA_VERSION
 from official_inputs.parsers.tables.columns import Column, column_from
-
-SCHEMA_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
