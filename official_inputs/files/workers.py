@@ -2,12 +2,14 @@
 
 import collections
 import concurrent.futures
+import contextlib
+import itertools
 import os
 import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 import loky
@@ -17,11 +19,14 @@ Result = TypeVar("Result")
 
 CORES = loky.cpu_count()  # It heeds a container's limit.
 _MOST_RESTARTS = 2
+_CHUNK_ITEMS, _CHUNK_BYTES, _CHUNKS_TO_COUNT = 128, 2**20, 64
+# Fewer are done before processes would have started. Threads do for large ones, whose codecs take the time.
+_ITEMS_FOR_PROCESSES = 500
 
 
 def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES, *, ahead: int = 4
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map` in threads, for a `function` that lets other threads run, as codecs and Arrow do."""
     pool = concurrent.futures.ThreadPoolExecutor(threads)
     try:
@@ -85,3 +90,50 @@ def _serve(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def parallel_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    count: int | None,
+    size_of: Callable[[Item], int],
+    finish: Callable[[list[Item], list[Result]], list[Result]] = lambda _, results: results,
+) -> Iterator[Result]:
+    """`map` on all cores, for work on images. It reads only a little ahead.
+
+    Args:
+        function: It has to be one that can be pickled.
+        items: They are handed out in chunks of about a megabyte.
+        count: About how many there are, if that is known. From 500 on, processes do the work.
+        size_of: An item's bytes.
+        finish: Goes over each chunk's results in a thread of this process, as TensorFlow has to.
+    """
+    if count is None:
+        items = iter(items)
+        first = list(itertools.islice(_chunks(items, size_of), _CHUNKS_TO_COUNT))
+        count, items = sum(map(len, first)), itertools.chain(*first, items)
+    with Processes() if count >= _ITEMS_FOR_PROCESSES else contextlib.nullcontext() as pool:
+
+        def work(chunk: list[Item]) -> list[Result]:
+            return finish(chunk, pool.run(_each, function, chunk) if pool else _each(function, chunk))
+
+        # While one thread finishes a chunk, another keeps a process busy.
+        chunks = in_parallel(work, _chunks(items, size_of), 2 * CORES if pool else CORES)
+        with contextlib.closing(chunks):
+            yield from itertools.chain.from_iterable(chunks)
+
+
+def _each(function: Callable[[Item], Result], items: list[Item]) -> list[Result]:
+    return list(map(function, items))
+
+
+def _chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    chunk, size = [], 0
+    for item in items:
+        chunk.append(item)
+        size += size_of(item)
+        if len(chunk) == _CHUNK_ITEMS or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -1,0 +1,181 @@
+"""Gives each image in a form that TensorFlow decodes rightly. The worker processes load no TensorFlow."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from official_inputs.files import pictures
+from official_inputs.files.pictures import Stored
+from official_inputs.files.retrying import patiently
+from official_inputs.files.workers import parallel_map
+from official_inputs.problems import Unusable
+
+Size = tuple[int, int]  # Width and height.
+# Decoding takes about a sixth longer at 95, and a quarter less at 75.
+_DEFAULT_QUALITY = 90
+# Colour at full resolution takes about a sixth longer too.
+_SUBSAMPLING = "4:2:0"
+
+
+class ImageFile(NamedTuple):
+    """It has a `path`, or is `encoded` in memory. `size` is the one at which it was annotated, if any."""
+
+    path: str | None
+    encoded: bytes | None = None
+    size: Size | None = None
+
+    def num_bytes(self) -> int:
+        with contextlib.suppress(OSError):
+            return (
+                os.path.getsize(self.path) if self.encoded is None and self.path else len(self.encoded or b"")
+            )
+        return 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Treatment:
+    """What the options of these names ask for. Only an image that `is_annotated` may stay unturned."""
+
+    short_side: int | None = None
+    quality: int | None = None
+    bits: int | None = None
+    apply_exif: bool | None = None
+    is_annotated: bool = False
+
+    @classmethod
+    def of(cls, options: Any, *, is_annotated: bool = False) -> "Treatment":
+        names = ("short_side", "quality", "bits", "apply_exif")
+        return cls(*(getattr(options, name, None) for name in names), is_annotated)  # type: ignore[call-arg]
+
+    def size_for(self, size: Size) -> Size:
+        scale = min(1, (self.short_side or min(size)) / min(size))
+        return round(size[0] * scale), round(size[1] * scale)
+
+    def shrinks(self, picture: Image.Image) -> bool:
+        return self.quality is not None or self.size_for(picture.size) != picture.size
+
+    def shrunk(self, pixels: Image.Image) -> Stored:
+        size = self.size_for(pixels.size)
+        # With the gap, a large photo is first averaged by whole factors, which is faster and looks the same.
+        resized = pixels.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+        with pictures.naming_damage():
+            return Stored(
+                pictures.as_jpeg(resized, self.quality or _DEFAULT_QUALITY, _SUBSAMPLING), "jpeg", size
+            )
+
+
+class ImageInfo(NamedTuple):
+    """An image as it is to be stored.
+
+    Attributes:
+        original_digest: A hash of the user's file if it was encoded anew, and otherwise empty.
+        dark_bits: How many of its 16 bits it uses, if they are so few that it looks dark.
+        may_be_turned: Whether EXIF data turns it, and nothing says which way it was annotated.
+    """
+
+    stored: Stored
+    original_digest: str = ""
+    dark_bits: int = 0
+    may_be_turned: bool = False
+
+
+def probe_images(
+    images: Iterable[ImageFile], treatment: Treatment, count: int | None
+) -> Iterator[ImageInfo | Unusable]:
+    """`probe_image` on all cores. TensorFlow decodes those that keep their bytes, so damage shows now."""
+
+    def decoded(chunk: list[ImageFile], results: list[ImageInfo | Unusable]) -> list[ImageInfo | Unusable]:
+        with contextlib.suppress(MemoryError):
+            if _decodes(results):
+                return results
+        return list(map(alone, chunk, results))
+
+    def alone(image: ImageFile, result: ImageInfo | Unusable) -> ImageInfo | Unusable:
+        is_sound = patiently(image.path or "An image", lambda: _decodes([result]), was_there=True)
+        return result if is_sound else probe_image(treatment, image, may_keep=False)
+
+    return parallel_map(
+        functools.partial(probe_image, treatment), images, count, ImageFile.num_bytes, decoded
+    )
+
+
+def probe_image(treatment: Treatment, image: ImageFile, *, may_keep: bool = True) -> ImageInfo | Unusable:
+    """A failure to read, or a lack of memory, is tried again and then raises `StorageError`."""
+    try:
+        return patiently(
+            image.path or "An image", lambda: _probed(treatment, image, may_keep), was_there=True
+        )
+    except Unusable as problem:
+        return problem.with_traceback(None)
+
+
+def _probed(treatment: Treatment, image: ImageFile, may_keep: bool) -> ImageInfo:
+    if image.encoded is None and not image.path:
+        raise Unusable("it has no image")
+    original = pictures.read_file(str(image.path)) if image.encoded is None else image.encoded
+    picture = pictures.opened(encoded := pictures.stretched(original, treatment.bits))
+    size, turned = picture.size, was_turned(picture, image.size) if treatment.is_annotated else True
+    if treatment.shrinks(picture):
+        stored = treatment.shrunk(pictures.as_shown(picture, upright=True))
+    else:
+        upright = bool(treatment.apply_exif) if turned is None else turned
+        stored = pictures.for_tensorflow(encoded, picture, upright=upright, may_keep=may_keep)
+    if image.size not in (None, stored.size):
+        raise Unusable(f"the annotations are for a size of {image.size}, but the image has {size}")
+    return ImageInfo(
+        stored,
+        "" if stored.encoded is original else hashlib.sha256(original).hexdigest()[:16],
+        0 if treatment.bits else pictures.dark_bits(encoded, picture),
+        turned is None and treatment.apply_exif is None,
+    )
+
+
+def was_turned(picture: Image.Image, annotated: Size | None) -> bool | None:
+    """What the `annotated` size shows, or None if the EXIF data turns the photo and both readings fit."""
+    if annotated not in (None, picture.size):
+        return True
+    is_sideways = orientation_of(picture) > 4 and picture.width != picture.height
+    return False if orientation_of(picture) == 1 or (annotated and is_sideways) else None
+
+
+def orientation_of(picture: Image.Image) -> int:
+    # Pillow turns a TIFF as it reads it, and would decode all of a PNG to look for EXIF data.
+    if picture.format == "TIFF" or (picture.format == "PNG" and "exif" not in picture.info):
+        return 1
+    with pictures.naming_damage():
+        return pictures.orientation(picture)
+
+
+def _decodes(results: Iterable[ImageInfo | Unusable]) -> bool:
+    import tensorflow as tf
+
+    kept = [
+        each.stored.encoded for each in results if isinstance(each, ImageInfo) and not each.original_digest
+    ]
+    try:
+        _decoder()(tf.constant(kept, tf.string))
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError from error
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+@functools.cache
+def _decoder() -> Callable[..., Any]:
+    import tensorflow as tf
+
+    from official_inputs.ops.decoding import decode_image
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def sizes(images: tf.Tensor) -> tf.Tensor:
+        size = tf.autograph.experimental.do_not_convert(lambda image: tf.size(decode_image(image, 3)))
+        return tf.map_fn(size, images, fn_output_signature=tf.int32, parallel_iterations=1)
+
+    return sizes
