@@ -52,7 +52,7 @@ def convert(capsys, folder, contents, *flags, name="train", trains=False):
         (folder / f"{flag}.txt").write_bytes(content)
         flags += (f"--{flag}={folder}/{flag}.txt",)
     if not trains:
-        flags += (f"--sentencepiece_model={write_model(folder)}",)
+        flags += (f"--tokenizer={write_model(folder)}",)
     return run_here(capsys, "convert", "text", f"--output={folder}/{name}", *flags)
 
 

@@ -1,6 +1,8 @@
 """Runs a parser on one replica's batch, or on one of its records alone."""
 
 import functools
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -13,6 +15,10 @@ from official_inputs.ops.in_place import stacked_in_place
 from official_inputs.order.hashing import example_seeds
 from official_inputs.parsing.parser import Function, Parser, Stage, stages_in
 from official_inputs.reading.reader import PADDING, Rows
+
+WEIGHT_KEY = "sample_weight"
+# The last words of the keys that say which places of a row count, as in `input_mask` or `label_weights`.
+_MASK_WORDS = ("mask", "masks", "segmentation", "weights")
 
 
 class Inputs(NamedTuple):
@@ -57,7 +63,7 @@ class Work(NamedTuple):
 
 
 class Stacker:
-    """Calls a parser's functions. With `weighted`, tuples gain a weight that is 0 on padding."""
+    """Calls a parser's functions. With `weighted`, tuples and dicts gain a weight that is 0 on padding."""
 
     def __init__(
         self, parser: Parser, rows_per_record: int, *, weighted: bool, imaging: Imaging = PLAIN
@@ -214,6 +220,8 @@ def _counted(value: Any, is_real: tf.Tensor, rows: int) -> Any:
 
 
 def _with_weights(value: Any, is_real: tf.Tensor) -> Any:
+    if isinstance(value, Mapping):
+        return {WEIGHT_KEY: tf.cast(is_real, tf.float32)} | _with_masks_cleared(value, is_real)
     if type(value) is not tuple or len(value) not in (2, 3):
         return value
     if len(value) == 2:
@@ -224,3 +232,22 @@ def _with_weights(value: Any, is_real: tf.Tensor) -> Any:
         return weight * tf.cast(mask, weight.dtype)
 
     return (*value[:2], tf.nest.map_structure(zero_padding, value[2]))
+
+
+def _with_masks_cleared(batch: Mapping[Any, Any], is_real: tf.Tensor) -> dict[Any, Any]:
+    """`batch` with its masks and weights 0 on the padding, also in inner dicts."""
+
+    def cleared(mask: Any) -> Any:
+        is_array = isinstance(mask, tf.Tensor | tf.RaggedTensor) and mask.dtype != tf.string
+        if not is_array or not mask.shape[:1].is_compatible_with(is_real.shape):
+            return mask
+        # This version of `where` chooses whole rows, whatever their rank.
+        return tf.compat.v1.where(is_real, mask, tf.zeros_like(mask))
+
+    result = dict(batch)
+    for key, value in batch.items():
+        if key == WEIGHT_KEY or re.split("[_/]", str(key))[-1] in _MASK_WORDS:
+            result[key] = tf.nest.map_structure(cleared, value)
+        elif isinstance(value, Mapping):
+            result[key] = _with_masks_cleared(value, is_real)
+    return result

@@ -67,11 +67,36 @@ def test_padding_zeroes_the_parsers_own_weights(ten_records):
     assert (weights["a"].tolist(), weights["b"].tolist()) == ([2.5, 0, 0], [[1, 2], [0, 0], [0, 0]])
 
 
-@pytest.mark.parametrize(
-    ("mode", "parser"), [("predict", pair), ("eval", lambda record: {"x": record, "y": record})]
-)
-def test_other_forms_get_no_weights(ten_records, mode, parser):
-    assert len(oi.InputFn(ten_records, parser, mode, 4, remainder="pad")().element_spec) == 2
+def test_a_dict_gets_a_weight_and_its_masks_are_zero_on_padding(ten_records):
+    def parser(record):
+        ones = tf.ones([2], tf.int32)
+        masks = {"input_mask": ones, "targets_segmentation": ones, "inner": {"mask": ones > 0}}
+        return masks | {"masked_ids": ones, "weight": 70.0, "number": to_number(record)}
+
+    fn = oi.InputFn(ten_records, parser, "eval", 4, remainder="pad")
+    first, _, last = batches(fn())
+    assert (first["sample_weight"].tolist(), last["sample_weight"].tolist()) == ([1] * 4, [1, 1, 0, 0])
+    for mask in last["input_mask"], last["targets_segmentation"], last["inner"]["mask"]:
+        assert mask.tolist() == [[1, 1], [1, 1], [0, 0], [0, 0]]
+    assert first["input_mask"].all()
+    assert (last["masked_ids"].sum(), last["weight"].sum(), last["number"].tolist()) == (8, 280, [8, 9, 9, 9])
+    assert fn().element_spec["input_mask"].shape == [4, 2]
+
+
+def test_a_dicts_own_weight_and_ragged_mask_are_zero_on_padding(ten_records):
+    def parser(records):
+        rows = tf.RaggedTensor.from_tensor(tf.ones([4, 2]), lengths=[2, 1, 1, 1])
+        return {"sample_weight": tf.fill([4], 2.5), "mask": rows, "causal_mask": tf.eye(3)}
+
+    *_, last = oi.InputFn(ten_records, oi.Parser(batch=parser), "eval", 4, remainder="pad")()
+    assert last["sample_weight"].numpy().tolist() == [2.5, 2.5, 0, 0]
+    assert last["mask"].to_list() == [[1, 1], [1], [0], [0]]
+    assert last["causal_mask"].numpy().trace() == 3
+
+
+@pytest.mark.parametrize("parser", [pair, lambda record: {"x": record, "y": record}])
+def test_prediction_gets_no_weights(ten_records, parser):
+    assert len(oi.InputFn(ten_records, parser, "predict", 4, remainder="pad")().element_spec) == 2
 
 
 def test_an_epoch_of_no_whole_step_is_an_error(ten_records):

@@ -6,6 +6,7 @@ import pytest
 import sentencepiece
 import tensorflow as tf
 
+import official_inputs as oi
 from official_inputs.convert import shards
 from official_inputs.convert.text import lines as line_reader
 from official_inputs.convert.text import training
@@ -42,7 +43,7 @@ def test_a_trained_model_spells_any_text_and_serves_other_splits(capsys, tmp_pat
     assert {r[key][-1] for r in records for key in ("inputs", "targets")} == {1}
     assert len(list(tmp_path.glob("train-*-of-00003.tfrecord"))) == 3
 
-    flag = f"--sentencepiece_model={tmp_path}/train.model"
+    flag = f"--tokenizer={tmp_path}/train.model"
     convert_pairs(capsys, tmp_path, examples[:5], flag, name="test", trains=True)
     assert stored(tmp_path, "test") == records[:5]
 
@@ -163,12 +164,8 @@ def test_a_bad_file_is_named_and_nothing_is_written(capsys, tmp_path, contents, 
     [
         (["--vocab_size=100"], "--vocab_size=100 is too small"),
         (["--vocab_size=1"], "--vocab_size=1 "),
-        (["--vocab_size=500", "--sentencepiece_model=a.model"], "is for training a model"),
-        (["--sentencepiece_model=missing.model"], "missing.model is not a file"),
-        (["--sentencepiece_model=in.txt"], "not a SentencePiece model"),
-        (["--sentencepiece_model=endless.model"], "no end token"),
-        (["--sentencepiece_model=no_pad.model"], "id 0 is a piece of text"),
-        (["--tokenizer=a.json", "--sentencepiece_model=a.model"], "each give a tokenizer"),
+        (["--vocab_size=500", "--tokenizer=a.model"], "is for training a model"),
+        (["--tokenizer=missing.model"], "missing.model is not a file"),
         (["--end_token=</s>"], "--end_token goes with --tokenizer"),
         (["--pack=8", "--join=8"], "Choose one"),
         (["--join=8", "--target=in.txt"], "--join is for single texts"),
@@ -179,18 +176,18 @@ def test_a_bad_file_is_named_and_nothing_is_written(capsys, tmp_path, contents, 
 def test_bad_flags_are_named(capsys, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "in.txt").write_bytes(CLEAN)
-    write_model(tmp_path, "endless.model", eos_id=-1)
     write_model(tmp_path, "no_pad.model", pad_id=-1)
     status, _, errors = run_here(capsys, "convert", "text", "--input=in.txt", "--output=out", *flags)
     assert status
     assert message in errors
 
 
-def test_a_model_whose_unknown_piece_looks_like_padding_is_warned_of(capsys, tmp_path):
-    flag = f"--sentencepiece_model={write_model(tmp_path, unk_id=0, pad_id=-1)}"
-    status, _, errors = convert(capsys, tmp_path, [CLEAN], flag, trains=True)
-    assert status == 0
-    assert "look like padding" in errors
+def test_a_model_whose_unknown_piece_looks_like_padding_gets_masks(capsys, tmp_path):
+    flag = f"--tokenizer={write_model(tmp_path, unk_id=0, pad_id=-1)}"
+    files = convert_pairs(capsys, tmp_path, [("one 猫 two six", "eins"), ("six", "sechs")], flag, trains=True)
+    (batch,) = oi.InputFn(files, "translation", "eval", 2)().as_numpy_iterator()
+    assert batch["inputs_mask"].sum(1).tolist() == [len(record["inputs"]) for record in stored(tmp_path)]
+    assert (batch["inputs"] == 0)[batch["inputs_mask"] == 1].sum() == 1
 
 
 def segments(record, key):

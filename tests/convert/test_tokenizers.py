@@ -131,10 +131,10 @@ def test_a_file_of_the_newer_format_may_name_its_end_and_padding(tmp_path):
 
 def test_a_sentencepiece_model_keeps_its_ids_and_its_own_padding(convert, tmp_path):
     records, _ = convert("text", f"--tokenizer={write_model(tmp_path)}")
-    assert (column(records), records[0]["text_format"][0]) == (ids_of(LINES), 1)
+    assert (column(records), records[0]["text_special_ids"]) == (ids_of(LINES), [0, 1])
+    assert records[0]["text_format"][0] == 2
     other = write_model(tmp_path, unk_id=0, pad_id=2)
     assert convert("text", f"--tokenizer={other}")[0][0]["text_special_ids"] == [2, 1]
-    assert convert("text", f"--sentencepiece_model={other}")[0][0]["text_format"][0] == 1
     endless = write_model(tmp_path, eos_id=-1, unk_id=1)
     assert convert("text", f"--tokenizer={endless}")[0][0]["text_special_ids"] == [0, -1]
 

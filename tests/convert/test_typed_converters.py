@@ -417,7 +417,7 @@ def test_the_images_that_a_metadata_file_names(convert, tmp_path):
 @either
 def test_tokenize_writes_what_convert_text_writes(convert, tmp_path, kind):
     write_model(tmp_path)
-    examples, flag = pairs(5), "--sentencepiece_model=given.model"
+    examples, flag = pairs(5), "--tokenizer=given.model"
     rows = [{"translation": {"de": de, "en": en}} for en, de in [*examples[:2], ("x", None), *examples[2:]]]
     said = convert(kind, rows, flag, "--tokenize=translation/en,translation/de")
     assert f"1 pair with a blank side. The first is {tmp_path}/train.{kind}" in said

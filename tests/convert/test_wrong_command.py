@@ -114,7 +114,7 @@ def test_convert_text_tokenizes_no_syntax_without_a_word(
 ):
     make({name: content})
     write_model(tmp_path)
-    flags = f"--input={name}", "--output=train", "--sentencepiece_model=given.model"
+    flags = f"--input={name}", "--output=train", "--tokenizer=given.model"
     found, _, errors = run_here(capsys, "convert", "text", *flags)
     assert found == status
     assert advice in errors if advice else not errors

@@ -119,9 +119,45 @@ def test_masks_mark_real_tokens_whatever_their_ids():
     assert (found["inputs_mask"], found["targets_mask"]) == ([[1] * 4, [1, 1, 0, 0]], [[1, 1, 0], [1] * 3])
 
 
-def test_ids_that_have_no_padding_token_need_a_mask_or_a_pad_id():
-    with pytest.warns(UserWarning, match="Set with_mask=True"):
-        assert parse("language_model", [stamped([0, 3], -1, -1), stamped([0], -1, -1)])["inputs"][1] == [0, 0]
+@pytest.mark.parametrize(
+    ("pad", "end", "params", "mask"),
+    [
+        (-1, -1, {}, [[1, 1], [1, 0]]),
+        (9, 9, {}, [[1, 1], [1, 0]]),
+        (7, 9, {}, None),
+        (9, 9, {"with_mask": False}, None),
+        (9, 9, {"pad_id": -100}, None),
+        (-1, -1, {"reserve_zero": True}, None),
+    ],
+)
+def test_there_are_masks_where_the_padding_could_be_text(pad, end, params, mask):
+    batch = parse("language_model", [stamped([0, 9], pad, end), stamped([0], pad, end)], **params)
+    assert batch.get("inputs_mask") == batch.get("targets_mask") == mask
+
+
+def test_model_gardens_option_pads_with_zero_and_masks_an_unknown_piece_there(tmp_path, capsys):
+    model = write_model(tmp_path, "other.model", unk_id=0, pad_id=2)
+    examples = [("one 猫", "eins"), ("six six six six six six", "sechs")]
+    source = oi.TFRecords(convert_pairs(capsys, tmp_path, examples, f"--tokenizer={model}", trains=True))
+    own, gardens = (
+        parse("translation", list(source), **each) for each in ({}, {"sentencepiece_model_path": model})
+    )
+    assert (own["inputs"][0][-1], gardens["inputs"][0][-1]) == (2, 0)
+    assert gardens["inputs_mask"] == (np.array(own["inputs"]) != 2).astype(int).tolist()
+
+
+@pytest.mark.parametrize(
+    ("params", "problem"), [({"eos_id": -1}, "no end token"), ({"pad_id": -1}, "of text")]
+)
+def test_model_gardens_option_needs_a_model_that_fits(tmp_path, params, problem):
+    with pytest.raises(oi.DataError, match=problem):
+        parse("translation", TWO, sentencepiece_model_path=write_model(tmp_path, **params))
+
+
+def test_both_versions_of_the_stamp_mix_but_other_end_tokens_do_not():
+    records = [example(inputs=[3, 1], text_format=[1, 5, 0]), stamped([1], 0, 1)]
+    assert parse("language_model", records)["inputs"] == [[3, 1], [1, 0]]
+    assert parse("language_model", records[::-1])["inputs"] == [[1, 0], [3, 1]]
     with pytest.raises(tf.errors.InvalidArgumentError, match="another tokenizer or --end_token"):
         parse("language_model", [stamped([3, 9]), stamped([3], -1, -1)])
 

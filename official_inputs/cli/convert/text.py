@@ -84,11 +84,10 @@ A special token that a text spells out, such as `[SEP]`, gets its id, as in the 
 - The end is the token that the file puts after a text, or names as its `eos_token`. Otherwise it is
   `--end_token`, or there is none. BERT's is `[SEP]` and T5's `</s>`, and GPT-2 needs `--end_token`.
 - The padding is the file's padding token, or a special token such as BERT's `[PAD]` or T5's `<pad>`.
-  Otherwise it is the end, as for GPT-2, or there is none. Then the ids can't tell what is padding, so give
-  the parser `with_mask=True`.
-- A SentencePiece model with no padding token is padded with 0, if that is its unknown or a control token.
-- With `--sentencepiece_model`, id 0 is padding whatever the model says. That model needs an end token, and
-  its id 0 must not stand for text.
+  Otherwise it is the end, as for GPT-2, or there is none. Then the ids can't tell what is padding, so the
+  parsers add masks.
+- A SentencePiece model with no padding token is padded with 0, if that is a control token or, with masks,
+  its unknown token.
 """
 
 import os

@@ -35,8 +35,8 @@ def report(
         say(
             *tokenizer.remarks, f"The tokenizer, of {tokenizer.size:,} tokens, is {path}", _special(tokenizer)
         )
+        shared.append(f"--tokenizer={path}")
         # A SentencePiece model is stored as it came, so it lacks what the flags added.
-        shared.append(f"--{'sentencepiece_model' if values.sentencepiece_model else 'tokenizer'}={path}")
         if values.end_token and tokenizer.suffix == MODEL_SUFFIX:
             shared.append(f"--end_token={quoted(values.end_token)}")
     if labels:
@@ -90,10 +90,10 @@ def _special(tokenizer: Tokenizer) -> str:
         end = f"It adds no end token. To add one, name it{hint}."
     else:
         end = f"Each text ends with {named(end_id)}."
-    if pad_id is None:
-        return f"{end} It has no padding token, so give the parser with_mask=True."
+    if pad_id is None or tokenizer.pads_with_unknown:
+        return f"{end} It has no padding token, so go by the masks that the parsers give."
     if pad_id == end_id:
-        return f"{end} That is also the padding, so give the parser with_mask=True."
+        return f"{end} That is also the padding, so go by the masks that the parsers give."
     return f"{end} Padding is {named(pad_id)}."
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from official_inputs.convert.text.layouts import Layout
     from official_inputs.parsers.text.tokenizer import Tokenizer
 
-FLAGS = ("tokenizer", "end_token", "sentencepiece_model", "vocab_size", "pack", "join")
+FLAGS = ("tokenizer", "end_token", "vocab_size", "pack", "join")
 _LOG = logging.getLogger(__name__)
 
 
@@ -26,9 +26,6 @@ def define_flags(values: flags.FlagValues) -> None:
     define_path(values, "tokenizer", kinds)
     end = "The token to add after each text, where the tokenizer adds none, such as '<|endoftext|>'."
     flags.DEFINE_string("end_token", None, end, **here)
-    define_path(
-        values, "sentencepiece_model", "Like --tokenizer, but id 0 is padding whatever the model says."
-    )
     flags.DEFINE_integer(
         "vocab_size", 8000, "The most pieces of a model that is trained.", lower_bound=1, **here
     )
@@ -40,14 +37,11 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def check_flags(values: flags.FlagValues, *, is_pair: bool, are_ids: bool = False) -> None:
-    given = [name for name in ("tokenizer", "sentencepiece_model") if values[name].value]
-    if given[1:]:
-        raise flags.Error("--tokenizer and --sentencepiece_model each give a tokenizer. Keep the first")
-    if values["vocab_size"].present and (given or are_ids):
-        reason = f"--{given[0]} gives one" if given else "--ids needs none"
+    if values["vocab_size"].present and (values.tokenizer or are_ids):
+        reason = "--tokenizer gives one" if values.tokenizer else "--ids needs none"
         raise flags.Error(f"--vocab_size is for training a model, and {reason}")
     if values.end_token is not None and not values.tokenizer:
-        if given or not are_ids:
+        if not are_ids:
             raise flags.Error("--end_token goes with --tokenizer")
         if not (values.end_token.isdecimal() and int(values.end_token) < 2**31):
             raise flags.Error("With --ids and no --tokenizer, --end_token is an id, such as 50256")
@@ -73,9 +67,10 @@ def convert(
     from official_inputs.convert.text.training import train_tokenizer
     from official_inputs.files.images.class_lists import CLASSES_SUFFIX, class_list_file
     from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
+    from official_inputs.parsers.text.tokenizer_files import read_tokenizer
 
     output = shards.Output(values.output, [*TOKENIZER_SUFFIXES, CLASSES_SUFFIX], overwrite=values.overwrite)
-    tokenizer = _given_tokenizer(values)
+    tokenizer = read_tokenizer(values.tokenizer, values.end_token) if values.tokenizer else None
     corpus, labels = read(tokenizer)
     if tokenizer is None and not are_ids:
         other_splits.warn_unless_training(values.output, "token ids", "tokenizer")
@@ -87,14 +82,6 @@ def convert(
         companions |= class_list_file(labels.classes)
     written = conversion.write(output, companions, values.num_shards)
     text_report.report(values, conversion, written, "pair" if corpus.sides > 1 else noun, tokenizer, labels)
-
-
-def _given_tokenizer(values: flags.FlagValues) -> "Tokenizer | None":
-    from official_inputs.parsers.text.tokenizer_files import read_sentence_piece, read_tokenizer
-
-    if values.sentencepiece_model:
-        return read_sentence_piece(values.sentencepiece_model)
-    return read_tokenizer(values.tokenizer, values.end_token) if values.tokenizer else None
 
 
 def _conversion(
@@ -111,7 +98,7 @@ def _conversion(
     from official_inputs.parsers.text.text_records import stamp_for
 
     if tokenizer:
-        pad_id, end_id = tokenizer.pad_id, tokenizer.end_id
+        pad_id, end_id = None if tokenizer.pads_with_unknown else tokenizer.pad_id, tokenizer.end_id
     else:
         pad_id = end_id = int(values.end_token) if values.end_token else None
     template = tokenizer.template if tokenizer and not are_ids else BARE_TEXT

@@ -54,6 +54,6 @@ def language_model(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
         if options.shift_inputs:
             is_later = batch.get("inputs" + POSITION, batch["inputs" + MASK])
             batch["inputs"] = shifted_right(batch["inputs"], is_later, reader.pad_id)
-        return {name: value for name, value in batch.items() if options.with_mask or not name.endswith(MASK)}
+        return {name: value for name, value in batch.items() if reader.with_mask or not name.endswith(MASK)}
 
     return parser_for(read, reader, mode, reader.fills)

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from official_inputs.errors import DataError, warn
+from official_inputs.errors import DataError
 from official_inputs.packages import needed_by
 from official_inputs.parsers.text.templates import BARE_PAIR, BARE_TEXT, Ids, bert_templates
 from official_inputs.parsers.text.text_records import MODEL_SUFFIX
@@ -29,6 +29,7 @@ class SentencePiece(Tokenizer):
         self.size, self._zero_is_text = len(processor), not (processor.IsUnknown(0) or processor.IsControl(0))
         # Most models have no padding token, and their users pad with the unknown one.
         self._pad_id = processor.pad_id() if processor.pad_id() >= 0 else None if self._zero_is_text else 0
+        self.pads_with_unknown = self._pad_id == processor.unk_id()
         self.template, self.classifier_templates = BARE_TEXT, (BARE_TEXT, BARE_PAIR)
         cls, sep = self.id_of("[CLS]"), self.id_of("[SEP]")
         if cls is not None and sep is not None:  # As ALBERT's and DeBERTa's have.
@@ -37,18 +38,13 @@ class SentencePiece(Tokenizer):
             self._add_end(processor.eos_id())
 
     def pad_with_zero(self, path: str) -> None:
-        """For the options that name SentencePiece, with which id 0 has always been padding."""
-        advice = "Give it as a tokenizer instead, with --tokenizer or the option tokenizer."
+        """For Model Garden's `sentencepiece_model_path`, with which id 0 is padding."""
+        advice = "Give it as the option tokenizer instead."
         if not self.end_id:
             raise DataError(f"{path} has no end token, or it is id 0, which is padding here. {advice}")
         if self._zero_is_text:
             raise DataError(f"In {path}, id 0 is a piece of text, but here it is padding. {advice}")
-        if self._processor.IsUnknown(0):  # SentencePiece's default, so many models are like this.
-            warn(
-                f"In {path}, unknown characters get id 0, and so look like padding. A parser's "
-                "with_mask=True tells them apart."
-            )
-        self._pad_id = 0
+        self._pad_id, self.pads_with_unknown = 0, self._processor.IsUnknown(0)
 
     def bare_ids(self, texts: list[str]) -> Ids:
         rows = self._processor.Encode(texts)

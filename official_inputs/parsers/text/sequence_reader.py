@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import check_bool, warn
+from official_inputs.errors import check_bool
 from official_inputs.ops import sequences
 from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.sample import SampleKeys
@@ -31,20 +31,23 @@ class SequenceOptions(TextOptions):
             padding whatever the model says. That model needs an end token, and its id 0 must not stand for
             text.
         end_id: The end token, which a cut keeps. -1 stands for none.
-        with_mask: Adds the masks. Use them for attention and for the loss.
+        with_mask: Adds the masks. Use them for attention and for the loss. By default they are added where
+            nothing else tells padding from text: if there is no padding token, or if it is also the end
+            token or the unknown one, and the records are not packed.
         reserve_zero: Adds 1 to every id and pads with 0, for a model that takes 0 for padding, as with
             Keras's `mask_zero`. That model then needs one more embedding.
     """
 
     sentencepiece_model_path: Any = None
     end_id: int | None = None
-    with_mask: bool = False
+    with_mask: bool | None = None
     reserve_zero: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_path("sentencepiece_model_path", self.sentencepiece_model_path)
-        check_bool("with_mask", self.with_mask)
+        if self.with_mask is not None:
+            check_bool("with_mask", self.with_mask)
         check_bool("reserve_zero", self.reserve_zero)
         self._check_id("end_id", NO_ID)
         if self.tokenizer and self.sentencepiece_model_path:
@@ -80,11 +83,13 @@ class SequenceReader:
     Attributes:
         pad_id: What the batches are padded with.
         fills: That, for each sequence.
+        with_mask: Whether the batches have masks.
     """
 
     def __init__(self, options: SequenceOptions, keys: SampleKeys, stored: Mapping[str, str]) -> None:
         self.options, self._stored = options, stored
-        self._ids = ids = TokenIds(options, keys, options.end_id)
+        pad_id = 0 if options.sentencepiece_model_path and options.pad_id is None else options.pad_id
+        self._ids = ids = TokenIds(options, keys, pad_id, options.end_id)
         self._offset = int(options.reserve_zero)
         self._end_id = None if ids.end_id in (None, NO_ID) else ids.end_id + self._offset
         self.pad_id = 0 if options.reserve_zero else ids.pad_id or 0
@@ -93,11 +98,8 @@ class SequenceReader:
         for key in stored.values():
             self._features |= self._features_of(key, keys)
         is_marked = any(key + SEGMENTATION in self._features for key in stored.values())
-        if ids.pad_id is None and keys.kinds and not (options.with_mask or options.reserve_zero or is_marked):
-            warn(
-                "These ids have no padding token, so rows are padded with 0, which may also stand for text. "
-                "Set with_mask=True to tell them apart, or set pad_id."
-            )
+        needs_mask = ids.is_padding_ambiguous and not options.reserve_zero and not is_marked
+        self.with_mask = needs_mask if options.with_mask is None else options.with_mask
 
     def _features_of(self, key: str, keys: SampleKeys) -> dict[str, Any]:
         in_graph = isinstance(self._ids.tokenizer, SentencePiece)
@@ -152,7 +154,7 @@ class SequenceReader:
                 batch[name] = sequences.truncated(rows, limit, self._end_id, self.pad_id, name, fill=static)
             else:
                 batch[name] = sequences.padded(rows, length, self.pad_id)
-            if name in self._stored and (masks or self.options.with_mask):
+            if name in self._stored and (masks or self.with_mask):
                 batch[name + MASK] = sequences.mask_of(batch[name], rows.row_lengths())
         for dense in batch.values():
             dense.set_shape([records.shape[0], length])

@@ -64,7 +64,7 @@ class _Reader:
                 f"The records have no token ids under {WORD_IDS!r}. They have {sorted(keys.kinds)}. "
                 "Convert them with --tokenize=COLUMN --label=COLUMN."
             )
-        self.options, self._ids = options, TokenIds(options, keys)
+        self.options, self._ids = options, TokenIds(options, keys, options.pad_id)
         self.pad_id = self._ids.pad_id or 0
         stored = [WORD_IDS, *keys.kinds.keys() & {TYPE_IDS, SPANS, _MASK}]
         self._features = dict.fromkeys(sorted(stored), RAGGED_IDS) | self._ids.features
@@ -168,6 +168,7 @@ def text_classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[
     | `input_type_ids` | int32 `[batch, length]` | For BERT, 1 on the second text, and otherwise 0 |
     | `label_ids` | int32 `[batch]`, or float32 for regression | The label. Not in `PREDICT` |
     | `unique_id` | int32 `[batch]` | Outside training: the record's number in the source |
+    | `sample_weight` | float32 `[batch]` | With `remainder="pad"`: 0 on added rows. Not in `PREDICT` |
 
     Of a pair that is too long, the longer text loses its end first, as with `longest_first` in the
     `tokenizers` library. Model Garden's own records don't say where their texts lie, so they are cut before

@@ -26,7 +26,7 @@ USUAL_IDS = 0, 1
 class Stamp(NamedTuple):
     """Which tokenizer made a record, and if it is packed. Each has it, since all ids look alike.
 
-    Version 1 has no `special_ids`.
+    Records of version 1, which is only read, have no `special_ids`.
     """
 
     tokenizer: int
@@ -34,17 +34,13 @@ class Stamp(NamedTuple):
     special_ids: tuple[int, int] | None  # Padding's and the end's.
 
     def features(self) -> dict[str, list[int]]:
-        version = VERSION if self.special_ids else 1
         special = {SPECIAL_IDS_KEY: list(self.special_ids)} if self.special_ids else {}
-        return {STAMP_KEY: [version, self.tokenizer, int(self.packed)], **special}
+        return {STAMP_KEY: [VERSION, self.tokenizer, int(self.packed)], **special}
 
 
 def stamp_for(
     tokenizer: "Tokenizer | None", pad_id: int | None, end_id: int | None, *, packed: bool
 ) -> Stamp:
-    """In version 1 where that says it all, so that earlier releases can read the records."""
-    if tokenizer and (tokenizer.suffix, pad_id, end_id) == (MODEL_SUFFIX, *USUAL_IDS):
-        return Stamp(tokenizer.checksum, packed, None)
     special_ids = NO_ID if pad_id is None else pad_id, NO_ID if end_id is None else end_id
     return Stamp(tokenizer.checksum if tokenizer else NO_TOKENIZER, packed, special_ids)
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from official_inputs.errors import as_int, check_bool
 from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text.text_records import NO_ID, NO_TOKENIZER, STAMP_KEY, USUAL_IDS, stamp_of
+from official_inputs.parsers.text.text_records import NO_ID, NO_TOKENIZER, USUAL_IDS, stamp_of
 from official_inputs.parsers.text.tokenizer import Tokenizer
 from official_inputs.parsers.text.tokenizer_files import read_tokenizer
 from official_inputs.terminal import quoted
@@ -69,10 +69,14 @@ class TokenIds:
 
     Attributes:
         pad_id: None if nothing names one, as with `end_id`.
+        is_padding_ambiguous: Whether a token of a text may have the padding's id.
         features: What `check_stamp` needs parsed.
     """
 
-    def __init__(self, options: TextOptions, keys: SampleKeys, end_id: int | None = None) -> None:
+    def __init__(
+        self, options: TextOptions, keys: SampleKeys, pad_id: int | None, end_id: int | None = None
+    ) -> None:
+        """`pad_id` and `end_id` are those that the options ask for."""
         (self.tokenizer, path), stamp = options.read_tokenizer(), stamp_of(keys)
         if stamp and self.tokenizer and stamp.tokenizer not in (self.tokenizer.checksum, NO_TOKENIZER):
             raise ValueError(
@@ -80,7 +84,7 @@ class TokenIds:
                 f"beside them, or convert the text again with --tokenizer={quoted(str(path))}"
             )
         # Each source of the two ids, from the most binding on.
-        known: list[tuple[int | None, int | None]] = [(options.pad_id, end_id)]
+        known: list[tuple[int | None, int | None]] = [(pad_id, end_id)]
         if stamp:
             pad, end = (
                 None if each == NO_ID else each for each in stamp.special_ids or (USUAL_IDS[0], NO_ID)
@@ -93,6 +97,8 @@ class TokenIds:
         self.pad_id, self.end_id = (
             next((n for n in ids if n is not None), None) for ids in zip(*known, strict=True)
         )
+        unknown_id = self.tokenizer.pad_id if self.tokenizer and self.tokenizer.pads_with_unknown else None
+        self.is_padding_ambiguous = self.pad_id in (None, self.end_id, unknown_id)
 
         self._stamp = stamp.features() if stamp else {}
         # The default lets records from elsewhere be mixed in.
@@ -102,9 +108,8 @@ class TokenIds:
 
     def check_stamp(self, parsed: Mapping[str, Any]) -> None:
         for key, values in self._stamp.items():
-            start = int(key == STAMP_KEY)  # The versions may differ.
             assert_all(
-                parsed[key][:, start:] == values[start:],
+                parsed[key][:, 1:] == values[1:],  # The version and the padding don't change the stored ids.
                 "It was converted with another tokenizer or --end_token than the first records, or only one "
                 "of them with --pack or --join. Convert all files alike, or leave some out.",
             )

@@ -18,6 +18,7 @@ class Tokenizer(abc.ABC):
         template: The special tokens around a text.
         classifier_templates: Those around the one text of a classifier, and around its two.
         remarks: What was assumed about its file.
+        pads_with_unknown: Whether `pad_id` is also the id of the characters that it doesn't know.
     """
 
     content: bytes
@@ -27,6 +28,7 @@ class Tokenizer(abc.ABC):
     template: Template
     classifier_templates: tuple[Template, Template]
     remarks: Sequence[str] = ()
+    pads_with_unknown: bool = False
     _pad_id: int | None
 
     @abc.abstractmethod

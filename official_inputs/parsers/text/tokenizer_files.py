@@ -63,7 +63,7 @@ def _sentence_piece(path: str, content: bytes) -> SentencePiece:
     except (RuntimeError, ValueError):
         raise DataError(
             f"{path} is not a SentencePiece model, or is damaged. Give the .model file, not a .vocab. A "
-            "tokenizer.json or vocab.txt goes to --tokenizer, or to the option tokenizer."
+            "tokenizer.json or vocab.txt goes to the option tokenizer."
         ) from None
 
 

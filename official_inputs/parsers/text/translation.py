@@ -52,14 +52,15 @@ def translation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] =
     | --- | --- |
     | `inputs` | The source's ids |
     | `targets` | The target's ids. Not in `PREDICT`, where the records need none |
-    | `inputs_mask`, `targets_mask` | With `with_mask`: 1 on tokens and 0 on padding, whatever the ids |
+    | `inputs_mask`, `targets_mask` | 1 on tokens and 0 on padding, whatever the ids. See `with_mask` |
     | `inputs_position`, `targets_position` | If packed or joined: a token's place within its example |
     | `inputs_segmentation`, `targets_segmentation` | Likewise: its example's number, and 0 on padding |
     | `unique_id` | Outside training: the record's number. A row that `remainder="pad"` adds repeats one |
+    | `sample_weight` | With `remainder="pad"`: float32, and like the masks 0 on added rows |
 
     **The padding and the end token** are by default those that the records name, and otherwise the
     `tokenizer`'s. If nothing names either, they are 0 and 1, as in Tensor2Tensor's records. Converted ids
-    that have no padding token are padded with 0, with a warning unless they have a mask.
+    that have no padding token are padded with 0, and get masks.
 
     Where the padding is not 0, the parser itself fills a batch up to its `Bucket`'s length. So a function of
     `Parser.then` gets the padded batch, and doesn't change which bucket a record is in.
