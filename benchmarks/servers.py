@@ -44,7 +44,8 @@ class Cluster:
         return self.serve("worker", f"--dispatcher={self.address}", "--host=127.0.0.1", f"--port={port}")
 
     def serve(self, *arguments: str) -> Process:
-        process = Process("-m", "official_inputs", "serve", *arguments, grappler=self._grappler)
+        command = "-m", "official_inputs", "serve", *arguments, "--open_to_network"
+        process = Process(*command, grappler=self._grappler)
         self.processes.append(process)
         self._arguments[process] = arguments
         self._starting.append(process)

@@ -234,8 +234,8 @@ def scaling(folder: str) -> None:
     data = write(f"{folder}/waiting", (b"%d" % number for number in range(4096)))
     fn = oi.InputFn(data, oi.Parser(batch=waiting), "train", 64, threads=1)
     runs = {
-        "Training": lambda address: fn.replace(service=oi.Service(address)),
-        "Training, ordered": lambda address: fn.replace(service=oi.Service(address, ordered=True)),
+        "Training": lambda address: fn.replace(service=oi.Service(address, ordered=False)),
+        "Training, ordered": lambda address: fn.replace(service=oi.Service(address)),
         "Evaluation": lambda address: fn.replace(mode="eval", epochs=100, service=oi.Service(address)),
     }
     rates = collections.defaultdict(list)

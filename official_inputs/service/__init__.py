@@ -24,20 +24,21 @@ def host_and_port(name: str, address: Any) -> str:
 class Service:
     """Reads and parses on the workers of a tf.data service, which must see the files at the same paths.
 
-    No batch is lost or repeated: what a dead or frozen worker owes, the trainer makes itself. Evaluation,
-    prediction and `ordered` training give exactly the batches of a local run, with images bit for bit between
-    machines of one kind. The trainer's side is a plain `tf.data` graph. Its iterators can't be saved, and
-    needn't be: the step is the state.
+    It gives exactly the batches of a local run, in their order, with images bit for bit between machines of
+    one kind. So every promise holds, and all replicas get batches of the same step, which TensorFlow calls
+    coordinated reads. What a dead or frozen worker owes, the trainer makes itself. The trainer's side is a
+    plain `tf.data` graph. Its iterators can't be saved, and needn't be: the step is the state.
 
     `Mix`, `Bucket` and `on_error` work, and skipped records are named in the worker's log. With `cache=True`,
     each worker holds all the records for as long as the job runs. A parser that calls Python is refused. So
     is a `Stream` in training, since it has no positions to hand out. In evaluation, one worker serves each of
     its hosts.
 
-    **Training without `ordered`** gives batches as the workers finish them. Near an epoch's end, some of the
-    next come early, and a short last step may come before others. Steps differ between runs and host counts,
-    `records_at` is refused, and a `Bucket` doesn't give all replicas one length. A resume is approximate:
-    about a split for each worker was under way, so some records are repeated and as many left out.
+    **With `ordered=False` or a `job_name`,** training gets batches as the workers finish them. Evaluation and
+    prediction stay in order. Near an epoch's end, some batches of the next come early, and a short last step
+    may come before others. Steps differ between runs and host counts, `records_at` is refused, and a `Bucket`
+    doesn't give all replicas one length. A resume is approximate: about a split for each worker was under
+    way, so some records are repeated and as many left out.
 
     A built-in image parser then stops at uint8 on the workers, and the trainer normalises and casts the whole
     batch. Shapes and types are as in a local run. A pixel differs by at most half a grey level, which is
@@ -68,7 +69,7 @@ class Service:
 
     | Trainers | Job |
     | --- | --- |
-    | With no `job_name`, `coordinated`, or not training | One for each iterator, with its host's share |
+    | With no `job_name`, or not training | One for each iterator, with its host's share |
     | With a `job_name` | One, from which each takes batches as fast as it can |
     | Hosts of one strategy, with finite `epochs` | Each its own share even with a name, so all get as many |
     | `ParameterServerStrategy` | One for all its workers, with or without a name |
@@ -78,9 +79,9 @@ class Service:
     tables. The seeds of stateful random ops don't count, so neither does a process's global seed.
 
     A named job outlives its trainers by 5 to 15 minutes. Until then a later `fn()` continues it, and a
-    finished one gives no batches and a warning. Iterating over one dataset again starts the job again, for
-    all trainers that do so. What a trainer has fetched and not used is lost with it, unnoticed. And a trainer
-    that shares a job can't tell a lost batch from one that another got. So when a worker dies:
+    trainer that finds it finished gets a `tf.errors.OpError`. Iterating over one dataset again starts the job
+    again, for all trainers that do so. What a trainer has fetched and not used is lost with it, unnoticed.
+    And a trainer that shares a job can't tell a lost batch from one that another got. So when a worker dies:
 
     - If the job has had one trainer, which got its first batch, nothing is lost. The trainer waits a
       twentieth of `timeout` before it stands in. If another joins later and the worker was only slow, those
@@ -88,18 +89,16 @@ class Service:
     - If it is shared and endless, the rest of that worker's split is left out of this epoch.
     - If it is shared and finite, each trainer gets an error after `timeout` that says how many were sent.
 
-    `ParameterServerStrategy` has no order, so `ordered`, `coordinated` and evaluation are refused under it:
-    evaluate the checkpoints in another process. So is `BackupAndResume`: use Keras's `BackupAndRestore` with
-    a `job_name`.
+    `ParameterServerStrategy` has no order, so it needs `ordered=False` or a `job_name`. Evaluation is refused
+    under it: evaluate the checkpoints in another process. So is `BackupAndResume`: use Keras's
+    `BackupAndRestore` with a `job_name`.
 
     Args:
         address: The dispatcher's `HOST:PORT`, with or without `grpc://`.
         job_name: Separate trainers with the same name and the same input share one job. Give each run a new
             name. Otherwise leave it out.
-        coordinated: Gives all replicas batches of the same step. It is `ordered` with images that travel as
-            uint8, and needs endless training and a `job_name`, which it doesn't use.
-        ordered: Gives exactly the batches of a local run, in their order, so every promise holds. It takes no
-            `job_name`.
+        ordered: Whether training gets the batches of a local run, in their order. By default it does, unless
+            there is a `job_name`. False gives up *any topology* and the exact resume, and rounds pixels.
         timeout: The seconds to wait for the service. At the start, `fn()` then raises a `ValueError` that
             says whether the dispatcher or the workers are missing. Later, a batch that takes longer raises a
             `tf.errors.OpError`. Raise it if the first batch takes long, as it may with `cache=True`.
@@ -108,7 +107,6 @@ class Service:
     address: str
     _: dataclasses.KW_ONLY
     job_name: str | None = None
-    coordinated: bool = False
     ordered: bool | None = None
     timeout: float = 60
 
@@ -116,18 +114,12 @@ class Service:
         object.__setattr__(self, "address", host_and_port("address", self.address))
         if self.job_name is not None and not (isinstance(self.job_name, str) and self.job_name):
             raise ValueError(f"job_name={self.job_name!r} must be a string that isn't empty, or None.")
-        check_bool("coordinated", self.coordinated)
         if self.ordered is None:
             object.__setattr__(self, "ordered", not self.job_name)
         check_bool("ordered", self.ordered)
         as_number("timeout", self.timeout, 0, above=True)
-        if self.ordered and (self.job_name or self.coordinated):
+        if self.ordered and self.job_name:
             raise ValueError(
-                "ordered=True gives each host its own batches, step by step, so there is no job to share or "
-                "to coordinate. Leave job_name and coordinated out."
-            )
-        if self.coordinated and not self.job_name:
-            raise ValueError(
-                "coordinated=True needs a job_name. Give one, or use ordered=True, which also keeps the "
-                "replicas at the same step."
+                "ordered=True gives each host its own batches, step by step, so there is no job to share. "
+                "Leave job_name out."
             )

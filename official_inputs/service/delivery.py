@@ -16,9 +16,9 @@ from official_inputs.service.receiving import Event, forgotten, tick_seconds
 
 # A worker that is silent while others are at rest gets this part of the timeout.
 _PATIENCE = 1 / 20
-_USED_UP = (
-    "Warning: the tf.data service had no batch left for this trainer. If an earlier run used up the job, "
-    "give this one a new job_name."
+_FINISHED = (
+    "This job of the tf.data service is finished: other trainers, or an earlier run with the same job_name, "
+    "have taken all its batches. Give this run a new job_name, or none."
 )
 
 
@@ -89,17 +89,14 @@ class Delivery:
         # Without its journal a dispatcher gives out the same ids again, and so may join us to another job.
         is_ours = (header.job == self.job) | (header.worker == NO_WORKER)
         is_in_time = ledger.idle < round(self.service.timeout / tick_seconds(self.service))
-        is_used_up = verdict.is_over & ledger.is_shared & (ledger.arrivals == 0)
+        was_finished = verdict.is_over & ledger.is_shared & (ledger.arrivals == 0)
 
         def complain() -> tf.Tensor:
             makes = asserted(verdict.makes, is_ours, forgotten(self.service))
             makes = asserted(makes, is_in_time | verdict.is_over, self._stalled(ledger))
-            with tf.control_dependencies([makes]):
-                text = tf.identity(_USED_UP)
-            with tf.control_dependencies([tf.raw_ops.PrintV2(input=text)]):
-                return tf.identity(makes)
+            return asserted(makes, ~was_finished, [_FINISHED])
 
-        is_well = was_over | (is_ours & (is_in_time | verdict.is_over) & ~is_used_up)
+        is_well = was_over | (is_ours & (is_in_time | verdict.is_over) & ~was_finished)
         return tf.cond(is_well, lambda: verdict.makes, rarely(complain))
 
     def _stalled(self, ledger: Ledger) -> list[str | tf.Tensor]:

@@ -27,11 +27,6 @@ from official_inputs.settings import Settings
 def check(settings: Settings) -> None:
     if not isinstance(settings.service, Service | None):
         raise ValueError(f"service={settings.service!r} must be an oi.Service(address), or None.")
-    if settings.service and settings.service.coordinated and (settings.epoch_count or not settings.training):
-        raise ValueError(
-            "coordinated=True needs endless training: use Mode.TRAIN, and leave epochs unset. For "
-            "anything else, use a Service without it."
-        )
 
 
 def check_for_parameter_server(settings: Settings) -> None:
@@ -51,13 +46,13 @@ def check_for_parameter_server(settings: Settings) -> None:
 def is_shared_by_name(settings: Settings) -> bool:
     """Whether processes that each call an input function as the only host get different examples."""
     service = settings.service
-    return bool(service and service.job_name and not service.coordinated and settings.training)
+    return bool(service and service.job_name and settings.training)
 
 
 def keeps_order(settings: Settings) -> bool:
     """Whether each step has the records that it has in a local run."""
     service = settings.service
-    return not service or not settings.training or service.ordered or service.coordinated
+    return not service or not settings.training or service.ordered
 
 
 class Job:
@@ -72,11 +67,6 @@ class Job:
     def __init__(self, pipeline: Pipeline, host: Host, known_start: int | None, *, is_copied: bool) -> None:
         settings = pipeline.settings
         self._pipeline, self._service, self._is_ordered = pipeline, settings.service, keeps_order(settings)
-        if is_copied and self._is_ordered:
-            raise ValueError(
-                "ParameterServerStrategy gives each step to whichever worker is free, so there is no order "
-                "to keep. Leave ordered=True out."
-            )
         name = self._service.job_name if is_shared_by_name(settings) else None
         if host.count > 1 and settings.epoch_count:
             name = None  # Hosts that run in step need as many batches, so each gets its own share.
@@ -90,8 +80,7 @@ class Job:
         self._is_shared = bool(name) and (is_copied or host.count > 1)
         self._host = Host(0, 1, host.replicas) if name else host
         # Rounding changes the pixels a little, which an exact run and an evaluation must not.
-        is_exact = self._service.ordered or not settings.training
-        self._as_uint8 = not is_exact and pipeline.parser._arrival is not None
+        self._as_uint8 = not self._is_ordered and pipeline.parser._arrival is not None
         self._on_workers, on_trainer = pipeline.numbered_batches(self._host, as_uint8=self._as_uint8)
         replicas = self._host.local_replicas if pipeline.reader.schedule else None
         self._make = tf.function(

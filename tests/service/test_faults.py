@@ -39,9 +39,7 @@ def test_no_step_is_lost_or_repeated_and_servers_stop_cleanly(data, tmp_path, ca
     local = np.array(batches(fn())).tolist()
     with servers.running(str(tmp_path), 1, grappler=False) as cluster, ThreadPoolExecutor(2) as threads:
         dispatcher, worker = cluster.processes
-        datasets = [
-            fn.replace(service=service(cluster, **each))() for each in ({"job_name": "a"}, {"ordered": True})
-        ]
+        datasets = [fn.replace(service=service(cluster, job_name=name))() for name in ("a", None)]
         streams, given = [each.as_numpy_iterator() for each in datasets], [[], []]
 
         def read(count):
@@ -54,7 +52,7 @@ def test_no_step_is_lost_or_repeated_and_servers_stop_cleanly(data, tmp_path, ca
         worker = cluster.restart(worker)  # It was the only one, so it had a split of each job.
         read(20)
         dispatcher = cluster.restart(dispatcher)
-        cluster.ready()
+        assert all("listens on every network interface" in line for line in cluster.ready())
         worker.send_signal(signal.SIGSTOP)
         added = cluster.start_worker()
         read(None)
@@ -74,7 +72,6 @@ def test_no_step_is_lost_or_repeated_and_servers_stop_cleanly(data, tmp_path, ca
         for server in worker, dispatcher:
             server.send_signal(signal.SIGTERM)
             assert server.wait() == 0
-        assert "every network interface and has no authentication" in dispatcher.stderr.read()
 
 
 def test_a_dispatcher_that_lost_its_jobs_is_named(data):
@@ -102,7 +99,7 @@ def fitted_weights(data, backup, address=None, kills=None):
         if step in (kills or {}):
             os.kill(kills[step] or os.getpid(), signal.SIGKILL)
 
-    served = address and oi.Service(address, ordered=True, timeout=300)
+    served = address and oi.Service(address, timeout=300)
     fn = oi.InputFn(data, oi.Parser(batch=noisy_pairs), "train", 16, service=served)
     model = tf_keras.Sequential([tf_keras.layers.Dense(1, kernel_initializer="ones", input_shape=[1])])
     model.compile(tf_keras.optimizers.SGD(0.01), "mse")
@@ -141,9 +138,7 @@ def test_model_gardens_trainer_outlives_a_worker_and_resumes(data, tmp_path):
 
     with servers.running(None, 1, grappler=False) as cluster:
         fields = {"enable_tf_data_service": True, "tf_data_service_address": cluster.address}
-        train_data = oi.garden.DataConfig(
-            input_path=data, global_batch_size=4, is_training=True, ordered_tf_data_service=True, **fields
-        )
+        train_data = oi.garden.DataConfig(input_path=data, global_batch_size=4, is_training=True, **fields)
         task = config_definitions.TaskConfig(train_data=train_data)
 
         class Task(RecordingTask):

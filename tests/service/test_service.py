@@ -3,6 +3,7 @@ import tensorflow as tf
 from official.core import config_definitions
 
 import official_inputs as oi
+from official_inputs.cli.serve import servers
 from official_inputs.garden import reading
 from official_inputs.input_fn import pipeline_of
 from official_inputs.order.steps import Host
@@ -13,7 +14,6 @@ from tests.support import write_records
 # No test here connects to it.
 ADDRESS = "localhost:5050"
 SERVICE = oi.Service(ADDRESS)
-COORDINATED = oi.Service(ADDRESS, job_name="a", coordinated=True)
 FIELDS = {"enable_tf_data_service": True, "tf_data_service_address": f"grpc://{ADDRESS}"}
 ROUND_ROBIN = FIELDS | {"enable_round_robin_tf_data_service": True, "tf_data_service_job_name": "a"}
 
@@ -25,7 +25,6 @@ ROUND_ROBIN = FIELDS | {"enable_round_robin_tf_data_service": True, "tf_data_ser
         ({"address": "http://localhost:5050"}, "must be a dispatcher's HOST:PORT"),
         ({"address": "localhost:65536"}, "must be a dispatcher's HOST:PORT"),
         ({"job_name": ""}, "job_name='' must be a string"),
-        ({"coordinated": True}, "needs a job_name"),
         ({"ordered": 1}, "ordered=1 must be"),
         ({"ordered": True, "job_name": "a"}, "no job to share"),
         ({"timeout": 0}, "timeout=0 must be a number above 0"),
@@ -37,20 +36,17 @@ def test_bad_options(arguments, message):
 
 
 def test_what_cannot_work_is_refused_up_front(ten_records):
-    fn = oi.InputFn(ten_records, None, "train", 4, service=COORDINATED)
+    fn = oi.InputFn(ten_records, None, "train", 4, service=SERVICE)
     for changes, message in [
-        ({"epochs": 1}, "needs endless training"),
-        ({"mode": "eval"}, "needs endless training"),
         ({"service": ADDRESS}, "must be an oi.Service"),
         ({"source": oi.Stream(ten_records)}, "a Stream has none"),
     ]:
         with pytest.raises(ValueError, match=message):
             fn.replace(**changes)
-    with pytest.raises(ValueError, match="a step has no fixed records"):
-        fn.replace(service=SERVICE).records_at(0)
-    assert fn.replace(service=oi.Service(ADDRESS, ordered=True)).records_at(1) == fn.replace(
-        service=None
-    ).records_at(1)
+    for unordered in {"ordered": False}, {"job_name": "a"}:
+        with pytest.raises(ValueError, match="a step has no fixed records"):
+            fn.replace(service=oi.Service(ADDRESS, **unordered)).records_at(0)
+    assert fn.records_at(1) == fn.replace(service=None).records_at(1)
 
 
 @pytest.mark.parametrize(
@@ -98,14 +94,16 @@ def service_for(files, fields):
 
 def test_model_gardens_fields(ten_records):
     assert service_for(ten_records, FIELDS) == oi.Service(ADDRESS)
-    assert service_for(ten_records, ROUND_ROBIN) == COORDINATED
+    for changes in {}, {"tf_data_service_job_name": None}, {"is_training": False}:
+        assert service_for(ten_records, ROUND_ROBIN | changes) == oi.Service(ADDRESS, ordered=True)
+    assert not service_for(ten_records, FIELDS | {"tf_data_service_job_name": "a"}).ordered
+    assert not service_for(ten_records, FIELDS | {"ordered_tf_data_service": False}).ordered
     assert service_for(ten_records, FIELDS | {"enable_tf_data_service": False}) is None
     for fields, message in [
         (FIELDS | {"tf_data_service_address": "nowhere"}, "tf_data_service_address='nowhere' must be"),
         (FIELDS | {"enable_shared_tf_data_service_between_parallel_trainers": True}, "skip examples"),
         (ROUND_ROBIN | {"enable_tf_data_service": False}, "it goes with enable_tf_data_service"),
-        (ROUND_ROBIN | {"tf_data_service_job_name": None}, "set tf_data_service_job_name"),
-        (ROUND_ROBIN | {"is_training": False}, "Turn it off for validation"),
+        (ROUND_ROBIN | {"ordered_tf_data_service": False}, "it keeps the order"),
         (ROUND_ROBIN | {"sharding": False}, "no steps in common"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -125,6 +123,16 @@ def test_help_says_that_servers_are_open(capsys, server):
     status, output, _ = run_here(capsys, "serve", server, "--help")
     assert status == 0
     assert "no authentication" in output
+
+
+@pytest.mark.parametrize("command", [["dispatcher"], ["worker", f"--dispatcher={ADDRESS}"], ["local"]])
+def test_no_server_starts_without_consent(capsys, monkeypatch, command):
+    for start in "start_dispatcher", "start_worker":
+        monkeypatch.setattr(servers, start, lambda *_, **__: pytest.fail("A server was started."))
+    status, output, errors = run_here(capsys, "serve", *command)
+    assert (status > 0, output) == (True, "")
+    for words in "every network interface", "run code and read files as you", "add --open_to_network":
+        assert words in errors
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def address():
     dispatcher.stop()
 
 
-def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster, capfd):
+def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster):
     def make(source, parser=NUMBERS):
         service = oi.Service(cluster.address, job_name="shared")
         return oi.InputFn(source, parser, "train", 256, epochs=1, service=service)()
@@ -78,12 +78,20 @@ def test_two_trainers_share_an_epoch_and_another_input_stays_apart(data, cluster
     assert sorted(flat(firsts + one + other)) == list(range(RECORDS))
     negated = make(data, oi.Parser(batch=lambda records: -to_number(records)))
     assert sorted(flat(batches(negated))) == list(range(1 - RECORDS, 1))
-    assert batches(late) == []
-    assert "give this one a new job_name" in capfd.readouterr().err
+    for finished in late, make(data, oi.Parser(batch=lambda records: -to_number(records))):
+        with pytest.raises(tf.errors.OpError, match="is finished.*new job_name"):
+            batches(finished)
 
 
-def test_four_coordinated_consumers_agree_on_the_length(data, cluster):
-    service = oi.Service(cluster.address, job_name="in step", coordinated=True)
+def test_by_default_a_resumed_run_misses_no_example(data, cluster):
+    fn = oi.InputFn(data, NUMBERS, "train", 256, epochs=1, service=oi.Service(cluster.address))
+    given = flat(batches(fn(), 15) + batches(fn.replace(start_step=15)()))
+    assert sorted(given) == list(range(RECORDS))
+    assert given == flat(batches(fn.replace(service=None)()))
+
+
+def test_four_consumers_agree_on_the_length(data, cluster):
+    service = oi.Service(cluster.address)
     bucket = oi.Bucket([8, 16, 32, 64], window=8)
     fn = oi.InputFn(data, sequence, "train", 32, batching=bucket, service=service)
     hosts = read_together([fn(context(host, 2, 4)) for host in range(2)], limit=160)
@@ -122,7 +130,8 @@ def test_splits_join_up_to_the_local_batches(files, data, address, case):
     if case != "stream":
         fn = fn.replace(start_step=5)
         assert steps_in_a_split(pipeline_of(fn)) < 15
-    served, local = (batches(each(host), limit) for each in (fn.replace(service=oi.Service(address)), fn))
+    service = oi.Service(address, ordered=False)  # With one worker, it keeps the order all the same.
+    served, local = (batches(each(host), limit) for each in (fn.replace(service=service), fn))
     np.testing.assert_equal(served, local)
 
 
@@ -133,13 +142,14 @@ def test_workers_that_lack_the_kernel_give_its_batches_and_cache_decoded_images(
     np.testing.assert_equal(batches(local.replace(service=oi.Service(cluster.address))()), batches(local()))
 
 
-def test_training_gets_its_images_as_uint8_and_differs_by_half_a_grey_level(tmp_path, address):
+def test_only_training_out_of_order_rounds_its_pixels(tmp_path, address):
     params = {"output_size": 16, "mean": [0, 0, 0], "stddev": [1, 1, 1]}
     fn = oi.InputFn(write_pictures(tmp_path / "a", 6), "classification", "train", 4, params=params, epochs=1)
-    served = fn.replace(service=oi.Service(address))()
+    local, served = batches(fn()), fn.replace(service=oi.Service(address, ordered=False))()
+    np.testing.assert_equal(batches(fn.replace(service=oi.Service(address))()), local)
     assert served.element_spec == fn().element_spec
     assert len(served) == 2
-    for (images, labels), (exact, expected) in zip(batches(served), batches(fn()), strict=True):
+    for (images, labels), (exact, expected) in zip(batches(served), local, strict=True):
         np.testing.assert_equal(labels, expected)
         np.testing.assert_equal(images, images.round())
         assert 0.4 < abs(images - exact).max() <= 0.5
@@ -181,10 +191,12 @@ def test_what_is_missing_is_named_within_the_timeout(data):
 
 
 def test_a_port_in_use_or_a_damaged_journal_is_one_message(address, tmp_path, capsys):
-    status, _, errors = run_here(capsys, "serve", "local", f"--port={address.partition(':')[2]}")
+    port = address.partition(":")[2]
+    status, _, errors = run_here(capsys, "serve", "local", "--open_to_network", f"--port={port}")
     assert status == 1
     assert "can't be used: Address already in use" in errors
     (tmp_path / "file").touch()
-    status, _, errors = run_here(capsys, "serve", "dispatcher", "--port=0", f"--journal={tmp_path}/file")
+    flags = "--open_to_network", "--port=0", f"--journal={tmp_path}/file"
+    status, _, errors = run_here(capsys, "serve", "dispatcher", *flags)
     assert status == 1
     assert "Give --journal a new folder" in errors

@@ -142,7 +142,7 @@ def parameter_server(data, backup):
     address = f"127.0.0.1:{port_of(dispatcher)}"
     _worker = servers.start_worker(address, "127.0.0.1", 0)
     strategy = tf.distribute.ParameterServerStrategy(resolver)
-    fn = oi.InputFn(data, oi.Parser(batch=to_number), "train", 8, service=oi.Service(address))
+    fn = oi.InputFn(data, oi.Parser(batch=to_number), "train", 8, service=oi.Service(address, ordered=False))
     with strategy.scope():
         model = Counter(fn.num_examples)
         model.compile("sgd")
@@ -155,7 +155,7 @@ def parameter_server(data, backup):
 
     local, resumed = fn.replace(service=None), fn.replace()
     oi.BackupAndResume(resumed, backup)
-    in_step = fn.replace(service=oi.Service(address, job_name="a", coordinated=True))
+    in_step = fn.replace(service=oi.Service(address))
     refused = fn.replace(mode="eval"), in_step, resumed, local
     errors = [refusal(model.fit, each, steps_per_epoch=1, verbose=0) for each in refused]
     per_worker = tf.distribute.coordinator.ClusterCoordinator(strategy).create_per_worker_dataset

@@ -70,7 +70,7 @@ def test_xla_compiles_once_with_padding(ten_records, remainder, compilations):
 def test_parameter_servers_share_a_services_stream_and_are_otherwise_refused(tmp_path):
     (found,) = launch("parameter_server", write_numbered(tmp_path / "data", [5000]), tmp_path / "backup")
     assert sorted(found["times seen"]) == [0] * (5000 - 320) + [1] * 320
-    advice = ["in a process of their own", "replicas that run in step", "BackupAndRestore and a job_name"]
+    advice = ["in a process of their own", "ordered=False", "BackupAndRestore and a job_name"]
     advice += ["Use tf.distribute.MultiWorkerMirroredStrategy"] * 2
     for error, expected in zip(found["errors"], advice, strict=True):
         assert expected in error

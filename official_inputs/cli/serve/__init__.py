@@ -3,10 +3,11 @@
 ---
 
 **The servers listen on every network interface and have no authentication.** Whoever can reach one can run
-code and read files as its user, so keep them behind a firewall. See docs/guides/parse-on-other-machines.md.
+code and read files as its user. TensorFlow can't limit them to one machine, so none starts without
+`--open_to_network`. Keep them behind a firewall. See docs/guides/parse-on-other-machines.md.
 
-Each prints one line when it is ready, such as `The dispatcher is ready at node1:5050`, and ends with status 0
-on SIGTERM or Ctrl-C.
+Each prints one line when it is ready, which ends as in `is ready at node1:5050`. It ends with status 0 on
+SIGTERM or Ctrl-C.
 """
 
 # Each is a module like a command's.

@@ -1,6 +1,6 @@
 """The dispatcher, which hands out the work. A service has one.
 
-Usage: official-inputs serve dispatcher [--port=5050] [--journal=FOLDER]
+Usage: official-inputs serve dispatcher --open_to_network [--port=5050] [--journal=FOLDER]
 
 It listens on every network interface and has no authentication. It prints a line when it is ready, and
 runs until SIGTERM or Ctrl-C.
@@ -22,14 +22,14 @@ from official_inputs.cli.usage import refuse_arguments
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    lifetime.define_port(values, lifetime.DISPATCHER_PORT, "The port. 0 takes a free one.")
+    lifetime.define_flags(values, lifetime.DISPATCHER_PORT, "The port. 0 takes a free one.")
     journal = "A folder for its state. Restarted with the same folder and port, it continues all jobs."
     define_path(values, "journal", journal)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
-    with lifetime.until_stopped():
+    with lifetime.until_stopped(values):
         from official_inputs.cli.serve import connections, servers
         from official_inputs.compat.tensorflow import port_of
 

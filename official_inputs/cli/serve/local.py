@@ -1,9 +1,9 @@
-"""A dispatcher and a worker in one process, for trainers on this machine.
+"""A dispatcher and a worker in one process, which are open to the network like any other.
 
-Usage: official-inputs serve local [--port=5050]
+Usage: official-inputs serve local --open_to_network [--port=5050]
 
-Both still listen on every network interface, and have no authentication. It prints a line when they are
-ready, and runs until SIGTERM or Ctrl-C.
+They serve trainers on this machine, but listen on every network interface and have no authentication. It
+prints a line when they are ready, and runs until SIGTERM or Ctrl-C.
 """
 
 from absl import flags
@@ -13,12 +13,12 @@ from official_inputs.cli.usage import refuse_arguments
 
 
 def define_flags(values: flags.FlagValues) -> None:
-    lifetime.define_port(values, lifetime.DISPATCHER_PORT, "The dispatcher's port. 0 takes a free one.")
+    lifetime.define_flags(values, lifetime.DISPATCHER_PORT, "The dispatcher's port. 0 takes a free one.")
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
-    with lifetime.until_stopped() as closing:
+    with lifetime.until_stopped(values) as closing:
         from official_inputs.cli.serve import servers
         from official_inputs.compat.tensorflow import port_of
 

@@ -1,6 +1,6 @@
 """A worker, which reads and parses. Start one on each machine that has CPUs to spare.
 
-Usage: official-inputs serve worker --dispatcher=HOST:PORT [--host=NAME] [--port=PORT]
+Usage: official-inputs serve worker --open_to_network --dispatcher=HOST:PORT [--host=NAME] [--port=PORT]
 
 It needs the data at the paths that the trainers use, and none of their code. It listens on every network
 interface and has no authentication. It prints a line when it is ready, and runs until SIGTERM or Ctrl-C.
@@ -21,7 +21,7 @@ def define_flags(values: flags.FlagValues) -> None:
     host = "The name or IP address by which the trainers reach this machine. By default its host name."
     flags.DEFINE_string("host", None, host, flag_values=values)
     port = "The port. By default a free one. With a fixed one, a restarted worker takes its old place."
-    lifetime.define_port(values, 0, port)
+    lifetime.define_flags(values, 0, port)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
@@ -30,7 +30,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     dispatcher, host = host_and_port("--dispatcher", values.dispatcher), values.host or socket.gethostname()
     if ":" in host.rpartition("]")[2]:
         raise flags.Error(f"--host={host} must be without a port, and an IPv6 address in brackets")
-    with lifetime.until_stopped():
+    with lifetime.until_stopped(values):
         from official_inputs.cli.serve import servers
         from official_inputs.compat.tensorflow import port_of
 
