@@ -47,14 +47,16 @@ def main(_: list[str]) -> None:
     strategy = make_strategy()
     params = {"output_size": IMAGE_SIZE.value, "num_classes": NUM_CLASSES.value}
     train = oi.InputFn(TRAIN_DATA.value, "classification", oi.Mode.TRAIN, BATCH_SIZE.value, params=params)
-    # Padding keeps shapes static, as a TPU needs. It has weight 0, so the metric has to be a weighted one.
-    test = train.replace(source=VALIDATION_DATA.value, mode=oi.Mode.EVAL, remainder="pad")
+    remainder = "pad" if STRATEGY.value == "tpu" else "partial"  # A TPU needs static shapes.
+    test = train.replace(source=VALIDATION_DATA.value, mode=oi.Mode.EVAL, remainder=remainder)
 
     tf_keras.utils.set_random_seed(0)
     with strategy.scope():
         model = make_model()
         loss = tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        model.compile("adam", loss, weighted_metrics=["accuracy"])
+        # Weighted metrics leave out the rows that padding adds. The loss that Keras reports would count them.
+        crossentropy = tf_keras.metrics.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile("adam", loss, weighted_metrics=["accuracy", crossentropy])
     model.fit(
         train,
         steps_per_epoch=train.steps_per_epoch,

@@ -6,7 +6,7 @@ python experiments/orbit_loop.py --train_data='data/train-*' --num_classes=10 --
 import orbit
 import tensorflow as tf
 import tf_keras
-from absl import app, flags, logging
+from absl import app, flags
 
 import official_inputs as oi
 
@@ -72,8 +72,7 @@ def main(_: list[str]) -> None:
 
         # The controller has restored any checkpoint by now, so the input can start where the model is.
         if fingerprint.numpy().decode() != train.fingerprint:
-            logging.warning("The input has changed since the checkpoint, so steps stand for other records.")
-            fingerprint.assign(train.fingerprint)
+            raise ValueError("The checkpoint is of another input. Undo the change, or use a new --model_dir.")
         trainer.train_dataset = orbit.utils.make_distributed_dataset(strategy, train.replace(start_step=step))
         controller.train(STEPS.value)
 

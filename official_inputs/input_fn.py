@@ -10,9 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs import cluster, coexisting
+from official_inputs import cluster
 from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
+from official_inputs.compat import keras_data
 from official_inputs.compat.bases import Placeholder, inherit_once_imported
 from official_inputs.compat.forks import refuse_after_fork
 from official_inputs.compat.tensorflow import is_called_by_strategy
@@ -121,7 +122,6 @@ class InputFn(KerasInput):
         threads: int | None = None,
         input_options: tf.distribute.InputOptions | None = None,
     ) -> None:
-        coexisting.leave_gpu_memory()
         refuse_after_fork()
         self._settings = settings = Settings(
             parser=parser,
@@ -152,6 +152,7 @@ class InputFn(KerasInput):
         self._reader = self._pipeline.reader
         if service and settings.training:
             self._reader.counted("Training through a Service")
+        keras_data.declare(self, self._step_facts())
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This host's dataset, with one batch for each of its replicas at each step.
@@ -169,13 +170,26 @@ class InputFn(KerasInput):
             DataError: A local file was changed or removed since the source was made.
         """
         is_chosen = input_context is not None and not is_called_by_strategy()
-        is_shared = jobs.is_shared_by_name(self._settings) or coexisting.keras_would_shard()
+        # Either shares the examples out. With both, Keras would drop most of what the job gives a process.
+        is_shared = jobs.is_shared_by_name(self._settings) != keras_data.keras_would_shard()
         if self._settings.training and not is_chosen and not is_shared:
             cluster.refuse_unsharded(input_context)
         dataset = dataset_from(self, self.start_step, input_context)
         if tf.executing_eagerly():
             _given[dataset] = self, input_context
+            keras_data.declare(dataset, self._step_facts(input_context))
         return dataset
+
+    def _step_facts(self, input_context: tf.distribute.InputContext | None = None) -> keras_data.StepFacts:
+        run, schedule = self._reader.run, self._reader.schedule
+        short_rows = schedule.short_rows if schedule and not (run.training and run.epochs is None) else 0
+        is_uneven = not schedule or self._settings.batching is not None or run.skips
+        return keras_data.StepFacts(
+            self.global_batch_size,
+            hosts=getattr(input_context, "num_input_pipelines", 1),
+            short_rows=0 if run.pads else short_rows * self._pipeline.rows_per_record,
+            may_pad=run.pads and bool(short_rows or (is_uneven and not run.training)),
+        )
 
     @property
     def source(self) -> Source:
@@ -315,8 +329,6 @@ def dataset_from(
     if is_copied := cluster.under_parameter_server():
         _check_for_parameter_server(fn)
     host, known_start = pipeline.host(input_context), None if late_start else start_step
-    if host.count > 1:
-        coexisting.keep_keras_from_sharding()
     batches: Batches
     if pipeline.settings.service:
         job = jobs.Job(pipeline, host, known_start, is_copied=is_copied)

@@ -1,29 +1,47 @@
 """Private names of tf_keras's `BackupAndRestore`."""
 
+import types
 from typing import Any
 
+import tensorflow as tf
 
-def steps_in_this_fit(model: Any) -> int:
-    """The optimizer's count won't do: it starts again after `compile`, and spans several `fit` calls."""
-    return int(model._train_counter.numpy())
+# The subfolder with the checkpoints, and the names in them.
+FOLDER = "chief"
+_COUNTERS = ("train_counter", "ckpt_saved_epoch", "ckpt_saved_batch")
 
 
-def note_last_batch(callback: Any, batch: int) -> None:
-    """With `steps_per_execution`, Keras would store the first step of a call as the last one done."""
+def counters_in(checkpoint: Any) -> list[int]:
+    """From a checkpoint's reader: the steps of its `fit`, the epoch, and the last step done in that."""
+    return [int(checkpoint.get_tensor(f"{name}/.ATTRIBUTES/VARIABLE_VALUE")) for name in _COUNTERS]
+
+
+def set_counters(callback: Any, epoch: int, batch: int) -> None:
+    callback._training_state._ckpt_saved_epoch.assign(epoch)
     callback._training_state._ckpt_saved_batch.assign(batch)
 
 
-def allow_another_fit(model: Any) -> None:
-    """Keras deletes this attribute, and a later `fit` with no backup then fails."""
-    model._training_state = None
+def checkpoint_of(callback: Any) -> tf.train.Checkpoint:
+    return callback._training_state.write_checkpoint_manager.checkpoint
 
 
-class CallbackTraits:
-    """What tf_keras asks of a callback that stands in for its `BackupAndRestore`."""
+def back_up(callback: Any) -> None:
+    callback._training_state.back_up(epoch=None)
 
-    save_freq: Any
-    _supports_tf_logs = True  # Otherwise each step would wait for its logs.
-    _chief_worker_only = False
 
-    def _implements_train_batch_hooks(self) -> bool:
-        return self.save_freq != "epoch"
+def watches_google_cloud(callback: Any) -> bool:
+    """Whether TensorFlow polls that cloud's own notices of preemption, which are no signals."""
+    return bool(callback._training_state._enable_save_before_preemption)
+
+
+def back_up_if_google_cloud_preempts(callback: Any) -> None:
+    callback._training_state.backup_if_preempted()
+
+
+def delete_backup(callback: Any) -> None:
+    callback._training_state.delete_backup()
+
+
+def set_first_step(model: Any, place: tuple[int, int] | None) -> None:
+    """`fit` asks this after `on_train_begin` for its first epoch, and the first step in that."""
+    answer = types.SimpleNamespace(maybe_load_initial_counters_from_ckpt=lambda *_, **__: place)
+    model._training_state = answer if place else None

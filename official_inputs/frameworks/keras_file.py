@@ -8,6 +8,7 @@ import dataclasses
 import os
 import posixpath
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,20 +19,12 @@ import numpy as np
 from official_inputs.errors import DataError
 from official_inputs.files.access import atomic_path, entries_of, is_scratch_of, status_if_there
 from official_inputs.files.storage import gfile, is_remote
+from official_inputs.frameworks.callback_state import FitState
+from official_inputs.frameworks.resumed_fit import Progress
 
 BACKUP_VERSION = 1
 _NAME = "backup.weights.h5"
 _GROUP = "official_inputs"
-
-
-@dataclasses.dataclass
-class Progress:
-    """How far a `fit` has come. Its data began at `first_step`."""
-
-    first_step: int
-    steps: int = 0
-    epoch: int = 0
-    steps_in_epoch: int = 0
 
 
 class BackupFile:
@@ -39,13 +32,14 @@ class BackupFile:
         self.folder, self.path = folder, posixpath.join(folder, _NAME)
         self._torch_states: dict[str, np.ndarray] = {}
 
-    def save(self, model: keras.Model, progress: Progress, *, writes: bool) -> None:
+    def save(self, model: keras.Model, progress: Progress, state: FitState, *, writes: bool) -> None:
         """Every process calls this, since gathering sharded weights takes them all. One `writes`."""
         with self._staged(writes) as path:
             model.save_weights(path)
             with h5py.File(path, "r+") as file:
                 own = file.create_group(_GROUP)
                 own.attrs.update(version=BACKUP_VERSION, **vars(progress))
+                own["state"] = np.frombuffer(state.to_bytes(), np.uint8)
                 for number, seed in enumerate(_seeds_of(model)):
                     own[f"seeds/{number}"] = keras.ops.convert_to_numpy(seed)
                 for name, generator in _torch_generators().items():
@@ -67,42 +61,46 @@ class BackupFile:
             os.fsync(file.fileno())  # A preemption may take the machine, and its caches with it.
         os.replace(hidden, self.path)
 
-    def restore(self, model: keras.Model) -> Progress | None:
-        """Loads the backup into `model`, if there is one."""
+    def read(self) -> tuple[Progress, FitState] | None:
+        """What the backup says besides its weights, if there is one."""
         if not status_if_there(self.path):
             return None
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
-        with tempfile.TemporaryDirectory() as folder:
-            if is_remote(path := self.path):
-                gfile().copy(self.path, path := os.path.join(folder, _NAME))
-            progress, seeds = self._read_own(path)
-            try:
-                model.load_weights(path)
-                for variable, seed in zip(_seeds_of(model), seeds, strict=True):
-                    variable.assign(seed.astype(variable.dtype))
-            except ValueError as error:
-                raise ValueError(
-                    f"{self.path} is the backup of another model. Give each run a folder of its own, or "
-                    f"delete the file to start anew. Loading it gave: {error}"
-                ) from None
-        return progress
-
-    def _read_own(self, path: str) -> tuple[Progress, list[np.ndarray]]:
+        self._local = self.path
+        if is_remote(self.path):
+            self._download = tempfile.TemporaryDirectory()
+            self._local = os.path.join(self._download.name, _NAME)
+            gfile().copy(self.path, self._local)
         try:
-            with h5py.File(path) as file:
+            with h5py.File(self._local) as file:
                 own = file[_GROUP]
                 if own.attrs["version"] > BACKUP_VERSION:
                     raise DataError(f"{self.path} is from a newer release. Upgrade official_inputs.")
                 self._torch_states = {name: state[()] for name, state in own.get("torch", {}).items()}
+                self._seeds = [own[f"seeds/{number}"][()] for number in range(len(own.get("seeds", ())))]
                 return (
                     Progress(*(int(own.attrs[field.name]) for field in dataclasses.fields(Progress))),
-                    [own[f"seeds/{number}"][()] for number in range(len(own.get("seeds", ())))],
+                    FitState.from_bytes(own["state"][()].tobytes()) if "state" in own else FitState(),
                 )
-        except (OSError, KeyError) as error:
+        except (OSError, KeyError, zipfile.BadZipFile) as error:
             raise DataError(
                 f"{self.path} can't be read as a backup: {error}. Delete it to start anew."
             ) from None
+
+    def load(self, model: keras.Model) -> None:
+        """Loads the backup that was `read` into `model`."""
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        try:
+            model.load_weights(self._local)
+            for variable, seed in zip(_seeds_of(model), self._seeds, strict=True):
+                variable.assign(seed.astype(variable.dtype))
+        except ValueError as error:
+            raise ValueError(
+                f"{self.path} is the backup of another model. Give each run a folder of its own, or "
+                f"delete the file to start anew. Loading it gave: {error}"
+            ) from None
+        if self._local != self.path:
+            self._download.cleanup()
 
     def restore_torch_generators(self) -> None:
         """Call it just before the first step: starting the data's iterator draws from them."""

@@ -12,11 +12,10 @@ from official_inputs.input_fn import InputFn, dataset_from, datasets_of
 def late_start_of(fn: InputFn) -> "LateStart":
     """Makes `fn`'s datasets read their start step late, and returns the object that sets it."""
     if not isinstance(fn._late_start, LateStart):
-        fn._late_start = late_start = LateStart()
+        fn._late_start = LateStart()
         # In `fit(train(), callbacks=[BackupAndResume(train, ...)])`, the dataset is made first.
         for dataset, context in datasets_of(fn).items() if fn.num_steps is None else ():
             replace_dataset(dataset, dataset_from(fn, fn.start_step, context))
-        late_start.new.clear()
     return fn._late_start
 
 
@@ -48,29 +47,19 @@ class _Cell:
 
 
 class LateStart:
-    """Makes the datasets of one `InputFn`.
-
-    Attributes:
-        new: The cells of those that were made since the last `set_new`.
-    """
+    """Makes the datasets of one `InputFn`."""
 
     def __init__(self) -> None:
         self._cells: weakref.WeakKeyDictionary[tf.data.Dataset, _Cell] = weakref.WeakKeyDictionary()
-        self.new: weakref.WeakKeyDictionary[tf.data.Dataset, _Cell] = weakref.WeakKeyDictionary()
 
     def __call__(self, batches: Batches, default: int) -> tf.data.Dataset:
         cell = _Cell(default)
         # Only inside a dataset function is a variable read when the iterator starts.
         dataset = tf.data.Dataset.from_tensors(0).flat_map(lambda _: batches(cell.read()))
-        self._cells[dataset] = self.new[dataset] = cell
+        self._cells[dataset] = cell
         return dataset
 
-    def set_new(self, step: int) -> None:
-        while self.new:
-            self.new.popitem()[1].set(step)
-
-    def set_all(self, step: int) -> None:
-        self.new.clear()
+    def set(self, step: int) -> None:
         for cell in self._cells.values():
             cell.set(step)
 

@@ -86,5 +86,74 @@ def keras_data_parallel(folder, *place):
     (folder / f"{jax.process_index()}.json").write_text(json.dumps(sums_of(model)))
 
 
+def keras_evaluation(folder, *place):
+    """Scores 37 records in steps of 8, with two devices in each process."""
+    jax = join_jax(*place)
+    import keras
+    import pytest
+
+    from tests.frameworks.either_keras import identity, pair, run
+
+    test = oi.InputFn(folder / "data", pair, "eval", BATCH, num_examples=37)
+    padded, context = test.replace(remainder="pad"), oi.cluster.input_context()
+    share = padded(context)  # Before the distribution is set.
+    if jax.process_count() > 1:
+        with pytest.raises(ValueError, match="each of them would train on the same batches"):
+            test.replace(mode="train")()
+    keras.distribution.set_distribution(keras.distribution.DataParallel())
+
+    def scores(dataset, **metrics):
+        return identity(keras, **metrics).evaluate(dataset, verbose=0, return_dict=True)
+
+    found = {"padded": [scores(each, weighted_metrics=["mae"])["mae"] for each in (share, padded())]}
+    with pytest.raises(ValueError, match="global_batch_size=7 can't be split"):
+        scores(padded.replace(global_batch_size=7)())
+    if jax.process_count() > 1:
+        with pytest.raises(ValueError, match="The last step has 5 rows.*remainder='pad'"):
+            scores(test(context))
+    else:
+        model = identity(keras, keras.optimizers.SGD(0.0), metrics=["mae"])
+        history = run(keras, model, test.replace(mode="train"), validation_data=test()).history
+        found["short"] = [history["val_loss"][-1], history["val_mae"][-1]]
+        found["predictions"] = model.predict(test(), verbose=0).ravel().tolist()
+        with pytest.raises(ValueError, match="divi"):  # Others' data is left to Keras.
+            model.evaluate(np.ones([3, 1]), np.ones([3, 1]))
+    (folder / f"{jax.process_index()}.json").write_text(json.dumps(found))
+
+
+def keras_preempted(folder, *place):
+    """Only the second process gets a notice. Each writes the steps that it had when the signal came."""
+    if place:
+        rank = join_jax(*place).process_index()
+    else:
+        from torch import distributed
+
+        distributed.init_process_group("gloo")
+        rank = distributed.get_rank()
+    import keras
+
+    from tests.backends.test_keras import After, number_and_zero, recorder, sums_of
+
+    if place:
+        keras.distribution.set_distribution(keras.distribution.DataParallel())
+    keras.utils.set_random_seed(0)
+    fn, model = train_input(folder).replace(parser=number_and_zero), recorder()
+
+    def leave(*_):
+        (folder / f"{rank}.json").write_text(json.dumps(len(sums_of(model))))
+        sys.exit()
+
+    signal.signal(signal.SIGTERM, leave)
+    notice = After(3, lambda _: rank == 1 and os.kill(os.getpid(), signal.SIGTERM))
+    backup = oi.BackupAndResume(fn, folder / "backup", save_freq=False, save_before_preemption=True)
+    model.fit(
+        fn(oi.cluster.input_context()),
+        steps_per_epoch=30,
+        callbacks=[backup, notice],
+        shuffle=False,
+        verbose=0,
+    )
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](pathlib.Path(sys.argv[2]), *sys.argv[3:])

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -100,6 +101,29 @@ def test_keras_data_parallel_gets_each_step_whole_through_kills(folder):
         jax_job("keras_data_parallel", folder, size, 0 if stop == 99 else -9, **settings)
     fn = train_input(folder)
     assert results(folder) == [[sum(row for _, row in fn.records_at(step)) for step in range(18)]] * 2
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_keras_data_parallel_scores_each_record_once_with_a_short_last_step(folder, size):
+    jax_job("keras_evaluation", folder, size, KERAS_BACKEND="jax")
+    found, errors = json.loads((folder / "0.json").read_text()), np.arange(37) / 10
+    assert found["padded"] == pytest.approx([errors.mean()] * 2)
+    if size == 1:
+        assert found["short"] == pytest.approx([np.mean(errors**2), errors.mean()])
+        assert found["predictions"] == pytest.approx(errors)
+
+
+@pytest.mark.parametrize("job", ["data_parallel", "torchrun"])
+def test_a_notice_to_the_second_process_makes_both_save_one_step(folder, job, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch" if job == "torchrun" else "jax")
+    if job == "torchrun":
+        torchrun(2, *PROGRAMS, "keras_preempted", folder)
+    else:
+        jax_job("keras_preempted", folder)
+    with h5py.File(folder / "backup/backup.weights.h5") as file:
+        saved = file["official_inputs"].attrs["steps"]
+    assert 3 <= saved < 30
+    assert results(folder) == [saved, saved]
 
 
 @pytest.mark.parametrize(

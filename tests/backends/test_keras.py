@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from tests.frameworks.either_keras import *  # noqa: F403
 from tests.processes import Process
 from tests.support import to_number, write_numbered, write_pictures
 
@@ -73,6 +74,11 @@ def interrupt(_):
 
 
 @pytest.fixture
+def package():
+    return keras
+
+
+@pytest.fixture
 def train(tmp_path):
     return oi.InputFn(write_numbered(tmp_path / "data", [1000]), number_and_zero, "train", 4)
 
@@ -87,6 +93,12 @@ def fit(model, fn, folder, *others, epochs=EPOCHS, more=None, **options):
         verbose=0,
         **more or {},
     )
+
+
+def epochs_run(*arguments, **options):
+    epochs = []
+    fit(*arguments, keras.callbacks.LambdaCallback(lambda epoch, _: epochs.append(epoch)), **options)
+    return epochs
 
 
 @pytest.mark.parametrize(
@@ -107,7 +119,7 @@ def test_a_restart_takes_exactly_the_remaining_steps(
     with pytest.raises(KeyboardInterrupt):
         fit(recorder(**options), train, backup, After(stop, interrupt), save_freq=save_freq)
     model = recorder(**options)
-    assert fit(model, train.replace(), backup, save_freq=save_freq).epoch == epochs_left
+    assert epochs_run(model, train.replace(), backup, save_freq=save_freq) == epochs_left
     assert sums_of(model) == sums_at(train, range(steps))
     assert os.listdir(backup) == []
 
@@ -159,7 +171,7 @@ def test_only_a_resumed_fit_announces_its_step(train, tmp_path, capsys):
 def test_a_backup_in_a_bucket(train, remote):
     with pytest.raises(KeyboardInterrupt):
         fit(recorder(), train, f"{remote}/backup", After(10, interrupt), save_freq=4)
-    assert fit(model := recorder(), train, f"{remote}/backup", save_freq=4).epoch == [1, 2]
+    assert epochs_run(model := recorder(), train, f"{remote}/backup", save_freq=4) == [1, 2]
     assert sums_of(model) == sums_at(train, range(18))
     assert not tf.io.gfile.glob(f"{remote}/backup/*")
 
@@ -174,8 +186,6 @@ def test_slips(train, tmp_path):
     with h5py.File(backup / "backup.weights.h5") as file:
         pinned = {"version": 1, "first_step": 0, "steps": 6, "epoch": 1, "steps_in_epoch": 0}
         assert dict(file["official_inputs"].attrs) == pinned
-    with pytest.warns(UserWarning, match="seed was 0, and is 1"):
-        fit(recorder(), train.replace(seed=1), backup, epochs=1, delete_checkpoint=False)
     other = keras.Sequential([keras.Input([1]), keras.layers.Dense(2), keras.layers.Dense(1)])
     other.compile("sgd", "mse")
     with pytest.raises(ValueError, match="is the backup of another model"):
@@ -187,6 +197,15 @@ def test_slips(train, tmp_path):
     os.truncate(backup / "backup.weights.h5", 100)
     with pytest.raises(oi.DataError, match="backup.weights.h5 can't be read as a backup"):
         fit(recorder(), train, backup)
+
+
+def test_a_backup_without_the_state_of_callbacks_opens(train, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        fit(recorder(), train, tmp_path / "backup", After(10, interrupt), save_freq=4)
+    with h5py.File(tmp_path / "backup/backup.weights.h5", "r+") as file:
+        del file["official_inputs/state"]  # Earlier releases wrote all the rest.
+    assert epochs_run(model := recorder(), train, tmp_path / "backup") == [1, 2]
+    assert sums_of(model) == sums_at(train, range(18))
 
 
 def test_start_step_takes_the_backends_scalars(train):

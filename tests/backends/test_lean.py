@@ -62,7 +62,7 @@ if sys.argv[2] == "True":
     import tf_keras
 
     assert isinstance(fn, tf_keras.utils.experimental.DatasetCreator)
-    assert isinstance(callback, tf_keras.callbacks.BackupAndRestore)
+    assert isinstance(callback, tf_keras.callbacks.Callback)
 """
 
 

@@ -1,5 +1,4 @@
 import json
-import warnings
 
 import pytest
 import tensorflow as tf
@@ -32,23 +31,29 @@ def train(ten_records):
     return oi.InputFn(ten_records, None, "train", 4)
 
 
-def warning_of(fn, folder, steps_done):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+def refusal_of(fn, folder, steps_done):
+    """The message, after which the run goes on with the change allowed."""
+    path = folder / "input_fingerprint.json"
+    before = path.read_bytes() if path.exists() else None
+    try:
         resume(fn, str(folder), steps_done)
-    return "".join(str(each.message) for each in caught if "input" in str(each.message))
+    except ValueError as error:
+        assert path.read_bytes() == before
+        resume(fn, str(folder), steps_done, allow_change=True)
+        return str(error)
+    return ""
 
 
 def test_the_stored_form_is_pinned(train, tmp_path):
     assert resume(train, str(tmp_path), 0, first_step=3) == 3
     assert json.loads((tmp_path / "input_fingerprint.json").read_text()) == STORED
-    assert warning_of(train, tmp_path, 5) == ""
+    assert refusal_of(train, tmp_path, 5) == ""
     assert resume(train, str(tmp_path), 5) == 8
 
 
 def test_a_checkpoint_is_compared_with_the_input_that_made_it(train, tmp_path):
     restarts = [
-        # The seed, the restored step, and the warning.
+        # The seed, the restored step, and the refusal.
         (0, 0, None),
         (1, 10, "seed was 0, and is 1"),
         (1, 10, "seed was 0, and is 1"),  # Killed before its first checkpoint.
@@ -61,7 +66,7 @@ def test_a_checkpoint_is_compared_with_the_input_that_made_it(train, tmp_path):
         (2, 10, None),
     ]
     for seed, step, expected in restarts:
-        found = warning_of(train.replace(seed=seed), tmp_path, step)
+        found = refusal_of(train.replace(seed=seed), tmp_path, step)
         assert expected in found if expected else not found, (seed, step)
 
 
@@ -69,11 +74,13 @@ def test_a_checkpoint_is_compared_with_the_input_that_made_it(train, tmp_path):
     ("content", "message"),
     [(json.dumps(STORED)[:-9], "is damaged"), ("[]", "is damaged"), ('{"version": 2}', "newer release")],
 )
-def test_a_file_that_cannot_be_read_costs_a_warning(train, tmp_path, content, message):
+def test_a_file_that_cannot_be_read_is_refused(train, tmp_path, content, message):
     path = tmp_path / "input_fingerprint.json"
     path.write_text(content)
-    with pytest.warns(UserWarning, match=message):
-        assert resume(train, str(tmp_path), 5, first_step=2) == 7
+    with pytest.raises(ValueError, match=f"{message}.*allow_changed_input=True"):
+        resume(train, str(tmp_path), 5, first_step=2)
+    assert path.read_text() == content
+    assert resume(train, str(tmp_path), 5, first_step=2, allow_change=True) == 7
     assert (path.read_text() == content) == (message == "newer release")
 
 
@@ -88,27 +95,27 @@ def bucketed(pairs, parser, **arguments):
     return oi.InputFn(pairs, parser, "train", 8, batching=oi.Bucket([8, 16, 64], window=4), **arguments)
 
 
-def test_a_bucket_warns_of_another_max_seq_length_under_the_same_fingerprint(pairs, tmp_path):
+def test_a_bucket_refuses_another_max_seq_length_under_the_same_fingerprint(pairs, tmp_path):
     long, short = (bucketed(pairs, "translation", params={"max_seq_length": n}) for n in (64, 16))
     assert long.fingerprint == short.fingerprint
     resume(long, str(tmp_path), 0)
-    assert "max_seq_length was 64, and is 16" in warning_of(short, tmp_path, 5)
+    assert "max_seq_length was 64, and is 16" in refusal_of(short, tmp_path, 5)
 
     path = tmp_path / "input_fingerprint.json"  # As the first release wrote it.
     path.write_text(json.dumps({name: json.loads(path.read_text())[name] for name in STORED}))
-    assert warning_of(long, tmp_path, 5) == ""
+    assert refusal_of(long, tmp_path, 5) == ""
     assert "parser" in json.loads(path.read_text())
 
 
-def test_a_bucket_warns_of_any_parser_that_gives_other_lengths(pairs, tmp_path):
+def test_a_bucket_refuses_any_parser_that_gives_other_lengths(pairs, tmp_path):
     def cut_to(limit, value):
         return bucketed(
             pairs, lambda record: tf.fill([tf.minimum(tf.strings.length(record) - 30, limit)], value)
         )
 
     resume(cut_to(64, 1), str(tmp_path), 0)
-    assert warning_of(cut_to(64, 2), tmp_path, 5) == ""
-    assert "the parser gives other lengths" in warning_of(cut_to(16, 1), tmp_path, 5)
+    assert refusal_of(cut_to(64, 2), tmp_path, 5) == ""
+    assert "the parser gives other lengths" in refusal_of(cut_to(16, 1), tmp_path, 5)
 
 
 @pytest.mark.parametrize(

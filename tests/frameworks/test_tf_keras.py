@@ -6,6 +6,8 @@ import tensorflow as tf
 import tf_keras
 
 import official_inputs as oi
+from tests.frameworks import either_keras
+from tests.frameworks.either_keras import *  # noqa: F403
 from tests.processes import Process
 from tests.support import to_number, write_numbered
 
@@ -42,6 +44,11 @@ def stop_after(step):
 
     callback = tf_keras.callbacks.LambdaCallback(on_batch_end=check)
     return callback
+
+
+@pytest.fixture
+def package():
+    return tf_keras
 
 
 @pytest.fixture
@@ -92,11 +99,12 @@ def test_a_later_fit_continues_the_data_and_survives_a_restart_too(train, tmp_pa
     assert int(tf.reduce_sum(next(iter(train())))) == sums_at(train, [0])[0]
 
 
-def test_a_changed_input_is_named(train, tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        fit(recorder(), train, tmp_path / "backup", stop_after(8))
-    with pytest.warns(UserWarning, match="seed was 0, and is 1; global_batch_size was 4, and is 8"):
-        fit(recorder(), train.replace(seed=1, global_batch_size=8), tmp_path / "backup")
+def test_padding_is_refused_in_a_distributed_dataset_too(ten_records, two_replicas):
+    test = oi.InputFn(ten_records, either_keras.pair, "eval", 4, remainder="pad")
+    with two_replicas.scope():
+        model = either_keras.identity(tf_keras, metrics=["mae"])
+    with pytest.raises(ValueError, match="as weighted_metrics="):
+        model.evaluate(two_replicas.distribute_datasets_from_function(test), steps=3)
 
 
 def test_slips(train, tmp_path):

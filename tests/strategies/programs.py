@@ -6,6 +6,7 @@
 import contextlib
 import json
 import os
+import signal
 import sys
 import types
 from unittest import mock
@@ -55,6 +56,26 @@ def scores_over_workers(strategy, scenes):
         return {"COCO": retinanet_scores(scenes, [2, 7]), "rows": tf.concat(rows, 0).numpy().tolist()}
 
 
+def preempted_at(strategy, data, backup):
+    """The steps that this worker had taken when it got the notice that only the second was sent."""
+
+    def leave(*_):
+        raise KeyboardInterrupt
+
+    def notice(batch, logs):
+        if batch == 1 and strategy.cluster_resolver.task_id == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, leave)
+    model, fn = recorder(strategy), oi.InputFn(data, to_number, "train", 8)
+    callback = tf_keras.callbacks.LambdaCallback(on_batch_end=notice)
+    # tf_keras would ask Google Cloud's metadata server whether it runs there.
+    off_cloud = mock.patch("tf_keras.src.distribute.distributed_file_utils._on_gcp", return_value=False)
+    with off_cloud, pytest.raises(KeyboardInterrupt):
+        fit(model, fn, backup, callback, save_freq=False, save_before_preemption=True)
+    return len(model.sums())
+
+
 def worker(data, backup, scenes):
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
@@ -78,6 +99,7 @@ def worker(data, backup, scenes):
         fit(model, oi.InputFn(data, to_number, "train", 8), backup, stop_after(10), save_freq=4)
     found = {"evaluation": evaluation, "predictions": predictions.ravel().tolist(), "sums": model.sums()}
     found |= scores_over_workers(strategy, scenes)
+    found["preempted at"] = preempted_at(strategy, data, f"{backup}-preempted")
     return found | {"replicas": strategy.num_replicas_in_sync, "native ops": native_ops(data)}
 
 
@@ -112,7 +134,7 @@ def tpu(data):
     train_fn = oi.InputFn(data, to_number, "train", 8)
     late_start = late_start_of(train_fn)  # As `BackupAndResume` does.
     train, train_shapes = distributed(train_fn)
-    late_start.set_new(5)
+    late_start.set(5)
     train_steps = iter(train)
     return {
         "shapes": test_shapes + train_shapes,

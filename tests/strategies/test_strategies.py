@@ -39,6 +39,10 @@ def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
         assert found["evaluation"] == pytest.approx([np.mean(np.arange(50) ** 2), 24.5])
         assert found["predictions"] == list(range(0, 100, 2))
         assert found["sums"] == sums_at(train, range(10))
+        saved = tf.train.load_variable(
+            str(tmp_path / "backup-preempted/chief"), "train_counter/.ATTRIBUTES/VARIABLE_VALUE"
+        )
+        assert 2 <= found["preempted at"] == saved <= 6
 
     assert tf.train.latest_checkpoint(tmp_path / "backup" / "chief")
     model = recorder()
