@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from official_inputs.errors import DataError
-from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.labelled import Asked
 from official_inputs.files.images.recognising import images_at
+from official_inputs.files.images.unlabelled import read_without_labels
 from official_inputs.files.outputs import Destination
 
 _NAMES_PATHS = re.compile(
@@ -45,7 +45,7 @@ def _listed_images(settings: Mapping[str, Any]) -> Iterator[str]:
         if (path := images_at(name)) and os.path.isfile(path):
             asked = Asked("none", settings.get("images"), settings.get("path_column"))
             with contextlib.suppress(DataError):  # If the command needs this list, it names the fault itself.
-                yield from (image.path for image in read_image_table(path, asked, ()).images)
+                yield from (image.path for image in read_without_labels(path, asked).images)
     for each in settings.values():
         if isinstance(each, Mapping):
             yield from _listed_images(each)

@@ -16,6 +16,7 @@ from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.label_cells import several_labels
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
 from official_inputs.files.images.listing import some_classes
+from official_inputs.files.images.unlabelled import read_without_labels
 
 _LOG = logging.getLogger(__name__)
 
@@ -48,9 +49,9 @@ def in_list(path: str, asked: Asked, classes: Collection[str], trained_on: str |
 
     The labels are in the column that the model was `trained_on`, if the list has that and no other is asked.
     """
-    dataset = read_image_table(path, asked._replace(labels="none", label_column=None), classes)
     if asked.labels == "none":
-        return dataset
+        return read_image_table(path, asked._replace(label_column=None), classes)
+    dataset = read_without_labels(path, asked, classes)
     cells = {(column, str(value)) for image in dataset.images for column, value in image.features}
     if not asked.label_column and any(column == trained_on for column, _ in cells):
         asked = asked._replace(label_column=trained_on)
@@ -61,6 +62,7 @@ def in_list(path: str, asked: Asked, classes: Collection[str], trained_on: str |
         words = {word for cell in cells for text in cell for word in (text, *re.split(r"[|,; ]", text))}
         if asked.label_column or any(class_name(word) in classes for word in words):
             raise
+        _LOG.info("No column of %s has the model's classes, so there are no scores.", path)
         return dataset
     labels = {each.path: each.class_names for each in labelled.images}
     dataset.images = [each._replace(class_names=labels.get(each.path)) for each in dataset.images]

@@ -413,6 +413,13 @@ def test_a_list_s_labels_are_never_dropped_quietly(tmp_path, table, trained_on, 
         assert photos.in_list(*arguments).images[0].class_names == expected
 
 
+def test_only_the_columns_that_are_used_are_logged(tmp_path, caplog):
+    write_files(tmp_path, {"a.jpg": JPEG, "l.csv": "path,label\na.jpg,cat"})
+    with caplog.at_level("INFO", "official_inputs"):
+        photos.in_list(f"{tmp_path}/l.csv", Asked(), ["cat"])
+    assert caplog.messages == ["Taking the paths from the column 'path', and the labels from 'label'."]
+
+
 def test_folders_that_are_no_classes_are_no_labels(tmp_path):
     write_files(tmp_path, {"train/a.jpg": JPEG, "test/2024/b.jpg": JPEG})
     listed = photos.in_folder(str(tmp_path), CLASSES, several=False).images
