@@ -77,9 +77,9 @@ class Images(Step):
         if self._usual is None:
             raise Refusal(
                 place,
-                "EXIF data turns this photo, and no size shows which way it was annotated",
+                "EXIF data turns it, and no size shows which way it was annotated",
                 f"If it was as a viewer shows it, pass {option('apply_exif', True)}, and if as it is stored, "
-                f"{option('apply_exif', False)}. `official-inputs preview` shows whether the annotations fit.",
+                f"{option('apply_exif', False)}. `official-inputs preview` shows which fits.",
             )
         way = "turned" if self._usual else "stored, unturned"
         self.report.note(f"Photos with EXIF data were annotated as {way}, as the sizes of some show.")
