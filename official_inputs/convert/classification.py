@@ -39,7 +39,7 @@ def write_classification_records(
         outcome.left_out = [each.message for each in dataset.left_out] + sorted(outcome.left_out)
         if not outcome.images:
             raise DataError(f"No image could be converted. Check --input.{outcome.first_left_out}")
-        files = [each.path for each in (*images, *dataset.left_out)]
+        files = [image.path for image in images] + [each.path for each in dataset.left_out]
         sidecars = sum(is_companion(os.path.basename(path)) for path in files if path != source)
         outcome.refuse_great_loss(output, len(outcome.left_out) - sidecars)
 

@@ -71,7 +71,7 @@ def _every_depth_and_palette():
         **{f"holed.{kind}": encode(holed, kind) for kind in ("gif", "bmp", "webp")},
         **{f"film.{kind}": encode(holed, kind, **film) for kind in ("gif", "png", "webp")},
         "own_table.gif": encode(images["P16"], "GIF", transparency=3, include_color_table=True),
-        "deep_clear.png": encode(deep, "PNG", transparency=0),
+        "deep_clear.png": encode(deep, "PNG", transparency=40_000),
         "turned_1.png": encode(images["1"], "PNG", exif=b"Exif\0\0" + _directory("<", 3, 6)),
         "cmyk.jpeg": encode(colour.convert("CMYK")),
         "turned_cmyk.jpeg": encode(colour.convert("CMYK"), exif=b"Exif\0\0" + _directory("<", 3, 6)),

@@ -89,6 +89,16 @@ def test_the_model_gets_what_pillow_shows(photos):
         assert source.class_names[label] == path.split("/")[-2]
 
 
+@pytest.mark.parametrize(
+    ("clear", "expected"), [(25700, [0, 1, 255, 117]), (100, [255, 1, 100, 117]), (65535, [0, 1, 100, 117])]
+)
+def test_only_the_transparent_value_of_a_16_bit_png_turns_white(tmp_path, clear, expected):
+    samples = Image.fromarray(np.array([[100, 300, 25700, 30000]], np.uint16))
+    write_files(tmp_path, {"in/a.png": encode(samples, "PNG", transparency=clear)})
+    (encoded,) = features(oi.Images(tmp_path / "in")[0])["image/encoded"]
+    assert tf.io.decode_png(encoded, 1).numpy().ravel().tolist() == expected
+
+
 @pytest.mark.parametrize("size", [1, 100, 110, 127, 128, 16_300, 16_384, 2**21])
 def test_a_wrapped_image_is_the_record_that_protobuf_writes(size):
     others = {"age": 3, "image/width": 4, "zone": "a" * 130}

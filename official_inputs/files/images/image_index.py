@@ -188,6 +188,12 @@ class _Entry:
                 self.facts = {path: each for path, each in self.facts.items() if not each.problem}
             if "pillow" not in arrays:  # Storing it anew also narrows its rights.
                 arrays["listing"] = np.array("")
+                # Its release cleared the wrong pixels in the copy of a transparent 16-bit PNG.
+                self.facts = {
+                    path: each
+                    for path, each in self.facts.items()
+                    if not (each.original_digest and path.lower().endswith(".png"))
+                }
             self._arrays = arrays
 
     @functools.cached_property
