@@ -155,17 +155,23 @@ def _may_be_transparent(picture: Image.Image) -> bool:
     return picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info
 
 
+def _alpha_of(picture: Image.Image) -> Image.Image:
+    if is_deep_grey(picture):  # Pillow would clip the samples at 255 before it compares them.
+        return Image.fromarray(np.uint8(255) * (np.asarray(picture) != picture.info["transparency"]))
+    return picture.convert("RGBA").getchannel("A")
+
+
 def _has_transparency(picture: Image.Image) -> bool:
-    return _may_be_transparent(picture) and picture.convert("RGBA").getchannel("A").getextrema() != (255, 255)
+    return _may_be_transparent(picture) and _alpha_of(picture).getextrema() != (255, 255)
 
 
 def as_shown(picture: Image.Image, *, upright: bool) -> Image.Image:
     """The pixels as a viewer shows them on a white page, in 8-bit grey or colour."""
     pixels = plain(picture)
-    with naming_damage():
+    with naming_damage(picture):
         if _has_transparency(picture):
             page = Image.new(pixels.mode, pixels.size, "white")
-            pixels = Image.composite(pixels, page, picture.convert("RGBA").getchannel("A"))
+            pixels = Image.composite(pixels, page, _alpha_of(picture))
         if upright and is_turned(picture):
             # Only the orientation: Pillow can't write back all the EXIF data that cameras write.
             pixels.info = {}
