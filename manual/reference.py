@@ -81,6 +81,7 @@ def _frameworks() -> Page:
         "Frameworks", "What joins an `InputFn` to Keras, to a JAX or PyTorch loop, and to a launcher."
     )
     _class(page, "oi.BackupAndResume", "callback")
+    _class(page, "oi.InputTimer", "timer")
     _class(page, "oi.Loader", "loader")
     page.heading(2, "cluster")
     page.docstring("cluster", oi.cluster)

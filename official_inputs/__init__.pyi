@@ -5,6 +5,7 @@ from .batching.buckets import Bucket as Bucket
 from .convert.writing import write as write
 from .errors import DataError as DataError
 from .frameworks.backup import BackupAndResume as BackupAndResume
+from .frameworks.input_timer import InputTimer as InputTimer
 from .frameworks.loader import Loader as Loader
 from .input_fn import InputFn as InputFn
 from .modes import Mode as Mode

@@ -8,8 +8,8 @@ It runs the pipeline up to the end of reading, of parsing and of batching, as on
 ---
 
 The pipeline is named [as for `check`](docs/reference/commands.md#check). Give it your real
-`--global_batch_size`. It uses [the kernel](docs/guides/make-it-faster.md#the-kernel), and says what would
-help if the photos are [much larger than the output](docs/guides/make-it-faster.md#large-photos).
+`--global_batch_size`. It uses [the kernel](docs/guides/make-it-faster.md#the-kernel), and gives the
+advice that [a loop which waits for this input](docs/guides/make-it-faster.md#is-input-my-bottleneck) gets.
 
 | Stage | Covers |
 | --- | --- |
@@ -19,7 +19,8 @@ help if the photos are [much larger than the output](docs/guides/make-it-faster.
 
 A stage's CPU time is what it adds to the run before it, so a few percent are noise. The limit is reading if
 the whole runs at 80% or more of the rate of reading alone, and otherwise the stage that takes the most CPU
-time. Files that fit in memory are read from the system's cache, and so more quickly than in a first epoch.
+time, or the most time if the cores are idle. Files that fit in memory are read from the system's cache, and
+so more quickly than in a first epoch.
 """
 
 import math
@@ -38,9 +39,6 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not 0 < values.seconds < math.inf:
         raise flags.Error("--seconds must be a number above 0")
     with pipeline_flags.opened(values, arguments) as pipeline:
-        from official_inputs.inspection import large_photos, timing
+        from official_inputs.inspection.timing import timing_text
 
-        timings = timing.time_stages(pipeline, values.seconds)
-        print(timing.timing_text(timings, pipeline.input_fn.global_batch_size))
-        if advice := large_photos.advice(pipeline):
-            print(advice)
+        print(timing_text(pipeline, values.seconds))

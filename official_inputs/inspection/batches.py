@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.inspection.text_tables import number, shortened
+from official_inputs.ops.datasets import size_of
 from official_inputs.terminal import printable
 
 _TUPLE_NAMES = ("inputs", "labels", "weights")  # As Keras reads a tuple.
@@ -26,10 +27,6 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from _leaves(part, f"{name}.{key}" if name else str(key))
     elif value is not None:
         yield printable(name or "inputs"), value
-
-
-def size_of(batch: Any) -> int:
-    return next((x.shape[0] for x in tf.nest.flatten(batch) if x is not None and x.shape.rank), 1)
 
 
 def layout_of(batch: Any) -> list[list[str]]:

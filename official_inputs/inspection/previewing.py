@@ -16,6 +16,7 @@ from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.pipelines import PipelineSpec, Recipe
 from official_inputs.inspection.text_tables import aligned, shortened, wrapped
+from official_inputs.ops.datasets import size_of
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.label_maps import read_class_names, read_label_map
 from official_inputs.parsers.vision.segments import label_names
@@ -33,7 +34,7 @@ def preview(
     batch = next(iter(pipeline.dataset(step)), None)
     if batch is None:
         raise ValueError(f"The task makes no batch of the examples from step {step} on. Try an earlier step.")
-    size = batches.size_of(batch)
+    size = size_of(batch)
     examples = [batches.example_at(batch, row) for row in range(min(count, size))]
     locations = _locations(fn, recipe, step, size)
 

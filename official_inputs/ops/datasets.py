@@ -19,6 +19,11 @@ def stacked(rows: tf.data.Dataset, parse: Callable[..., Any], size: int | tf.Ten
     return rows.apply(_map_and_batch(parse, size, drop_remainder=True, num_parallel_calls=tf.data.AUTOTUNE))
 
 
+def size_of(batch: Any) -> int:
+    """The rows of a batch of any structure."""
+    return next((x.shape[0] for x in tf.nest.flatten(batch) if x is not None and x.shape.rank), 1)
+
+
 def no_rows(chunks: tf.data.Dataset) -> Any:
     """An element like those of `chunks`, of length 0."""
 

@@ -3,10 +3,10 @@ import re
 import pytest
 
 import official_inputs as oi
+from official_inputs.frameworks import large_photos
+from official_inputs.frameworks.bottleneck import Timing, advice, limiting_stage
 from official_inputs.input_fn import pipeline_of
-from official_inputs.inspection import large_photos
 from official_inputs.inspection.pipelines import FilePipeline
-from official_inputs.inspection.timing import Timing, limiting_stage
 from tests.cli.support import run_here
 from tests.support import encode, image_record, picture, to_number, write_records
 
@@ -27,6 +27,7 @@ def test_each_stage_is_timed_and_one_is_named(ten_records, capsys):
         ((1000, 600, 590), (1, 8, 9), "parsing"),
         ((1000, 600, 200), (1, 3, 9), "batching"),
         ((1000, 700, 710), (6, 9, 8), "reading"),
+        ((9000, 100, 99), (5e-6, 6e-6, 9e-6), "parsing"),  # The parser sleeps.
     ],
 )
 def test_which_stage_limits(rates, cpu, limit):
@@ -50,5 +51,24 @@ def test_large_photos_get_advice(tmp_path, params, expected):
     pipeline = FilePipeline(
         files=files, parser_name="classification", params=params, mode=oi.Mode.EVAL, **usual
     )
-    assert re.search(expected, str(large_photos.advice(pipeline)))
+    assert re.search(expected, str(large_photos.advice(pipeline.input_fn, pipeline.dataset(0).element_spec)))
     assert pipeline_of(pipeline.input_fn).settings.native
+
+
+@pytest.mark.parametrize(
+    ("limit", "options", "named", "left_out"),
+    [
+        ("reading", {}, "cache=True", "local_copy|uncompressed"),
+        ("reading", {"cache": True}, "larger batch", "cache=True|storage"),
+        ("parsing", {"threads": 1}, "threads=1.*cache='decoded'", "oi.Parser"),
+        ("parsing", {"cache": "decoded", "native": True}, "less augmentation", "cache|native|threads"),
+        ("batching", {}, "dtype='uint8'", "cache"),
+        ("batching", {"params": {"dtype": "uint8"}}, "smaller examples", "uint8"),
+    ],
+)
+def test_advice_leaves_out_what_the_input_does_already(tmp_path, limit, options, named, left_out):
+    files = write_records(tmp_path / "a", [image_record(encode(picture(0)))])
+    fn = oi.InputFn(files, "classification", "eval", 1, **options)
+    text = advice(fn, limit, [Timing("", 1000, 0.002)] * 3, fn().element_spec)
+    assert re.match(f"The limit is {limit}. Try .*{named}", text)
+    assert not re.search(left_out, text)

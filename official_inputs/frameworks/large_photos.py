@@ -9,10 +9,9 @@ import tensorflow as tf
 from PIL import Image
 
 from official_inputs.files.images.image_set import ImageSet
-from official_inputs.input_fn import pipeline_of
-from official_inputs.inspection.image_statistics import image_keys
-from official_inputs.inspection.pipelines import PipelineSpec
+from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.parsing.parser import decodes_images
 
 # From here on, most random crops can still be decoded at half their size.
@@ -21,29 +20,31 @@ _TOO_LARGE = 3
 _MARGIN = 9 / 7
 
 
-def advice(pipeline: PipelineSpec) -> str | None:
+def advice(fn: InputFn, batch_spec: Any) -> str | None:
     """What would speed up decoding, if the first images' median short side is several times the output's."""
-    fn, recipe = pipeline.input_fn, pipeline.recipe
-    if not decodes_images(pipeline_of(fn).parser) or recipe.params.get("raw_shape"):
+    params = pipeline_of(fn).settings.params or {}
+    if not decodes_images(pipeline_of(fn).parser) or params.get("raw_shape"):
         return None
     keys, sides, jpegs = SampleKeys(fn.source._sample()), [], 0
-    for encoded, *_ in (values for key in image_keys(recipe.params) for values in keys.values(key) if values):
+    names = [params["image_field_key"]] if params.get("image_field_key") else IMAGE_KEYS
+    for encoded, *_ in (values for name in names for values in keys.values(name) if values):
         with contextlib.suppress(OSError, TypeError, ValueError, Image.DecompressionBombError):
             image = Image.open(io.BytesIO(encoded))
             sides.append(min(image.size))
             jpegs += image.format in ("JPEG", "MPO")
-    output = _output_side(pipeline.dataset(0).element_spec)
+    output = _output_side(batch_spec)
     if not sides or not output or (stored := statistics.median_low(sides)) < _TOO_LARGE * output:
         return None
-    can_reduce = 2 * jpegs > len(sides) and not recipe.params.get("reduce_jpeg")
+    can_reduce = 2 * jpegs > len(sides) and not params.get("reduce_jpeg")
     command = "images" if any(isinstance(each, ImageSet) for each in fn.source._record_sets) else "records"
-    return (
+    text = (
         f"The images have a short side of about {stored:,} pixels, and the model gets {output}. Decoding is "
         "fastest if they are prepared: "
         f"`official-inputs convert {command} --short_side={round(_MARGIN * output)}`."
-        + " With no new files, the parser's reduce_jpeg=true decodes fewer pixels."
-        * can_reduce
     )
+    if can_reduce:
+        text += " With no new files, the parser's reduce_jpeg=true decodes fewer pixels."
+    return text
 
 
 def _output_side(batch_spec: Any) -> int | None:
