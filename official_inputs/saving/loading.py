@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs import cluster
+from official_inputs.compat import keras_data
 from official_inputs.compat.tensorflow import is_called_by_strategy
 from official_inputs.errors import as_int
 from official_inputs.files.storage import absolute
@@ -76,7 +77,8 @@ class SavedInputFn(KerasInput):
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This host's batches, one for each of its replicas at each step. None means the only host."""
         cluster.refuse_parameter_server()
-        if self.mode is Mode.TRAIN and (input_context is None or is_called_by_strategy()):
+        is_chosen = input_context is not None and not is_called_by_strategy()
+        if self.mode is Mode.TRAIN and not is_chosen and not keras_data.keras_would_shard():
             cluster.refuse_unsharded(input_context)
         host = Host.of(input_context, batch_size=0)  # That was checked when saving.
         if host.replicas != self.num_replicas:
@@ -85,7 +87,10 @@ class SavedInputFn(KerasInput):
                 f"{host.replicas}. Call it with an InputContext of num_replicas_in_sync={self.num_replicas}, "
                 f"or save it again with num_replicas={host.replicas}."
             )
-        return self._module.dataset(host.index, host.count, self._start_step)
+        dataset = self._module.dataset(host.index, host.count, self._start_step)
+        if tf.executing_eagerly():
+            keras_data.declare(dataset, keras_data.StepFacts(self.global_batch_size, hosts=host.count))
+        return dataset
 
     def replace(self, **changes: Any) -> "SavedInputFn":
         """A copy with another `start_step`."""

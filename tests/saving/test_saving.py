@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.cli.main import graph_error_cause, run
+from official_inputs.compat import keras_data
 from official_inputs.files.outputs import Destination
 from official_inputs.input_fn import pipeline_of
 from official_inputs.saving import archive as stored_form
@@ -119,6 +120,7 @@ def test_a_loaded_pipeline_works_like_its_original(photos, saved, from_stranger)
     assert "train.oi" in repr(loaded)
     dataset = loaded.replace(start_step=1000)(Context(3, 2, 6))
     np.testing.assert_equal(batches(dataset, 4), from_stranger["classification"][2])
+    assert list(keras_data._origins(dataset.take(1))) == [keras_data.StepFacts(12, hosts=3)]
     assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
     assert dataset.element_spec[0] == tf.TensorSpec([2, 8, 8, 3])
     assert dataset.options().experimental_distribute.auto_shard_policy.name == "OFF"
