@@ -108,7 +108,10 @@ class _DetectionTask(OwnInputs):
         options |= self._model_options() | decoder_options(data) | {"dtype": data.dtype}
         if not self.task_config.annotation_file:  # Then the ids only have to differ, and stored ones may not.
             options["regenerate_source_id"] = True
-        return with_params(options, data, self.task_config.train_data)
+        options = with_params(options, data, self.task_config.train_data)
+        if not data.is_training and not self.task_config.get("use_approx_instance_metrics"):
+            options.setdefault("drop_extra_objects", True)  # COCO's evaluator reads all objects by itself.
+        return options
 
     def make_input_fn(self, data: Any) -> InputFn:
         return exact_input_fn(data, self.parser_of(data), self._options(data))

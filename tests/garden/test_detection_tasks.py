@@ -261,3 +261,12 @@ def test_an_annotation_file_for_other_records_is_refused(tmp_path, files, scale,
     config.override({"model": {"num_classes": 8, "input_size": [128, 128, 3]}, "validation_data": data})
     with pytest.raises(ValueError, match=message):
         oi.garden.RetinaNetTask(config).build_metrics(training=False)
+
+
+def test_validation_takes_an_image_with_more_objects_than_the_lists_hold(tmp_path):
+    config = oi.garden.RetinaNetTaskConfig()
+    data = {"input_path": write_records(tmp_path / "a", [scene_record(3)]), "global_batch_size": 1}
+    data["parser"] = {"max_num_instances": 2}
+    config.override({"model": {"num_classes": 8, "input_size": [128, 128, 3]}, "validation_data": data})
+    (batch,) = oi.garden.RetinaNetTask(config).build_inputs(config.validation_data)
+    assert batch[1]["groundtruths"]["num_detections"].numpy().item() == 3

@@ -252,17 +252,22 @@ def test_bad_labels(stored, options, message):
     [
         ([[0, 0, 1], [1, 0, 0]], {}, [2, 0]),
         ([[0, 1], [1, 0]], {}, [1, 0]),
+        ([[0, 1], [0, 1]], {}, [1, 1]),
         ([[0, 0, 1], [0, 1, 1]], {"num_classes": 3, "is_multilabel": True}, [[0, 0, 1], [0, 1, 1]]),
         ([[0, 1], [0]], {"num_classes": 2, "is_multilabel": True}, [[1, 1], [1, 0]]),
         ([[0, 0, 1]], {"num_classes": 3, "is_multilabel": True, "stored_one_hot": False}, [[1, 1, 0]]),
     ],
 )
-def test_labels_that_are_stored_one_hot_are_read_so(recwarn, stored, options, expected):
+def test_labels_that_are_stored_one_hot_are_read_so(stored, options, expected):
     records = [image_record(encode(picture(0)), each) for each in stored]
     each = for_sample(oi.make_parser("classification", options, "eval"), lambda: records).each
     assert [each(tf.constant(record))[1].numpy().tolist() for record in records] == expected
-    is_guess = len(set(map(len, stored))) == 1 and "stored_one_hot" not in options
-    assert any("stored_one_hot=True to confirm" in str(each.message) for each in recwarn) == is_guess
+
+
+def test_two_labels_that_may_be_one_hot_or_not_are_refused():
+    parser = oi.make_parser("classification", {"num_classes": 2, "is_multilabel": True}, "eval")
+    with pytest.raises(ValueError, match="stored_one_hot=True.*stored_one_hot=False"):
+        for_sample(parser, lambda: [image_record(encode(picture(0)), [0, 1])] * 2)
 
 
 def test_keys_are_found_or_asked_for(tmp_path):

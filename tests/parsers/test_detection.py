@@ -205,16 +205,28 @@ def test_each_mistake_says_which_it_is(changes, message):
         parse([scene_record(2, **changes)], num_classes=8, include_mask=True)
 
 
-def test_too_many_objects_give_a_warning(tmp_path, capfd):
-    fn = oi.InputFn(
-        write_records(tmp_path / "a", [scene_record(3)]),
-        "detection",
-        "eval",
-        1,
-        params={"max_num_instances": 2},
-    )
-    assert batches(fn())[0][1]["num_detections"] == [2]
-    assert "has 3 objects, and only max_num_instances=2 are kept" in capfd.readouterr().err
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("detection", "train"), ("detection", "eval"), ("maskrcnn", "train"), ("retinanet", "eval")],
+)
+def test_no_object_is_left_out_of_the_lists(name, mode):
+    with pytest.raises(tf.errors.OpError, match="has 3 objects, but max_num_instances=2. Raise"):
+        parse([scene_record(3)], mode, name, max_num_instances=2)
+
+
+def test_extra_objects_are_dropped_on_request_and_need_no_list_among_anchors():
+    _, labels = parse([scene_record(3)], max_num_instances=2, drop_extra_objects=True)
+    assert (labels["num_detections"].tolist(), labels["classes"].tolist()) == ([2], [[1, 2]])
+    few, many = (parse([scene_record(2)], "train", "retinanet", max_num_instances=n) for n in (1, 9))
+    np.testing.assert_equal(few, many)
+
+
+@pytest.mark.grappler
+def test_an_image_with_too_many_objects_is_named(tmp_path):
+    path = write_records(tmp_path / "a", map(scene_record, (2, 3)))
+    fn = oi.InputFn(path, "detection", "eval", 2, params=AS_STORED | {"max_num_instances": 2})
+    with pytest.raises(tf.errors.OpError, match=r"(?s)(?=.*record 1:)(?=.*has 3 objects)"):
+        batches(fn())
 
 
 def test_classification_records_are_refused():

@@ -76,6 +76,22 @@ def test_boxes_and_masks_follow_their_objects(params, slack):
     assert len(seen) == 6
 
 
+def test_a_mosaic_shows_no_object_that_its_lists_have_no_room_for():
+    box = {f"object__bbox__{axis}{end}": [float(end == "max")] * 2 for axis in "xy" for end in ("min", "max")}
+    filled = scene_record(2, encoded=encode(Image.new("RGB", (120, 90), "white"), "PNG"), **box)
+
+    def coloured(limit):
+        """The pixels of the partners' objects, and how many of those objects are listed."""
+        image, labels = next(
+            examples("detection", {"mosaic_frequency": 1, "max_num_instances": limit}, 1, filled)
+        )
+        assert (image == 255).all(2).any()
+        return sum(pixels_of(image, label).sum() for label in COLOURS), labels["num_detections"] - 2
+
+    assert coloured(2) == (0, 0)
+    assert min(coloured(8)) > 0
+
+
 def test_mask_rcnns_masks_show_what_is_in_their_boxes():
     params = (
         FLIPS_AND_SCALES

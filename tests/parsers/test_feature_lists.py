@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.errors import InputWarning
 from official_inputs.inspection.batches import columns_of, example_at
 from official_inputs.parsing.parser import for_sample
 from tests.cli.support import run_here
@@ -131,8 +130,10 @@ def test_what_does_not_fit_is_refused_at_once(params, message):
 
 def test_a_key_of_both_kinds():
     records = [sequence({"x": 1}, x=[2, 3])]
-    with pytest.warns(InputWarning, match="both a feature and a feature list 'x'"):
-        assert listed(parse(records)["x"]) == [1]
+    for schema in None, {"x": "int8"}:
+        with pytest.raises(ValueError, match="both a feature and a feature list 'x'. Choose"):
+            parse(records, schema=schema)
+    assert listed(parse(records, schema={"x": of("int8", feature_list=False)})["x"]) == [1]
     assert listed(parse(records, schema={"x": of("int8", -1, **EXPLICIT)})["x"]) == [[2, 3]]
 
 

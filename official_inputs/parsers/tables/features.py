@@ -114,7 +114,7 @@ def features(
     | A record lacks the list | It has no frames. Where the shape fixes their number, that is an error |
     | A frame is empty | It gets the `default`. Without one it is an error, unless its shape has a `-1` |
     | A frame has another length, or another type | An error that names the record and the column |
-    | The context has the same key | Its feature is read, with a warning. Set `feature_list` for the list |
+    | The context has the same key | It is refused, unless `feature_list` says which of the two to read |
     | The list is too rare to be in the first records | Give it `"feature_list": True` and a `default` |
 
     With `rows_per_record` above 1, feature lists and shapes with a `-1` are refused.

@@ -37,9 +37,10 @@ class SampledColumns:
 
     def _is_list(self, name: str) -> bool:
         if self._keys.kinds.get(name) and name in self._lists.kinds:
-            warn(
-                f"The records have both a feature and a feature list {name!r}, and only the feature is read. "
-                "To choose, set the column's feature_list in the schema."
+            raise ValueError(
+                f"The records have both a feature and a feature list {name!r}. Choose one with the column's "
+                f'feature_list in a schema, as in {{"{name}": {{"type": ..., "feature_list": True}}}}, or '
+                "leave it out of columns."
             )
         return name in self._lists.kinds and not self._keys.kinds.get(name)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import warn
 from official_inputs.modes import Mode
 from official_inputs.ops import colours, decoding, images
 from official_inputs.ops.autoaugment import three_augment
@@ -114,14 +113,16 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
 
 def _stored_form(options: ClassificationOptions, key: str, keys: SampleKeys) -> tuple[bool, int | None]:
     """Whether the labels are stored as vectors of 0 and 1, and their length if the sample shows it."""
-    length = one_hot_length(keys.values(key))
-    if options.stored_one_hot is not None or not length:
-        return bool(options.stored_one_hot), length
-    warn(
-        f"The first records have {length} labels in {key}, each 0 or 1. They are read as one for each class. "
-        "Set stored_one_hot=True to confirm that, or False if they are the classes' numbers."
-    )
-    return True, length
+    labels = keys.values(key)
+    length = one_hot_length(labels)
+    if options.stored_one_hot is not None:
+        return options.stored_one_hot, length
+    if options.is_multilabel and length and all(each == [0, 1] for each in labels):
+        raise ValueError(
+            f"The first records all have [0, 1] in {key}. If that is a 0 or a 1 for each of two classes, set "
+            "stored_one_hot=True. If it means both class 0 and class 1, set stored_one_hot=False."
+        )
+    return bool(length), length
 
 
 def _image(

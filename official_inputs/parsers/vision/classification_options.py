@@ -35,8 +35,8 @@ class ClassificationOptions(PixelOptions):
         one_hot: Gives a float32 vector in place of an int32 label. It needs `num_classes`.
         is_multilabel: Gives any number of labels, as a float32 vector of 0 and 1. It needs `num_classes`.
         stored_one_hot: Whether the records hold a 0 or a 1 for each class, and not the classes' numbers. By
-            default they are read so if the first records look so, with a warning. Two labels that are always
-            `[0, 1]` count as numbers.
+            default they are read so if the first records look so. With `is_multilabel`, labels that are all
+            `[0, 1]` could be either, so it has to be set.
         aug_crop: Takes a random crop in training, and a centre crop otherwise. False resizes the whole image.
         aug_rand_hflip: Mirrors half the images. Turn it off for digits and text.
         crop_area_range: The random crop's share of the area.

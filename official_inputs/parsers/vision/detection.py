@@ -74,7 +74,7 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     | Class names and no numbers | Give `label_map` |
     | A box up to a quarter of the image outside it | It is clipped |
     | A box in pixels, inverted or NaN; class 0; lists of unequal length; missing masks | An error |
-    | More objects than `max_num_instances` | A warning, for each such image |
+    | More objects than `max_num_instances` | An error, unless `drop_extra_objects` is set |
 
     An object that `image/object/difficult` or TFDS's `objects/is_difficult` marks is trained on. In
     `groundtruths` it is among the `is_crowds`, so it is not scored, and false detections inside it are
@@ -93,6 +93,7 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     - Each image is augmented by itself, enlarged if it would not fill its tile, and cut at a random place.
     - An object is dropped if less than a tenth of its box is in the tile. The main image's objects come
       first, and `source_id` is its id. `image_info` is that of an image of the output's size.
+    - A partner's tile stays black if its objects would exceed `max_num_instances`.
     - The pipeline reads four records for every example, however low the frequency. It decodes the partners
       only for a mosaic.
     - If the parser fails on a partner, the example's own record fills all four tiles. The bad record is named
@@ -115,6 +116,8 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
             image, image_info, columns = views(example, record, seed, oi_imaging)
             return image, {"image_info": image_info, "source_id": source_id, **_padded(columns, options)}
         objects = reader.objects(example) if labelled else None
+        if objects is not None:
+            options.check_count(objects)
         scene = Scene(reader.encoded_image(example), objects, options, None, oi_imaging)
         image = scene.image(options.output_size)
         labels = {"image_info": scene.image_info, "source_id": source_id}
@@ -148,7 +151,6 @@ def _columns(scene: Scene, options: DetectionOptions) -> Columns:
 
 def _padded(columns: Columns, options: DetectionOptions) -> dict[str, tf.Tensor]:
     count, limit = tf.size(columns["classes"]), options.max_num_instances
-    options.warn_of_too_many(count)
     labels = {
         name: box_ops.fit_rows(rows, limit, 0 if name in ("is_crowd", "masks") else -1)
         for name, rows in columns.items()

@@ -104,7 +104,6 @@ def _for_training(options: MaskRcnnOptions, views: TrainingViews) -> Function:
     @tf.autograph.experimental.do_not_convert
     def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
         image, image_info, objects = views(views.reader.parse(record), record, seed, oi_imaging)
-        options.warn_of_too_many(tf.size(objects["gt_classes"]))
         labels = {"anchor_boxes": options.anchor_boxes(), "image_info": image_info}
         labels |= matcher.proposal_targets(
             objects["gt_boxes"],

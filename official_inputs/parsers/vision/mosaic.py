@@ -32,12 +32,18 @@ class View(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainingViews:
-    """Makes a record's `View` in training. `columns_of` gives what the parser needs of a scene's objects."""
+    """Makes a record's `View` in training.
+
+    Attributes:
+        columns_of: Gives what the parser needs of a scene's objects.
+        lists_objects: Whether the parser puts those into lists of `max_num_instances`.
+    """
 
     options: SceneOptions
     reader: RecordReader
     padded_size: Sequence[int]
     columns_of: Callable[[Scene], Columns]
+    lists_objects: bool = True
 
     @property
     def partners(self) -> int:
@@ -63,6 +69,8 @@ class TrainingViews:
         self, example: dict[str, tf.Tensor], seed: tf.Tensor, imaging: Imaging, tile: tf.Tensor | None = None
     ) -> Scene:
         encoded, objects = self.reader.encoded_image(example), self.reader.objects(example)
+        if self.lists_objects:
+            self.options.check_count(objects)
         return Scene(encoded, objects, self.options, seed, imaging, tile)
 
     def _mosaic(self, record: tf.Tensor, seed: tf.Tensor, imaging: Imaging) -> View:
@@ -84,6 +92,8 @@ class TrainingViews:
 
         records = enumerate([(record, imaging), *imaging.partners])
         filled = [filled_tile(each, its.number, tf.constant(turn)) for turn, (each, its) in records]
+        if self.lists_objects and not self.options.drop_extra_objects:
+            filled = _within_limit(filled, self.options.max_num_instances)
         pixels = tf.roll(tf.stack([each for each, _ in filled]), own_place, 0)
         parts = [
             images.as_lines(images.crop(pixels[n], tf.zeros([2], tf.int32), tiles[n, 2:])) for n in range(4)
@@ -95,6 +105,18 @@ class TrainingViews:
             tf.stack([size, size, tf.ones([2]), tf.zeros([2])]),
             tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *(columns for _, columns in filled)),
         )
+
+
+def _within_limit(tiles: list[tuple[tf.Tensor, Columns]], limit: int) -> list[tuple[tf.Tensor, Columns]]:
+    """Makes a tile black and empty if the lists have no room for its objects, so that none is unlabelled."""
+    kept, room = [], tf.constant(limit)
+    for pixels, columns in tiles:
+        count = tf.shape(next(iter(columns.values())))[0]
+        fits = tf.cast(count <= room, tf.int32)
+        room -= count * fits
+        rows = {name: column[: count * fits] for name, column in columns.items()}
+        kept.append((pixels * tf.cast(fits, tf.uint8), rows))
+    return kept
 
 
 def _tiles(size: tf.Tensor, centre: tf.Tensor) -> tf.Tensor:

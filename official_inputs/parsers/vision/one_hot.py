@@ -11,13 +11,14 @@ from official_inputs.ops.checks import require
 def one_hot_length(labels: Sequence[Sequence[int]]) -> int | None:
     """The number of classes if a sample's `labels` are such vectors, and otherwise None.
 
-    Lists of class numbers vary in length, or hold more than 0 and 1. Only `[0, 1]` alone could be either.
+    Lists of class numbers vary in length, or hold more than 0 and 1. Only `[0, 1]` could be either, where
+    a record may have several labels.
     """
     vectors = [tuple(each) for each in labels if len(each) > 1 and set(each) <= {0, 1}]
     length = statistics.mode(list(map(len, vectors)) or [0])
     alike = [each for each in vectors if len(each) == length]
     is_usual = len(alike) > 0.9 * len(labels)  # An odd record is named when it is parsed.
-    return length if is_usual and set(alike) != {(0, 1)} else None
+    return length if is_usual else None
 
 
 def class_numbers(stored: tf.Tensor, key: str, length: int | None) -> tf.Tensor:

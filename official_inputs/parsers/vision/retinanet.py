@@ -131,7 +131,7 @@ def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     reader = RecordReader(options, sample, objects=True, masks=False, scored=mode is not Mode.TRAIN)
     thresholds = options.unmatched_threshold, options.match_threshold
     matcher = AnchorMatcher(options.anchors, thresholds, options.box_coder_weights)
-    views = TrainingViews(options, reader, options.padded_size, _columns)
+    views = TrainingViews(options, reader, options.padded_size, _columns, lists_objects=False)
 
     def labels_of(objects: Columns, image_info: tf.Tensor) -> dict[str, Any]:
         return matcher.targets(**objects) | {"anchor_boxes": options.anchor_boxes(), "image_info": image_info}

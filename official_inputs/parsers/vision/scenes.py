@@ -10,6 +10,7 @@ from official_inputs.errors import as_int, as_number, check_bool
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops import decoding, images
 from official_inputs.ops.box_augment import Boxed, SsdRandomCrop
+from official_inputs.ops.checks import require
 from official_inputs.ops.fitting import Placement, placed
 from official_inputs.ops.imaging import Imaging
 from official_inputs.parsers.options import as_height_and_width
@@ -29,7 +30,9 @@ class SceneOptions(DistortionOptions, ObjectOptions):
         output_size: A side, or `[height, width]`. The image is scaled to fit, and padded below and to the
             right.
         keep_aspect_ratio: False stretches the image to `output_size`.
-        max_num_instances: The length of the lists of objects.
+        max_num_instances: The length of the lists of objects. An image that has more is an error.
+        drop_extra_objects: Keeps the first `max_num_instances` objects of such an image, as Model Garden
+            does. The others then count as background, in training and in a score from `groundtruths`.
         skip_crowd_during_training: Leaves crowds out of the training labels.
         aug_rand_hflip: Mirrors half the training images.
         aug_scale_min, aug_scale_max: The range of a random scale in training. What then exceeds the output is
@@ -40,6 +43,7 @@ class SceneOptions(DistortionOptions, ObjectOptions):
     output_size: Any = 640
     keep_aspect_ratio: bool = True
     max_num_instances: int = 100
+    drop_extra_objects: bool = False
     skip_crowd_during_training: bool = True
     aug_rand_hflip: bool = False
     aug_scale_min: float = 1.0
@@ -50,20 +54,24 @@ class SceneOptions(DistortionOptions, ObjectOptions):
         super().__post_init__()
         self.check_objects()
         self._set("output_size", as_height_and_width("output_size", self.output_size))
-        for name in ("keep_aspect_ratio", "skip_crowd_during_training", "aug_rand_hflip"):
+        for name in (
+            "keep_aspect_ratio",
+            "drop_extra_objects",
+            "skip_crowd_during_training",
+            "aug_rand_hflip",
+        ):
             check_bool(name, getattr(self, name))
         as_int("max_num_instances", self.max_num_instances, minimum=1)
         low = as_number("aug_scale_min", self.aug_scale_min, 0, above=True)
         as_number("aug_scale_max", self.aug_scale_max, low)
         as_number("mosaic_frequency", self.mosaic_frequency, 0, 1)
 
-    def warn_of_too_many(self, count: tf.Tensor) -> None:
-        def warn() -> tf.Tensor:
-            advice = f"objects, and only max_num_instances={self.max_num_instances} are kept. Raise it."
-            with tf.control_dependencies([tf.print("Warning: an image has", count, advice)]):
-                return tf.identity(count)
-
-        tf.cond(count > self.max_num_instances, warn, lambda: count)
+    def check_count(self, objects: Objects) -> None:
+        """Fails if the lists can't hold all `objects`. Give it the stored ones, so that no crop decides."""
+        if not self.drop_extra_objects:
+            count, limit = tf.size(objects.classes), self.max_num_instances
+            advice = f" objects, but max_num_instances={limit}. Raise that, or set drop_extra_objects=True."
+            require(count, count <= limit, lambda: ["The image has ", count, advice])
 
 
 class Scene:
@@ -194,13 +202,12 @@ class Scene:
     def groundtruths(self, source_id: tf.Tensor) -> dict[str, tf.Tensor]:
         """All objects in the stored image's pixels, under the names that Model Garden's evaluator takes."""
         objects, limit = self._objects, self._options.max_num_instances
-        count = tf.shape(objects.classes)
-        self._options.warn_of_too_many(count[0])
+        self._options.check_count(objects)
         return {
             "source_id": source_id,
             "height": tf.cast(self.size[0], tf.int64),
             "width": tf.cast(self.size[1], tf.int64),
-            "num_detections": count,
+            "num_detections": tf.shape(objects.classes),
             "image_info": self.image_info,
             "boxes": box_ops.fit_rows(objects.boxes * box_ops.twice(self.size), limit, -1),
             "classes": box_ops.fit_rows(objects.classes, limit, -1),
