@@ -289,9 +289,6 @@ def refuse_unsharded(context: "tf.distribute.InputContext | None") -> None:
         )
 
 
-warn_if_every_process_gets_everything = refuse_unsharded
-
-
 def is_first_of_framework() -> bool:
     """False if JAX or PyTorch has joined this process to others, and it is not their first."""
     joined = _by_framework()

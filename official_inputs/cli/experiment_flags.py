@@ -10,7 +10,6 @@ from absl import flags
 from official_inputs.cli.paths import define_path, define_paths, require_matches
 
 CHANGES = ("config_file", "params_override", "train_data", "validation_data")
-_NO_TFDS = {"tfds_name": "", "tfds_split": ""}
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -39,16 +38,13 @@ def check_paths(values: flags.FlagValues, *, trains: bool, evaluates: bool) -> N
         )
 
 
-def load_config(values: flags.FlagValues) -> Any:
-    """The experiment's config, changed by the flags. Its own `prepare` has not been called yet."""
-    from official_inputs.garden import configuration
+def load_config(values: flags.FlagValues, stored: Any = None) -> Any:
+    """The experiment's config, or a run's `stored` one, changed by the flags. It is not yet prepared."""
+    from official_inputs.garden.asked_config import Changes, asked_config
 
     import_modules(values)
-    config = configuration.load(values.experiment, values.config_file, values.params_override)
-    for name in ("train_data", "validation_data"):
-        if values[name].value:
-            config.task.get(name).override({"input_path": values[name].value, **_NO_TFDS})
-    return config
+    paths = {name: values[name].value for name in ("train_data", "validation_data") if values[name].value}
+    return asked_config(values.experiment, Changes(values.config_file, values.params_override, paths), stored)
 
 
 def import_modules(values: flags.FlagValues) -> None:

@@ -10,6 +10,14 @@ your own. Started again with the same folder, a run continues.
 It trains with Model Garden's own controller, and prints the last validation's metrics and the `predict`
 command to run next. A run that continues also continues its data, at the restored step.
 
+- It takes every GPU that is visible, or as many as divide the batch sizes; the TPU of `--tpu` or of this
+  machine; and the workers of `TF_CONFIG`. `runtime.distribution_strategy` and `runtime.num_gpus` overrule
+  that. It prints what it took.
+- Before it writes anything, it refuses an input that is not the checkpoint's, validation records that are not
+  those that the run held out, and validation records that are in the training data.
+- Validation scores every example, unless you set `trainer.validation_steps`.
+- `--mode=eval` and `continuous_eval` begin from the folder's `params.yaml`, and need no `--experiment` then.
+- The progress bar and TensorBoard's `input_wait` show the part of the time in which training waits for input.
 - `task.train_data.seed` seeds the initial weights too.
 - Each data config gets [our fields](docs/reference/garden.md#dataconfig), such as `holdout` and `on_error`.
 - If an experiment's config has a method `prepare(model_dir)`, it is called after the overrides, to write data
@@ -20,7 +28,8 @@ command to run next. A run that continues also continues its data, at the restor
 
 **Experiments.** `--experiment` takes one that `--import` registers, [any of Model
 Garden's](docs/model-garden.md#which-experiments-run), or one of the six below. They are sized for a CPU, and
-work out what the config leaves open. `--params_override` changes any of it.
+work out what the config leaves open. `--params_override` changes any of it. Where they hold out records, a
+column of people, such as `patient`, keeps each person on one side.
 
 **`digits`** is a small ResNet on scikit-learn's 1,797 handwritten digits, which it writes as records into
 `--model_dir`.
@@ -30,7 +39,7 @@ into `params.yaml`, and sets `is_multilabel` if images have several labels.
 
 | Left open | Becomes |
 | --- | --- |
-| `--validation_data` | A tenth of the training records, held out: by `group` or `stratify`, if one is set |
+| `--validation_data` | A tenth of the training records, held out |
 | `task.model.num_classes` | The highest label plus one |
 | `task.model.input_size` | The short side of the first images, from 16 to 64 |
 | `aug_crop`, `aug_rand_hflip` | On, unless the images are under 64 pixels |
@@ -40,8 +49,7 @@ into `params.yaml`, and sets `is_multilabel` if images have several labels.
 
 | Left open | Becomes |
 | --- | --- |
-| `--validation_data` | The training images, and it says so. With `holdout`, those held out |
-| `holdout` | A tenth, but only if `group` or `stratify` is set |
+| `--validation_data` | A tenth of the training records, held out |
 | `task.model.num_classes` | The highest class plus one, for the background |
 | `trainer.train_steps` | 30 epochs, from 300 to 20,000 steps |
 
@@ -78,6 +86,8 @@ pairs of up to 64 tokens. It reports the loss for each token, and BLEU.
 """
 
 import logging
+import os
+from typing import Any
 
 from absl import flags
 
@@ -96,27 +106,62 @@ def define_flags(values: flags.FlagValues) -> None:
     define_path(values, "model_dir", "The folder for checkpoints, TensorBoard summaries and the description.")
     flags.DEFINE_enum("mode", MODES[0], MODES, "What to do.", flag_values=values)
     flags.DEFINE_string("tpu", None, "The name or address of the TPU to use.", flag_values=values)
+    logical = "Runs on this many logical devices of the CPU, to try a config on several replicas."
+    flags.DEFINE_integer("num_cpus", None, logical, lower_bound=1, flag_values=values)
+    changed = "Goes on from the folder's checkpoint although the input has changed."
+    flags.DEFINE_bool("allow_changed_input", False, changed, flag_values=values)
+    replace = "Lets a new run replace files that train didn't write, such as a params.yaml."
+    flags.DEFINE_bool("overwrite", False, replace, flag_values=values)
+
+
+def _config_of(values: flags.FlagValues) -> Any:
+    from official_inputs.predicting import model_folder
+
+    stored = None
+    if "train" not in values.mode and model_folder.has_stored_config(values.model_dir):
+        experiment_flags.import_modules(values)
+        stored = model_folder.stored_config(values.model_dir, values.experiment)
+        values.experiment = values.experiment or model_folder.experiment_of(values.model_dir)
+    require_flags(values, "experiment")
+    config = experiment_flags.load_config(values, stored)
+    config.runtime.tpu = values.tpu or config.runtime.tpu
+    return config
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
     refuse_arguments(arguments)
-    require_flags(values, "experiment", "model_dir")
-    experiment_flags.check_paths(values, trains="train" in values.mode, evaluates="eval" in values.mode)
-    from official_inputs.garden import running
+    trains = "train" in values.mode
+    require_flags(values, *["experiment"] if trains else [], "model_dir")
+    experiment_flags.check_paths(values, trains=trains, evaluates="eval" in values.mode)
+    from official_inputs.garden import hardware, running
     from official_inputs.garden.reading import names_data
+    from official_inputs.predicting import model_folder
     from official_inputs.predicting.kinds import kind_of
-    from official_inputs.predicting.model_folder import describe
 
-    config = experiment_flags.load_config(values)
-    config.runtime.tpu = values.tpu or config.runtime.tpu
+    if values.num_cpus and values.num_cpus > 1:  # Before a module of `--import` can run an op.
+        hardware.split_cpu(values.num_cpus)
+    config, folder = _config_of(values), values.model_dir
 
-    def on_start(task: object) -> None:
-        describe(task, values.model_dir, values.experiment, values["import"].value)
+    def check_task(task: object) -> None:
+        if trains:
+            inputs = [*values.config_file, *filter(os.path.isfile, [values.params_override])]
+            model_folder.refuse_others_files(config, task, folder, inputs, overwrite=values.overwrite)
+        if not values.allow_changed_input:
+            model_folder.refuse_other_classes(task, folder)
 
-    results = running.run(config, values.mode, values.model_dir, verbose=values.verbose, on_start=on_start)
+    results = running.run(
+        config,
+        values.mode,
+        folder,
+        verbose=values.verbose,
+        check_task=check_task,
+        on_start=lambda task: model_folder.describe(task, folder, values.experiment, values["import"].value),
+        allow_changed_input=values.allow_changed_input,
+        num_cpus=values.num_cpus,
+    )
     for name, value in results.items():
         print(f"Validation {name}: {value:.4f}", flush=True)
-    if "train" in values.mode and (kind := kind_of(config.task)):
+    if trains and (kind := kind_of(config.task)):
         imports = "".join(f" --import={quoted(module)}" for module in values["import"].value)
         same = f"--model_dir={quoted(values.model_dir)}{imports}"
         if names_data(config.task.validation_data):

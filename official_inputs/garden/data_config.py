@@ -38,9 +38,11 @@ class InputFields(config_definitions.DataConfig):
         threads: The size of a private thread pool.
         native: Whether to use the compiled kernel. By default a named parser does, if it was built.
         local_copy: A folder on this machine to copy remote files to, as for `TFRecords` and `Tfds`.
-        group: With `holdout`, a feature's key. Records with the same value stay on one side.
-        stratify: With `holdout`, a feature's key. Each of its values is split in proportion. With this or
-            `group`, `train` refuses two configs that split one path differently.
+        group: With `holdout`, a feature's key. Records with the same value stay on one side. Left open, it is
+            a column of people, such as `patient`, if there is one. `false` splits without groups.
+        stratify: With `holdout`, a feature's key. Each of its values is split in proportion.
+        exact: As for a source's `holdout`. Left open, it is on only for so few records or groups that a side
+            would otherwise be empty, or off its size by more than a factor of two.
         classes, labels, images, path_column, label_column: As for `Images`, if `input_path` is one folder or
             list of images. Validation images take the training data's classes, and a list its columns too.
         ordered_tf_data_service: The `ordered` of `Service`: the batches of a local run, in their order. It is
@@ -48,6 +50,7 @@ class InputFields(config_definitions.DataConfig):
         parser_name: A registered parser, which takes the place of the task's own. It is given the mode, and
             the task's options with `params`. In a config file, validation takes that of training.
         allow_overlap: Validates on records that are also trained on, which is otherwise refused.
+        allow_doubts: As for `Images`.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -65,8 +68,9 @@ class InputFields(config_definitions.DataConfig):
     threads: int | None = None
     native: bool | None = None
     local_copy: str | None = None
-    group: str | None = None
+    group: str | bool | None = None
     stratify: str | None = None
+    exact: bool | None = None
     classes: Sequence[str] | str = ()
     labels: str | None = None
     images: str | None = None
@@ -75,6 +79,7 @@ class InputFields(config_definitions.DataConfig):
     ordered_tf_data_service: bool | None = None
     parser_name: str = ""
     allow_overlap: bool = False
+    allow_doubts: bool = False
 
 
 @dataclasses.dataclass

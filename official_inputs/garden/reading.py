@@ -1,6 +1,8 @@
 """From a `DataConfig`, Model Garden's or ours, to an input function and its dataset."""
 
+import contextlib
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +12,12 @@ from official.modeling import hyperparams
 
 from official_inputs import cluster
 from official_inputs.batching.buckets import Bucket
+from official_inputs.files.finding import find_files
 from official_inputs.files.images.labelled import IMAGE_OPTIONS
+from official_inputs.files.images.recognising import images_at
+from official_inputs.files.record_set import Records
+from official_inputs.files.storage import absolute, is_remote
+from official_inputs.garden import holdout
 from official_inputs.garden.data_config import InputFields
 from official_inputs.garden.start_step import dataset_of
 from official_inputs.input_fn import InputFn, pipeline_of
@@ -35,7 +42,21 @@ _SUPERSEDED = (
     "ram_budget",
     "autotune_algorithm",
 )
+SIDES = ("train_data", "validation_data")
 SPLIT_BY = ("group", "stratify")
+# What two data configs have in common if they take the two sides of one source.
+SOURCE_FIELDS = (
+    "input_path",
+    "split",
+    "index",
+    "local_copy",
+    "tfds_name",
+    "tfds_split",
+    "tfds_data_dir",
+    "rows_per_record",
+    "on_error",
+    *holdout.RULE_FIELDS,
+)
 _ROUND_ROBIN = "enable_round_robin_tf_data_service"
 _ORDERED = "ordered_tf_data_service"
 _CROSS_TRAINER_CACHE = (
@@ -125,8 +146,8 @@ def dataset(
     if rebatched:
         reason = "with transform_and_batch_fn the batches are made on the trainer. Turn it off."
         refuse(config, ("enable_tf_data_service",), reason)
-    if config.sharding and not is_shared_by_name(pipeline_of(fn).settings):
-        cluster.warn_if_every_process_gets_everything(context)
+    if config.is_training and config.sharding and not is_shared_by_name(pipeline_of(fn).settings):
+        cluster.refuse_unsharded(context)
     if config.sharding or host.count == 1:
         return dataset_of(fn, context, rebatched)
     alone = fn.replace(global_batch_size=fn.global_batch_size // host.count, seed=fn.seed + host.index)
@@ -142,7 +163,7 @@ def source_of(config: DataConfig, narrow: Callable[[IndexedSource], IndexedSourc
     named, weights = config.input_path or config.tfds_name, config.get("weights")
     if not isinstance(named, hyperparams.Config):
         refuse(config, ("weights",), "they go with a dict of paths or TFDS names.")
-        return narrow(_one_source(config, named))
+        return narrow(_side(config, _one_source(config, named)))
     names, weights = named.as_dict(), weights.as_dict() if weights else {}
     if names.keys() != weights.keys():
         raise ValueError(
@@ -150,11 +171,16 @@ def source_of(config: DataConfig, narrow: Callable[[IndexedSource], IndexedSourc
             f"not {sorted(weights)}."
         )
     keys = filter(weights.get, sorted(names))
-    return Mix([(narrow(_one_source(config, names[key])), weights[key]) for key in keys])
+    return Mix([(narrow(_side(config, _one_source(config, names[key]))), weights[key]) for key in keys])
 
 
 def image_options(config: DataConfig) -> dict[str, Any]:
     return {name: config.get(name) for name in IMAGE_OPTIONS}
+
+
+def image_arguments(config: DataConfig) -> dict[str, Any]:
+    """All that the config has for `Images`. Beyond the `image_options`, it changes nothing that is read."""
+    return image_options(config) | {"allow_doubts": config.get("allow_doubts")}
 
 
 def is_multilabel(config: DataConfig) -> bool:
@@ -173,7 +199,7 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
         source = source_at(
             name,
             split=config.get("split"),
-            of_images=image_options(config),
+            of_images=image_arguments(config),
             is_multilabel=is_multilabel(config),
             rows_per_record=rows,
             **options,
@@ -181,7 +207,7 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
     else:
         from official_inputs.sources.tfds import Tfds
 
-        refuse(config, ("split", *IMAGE_OPTIONS), "it goes with input_path.")
+        refuse(config, ("split", *image_arguments(config)), "it goes with input_path.")
         if config.get("rows_per_record", 1) != 1:
             refuse(config, ("rows_per_record",), "it goes with input_path.")
         source = Tfds(
@@ -192,33 +218,73 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
             as_supervised=config.tfds_as_supervised,
             **options,
         )
-    if config.get("holdout"):
-        rest, held = source.holdout(config.holdout, **_split_by(config))
-        return rest if config.is_training else held
-    refuse(config, SPLIT_BY, "it says how holdout chooses its records. Set holdout too, or remove it.")
     return source
 
 
-def _split_by(config: DataConfig) -> dict[str, Any]:
-    for name in SPLIT_BY:
-        if not isinstance(config.get(name), str | None):
-            refuse(config, (name,), "it must be the key of one feature.")
-    return {name: config.get(name) or None for name in SPLIT_BY}
+def _side(config: DataConfig, source: IndexedSource) -> IndexedSource:
+    if not config.get("holdout"):
+        refuse(config, SPLIT_BY, "it says how holdout chooses its records. Set holdout too, or remove it.")
+        return source
+    rest, held = holdout.sides(source, holdout.choose_rule(source, config))
+    return rest if config.is_training else held
 
 
-def check_same_split(train: DataConfig, validation: DataConfig | None) -> None:
-    """Raises if both take a side of the same data, but split it differently, so that the sides overlap."""
-    place = ("input_path", "split", "tfds_name", "tfds_split")
-    if validation is None or not train.get("holdout") or not validation.get("holdout"):
-        return
-    if not any(data.get(name) for data in (train, validation) for name in SPLIT_BY):
-        return
-    if any((train.get(name) or None) != (validation.get(name) or None) for name in place):
-        return
-    for name in (*SPLIT_BY, "holdout"):
-        if (train.get(name) or None) != (validation.get(name) or None):
-            raise ValueError(
-                f"train_data has {name}={train.get(name)!r} and validation_data has "
-                f"{name}={validation.get(name)!r}, so held records could be trained on. Give both the "
-                "same holdout, group and stratify."
-            )
+def rule_of(config: DataConfig) -> holdout.Rule | None:
+    """How the config's `holdout` chooses records. None if it has none, or has several sources."""
+    named = config.input_path or config.tfds_name
+    if not config.get("holdout") or not named or isinstance(named, hyperparams.Config):
+        return None
+    return holdout.choose_rule(_one_source(config, named), config)
+
+
+def used_records(source: Source, config: DataConfig) -> list[Records]:
+    """The records of `source` that are left by the config's `num_examples`."""
+    rows = config.get("num_examples") or -1  # Mask R-CNN's "all" is -1.
+    return [each.head(rows // each.rows_per_record) if rows > 0 else each for each in source._record_sets]
+
+
+def _names(config: DataConfig) -> list[str]:
+    named = config.input_path or config.tfds_name or []
+    entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]
+    return [name for each in entries for name in (each if isinstance(each, list | tuple) else [each])]
+
+
+def place_of(config: DataConfig) -> list[str]:
+    """Where the config's data lies, in one spelling. It opens nothing."""
+    if not config.input_path:
+        return [f"{name} {config.tfds_split}" for name in _names(config)]
+    paths = (name if is_remote(name) else os.path.realpath(absolute(name)) for name in _names(config))
+    return [f"{path} {config.get('split') or ''}".rstrip() for path in paths]
+
+
+def is_other_side(validation: DataConfig, train: DataConfig) -> bool:
+    """Whether `validation` is a side of the source of which `train` is one too, by their names."""
+    has_sides = validation.get("holdout") and train.get("holdout")
+    return bool(has_sides) and set(place_of(validation)) <= set(place_of(train))
+
+
+def may_share_records(first: DataConfig, second: DataConfig) -> bool:
+    """False if the names of their files show that they can't, or if one names data that is not here."""
+    if not (first.input_path and second.input_path):
+        return not set(_names(first)).isdisjoint(_names(second))
+    if any(map(is_remote, _names(first))) != any(map(is_remote, _names(second))):
+        return False
+    return not _files_of(first).isdisjoint(_files_of(second))
+
+
+def _files_of(config: DataConfig) -> set[str]:
+    """Any two sets of images may have some in common, so all have the same entry."""
+    found = set()
+    for name in _names(config):
+        with contextlib.suppress(ValueError):
+            if images_at(name, config.get("split")):
+                found.add("images")
+            else:
+                paths = find_files(name, config.get("split"), allow_gaps=True, all_splits=True, to_copy=True)
+                found |= {path if is_remote(path) else os.path.realpath(path) for path in paths}
+    return found
+
+
+def share_source(train: DataConfig, validation: DataConfig) -> None:
+    """Makes `validation` take the other side of the training data."""
+    validation.override({name: train.get(name) for name in SOURCE_FIELDS})

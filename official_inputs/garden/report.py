@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tqdm
 
-from official_inputs.garden.trainer import Trainer
+from official_inputs.garden.trainer import INPUT_WAIT, Trainer
 from official_inputs.progress import progress_bar
 
 _LOG = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class Report:
             _LOG.info("Checkpoints and TensorBoard summaries go to %s.", model_dir)
         total = trainer.config.trainer.train_steps
         self._bar = progress_bar("Training", initial=step, total=total, unit="step", disable=not training)
+        self._validation_bar: tqdm.tqdm | None = None
 
     def _step(self) -> int:
         return int(self._trainer.global_step.numpy())
@@ -55,12 +57,26 @@ class Report:
         return self._step() >= self._trainer.config.trainer.train_steps
 
     def trained(self, logs: Mapping[str, Any]) -> None:
-        self._bar.set_postfix_str(f"loss {float(logs['training_loss']):.3f}", refresh=False)
+        figures = [f"input wait {logs[INPUT_WAIT]:.0%}"] if INPUT_WAIT in logs else []
+        figures.append(f"loss {float(logs['training_loss']):.3f}")
+        self._bar.set_postfix_str(", ".join(figures), refresh=False)
         self._bar.update(self._step() - self._bar.n)
         if self._is_finished():
             self._bar.close()
 
+    def validating(self, total: int | None) -> None:
+        """Counts one step of a validation that has `total`, if that is known."""
+        if self._validation_bar is None:
+            self._validation_bar = progress_bar("Validating", total=total, unit="step", delay=1, leave=False)
+        self._validation_bar.update()
+
+    def _end_validation(self) -> None:
+        if self._validation_bar is not None:
+            self._validation_bar.close()
+        self._validation_bar = None
+
     def evaluated(self, logs: Mapping[str, Any]) -> None:
+        self._end_validation()
         self.results = {
             name.removeprefix("validation_"): float(x)
             for name, x in logs.items()
@@ -71,4 +87,5 @@ class Report:
             self._bar.write(f"Validation at step {self._step()}: {numbers}", file=sys.stderr)
 
     def close(self) -> None:
+        self._end_validation()
         self._bar.close()

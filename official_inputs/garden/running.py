@@ -3,24 +3,30 @@
 import contextlib
 import functools
 import io
+import logging
+import posixpath
 import sys
 from collections.abc import Callable
 
 import orbit
 import tensorflow as tf
 import tf_keras
-from official.common import distribute_utils
 from official.core import base_task, config_definitions, train_lib, train_utils
 from official.modeling import performance
 from official.vision.utils import summary_manager
 
 from official_inputs.errors import as_seed
+from official_inputs.files.access import status_if_there
+from official_inputs.garden import hardware
 from official_inputs.garden.configuration import stay_offline, task_of
 from official_inputs.garden.data_config import without_namesakes
-from official_inputs.garden.params_file import write_params
-from official_inputs.garden.reading import check_same_split
+from official_inputs.garden.holdout import given_rule
+from official_inputs.garden.params_file import PARAMS_FILE, keep_choices, write_params
+from official_inputs.garden.reading import SIDES, is_other_side, rule_of
 from official_inputs.garden.report import Report
-from official_inputs.garden.trainer import Trainer
+from official_inputs.garden.trainer import Trainer, saved_step
+
+_LOG = logging.getLogger(__name__)
 
 
 def run(
@@ -30,33 +36,32 @@ def run(
     *,
     verbose: bool,
     on_start: Callable[[base_task.Task], None] = lambda task: None,
+    check_task: Callable[[base_task.Task], None] = lambda task: None,
+    allow_changed_input: bool = False,
+    num_cpus: int | None = None,
 ) -> dict[str, float]:
     """Runs the experiment, and returns the last validation's metrics.
 
-    If the config has a method `prepare(model_dir)`, that is called before the task is built.
-    `on_start` is called on the chief when training is about to begin.
+    If the config has a method `prepare(model_dir)`, that is called before the task is built. `check_task` is
+    called before anything is written, and `on_start` on the chief when training is about to begin. With
+    `num_cpus`, `hardware.split_cpu` must have made that many devices.
     """
     runtime = config.runtime
     stay_offline(config, model_dir)
-    # A multi-worker strategy has to be made before any other op runs.
-    strategy = (
-        distribute_utils.get_distribution_strategy(
-            distribution_strategy=runtime.distribution_strategy,
-            all_reduce_alg=runtime.all_reduce_alg,
-            num_gpus=runtime.num_gpus,
-            tpu_address=runtime.tpu,
-            **runtime.model_parallelism(),
-        )
-        or tf.distribute.get_strategy()
-    )
+    found = hardware.Found.here()
+    devices = hardware.choose_devices(runtime, found, num_cpus)
+    # A strategy of several machines has to be made before any other op runs.
+    strategy = None if devices.is_local else hardware.strategy_on(devices, runtime)
     if mode == "eval" and not tf.train.latest_checkpoint(model_dir) and not config.task.init_checkpoint:
         raise ValueError(
             f"--mode=eval finds no checkpoint in {model_dir}. Train first, or check --model_dir."
         )
-    if hasattr(config, "prepare"):
-        config.prepare(model_dir)
-    train, validation = config.task.train_data, config.task.validation_data
-    check_same_split(without_namesakes(train), validation and without_namesakes(validation))
+    step = saved_step(model_dir)
+    _prepare(config, mode, model_dir, is_resumed=step > 0)
+    if not strategy:  # Only now are the batch sizes known.
+        devices = hardware.choose_devices(runtime, found, num_cpus, _batch_sizes(config.task, mode))
+        strategy = hardware.strategy_on(devices, runtime)
+    _LOG.info(devices.describe(found))
     config.validate()
     config.lock()
     if runtime.mixed_precision_dtype:
@@ -65,12 +70,13 @@ def run(
 
     with strategy.scope():
         task = task_of(config, model_dir)
-        trainer = _trainer(config, task, mode, model_dir)
+        trainer = _trainer(config, task, mode, model_dir, allow_changed_input)
+    check_task(task)
 
-    step = _restored_step(model_dir)
     if mode == "train_and_eval" and step >= config.trainer.train_steps:
         mode = "eval"  # Orbit would do nothing at all.
     report = Report(trainer, step, model_dir, training="train" in mode)
+    trainer.on_validation_step = report.validating
     # Orbit prints each loop's numbers, which the progress bar shows too.
     with contextlib.redirect_stdout(sys.stderr if verbose else io.StringIO()), contextlib.closing(report):
         runner = train_lib.OrbitExperimentRunner(
@@ -86,11 +92,43 @@ def run(
         )
         # Only now, so that a folder whose checkpoint doesn't fit, or is finished, keeps its description.
         if "train" in mode and strategy.extended.should_checkpoint:
-            write_params(config, model_dir)
             on_start(task)
+            write_params(config, model_dir)
         with strategy.scope():
             _drive(runner.controller, mode, config.trainer)
     return report.results
+
+
+def _prepare(
+    config: config_definitions.ExperimentConfig, mode: str, model_dir: str, *, is_resumed: bool
+) -> None:
+    """Fills in what the config leaves open, so that `params.yaml` tells how the run was split."""
+    if is_resumed and status_if_there(posixpath.join(model_dir, PARAMS_FILE)):
+        keep_choices(config, model_dir)
+    if hasattr(config, "prepare"):
+        config.prepare(model_dir)
+    used = [data for data in _data_configs(config.task, mode) if "exact" in data]
+    if not used or not (rule := rule_of(without_namesakes(used[0]))):
+        return
+    if rule["group"] and used[0].group is None:
+        _LOG.info("Records with the same %r stay on one side of the holdout.", rule["group"])
+    asked = given_rule(used[0])
+    for data in _data_configs(config.task, "train_and_eval"):
+        if is_other_side(data, used[0]) and given_rule(data) == asked:
+            data.override(rule)
+
+
+def _data_configs(task: config_definitions.TaskConfig, mode: str) -> list[config_definitions.DataConfig]:
+    """Those that `mode` reads."""
+    used = (task.get(name) for name, word in zip(SIDES, ("train", "eval"), strict=True) if word in mode)
+    return [data for data in used if isinstance(data, config_definitions.DataConfig)]
+
+
+def _batch_sizes(task: config_definitions.TaskConfig, mode: str) -> list[int]:
+    """In records, which can't be parted between replicas."""
+    return [
+        data.global_batch_size // (data.get("rows_per_record") or 1) for data in _data_configs(task, mode)
+    ]
 
 
 def _drive(controller: orbit.Controller, mode: str, steps: config_definitions.TrainerConfig) -> None:
@@ -113,15 +151,12 @@ def _drive(controller: orbit.Controller, mode: str, steps: config_definitions.Tr
             controller.evaluate(steps.validation_steps)
 
 
-def _restored_step(model_dir: str) -> int:
-    checkpoint = tf.train.latest_checkpoint(model_dir)
-    return (
-        int(tf.train.load_variable(checkpoint, "global_step/.ATTRIBUTES/VARIABLE_VALUE")) if checkpoint else 0
-    )
-
-
 def _trainer(
-    config: config_definitions.ExperimentConfig, task: base_task.Task, mode: str, model_dir: str
+    config: config_definitions.ExperimentConfig,
+    task: base_task.Task,
+    mode: str,
+    model_dir: str,
+    allow_change: bool,
 ) -> Trainer:
     return train_utils.create_trainer(
         config,
@@ -129,5 +164,5 @@ def _trainer(
         train="train" in mode,
         evaluate="eval" in mode,
         checkpoint_exporter=train_utils.maybe_create_best_ckpt_exporter(config, model_dir),
-        trainer_cls=functools.partial(Trainer, model_dir=model_dir),
+        trainer_cls=functools.partial(Trainer, model_dir=model_dir, allow_changed_input=allow_change),
     )

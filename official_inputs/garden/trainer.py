@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,22 @@ from official.core import base_trainer, config_definitions
 from official_inputs.compat.swapping import shadowed
 from official_inputs.errors import warn
 from official_inputs.frameworks import resuming
+from official_inputs.frameworks.waiting import FetchClock, WaitMeter
 from official_inputs.garden import steps, takeover
+from official_inputs.garden.held_out import Split
+from official_inputs.garden.reading import SIDES
 from official_inputs.garden.start_step import TaskInput, starting_at
 from official_inputs.input_fn import InputFn
+from official_inputs.sources import Source
 
 _LOG = logging.getLogger(__name__)
+_WAY_OUT = (
+    "To start anew, use another model_dir. To go on all the same, give train --allow_changed_input, or "
+    "oi.garden.Trainer allow_changed_input=True."
+)
+INPUT_WAIT = "input_wait"
+# Their steps run on other machines, where reading a clock would hold each of them up.
+_UNTIMED = (tf.distribute.experimental.ParameterServerStrategy, tf.distribute.TPUStrategy)
 _ON_SEVERAL_MACHINES = (
     tf.distribute.MultiWorkerMirroredStrategy,
     tf.distribute.experimental.MultiWorkerMirroredStrategy,
@@ -30,20 +42,63 @@ class Trainer(base_trainer.Trainer):
 
     It takes the arguments of Model Garden's `Trainer`. A task that builds its input with Model Garden's
     `InputReader` [gets ours in its place](docs/model-garden.md#how-the-takeover-works). Dropout goes by the
-    step, so a resumed run has the same weights. It warns if the input has changed since the checkpoint.
+    step, so a resumed run has the same weights.
+
+    From the second loop on, `train` also returns `input_wait`: the part of that loop's time, from 0 to 1, in
+    which it waited for input. It is not measured on a TPU.
 
     Args:
         *args, **kwargs: Those of Model Garden's `Trainer`.
-        model_dir: Where the input's fingerprint is kept. By default the task's `logging_dir`.
+        model_dir: The folder of the checkpoints, where it keeps the input's fingerprint and what is held out.
+            By default the task's `logging_dir`.
+        allow_changed_input: Goes on from a checkpoint although the input has changed. It is still refused
+            to validate on records of a `holdout` that may have been trained on earlier.
+
+    Raises:
+        ValueError: Validation has records of the training data, and the config has no `allow_overlap`. Or
+            the folder's checkpoint was made with another input or split. Nothing has been written then.
     """
 
-    def __init__(self, *args: Any, model_dir: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, model_dir: str | None = None, allow_changed_input: bool = False, **kwargs: Any
+    ) -> None:
         self._task_inputs: dict[int, TaskInput] = {}  # By the id of their data config.
+        self._hosts = 1
         super().__init__(*args, **kwargs)
-        self._model_dir = model_dir or self.task.logging_dir
+        self._clock = None if isinstance(self.strategy, _UNTIMED) else FetchClock()
+        # Called after each step of a validation, with the number of its steps, if that is known.
+        self.on_validation_step: Callable[[int | None], None] = lambda total: None
+        self._steps_to_validate: int | None = None
+        self._model_dir, self._allows_change = model_dir or self.task.logging_dir, allow_changed_input
         self._input_step = 0
-        self._fingerprint_is_kept = False
+        self._has_trained = False
         self._resets = steps.EarlyResets()
+        self._split = Split(self.config.task, self._sources())
+        # Already now, since Orbit saves and deletes checkpoints even where it has nothing left to train.
+        self._checked_step: int | None = None
+        self._check_input(saved_step(self._model_dir) if self._model_dir else 0)
+
+    def _sources(self) -> dict[str, Source | None]:
+        """The sources that the task has opened, as `Split` takes them."""
+        built = {name: self._task_inputs.get(id(self.config.task.get(name))) for name in SIDES}
+        sources = {
+            name: each.input_fn.source if each.input_fn else None for name, each in built.items() if each
+        }
+        # A filter may be what parts the two, and the config doesn't show it.
+        is_filtered = any(each and each.kept for each in built.values())
+        return {name: sources.get(name) for name in SIDES} if is_filtered else sources
+
+    def _check_input(self, step: int) -> None:
+        """Raises unless the input suits a checkpoint of `step`."""
+        if step == self._checked_step:
+            return
+        folder, data = self._model_dir if step else None, self.config.task.get("train_data")
+        if (fn := self.input_fn_of(data)) and folder:
+            resuming.resume(
+                fn, folder, step, writes=False, allow_change=self._allows_change, way_out=_WAY_OUT
+            )
+        self._split.check(folder, allow_change=self._allows_change, way_out=_WAY_OUT)
+        self._checked_step = step
 
     def distribute_dataset(
         self, dataset_or_fn: Callable[..., Any], *args: Any, start_step: int = 0, **kwargs: Any
@@ -56,6 +111,7 @@ class Trainer(base_trainer.Trainer):
         task_input = self._task_inputs.setdefault(id(args[0]), TaskInput(start_step))
 
         def build(input_context: tf.distribute.InputContext) -> tf.data.Dataset:
+            self._hosts = input_context.num_input_pipelines if input_context else 1
             return takeover.build(
                 build_inputs, args[0], input_context, task_input, start_step=start_step, task=self.config.task
             )
@@ -82,20 +138,30 @@ class Trainer(base_trainer.Trainer):
     def train(self, num_steps: tf.Tensor) -> Any:
         # Model Garden builds the input before it restores, so the step is known only now.
         step, data = int(self.global_step.numpy()), self.config.task.train_data
-        if fn := self.input_fn_of(data):
-            self._keep_fingerprint(fn, step)
-            if step != self._input_step:
-                self.train_dataset = self.distribute_dataset(self.task.build_inputs, data, start_step=step)
-        elif step != self._input_step:
-            _LOG.warning(
-                "The model continues at step %d, but its input starts again, because %s doesn't build it "
-                "with an InputReader that this package can serve.",
-                step,
-                type(self.task).__name__,
-            )
+        is_first = not self._has_trained
+        if is_first:
+            self._begin_training(step)
+        if id(data) in self._task_inputs and step != self._input_step:
+            self.train_dataset = self.distribute_dataset(self.task.build_inputs, data, start_step=step)
+        start = time.perf_counter()
         logs = super().train(num_steps)
-        self._input_step = step + int(num_steps)
-        return logs
+        self._input_step = int(self.global_step.numpy())  # Reading it waits for the devices.
+        seconds = time.perf_counter() - start
+        fetches, waited = self._clock.take() if self._clock else (0, 0.0)
+        if not fetches or is_first:  # The first loop traces and compiles.
+            return logs
+        if self._meter:
+            self._meter.add(int(num_steps), seconds, waited)
+        return {**(logs or {}), INPUT_WAIT: waited / seconds}
+
+    @functools.cached_property
+    def _meter(self) -> WaitMeter | None:
+        fn = self.input_fn_of(self.config.task.train_data)
+        return WaitMeter(fn, self._hosts) if fn else None
+
+    def next_train_inputs(self, iterator: Any) -> Any:
+        fetch = functools.partial(super().next_train_inputs, iterator)
+        return self._clock.timed(fetch, after=lambda: self.global_step) if self._clock else fetch()
 
     def train_step(self, iterator: Any) -> None:
         data = self.config.task.get("train_data")
@@ -105,15 +171,21 @@ class Trainer(base_trainer.Trainer):
         with shadowed(self.task, train_step=seeded):
             super().train_step(iterator)
 
-    def _keep_fingerprint(self, fn: InputFn, step: int) -> None:
-        if self._model_dir and self.strategy.extended.should_checkpoint and not self._fingerprint_is_kept:
-            resuming.resume(fn, self._model_dir, step)
-            self._fingerprint_is_kept = True
+    def _begin_training(self, step: int) -> None:
+        self._check_input(step)  # The checkpoint may have come from another folder.
+        fn = self.input_fn_of(self.config.task.train_data)
+        if fn and self._model_dir and self.strategy.extended.should_checkpoint:
+            self._split.store(self._model_dir, is_resumed=step > 0)
+            resuming.resume(fn, self._model_dir, step, allow_change=True)
+        self._has_trained = True
 
     def evaluate(self, num_steps: tf.Tensor) -> Any:
+        if not self._has_trained and not self._checked_step:  # An evaluator may start before the run does.
+            self._check_input(int(self.global_step.numpy()))
         if (fn := self._validation.input_fn) and not self._validation.rebatched:
             num_steps = tf.constant(_validation_steps(fn, int(num_steps)))
         self._resets.carry_out()
+        self._steps_to_validate = int(num_steps) if int(num_steps) > 0 else None
         return super().evaluate(num_steps)
 
     def create_eval_loop_fn(self, has_state: bool) -> Callable[..., Any]:
@@ -147,10 +219,19 @@ class Trainer(base_trainer.Trainer):
             return super().eval_step(iterator)
 
     def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:
+        if tf.executing_eagerly():  # Not with `eval_tf_while_loop`.
+            self.on_validation_step(self._steps_to_validate)
         if state is not None or not self._validation.is_taken_over:
             return super().eval_reduce(state, step_outputs)
         with self._resets.put_off(self.task):
             return super().eval_reduce(state, step_outputs)
+
+
+def saved_step(model_dir: str) -> int:
+    """The step of the folder's latest checkpoint, or 0 if it has none."""
+    key, checkpoint = "global_step/.ATTRIBUTES/VARIABLE_VALUE", tf.train.latest_checkpoint(model_dir)
+    reader = checkpoint and tf.train.load_checkpoint(checkpoint)
+    return int(reader.get_tensor(key)) if reader and reader.has_tensor(key) else 0
 
 
 @functools.lru_cache(maxsize=1)  # So that it logs or warns at the first evaluation only.

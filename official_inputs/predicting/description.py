@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import posixpath
+from collections.abc import Iterator
 from typing import Any
 
 from official_inputs.errors import DataError, as_int, as_mapping
@@ -41,9 +42,9 @@ class Description:
 
 def write_description(description: Description, model_dir: str) -> None:
     """Copies the description's files into `model_dir` too, so that the folder can be moved."""
-    names = {option: "vocabulary" + posixpath.splitext(path)[1] for option, path in description.files.items()}
-    for option, path in description.files.items():
-        write_atomically(posixpath.join(model_dir, names[option]), read_bytes(path))
+    for name, content in copies_to_make(description, model_dir):
+        write_atomically(posixpath.join(model_dir, name), content)
+    names = {option: _name_of_copy(path) for option, path in description.files.items()}
     stored = dataclasses.replace(
         _with_files(description, names), classes=dict(sorted(description.classes.items()))
     )
@@ -51,6 +52,19 @@ def write_description(description: Description, model_dir: str) -> None:
     write_atomically(
         posixpath.join(model_dir, DESCRIPTION_FILE), f"{text}\n".encode(errors="backslashreplace")
     )
+
+
+def copies_to_make(description: Description, model_dir: str) -> Iterator[tuple[str, bytes]]:
+    """The name in `model_dir` and the content of each of the description's files that is not there yet."""
+    for path in description.files.values():
+        name, content = _name_of_copy(path), read_bytes(path)
+        copy = posixpath.join(model_dir, name)
+        if not status_if_there(copy) or read_bytes(copy) != content:
+            yield name, content
+
+
+def _name_of_copy(path: str) -> str:
+    return "vocabulary" + posixpath.splitext(path)[1]
 
 
 def read_description(model_dir: str) -> Description | None:

@@ -1,5 +1,6 @@
 """Describes a model folder as training starts, and builds its model again from that."""
 
+import contextlib
 import dataclasses
 import posixpath
 from collections.abc import Sequence
@@ -10,9 +11,19 @@ from official.core import config_definitions, task_factory
 
 from official_inputs.errors import DataError, warn
 from official_inputs.files.access import status_if_there
+from official_inputs.files.outputs import Destination, resolved
 from official_inputs.garden import configuration
+from official_inputs.garden.held_out import SPLIT_FILE, Split
+from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.params_file import PARAMS_FILE, read_params
-from official_inputs.predicting.description import Description, read_description, write_description
+from official_inputs.garden.reading import SIDES, names_data, place_of, source_of
+from official_inputs.predicting.description import (
+    DESCRIPTION_FILE,
+    Description,
+    copies_to_make,
+    read_description,
+    write_description,
+)
 from official_inputs.predicting.kinds import KINDS, kind_of
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import TASK_OPTIONS, Request
@@ -20,34 +31,100 @@ from official_inputs.predicting.weights import Weights
 from official_inputs.terminal import quoted
 
 
+def is_a_run(folder: str) -> bool:
+    """Whether the folder's config is that of a run in it, and not someone's file of the same name."""
+    with contextlib.suppress(DataError):
+        if read_description(folder):
+            return True
+    with contextlib.suppress(DataError):  # Earlier releases and Model Garden write no description.
+        has_params = status_if_there(posixpath.join(folder, PARAMS_FILE))
+        return bool(has_params and tf.train.latest_checkpoint(folder) and read_params(folder))
+    return False
+
+
+def has_stored_config(folder: str) -> bool:
+    """False too for a run that is only just starting, beside which an evaluator may wait."""
+    return is_a_run(folder) and bool(status_if_there(posixpath.join(folder, PARAMS_FILE)))
+
+
+def refuse_others_files(
+    config: config_definitions.ExperimentConfig,
+    task: Any,
+    folder: str,
+    inputs: Sequence[str],
+    *,
+    overwrite: bool,
+) -> None:
+    """Raises if a new run in `folder` would replace one of `inputs`, or a file that is no run's."""
+    if is_a_run(folder):
+        return
+    _refuse_summaries_among_data(config, folder)
+    copies = [name for name, _ in copies_to_make(_description_of(task)[0], folder)]
+    for name in (PARAMS_FILE, DESCRIPTION_FILE, SPLIT_FILE, *copies):
+        if status_if_there(path := posixpath.join(folder, name)):
+            option = "--model_dir's file"
+            Destination(path, "train", inputs, overwrite=overwrite, option=option, is_own=lambda _: False)
+
+
+def _refuse_summaries_among_data(config: config_definitions.ExperimentConfig, folder: str) -> None:
+    """Raises if TensorBoard's files would land in a folder of data. They are TFRecord files themselves."""
+    places = {place for name in SIDES for place in place_of(config.task.get(name))}
+    for name in ("train", config.trainer.validation_summary_subdir):
+        if resolved(posixpath.join(folder, name)) in places:
+            raise ValueError(
+                f"--model_dir={quoted(folder)} would put summaries into its folder {name}, which is an "
+                "input. Choose another path."
+            )
+
+
 def describe(task: Any, model_dir: str, experiment: str, imports: Sequence[str]) -> None:
     """Writes the description. A fault in a file of names or a vocabulary doesn't stop the training."""
-    description = Description()
-    try:
-        if kind := kind_of(task.task_config):
-            description = kind.describe(task)
-            description = kind.with_names(task, description)
-        earlier = read_description(model_dir) if tf.train.latest_checkpoint(model_dir) else None
-        description = _continued(earlier, description) if earlier else description
-    except ValueError as error:
-        warn(f"Predictions may have class numbers in place of names: {error}")
+    description, fault = _description_of(task)
+    if earlier := _earlier_description(model_dir):
+        # A run may continue on a copy of the records that lacks the files beside them.
+        named = description if description.classes else earlier
+        description = dataclasses.replace(
+            description,
+            classes=named.classes,
+            id_offset=named.id_offset,
+            files=earlier.files | description.files,
+        )
+    if fault:
+        warn(f"Predictions may have class numbers in place of names: {fault}")
     write_description(
         dataclasses.replace(description, experiment=experiment, imports=list(imports)), model_dir
     )
 
 
-def _continued(earlier: Description, now: Description) -> Description:
-    """A run may continue on a copy of the records that lacks the files beside them."""
-    changed = (label for label, name in now.classes.items() if earlier.classes.get(label, name) != name)
-    if (label := next(changed, None)) is not None:
-        warn(
-            f"The checkpoint has learned class {label} as {earlier.classes[label]!r}, and it is now "
-            f"{now.classes[label]!r}. Predictions get the new names. To start anew, change --model_dir."
+def refuse_other_classes(task: Any, model_dir: str) -> None:
+    """Raises if the folder's checkpoint has learned a label under another name than the task's data has."""
+    if not (earlier := _earlier_description(model_dir)):
+        return
+    now = _description_of(task)[0].classes
+    if changed := [label for label, name in now.items() if earlier.classes.get(label, name) != name]:
+        raise ValueError(
+            f"The checkpoint in {model_dir} has learned class {changed[0]} as "
+            f"{earlier.classes[changed[0]]!r}, and it is now {now[changed[0]]!r}. Undo the change, or start "
+            "anew in another --model_dir. To go on with the new names, pass --allow_changed_input."
         )
-    named = now if now.classes else earlier
-    return dataclasses.replace(
-        now, classes=named.classes, id_offset=named.id_offset, files=earlier.files | now.files
-    )
+
+
+def _description_of(task: Any) -> tuple[Description, ValueError | None]:
+    """As much as can be read, and what has kept it from reading the rest."""
+    description = Description()
+    try:
+        if kind := kind_of(task.task_config):
+            description = kind.describe(task)
+            description = kind.with_names(task, description)
+    except ValueError as error:
+        return description, error
+    return description, None
+
+
+def _earlier_description(model_dir: str) -> Description | None:
+    with contextlib.suppress(DataError):  # Training writes a damaged one anew.
+        return read_description(model_dir) if tf.train.latest_checkpoint(model_dir) else None
+    return None
 
 
 def open_model(request: Request) -> tuple[Predictor, Weights]:
@@ -59,7 +136,7 @@ def open_model(request: Request) -> tuple[Predictor, Weights]:
     unknown = f"predict knows {', '.join(KINDS)}, and {folder} holds another kind of model."
     if stored and not stored.parser:
         raise ValueError(f"{unknown} For {stored.experiment}, use Model Garden's own exporter.")
-    config = _config(request, stored)
+    config = stored_config(folder, request.experiment)
     configuration.stay_offline(config, str(request))
     if not (kind := kind_of(config.task)):
         raise ValueError(f"{unknown} Let your task inherit from one of oi.garden's.")
@@ -67,26 +144,38 @@ def open_model(request: Request) -> tuple[Predictor, Weights]:
     if name := next((name for name in given if name not in kind.options), None):
         title = next(title for title, each in KINDS.items() if each is kind)
         raise ValueError(f"--{name} would be ignored: {folder} holds a model for {title}. Remove it.")
+    if request.validation and names_data(config.task.validation_data):
+        _check_validation(config.task, folder)
     task = task_factory.get_task(config.task, logging_dir=None)
     predictor = kind(task, stored or kind.describe(task), request)
     return predictor, Weights(predictor.model, config, request.checkpoint or folder)
 
 
-def _config(request: Request, stored: Description | None) -> config_definitions.ExperimentConfig:
-    params = read_params(request.model_dir)
-    experiment = (
-        request.experiment or (stored and stored.experiment) or _experiment_like(params, request.model_dir)
-    )
+def _check_validation(task: config_definitions.TaskConfig, folder: str) -> None:
+    source = source_of(like_training(task.validation_data, task.train_data))
+    way_out = "To score other examples, name them in place of --validation."
+    Split(task, {"validation_data": source}).check(folder, allow_change=False, way_out=way_out)
+
+
+def experiment_of(folder: str) -> str:
+    """The name of the experiment that the run in `folder` was trained with."""
+    stored = read_description(folder)
+    return (stored and stored.experiment) or _experiment_like(read_params(folder), folder)
+
+
+def stored_config(folder: str, experiment: str | None = None) -> config_definitions.ExperimentConfig:
+    """The config that the run in `folder` was trained with. `experiment` is in place of the stored one."""
+    stored, params, name = read_description(folder), read_params(folder), experiment or experiment_of(folder)
     try:
-        config = configuration.load(experiment, [], "")
+        config = configuration.load(name, [], "")
     except ValueError:
-        if request.experiment or not stored or not stored.imports:
+        if experiment or not stored or not stored.imports:
             raise
         imports = " ".join(f"--import={quoted(module)}" for module in stored.imports)
         raise ValueError(
-            f"The experiment {experiment} is not registered. It was trained with {imports}: pass that."
+            f"The experiment {name} is not registered. It was trained with {imports}: pass that."
         ) from None
-    config.override(params, is_strict=False)
+    config.override(configuration.upgraded(params, config), is_strict=False)
     if stored:  # The folder's copies take the place of the files that training read.
         config.task.override({name: path for name, path in stored.files.items() if config.task.get(name)})
     return config

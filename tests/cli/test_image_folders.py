@@ -83,7 +83,7 @@ def test_so_does_model_gardens_config_also_after_converting(capsys):
     for path in ("train", "out/train-*"):
         (record,) = source_of(like_training(validation, configs.DataConfig(input_path=path)))
         assert features(record)["image/class/label"] == [2]
-    with pytest.warns(InputWarning, match="numbered in sorted order"):
+    with pytest.raises(ValueError, match="Set task.validation_data.classes"):
         like_training(validation, configs.DataConfig(input_path="elsewhere"))
 
 
@@ -114,13 +114,3 @@ def test_a_lists_options_are_flags_and_fields_and_remarks_come_once(tmp_path, ca
     assert [str(each.message)[:16] for each in recwarn.list if each.category is InputWarning] == [
         "Left out 1 image"
     ]
-    with pytest.warns(InputWarning, match="whatever their 'patient'.*task.train_data.group=patient"):
-        prepared("lists/t.csv", overrides=",".join(f"task.train_data.{each}" for each in fields[:3]))
-
-
-def test_train_refuses_sides_that_would_overlap(capsys):
-    sides = ",".join(f"task.{side}_data.holdout=0.5" for side in ("train", "validation"))
-    flags = "--train_data=train", "--validation_data=train", "--model_dir=run"
-    change = f"--params_override={sides},task.train_data.group=image/filename"
-    status, _, err = run_here(capsys, "train", "--experiment=small_classifier", *flags, change)
-    assert (status, "so held records could be trained on" in err) == (1, True)

@@ -57,7 +57,7 @@ def test_digits_trains_and_survives_being_killed(tmp_path):
     assert resumed.output() == out
     assert accuracy(out) > 0.95
     assert all(line.startswith("Validation ") for line in out.splitlines())
-    ours = ("Indexing", "Training", "Validation", "Checkpoints")
+    ours = ("Indexing", "Training", "Validation", "Checkpoints", "Running on")
     assert [line for line in err.splitlines() if line and not line.startswith(ours)] == []
     assert list(whole.glob("train/events.*"))
     assert list(whole.glob("validation/events.*"))
@@ -87,10 +87,11 @@ def test_small_classifier_takes_records_to_a_csv_file_with_names(tmp_path, capsy
         capsys, *arguments, f"--train_data={files}", "--params_override=trainer.train_steps=40"
     )
     assert (status, accuracy(out)) == (0, 1)
+    rest, held = oi.TFRecords(files).holdout(0.1)
     for line in (
         "3 classes, images of 20 by 20, 40 steps",
-        "Training data: 81 examples",
-        "Validation data: 9 examples",
+        f"Training data: {len(rest)} examples",
+        f"Validation data: {len(held)} examples",
     ):
         assert line in err
 
@@ -108,7 +109,7 @@ def test_small_classifier_takes_records_to_a_csv_file_with_names(tmp_path, capsy
 
 @pytest.mark.parametrize("hardware", ["gpu", "tpu"])
 def test_resnet_imagenet_runs_from_its_yaml(tmp_path, capsys, hardware):
-    files = write_pictures(tmp_path / "a", 6)
+    files, others = (write_pictures(tmp_path / name, 6) for name in "ab")
     small = (
         "runtime.distribution_strategy=one_device,runtime.num_gpus=0,task.model.backbone.resnet.model_id=10,"
         "task.model.backbone.resnet.depth_multiplier=0.125,task.model.input_size=[32,32,3],"
@@ -121,7 +122,7 @@ def test_resnet_imagenet_runs_from_its_yaml(tmp_path, capsys, hardware):
             "--experiment=resnet_imagenet",
             f"--config_file={EXPERIMENTS}/resnet50_imagenet_{hardware}.yaml",
         ),
-        *(f"--train_data={files}", f"--validation_data={files}", f"--model_dir={tmp_path}/run"),
+        *(f"--train_data={files}", f"--validation_data={others}", f"--model_dir={tmp_path}/run"),
         f"--params_override={small},{TWO_STEPS}",
     )
     assert status == 0, err

@@ -89,6 +89,7 @@ def _experiment():
     params.task.override(
         {"train_data": data | {"is_training": True}, "validation_data": data | {"is_training": False}}
     )
+    params.task.validation_data.input_path = "data/validation-0"
     params.trainer.optimizer_config.learning_rate.cosine.decay_steps = 1
     return params
 

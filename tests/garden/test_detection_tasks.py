@@ -8,7 +8,8 @@ import tensorflow as tf
 from official.vision.evaluation.coco_evaluator import COCOEvaluator
 
 import official_inputs as oi
-from official_inputs.garden import coco_truth
+from official_inputs.garden import coco_truth, configuration
+from official_inputs.garden.reading import source_of
 from official_inputs.input_fn import pipeline_of
 from tests.cli.support import EAGER, run_here
 from tests.garden.oracles import MaskRCNNOracle, Oracle, evaluator
@@ -182,6 +183,13 @@ def test_small_retinanet_checks_before_it_traces(tmp_path, files, capsys, overri
     assert re.search(message, err.splitlines()[-1])
 
 
+def test_small_retinanet_holds_out(files):
+    config = configuration.load("small_retinanet", [], f"task.train_data.input_path={files}")
+    config.prepare("run")
+    rest, held = (list(source_of(config.task.get(name))) for name in ("train_data", "validation_data"))
+    assert (sorted(rest + held), len(held)) == (sorted(oi.TFRecords(files)), 1)
+
+
 TINY = (
     "runtime.distribution_strategy=one_device,runtime.num_gpus=0,runtime.mixed_precision_dtype=float32,"
     "task.init_checkpoint='',task.annotation_file='',task.model.num_classes=8,task.model.input_size=[64,64,3],"
@@ -242,6 +250,7 @@ def test_a_training_and_an_evaluation_step(
     tmp_path, files, capsys, scored_images, arguments, overrides, metric
 ):
     places = f"--train_data={files}", f"--validation_data={files}", f"--model_dir={tmp_path}/run"
+    overrides += ",task.validation_data.allow_overlap=true"
     status, out, err = run_here(capsys, "train", *arguments, *places, f"--params_override={overrides}")
     assert status == 0, err
     assert 0 < float(re.search(r"Training: 100%.*loss (\S+?)\]", err)[1]) < np.inf

@@ -97,6 +97,7 @@ def test_from_records_to_masks_of_the_stored_size(tmp_path, capsys, monkeypatch)
     write_records(tmp_path / "d-00000-of-00001", records)
     (tmp_path / "d_classes.txt").write_text("\n".join(NAMES))
     settings = "task.validation_data.centered_crop=true,task.train_data.global_batch_size=2"
+    settings += ",task.validation_data.allow_overlap=true"
     override = f"--params_override={EAGER},trainer.train_steps=1,{settings}"
     data = ["--train_data=d-*", "--validation_data=d-*", "--model_dir=run", "--mode=train"]
     status, out, err = run_here(capsys, "train", "--experiment=small_segmentation", *data, override)

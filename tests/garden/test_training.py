@@ -51,7 +51,7 @@ def test_the_trainer_continues_the_input_and_keeps_the_fingerprint(tmp_path, two
 
     train_to(7, two_replicas)
     assert train_to(15).sums() == sums_at(oi.InputFn(data, None, "train", 4), range(15))
-    with pytest.warns(UserWarning, match="seed was 0, and is 3"):
+    with pytest.raises(ValueError, match="seed was 0, and is 3"):
         train_to(16, seed=3)
 
 
@@ -76,6 +76,7 @@ def test_evaluation_counts_every_example_once(
 ):
     files = write_pictures(tmp_path / "a", 35)
     task = task_config(files, drop_remainder=drop_remainder)
+    task.train_data.input_path = write_pictures(tmp_path / "b", 8)
     config = config_definitions.ExperimentConfig(task=task, trainer=adam_trainer(1, 0.0, steps_per_loop=1))
     config.trainer.override(
         {
@@ -164,8 +165,9 @@ def test_validation_inherits_the_parsers_options(tmp_path):
     assert (labels.tolist(), images.max() < 1) == (list(range(1, 9)), True)
 
 
-def test_too_few_validation_steps_are_kept_with_a_warning(tmp_path):
+def test_too_few_validation_steps_that_are_asked_for_are_kept_with_a_warning(tmp_path):
     config = config_definitions.ExperimentConfig(task=task_config(write_pictures(tmp_path / "a", 35)))
+    config.task.train_data.input_path = ""
     task = LinearTask(config.task)
     trainer = oi.garden.Trainer(config, task, task.build_model(), tf_keras.optimizers.SGD(), train=False)
     with pytest.warns(UserWarning, match="leaves out the last 19 of 35 examples"):

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tf_keras
 from sklearn.metrics import log_loss, roc_auc_score
 
+import official_inputs as oi
 from official_inputs.garden import configuration
 from official_inputs.garden.click_prediction import WideAndDeepTask, WideAndDeepTaskConfig
 from tests.cli.support import run_here
@@ -25,7 +26,8 @@ def test_it_learns_from_converted_logs_with_no_settings(tmp_path, capsys):
     flags = [f"--train_data={tmp_path}/train-*", f"--model_dir={tmp_path}/model"]
     status, out, err = run_here(capsys, "train", "--experiment=wide_and_deep", *flags)
     assert status == 0, err
-    assert "400 examples" in err
+    rest, _ = oi.TFRecords(f"{tmp_path}/train-*").holdout(0.2)
+    assert f"Training data: {10 * len(rest)} examples" in err
     assert float(re.search(r"^Validation auc: (.*)$", out, re.MULTILINE)[1]) > 0.95
 
 

@@ -21,8 +21,12 @@ class DigitsExperiment(SmallExperiment):
     def prepare(self, model_dir: str) -> None:
         """Writes the records into `model_dir`, unless the config names others."""
         for split, data in (("train", self.task.train_data), ("validation", self.task.validation_data)):
-            if not data.input_path:
-                data.input_path = posixpath.join(model_dir, "data", f"{split}.tfrecord")
+            name = f"data/{split}.tfrecord"
+            own = posixpath.join(model_dir, name)
+            # A run's stored config names the place where its folder once was.
+            has_moved = str(data.input_path).endswith(name) and not tf.io.gfile.exists(data.input_path)
+            if not data.input_path or (has_moved and tf.io.gfile.exists(own)):
+                data.input_path = own
                 if not tf.io.gfile.exists(data.input_path):
                     _write_digits(split, data.input_path)
         super().prepare(model_dir)

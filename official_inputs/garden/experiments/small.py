@@ -8,7 +8,8 @@ from official.modeling import optimization
 from official.vision.configs import backbones, common
 from official.vision.configs import image_classification as configs
 
-from official_inputs.garden.reading import SPLIT_BY, names_data, source_of
+from official_inputs.garden.holdout import RULE_FIELDS
+from official_inputs.garden.reading import names_data, share_source, source_of
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
@@ -27,28 +28,13 @@ class SmallExperiment(config_definitions.ExperimentConfig):
         if not names_data(self.task.train_data):
             raise ValueError(f"{name} needs your records: pass --train_data=FILES.")
 
-    def splits_by(self, name: str) -> bool:
-        """Whether either data config sets `name`, which is "group" or "stratify"."""
-        return bool(self.task.train_data.get(name) or self.task.validation_data.get(name))
-
-    def validate_on_training_source(self, default_holdout: float | None = None) -> None:
+    def validate_on_training_source(self, default_holdout: float) -> None:
+        """Gives both data configs one source and one `holdout`, which either of them may have described."""
         train, validation = self.task.train_data, self.task.validation_data
-        train.holdout = train.holdout or validation.holdout or default_holdout
-        train.override({name: train.get(name) or validation.get(name) for name in SPLIT_BY})
-        shared = (
-            "input_path",
-            "split",
-            "index",
-            "local_copy",
-            "tfds_name",
-            "tfds_split",
-            "tfds_data_dir",
-            "holdout",
-            *SPLIT_BY,
-            "rows_per_record",
-            "on_error",
-        )
-        validation.override({name: train.get(name) for name in shared})
+        train.override({name: validation.get(name) for name in RULE_FIELDS if train.get(name) is None})
+        if train.holdout is None:
+            train.holdout = default_holdout
+        share_source(train, validation)
 
 
 def one_source(data: config_definitions.DataConfig, experiment: str) -> IndexedSource:

@@ -9,8 +9,6 @@ import numpy as np
 import tensorflow as tf
 from official.core import exp_factory
 
-from official_inputs.errors import warn
-from official_inputs.files.images.image_columns import names_people
 from official_inputs.files.images.image_set import ImageSet
 from official_inputs.garden.classification import (
     ClassificationDataConfig,
@@ -31,7 +29,6 @@ from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS
 from official_inputs.parsers.vision.one_hot import one_hot_length
 from official_inputs.sources.indexed import records_of
-from official_inputs.terminal import quoted
 
 _LOG = logging.getLogger(__name__)
 
@@ -52,11 +49,6 @@ class SmallClassifierExperiment(SmallExperiment):
             self.validate_on_training_source(_HELD_OUT)
 
         records = _Records(train)
-        if train.holdout and not train.group and (key := records.key_of_people()):
-            warn(
-                f"Validation images are held out whatever their {key!r}, so the scores may be too high. To "
-                f"keep each on one side, pass --params_override={quoted(f'task.train_data.group={key}')}"
-            )
         if records.class_names:  # So the run's folder keeps what each label stands for.
             train.classes = records.class_names
         if not is_multilabel(train) and (train.labels == "several" or records.have_several_labels()):
@@ -104,9 +96,6 @@ class _Records:
 
     def _key(self, option: str, usual: tuple[str, ...], kind: str) -> str:
         return self._keys.find(option, self._options.get(option), usual, kind)
-
-    def key_of_people(self) -> str | None:
-        return next(filter(names_people, sorted(self._keys.kinds)), None)
 
     def have_several_labels(self) -> bool:
         """Whether the first records show the lists that `convert images --labels=several` writes."""

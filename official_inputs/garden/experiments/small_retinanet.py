@@ -9,13 +9,13 @@ from official.core import exp_factory
 from official_inputs.garden import coco_truth
 from official_inputs.garden.detection import RetinaNetTaskConfig, decoder_options
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer
-from official_inputs.garden.reading import SPLIT_BY, names_data, source_of
+from official_inputs.garden.reading import names_data, source_of
 from official_inputs.input_fn import InputFn
 from official_inputs.parsing.parser import Parser
 
 _LOG = logging.getLogger(__name__)
 
-_HELD_OUT = 0.1  # Only if the config says how to split.
+_HELD_OUT = 0.1
 _EPOCHS = 30
 _MIN_STEPS, _MAX_STEPS = 300, 20_000
 
@@ -26,15 +26,11 @@ class SmallRetinaNetExperiment(SmallExperiment):
         """Counts the classes and the steps, where the config leaves them open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("small_retinanet")
-        splits = [train, validation]
         if not names_data(validation):
-            self.validate_on_training_source(_HELD_OUT if any(map(self.splits_by, SPLIT_BY)) else None)
-            if not train.holdout:
-                splits = [train]
-                _LOG.info("No --validation_data was given, so the scores are those on the training images.")
+            self.validate_on_training_source(_HELD_OUT)
 
         highest = 0
-        for data in splits:
+        for data in (train, validation):
             fn = InputFn(source_of(data), Parser(), "eval", 1, on_error=data.on_error)
             options = train.params.as_dict() | decoder_options(data) | data.params.as_dict()
             for found in coco_truth.objects_in(fn, options, masks=False, sizes=False):

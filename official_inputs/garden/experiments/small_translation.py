@@ -37,7 +37,7 @@ class SmallTranslationExperiment(SmallExperiment):
             task.override(_tokenizer_beside(train, source))
         if not names_data(validation):
             count = int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT))
-            self.validate_on_training_source(_HELD_OUT if self.splits_by("group") else count)
+            self.validate_on_training_source(_HELD_OUT if train.group or validation.group else count)
         for data in (train, validation):
             if not data.bucket_lengths and not data.static_batch:
                 data.bucket_lengths = _lengths_up_to(as_int("max_seq_length", data.max_seq_length, 2))
