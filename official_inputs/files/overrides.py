@@ -8,11 +8,13 @@ from typing import Any
 
 import yaml
 
+from official_inputs import limits
 from official_inputs.errors import DataError
 from official_inputs.files.access import read_bytes
+from official_inputs.files.documents import check_yaml
 
 # `name=value` or `name[2]=value`. A value ends at the first comma outside its quotes or brackets.
-_PAIR = (
+_PAIR = re.compile(
     r"""\s*([A-Za-z][\w.]*)(?:\[(\d+)\])?\s*=\s*('.*?'|".*?"|\[.*?\]|\{.*?\}|(?!["'[{])[^,]*?)\s*(?:,|$)"""
 )
 
@@ -33,7 +35,7 @@ class _Clash(Exception):
 def read_overrides(text: str, flag: str) -> dict[str, Any]:
     """The mapping that `flag` was given: as a list of `name=value`, as YAML or JSON, or as a file of that."""
     with _naming(flag, "a YAML mapping, a file of one in UTF-8, or a list such as a=1,b.c=false"):
-        found = _of_pairs(text) if re.fullmatch(f"(?:{_PAIR})+\\s*", text) else _load(text)
+        found = _of_pairs(pairs) if (pairs := _pairs_in(text)) else _load(text)
     return found if isinstance(found, dict) else read_mapping(os.path.expanduser(text), f"{flag}={text}")
 
 
@@ -57,6 +59,7 @@ def _naming(origin: str, form: str) -> Iterator[None]:
 
 
 def _load(text: str | bytes, prefix: str = "") -> Any:
+    check_yaml(text, prefix.removesuffix("."))
     _refuse_repeats(yaml.compose(text, _Loader), prefix, set())
     return yaml.load(text, _Loader)
 
@@ -80,11 +83,22 @@ def _refuse_repeats(node: yaml.Node | None, prefix: str, seen: set[yaml.Node | N
             _refuse_repeats(value, f"{name}.", seen)
 
 
-def _of_pairs(text: str) -> dict[str, Any]:
+def _pairs_in(text: str) -> list[tuple[str, ...]]:
+    """Empty unless all of `text` is pairs. One pattern for them all would try every way to cut it."""
+    pairs, at, text = [], 0, text.rstrip()
+    while at < len(text):
+        if not (pair := _PAIR.match(text, at)):
+            return []
+        pairs.append(pair.groups(""))
+        at = pair.end()
+    return pairs
+
+
+def _of_pairs(pairs: list[tuple[str, ...]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     items: dict[str, dict[int, Any]] = {}
     places: dict[str, int] = {}
-    for place, (name, index, value) in enumerate(re.findall(_PAIR, text), 1):
+    for place, (name, index, value) in enumerate(pairs, 1):
         key = f"{name}[{int(index)}]" if index else name
         if places.setdefault(key, place) != place:
             raise _Clash(f"{key} stands twice: in pairs {places[key]} and {place}. Remove one.")
@@ -101,6 +115,7 @@ def _of_pairs(text: str) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for name in sorted(values, key=lambda name: name.count(".")):
         *parents, last = name.split(".")
+        limits.NESTING.check(len(parents), name[:60], "Correct the name.")
         inner = nested
         for parent in parents:
             if not isinstance(inner := inner.setdefault(parent, {}), dict):
