@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from official_inputs.files.finding import check_one_set, find_files, of_split
 from official_inputs.files.folders import matches
-from official_inputs.files.images.folders import files_below
+from official_inputs.files.listing import files_below
 from official_inputs.files.split_names import ALL, split_of
 from official_inputs.files.storage import is_remote
 from official_inputs.formats.plan import Plan

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from official_inputs.errors import as_mapping
 from official_inputs.files.examples import record_of
-from official_inputs.files.images.image_features import IMAGE_KEY
+from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.modes import Mode
 from official_inputs.ops.as_converted import as_converted
 from official_inputs.parsing.parser import Parser, Stage, decodes_images, for_sample, make_parser

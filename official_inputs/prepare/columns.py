@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from official_inputs import limits
 from official_inputs.errors import counted, suggestion
-from official_inputs.files.images.image_features import CLASS_NAME_KEY, IMAGE_FEATURES, LABEL_KEY
+from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_FEATURES, LABEL_KEY
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats.batches import IMAGE, PLACE, RESERVED, changed
 from official_inputs.formats.options import ColumnOptions, LabelOptions, VocabularyOptions, given

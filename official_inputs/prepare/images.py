@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from official_inputs.errors import counted
 from official_inputs.files import pictures
-from official_inputs.files.images.image_features import IMAGE_FEATURES
+from official_inputs.files.image_keys import IMAGE_FEATURES
 from official_inputs.formats.batches import IMAGE, OBJECTS, SIZE, changed, place_of
 from official_inputs.formats.options import DepthOptions, ShrinkOptions, TurnOptions
 from official_inputs.formats.plan import Plan

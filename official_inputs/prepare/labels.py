@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from official_inputs import limits
 from official_inputs.errors import guess, suggestion
-from official_inputs.files.images.image_features import CLASS_NAME_KEY, LABEL_KEY
+from official_inputs.files.image_keys import CLASS_NAME_KEY, LABEL_KEY
 from official_inputs.formats.batches import IMAGE, changed, place_of
 from official_inputs.formats.options import LabelOptions
 from official_inputs.formats.plan import Plan

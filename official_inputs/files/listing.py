@@ -1,0 +1,33 @@
+"""Lists local folders of images and annotations, without what systems hide in them."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from official_inputs.files.retrying import patiently
+
+# What macOS, Windows and Synology's servers leave in folders of photos.
+_HIDDEN = re.compile(r"\..*|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|@eaDir", re.IGNORECASE)
+IMAGE_SUFFIX = r"\.(?:jpe?g?|jfif|mpo|png|gif|webp|bmp|tiff?|p[bgpn]m|jp2|j2k|avif|heic)"
+_IS_IMAGE = re.compile(IMAGE_SUFFIX + "$", re.IGNORECASE)
+
+
+def looks_like_image(name: str) -> bool:
+    return _IS_IMAGE.search(name) is not None
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    found = patiently(folder, lambda: list(os.scandir(folder)), was_there=False, verb="listed")
+    visible = (entry for entry in found if not _HIDDEN.fullmatch(entry.name))
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def entries_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
+    """All files below `folder`. It follows links, except those to a folder `above`."""
+    if (real := os.path.realpath(folder)) not in above:
+        for entry in entries(folder):
+            yield from entries_below(entry.path, above | {real}) if entry.is_dir() else [entry]
+
+
+def files_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    return (entry.path for entry in entries_below(folder, above))
