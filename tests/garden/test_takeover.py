@@ -154,7 +154,7 @@ def test_a_task_that_reads_by_itself_resumes_by_reading(tmp_path, ten_records, r
 
     def run(*steps):
         """As a trainer does: it builds its input at step 0, and again once it is restored."""
-        tf.random.set_seed(5)
+        tf_keras.utils.set_random_seed(5)
         noted = TaskInput(0)
         return [takeover.build(build_inputs, data, None, noted, start_step=step) for step in steps][-1]
 
