@@ -64,7 +64,7 @@ def splits(source: oi.TFRecords, labels: np.ndarray, patients: np.ndarray) -> No
     shared = set(rest.column("patient")) & set(held.column("patient"))
     rows.append(["`holdout(0.1, group=)`", seconds, f"Patients on both sides: {len(shared)}"])
 
-    seconds, (_, held) = timed(lambda: source.holdout(0.1, stratify="label"))
+    seconds, (_, held) = timed(lambda: source.holdout(0.1, group=False, stratify="label"))
     _, theirs = model_selection.train_test_split(labels, test_size=0.1, stratify=labels, random_state=0)
     gap = np.abs(np.bincount(held.column("label")) - np.bincount(theirs)).max()
     rows.append(
