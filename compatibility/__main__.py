@@ -1,56 +1,74 @@
 """The command: `python -m compatibility [check|list|keep]`."""
 
 import argparse
+import os
 import pathlib
 import shutil
+import subprocess
 import sys
 import tempfile
 import textwrap
 
 from benchmarks.network import enter_own_network
-from compatibility.case import select
+from compatibility.cache import files_in
+from compatibility.case import Case, all_cases, select
 from compatibility.comparison import compare
 from compatibility.processes import run_with
-from compatibility.releases import CHECKOUT, RELEASES, extract
+from compatibility.releases import CHECKOUT, RELEASES
 
 _LINES_FOR_A_CASE = 12
+_PROGRAMS = "programs"
 
 
-def check(patterns: list[str], checkout: pathlib.Path) -> int:
-    """Compares today's code with each release. The status is 1 if any case differs."""
-    chosen, status = select(patterns), 0
-    for release in RELEASES:
-        cases = [case for case in chosen if case.applies_to(release)]
-        found = compare(release, checkout.resolve(), cases) if cases else {}
-        for name, lines in found.items():
-            print(f"\n{name} differs from {release}:")
-            print(textwrap.indent("\n".join(lines[:_LINES_FOR_A_CASE]), "  "))
-            if lines[_LINES_FOR_A_CASE:]:
-                print(f"  And {len(lines) - _LINES_FOR_A_CASE} more.")
-        print(f"\n{release}: {len(cases) - len(found)} of {len(cases)} cases are the same.")
-        if found:
-            print("These differ:", *found)
-            status = 1
-        if len(cases) < len(chosen):
-            print(f"Cases left out, because their features are newer: {len(chosen) - len(cases)}.")
-    return status
+def check(patterns: list[str]) -> int:
+    """Tries today's code on each release's stored data and programs. The status is 1 if any fails."""
+    patterns = patterns or ["*", _PROGRAMS]
+    cases = select([pattern for pattern in patterns if pattern != _PROGRAMS])
+    failures = _check_cases(cases) if cases else []
+    if _PROGRAMS in patterns and not _programs_run():
+        failures.append(_PROGRAMS)
+    print(f"\nThese fail: {', '.join(failures)}." if failures else "\nAll passed.")
+    return int(bool(failures))
+
+
+def _check_cases(cases: list[Case]) -> list[str]:
+    """Prints how the cases differ from the releases', and returns the names of those that do."""
+    compared = compare(cases)
+    found = {name: lines for name, lines in compared.items() if lines}
+    for name, lines in found.items():
+        print(f"\n{name} differs:")
+        print(textwrap.indent("\n".join(lines[:_LINES_FOR_A_CASE]), "  "))
+        if lines[_LINES_FOR_A_CASE:]:
+            print(f"  And {len(lines) - _LINES_FOR_A_CASE} more.")
+    print(f"\n{len(compared) - len(found)} of {len(compared)} results are the releases'.\n", flush=True)
+    return list(found)
+
+
+def _programs_run() -> bool:
+    # As in `make test`, these two make tracing quicker.
+    quicker = {"TF_ENABLE_ONEDNN_OPTS": "0", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    command = [sys.executable, "-m", "pytest", "tests/docs/released.py"]
+    return subprocess.run(command, cwd=CHECKOUT, env=os.environ | quicker, check=False).returncode == 0
 
 
 def list_cases() -> None:
     """Names all cases."""
-    for case in select([]):
-        print(case.name)
+    print(*all_cases(), _PROGRAMS, sep="\n")
 
 
 def keep(release: str) -> None:
-    """Has a release write a tiny file of each format, into tests/released/."""
-    target = CHECKOUT / "tests/released" / release
-    if target.exists():
+    """Has a release write a tiny file of each format into tests/released/, unless that has its equal."""
+    kept = CHECKOUT / "tests/released"
+    if (target := kept / release).exists():
         raise SystemExit(f"{target} exists, and a release's files never change. To redo them, delete it.")
     with tempfile.TemporaryDirectory() as temporary:
-        scratch = pathlib.Path(temporary)
-        run_with(extract(release, scratch / "code"), scratch, "compatibility.samples", scratch / "samples")
-        shutil.copytree(scratch / "samples", target)
+        samples = pathlib.Path(temporary, "samples")
+        run_with(release, samples.parent, "compatibility.samples", samples)
+        for folder in [*samples.glob("converted/*"), *filter(pathlib.Path.is_dir, samples.iterdir())]:
+            earlier = (kept / each / folder.relative_to(samples) for each in RELEASES)
+            if files_in(folder) in map(files_in, earlier):
+                shutil.rmtree(folder)
+        shutil.copytree(samples, target)
     print(f"Wrote {target}.")
 
 
@@ -63,10 +81,8 @@ def main() -> int | None:
         added.set_defaults(function=function)
         return added
 
-    checking = command("check", check)
-    checking.add_argument("patterns", nargs="*", metavar="CASE", help="A case, its module, or a pattern.")
-    checking.add_argument(
-        "--checkout", type=pathlib.Path, default=CHECKOUT, help="Takes today's code from another folder."
+    command("check", check).add_argument(
+        "patterns", nargs="*", metavar="CASE", help=f"A case, its module, a pattern, or `{_PROGRAMS}`."
     )
     command("list", list_cases)
     command("keep", keep).add_argument("release", choices=RELEASES)

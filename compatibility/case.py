@@ -6,7 +6,8 @@ To add one, write a function in any module of `cases/`:
     def my_feature():
         return run(oi.InputFn(data.numbers(), None, "train", 8))
 
-Its name is then `module.my_feature`. It returns anything that JSON can hold, and must not fail.
+Its name is then `module.my_feature`. It returns anything that JSON can hold, and must not fail. Where today's
+code is asked for the same thing in other words, `releases.runs_code_after` tells the sides apart.
 """
 
 import dataclasses
@@ -41,8 +42,11 @@ class Case:
     def name(self) -> str:
         return f"{self.observe.__module__.rpartition('.')[2]}.{self.observe.__name__}"
 
-    def applies_to(self, release: str) -> bool:
-        return self.after is None or RELEASES.index(release) > RELEASES.index(self.after)
+    @property
+    def releases(self) -> Sequence[str]:
+        """Those to compare with. Each wrote files of its own, but for a mere result the first will do."""
+        having = RELEASES[RELEASES.index(self.after) + 1 :] if self.after else RELEASES
+        return having if self.files else having[:1]
 
 
 def case(observe: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -57,9 +61,9 @@ def all_cases() -> dict[str, Case]:
 
 
 def select(patterns: Sequence[str]) -> list[Case]:
-    """The cases that any pattern matches, or all for no pattern. A module's name matches its cases."""
+    """The cases that any pattern matches. A module's name matches its cases."""
     cases, chosen = all_cases(), set()
-    for pattern in patterns or ["*"]:
+    for pattern in patterns:
         found = fnmatch.filter(cases, pattern) + fnmatch.filter(cases, f"{pattern}.*")
         if not found:
             raise SystemExit(f"No case matches {pattern!r}. `python -m compatibility list` names them all.")

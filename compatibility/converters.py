@@ -50,4 +50,30 @@ def packed_text(folder):
     _convert("text", folder, f"--input={originals.sentences()}/en.txt", "--pack=24", "--vocab_size=300")
 
 
-ALL = (images, records, coco, voc, csv, criteo, text, packed_text)
+def yolo(folder):
+    _convert("yolo", folder, f"--input={originals.yolo()}/data.yaml", "--split=train")
+
+
+def segmentation(folder):
+    source = originals.streets()
+    _convert("segmentation", folder, f"--images={source}/images", f"--masks={source}/masks")
+
+
+def jsonl(folder):
+    columns = ["--label=sold", "--categorical=city", "--scale=size"]
+    _convert("jsonl", folder, f"--input={originals.json_lines()}/flats.jsonl", *columns)
+
+
+def classified_text(folder):
+    source = originals.json_lines()
+    flags = ["--tokenize=text", "--label=label", f"--tokenizer={source}/vocab.txt"]
+    _convert("jsonl", folder, f"--input={source}/reviews.jsonl", *flags)
+
+
+def token_ids(folder):
+    flags = ["--ids=ids", "--end_token=9", "--pack=8"]
+    _convert("jsonl", folder, f"--input={originals.json_lines()}/ids.jsonl", *flags)
+
+
+OF_EVERY_RELEASE = (images, records, coco, voc, csv, criteo, text, packed_text)
+AFTER_3CEC985 = (yolo, segmentation, jsonl, classified_text, token_ids)

@@ -34,4 +34,4 @@ def _holds_dicts(value: Any) -> bool:
 
 def _excerpt(text: str, start: int) -> str:
     stop = start + _SHOWN_CHARACTERS
-    return "..." * bool(start) + text[start:stop] + "..." * (stop < len(text))
+    return f"{'...' if start else ''}{text[start:stop]}{'...' if stop < len(text) else ''}"

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from compatibility.releases import runs_code_after
+
 # Up to this many whole numbers are kept as they are, so that a difference can be read.
 _PLAIN_VALUES = 64
 # More than any finite case has. An endless run that should end then differs, and doesn't hang.
@@ -80,6 +82,17 @@ def run(fn: Any, *hosts: Any, limit: int | None = None, values: bool = True) -> 
     """
     limit = limit or (6 if fn.mode == "train" else _MOST_BATCHES)
     return facts(fn) | {"hosts": [batches(fn(each), limit, values=values) for each in hosts or [None]]}
+
+
+def exact_split() -> dict[str, bool]:
+    """The arguments with which `holdout` and `folds` make the plain split of the first two releases."""
+    return {"exact": True, "group": False} if runs_code_after("bf81cc3") else {}
+
+
+def file_versions(folder: pathlib.Path) -> dict[str, tuple[int, int]]:
+    """Changes when any file under `folder` is added, removed or written again."""
+    files = {str(path.relative_to(folder)): path.stat() for path in folder.rglob("*") if path.is_file()}
+    return {name: (status.st_ino, status.st_mtime_ns) for name, status in files.items()}
 
 
 def contents(folder: pathlib.Path) -> dict[str, str]:

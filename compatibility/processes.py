@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 
-from compatibility.releases import CHECKOUT
+from compatibility.releases import CHECKOUT, extract
 
 
-def run_with(code: pathlib.Path, folder: pathlib.Path, module: str, *arguments: object) -> None:
-    """Runs `module` in `folder`, with the package that lies in `code` and an empty index folder."""
+def run_with(release: str | None, folder: pathlib.Path, module: str, *arguments: object) -> None:
+    """Runs `module` in `folder`, with an empty index folder, and a release's package or for None today's."""
     with tempfile.TemporaryDirectory() as temporary, tempfile.TemporaryFile("w+", errors="replace") as log:
-        # Links to single packages, because each of the two folders may hold the other package as well.
+        code = extract(release, pathlib.Path(temporary, release), "official_inputs") if release else CHECKOUT
+        # Links to single packages, because the checkout holds both.
         search_path = pathlib.Path(temporary, "packages")
         search_path.mkdir()
         (search_path / "official_inputs").symlink_to(code / "official_inputs")
@@ -20,6 +21,7 @@ def run_with(code: pathlib.Path, folder: pathlib.Path, module: str, *arguments: 
         environment = os.environ | {
             "PYTHONPATH": str(search_path),
             "COMPATIBILITY_CODE": str(code),
+            "COMPATIBILITY_RELEASE": release or "",
             "OFFICIAL_INPUTS_CACHE": f"{temporary}/index",
             "CUDA_VISIBLE_DEVICES": "",
             "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # Huge pages make tracing quicker on Linux.

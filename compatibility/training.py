@@ -56,7 +56,7 @@ def keras_fit(
     return model.steps()
 
 
-def garden_train(files: str, model_dir: object, steps: int, *, seed: int = 0) -> list[list[int]]:
+def garden_train(files: str, model_dir: object, steps: int, **fields) -> list[list[int]]:
     """Trains a Model Garden task up to step `steps`. Returns the records of all steps so far."""
     from official.core import base_task, config_definitions, train_lib, train_utils
 
@@ -71,7 +71,9 @@ def garden_train(files: str, model_dir: object, steps: int, *, seed: int = 0) ->
             model.train_step(inputs)
             return {self.loss: 0.0}
 
-    data = oi.garden.DataConfig(input_path=files, global_batch_size=BATCH_SIZE, is_training=True, seed=seed)
+    data = oi.garden.DataConfig(
+        input_path=files, global_batch_size=BATCH_SIZE, is_training=True, **{"seed": 0} | fields
+    )
     config = config_definitions.ExperimentConfig(task=config_definitions.TaskConfig(train_data=data))
     config.trainer.override(
         {

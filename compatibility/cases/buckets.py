@@ -6,6 +6,7 @@ import official_inputs as oi
 from compatibility.case import case
 from compatibility.data import examples, numbered
 from compatibility.observing import host, run
+from compatibility.upgrades import run_without_weight
 
 
 def _pairs(mode, source=None, lengths=(4, 8, 12, 16), **options):
@@ -25,7 +26,7 @@ def evaluation():
 
 @case
 def pad():
-    return run(_pairs("eval", remainder="pad", params={"max_seq_length": 10}), host(1, 2, 4))
+    return run_without_weight(_pairs("eval", remainder="pad", params={"max_seq_length": 10}), host(1, 2, 4))
 
 
 @case
@@ -50,3 +51,9 @@ def own_parser_and_default_window():
         numbered.small(), parser, "train", 4, epochs=2, remainder="pad", batching=oi.Bucket([3, 6, 9])
     )
     return run(fn, host(1, 2), limit=99)
+
+
+@case(after="3cec985")
+def lengths_chosen_by_themselves():
+    fn = oi.InputFn(examples.pairs(), "translation", "train", 8, batching=oi.Bucket("auto"), start_step=3)
+    return run(fn, host(1, 2), limit=16)

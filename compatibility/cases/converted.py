@@ -1,10 +1,11 @@
-"""The records and companion files that a release converted. Today's converters write the same."""
+"""The records and companion files that a release converted. Today's converters can add to them."""
 
 import official_inputs as oi
 from compatibility import converters
 from compatibility.case import case
 from compatibility.data import originals
 from compatibility.observing import command, contents, run
+from compatibility.releases import runs_code_after
 
 
 def _seen(folder, convert, parser, *, rows_per_record=1, **params):
@@ -65,18 +66,59 @@ def criteo(folder):
     return seen | _further_split(folder, "criteo", *flags)
 
 
+def _text_seen(folder, convert, parser, **params):
+    """The stamps of the first two releases may be of version 1, so only what is parsed has to be the same."""
+    convert(anew := folder.with_name("anew"))
+    return run(oi.InputFn([f"{folder}/train-*", f"{anew}/train-*"], parser, "eval", 4, params=params))
+
+
 @case(files=converters.text)
 def text(folder):
-    model = f"{folder}/train.model"
-    flags = [f"--input={originals.sentences()}/de.txt", f"--sentencepiece_model={model}"]
+    model, sentences = f"{folder}/train.model", originals.sentences()
+    flag = "--tokenizer" if runs_code_after("3cec985") else "--sentencepiece_model"
+    further = [f"--input={sentences}/de.txt", f"--target={sentences}/en.txt", f"--output={folder}/test"]
+    command("convert", "text", *further, f"{flag}={model}")
+    params = {"sentencepiece_model_path": model}
     keys = {"src_lang": "inputs_pretokenized", "tgt_lang": "targets_pretokenized"}
-    tokenizing = oi.InputFn(
-        f"{folder}/train-*", "translation", "eval", 4, params={"sentencepiece_model_path": model, **keys}
-    )
-    seen = _seen(folder, converters.text, "translation", sentencepiece_model_path=model)
-    return seen | _further_split(folder, "text", *flags) | {"tokenized": run(tokenizing)}
+    return {
+        "parsed": _text_seen(folder, converters.text, "translation", **params),
+        "with a further split": run(oi.InputFn(f"{folder}/*.tfrecord", "translation", "eval", 4)),
+        "tokenized": run(oi.InputFn(f"{folder}/train-*", "translation", "eval", 4, params=params | keys)),
+    }
 
 
 @case(files=converters.packed_text)
 def packed_text(folder):
-    return _seen(folder, converters.packed_text, "language_model", shift_inputs=True)
+    return _text_seen(folder, converters.packed_text, "language_model", shift_inputs=True)
+
+
+@case(files=converters.classified_text, after="3cec985")
+def classified_text(folder):
+    flags = [f"--input={originals.json_lines()}/reviews.jsonl", "--tokenize=text", "--label=label"]
+    stored = [f"--tokenizer={folder}/train_tokenizer.json", f"--classes={folder}/train_classes.txt"]
+    seen = _seen(folder, converters.classified_text, "text_classification", max_seq_length=4)
+    return seen | _further_split(folder, "jsonl", *flags, *stored)
+
+
+@case(files=converters.token_ids, after="3cec985")
+def token_ids(folder):
+    return _seen(folder, converters.token_ids, "language_model", with_mask=True)
+
+
+@case(files=converters.jsonl, after="3cec985")
+def jsonl(folder):
+    more = f"{originals.json_lines()}/more_flats.jsonl"
+    flags = [f"--input={more}", f"--vocabulary={folder}/train_vocabulary.json"]
+    seen = _seen(folder, converters.jsonl, "features", schema=f"{folder}/train_schema.json", label="sold")
+    return seen | _further_split(folder, "jsonl", *flags)
+
+
+@case(files=converters.yolo, after="3cec985")
+def yolo(folder):
+    label_map = f"{folder}/train_label_map.pbtxt"
+    return _seen(folder, converters.yolo, "detection", output_size=32, label_map=label_map)
+
+
+@case(files=converters.segmentation, after="3cec985")
+def segmentation(folder):
+    return _seen(folder, converters.segmentation, "segmentation", output_size=24)

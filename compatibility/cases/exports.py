@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import official_inputs as oi
 from compatibility.case import case
-from compatibility.data import examples, numbered
+from compatibility.data import examples, image_files, numbered
 from compatibility.observing import batches, command, host, run
 
 
@@ -71,3 +71,13 @@ def graphdef(folder):
 
     _export_graph(folder.parent)
     return {"stored": read(folder / "train.pb"), "exported anew": read(folder.parent / "train.pb")}
+
+
+def _save_images(folder):
+    source = oi.Images(image_files.pets())
+    oi.save(oi.InputFn(source, image_files.image_number, "train", 4), folder / "pets.oi", num_replicas=2)
+
+
+@case(files=_save_images, after="3cec985")
+def images(folder):
+    return _loaded(folder / "pets.oi")

@@ -4,7 +4,7 @@ import official_inputs as oi
 from compatibility.case import case
 from compatibility.data import examples, numbered
 from compatibility.data.numbered import to_number, traced
-from compatibility.observing import batches, host
+from compatibility.observing import batches, exact_split, host
 
 
 def _read(fields, **functions):
@@ -42,9 +42,10 @@ def input_reader_with_its_own_batching():
 def data_config():
     mix = {"input_path": {"b": numbered.small(), "a": numbered.other()}, "weights": {"a": 1, "b": 3}}
     named = {"input_path": examples.pairs(), "parser": "translation", "params": {"max_seq_length": 8}}
+    held = {"is_training": False, "holdout": 0.2, "remainder": "pad", **exact_split()}
     return {
         "mix": _read(mix, parser_fn=traced),
-        "holdout": _read({"is_training": False, "holdout": 0.2, "remainder": "pad"}, parser_fn=to_number),
+        "holdout": _read(held, parser_fn=to_number),
         "buckets": _read(named | {"bucket_lengths": [4, 8], "bucket_window": 2}),
     }
 

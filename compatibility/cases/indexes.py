@@ -1,33 +1,39 @@
-"""The index and the seek tables that a release wrote are used as they are, and are written alike today."""
+"""Indexes, seek tables, columns and local copies that a release wrote are used as they are."""
 
+import contextlib
 import json
+import os
 import zipfile
 import zlib
+from unittest import mock
 
 import numpy as np
 
 import official_inputs as oi
 from compatibility.case import case
-from compatibility.data import numbered
-from compatibility.observing import command, digest, host, run, user_warnings
+from compatibility.data import image_files, numbered
+from compatibility.observing import command, digest, file_versions, host, run, user_warnings
 
 
 def _files():
     return [numbered.small(), numbered.gzipped(), numbered.deflated(), f"{numbered.many()}/part-002"]
 
 
-def _versions(folder):
-    """Changes when any file is added, removed or written again."""
-    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.iterdir()}
+@contextlib.contextmanager
+def _watching(folder):
+    """Gives a dict, which at the end says what was warned of, and which files in `folder` were written."""
+    before, seen = file_versions(folder), {}
+    with user_warnings() as warned:
+        yield seen
+    changed = {name for name, _ in before.items() ^ file_versions(folder).items()}
+    seen |= {"warnings": warned, "written again": sorted(changed)}
 
 
 def _use(folder, files, **options):
-    before = _versions(folder)
-    with user_warnings() as warned:
-        source = oi.TFRecords(files, index=folder, **options)
-    seen = run(oi.InputFn(source, numbered.traced, "train", 12, start_step=900), host(1, 2))
-    changed = {name for name, _ in before.items() ^ _versions(folder).items()}
-    return seen | {"warnings": warned, "written again": sorted(changed)}
+    with _watching(folder) as seen:
+        source = oi.TFRecords(files, **{"index": folder} | options)
+        seen |= run(oi.InputFn(source, numbered.traced, "train", 12, start_step=900), host(1, 2))
+    return seen
 
 
 def _entry(path):
@@ -45,7 +51,7 @@ def _write_index(folder):
     command("index", *_files(), f"--index={folder}")
 
 
-@case(files=_write_index)
+@case(files=_write_index, may_grow=True)
 def entries(folder):
     _write_index(anew := folder.with_name("anew"))
     return _use(folder, _files()) | {"written anew": {path.name: _entry(path) for path in anew.iterdir()}}
@@ -63,3 +69,36 @@ def seek_tables(folder):
         table.unlink()
     _write_tables(folder)
     return seen | {"written anew": _tables(folder)}
+
+
+def _columns(folder):
+    source = oi.TFRecords(numbered.patients(), index=folder)
+    columns = {key: repr(source.column(key).tolist()) for key in ("patient", "label")}
+    assert any(folder.glob("*.column.oi-index")), "The source is too small for its columns to be stored."
+    return columns
+
+
+@case(files=_columns, after="3cec985")
+def columns(folder):
+    with _watching(folder) as seen:
+        seen |= _columns(folder)
+    return seen
+
+
+@case(files=lambda folder: oi.TFRecords(numbered.small(), local_copy=folder), after="3cec985")
+def local_copy(folder):
+    return _use(folder, numbered.small(), index=None, local_copy=folder)
+
+
+def _images(folder):
+    with mock.patch.dict(os.environ, OFFICIAL_INPUTS_CACHE=str(folder)):
+        sources = oi.Images(image_files.kinds()), oi.Images(f"{image_files.visits()}/list.csv")
+    fns = (oi.InputFn(source, image_files.image_number, "train", 4) for source in sources)
+    return {"records": [sorted(map(digest, source)) for source in sources], "runs": list(map(run, fns))}
+
+
+@case(files=_images, after="3cec985")
+def images(folder):
+    with _watching(folder) as seen:
+        seen |= _images(folder)
+    return seen

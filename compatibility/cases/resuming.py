@@ -1,31 +1,30 @@
-"""Runs that a release began. Today's code continues them in silence, and warns if the input has changed."""
+"""Runs that a release began. Today's code continues them in silence, and notices if the input has changed."""
 
 import json
 import pathlib
 import shutil
 import tempfile
 
-import tensorflow as tf
-
 import official_inputs as oi
 from compatibility.case import case
 from compatibility.data import examples, numbered
-from compatibility.observing import command, digest, user_warnings
+from compatibility.keras_3 import keras_3_fit
+from compatibility.observing import user_warnings
 from compatibility.training import garden_train, keras_fit
 
 
 def _continued(folder, train):
-    """`train(folder, seed)` continues the run. A warning for another seed shows that the file was read."""
-    copy = shutil.copytree(folder, folder.with_name("copy"))
+    """`train(folder, seed)` continues the run. A complaint of another seed shows that the file was read."""
+    copy, refusals = shutil.copytree(folder, folder.with_name("copy")), []
     with user_warnings() as unchanged:
         steps = train(folder, 0)
     with user_warnings() as changed:
-        train(copy, 1)
-    return {
-        "steps": steps,
-        "warnings": unchanged,
-        "warns of a change": any("seed" in each for each in changed),
-    }
+        try:
+            train(copy, 1)
+        except ValueError as refusal:  # The first two releases only warned.
+            refusals.append(str(refusal))
+    noticed = any("seed" in each for each in changed + refusals)
+    return {"steps": steps, "warnings": unchanged, "notices a change": noticed}
 
 
 def _begin_fit(folder):
@@ -60,20 +59,31 @@ def model_dir(folder):
     return _continued(folder, lambda model_dir, seed: garden_train(numbered.small(), model_dir, 9, seed=seed))
 
 
-def _train_command(folder, steps, *flags):
-    override = f"trainer.train_steps={steps},task.train_data.global_batch_size=4"
-    experiment = ["--experiment=wide_and_deep", f"--train_data={examples.clicks()}"]
-    return command("train", *experiment, f"--model_dir={folder}", f"--params_override={override}", *flags)
+@case(
+    files=lambda folder: keras_3_fit(numbered.small(), folder, stop_after=7, start_step=100), after="3cec985"
+)
+def keras_3_backup(folder):
+    return _continued(folder, lambda backup, seed: keras_3_fit(numbered.small(), backup, seed=seed))
 
 
-@case(files=lambda folder: _train_command(folder, 3, "--mode=train"))
-def model_dir_of_the_command(folder):
-    """A shipped model takes the stored weights, and the stored `params.yaml` is a valid config."""
-    config = shutil.copy(folder / "params.yaml", folder.parent)
-    printed = _train_command(folder, 6, f"--config_file={config}")
-    reader = tf.train.load_checkpoint(str(folder))
-    names = [name for name in reader.get_variable_to_shape_map() if name.startswith("model/")]
-    return {
-        "printed": printed,
-        "weights": {name: digest(reader.get_tensor(name).tobytes()) for name in names},
-    }
+def _loader(seed):
+    bucket = oi.Bucket([4, 8, 16], window=4)
+    return oi.Loader(oi.InputFn(examples.pairs(), "translation", "train", 4, batching=bucket, seed=seed))
+
+
+def _save_loader(folder):
+    loader = _loader(0)
+    for _ in range(5):
+        next(loader)
+    (folder / "state.json").write_text(json.dumps(loader.state_dict()))
+
+
+def _continue_loader(folder, seed):
+    loader = _loader(seed)
+    loader.load_state_dict(json.loads((folder / "state.json").read_text()))
+    return [next(loader)["inputs"].tolist() for _ in range(4)]
+
+
+@case(files=_save_loader, after="3cec985")
+def loader_state(folder):
+    return _continued(folder, _continue_loader)

@@ -6,7 +6,8 @@ import official_inputs as oi
 from compatibility.case import case
 from compatibility.data import examples, numbered
 from compatibility.data.numbered import to_number, traced
-from compatibility.observing import digest, facts, host, records_at, run
+from compatibility.observing import digest, exact_split, facts, host, records_at, run
+from compatibility.upgrades import run_without_weight
 
 
 def _both_modes(source):
@@ -56,15 +57,15 @@ def ways_to_name_files():
 
 @case
 def chosen_records():
-    source = oi.TFRecords(numbered.small())
+    source, exact = oi.TFRecords(numbered.small()), exact_split()
     subsets = {
         "select": [source.select([90, 3, 30, 31])],
         "where in Python": [source.where(lambda record: int(record) % 7 == 0)],
         "where in TensorFlow": [source.where(lambda record: to_number(record) % 9 == 0)],
-        "holdout of a count": source.holdout(10),
-        "holdout of a fraction": source.holdout(0.25, seed=4),
-        "holdout of a holdout": source.holdout(40)[1].holdout(0.5, seed=1),
-        "folds": [part for fold in source.folds(3, seed=2) for part in fold],
+        "holdout of a count": source.holdout(10, **exact),
+        "holdout of a fraction": source.holdout(0.25, seed=4, **exact),
+        "holdout of a holdout": source.holdout(40, **exact)[1].holdout(0.5, seed=1, **exact),
+        "folds": [part for fold in source.folds(3, seed=2, **exact) for part in fold],
     }
     return {
         name: [{"numbers": _numbers(part), **facts(oi.InputFn(part, None, "train", 2))} for part in parts]
@@ -74,19 +75,19 @@ def chosen_records():
 
 @case
 def subset():
-    return _both_modes(oi.TFRecords(numbered.small()).holdout(0.3, seed=1)[0])
+    return _both_modes(oi.TFRecords(numbered.small()).holdout(0.3, seed=1, **exact_split())[0])
 
 
 @case
 def subset_of_a_large_source():
-    rest, held = oi.TFRecords(numbered.many()).holdout(1000)
+    rest, held = oi.TFRecords(numbered.many()).holdout(1000, **exact_split())
     fn = oi.InputFn(rest, traced, "train", 12, start_step=40_000)
     return {"held": digest(b"".join(held)), **run(fn, host(0, 2)), **records_at(fn, 0, 49_919)}
 
 
 @case
 def mix():
-    held = oi.TFRecords(numbered.small()).holdout(20)[1]
+    held = oi.TFRecords(numbered.small()).holdout(20, **exact_split())[1]
     source = oi.Mix([(held, 3), (numbered.other(), 1), (numbered.gzipped(), 2)])
     return run(oi.InputFn(source, traced, "train", 12, seed=1, start_step=9), host(1, 2, 4), limit=12)
 
@@ -96,7 +97,10 @@ def stream():
     """Only unshuffled, since the order of a shuffled `Stream` is no stored format."""
     fn = oi.InputFn(oi.Stream(numbered.small()), traced, "eval", 12, remainder="pad")
     lines = oi.Stream(f"{numbered.lines()}/*.txt", tf.data.TextLineDataset)
-    return [run(fn, host(1, 2, 4)), run(oi.InputFn(lines, to_number, "predict", 8, cache=True, epochs=2))]
+    return [
+        run_without_weight(fn, host(1, 2, 4)),
+        run(oi.InputFn(lines, to_number, "predict", 8, cache=True, epochs=2)),
+    ]
 
 
 @case

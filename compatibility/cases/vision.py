@@ -4,6 +4,7 @@ import official_inputs as oi
 from compatibility.case import case
 from compatibility.data import examples
 from compatibility.observing import host, run
+from compatibility.upgrades import dropping_extra_objects
 
 _OTHER_MODES = ("eval", "predict", "predict_with_gt")
 _SMALL_ANCHORS = {"output_size": 64, "min_level": 3, "max_level": 5}
@@ -74,6 +75,7 @@ def detection():
 def detection_augmented():
     augmentation = {"aug_rand_hflip": True, "aug_scale_min": 0.5, "aug_scale_max": 2}
     form = {"include_mask": True, "mask_stride": 4, "box_format": "cxcywh", "normalized_boxes": True}
+    form |= dropping_extra_objects()
     return _scenes("detection", "train", output_size=64, max_num_instances=4, **augmentation, **form)
 
 
@@ -88,3 +90,10 @@ def maskrcnn():
     """The release's random ops were stateful, so in training only types and shapes are compared."""
     training = _scenes("maskrcnn", "train", values=False, include_mask=True)
     return {"train": training} | {mode: _scenes("maskrcnn", mode, **_SMALL_ANCHORS) for mode in _OTHER_MODES}
+
+
+@case(after="3cec985")
+def with_the_kernel():
+    """A release runs without its compiled kernel, so this holds today's to the bytes of its plain ops."""
+    fn = oi.InputFn(examples.photos(), "classification", "eval", 8, params={"output_size": 24}, native=True)
+    return [run(fn), run(fn.replace(source=examples.scenes(), parser="detection"))]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from compatibility.data.writing import write_records, written_once
+from compatibility.data.writing import example, write_records, written_once
 
 
 def to_number(records: tf.Tensor) -> tf.Tensor:
@@ -126,3 +126,14 @@ def lines(folder):
         (folder / f"part-{file}.txt").write_text(
             "".join(f"{100 * file + line}\n" for line in range(9 + file))
         )
+
+
+def write_patients(folder: object) -> None:
+    """60 `tf.train.Example`s of 20 patients, which are large enough for their columns to be stored."""
+    rows = ({"number": n, "patient": b"P%d" % (n // 3), "label": n % 7 // 5} for n in range(60))
+    write_records(f"{folder}/part-000", (example(row | {"scan": bytes(150_000)}) for row in rows))
+
+
+@written_once
+def patients(folder):
+    write_patients(folder)

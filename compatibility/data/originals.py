@@ -2,6 +2,8 @@
 
 import json
 
+from PIL import Image
+
 from compatibility.data.writing import picture, written_once
 
 _WORDS = {"one": "eins", "two": "zwei", "red": "rot", "green": "grün", "dog": "Hund", "house": "Haus"}
@@ -70,3 +72,43 @@ def sentences(folder):
             " ".join(words[(n + 2 * place + place // 2) % 6] for place in range(1 + n % 4)) for n in range(8)
         )
         (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+@written_once
+def yolo(folder):
+    """Two images of 32 by 16 with one box each, whose classes count from 0."""
+    (folder / "images").mkdir()
+    (folder / "labels").mkdir()
+    (folder / "data.yaml").write_text("train: images\nnames: [cat, dog]\n")
+    for n in range(2):
+        picture(n, 16, 32).save(folder / f"images/{n}.jpg")
+        (folder / f"labels/{n}.txt").write_text(f"{n} 0.5 0.5 0.5 0.5\n")
+
+
+@written_once
+def streets(folder):
+    """Two images of 16 by 16, whose masks have a road in the lowest 4 and 8 rows."""
+    (folder / "images").mkdir()
+    (folder / "masks").mkdir()
+    for n in range(2):
+        picture(n, 16, 16).save(folder / f"images/{n}.jpg")
+        mask = Image.new("RGB", (16, 16))
+        mask.paste("#804080", (0, 12 - 4 * n, 16, 16))
+        mask.save(folder / f"masks/{n}.png")
+
+
+@written_once
+def json_lines(folder):
+    """Flats with lists, reviews with BERT's kind of vocabulary, and token ids."""
+    files = {
+        "flats.jsonl": [
+            {"city": "Oslo", "size": 50, "rooms": [12, 20], "sold": "yes"},
+            {"city": "Rome", "size": 70, "rooms": [31], "sold": "no"},
+        ],
+        "more_flats.jsonl": [{"city": "Rome", "size": 80, "rooms": [9, 9, 9], "sold": "yes"}],
+        "reviews.jsonl": [{"text": "a good one", "label": "pos"}, {"text": "a dull film", "label": "neg"}],
+        "ids.jsonl": [{"ids": [7, 0]}, {"ids": [4, 5, 6]}],
+    }
+    for name, rows in files.items():
+        (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\na\ngood\none\ndull\n")

@@ -3,6 +3,7 @@
 import json
 import pathlib
 import re
+import string
 
 import keras
 import orbit
@@ -16,20 +17,29 @@ from tests.convert.support import image_sets_of_the_manual, write_files
 from tests.support import encode, example, picture, write_pictures, write_records
 
 
+def coco_files(count):
+    """`instances.json` and its images, each with one box."""
+    names = dict(enumerate(string.ascii_lowercase[:count], 1))
+    coco = {
+        "images": [{"id": n, "file_name": f"{names[n]}.jpg", "height": 48, "width": 64} for n in names],
+        "annotations": [{"id": n, "image_id": n, "category_id": 1, "bbox": [5, 5, 20, 20]} for n in names],
+        "categories": [{"id": 1, "name": "a"}],
+    }
+    images = {f"images/{name}.jpg": encode(picture(n - 1)) for n, name in names.items()}
+    return images | {"instances.json": json.dumps(coco)}
+
+
 def write_raw_files():
     """What the converters read."""
-    box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [5, 5, 20, 20]}
-    image = {"id": 1, "file_name": "a.jpg", "height": 48, "width": 64}
-    coco = {"images": [image], "annotations": [box], "categories": [{"id": 1, "name": "a"}]}
     clicks = ("\t".join(map(str, [n % 2, *range(n, n + 13), *"ab" * 13])) + "\n" for n in range(50))
-    files = image_sets_of_the_manual() | {"instances.json": json.dumps(coco), "train.txt": "".join(clicks)}
+    files = image_sets_of_the_manual() | coco_files(1) | {"train.txt": "".join(clicks)}
     for n in range(12):
         files[f"photos/class {n % 2}/{n}.jpg"] = files[f"more_photos/class {n % 2}/{n}.jpg"] = encode(
             picture(n)
         )
     files |= {name.replace("pets/", "pets/val/"): each for name, each in files.items() if "pets/" in name}
     files["pets/data.yaml"] = files.pop("pets/val/data.yaml") + "val: val/images\n"
-    files["images/a.jpg"] = files["new_photos/a.jpg"] = encode(picture(0))
+    files["new_photos/a.jpg"] = encode(picture(0))
     for name in ("train.en", "train.de", "val.en", "val.de"):
         files[name] = "".join(f"{name} has a line with the number {n * n}\n" for n in range(40))
     write_files(pathlib.Path(), files)
@@ -43,6 +53,12 @@ def write_record_files():
     write_records("ratings/0", [example(user=1, stars=4.0)])
     config = "task: {train_data: {input_path: data/train-0, global_batch_size: 2}}"
     write_files(pathlib.Path(), {"corpus/a.txt": "A line.\n", "my_resnet.yaml": config})
+
+
+def write_files_for(page_text):
+    write_raw_files()
+    if "--output=data/" not in page_text:
+        write_record_files()
 
 
 class Counter(orbit.StandardTrainer):
@@ -101,7 +117,9 @@ class Variables(dict):
         modules = {"oi": oi, "tf": tf, "orbit": orbit, "train_lib": train_lib, "train_utils": train_utils}
         super().__init__(modules, steps=1, manager=None, model_dir="run")
         self.given = {}
-        self._keras = keras if re.search(r"fit\(\s*train\(", text) else tf_keras  # Keras 3 takes the dataset.
+        # Keras 3 takes the dataset, and only tf_keras the function.
+        fitted = set(re.findall(r"fit\(\s*train([(,])", text))
+        self._keras = keras if fitted == {"("} else tf_keras
 
     def __missing__(self, name):
         make = {

@@ -17,8 +17,8 @@ _BLOCK = re.compile(
 class Block(NamedTuple):
     language: str
     code: str
-    printed: str | None  # The `text` block that follows it at once.
-    is_excused: bool
+    printed: str | None = None  # The `text` block that follows it at once.
+    is_excused: bool = False
 
     def lines(self):
         """A shell block's commands."""

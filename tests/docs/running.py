@@ -1,0 +1,119 @@
+"""Runs a page's blocks in this process, for today's manual and for those of the releases."""
+
+import contextlib
+import io
+import pathlib
+import re
+import shlex
+import subprocess
+import zlib
+from unittest import mock
+
+import numpy as np
+import orbit
+import tensorflow as tf
+from official.core import train_utils
+
+import official_inputs as oi
+from official_inputs.garden import running
+from tests.cli.support import run_here
+
+
+def check_batch(batch, rows):
+    """Each of its tensors has `rows` rows of finite values, and not all of them are zeros."""
+    columns = list(map(tf.convert_to_tensor, tf.nest.flatten(batch)))
+    assert {len(column) for column in columns} == {rows}
+    numbers = [tf.strings.length(column) if column.dtype == tf.string else column for column in columns]
+    values = np.concatenate([np.ravel(tf.cast(column, tf.float64)) for column in numbers])
+    assert np.isfinite(values).all()
+    assert values.any()
+
+
+def check_first_batch(fn, taken=None):
+    """Tracing is the dear part, so a batch that the example has `taken` itself will do."""
+    if taken is None:
+        fn = fn.replace(global_batch_size=4)
+        taken = next(iter(fn()))
+    size = fn.global_batch_size
+    check_batch(taken, size if fn.mode == "train" else min(size, fn.num_examples))
+
+
+class _CutShortError(Exception):
+    pass
+
+
+def cut_training_short(monkeypatch, blocks):
+    """Has `official-inputs train` check its first batch, in place of its steps.
+
+    Building a model is dear, so it does that, and saves the model, only for a page that uses one.
+    """
+
+    def stop_before_the_model(config, task, **_):
+        data = config.task.train_data
+        check_batch(next(iter(task.build_inputs(data))), task.input_fn(data).global_batch_size)
+        raise _CutShortError
+
+    def save_the_model(controller, *_, **__):
+        trainer = controller.trainer
+        size = trainer.input_fn_of(trainer.config.task.train_data).global_batch_size
+        check_batch(next(iter(trainer.train_dataset)), size)
+        controller.save_checkpoint()
+
+    def run(*arguments, whole=running.run, **options):
+        if any(re.search("official-inputs predict|--format=model", block.code) for block in blocks):
+            cut = mock.patch.object(orbit.Controller, "train_and_evaluate", save_the_model)
+        else:
+            cut = mock.patch.object(train_utils, "create_trainer", stop_before_the_model)
+        with cut, contextlib.suppress(_CutShortError):
+            whole(*arguments, **options)
+        return {}
+
+    monkeypatch.setattr(running, "run", run)
+
+
+def run_python(block, variables):
+    """Also checks the first batch of each `InputFn` that the block makes."""
+
+    def noting_next(*arguments):
+        taken.append(next(*arguments))
+        return taken[-1]
+
+    path = pathlib.Path(f"example_{zlib.crc32(block.code.encode())}.py").absolute()
+    path.write_text(block.code)  # AutoGraph reads the source.
+    before, taken = dict(variables), []
+    variables["next"] = noting_next
+    try:
+        exec(compile(block.code, path, "exec"), variables)
+    except Exception as error:
+        if type(error).__name__ not in (block.printed or ""):
+            raise
+        print(f"{type(error).__name__}: {error}")
+        return
+    if "fit(" in block.code:
+        return
+    takers = re.findall(r"(?:next\(iter\((?=\w+\(\)\))|Loader\()(\w+)", block.code)
+    batches = dict(zip(takers[:1], taken, strict=False))
+    for name, value in variables.items():
+        if isinstance(value, oi.InputFn) and value not in (before.get(name), variables.given.get(name)):
+            check_first_batch(value, batches.get(name))
+
+
+def run_command(line, output, capsys):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "official-inputs":
+        with contextlib.redirect_stderr(output):
+            status, *_ = run_here(capsys, *arguments)
+        assert bool(status) == ("# fails" in line), f"{line}\n{output.getvalue()}"
+    else:
+        output.write(subprocess.check_output(line, shell=True, stderr=subprocess.STDOUT, text=True))
+
+
+def run_block(block, variables, capsys):
+    """Returns what it printed."""
+    with contextlib.redirect_stdout(output := io.StringIO()):
+        if block.language == "python":
+            run_python(block, variables)
+        else:
+            for line in block.lines():
+                run_command(line, output, capsys)
+    return output.getvalue()
