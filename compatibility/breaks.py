@@ -26,9 +26,9 @@ BREAKS = (
     Break(_SERVICE_PAGES, "serve worker", "serve worker --open_to_network", "add `--open_to_network`"),
     Break(
         ("3cec985:service",),
-        "coordinated=True",
-        "ordered=True",
-        "Replace `coordinated=True` with `ordered=True`",
+        ', job_name="translate-1", coordinated=True',
+        "",
+        "Remove `coordinated=True` and the `job_name`",
     ),
     Break(
         ("3cec985:text",),
@@ -36,11 +36,12 @@ BREAKS = (
         "--tokenizer=",
         "Replace `--sentencepiece_model` with `--tokenizer`",
     ),
-    # The cases take this step, in `observing.exact_split`. Those of `held_out_runs` are refused without it.
-    Break(
-        (),
-        "holdout(size)",
-        "holdout(size, exact=True, group=False)",
-        "To keep an earlier split, or to resume a run on it in Python, pass `exact=True, group=False`",
-    ),
 )
+
+# What a case does differently on today's code, and the words of that upgrade step.
+STEPS_OF_CASES = {
+    "observing.exact_split": "pass `exact=True, group=False`",
+    "upgrades.dropping_extra_objects": "or set `drop_extra_objects=True`",
+    "upgrades.naming_parser": "Rename it to `parser_name`",
+    "upgrades.run_without_weight": "take `sample_weight` out first",
+}

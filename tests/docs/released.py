@@ -6,6 +6,7 @@ what the page says. The wording of commands and errors is free.
 """
 
 import gzip
+import inspect
 import json
 import pathlib
 import re
@@ -15,7 +16,8 @@ import tempfile
 import pytest
 import tokenizers
 
-from compatibility.breaks import BREAKS
+from compatibility import upgrades
+from compatibility.breaks import BREAKS, STEPS_OF_CASES
 from compatibility.releases import RELEASES, extract
 from tests.convert.support import reviews, write_files
 from tests.docs import made_up
@@ -50,6 +52,7 @@ def _released_pages():
 
 
 PAGES = _released_pages()
+CHANGELOG = " ".join((ROOT / "CHANGELOG.md").read_text().split())
 
 
 def write_more_files(text):
@@ -152,4 +155,10 @@ def upgraded(block, breaks):
 def test_a_break_is_in_its_pages_and_in_the_changelog(listed):
     for page in listed.pages:
         assert any(listed.old in part.code for block in PAGES[page][1] for part in parts_of(block)), page
-    assert listed.changelog in " ".join((ROOT / "CHANGELOG.md").read_text().split())
+    assert listed.changelog in CHANGELOG
+
+
+def test_each_step_that_the_cases_take_is_in_the_changelog():
+    steps = [name for name, each in vars(upgrades).items() if inspect.getmodule(each) is upgrades]
+    assert {f"upgrades.{name}" for name in steps} <= STEPS_OF_CASES.keys()
+    assert [words for words in STEPS_OF_CASES.values() if words not in CHANGELOG] == []
