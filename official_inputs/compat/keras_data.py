@@ -165,8 +165,9 @@ def _place(wrapped: Callable[..., Any], _: Any, arguments: Any, keywords: Any) -
     except ValueError:
         import jax
 
-        adapters = (getattr(frame.f_locals.get("self"), "data_adapter", None) for frame in callers())
-        dataset = getattr(next(filter(None, adapters), None), "_dataset", None)
+        # The innermost `fit`, `evaluate` or `predict` holds the data under this name.
+        held = (frame.f_locals["epoch_iterator"] for frame in callers() if "epoch_iterator" in frame.f_locals)
+        dataset = next((getattr(each.data_adapter, "_dataset", None) for each in held), None)
         if jax.process_count() > 1 or not any(_origins(dataset)):
             raise
         batch, layout = arguments

@@ -40,7 +40,8 @@ def pair(record):
 def native_ops(data):
     """Those in the graph that this process would make for large examples."""
     parser = oi.Parser(each=lambda record: tf.zeros([2**16]))
-    return sorted(native_ops_in(oi.InputFn(data, parser, "train", 1, native=True)()))
+    fn = oi.InputFn(data, parser, "train", 1, native=True)
+    return sorted(native_ops_in(fn(tf.distribute.InputContext())))
 
 
 def scores_over_workers(strategy, scenes):
