@@ -24,3 +24,4 @@ SHARDS = Limit(99_999, "shards")  # A name has five digits for them.
 MEMBER = Limit(2**30, "bytes unpacked")  # Of one file in an archive. A record may have twice that.
 CLASSES = Limit(1_000_000, "classes")
 YAML_VALUES = Limit(1_000_000, "values, with its aliases written out")
+TOKENS = Limit(2**22, "tokens")  # In a tokenizer.

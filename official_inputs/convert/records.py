@@ -17,9 +17,9 @@ from official_inputs.files.storage import absolute
 from official_inputs.files.workers import in_parallel
 from official_inputs.info.class_lists import CLASSES_SUFFIX
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
 from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.progress import progress_bar
+from official_inputs.tokens.text_records import TOKENIZER_SUFFIXES
 
 _SHARD_ENDING = re.compile(r"-\d{5}-of-\d{5}\.tfrecord$")
 

@@ -5,7 +5,7 @@ from official.nlp.data.sentence_prediction_dataloader import SentencePredictionD
 
 from official_inputs.garden.reading import source_of
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text.text_records import STAMP_KEY
+from official_inputs.tokens.text_records import STAMP_KEY
 
 _PARSER = "text_classification"
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from official_inputs.parsers.text.tokenizer_files import read_sentence_piece, read_tokenizer
+from official_inputs.tokens.tokenizer_files import read_sentence_piece, read_tokenizer
 
 
 class ModelTokenizer:

@@ -18,9 +18,9 @@ from official_inputs.garden.tasks import OwnInputs, exact_input_fn, known_to, wi
 from official_inputs.input_fn import InputFn
 from official_inputs.modes import Mode
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text.text_records import SEGMENTATION, TEXT
 from official_inputs.parsers.text.translation import TranslationOptions
 from official_inputs.sources.indexed import IndexedSource
+from official_inputs.tokens.text_records import SEGMENTATION, TEXT
 
 
 @dataclasses.dataclass

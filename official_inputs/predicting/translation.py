@@ -12,12 +12,12 @@ from official_inputs.convert.text.lines import lines_of
 from official_inputs.files.examples import record_of, wholes
 from official_inputs.files.finding import find_files
 from official_inputs.garden.translation import TranslationTask
-from official_inputs.parsers.text.text_records import SEGMENTATION, TEXT
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, are_records
 from official_inputs.predicting.outputs import text_file
 from official_inputs.predicting.predictor import Outputs, Predictor
 from official_inputs.predicting.request import Request
+from official_inputs.tokens.text_records import SEGMENTATION, TEXT
 
 _BATCH_SIZE = 32
 

@@ -16,8 +16,8 @@ import official_inputs as oi
 from official_inputs.convert.text import corpus
 from official_inputs.files.access import write_atomically
 from official_inputs.garden.model_tokenizer import ModelTokenizer
-from official_inputs.parsers.text import hugging_face
-from official_inputs.parsers.text.tokenizer_files import read_tokenizer
+from official_inputs.tokens import tokenizer as hugging_face
+from official_inputs.tokens.tokenizer_files import read_tokenizer
 from tests.cli.support import run_here
 from tests.convert.support import features, reviews
 from tests.sentences import as_file, ids_of, pairs, write_model

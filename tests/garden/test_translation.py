@@ -5,7 +5,7 @@ from official.core import task_factory
 
 from official_inputs.garden import configuration
 from official_inputs.garden.start_step import starting_at
-from official_inputs.parsers.text.tokenizer_files import read_tokenizer
+from official_inputs.tokens.tokenizer_files import read_tokenizer
 from tests.cli.support import run_here
 from tests.sentences import convert_pairs, ids_of, pairs, write_model
 from tests.small_tokenizers import END, like_gpt2, write_tokenizer

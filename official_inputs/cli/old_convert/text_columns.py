@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from official_inputs.convert.text.corpus import Corpus
     from official_inputs.convert.text.labels import Labels
     from official_inputs.convert.text.tables import Table
-    from official_inputs.parsers.text.tokenizer import Tokenizer
+    from official_inputs.tokens.tokenizer import Tokenizer
 
 
 def define_flags(values: flags.FlagValues) -> None:

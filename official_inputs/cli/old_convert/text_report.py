@@ -11,9 +11,9 @@ from official_inputs.convert.text.conversion import Conversion, Written
 from official_inputs.convert.text.labels import Labels
 from official_inputs.errors import counted
 from official_inputs.info.class_lists import CLASSES_SUFFIX
-from official_inputs.parsers.text.text_records import MODEL_SUFFIX
-from official_inputs.parsers.text.tokenizer import Tokenizer
 from official_inputs.terminal import quoted, say, shards_pattern
+from official_inputs.tokens.text_records import MODEL_SUFFIX
+from official_inputs.tokens.tokenizer import Tokenizer
 
 _NAMES_SHOWN = 8
 

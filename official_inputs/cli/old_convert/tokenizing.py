@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from official_inputs.convert.text.corpus import Corpus
     from official_inputs.convert.text.labels import Labels
     from official_inputs.convert.text.layouts import Layout
-    from official_inputs.parsers.text.tokenizer import Tokenizer
+    from official_inputs.tokens.tokenizer import Tokenizer
 
 FLAGS = ("tokenizer", "end_token", "vocab_size", "pack", "join")
 _LOG = logging.getLogger(__name__)
@@ -66,8 +66,8 @@ def convert(
     from official_inputs.convert import other_splits, shards
     from official_inputs.convert.text.training import train_tokenizer
     from official_inputs.info.class_lists import CLASSES_SUFFIX, class_list_file
-    from official_inputs.parsers.text.text_records import TOKENIZER_SUFFIXES
-    from official_inputs.parsers.text.tokenizer_files import read_tokenizer
+    from official_inputs.tokens.text_records import TOKENIZER_SUFFIXES
+    from official_inputs.tokens.tokenizer_files import read_tokenizer
 
     output = shards.Output(values.output, [*TOKENIZER_SUFFIXES, CLASSES_SUFFIX], overwrite=values.overwrite)
     tokenizer = read_tokenizer(values.tokenizer, values.end_token) if values.tokenizer else None
@@ -94,8 +94,8 @@ def _conversion(
 ) -> "Conversion":
     from official_inputs.convert.text import layouts
     from official_inputs.convert.text.conversion import Conversion
-    from official_inputs.parsers.text.templates import BARE_TEXT
-    from official_inputs.parsers.text.text_records import stamp_for
+    from official_inputs.tokens.templates import BARE_TEXT
+    from official_inputs.tokens.text_records import stamp_for
 
     if tokenizer:
         pad_id, end_id = None if tokenizer.pads_with_unknown else tokenizer.pad_id, tokenizer.end_id

@@ -13,7 +13,7 @@ from official_inputs.convert.text.tables import Table
 from official_inputs.convert.typed.cells import as_text, cells_of
 from official_inputs.convert.typed.leaves import Leaf
 from official_inputs.errors import DataError, check_choice
-from official_inputs.parsers.text.text_records import LABEL
+from official_inputs.tokens.text_records import LABEL
 
 # Where Hugging Face's tokenizers have padded the ids, this column says so.
 MASKS = {"input_ids": "attention_mask"}

@@ -14,9 +14,9 @@ from official_inputs.convert.text.corpus import Chunk, Corpus, LeftOut
 from official_inputs.convert.text.layouts import Layout, Tokenized
 from official_inputs.errors import DataError
 from official_inputs.files.workers import CORES, in_parallel
-from official_inputs.parsers.text.templates import Ids
-from official_inputs.parsers.text.text_records import Stamp
-from official_inputs.parsers.text.tokenizer import Tokenizer
+from official_inputs.tokens.templates import Ids
+from official_inputs.tokens.text_records import Stamp
+from official_inputs.tokens.tokenizer import Tokenizer
 
 # The libraries spread each chunk over all cores themselves. These threads keep them busy meanwhile.
 _THREADS = min(CORES, 8)

@@ -13,7 +13,7 @@ from official_inputs.convert.typed.leaves import Leaf
 from official_inputs.errors import DataError, check_choice, guess
 from official_inputs.files.images.label_cells import one_label
 from official_inputs.info.class_lists import as_class_list, in_label_order, labels_of
-from official_inputs.parsers.text.text_records import LABEL, LABEL_TEXT
+from official_inputs.tokens.text_records import LABEL, LABEL_TEXT
 
 _MOST_CLASSES = 100_000  # More are ids or amounts.
 _WHOLE = re.compile(r"-?[0-9]+")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from official_inputs.convert.text.packing import packed
 from official_inputs.errors import DataError
 from official_inputs.parsers.text import text_records as names
-from official_inputs.parsers.text.templates import Ids, Template, places_within
+from official_inputs.tokens.templates import Ids, Template, places_within
 
 SEQUENCE_KEYS = ("inputs", "targets")
 _TOKENS_AT_ONCE = 2**17

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from official_inputs.convert.text.corpus import Corpus
 from official_inputs.packages import needed_by
-from official_inputs.parsers.text.sentence_piece import SentencePiece
+from official_inputs.tokens.tokenizer import SentencePiece
 
 # SentencePiece needs some 30 bytes of memory for each, and more text hardly changes the pieces.
 _TRAINING_CHARACTERS = 20_000_000

@@ -15,8 +15,8 @@ from official_inputs.garden.experiments.small import SmallExperiment, adam_train
 from official_inputs.garden.reading import names_data
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text.text_records import MODEL_SUFFIX, TOKENIZER_SUFFIXES, stamp_of
 from official_inputs.sources.indexed import IndexedSource
+from official_inputs.tokens.text_records import MODEL_SUFFIX, TOKENIZER_SUFFIXES, stamp_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class SmallTranslationExperiment(SmallExperiment):
 
 def _tokenizer_beside(data: TranslationDataConfig, source: IndexedSource) -> dict[str, str]:
     """The task's field for the tokenizer that lies beside the records, with its path."""
-    stamp = stamp_of(SampleKeys([source[0]]))
+    stamp = stamp_of(SampleKeys([source[0]]).values)
     pads_with_zero = not stamp or not stamp.special_ids or stamp.special_ids[0] == 0
     for suffix in TOKENIZER_SUFFIXES:
         if path := companion_of(data, suffix):

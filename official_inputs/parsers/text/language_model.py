@@ -13,8 +13,8 @@ from official_inputs.parsers.options import options_from
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch, parser_for
 from official_inputs.parsers.text.sequence_reader import MASK, SequenceOptions, SequenceReader, find_key
-from official_inputs.parsers.text.text_records import POSITION
 from official_inputs.parsing.parser import Parser
+from official_inputs.tokens.text_records import POSITION
 
 # Tensor2Tensor's, ours, and TensorFlow Datasets'.
 _KEYS = ("targets", "inputs", "text")

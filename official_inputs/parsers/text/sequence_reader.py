@@ -12,11 +12,10 @@ from official_inputs.ops import sequences
 from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch
-from official_inputs.parsers.text.sentence_piece import SentencePiece
-from official_inputs.parsers.text.text_records import NO_ID, POSITION, SEGMENTATION, SPANS
 from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds, check_path
-from official_inputs.parsers.text.tokenizer import Tokenizer
-from official_inputs.parsers.text.tokenizer_files import read_sentence_piece
+from official_inputs.tokens.text_records import NO_ID, POSITION, SEGMENTATION, SPANS
+from official_inputs.tokens.tokenizer import SentencePiece, Tokenizer
+from official_inputs.tokens.tokenizer_files import read_sentence_piece
 
 MASK = "_mask"
 _SEQUENCES = ("inputs", "targets")

@@ -13,9 +13,9 @@ from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch, parser_for
-from official_inputs.parsers.text.text_records import LABEL, SPANS, TYPE_IDS, WORD_IDS
 from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds
 from official_inputs.parsing.parser import Parser
+from official_inputs.tokens.text_records import LABEL, SPANS, TYPE_IDS, WORD_IDS
 
 _IDS, _MASK, _TYPES, _LABELS = "input_word_ids", "input_mask", "input_type_ids", "label_ids"
 

@@ -11,10 +11,10 @@ import tensorflow as tf
 from official_inputs.errors import as_int, check_bool
 from official_inputs.ops.checks import assert_all
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.text.text_records import NO_ID, NO_TOKENIZER, USUAL_IDS, stamp_of
-from official_inputs.parsers.text.tokenizer import Tokenizer
-from official_inputs.parsers.text.tokenizer_files import read_tokenizer
 from official_inputs.terminal import quoted
+from official_inputs.tokens.text_records import NO_ID, NO_TOKENIZER, USUAL_IDS, stamp_of
+from official_inputs.tokens.tokenizer import Tokenizer
+from official_inputs.tokens.tokenizer_files import read_tokenizer
 
 RAGGED_IDS = tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64)
 _MOST_IDS = 2**31
@@ -77,7 +77,7 @@ class TokenIds:
         self, options: TextOptions, keys: SampleKeys, pad_id: int | None, end_id: int | None = None
     ) -> None:
         """`pad_id` and `end_id` are those that the options ask for."""
-        (self.tokenizer, path), stamp = options.read_tokenizer(), stamp_of(keys)
+        (self.tokenizer, path), stamp = options.read_tokenizer(), stamp_of(keys.values)
         if stamp and self.tokenizer and stamp.tokenizer not in (self.tokenizer.checksum, NO_TOKENIZER):
             raise ValueError(
                 f"The records hold the ids of another vocabulary than that of {path}. Give the tokenizer "

@@ -1,12 +1,10 @@
 """The names in the records that the text converters write. docs/formats.md describes them."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from official_inputs.errors import DataError
-
-if TYPE_CHECKING:  # It would load TensorFlow, which converting does without.
-    from official_inputs.parsers.sample import SampleKeys
-    from official_inputs.parsers.text.tokenizer import Tokenizer
+from official_inputs.tokens.tokenizer import Tokenizer
 
 VERSION = 2
 STAMP_KEY, SPECIAL_IDS_KEY = "text_format", "text_special_ids"
@@ -38,19 +36,17 @@ class Stamp(NamedTuple):
         return {STAMP_KEY: [VERSION, self.tokenizer, int(self.packed)], **special}
 
 
-def stamp_for(
-    tokenizer: "Tokenizer | None", pad_id: int | None, end_id: int | None, *, packed: bool
-) -> Stamp:
+def stamp_for(tokenizer: Tokenizer | None, pad_id: int | None, end_id: int | None, *, packed: bool) -> Stamp:
     special_ids = NO_ID if pad_id is None else pad_id, NO_ID if end_id is None else end_id
     return Stamp(tokenizer.checksum if tokenizer else NO_TOKENIZER, packed, special_ids)
 
 
-def stamp_of(keys: "SampleKeys") -> Stamp | None:
-    """The stamp of the first records, if a text converter wrote them."""
-    values = next(iter(keys.values(STAMP_KEY)), None)
+def stamp_of(values_of: Callable[[str], list[list[int]]]) -> Stamp | None:
+    """The stamp of the first records, if a text converter wrote them. `values_of` gives a key's values."""
+    values = next(iter(values_of(STAMP_KEY)), None)
     if values is None:
         return None
-    special = next(iter(keys.values(SPECIAL_IDS_KEY)), [])
+    special = next(iter(values_of(SPECIAL_IDS_KEY)), [])
     if len(values) != 3 or not (values[0] == 1 or (values[0] == VERSION and len(special) == 2)):
         raise DataError(
             f"The records have {STAMP_KEY}={values}, and this release reads versions up to {VERSION}. "

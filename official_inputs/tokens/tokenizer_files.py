@@ -1,22 +1,24 @@
 """Reads a tokenizer's file, and tells its kind by its content."""
 
 import codecs
+import json
 import os
+import re
 
 from official_inputs.errors import DataError
 from official_inputs.files.access import read_bytes, status_if_there
 from official_inputs.files.folders import Folders
 from official_inputs.files.storage import absolute
 from official_inputs.files.text import HEAD_BYTES, not_text, refuse_other_format
-from official_inputs.parsers.text.hugging_face import HuggingFace
-from official_inputs.parsers.text.sentence_piece import SentencePiece
-from official_inputs.parsers.text.tokenizer import Tokenizer
-from official_inputs.parsers.text.word_piece import word_piece
+from official_inputs.tokens.templates import bert_templates
+from official_inputs.tokens.tokenizer import HuggingFace, SentencePiece, Tokenizer, post_processor
 
 Path = str | os.PathLike[str]
 
 # A model begins with its first piece: a tag and a length, and within that another tag.
 _PIECE_TAG = 0x0A
+_NEEDED = ("[UNK]", "[CLS]", "[SEP]")
+_BRACKETED = re.compile(r"\[.+\]|<.+>")
 
 
 def read_tokenizer(path: Path, end_token: str | None = None) -> Tokenizer:
@@ -32,7 +34,7 @@ def read_tokenizer(path: Path, end_token: str | None = None) -> Tokenizer:
     else:
         refuse_other_format(path, content[:HEAD_BYTES])
         try:
-            tokenizer = word_piece(path, content.decode())
+            tokenizer = _word_piece(path, content.decode())
         except UnicodeDecodeError:
             raise not_text(path, None) from None
     if end_token:
@@ -70,11 +72,50 @@ def _sentence_piece(path: str, content: bytes) -> SentencePiece:
 def _hugging_face(path: str, content: bytes) -> HuggingFace:
     try:
         return HuggingFace(content)
-    except ImportError:
-        raise
-    except Exception as error:  # Before 1.0, the library raises no narrower class.
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DataError(
             f"{path} is not a tokenizer.json that the tokenizers library can read ({str(error)[:200]}). Give "
             "the model's file of that name, not its vocab.json or tokenizer_config.json. If it is that file, "
             "copy it again, or upgrade the library."
         ) from None
+
+
+def _word_piece(path: str, text: str) -> HuggingFace:
+    """BERT's `vocab.txt`, as a `tokenizer.json`. It lower-cases text if no token has a capital."""
+    ids = {line.rstrip(): number for number, line in enumerate(re.split(r"\r?\n", text.rstrip("\r\n")))}
+    if missing := [token for token in _NEEDED if token not in ids]:
+        raise DataError(
+            f"{path} is no tokenizer.json and no SentencePiece model. Nor is it a WordPiece vocab.txt, with "
+            f"a token on each line, since it lacks {missing[0]}. Give the model's tokenizer.json, or its "
+            ".model file."
+        )
+    lowers = all(token == token.lower() or _BRACKETED.fullmatch(token) for token in ids)
+    special = {ids[token]: token for token in ("[PAD]", *_NEEDED, "[MASK]") if token in ids}
+    as_typed = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    document = {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": n, "content": special[n], "special": True} | as_typed for n in sorted(special)
+        ],
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": True,
+            "strip_accents": None,
+            "lowercase": lowers,
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": post_processor(bert_templates(ids["[CLS]"], ids["[SEP]"]), special, "1.0"),
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": ids,
+        },
+    }
+    tokenizer = HuggingFace(json.dumps(document, ensure_ascii=False).encode())
+    if lowers:
+        tokenizer.remarks = [f"{path} has no capitals, so text is lower-cased and loses its accents."]
+    return tokenizer
