@@ -16,10 +16,10 @@ from official_inputs import parsers
 from official_inputs.cli import main
 from official_inputs.ops.autoaugment import AutoAugment
 from official_inputs.ops.box_augment import RandJpegQuality, SsdCropCase, SsdRandomCrop
-from official_inputs.ops.erasing import RandomErasing
 from official_inputs.ops.mixup import MixupAndCutmix
 from official_inputs.ops.randaugment import RandAugment
-from official_inputs.parsers.vision.dense_features import DenseFeature
+from official_inputs.ops.regions import RandomErasing
+from official_inputs.parsers.vision.segmentation_options import DenseFeature
 from official_inputs.parsing import parser
 from official_inputs.saving.loading import SavedInputFn
 from official_inputs.sources.indexed import IndexedSource

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.garden.tasks import known_to
-from official_inputs.ops.batched_anchors import batched_targets
+from official_inputs.ops.anchors import batched_targets
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.vision.detection import DetectionOptions
 from official_inputs.parsers.vision.pixels import PixelOptions

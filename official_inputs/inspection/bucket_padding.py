@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.batching.buckets import AUTO, Bucket
-from official_inputs.batching.choosing_lengths import MOST_LENGTHS, best_lengths
+from official_inputs.batching.buckets import AUTO, MOST_LENGTHS, Bucket, best_lengths
 from official_inputs.batching.steps import Steps
 from official_inputs.errors import DataError, counted
 from official_inputs.input_fn import pipeline_of

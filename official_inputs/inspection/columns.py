@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from official_inputs.parsers.tables.feature_lists import parse_feature_lists
+from official_inputs.parsers.tables.columns import parse_feature_lists
 
 _TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 

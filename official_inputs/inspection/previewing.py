@@ -19,7 +19,7 @@ from official_inputs.inspection.pipelines import PipelineSpec, Recipe
 from official_inputs.inspection.text_tables import aligned, shortened, wrapped
 from official_inputs.ops.datasets import size_of
 from official_inputs.parsers.previews import Preview
-from official_inputs.parsers.vision.segments import label_names
+from official_inputs.parsers.vision.marks import label_names
 from official_inputs.terminal import printable
 
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from official_inputs.inspection.fonts import legible
 from official_inputs.inspection.tiles import Segments
-from official_inputs.parsers.vision.segments import IGNORED
+from official_inputs.parsers.vision.marks import IGNORED
 
 _HATCH = 6  # The pixels from one stripe to the next.
 _COARSE = 4  # Names are placed on every fourth pixel.

@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.parsers.previews import Preview
-from official_inputs.parsers.vision.marks import Mark
-from official_inputs.parsers.vision.segments import IGNORED
+from official_inputs.parsers.vision.marks import IGNORED, Mark
 from official_inputs.terminal import printable
 
 _CHANNELS = (1, 3)

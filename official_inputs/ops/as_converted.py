@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from official_inputs.ops import decoding, exif, headers, palettes
+from official_inputs.ops import decoding, headers
 from official_inputs.ops.checks import asserted
-from official_inputs.ops.file_bytes import bytes_at, has_mark
+from official_inputs.ops.headers import bytes_at, has_mark
 
 _PNG_DEPTH_AT, _PNG_COLOUR_TYPE_AT = 24, 25
 _PNG_GREY, _PNG_PALETTE = 0, 3
@@ -17,7 +17,7 @@ ONLY_LOWER_BITS = (
 
 def as_converted(encoded: tf.Tensor) -> tf.Tensor:
     """The file upright and on white. One that is so already keeps its bytes, unless it is a BMP."""
-    orientation = exif.orientation(encoded)
+    orientation = headers.orientation(encoded)
 
     def photo() -> tf.Tensor:
         height, width, _ = tf.unstack(tf.io.extract_jpeg_shape(encoded), 3)
@@ -25,7 +25,7 @@ def as_converted(encoded: tf.Tensor) -> tf.Tensor:
         pixels = tf.io.decode_jpeg(
             headers.within_limit(encoded, width, height), 3, dct_method="INTEGER_ACCURATE"
         )
-        return tf.io.encode_jpeg(exif.upright(pixels, orientation), quality=95, chroma_downsampling=False)
+        return tf.io.encode_jpeg(headers.upright(pixels, orientation), quality=95, chroma_downsampling=False)
 
     def drawing() -> tf.Tensor:
         pixels = _with_alpha(encoded)
@@ -33,7 +33,7 @@ def as_converted(encoded: tf.Tensor) -> tf.Tensor:
         return tf.cond(
             is_right,
             lambda: encoded,
-            lambda: tf.io.encode_png(exif.upright(_on_white(pixels), orientation), compression=0),
+            lambda: tf.io.encode_png(headers.upright(_on_white(pixels), orientation), compression=0),
         )
 
     return tf.cond(
@@ -54,7 +54,7 @@ def stretched(encoded: tf.Tensor, bits: int | None) -> tf.Tensor:
             )
         light = asserted(light, highest < 2**bits, [f"The image uses more bits than --bits={bits}."])
         pixels = tf.cast(tf.concat([light * 2 ** (16 - bits), alpha], 2) // 256, tf.uint8)
-        return tf.io.encode_png(exif.upright(pixels, exif.orientation(encoded)), compression=0)
+        return tf.io.encode_png(headers.upright(pixels, headers.orientation(encoded)), compression=0)
 
     return tf.cond(
         decoding.is_png(encoded) & has_mark(encoded, _PNG_DEPTH_AT, b"\x10"), deep, lambda: encoded
@@ -86,7 +86,7 @@ def _png_with_alpha(encoded: tf.Tensor) -> tf.Tensor:
 
 
 def _gif_with_alpha(encoded: tf.Tensor) -> tf.Tensor:
-    on_black, on_white = decoding.as_stored(encoded), decoding.as_stored(palettes.gif_on_white(encoded))
+    on_black, on_white = decoding.as_stored(encoded), decoding.as_stored(headers.gif_on_white(encoded))
     return _with_mask(on_white, tf.reduce_all(on_black == on_white, 2, keepdims=True))
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from official_inputs.compat.tensorflow import NOT_INLINED
-from official_inputs.ops import headers, palettes
+from official_inputs.ops import headers
 from official_inputs.ops.checks import rarely, require
-from official_inputs.ops.file_bytes import replaced
+from official_inputs.ops.headers import replaced
 from official_inputs.ops.images import grey
 
 # From an image's [height, width] to the [top, left, height, width] to keep, all int32.
@@ -107,8 +107,8 @@ def as_stored(encoded: tf.Tensor) -> tf.Tensor:
     """Decodes BMP, GIF or WebP, each of which refuses some channel counts."""
     encoded = headers.checked_other(encoded)
     return tf.cond(
-        palettes.is_bmp_with_palette(encoded),
-        lambda: palettes.decode_bmp_with_palette(encoded),
+        headers.is_bmp_with_palette(encoded),
+        lambda: headers.decode_bmp_with_palette(encoded),
         lambda: tf.io.decode_image(_safe_webp(encoded), channels=0, expand_animations=False),
     )
 

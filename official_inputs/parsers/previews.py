@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from official_inputs.parsers.vision.marks import Mark, marks_of
-from official_inputs.parsers.vision.segments import segments_of
+from official_inputs.parsers.vision.marks import Mark, marks_of, segments_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.parsing import skipping
-from official_inputs.parsing.failures import FailedBatch
-from official_inputs.parsing.partners import without_bad_partners
+from official_inputs.parsing.failures import FailedBatch, without_bad_partners
 from official_inputs.parsing.stacking import Inputs, Stacker, Work
 from official_inputs.reading.reader import Reader, Rows
 

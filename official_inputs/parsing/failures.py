@@ -1,4 +1,4 @@
-"""Finds the records that made a batch fail, and names them."""
+"""Finds the records that made a batch fail, and names them. A row's partner doesn't make it fail."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ import tensorflow as tf
 from official_inputs.ops.checks import asserted
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.parsing.stacking import Inputs, Stacker, Work
+from official_inputs.reading.reader import Rows
 
 _FAILS = ": the parser fails on this record. `official-inputs check` lists all that do."
 
@@ -97,3 +98,20 @@ def _unless_shapes_differ(
     found = [": the parser gives the shapes", shapes[odd], ", and for others of its batch", usual]
     advice = ". They cannot be stacked: resize or pad in the parser, or use batching=oi.Bucket(...)."
     return asserted(value, ~tf.reduce_any(is_odd), [names[odd], *found, advice])
+
+
+def without_bad_partners(stacker: Stacker, seed: int, size: int, rows: Rows) -> tf.data.Dataset:
+    """A dataset of the one batch, in which each row that fails has its own record for all its partners.
+
+    If it then still fails, that record is the bad one. A bad partner is named or skipped in its own turn.
+    """
+    work = Work.of(rows, seed)
+
+    def replaced(survey: Survey) -> Rows:
+        def or_own(partner: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
+            return tf.ensure_shape(tf.where(survey.is_good, partner, own), own.shape)
+
+        own = rows.records, rows.numbers
+        return rows._replace(partners=tuple(tuple(map(or_own, pair, own)) for pair in rows.partners))
+
+    return FailedBatch(stacker, work, rows.numbers, size).survey(work.inputs).map(replaced)

@@ -14,8 +14,7 @@ from official_inputs.files.images.listing import some_classes
 from official_inputs.garden.classification import ClassificationTask
 from official_inputs.info.class_lists import CLASSES_SUFFIX
 from official_inputs.inspection.tiles import Tile
-from official_inputs.parsers.vision.classification import LABEL_KEYS
-from official_inputs.parsers.vision.one_hot import one_hot_length
+from official_inputs.parsers.vision.classification import LABEL_KEYS, one_hot_length
 from official_inputs.predicting.class_names import stored_names
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples

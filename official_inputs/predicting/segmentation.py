@@ -17,9 +17,9 @@ from official_inputs.inspection.text_tables import aligned
 from official_inputs.inspection.tiles import Segments, Tile
 from official_inputs.ops import images
 from official_inputs.ops.masks import padded_mask
+from official_inputs.parsers.vision.marks import IGNORED, covered_size, label_names
 from official_inputs.parsers.vision.segmentation import decoded_mask, labels_in
 from official_inputs.parsers.vision.segmentation_options import MASK_KEYS, SegmentationOptions
-from official_inputs.parsers.vision.segments import IGNORED, covered_size, label_names
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.image_predictor import ImagePredictor

@@ -13,8 +13,7 @@ from official_inputs.files.parallel import in_threads_if_slow
 from official_inputs.files.storage import is_remote
 from official_inputs.ops.checks import asserted
 from official_inputs.ops.graphs import traced_once
-from official_inputs.reading.probes import count_headers
-from official_inputs.reading.recovery import first_or_second, read_whole
+from official_inputs.reading.recovery import count_headers, first_or_second, read_whole
 from official_inputs.reading.segments import LOST, Block
 
 # What may be read in each epoch: records of so many files, unless a file has few records and they are large.

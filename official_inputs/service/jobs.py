@@ -15,12 +15,10 @@ from official_inputs.order.steps import ENDLESS, Host
 from official_inputs.pipeline import Pipeline
 from official_inputs.reading.reader import Rows
 from official_inputs.service import Service
-from official_inputs.service.delivery import Delivery, patience
+from official_inputs.service.delivery import Delivery, events, patience
 from official_inputs.service.health import wait_for_a_worker
 from official_inputs.service.ledger import Ledger, Rules
-from official_inputs.service.messages import MESSAGE_VERSION, Packing, boxed, messages
-from official_inputs.service.receiving import events
-from official_inputs.service.splits import Splits, between
+from official_inputs.service.splits import MESSAGE_VERSION, Packing, Splits, between, boxed, messages
 from official_inputs.settings import Settings
 
 

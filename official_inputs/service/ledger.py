@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from official_inputs.ops.graphs import traced_once
-from official_inputs.service.messages import NO_BATCH, NO_WORKER, Header
+from official_inputs.service.splits import NO_BATCH, NO_WORKER, Header
 
 # A worker counts as gone after so many batches from others.
 _SILENCE = 1024

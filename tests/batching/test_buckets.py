@@ -6,8 +6,8 @@ import tensorflow as tf
 from absl import flags
 
 import official_inputs as oi
-from official_inputs.batching import choosing_lengths
-from official_inputs.batching.choosing_lengths import best_lengths, lengths_beyond
+from official_inputs.batching import buckets
+from official_inputs.batching.buckets import best_lengths, lengths_beyond
 from official_inputs.cli import pipeline_flags
 from official_inputs.input_fn import pipeline_of
 from official_inputs.inspection.bucket_padding import bucket_summary
@@ -112,7 +112,7 @@ def test_the_choice_is_pinned():
 
 
 def test_chosen_lengths_go_by_the_data_alone_and_none_is_too_long(tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing_lengths, "_SAMPLE_EXAMPLES", 10)
+    monkeypatch.setattr(buckets, "_SAMPLE_EXAMPLES", 10)
     sizes = [70, *SIZES[1:]]
     records = [*(b"%d " % (n + 1) * size for n, size in enumerate(sizes)), b"bad"]
     path = write_records(tmp_path / "a", records)
@@ -141,8 +141,8 @@ def test_chosen_lengths_go_by_the_data_alone_and_none_is_too_long(tmp_path, monk
     [(100, {}, 128), (2**23, {}, 32), (2**30, {}, 8), (100, {"window": 32}, 32)],
 )
 def test_the_chosen_window_is_pinned(tmp_path, monkeypatch, record_bytes, given, window):
-    monkeypatch.setattr(choosing_lengths, "sampled_lengths", lambda *_: SIZES)
-    monkeypatch.setattr(choosing_lengths, "_record_bytes", lambda _: record_bytes)
+    monkeypatch.setattr(buckets, "sampled_lengths", lambda *_: SIZES)
+    monkeypatch.setattr(buckets, "_record_bytes", lambda _: record_bytes)
     fn = oi.InputFn(sequences(tmp_path, [1] * 200), tokens, "train", 1, batching=oi.Bucket("auto", **given))
     assert pipeline_of(fn).batching.window == window
 

@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 from official.vision.ops import anchor
 
-from official_inputs.ops.anchors import AnchorMatcher
-from official_inputs.ops.batched_anchors import batched_targets
+from official_inputs.ops.anchors import AnchorMatcher, batched_targets
 
 SIZE = (128, 192)
 

@@ -6,9 +6,9 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import official_inputs as oi
 from official_inputs.ops import colours
-from official_inputs.ops.erasing import RandomErasing
 from official_inputs.ops.mixup import MixupAndCutmix
 from official_inputs.ops.randaugment import OPERATIONS, Draw, RandAugment
+from official_inputs.ops.regions import RandomErasing
 from tests.support import batches, picture, steps_from, write_pictures
 
 NOISE = np.random.default_rng(0).integers(0, 40, (48, 64, 3))

@@ -12,7 +12,7 @@ import official_inputs as oi
 from official_inputs.ops import box_augment
 from official_inputs.ops.imaging import Imaging
 from official_inputs.ops.randaugment import OPERATIONS, WARPS, Draw
-from official_inputs.parsing.partners import without_bad_partners
+from official_inputs.parsing.failures import without_bad_partners
 from official_inputs.parsing.stacking import Stacker
 from official_inputs.reading.reader import Rows
 from tests.scenes import COLOURS, scene_record

@@ -8,7 +8,7 @@ from PIL import Image
 
 import official_inputs as oi
 from official_inputs.files.images import pictures
-from official_inputs.ops import decoding, exif
+from official_inputs.ops import decoding, headers
 from tests.image_files import turned, write_files
 from tests.support import batches, encode, example, picture, write_records
 
@@ -133,7 +133,7 @@ def test_the_orientation_is_pillows_however_it_is_stored():
         encode(picture(0), xmp=b"<tiff:Orientation>5</tiff:Orientation>"),
         plain + turned(6),  # The second picture of a phone's file has EXIF data of its own.
     ]
-    find = tf.function(exif.orientation, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+    find = tf.function(headers.orientation, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
     expected = [6, 6, 6, 6, 1, 1, 1, 1, 3, 8, 5, 1]
     with pytest.warns(UserWarning, match="EXIF"):
         assert [pictures.orientation(pictures.opened(file)) for file in files] == expected

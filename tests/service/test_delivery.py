@@ -10,7 +10,7 @@ import official_inputs as oi
 from official_inputs.order.steps import ENDLESS
 from official_inputs.service.delivery import Delivery
 from official_inputs.service.ledger import Ledger, Rules
-from official_inputs.service.messages import NO_BATCH, Header, Packing, boxed
+from official_inputs.service.splits import NO_BATCH, Header, Packing, boxed
 
 JOB = 7
 TICK = Header()

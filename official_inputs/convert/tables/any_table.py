@@ -14,7 +14,7 @@ from official_inputs.convert.tables.files import Chunk
 from official_inputs.convert.tables.learning import Categories, Guessed, Learner, Limits, Scaled
 from official_inputs.errors import check_choice
 from official_inputs.info.class_lists import loosely
-from official_inputs.parsers.tables.schemas import SCHEMA_VERSION
+from official_inputs.parsers.tables.columns import SCHEMA_VERSION
 from official_inputs.terminal import quoted
 
 SCHEMA_SUFFIX = "_schema.json"

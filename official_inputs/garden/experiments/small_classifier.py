@@ -26,8 +26,7 @@ from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.reading import is_multilabel, names_data
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS
-from official_inputs.parsers.vision.one_hot import one_hot_length
+from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS, one_hot_length
 from official_inputs.sources.indexed import records_of
 
 _LOG = logging.getLogger(__name__)

@@ -1,14 +1,19 @@
-"""`Column`: what a schema says about one feature of a table."""
+"""What a schema says about each feature of a table. It is a dict, or a JSON file such as MindSpore's."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
-from official_inputs.errors import as_int, check_bool, check_choice, is_int, suggestion
+from official_inputs.errors import DataError, as_int, check_bool, check_choice, is_int, suggestion
+from official_inputs.files.documents import read_json, without_repeats
+from official_inputs.info.vocabulary import SCHEMA_VERSION
 
 TYPES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -16,6 +21,78 @@ TYPES = (
 )
 _KEYS = ("type", "shape", "default", "raw", "ragged", "pad_to", "feature_list")
 _MINDSPORE_KEYS = ("rank", "name", "t_impl")
+
+
+class SampleLists:
+    """As `SampleKeys` is for features, with each frame in the place of a record.
+
+    Attributes:
+        lengths: For each key, the frames of each record that has it.
+        has_context: Whether any record has a feature besides.
+    """
+
+    def __init__(self, sample: Sequence[bytes]) -> None:
+        self.kinds: dict[str, set[str]] = {}
+        self.lengths: dict[str, list[int]] = {}
+        self.has_context = False
+        self._frames: dict[str, list[Sequence[Any]]] = {}
+        for record in sample:
+            with contextlib.suppress(DecodeError):
+                self._add(tf.train.SequenceExample.FromString(record))
+
+    def _add(self, example: tf.train.SequenceExample) -> None:
+        self.has_context |= bool(example.context.feature)
+        for key, stored in example.feature_lists.feature_list.items():
+            kinds = [frame.WhichOneof("kind") for frame in stored.feature]
+            self.kinds.setdefault(key, set()).update(filter(None, kinds))
+            self.lengths.setdefault(key, []).append(len(kinds))
+            self._frames.setdefault(key, []).extend(
+                getattr(frame, kind).value if kind else ()
+                for frame, kind in zip(stored.feature, kinds, strict=True)
+            )
+
+    def values(self, key: str) -> list[Sequence[Any]]:
+        return self._frames.get(key, [])
+
+
+class FeatureList(NamedTuple):
+    """One key's frames in a batch of records. A record that lacks it has none."""
+
+    frames: tf.RaggedTensor  # The values of each frame, for one record after the other.
+    lengths: tf.Tensor  # How many frames each record has.
+
+
+def parse_feature_lists(records: tf.Tensor, types: Mapping[str, tf.DType]) -> dict[str, FeatureList]:
+    """The feature lists with the keys of `types`. The context is left for `tf.io.parse_example`."""
+    if not types:
+        return {}
+    none = tf.zeros([0], tf.string)
+    parsed = tf.raw_ops.ParseSequenceExampleV2(
+        serialized=records,
+        debug_name=none,
+        context_sparse_keys=none,
+        context_dense_keys=none,
+        context_ragged_keys=none,
+        context_dense_defaults=[],
+        feature_list_sparse_keys=none,
+        feature_list_dense_keys=none,
+        feature_list_dense_missing_assumed_empty=tf.zeros([0], tf.bool),
+        feature_list_ragged_keys=list(types),
+        feature_list_ragged_value_types=list(types.values()),
+        feature_list_ragged_split_types=[tf.int64] * len(types),
+    )
+    return {
+        key: FeatureList(
+            tf.RaggedTensor.from_row_splits(values, inner, validate=False), outer[1:] - outer[:-1]
+        )
+        for key, values, outer, inner in zip(
+            types,
+            parsed.feature_list_ragged_values,
+            parsed.feature_list_ragged_outer_splits,
+            parsed.feature_list_ragged_inner_splits,
+            strict=True,
+        )
+    }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -165,3 +242,47 @@ def _holds(dtype: tf.DType, value: Any) -> bool:
         return not math.isfinite(value) or abs(float(value)) <= float(dtype.max)
     low, high = whole_range(dtype)
     return bool(low <= value <= high and value == int(value))
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    columns: dict[str, Column]
+    num_rows: int | None = None  # MindSpore's limit on the rows that are read.
+
+
+def schema_from(given: Any) -> Schema:
+    if not isinstance(given, str | os.PathLike):
+        return _schema(given)
+    document = read_json(given)
+    try:
+        return _schema(document)
+    except ValueError as error:
+        raise DataError(f"{given}: {error}") from None
+
+
+def _schema(document: Any) -> Schema:
+    if not isinstance(document, Mapping) or not document:
+        raise ValueError(
+            f"schema={document!r:.80} must be a JSON file, or a dict of columns such as {{'age': 'int32'}}."
+        )
+    inner = document.get("columns")
+    if isinstance(inner, list | tuple):
+        if not all(isinstance(each, Mapping) and "name" in each for each in inner):
+            raise ValueError("Each entry in the schema's list of columns must be a dict with a name.")
+        inner = without_repeats([(str(each["name"]), each) for each in inner])
+    # A table may have a column of that name, too.
+    elif not isinstance(inner, Mapping) or isinstance(inner.get("type"), str | tf.DType):
+        return Schema(_columns(document))
+    if document.get("version", SCHEMA_VERSION) != SCHEMA_VERSION:
+        raise ValueError(
+            f"The schema has version {document['version']!r}, and this release reads {SCHEMA_VERSION}. "
+            "Upgrade official-inputs."
+        )
+    num_rows = document.get("numRows")
+    return Schema(_columns(inner), num_rows if is_int(num_rows) else None)
+
+
+def _columns(described: Mapping[str, Any]) -> dict[str, Column]:
+    if not described:
+        raise ValueError("The schema has no columns. List them, or leave it out to have them found.")
+    return {str(name): column_from(str(name), each) for name, each in described.items()}

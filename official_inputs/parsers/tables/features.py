@@ -13,14 +13,40 @@ from official_inputs.errors import check_bool, check_choice, warn
 from official_inputs.modes import Mode
 from official_inputs.ops import padding
 from official_inputs.parsers.options import options_from
-from official_inputs.parsers.tables import padded_columns
-from official_inputs.parsers.tables.columns import Column
+from official_inputs.parsers.tables.columns import Column, schema_from
 from official_inputs.parsers.tables.sampled_columns import SampledColumns
-from official_inputs.parsers.tables.schemas import schema_from
 from official_inputs.parsers.tables.table import parse_table
 from official_inputs.parsing.parser import Lengths, Parser
 
 _MASK = "_mask"
+
+
+def padded(column: Column, rows: Any, count: int | None) -> Any:
+    """The `count` rows that `parse_table` gave, as the schema asks for them."""
+    if column.ragged or not column.is_variable:
+        return rows
+    return _dense(rows, [count, *column.padded_shape], column.padding)
+
+
+def mask_of(column: Column, rows: tf.RaggedTensor, count: int | None) -> tf.Tensor | tf.RaggedTensor:
+    """1 where `padded` has the record's own values, else 0. Its shape ends with the column's last -1."""
+    mask = rows.with_flat_values(tf.ones(tf.shape(rows.flat_values)[:1], tf.int32))
+    return mask if column.ragged else _dense(mask, [count, *column.padded_shape[: rows.ragged_rank]], 0)
+
+
+def lengths_of(column: Column, rows: Any) -> list[tf.Tensor]:
+    """Each row's length, along each axis that has no static size once it is padded."""
+    found = []
+    for axis, size in enumerate(column.padded_shape, 1):
+        if size is None:
+            lengths = rows.row_lengths(axis)
+            longest = tf.maximum(tf.reduce_max(lengths, list(range(1, axis))), 0) if axis > 1 else lengths
+            found.append(tf.cast(longest, tf.int32))
+    return found
+
+
+def _dense(rows: tf.RaggedTensor, shape: list[int | None], padding: Any) -> tf.Tensor:
+    return tf.ensure_shape(rows.to_tensor(tf.constant(padding, rows.dtype), shape=shape), shape)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,8 +158,8 @@ def features(
     @tf.autograph.experimental.do_not_convert
     def parse(records: tf.Tensor, oi_length: tf.Tensor | None = None) -> Any:
         rows, count = parse_table(records, columns, rows_per_record), tf.convert_to_tensor(records).shape[0]
-        table = {each.name: padded_columns.padded(each, rows[each.name], count) for each in columns}
-        masks = {each.name + _MASK: padded_columns.mask_of(each, rows[each.name], count) for each in masked}
+        table = {each.name: padded(each, rows[each.name], count) for each in columns}
+        masks = {each.name + _MASK: mask_of(each, rows[each.name], count) for each in masked}
         if pads and oi_length is not None:
             fills = {each.name: each.padding for each in columns}, dict.fromkeys(masks, 0)
             table, masks = padding.padded((table, masks), oi_length, first_axis=1, fills=fills)
@@ -146,7 +172,7 @@ def features(
 
     def measure(records: tf.Tensor) -> tf.Tensor:
         rows = parse_table(records, columns, rows_per_record)
-        lengths = [found for each in measured for found in padded_columns.lengths_of(each, rows[each.name])]
+        lengths = [found for each in measured for found in lengths_of(each, rows[each.name])]
         # With the other columns unused, a bad value in them could go unnoticed.
         with tf.control_dependencies(tf.nest.flatten(rows, expand_composites=True)):
             return tf.reduce_max(lengths, axis=0)

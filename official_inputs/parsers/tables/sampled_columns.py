@@ -10,8 +10,7 @@ import tensorflow as tf
 
 from official_inputs.errors import counted, suggestion, warn
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.tables.columns import Column
-from official_inputs.parsers.tables.feature_lists import SampleLists
+from official_inputs.parsers.tables.columns import Column, SampleLists
 
 _TYPE_OF = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
 _KIND_OF = {int: "int64_list", float: "float_list", bytes: "bytes_list"}

@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.ops.checks import require
-from official_inputs.parsers.tables.columns import Column, whole_range
-from official_inputs.parsers.tables.feature_lists import FeatureList, parse_feature_lists
+from official_inputs.parsers.tables.columns import Column, FeatureList, parse_feature_lists, whole_range
 
 _STORED_TYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
 # `decode_raw` lacks the first of each pair.

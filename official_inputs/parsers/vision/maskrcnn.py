@@ -17,12 +17,11 @@ from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.order.hashing import derive
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
-from official_inputs.parsers.vision.distortions import Draws
 from official_inputs.parsers.vision.mosaic import Columns, TrainingViews
 from official_inputs.parsers.vision.objects import RecordReader
 from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsers.vision.retinanet import AnchorOptions, predictor
-from official_inputs.parsers.vision.scenes import Scene, filled_size
+from official_inputs.parsers.vision.scenes import Draws, Scene, filled_size
 from official_inputs.parsing.parser import Function, Parser
 
 

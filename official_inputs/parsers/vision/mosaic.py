@@ -12,9 +12,8 @@ from official_inputs.ops import images
 from official_inputs.ops.fitting import Form, Placement, fitted
 from official_inputs.ops.imaging import Imaging
 from official_inputs.order.hashing import derive
-from official_inputs.parsers.vision.distortions import Draws
 from official_inputs.parsers.vision.objects import RecordReader
-from official_inputs.parsers.vision.scenes import Scene, SceneOptions
+from official_inputs.parsers.vision.scenes import Draws, Scene, SceneOptions
 
 _PARTNERS = 3
 _MARGIN = 0.25  # The tiles meet at least this share of the output away from its edges.

@@ -15,8 +15,8 @@ from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.marks import covered_size, segments_of
 from official_inputs.parsers.vision.segmentation_options import IMAGE_KEYS, MASK_KEYS, SegmentationOptions
-from official_inputs.parsers.vision.segments import covered_size, segments_of
 from official_inputs.parsing.parser import Parser
 
 
