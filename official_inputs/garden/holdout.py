@@ -37,6 +37,8 @@ def choose_rule(source: IndexedSource, config: DataConfig) -> Rule:
         raise ValueError(f"The data config's stratify={rule['stratify']!r} must be one feature's key.")
     if rule["group"] is None and (key := key_of_people(source)) != rule["stratify"]:
         rule["group"] = key
+    if rule["exact"] is not False and (count := _least_count(rule["holdout"], len(source))):
+        rule |= {"holdout": count, "exact": True}
     if rule["exact"] is None:
         rule["exact"] = not rule["stratify"] and _needs_exact(source, rule | {"exact": False})
     return rule
@@ -45,6 +47,13 @@ def choose_rule(source: IndexedSource, config: DataConfig) -> Rule:
 def is_stable(rule: Rule) -> bool:
     """Whether each record keeps its side when others are added or removed."""
     return not (is_int(rule["holdout"]) or rule["exact"] or rule["stratify"])
+
+
+def _least_count(size: Any, total: int) -> int | None:
+    """For a fraction that rounds to none or all of `total` records, the count that leaves each side one."""
+    if not isinstance(size, float) or not 0 < size < 1 or total < 2:
+        return None
+    return {0: 1, total: total - 1}.get(round(size * total))
 
 
 def _needs_exact(source: IndexedSource, rule: Rule) -> bool:

@@ -182,7 +182,7 @@ def test_a_config_can_allow_doubts_about_images():
     assert len(source_of(data.replace(allow_doubts=True))) == 4
 
 
-@pytest.mark.parametrize("count", [6, 7, 8, 9])
+@pytest.mark.parametrize("count", [2, 5, 7, 9])
 def test_a_tiny_set_has_both_sides(count):
     config = configuration.load(
         "small_classifier", [], f"task.train_data.input_path={write_pictures('./a', count)}"

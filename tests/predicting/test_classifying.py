@@ -18,13 +18,12 @@ from scipy.special import expit, softmax
 from sklearn import metrics
 
 import official_inputs as oi
-from official_inputs.errors import InputWarning
 from official_inputs.files.images.labelled import Asked
 from official_inputs.garden import configuration
 from official_inputs.ops.as_converted import stretched
 from official_inputs.predicting import photos, running
 from official_inputs.predicting.description import read_description
-from official_inputs.predicting.model_folder import describe, open_model
+from official_inputs.predicting.model_folder import describe, open_model, refuse_other_classes
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.request import Request
 from official_inputs.predicting.weights import Weights
@@ -227,6 +226,7 @@ def test_validation_follows_the_list_s_order(tmp_path, capsys, monkeypatch):
     files = {name: png(n) for n, name in enumerate(names)} | {"held.csv": f"path,label\n{rows}"}
     write_files(tmp_path, files)
     write_records(tmp_path / "train", [record(0, 0)])
+    (tmp_path / "train_classes.txt").write_text("c0\nc1\nc2\n")
     untrained(
         "run", "test_linear", "task.train_data.input_path=train,task.validation_data.input_path=held.csv"
     )
@@ -300,7 +300,7 @@ def test_no_output_replaces_what_the_run_or_the_command_reads(tmp_path, capsys, 
 def test_several_labels_with_an_offset_and_no_names(tmp_path, capsys):
     labels = [[1, 3], [2], [3]]
     files = write_records(tmp_path / "a", map(record, range(3), labels))
-    data = {"input_path": files, "is_multilabel": True, "params": {"label_offset": -1}}
+    data = {"input_path": files, "allow_overlap": True, "is_multilabel": True, "params": {"label_offset": -1}}
     changes = json.dumps({"task": {"train_data": data, "validation_data": {"input_path": files}}})
     _, model = untrained(tmp_path / "run", "test_linear", changes)
     rows, *_ = predict(capsys, tmp_path / "run", tmp_path / "a.csv", "--validation")
@@ -333,19 +333,23 @@ def test_a_folder_is_plain_yaml_and_an_earlier_release_s_has_class_numbers(train
         weights.restore()
 
 
-def test_a_continued_run_keeps_its_names_or_warns_of_new_ones(trained, tmp_path):
+def test_a_continued_run_keeps_its_names_and_refuses_new_ones(trained, tmp_path):
     folder = str(shutil.copytree(trained[0], tmp_path / "run"))
 
-    def names_after(path):
-        describe(
-            Linear(linear().task.replace(train_data={"input_path": str(path)})), folder, "test_linear", []
-        )
+    def task_on(path):
+        return Linear(linear().task.replace(train_data={"input_path": str(path)}))
+
+    def names_after(task):
+        describe(task, folder, "test_linear", [])
         return list(read_description(folder).classes.values())
 
-    assert names_after(write_records(tmp_path / "bare", [record(0, 0)])) == CLASSES
+    bare = task_on(write_records(tmp_path / "bare", [record(0, 0)]))
+    refuse_other_classes(bare, folder)
+    assert names_after(bare) == CLASSES
     twice = write_records(tmp_path / "b", [record(n, n, image__class__text=b"crane") for n in range(2)])
-    with pytest.warns(InputWarning, match="learned class 0 as '=cat', and it is now 'crane'"):
-        assert names_after(twice) == ["crane", "crane (1)"]
+    with pytest.raises(ValueError, match="learned class 0 as '=cat', and it is now 'crane'"):
+        refuse_other_classes(task_on(twice), folder)
+    assert names_after(task_on(twice)) == ["crane", "crane (1)"]
 
 
 def test_tfds_gives_its_class_names(tmp_path):

@@ -25,7 +25,8 @@ def test_a_csv_file_and_its_records_give_the_model_s_probabilities(tmp_path, cap
     flags = "--input=train.txt", "--output=data/a", "--rows_per_record=5", "--min_count=1"
     assert run_here(capsys, "convert", "criteo", *flags)[0] == 0
     changes = [f"task.{name}_data.input_path={tmp_path}/data/a-*" for name in ("train", "validation")]
-    _, model = untrained("run", "wide_and_deep", ",".join([*changes, "task.validation_data.num_examples=10"]))
+    changes += ["task.validation_data.num_examples=10", "task.validation_data.allow_overlap=true"]
+    _, model = untrained("run", "wide_and_deep", ",".join(changes))
     predictor, _ = open_model(Request(model_dir="run", output="", validation=True))
     assert predictor.examples().count == 2  # Records of five rows.
     ((inputs, labels),) = oi.InputFn(oi.TFRecords("data/a-*", rows_per_record=5), "click_logs", "eval", 20)()
