@@ -7,20 +7,13 @@ import tensorflow as tf
 
 import official_inputs as oi
 
-_START = time.perf_counter()
-
-
-def _now():
-    """In thousands of seconds, which a model can take."""
-    return (time.perf_counter() - _START) / 1000
-
 
 def sleeping_input(files, seconds, **options):
-    """Batches of four rows `(x, y)`, one every `seconds`. Their values are when they were made."""
+    """Batches of four rows `(x, y)`, one every `seconds`."""
 
     def sleep():
         time.sleep(seconds)
-        return np.full([4, 1], _now(), np.float32)
+        return np.zeros([4, 1], np.float32)
 
     def parse(records):
         rows = tf.ensure_shape(tf.numpy_function(sleep, [], tf.float32), [4, 1])
@@ -30,18 +23,18 @@ def sleeping_input(files, seconds, **options):
 
 
 class SleepingStep:
-    """Notes when each batch was made, and when its step ended."""
+    """Notes when it ran. The time between its runs is waiting, if it sleeps far longer than Keras works."""
 
     def __init__(self, seconds):
-        self._seconds, self._made, self._ends = seconds, [], []
+        self._seconds, self._runs = seconds, []
 
-    def __call__(self, rows):
-        self._made.append(float(rows[0, 0]))
+    def __call__(self, *_):
+        start = time.perf_counter()
         time.sleep(self._seconds)
-        self._ends.append(_now())
+        self._runs.append((start, time.perf_counter()))
         return np.float32(0)
 
     def waiting_share(self, steps):
-        """Of the time of the last `steps`, that in which one had ended and the next had no batch yet."""
-        ends = np.array(self._ends[-steps - 1 :])
-        return np.maximum(self._made[-steps:] - ends[:-1], 0).sum() / (ends[-1] - ends[0])
+        """That of the last `steps`."""
+        runs = self._runs[-steps - 1 :]
+        return 1 - sum(end - start for start, end in runs[1:]) / (runs[-1][1] - runs[0][1])

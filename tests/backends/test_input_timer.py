@@ -26,7 +26,7 @@ def sleeping_model(step, **options):
 
                 return rows + jax.pure_callback(step, jax.ShapeDtypeStruct((), "float32"), rows)
             if BACKEND == "torch":
-                return rows + float(step(rows))
+                return rows + float(step())
             return rows + tf.reshape(tf.numpy_function(step, [rows], tf.float32), [])
 
     model = keras.Sequential([keras.Input([1]), Sleep(), keras.layers.Dense(1)])
@@ -34,7 +34,7 @@ def sleeping_model(step, **options):
     return model
 
 
-@pytest.mark.parametrize(("parsing", "stepping", "at_once"), [(0.4, 0.2, 1), (0.01, 0.2, 1), (0.4, 0.2, 2)])
+@pytest.mark.parametrize(("parsing", "stepping", "at_once"), [(0.4, 0.2, 1), (0.01, 0.4, 1), (0.4, 0.2, 2)])
 def test_the_timer_is_within_five_points(ten_records, parsing, stepping, at_once):
     if at_once > 1 and BACKEND == "torch":
         pytest.skip("Keras has no steps_per_execution on PyTorch.")

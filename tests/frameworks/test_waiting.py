@@ -50,7 +50,7 @@ def sleeping_model(step, **options):
 
 @pytest.mark.parametrize(
     ("parsing", "stepping", "options"),
-    [(0.4, 0.2, {}), (0.4, 0.2, {"steps_per_execution": 2}), (0.01, 0.2, {})],
+    [(0.4, 0.2, {}), (0.4, 0.2, {"steps_per_execution": 2}), (0.01, 0.4, {})],
 )
 def test_the_timer_is_within_five_points(ten_records, parsing, stepping, options):
     train, step = sleeping_input(ten_records, parsing), SleepingStep(stepping)
