@@ -138,8 +138,8 @@ class _TensorFlowSteps(_Steps):
         super().__init__(model, meter)
         self._optimizer = model.optimizer
 
-    def _run(self, iterator: Any) -> Any:  # type: ignore[override]
-        return self.original(_TimedIterator(iterator, self))
+    def _run(self, *arguments: Any) -> Any:
+        return self.original(_TimedIterator(arguments[0], self))
 
     def timed(self, fetch: Callable[[], Any]) -> Any:
         return self._clock.timed(fetch, after=self._optimizer and (lambda: self._optimizer.iterations))

@@ -85,7 +85,8 @@ class _Reading:
         self._functions = {name: function for name, function in functions.items() if function}
 
     def dataset(self) -> tf.data.Dataset:
-        config, functions = self._config, dict(self._functions)
+        config = self._config
+        functions: dict[str, Any] = dict(self._functions)
         if config.parser_name:  # It takes the place of all that the task does to a record or a batch.
             kept = {name: functions[name] for name in functions.keys() & {"dataset_fn", "combine_fn"}}
             return InputReader(config, **kept).read(self._context)
