@@ -15,3 +15,8 @@ def run_without_weight(fn: Any, host: Any) -> dict[str, Any]:
 def dropping_extra_objects() -> dict[str, bool]:
     """The options with which an image may have more objects than `max_num_instances`."""
     return {"drop_extra_objects": True} if runs_code_after("bf81cc3") else {}
+
+
+def naming_parser(name: str) -> dict[str, str]:
+    """The field with which a data config names its parser."""
+    return {"parser_name" if runs_code_after("bf81cc3") else "parser": name}

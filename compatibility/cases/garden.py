@@ -5,6 +5,7 @@ from compatibility.case import case
 from compatibility.data import examples, numbered
 from compatibility.data.numbered import to_number, traced
 from compatibility.observing import batches, exact_split, host
+from compatibility.upgrades import naming_parser
 
 
 def _read(fields, **functions):
@@ -41,7 +42,7 @@ def input_reader_with_its_own_batching():
 @case
 def data_config():
     mix = {"input_path": {"b": numbered.small(), "a": numbered.other()}, "weights": {"a": 1, "b": 3}}
-    named = {"input_path": examples.pairs(), "parser": "translation", "params": {"max_seq_length": 8}}
+    named = {"input_path": examples.pairs(), **naming_parser("translation"), "params": {"max_seq_length": 8}}
     held = {"is_training": False, "holdout": 0.2, "remainder": "pad", **exact_split()}
     return {
         "mix": _read(mix, parser_fn=traced),

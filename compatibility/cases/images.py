@@ -26,7 +26,7 @@ def training():
         "list": _training(oi.Images(f"{image_files.visits()}/list.csv")),
         "num_examples": _training(pets, num_examples=17),
         "balanced": _training(pets.balanced("image/class/label")),
-        "mix": _training(oi.Mix([(pets, 2), (oi.Images(image_files.kinds()), 1)])),
+        "mix": _training(oi.Mix([(pets, 2), (pets.where(lambda record: image_number(record) % 3 == 0), 1)])),
     }
 
 

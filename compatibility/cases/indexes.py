@@ -99,6 +99,8 @@ def _images(folder):
 
 @case(files=_images, after="3cec985")
 def images(folder):
-    with _watching(folder) as seen:
-        seen |= _images(folder)
-    return seen
+    """The first use may migrate the index, since bf81cc3's could hold a false verdict."""
+    first = _images(folder)
+    with _watching(folder) as second:
+        second |= _images(folder)
+    return [first, second]
