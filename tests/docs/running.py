@@ -45,10 +45,14 @@ class _CutShortError(Exception):
 def cut_training_short(monkeypatch, blocks):
     """Has `official-inputs train` check its first batch, in place of its steps.
 
-    Building a model is dear, so it does that, and saves the model, only for a page that uses one.
+    Building a model is dear. That is done, and the model saved, only for a page that uses one, or for a task
+    of Model Garden's own, which gets our input from the trainer.
     """
+    uses_model = any(re.search("official-inputs predict|--format=model", block.code) for block in blocks)
 
-    def stop_before_the_model(config, task, **_):
+    def trainer_if_needed(config, task, create=train_utils.create_trainer, **options):
+        if uses_model or not hasattr(task, "input_fn"):
+            return create(config, task, **options)
         data = config.task.train_data
         check_batch(next(iter(task.build_inputs(data))), task.input_fn(data).global_batch_size)
         raise _CutShortError
@@ -60,11 +64,11 @@ def cut_training_short(monkeypatch, blocks):
         controller.save_checkpoint()
 
     def run(*arguments, whole=running.run, **options):
-        if any(re.search("official-inputs predict|--format=model", block.code) for block in blocks):
-            cut = mock.patch.object(orbit.Controller, "train_and_evaluate", save_the_model)
-        else:
-            cut = mock.patch.object(train_utils, "create_trainer", stop_before_the_model)
-        with cut, contextlib.suppress(_CutShortError):
+        with (
+            mock.patch.object(train_utils, "create_trainer", trainer_if_needed),
+            mock.patch.object(orbit.Controller, "train_and_evaluate", save_the_model),
+            contextlib.suppress(_CutShortError),
+        ):
             whole(*arguments, **options)
         return {}
 
