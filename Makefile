@@ -8,9 +8,10 @@ WITH_GRAPPLER := $(PYTEST) -m grappler
 # oneDNN's rewriting goes through all of TensorFlow's kernels for each op of each new pipeline.
 WITHOUT_GRAPPLER := TF_ENABLE_ONEDNN_OPTS=0 $(PYTEST) -m "not grappler" $(IN_PARALLEL)
 # What of tests/backends needs neither JAX nor PyTorch, for the default install.
-BESIDE_TF_KERAS := $(addprefix tests/backends/,test_keras.py test_lean.py test_loader.py)
+BESIDE_TF_KERAS := $(addprefix tests/backends/,test_input_timer.py test_keras.py test_lean.py test_loader.py)
+ON_EACH_BACKEND := $(addprefix tests/backends/,test_input_timer.py test_keras.py)
 
-.PHONY: demo docs test test-tutorial test-frameworks test-backends coverage lint compat
+.PHONY: demo docs test test-tutorial test-frameworks test-backends test-oldest coverage lint compat
 
 demo: .venv/.installed
 	rm -rf runs/demo
@@ -37,13 +38,16 @@ LEAN_PYTEST = GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(<D)/bin/pytest
 LEAN_INSTALL = OFFICIAL_INPUTS_LEAN=1 $(@D)/bin/pip install --quiet --disable-pip-version-check --editable . \
 	pytest pytest-xdist trustme
 
-test-frameworks: test-backends $(addprefix test-lean-,$(LEAN_PYTHONS))
+test-frameworks: test-backends test-oldest $(addprefix test-lean-,$(LEAN_PYTHONS))
 
 test-backends: .venvs/backends/.installed .venv/.installed
 	KERAS_BACKEND=tensorflow $(LEAN_PYTEST) tests/backends --numprocesses=2
-	KERAS_BACKEND=jax $(LEAN_PYTEST) tests/backends/test_keras.py --numprocesses=2
-	KERAS_BACKEND=torch $(LEAN_PYTEST) tests/backends/test_keras.py --numprocesses=2
+	KERAS_BACKEND=jax $(LEAN_PYTEST) $(ON_EACH_BACKEND) --numprocesses=2
+	KERAS_BACKEND=torch $(LEAN_PYTEST) $(ON_EACH_BACKEND) --numprocesses=2
 	$(PYTEST) $(BESIDE_TF_KERAS) --numprocesses=2
+
+test-oldest: .venvs/oldest/.installed
+	PYTHONPATH=$(abspath $(<D)) $(PYTEST) tests/backends/test_jobs.py -k "two_jax or data_parallel" --numprocesses=2
 
 test-lean-%: .venvs/lean-%/.installed
 	$(LEAN_PYTEST) -m "grappler and not full_install" $(CORE_TESTS)
@@ -67,7 +71,13 @@ BUILD_INPUTS := setup.cfg setup.py $(wildcard official_inputs/ops/native/*.[ch])
 
 .venvs/backends/.installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(@D)
-	$(LEAN_INSTALL) jax torch==2.13.0
+	$(LEAN_INSTALL) jax torch==2.13.0 lightning orbax-checkpoint
+	@touch $@
+
+# The oldest that we allow, to be put in front of .venv's. The newest TensorFlow wants a newer Keras.
+.venvs/oldest/.installed: setup.cfg .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --upgrade --no-deps --target=$(@D) \
+		keras==3.10.0 jax==0.5.1 jaxlib==0.5.1
 	@touch $@
 
 .PRECIOUS: .venvs/lean-%/.installed

@@ -50,6 +50,7 @@ nav:
           - guides/run-experiments.md
           - guides/train-with-keras-3.md
           - guides/train-with-jax-or-pytorch.md
+          - guides/train-with-lightning.md
           - guides/train-with-tf-keras-or-orbit.md
           - guides/resume-a-killed-run.md
           - guides/make-it-faster.md

@@ -40,7 +40,7 @@ def main(_: list[str]) -> None:
     params = {"output_size": IMAGE_SIZE.value, "num_classes": NUM_CLASSES.value}
     train = oi.InputFn(TRAIN_DATA.value, "classification", "train", BATCH_SIZE.value, params=params)
     test = train.replace(source=VALIDATION_DATA.value, mode="eval")
-    batches, test_batches = (oi.Loader(fn, to="torch", sharding=device) for fn in (train, test))
+    batches, test_batches = (oi.Loader(fn, to="torch", device=device) for fn in (train, test))
 
     torch.manual_seed(0)
     model = Classifier().to(device)
@@ -57,7 +57,7 @@ def main(_: list[str]) -> None:
     for epoch in range(first_epoch + 1, EPOCHS.value + 1):
         for images, labels in itertools.islice(batches, train.steps_per_epoch):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(in_step(images), labels.long()).backward()
+            nn.functional.cross_entropy(in_step(images), labels).backward()
             optimizer.step()
         with torch.no_grad():
             right = sum((model(images).argmax(1) == labels).sum() for images, labels in test_batches)

@@ -11,6 +11,8 @@ from official_inputs.frameworks.arrays import Target, view_of
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.order.steps import Remainder
 
+OLDEST_JAX = (0, 5, 1)
+
 
 class ToJax(Target):
     moves_batches = True
@@ -18,6 +20,9 @@ class ToJax(Target):
     def __init__(self, fn: InputFn, sharding: Any) -> None:
         import jax
 
+        if jax.__version_info__ < OLDEST_JAX:
+            oldest = ".".join(map(str, OLDEST_JAX))
+            raise ImportError(f"to='jax' needs JAX {oldest} or later, not {jax.__version__}.")
         if not isinstance(sharding, jax.sharding.Sharding | jax.Device | None):
             raise ValueError(
                 f"With to='jax', sharding={sharding!r} must be a device or a jax.sharding.Sharding, such as "
@@ -32,7 +37,8 @@ class ToJax(Target):
 
     def _cut_to_rank(self, rank: int) -> Any:
         """One sharding serves all of a batch, so its labels go by the first of the images' axes."""
-        return self._sharding.update(spec=self._jax.sharding.PartitionSpec(*self._sharding.spec[:rank]))
+        given, spec = self._sharding, self._jax.sharding.PartitionSpec(*self._sharding.spec[:rank])
+        return self._jax.sharding.NamedSharding(given.mesh, spec, memory_kind=given.memory_kind)
 
     def _share(self, fn: InputFn) -> tuple[int, int]:
         """Processes whose devices hold the same rows, as under model parallelism, are one host."""
