@@ -47,7 +47,8 @@ test-backends: .venvs/backends/.installed .venv/.installed
 	$(PYTEST) $(BESIDE_TF_KERAS) --numprocesses=2
 
 test-oldest: .venvs/oldest/.installed
-	PYTHONPATH=$(abspath $(<D)) $(PYTEST) tests/backends/test_jobs.py -k "two_jax or data_parallel" --numprocesses=2
+	PYTHONPATH=$(abspath $(<D)) $(PYTEST) tests/backends/test_jobs.py tests/backends/test_keras.py \
+		-k "two_jax or data_parallel or unbroken or padding" --numprocesses=2
 
 test-lean-%: .venvs/lean-%/.installed
 	$(LEAN_PYTEST) -m "grappler and not full_install" $(CORE_TESTS)

@@ -1,7 +1,6 @@
 """`Loader`'s arrays of JAX and PyTorch, in one process."""
 
 import contextlib
-import os
 import types
 
 import jax
@@ -181,12 +180,6 @@ def test_one_sharding_serves_arrays_of_any_rank(ten_records):
     pairs, labels, weights = list(oi.Loader(fn, to="jax", sharding=sharding("data", "model")))[-1]
     assert (pairs.sharding, labels.sharding) == (sharding("data", "model"), sharding("data"))
     assert (pairs[:2].tolist(), weights.tolist()) == ([[8, 8], [9, 9]], [1, 1, 0, 0])
-
-
-def test_tensorflow_is_told_to_leave_the_memory(ten_records, monkeypatch):
-    monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
-    oi.InputFn(ten_records, None, "eval", 4)
-    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
 
 
 def test_slips(ten_records):

@@ -203,7 +203,6 @@ def test_after_a_fork_it_raises(ten_records):
         pickle.dumps(loader)
 
 
-@pytest.mark.filterwarnings("ignore:.*wait")
 @pytest.mark.parametrize("step_seconds", [0.02, 0.1], ids=["slow input", "slow step"])
 def test_the_reported_wait_is_the_true_one(ten_records, step_seconds):
     def parser(record):
