@@ -18,7 +18,7 @@ from PIL import Image
 import official_inputs as oi
 from benchmarks import peers, timing
 from official_inputs.convert import coco
-from official_inputs.files.images.pictures import as_png
+from official_inputs.files.pictures import as_png
 from official_inputs.garden.segmentation import SegmentationTask, SegmentationTaskConfig
 
 ANNOTATIONS = flags.DEFINE_string("annotations", None, "A COCO JSON file.", required=True)

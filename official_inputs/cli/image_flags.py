@@ -3,7 +3,7 @@
 from absl import flags
 
 from official_inputs.cli.paths import define_path
-from official_inputs.files.images.labelled import LABELS
+from official_inputs.formats.images import LABELS
 
 
 def define_image_flags(values: flags.FlagValues) -> None:

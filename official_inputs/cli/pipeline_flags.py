@@ -16,7 +16,7 @@ from absl import flags
 from official_inputs.cli import experiment_flags
 from official_inputs.cli.image_flags import define_image_flags
 from official_inputs.cli.paths import define_path, define_split, require_matches
-from official_inputs.files.images.labelled import IMAGE_OPTIONS
+from official_inputs.formats.images import IMAGE_OPTIONS
 from official_inputs.modes import Mode
 
 if TYPE_CHECKING:

@@ -125,7 +125,7 @@ from official_inputs.cli.paths import (
     require_paths,
 )
 from official_inputs.cli.usage import require_flags
-from official_inputs.files.images.labelled import LABELS
+from official_inputs.formats.images import LABELS
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -20,6 +20,7 @@ from official_inputs.files.retrying import leads_nowhere
 from official_inputs.ops.limits import OVER_THE_LIMIT
 from official_inputs.problems import Unusable, option
 
+NO_IMAGE, EMPTY = "it is not an image", "it is empty"
 # Pillow knows more, but hands some to other programs and takes stray files for others.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 # Not BMP, where TensorFlow takes a palette's indexes for grey. MPO is the JPEG of many phones.
@@ -92,7 +93,7 @@ def identified(file: BinaryIO) -> Image.Image:
     for signature, kind in _UNREAD.items():
         if re.match(signature, head, re.DOTALL):
             raise Unusable(f"it is {kind}")
-    raise Unusable(f"it is not an image: it begins with {head[:12]!r}" if head else "it is empty")
+    raise Unusable(f"{NO_IMAGE}: it begins with {head[:12]!r}" if head else EMPTY)
 
 
 def _fault_of_jpeg(file: BinaryIO) -> str:

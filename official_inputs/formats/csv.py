@@ -44,7 +44,6 @@ with more than twice `--max_vocabulary` categories (and more than 200,000) forge
 its counts near the cut are approximate. `--num_shards` costs a second writing.
 """
 
-import codecs
 import collections
 import dataclasses
 import itertools
@@ -79,17 +78,12 @@ Namer = Callable[[Sequence[str]], Sequence[str] | None]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DialectOptions(shared.CommonOptions):
+class DialectOptions(shared.QuoteOptions):
     separator: str | None = described(
         None, "The character between cells. By default a comma, a tab, ; or |, whichever fits.", of_split=True
     )
     skip_rows: int = described(0, "The number of lines above the table in each file, such as a title.", low=0)
     decimal_comma: bool = described(False, "Numbers are written like 12,5, and not 12.5.")
-    encoding: str = described("utf-8", "The files' text encoding, such as cp1252 or utf-16.")
-    quotes: bool | None = described(
-        None,
-        "Quotation marks enclose cells, as in CSV. With --noquotes they are plain text, as in much TSV.",
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,12 +91,6 @@ class DialectOptions(shared.CommonOptions):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and not re.fullmatch(r"[\t !#-~]", self.separator):
             raise WrongOptions(rf"{option('separator')} must be one ASCII character, or '\t' for a tab")
-        try:
-            codecs.lookup(self.encoding)
-        except LookupError:
-            raise WrongOptions(
-                f"{option('encoding', self.encoding)} is unknown", "Try cp1252 or utf-16."
-            ) from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

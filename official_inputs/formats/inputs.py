@@ -21,7 +21,7 @@ from official_inputs.problems import Refusal, Report, option
 _ANY = re.compile("")
 _FILES_TRIED = 10_000
 # As in a header that is reduced to its letters.
-_SPLIT_COLUMNS = ("split", "splits", "set", "subset", "dataset", "datasets", "usage", "partition", "isvalid")
+SPLIT_COLUMNS = ("split", "splits", "set", "subset", "dataset", "datasets", "usage", "partition", "isvalid")
 _IS_VALID = {"true": "validation", "1": "validation", "false": "train", "0": "train"}
 
 
@@ -67,7 +67,7 @@ def with_split_column(plan: Plan, read: Callable[..., Iterator[pa.RecordBatch]])
     wanted = plan.options.split
     words = {re.sub(r"[\W_]", "", name).lower(): name for name in plan.columns}
     labels = {plan.label, *(getattr(plan.options, "label", None) or ())}
-    for word in _SPLIT_COLUMNS if wanted != ALL else ():
+    for word in SPLIT_COLUMNS if wanted != ALL else ():
         if (column := words.get(word)) is None or column in labels:
             continue
         values: set[str] = set()
@@ -80,7 +80,7 @@ def with_split_column(plan: Plan, read: Callable[..., Iterator[pa.RecordBatch]])
             named = {value: _IS_VALID.get(name.lower(), name) for value, name in named.items()}
         splits = {split_of(name) or name for name in named.values()}
         # A column `set` or `dataset` may mean anything, unless its values say otherwise.
-        if not (word.startswith("split") or any(map(split_of, named.values()))):
+        if not (word.startswith(("split", "partition")) or any(map(split_of, named.values()))):
             continue
         if wanted is None and len(splits) < 2:
             return plan

@@ -1,5 +1,6 @@
 """The options that several formats have, in one group for each step. Flags and their help come from them."""
 
+import codecs
 import dataclasses
 import functools
 import os
@@ -53,6 +54,24 @@ class CommonOptions:
         if not self.input:
             raise WrongOptions(f"{option('input')} is required")
         return self.input
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QuoteOptions(CommonOptions):
+    encoding: str = described("utf-8", "The files' text encoding, such as cp1252 or utf-16.")
+    quotes: bool | None = described(
+        None,
+        "Quotation marks enclose cells, as in CSV. With --noquotes they are plain text, as in much TSV.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise WrongOptions(
+                f"{option('encoding', self.encoding)} is unknown", "Try cp1252 or utf-16."
+            ) from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

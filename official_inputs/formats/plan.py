@@ -24,8 +24,10 @@ class Plan:
         noun: What a row is called.
         label: The column of classes, if the records are for a classifier.
         class_names: What the input itself calls its numbered classes, for each column that has any.
+        classes: Those that the input declares, as folders do. Each counts, and labels are spelled as they.
         labels_are_names: Whether a label is a name even if it is a number, as a folder's name is.
         are_cells: Whether all values are text, as in CSV, so that their types have to be learned.
+        has_strays: Whether the images are all files of a folder, so that one that is no image is no loss.
         is_shuffled: Whether the rows are in the order of their names' hashes, and not the user's.
         rows: A column and some of its values, if only the rows with those are taken.
         format: The format's name, which is filled in for it.
@@ -39,8 +41,10 @@ class Plan:
     noun: str = "row"
     label: str | None = None
     class_names: Mapping[str, Mapping[int, str]] = dataclasses.field(default_factory=dict)
+    classes: Collection[str] = ()
     labels_are_names: bool = False
     are_cells: bool = False
+    has_strays: bool = False
     is_shuffled: bool = False
     rows: tuple[str, tuple[str, ...]] | None = None
     format: str = ""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.storage import is_remote
 from official_inputs.frameworks import large_photos
 from official_inputs.input_fn import InputFn, dataset_from, pipeline_of

@@ -50,7 +50,7 @@ class InputFields(config_definitions.DataConfig):
         parser_name: A registered parser, which takes the place of the task's own. It is given the mode, and
             the task's options with `params`. In a config file, validation takes that of training.
         allow_overlap: Validates on records that are also trained on, which is otherwise refused.
-        allow_doubts: As for `Images`.
+        max_left_out: As for `Images`.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -79,7 +79,7 @@ class InputFields(config_definitions.DataConfig):
     ordered_tf_data_service: bool | None = None
     parser_name: str = ""
     allow_overlap: bool = False
-    allow_doubts: bool = False
+    max_left_out: float | None = None
 
 
 @dataclasses.dataclass

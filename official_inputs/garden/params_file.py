@@ -49,7 +49,7 @@ def _add_earlier_choices(task: dict[str, Any]) -> None:
     is_one_source = all(train.get(name) == validation.get(name) for name in SOURCE_FIELDS)
     for data in sides:
         if data.get("input_path") and not isinstance(data["input_path"], dict):
-            data["allow_doubts"] = bool(images_at(data["input_path"], data.get("split")))
+            data["max_left_out"] = 1.0 if images_at(data["input_path"], data.get("split")) else None
         if data["holdout"]:
             is_plain = not (data.get("group") or data.get("stratify"))
             data.update(exact=is_plain, group=data.get("group") or False)
@@ -66,8 +66,8 @@ def keep_choices(config: config_definitions.ExperimentConfig, model_dir: str) ->
         data, earlier = config.task.get(name), stored.get(name) or {}
         if not data or "exact" not in data:
             continue
-        if earlier.get("allow_doubts") and images_of(data):
-            data.allow_doubts = True
+        if data.max_left_out is None and images_of(data):
+            data.max_left_out = earlier.get("max_left_out")
         if data.exact is None:
             data.exact = earlier.get("exact")
         if data.group is None and earlier.get("group") is False:

@@ -13,10 +13,10 @@ from official.modeling import hyperparams
 from official_inputs import cluster
 from official_inputs.batching.buckets import Bucket
 from official_inputs.files.finding import find_files
-from official_inputs.files.images.labelled import IMAGE_OPTIONS
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.record_set import Records
 from official_inputs.files.storage import absolute, is_remote
+from official_inputs.formats.images import IMAGE_OPTIONS
 from official_inputs.garden import holdout
 from official_inputs.garden.data_config import InputFields
 from official_inputs.garden.start_step import dataset_of
@@ -180,7 +180,7 @@ def image_options(config: DataConfig) -> dict[str, Any]:
 
 def image_arguments(config: DataConfig) -> dict[str, Any]:
     """All that the config has for `Images`. Beyond the `image_options`, it changes nothing that is read."""
-    return image_options(config) | {"allow_doubts": config.get("allow_doubts")}
+    return image_options(config) | {"max_left_out": config.get("max_left_out")}
 
 
 def is_multilabel(config: DataConfig) -> bool:

@@ -8,11 +8,9 @@ from collections.abc import Iterable, Sequence
 from official_inputs.errors import DataError, warn
 from official_inputs.files.access import status_if_there
 from official_inputs.files.finding import SHARD_NAME
-from official_inputs.files.images.labelled import OnDoubt
 from official_inputs.files.text import text_lines
 
 CLASSES_SUFFIX = "_classes.txt"
-_NO_LABEL = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "unknown", "unlabeled", "unlabelled", "?"}
 
 
 def class_name(text: str) -> str:
@@ -74,7 +72,7 @@ def as_class_list(names: Iterable[str]) -> list[str]:
     return list(classes)
 
 
-def in_label_order(names: Iterable[str], on_doubt: OnDoubt = warn) -> list[str]:
+def in_label_order(names: Iterable[str]) -> list[str]:
     """The distinct names, sorted. If all are numbers they go by value, so that class "10" gets label 10."""
     ordered = sorted(set(names))
     spellings = collections.defaultdict(list)
@@ -82,10 +80,13 @@ def in_label_order(names: Iterable[str], on_doubt: OnDoubt = warn) -> list[str]:
         spellings[loosely(name)].append(name)
     for first, *others in spellings.values():
         if others:
-            on_doubt(f"{first!r} and {others[0]!r} are two classes. If they are one, spell them alike.")
+            warn(f"{first!r} and {others[0]!r} are two classes. If they are one, spell them alike.")
     words = [name for name in ordered if not name.isdecimal()]
     if 0 < 2 * len(words) < len(ordered):
-        blanks = [word for word in words if word.lower() in _NO_LABEL]
-        report, word = (on_doubt, blanks[0]) if blanks else (warn, words[0])
-        report(f"{word!r} is a class among numbers. If it stands for no label, remove its examples.")
+        warn(f"{words[0]!r} is a class among numbers. If it stands for no label, remove its examples.")
     return ordered if words else sorted(ordered, key=int)
+
+
+def some_classes(names: Sequence[str]) -> str:
+    shown = ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+    return f"the {'classes' if names[1:] else 'class'} {shown}"

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from official_inputs.errors import DataError
-from official_inputs.files.images.labelled import Asked
 from official_inputs.files.images.recognising import images_at
-from official_inputs.files.images.unlabelled import read_without_labels
 from official_inputs.files.outputs import Destination
+from official_inputs.formats import images
+from official_inputs.problems import Report
 
 _NAMES_PATHS = re.compile(
     r"(path|file|dir|_data|checkpoint|tokenizer|label_map|classes|class_names|images|schema|vocabulary)$"
@@ -43,9 +43,10 @@ def _paths_in(value: Any, is_path: bool = False) -> Iterator[str]:
 def _listed_images(settings: Mapping[str, Any]) -> Iterator[str]:
     for name in _paths_in({"input_path": settings.get("input_path")}):
         if (path := images_at(name)) and os.path.isfile(path):
-            asked = Asked("none", settings.get("images"), settings.get("path_column"))
+            given = {name: settings.get(name) or None for name in ("images", "path_column")}
+            options = images.Options(input=path, labels="none", split="all", **given)
             with contextlib.suppress(DataError):  # If the command needs this list, it names the fault itself.
-                yield from (image.path for image in read_without_labels(path, asked).images)
+                yield from (image.path for image in images.plan(options, Report(quiet=True)).images)
     for each in settings.values():
         if isinstance(each, Mapping):
             yield from _listed_images(each)

@@ -1,11 +1,12 @@
 """What `check` reads: TFRecord files, and folders or lists of images."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from official_inputs import problems
 from official_inputs.errors import DataError, StorageError
-from official_inputs.files.images import depths
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.images.recognising import images_at
 from official_inputs.inspection.whole_files import (
     CHUNK_BYTES,
@@ -17,7 +18,7 @@ from official_inputs.inspection.whole_files import (
     read_chunks,
 )
 from official_inputs.progress import progress_bar
-from official_inputs.sources.images import HOW_TO_STRETCH, read_images
+from official_inputs.sources.images import read_images, worth_listing
 from official_inputs.sources.opening import arguments_for, for_other_split
 
 
@@ -42,12 +43,13 @@ class CheckedFiles:
             given = (
                 for_other_split(path, named.of_images) | {"classes": None} if is_other else named.of_images
             )
-            records, left_out, dark_bits = read_images(
-                path, **arguments_for(path, given, named.is_multilabel)
+            heard = problems.Report(problems.as_flag)
+            records = read_images(
+                path, heard, max_left_out=1, **arguments_for(path, given, named.is_multilabel)
             )
-            for each in left_out:
-                report(Damage("left out", each.path, None, f"Left out: {each.message}"))
-            depths.warn_of_dark(dark_bits, HOW_TO_STRETCH)
+            for each in worth_listing(heard):
+                file = os.path.join(path, each.place) if os.path.isdir(path) else path
+                report(Damage("left out", file, None, f"Left out: {each.text(problems.as_flag)}"))
             self._images.append(records.listed())
         self.paths = self._records + [path for each in self._images for path in each.table.paths]
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
-from official_inputs.files.images.image_features import LABEL_KEY
+from official_inputs.files.image_keys import LABEL_KEY
 from official_inputs.files.images.recognising import images_at
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.inspection.inputs import Named

@@ -6,7 +6,7 @@ import posixpath
 import numpy as np
 
 from official_inputs.errors import counted
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Part
 from official_inputs.info.class_lists import class_names_beside
 from official_inputs.info.label_maps import read_class_names, read_label_map

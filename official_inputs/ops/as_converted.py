@@ -1,4 +1,4 @@
-"""Does to an image file, in a graph, what `files.images.pictures.for_tensorflow` does before training."""
+"""Does to an image file, in a graph, what `files.pictures.for_tensorflow` does before training."""
 
 import tensorflow as tf
 
@@ -8,7 +8,7 @@ from official_inputs.ops.headers import bytes_at, has_mark
 
 _PNG_DEPTH_AT, _PNG_COLOUR_TYPE_AT = 24, 25
 _PNG_GREY, _PNG_PALETTE = 0, 3
-_DARK_BELOW = 2**14  # As for `files.images.depths.dark_bits`.
+_DARK_BELOW = 2**14  # As for `files.pictures.dark_bits`.
 ONLY_LOWER_BITS = (
     "has 16 bits and uses only the lower ones, so the model may have learned from brighter images. Give "
     "predict or export the --bits that those were converted with, such as 12, or --bits=16 if there was none."

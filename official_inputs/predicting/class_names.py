@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Records
 from official_inputs.garden.companions import companion_of
 from official_inputs.info.label_maps import read_class_names

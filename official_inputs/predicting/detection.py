@@ -18,10 +18,10 @@ from official_inputs.convert.annotated_images import Reading
 from official_inputs.convert.detection import LABEL_MAP_SUFFIX, write_detection_records
 from official_inputs.convert.shards import Output
 from official_inputs.errors import counted, warn
-from official_inputs.files.images.listing import some_classes
 from official_inputs.garden.coco_truth import run_lengths
 from official_inputs.garden.companions import companion_of
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
+from official_inputs.info.class_lists import some_classes
 from official_inputs.info.label_maps import id_offset_in, read_label_map
 from official_inputs.inspection.tiles import Tile
 from official_inputs.parsers.vision.marks import Mark

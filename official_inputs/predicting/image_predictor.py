@@ -15,10 +15,10 @@ from official_inputs.errors import DataError
 from official_inputs.files import framing
 from official_inputs.files.images.image_records import converted
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
-from official_inputs.files.images.listing import some_classes
 from official_inputs.files.images.recognising import images_at
-from official_inputs.files.images.spellings import looks_like_image
+from official_inputs.files.listing import looks_like_image
 from official_inputs.files.outputs import is_within, resolved
+from official_inputs.info.class_lists import some_classes
 from official_inputs.info.label_maps import read_class_names
 from official_inputs.ops.as_converted import ONLY_LOWER_BITS
 from official_inputs.parsing.preprocessing import preprocessor

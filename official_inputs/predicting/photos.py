@@ -8,15 +8,14 @@ from collections.abc import Collection, Sequence
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files.examples import record_of
 from official_inputs.files.finding import is_companion
+from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.files.images import depths, folders, pictures
 from official_inputs.files.images.first_look import Look, look_at
-from official_inputs.files.images.image_features import IMAGE_KEY
 from official_inputs.files.images.image_tables import read_image_table
 from official_inputs.files.images.label_cells import several_labels
 from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
-from official_inputs.files.images.listing import some_classes
 from official_inputs.files.images.unlabelled import read_without_labels
-from official_inputs.info.class_lists import class_name
+from official_inputs.info.class_lists import class_name, some_classes
 
 _LOG = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import SCHEMA_VERSION, TYPES, Encoding, read_vocabulary, vocabulary_text
 from official_inputs.prepare.cells import Column
 from official_inputs.prepare.labels import Labels, check_class_names
-from official_inputs.prepare.learning import IF_NO_NUMBERS, Categories, Learner, OwnKind, Scaled
+from official_inputs.prepare.learning import IF_NO_NUMBERS, Categories, Learner, OwnKind, PlainKind, Scaled
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
 from official_inputs.terminal import quoted
@@ -350,12 +350,21 @@ class ListColumns(Columns):
 
     option_groups = ()
     suffixes = ()
+    _learners: list[Any]
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
         return plan.are_cells and IMAGE in plan.columns
 
-    def learned(self, learner: Learner) -> Encoding:
+    def learners(self) -> list[Learner]:
+        names = (name for name in self.plan.columns if name not in RESERVED)
+        return [PlainKind(name, self.options, are_cells=True) for name in names]
+
+    def learned(self, learner: Any) -> Encoding:
+        if learner.may_have_thousands and any(each.has_decimal_commas for each in self._learners):
+            cause = "beside decimal commas, its points may part thousands"
+            self.report.note(f"The column {learner.encoding.name!r} is kept as text: {cause}.")
+            return learner.encoding
         try:
             return dataclasses.replace(learner.finish(), marks_blanks=False)
         except Refusal as error:  # No model reads such a column by default, so it stops none.
@@ -366,7 +375,10 @@ class ListColumns(Columns):
         """Floats keep their 64 bits, since an image's identity is a hash of them."""
         features = {}
         for each in self.stored:
-            values, blank = self.values_of(each, Column.of(batch, each.name))
+            if each.kind == "text":  # As it is written, whatever its form of accents.
+                values, blank = batch[each.name], pc.equal(batch[each.name], "")
+            else:
+                values, blank = self.values_of(each, Column.of(batch, each.name))
             features[each.name] = pc.if_else(blank, None, values)
         return features
 

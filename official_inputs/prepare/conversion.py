@@ -92,12 +92,16 @@ class Conversion:
         for step in self.steps:
             step.fit(self.read)
 
+    def apply(self, steps: Collection[Step], title: str) -> Batches:
+        """The last pass over the input, through some of the steps."""
+        batches = self.read({name for step in steps for name in step.reads}, title, self.report)
+        for step in steps:
+            batches = filter(len, step.apply(batches))
+        return batches
+
     def batches(self) -> Batches:
         """The features of all records, with `PLACE`. At the end it raises if too many were lost."""
-        batches = self.read({name for step in self.steps for name in step.reads}, "Converting", self.report)
-        for step in self.steps:
-            batches = filter(len, step.apply(batches))
-        for batch in batches:
+        for batch in self.apply(self.steps, "Converting"):
             self.report.kept["record"] += len(batch)
             yield batch
         self.refuse_loss()

@@ -5,21 +5,23 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from official_inputs.errors import counted
 from official_inputs.files import pictures
-from official_inputs.files.image_keys import IMAGE_FEATURES
+from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_FEATURES
+from official_inputs.files.listing import looks_like_image
 from official_inputs.formats.batches import IMAGE, OBJECTS, SIZE, changed, place_of
+from official_inputs.formats.images import lost_classes
 from official_inputs.formats.options import DepthOptions, ShrinkOptions, TurnOptions
 from official_inputs.formats.plan import Plan
 from official_inputs.prepare import probing
 from official_inputs.prepare.probing import ImageFile, ImageInfo, Treatment
 from official_inputs.prepare.step import Batches, Read, Step
-from official_inputs.problems import Refusal, Report, Unusable, option
+from official_inputs.problems import Problem, Refusal, Report, Unusable, option
 
 _BATCH_BYTES = 4 * 2**20
 
@@ -38,6 +40,7 @@ class Images(Step):
         self._treatment = Treatment.of(plan.options, is_annotated=plan.is_annotated)
         self._count = self._encoded_anew = 0
         self._dark_bits: dict[str, int] = {}
+        self._kept_classes, self._lost_classes = set[str](), set[str]()
 
     def fit(self, read: Read) -> None:
         self._read = read
@@ -53,9 +56,11 @@ class Images(Step):
                     if info := self._settled(batch, row, result):
                         kept[row], size = info, size + len(info.stored.encoded)
                     if kept and (size >= _BATCH_BYTES or row == len(batch) - 1):
-                        yield _with_features(batch, kept)
+                        yield (finished := _with_features(batch, kept))
+                        self._kept_classes.update(self._classes_in(finished))
                         kept, size = {}, 0
-        check_depth(self._dark_bits, self._count, self.report, "pass")
+        check_classes(self.plan, self._lost_classes - self._kept_classes, self._count, self.report)
+        check_depth(self._dark_bits, self._count, self.report)
 
     def _settled(self, batch: pa.RecordBatch, row: int, result: ImageInfo | Unusable) -> ImageInfo | None:
         if isinstance(result, ImageInfo) and result.may_be_turned:
@@ -64,13 +69,18 @@ class Images(Step):
                 treatment = dataclasses.replace(self._treatment, apply_exif=True)
                 result = probing.probe_image(treatment, next(files_in(batch[row : row + 1])), may_keep=False)
         if isinstance(result, Unusable):
-            self.report.leave_out(result.at(place_of(batch, row)))
+            if leave_out(self.plan, result.at(place_of(batch, row)), self.report):
+                self._lost_classes.update(self._classes_in(batch[row : row + 1]))
             return None
         self._count += 1
         self._encoded_anew += bool(result.original_digest)
         if result.dark_bits:
             self._dark_bits[place_of(batch, row)] = result.dark_bits
         return result
+
+    def _classes_in(self, batch: pa.RecordBatch) -> list[str]:
+        has_names = CLASS_NAME_KEY in batch.schema.names and self.plan.labels_are_names
+        return batch[CLASS_NAME_KEY].flatten().unique().to_pylist() if has_names else []
 
     def _is_turned(self, place: str) -> bool:
         """Whether a photo whose size doesn't tell was annotated as its EXIF data turns it."""
@@ -125,7 +135,23 @@ def _with_features(batch: pa.RecordBatch, kept: Mapping[int, ImageInfo]) -> pa.R
     return changed(others, [], image_features(names, [each.stored for each in kept.values()]))
 
 
-def check_depth(dark_bits: Mapping[str, int], count: int, report: Report, how: str) -> None:
+def leave_out(plan: Plan, problem: Problem, report: Report) -> bool:
+    """Lists an unusable file. Returns whether that is a loss, as a README among photos is not."""
+    is_no_image = problem.cause.startswith((pictures.NO_IMAGE, pictures.EMPTY))
+    if plan.has_strays and is_no_image and not looks_like_image(problem.place):
+        report.pass_over(problem)
+        return False
+    report.leave_out(problem)
+    return True
+
+
+def check_classes(plan: Plan, lost: Collection[str], count: int, report: Report) -> None:
+    """Raises if some classes have `lost` all their images, while `count` others are kept."""
+    if lost and count and plan.options.max_left_out < 1:
+        raise lost_classes(plan.options.path, lost, report)
+
+
+def check_depth(dark_bits: Mapping[str, int], count: int, report: Report) -> None:
     """Raises if over a tenth of `count` images are dark. `dark_bits` has those by name."""
     if not dark_bits:
         return
@@ -135,7 +161,7 @@ def check_depth(dark_bits: Mapping[str, int], count: int, report: Report, how: s
         f"{counted(len(dark_bits), '16-bit image')}, such as {min(dark_bits)}, would be nearly black to a "
         f"model: only the lower {bits} bits are used"
     )
-    if 10 * len(dark_bits) > count:
-        way_out = f"To keep the picture, {how} {option('bits', bits)}, or as many as the sensor has."
+    way_out = f"To keep the picture, pass {option('bits', bits)}, or as many as the sensor has."
+    if len(dark_bits) > max(1, count / 10) or len(dark_bits) == count:
         raise Refusal("", cause, f"{way_out} If they are meant to be dark, that is 16.")
-    report.note(f"{cause}.")
+    report.note(f"{cause}. {way_out}")

@@ -21,6 +21,7 @@ from official_inputs.info.class_lists import (
     loosely,
 )
 from official_inputs.info.data_info import Suffix
+from official_inputs.info.label_cells import name_in_cell
 from official_inputs.info.vocabulary import Encoding, read_vocabulary
 from official_inputs.prepare.cells import Cells, Column
 from official_inputs.prepare.step import Batches, Read, Step
@@ -54,7 +55,9 @@ class Labels(Step):
         has_classes = (
             isinstance(plan.options, LabelOptions) and IMAGE in plan.columns and not plan.is_annotated
         )
-        return plan.classifies_text or (has_classes and bool(plan.label or plan.options.classes))
+        return plan.classifies_text or (
+            has_classes and bool(plan.label or plan.labels_are_names or plan.options.classes)
+        )
 
     def __init__(self, plan: Plan, report: Report, earlier: Sequence[Step] = ()) -> None:
         super().__init__(plan, report, earlier)
@@ -67,7 +70,9 @@ class Labels(Step):
         self._comma = getattr(self.options, "decimal_comma", False)
         self._own = as_class_list(plan.class_names.get(self._column, {}).values())
         self._given = class_list_of(self.options.classes) or self._of_vocabulary()
-        self._counts = collections.Counter[str]()
+        self._counts = collections.Counter(dict.fromkeys(plan.classes, 0))
+        # Folders and the columns of a header are names as they stand, and none is blank.
+        self._are_declared = bool(plan.classes) or (plan.labels_are_names and not plan.are_cells)
         self._blanks: set[str] = set()
         self._numbers = self._words = 0
         self._has_fractions = self._is_several = False
@@ -85,19 +90,12 @@ class Labels(Step):
         if len(column.lengths) > (not self.plan.is_text):
             raise Refusal(column.place(), "it holds lists, which are no labels here", "Name another column.")
         cells = column.cells(decimal_comma=self._comma)
-        is_folder = self.plan.labels_are_names and not self.plan.are_cells
-        return cells, list(map(class_name if is_folder else self._name_in, cells.texts.to_pylist()))
+        return cells, list(map(class_name if self._are_declared else self._name_in, cells.texts.to_pylist()))
 
     def _name_in(self, cell: str) -> str:
         """A whole number has one spelling, except that a name such as 007 keeps its zeros."""
-        if re.fullmatch(r"[+-]?\d{1,18}([.,]0+|\.)|\d(\.\d+)?[Ee]\+0\d", cell) and (
-            self._comma or "," not in cell
-        ):
-            number = float(cell.replace(",", "."))
-            cell = str(int(number)) if number.is_integer() else cell
-        return (
-            str(int(cell)) if _WHOLE.fullmatch(cell) and not self.plan.labels_are_names else class_name(cell)
-        )
+        name = name_in_cell(cell, decimal_comma=self._comma)
+        return str(int(name)) if _WHOLE.fullmatch(name) and not self.plan.labels_are_names else name
 
     def learn(self, batch: pa.RecordBatch) -> None:
         cells, names = self._cells(batch)
@@ -118,6 +116,7 @@ class Labels(Step):
     def fit(self, read: Read) -> None:
         # A list of 0 and 1 for each row marks the classes. As labels, it would only repeat those two.
         self._are_marks = self._shape[:1] > [1] and self._counts.keys() <= {"0", "1"}
+        self._are_marks &= not self.plan.labels_are_names  # Its format has read the marks.
         self.classes = self._given or self._own or self._own_classes()
         self._labels = {name: label for label, name in enumerate(self.classes)}
         if self._are_marks and len(self.classes) != self._shape[0]:
@@ -153,18 +152,17 @@ class Labels(Step):
         if self._are_marks:
             return list(map(str, range(self._shape[0])))
         path, are_names = self.options.path, self.plan.labels_are_names
-        is_folder = are_names and not self.plan.are_cells
-        are_numbers = self._numbers >= self._words and not is_folder
+        are_numbers = self._numbers >= self._words and not self._are_declared
         names = self._counts.keys() - (self._blanks if are_numbers else {""})
         if are_numbers and self._has_fractions:
             are_few = len(names) <= min(_MOST_GRADES, self._counts.total() / _ROWS_OF_A_GRADE)
-            if not (are_names and are_few):
+            if not (are_names and (are_few or self._shape)):
                 if self._first_word:
                     raise self._first_word
                 return []
         if are_numbers and self._first_word and not are_names:
             raise self._first_word
-        if names == {"-1"} and not is_folder:  # As in test sets.
+        if names == {"-1"} and not self._are_declared:  # As in test sets.
             return []
         way_out = "Name another column, or if these are amounts to predict, scale them to fractions."
         limits.CLASSES.check(len(names), path, way_out)
@@ -175,7 +173,7 @@ class Labels(Step):
                 return ordered
             limits.CLASSES.check(last + 1, path, way_out)
             return list(map(str, range(last + 1)))  # So a split that lacks one has the same labels.
-        check_class_names(path, names, are_cells=not is_folder)
+        check_class_names(path, names, are_cells=not self._are_declared or self._numbers > self._words)
         return sorted(names)
 
     @property
@@ -212,6 +210,7 @@ class Labels(Step):
         column, is_text = cells.column, self.plan.is_text
         if not self.classes:
             key = "label" if is_text or self._column.startswith("<") else self._column
+            key = LABEL_KEY if self.plan.labels_are_names else key
             numbers = column.by_row(cells.floats("Correct it.")[cells.picks])
             return {key: numbers}, np.diff(np.cumsum([0, *cells.blank[cells.picks]])[column.ends()]) == 0
         rows = np.repeat(np.arange(len(batch)), np.diff(column.ends()))

@@ -202,3 +202,33 @@ class OwnKind(Learner):
                 kinds["text"], cause, f"Give it one type, or pass {option('text', self.encoding.name)}"
             )
         return min(kinds, default="whole" if self._classes else "text")  # One float makes them all floats.
+
+
+class PlainKind(OwnKind):
+    """For a list of images, whose columns no option can name: only a plainly written number is one.
+
+    So codes such as +49, 1E5 and those too long for 64 bits stay text.
+    """
+
+    has_decimal_commas = _is_text = _has_exponents = _has_other_points = False
+
+    def _add_cells(self, cells: Cells) -> None:
+        super()._add_cells(cells)
+        is_plain = cells.matches(r"^-?((0|[1-9]\d{0,17})(\.\d*)?|\.\d+)([eE][+-]\d+)?$")
+        self._is_text |= bool((~is_plain & ~cells.blank).any() or cells.matches(r"^(\?|\\[nN])$").any())
+        self._is_text |= bool((np.abs(cells.numbers) >= np.finfo(np.float32).max).any())
+        self._has_exponents |= bool((is_plain & cells.matches("[eE]")).any())
+        self.has_decimal_commas |= bool(cells.matches(r"^-?\d[\d.]*,\d+$").any())
+        self._has_other_points |= bool(
+            (cells.matches(r"\.") & ~cells.matches(r"^-?[1-9]\d{0,2}\.\d{3}$")).any()
+        )
+
+    @property
+    def may_have_thousands(self) -> bool:
+        """Whether all its points stand as in 1.021."""
+        has_points = self._has_fractions or (self._has_points and not self._has_exponents)
+        return has_points and not self._has_other_points and not self._is_text
+
+    def _kind_of_cells(self) -> str:
+        kind = super()._kind_of_cells()
+        return "text" if self._is_text else "float" if self._has_exponents else kind

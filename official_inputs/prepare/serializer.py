@@ -45,6 +45,23 @@ def serialized(batch: pa.RecordBatch) -> pa.Array:
     return _joined(_looked_up(lengths, _head, (_FIRST,)), *parts)
 
 
+def serialized_around(batch: pa.RecordBatch, key: str, lengths: np.ndarray) -> tuple[pa.Array, pa.Array]:
+    """What precedes and follows the feature `key` in each record, if it holds so many bytes.
+
+    The batch's own column of that name only says where it stands.
+    """
+    before: list[pa.Array] = []
+    parts = before
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if name == key:
+            before.append(_looked_up(lengths, _entry_head, key, (_FIRST, _FIRST)))
+            parts = []
+        elif name not in RESERVED:
+            parts += _entries(name, column)
+    total = functools.reduce(np.add, map(_lengths, before + parts), lengths)
+    return _joined(_looked_up(total, _head, (_FIRST,)), *before), _joined(*parts)
+
+
 def in_key_order(batch: pa.RecordBatch) -> pa.RecordBatch:
     """The columns in the order in which protobuf writes keys, so that both give the same bytes."""
     return batch.select(sorted(batch.schema.names, key=lambda key: key.encode() + b"\xff"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.files.images.image_set import CHANGED, ImageSet, checksum
+from official_inputs.files.image_set import CHANGED, ImageSet, checksum
 from official_inputs.files.index import FileIndex
 from official_inputs.ops.checks import asserted
 from official_inputs.ops.datasets import guarded

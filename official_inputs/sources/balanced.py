@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from official_inputs.errors import counted, warn
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.order.balancing import BalancedOrder
 from official_inputs.order.steps import Run

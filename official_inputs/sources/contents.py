@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from official_inputs.errors import DataError, StorageError
-from official_inputs.files.images.image_features import IMAGE_KEY
-from official_inputs.files.images.image_set import ImageSet, checksum
+from official_inputs.files.image_keys import IMAGE_KEY
+from official_inputs.files.image_set import ImageSet, checksum
 from official_inputs.files.record_set import Records
 from official_inputs.order.hashing import derive
 from official_inputs.progress import progress_bar

@@ -15,8 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import counted
-from official_inputs.files.images.listing import shuffle_key
 from official_inputs.files.record_set import Records, RecordSet
+from official_inputs.formats.images import shuffle_key
 from official_inputs.sources.columns import column_of, features_of
 
 KeyOrValues: TypeAlias = str | Mapping[Any, Any] | Iterable[Any]

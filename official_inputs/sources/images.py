@@ -1,29 +1,28 @@
 """A folder or list of images as an indexed source."""
 
-import collections
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
-from official_inputs.errors import DataError, StorageError, check_bool, check_choice, counted, is_int, warn
+import pyarrow as pa
+
+from official_inputs.errors import DataError, counted, is_int, warn
 from official_inputs.files.finding import is_companion
-from official_inputs.files.images import depths
-from official_inputs.files.images.image_index import Indexed, index_images
-from official_inputs.files.images.image_set import ImageSet
-from official_inputs.files.images.labelled import IMAGE_OPTIONS, LABELS, Asked, LabelledSet, OnDoubt
-from official_inputs.files.images.listing import classes_of, list_images, refuse_unused, some_classes
-from official_inputs.files.images.recognising import is_only_records
-from official_inputs.files.images.spellings import looks_like_image
+from official_inputs.files.framing import begins_like_records
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.storage import absolute, is_remote
-from official_inputs.info.class_lists import class_name, read_class_list
+from official_inputs.formats import images as images_format
+from official_inputs.formats.batches import PLACE
+from official_inputs.formats.inputs import first_file
+from official_inputs.info.data_info import DataInfo
+from official_inputs.prepare import images as images_step
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.prepare.labels import Labels
+from official_inputs.problems import Problem, Report
+from official_inputs.sources.image_index import index_images
 from official_inputs.sources.indexed import IndexedSource
 
 Path = str | os.PathLike[str]
-
-HOW_TO_STRETCH = "run `official-inputs convert images` with"
-# The listing words its advice for `convert images`, whose flags have the names of our arguments.
-_FLAG = re.compile(rf"(?<!\S)--({'|'.join(IMAGE_OPTIONS)})\b(?:=(\w+))?")
 
 
 class Images(IndexedSource):
@@ -41,13 +40,8 @@ class Images(IndexedSource):
     files that are new or have changed. `official-inputs index FOLDER` does the first ahead of time.
 
     - A file that is no sound image, or a row that names no file, is left out with a warning.
-      `official-inputs check` lists them all. Notes such as `README.md` are passed over. If several are left
-      out and they are over a tenth of the images, or if a class loses all its images, that is an error.
-    - So is a set of which over a tenth are 16-bit images that a model would see as nearly black.
-    - So is a folder or list that has two readings: a list with a column of splits, classes that hold `train/`
-      and `test/`, a single class that holds folders, classes that differ only in case, a class `NaN` among
-      numbers, a label such as `cat|dog`, patients as labels, or a link to a folder that is missing. Naming
-      the `classes`, or the `label_column`, settles the doubts about them.
+      `official-inputs check` lists them all. Notes such as `README.md` are passed over.
+    - A folder or list that has two readings is refused, and the message names the argument that settles it.
     - A file that TensorFlow would show wrongly, such as a TIFF or a turned photo, is encoded anew. That copy
       lies in the index folder, and is read in its place. Your files are never changed.
     - If an image is added, removed, renamed, changed or relabelled, the next source has another fingerprint.
@@ -70,7 +64,14 @@ class Images(IndexedSource):
         images: The folder that a CSV file's paths start from. By default the file's own.
         path_column: The CSV file's column of paths, where its header doesn't show that.
         label_column: Its column of labels, likewise. All other columns become features.
-        allow_doubts: Makes warnings of those three kinds of error, and reads the images as they are.
+        split: The split to take, where folders or a column tell several apart. "all" takes them as one.
+        max_left_out: The share of the images that may be missing or damaged. Two always may. With 1, any
+            number may, and so may all images of a class.
+        bits: How many bits the 16-bit images use, such as 12. Copies that fill the whole range are read in
+            their place. Without it, a set that would look nearly black is refused. 16 takes it as it is.
+        encoding: A CSV file's text encoding, such as "cp1252".
+        quotes: False if a CSV file's quotation marks are plain text, and True if they do enclose several
+            lines that look like rows.
 
     Raises:
         DataError: The folder or list can't be understood, holds no image, or has a file that can't be read.
@@ -87,29 +88,38 @@ class Images(IndexedSource):
         images: Path | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
-        allow_doubts: bool = False,
+        split: str | None = None,
+        max_left_out: float = 0.05,
+        bits: int | None = None,
+        encoding: str = "utf-8",
+        quotes: bool | None = None,
     ) -> None:
-        check_bool("allow_doubts", allow_doubts)
-        path, on_doubt = _local("path", path), warn if allow_doubts else _refuse
-        records, left_out, dark_bits = read_images(
+        path, report = _local("path", path), Report()
+        records = read_images(
             path,
-            classes,
+            report,
+            classes=classes,
             labels=labels,
             images=images,
             path_column=path_column,
             label_column=label_column,
-            on_doubt=on_doubt,
+            split=split,
+            max_left_out=max_left_out,
+            bits=bits,
+            encoding=encoding,
+            quotes=quotes,
         )
-        depths.warn_of_dark(
-            dark_bits, HOW_TO_STRETCH, on_doubt if _is_many(len(dark_bits), len(records)) else warn
-        )
-        if left_out:
+        if left_out := worth_listing(report):
             warn(
                 f"Left out {counted(len(left_out), 'image')} of {path}. `official-inputs check` lists all. "
-                f"The first: {left_out[0].message}"
+                f"The first: {left_out[0].text()}"
             )
         super().__init__(records, f"Images {path}")
-        self._num_left_out = len(left_out)
+        self._num_left_out, self._bits = len(left_out), bits
+
+    @property
+    def info(self) -> DataInfo:
+        return DataInfo(names=dict(enumerate(self._records.class_names)), bits=self._bits)
 
     @property
     def class_names(self) -> list[str]:
@@ -124,75 +134,51 @@ class Images(IndexedSource):
 
 
 def read_images(
-    path: str,
-    classes: Path | Iterable[str] | None = None,
-    *,
-    images: Path | None = None,
-    on_doubt: OnDoubt = warn,
-    **options: Any,
-) -> Indexed:
-    """The records at `path`, and all that is left out but for notes and the like beside the images."""
-    known, asked = (
-        _class_list(classes),
-        Asked(images=None if images is None else _local("images", images), **options),
-    )
-    check_choice("labels", asked.labels, LABELS)
-    if is_only_records(path):
-        raise DataError(f"{path} holds TFRecords, and no images or list of them. Give it to oi.TFRecords.")
-    try:
-        refuse_unused(path, asked)
-        dataset = list_images(path, asked, known, on_doubt)
-        names = classes_of(path, dataset, known, "--classes", on_doubt)
-    except ValueError as error:
-        raise type(error)(_FLAG.sub(_as_argument, str(error))) from error.__cause__
-    except OSError as error:
-        raise StorageError(
-            f"{error.filename} can't be listed: {error.strerror}. Check that you have access."
-        ) from error
-    indexed = index_images(path, dataset.images, names)
-    of_list = [each for each in dataset.left_out if each.path == path]
-    of_files = [each for each in dataset.left_out + indexed.left_out if each.path != path]
-    left_out = of_list + [each for each in of_files if not is_companion(os.path.basename(each.path))]
-    if not len(indexed.records):
-        first = f" The first that is left out: {left_out[0].message}" if left_out else ""
-        raise DataError(f"{path} holds no image that can be used. Check the path.{first}")
-    if loss := _great_loss(path, dataset, indexed):
-        on_doubt(
-            f"{loss} `official-inputs check` lists all that is left out. The first: "
-            f"{left_out[0].message.rstrip('.')}. Mend or remove them."
+    path: str, report: Report, *, classes: Any = None, images: Path | None = None, **options: Any
+) -> ImageSet:
+    """Returns the records at `path`. It takes the arguments of `Images`, and `report` hears the rest."""
+    if isinstance(classes, Iterable) and not isinstance(classes, str | set | frozenset | dict | bytes):
+        classes = [str(name) if is_int(name) else name for name in classes]
+    elif not isinstance(classes, str | os.PathLike | None):
+        # A set has another order in each process, and a dict's values would be ignored.
+        raise ValueError(
+            f"classes={classes!r} must be a list of names in the order of their labels, or a file."
         )
-    return indexed._replace(left_out=left_out)
-
-
-def _refuse(doubt: str) -> None:
-    raise DataError(f"{doubt} To read the images as they are, pass allow_doubts=True.")
-
-
-def _is_many(count: int, total: int) -> bool:
-    """Whether so many images change the set, unlike the few faulty files that any real set has."""
-    return count > max(1, total / 10)
-
-
-def _great_loss(path: str, dataset: LabelledSet, indexed: Indexed) -> str | None:
-    """A sentence, if so much is left out that the rest is another set."""
-    unusable, is_list = {each.path for each in indexed.left_out}, not os.path.isdir(path)
-    lost = dataset.lost + [
-        image.class_names or ()
-        for image in dataset.images
-        if image.path in unusable and (is_list or looks_like_image(image.path))
+    if not images_format.recognises(path) and (file := first_file(path)) and begins_like_records(file):
+        raise DataError(f"{path} holds TFRecords, and no images or list of them. Give it to oi.TFRecords.")
+    folder = None if images is None else _local("images", images)
+    given = images_format.Options(input=path, classes=classes or None, images=folder, **options)
+    conversion = Conversion("images", given, report)
+    conversion.fit()
+    plan: Any = conversion.plan
+    # The index stands in for the step that reads the files.
+    steps = [step for step in conversion.steps if not isinstance(step, images_step.Images)]
+    if not (batches := list(conversion.apply(steps, "Listing"))):
+        conversion.refuse_loss()
+    features, listed = pa.Table.from_batches(batches).combine_chunks().to_batches()[0], plan.images
+    if len(features) < len(listed):
+        names = set(map(os.fsdecode, features[PLACE].field("where").to_pylist()))
+        listed = [image for image in listed if image.name in names]
+    class_names = next((step.classes for step in steps if isinstance(step, Labels)), [])
+    records, unusable, dark_bits = index_images(plan, listed, features, class_names)
+    unusable.sort(key=lambda pair: pair[0].place)
+    lost = [
+        image for image, cause in unusable if images_step.leave_out(plan, Problem(image.name, cause), report)
     ]
-    if not lost:
-        return None
-    if _is_many(len(lost), total := len(lost) + len(indexed.records)):
-        return f"{len(lost):,} of the {total:,} images of {path} can't be used."
-    kept = {name for each in dataset.images if each.path not in unusable for name in each.class_names or ()}
-    if emptied := sorted({name for names in lost for name in names} - kept):
-        return f"No image of {some_classes(emptied)} in {path} can be used."
-    return None
+    if lost and class_names:
+        failed = {image.name for image, _ in unusable}
+        kept = {name for image in listed if image.name not in failed for name in image.labels or ()}
+        emptied = {name for image in lost for name in image.labels or ()} - kept
+        images_step.check_classes(plan, emptied, len(records), report)
+    report.kept["record"] = len(records)
+    conversion.refuse_loss()
+    images_step.check_depth({} if given.bits else dark_bits, len(records), report)
+    return records
 
 
-def _as_argument(flag: re.Match[str]) -> str:
-    return f"{flag[1]}={flag[2]!r}" if flag[2] else f"{flag[1]}="
+def worth_listing(report: Report) -> list[Problem]:
+    """All that was left out, but for notes and the like beside the images."""
+    return [each for each in report.left_out if not is_companion(os.path.basename(each.place))]
 
 
 def _local(name: str, path: Path) -> str:
@@ -206,22 +192,3 @@ def _local(name: str, path: Path) -> str:
     if not os.path.exists(found):
         raise DataError(f"{found} doesn't exist. Check the path: it is one folder or file, and no pattern.")
     return found
-
-
-def _class_list(classes: Path | Iterable[str] | None) -> list[str]:
-    if isinstance(classes, str | os.PathLike):
-        return read_class_list(os.fspath(classes))
-    # A set has another order in each process, and a dict's values would be ignored.
-    if not isinstance(classes, Iterable | None) or isinstance(classes, set | frozenset | dict | bytes):
-        raise ValueError(
-            f"classes={classes!r} must be a list of names in the order of their labels, or a file."
-        )
-    given = [] if classes is None else list(classes)
-    for name in given:
-        if not (isinstance(name, str) or is_int(name)) or not class_name(str(name)):
-            raise ValueError(f"classes holds {name!r}, which is no name. Give each class as a string.")
-    names = [class_name(str(name)) for name in given]
-    for name, count in collections.Counter(names).most_common(1):
-        if count > 1:
-            raise ValueError(f"classes holds {name!r} twice. Rename or remove one.")
-    return names

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from official_inputs.errors import DataError, as_int, counted, is_number, warn
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.order import shuffles
 from official_inputs.order.steps import Run

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.files.finding import Files
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.index import FileIndex
 from official_inputs.order.hashing import Purpose, derive, root_key
 from official_inputs.order.mixing import Mixing

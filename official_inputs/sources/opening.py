@@ -71,7 +71,7 @@ def _remarking_once(key: tuple[str, Any]) -> Iterator[None]:
         yield
         _opened.add(key)
         return
-    log = logging.getLogger("official_inputs.files.images")
+    log = logging.getLogger("official_inputs.problems")
     level = log.level
     try:
         log.setLevel(logging.WARNING)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import RecordSet
 from official_inputs.files.storage import is_remote
 from official_inputs.sources import Source

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from official_inputs.errors import DataError, StorageError, as_int, as_seed, check_bool, is_int, warn
-from official_inputs.files.images.image_columns import names_people
 from official_inputs.files.record_set import Records
+from official_inputs.formats.image_lists import names_people
 from official_inputs.order import splitting
 from official_inputs.sources import Source
 from official_inputs.sources.categories import Categories

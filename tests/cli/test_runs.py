@@ -173,13 +173,13 @@ def test_people_stay_on_one_side(train, changes, is_grouped):
 
 
 @pytest.mark.filterwarnings("ignore::official_inputs.errors.InputWarning")
-def test_a_config_can_allow_doubts_about_images():
+def test_a_config_can_allow_for_damaged_images():
     write_photos(range(4))
     write_files(pathlib.Path(), {f"photos/a/cut{n}.jpg": JPEG[:-200] for n in range(4)})
     data = oi.garden.DataConfig(input_path="photos", is_training=True)
-    with pytest.raises(oi.DataError, match="allow_doubts"):
+    with pytest.raises(oi.DataError, match="max_left_out"):
         source_of(data)
-    assert len(source_of(data.replace(allow_doubts=True))) == 4
+    assert len(source_of(data.replace(max_left_out=0.5))) == 4
 
 
 @pytest.mark.parametrize("count", [2, 5, 7, 9])
@@ -200,7 +200,7 @@ def test_a_run_from_before_the_split_by_content_resumes_with_its_sides(train, co
     before = list(map(list, sides()))
     params = yaml.safe_load(pathlib.Path("run/params.yaml").read_text())
     for name in ("train_data", "validation_data"):
-        new = "exact", "allow_overlap", "allow_doubts", "parser_name"
+        new = "exact", "allow_overlap", "max_left_out", "parser_name"
         params["task"][name] = {key: x for key, x in params["task"][name].items() if key not in new}
         params["task"][name] |= {"group": None, "parser": ""}
     pathlib.Path("run/params.yaml").write_text(yaml.safe_dump(params))

@@ -10,8 +10,7 @@ import pytest
 from PIL import Image, ImageFile
 
 import official_inputs as oi
-from official_inputs.files import retrying, storage
-from official_inputs.files.images import pictures
+from official_inputs.files import pictures, retrying, storage
 from tests.cli.support import run_here
 from tests.convert.support import records, tar
 from tests.image_files import JPEG, write_files
@@ -82,7 +81,7 @@ def test_a_set_is_not_replaced_by_the_rest_of_a_damaged_input(tmp_path, capsys):
     assert run_here(capsys, *command)[0] == 0
     write_files(tmp_path, dict.fromkeys(names[2:], b""))
     status, _, err = run_here(capsys, *command)
-    assert (status, len(records(f"{tmp_path}/out/a-*")), "18 left out" in err) == (1, 20, True)
+    assert (status, len(records(f"{tmp_path}/out/a-*")), "18 of its 20" in err) == (1, 20, True)
 
 
 @pytest.mark.parametrize("kind", ["EIO", "memory"])

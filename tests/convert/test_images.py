@@ -11,8 +11,9 @@ from official.vision.dataloaders.classification_input import Decoder
 from PIL import Image, ImageOps
 
 import official_inputs as oi
-from official_inputs.files.images import image_records
-from official_inputs.files.images.label_cells import several_labels
+from official_inputs.files import workers
+from official_inputs.info.label_cells import several_labels
+from official_inputs.problems import Report
 from tests.cli.support import run_here
 from tests.image_files import JPEG, features, turned, write_files
 from tests.support import encode, picture
@@ -93,7 +94,7 @@ def test_only_what_tensorflow_would_get_wrong_is_encoded_anew(tmp_path, convert)
     for n in range(2, 9):
         new[f"turned {n}.jpg"] = turned(n), ImageOps.exif_transpose(Image.open(io.BytesIO(turned(n))))
     out = convert({f"in/a/{name}": data for name, (data, _) in (kept | new).items()})[1]
-    assert f"{len(new)} encoded anew" in out
+    assert f"Encoded anew: {len(new)} images" in out
     records = written(tmp_path)
     for name, (data, expected) in (kept | new).items():
         record = records[f"a/{name}"]
@@ -133,11 +134,11 @@ def test_what_is_left_out_is_listed_with_its_cause(tmp_path, convert):
     (tmp_path / "in/a").mkdir(parents=True)
     (tmp_path / "in/a/link.jpg").symlink_to("nowhere")
     (tmp_path / "in/a/loop").symlink_to("..")
-    _, out, err = convert({f"in/{name}": data for name, data in files.items()})
+    out = convert({f"in/{name}": data for name, data in files.items()}, "--max_left_out=1")[1]
     for name, (_, cause) in (causes | {"a/link.jpg": (None, "it is a broken link")}).items():
         assert f"Left out: {name}: {cause}" in out
     assert out.count("Left out") == len(causes) + 1
-    assert "No image is left for the class 'b'" in err
+    assert (tmp_path / "out/train_classes.txt").read_text() == "a\nb\n"
     assert labels(tmp_path) == {"a/x.jpg": (0, "a")}
 
 
@@ -149,22 +150,24 @@ def test_names_with_accents_and_nested_folders(tmp_path, convert):
         os.fsdecode(b"Tart/\xe9.jpg"),
         "tart/a.jpg",
     ]
-    err = convert({f"in/{name}": JPEG for name in names})[2]
+    assert "'Tart' and 'tart' would be two classes" in convert({f"in/{name}": JPEG for name in names})[2]
+    convert({"classes": "Tart\ncrème brûlée\ntart"}, f"--classes={tmp_path}/classes")
     assert labels(tmp_path) == dict(
         zip(names, [(1, "crème brûlée"), (1, "crème brûlée"), (0, "Tart"), (2, "tart")], strict=True)
     )
-    assert "'Tart' and 'tart' are two classes" in err
 
 
 def test_a_split_that_lacks_a_class_takes_the_first_ones_list(tmp_path, convert):
     convert({f"in/{name}/x.jpg": JPEG for name in ("2", "10", "1")})
     classes = f"--classes={tmp_path}/out/train_classes.txt"
     validation = {"source": "val", "output": "out/val"}
-    assert f"pass {classes}" in convert({"val/10/x.jpg": JPEG, "val/1/x.jpg": JPEG}, **validation)[2]
+    convert({"val/10/x.jpg": JPEG, "val/1/x.jpg": JPEG}, **validation)
+    assert labels(tmp_path, "val") == {"10/x.jpg": (2, "10"), "1/x.jpg": (0, "1")}
     assert "num_classes=3" in convert({}, classes, "--overwrite", **validation)[1]
     assert labels(tmp_path, "val") == {"10/x.jpg": (2, "10"), "1/x.jpg": (0, "1")}
     assert (
-        "has the class '7', which" in convert({"val/7/x.jpg": JPEG}, classes, "--overwrite", **validation)[2]
+        "'7' is not in the class list"
+        in convert({"val/7/x.jpg": JPEG}, classes, "--overwrite", **validation)[2]
     )
 
 
@@ -196,7 +199,7 @@ def test_tables_as_people_save_them(tmp_path, convert, form):
 def test_rows_that_are_left_out_make_no_class(tmp_path, convert):
     table = "path,label,split\na.jpg,cat,train\nnone.jpg,dog,val\nb.jpg,\na.jpg,cat\nb.jpg,x,y,z\nb,cow\n"
     files = dict.fromkeys(["img/a.jpg", "img/b.jpg", "img/b.png"], JPEG) | {"t.csv": table}
-    _, out, err = convert(files, f"--images={tmp_path}/img", source="t.csv")
+    out = convert(files, f"--images={tmp_path}/img", "--split=all", "--max_left_out=1", source="t.csv")[1]
     for expected in (
         "3: there is no file",
         "4: it has no label",
@@ -205,7 +208,6 @@ def test_rows_that_are_left_out_make_no_class(tmp_path, convert):
         "7: b may",
     ):
         assert f"t.csv, line {expected}" in out
-    assert "a column for the split" in err
     assert (tmp_path / "out/train_classes.txt").read_text() == "cat\n"
 
 
@@ -225,7 +227,7 @@ def test_rows_that_are_left_out_make_no_class(tmp_path, convert):
 def test_the_column_that_holds_the_paths_is_taken_and_named(tmp_path, convert, table, flags, column):
     err = convert({"1.jpg": JPEG, "2.jpg": JPEG, "in": table}, *flags)[2]
     assert labels(tmp_path) == {"1.jpg": (0, "one"), "2.jpg": (1, "two")}
-    assert f"Taking the paths from the column {column!r}" in err
+    assert f"--path_column={column}" in (flags or err)
 
 
 def test_no_row_gets_a_file_that_only_has_its_name(tmp_path, convert):
@@ -239,7 +241,10 @@ def test_no_row_gets_a_file_that_only_has_its_name(tmp_path, convert):
         "5.jpg,a",
     ]
     there = ["cat/0.jpg", "dog/1.jpg", "train/2.jpg", "masks/3.jpg", "4.jpg", "a/5.jpg", "b/5.jpg"]
-    out = convert(dict.fromkeys(there, JPEG) | {"in": "\n".join(["path,label", *rows, "Path,Label"])})[1]
+    out = convert(
+        dict.fromkeys(there, JPEG) | {"in": "\n".join(["path,label", *rows, "Path,Label"])},
+        "--max_left_out=1",
+    )[1]
     assert labels(tmp_path) == {"cat/0.jpg": (0, "cat")}
     causes = [*["there is no file"] * 3, *["its only match is"] * 2, "5.jpg may be", "it repeats the header"]
     for line, cause in enumerate(causes, 3):
@@ -263,7 +268,7 @@ def test_no_row_gets_a_file_that_only_has_its_name(tmp_path, convert):
 def test_an_image_is_taken_from_elsewhere_only_if_the_others_agree(tmp_path, convert, names, there, expected):
     files = {f"val/{name}.jpg": JPEG for name in there.split()}
     files["in"] = "path,label\n" + "".join(f"{name}.jpg,a\n" for name in names.split())
-    out = convert(files, f"--images={tmp_path}/val")[1]
+    out = convert(files, f"--images={tmp_path}/val", "--max_left_out=1")[1]
     assert set(labels(tmp_path)) == {f"{name}.jpg" for name in expected.split()}
     assert out.count("Left out") == len(names.split()) - len(expected.split())
 
@@ -284,7 +289,7 @@ def test_one_hot_rows_need_one_label_and_all_columns_are_classes(tmp_path, conve
     table = "filename,ant,bee,cow\na,0,0,1\nb,0,0,1\nc,1,1,0\nd,0,0,0\n"
     out = convert({f"{name}.jpg": JPEG for name in "abcd"} | {"in": table})[1]
     assert labels(tmp_path) == {"a.jpg": (2, "cow"), "b.jpg": (2, "cow")}
-    assert "line 4: it has the labels 'ant' and 'bee', and labels is not set to several" in out
+    assert "line 4: it has the labels 'ant' and 'bee'. If images have several, pass --labels=several" in out
     assert "line 5: it has no label" in out
 
 
@@ -300,16 +305,16 @@ def test_classes_that_only_sound_like_a_layout_are_classes(tmp_path, convert):
 @pytest.mark.parametrize(
     ("files", "warning"),
     [
-        ({"in/a/train/x.jpg": JPEG, "in/b/val/x.jpg": JPEG}, "have the folders train and val"),
+        ({"in/a/train/x.jpg": JPEG, "in/b/val/x.jpg": JPEG}, "several splits (train, val)"),
         (
             {"a": JPEG, "b": JPEG, "in": "path;label;kg\na;x;1,5\nb;y;2"},
-            "'kg' is kept as text, because of '1,5'",
+            "'kg' is kept as text: '1,5' is not",
         ),
         (
             {"a": JPEG, "b": JPEG, "in": "path;label;kg;no\na;x;1,5;1.021\nb;y;2;998"},
-            "'no' is kept as text: the list has decimal commas, so the point in '1.021'",
+            "'no' is kept as text: beside decimal commas",
         ),
-        ({"a": JPEG, "b": JPEG, "in": "path,PatientID\na,1\nb,2"}, "each 'PatientID' is taken for a class"),
+        ({"a": JPEG, "b": JPEG, "in": "path,PatientID\na,1\nb,2"}, "each 'PatientID' would be a class"),
         (dict.fromkeys("abc", JPEG) | {"in": "a,x\nb,y\nc,x y"}, "'x y' looks like several labels"),
     ],
 )
@@ -328,7 +333,10 @@ def test_16_bit_images_that_use_fewer_are_pointed_out_and_can_be_kept(tmp_path, 
     assert (difference(records["a/x"], shown), records["b/x"]["encoded"]) == (0, JPEG)
     kept = tf.io.decode_png(records["a/x"]["encoded"], dtype=tf.uint16).numpy().squeeze()
     np.testing.assert_array_equal(kept >> (16 - bits), samples)
-    assert f"a/x: it uses {bits} bits, more than --bits=7" in convert({}, "--bits=7", "--overwrite")[1]
+    assert (
+        f"a/x: it uses {bits} bits, more than --bits=7"
+        in convert({}, "--bits=7", "--overwrite", "--max_left_out=1")[1]
+    )
 
 
 def test_processes_write_what_threads_do(tmp_path, convert, monkeypatch):
@@ -336,15 +344,15 @@ def test_processes_write_what_threads_do(tmp_path, convert, monkeypatch):
     files = {f"in/{n % 3}/{n}": encode(picture(n)) for n in range(20)}
     by_threads = convert(files | {"in/0/cut": JPEG[:-200], "in/0/checksum": png[:-16] + bytes(4) + png[-12:]})
     expected = list(oi.TFRecords(tmp_path / "out"))
-    monkeypatch.setattr(image_records, "_IMAGES_FOR_PROCESSES", 1)
-    monkeypatch.setattr(image_records, "_CHUNK_IMAGES", 3)
+    monkeypatch.setattr(workers, "_ITEMS_FOR_PROCESSES", 1)
+    monkeypatch.setattr(workers, "_CHUNK_ITEMS", 3)
     assert convert({}, "--overwrite")[:2] == by_threads[:2]
     assert (list(oi.TFRecords(tmp_path / "out")), len(expected)) == (expected, 21)
 
 
 def test_a_word_among_numbers_is_pointed_out(convert):
     files = dict.fromkeys("abc", JPEG) | {"in": "a,0\nb,NaN\nc,1"}
-    assert "'NaN' is a class among numbers" in convert(files)[2]
+    assert "Left out: b: it has no label" in convert(files)[1]
 
 
 def by_name(tmp_path):
@@ -369,7 +377,7 @@ def test_unlabelled_images(tmp_path, convert, form):
     table, flags = UNLABELLED[form]
     files = {"in/a.jpg": JPEG, "in/b c.jpg": JPEG} | ({"in/t.csv": table} if table else {})
     out = convert(files, *flags, source="in/t.csv" if table else "in")[1]
-    assert ("They have no labels" in out, "Left out" in out) == (True, False)
+    assert ("have no labels" in out, "Left out" in out) == (True, False)
     found = by_name(tmp_path)
     assert set(found) == {"b c.jpg", "b c.jpg" if form == "names with spaces" else "a.jpg"}
     assert not [key for each in found.values() for key in each if "class" in key]
@@ -379,7 +387,10 @@ def test_unlabelled_images(tmp_path, convert, form):
 def test_folders_that_are_no_classes_and_a_list_that_is_passed_over(tmp_path, convert):
     convert({"in/2020/a.jpg": JPEG, "in/b.jpg": JPEG}, "--labels=none")
     assert set(by_name(tmp_path)) == {"2020/a.jpg", "b.jpg"}
-    assert "t.csv has them" in convert({"in/2020/t.csv": "a.jpg,x"}, "--overwrite", source="in/2020")[2]
+    assert (
+        "t.csv has the images' labels"
+        in convert({"in/2020/t.csv": "a.jpg,x"}, "--overwrite", source="in/2020")[2]
+    )
 
 
 SEVERAL = {
@@ -415,7 +426,7 @@ def test_several_labels(tmp_path, convert, form):
     ],
 )
 def test_where_labels_are_parted(cells, known, expected):
-    assert list(map(several_labels(cells, known).get, cells)) == expected
+    assert list(map(several_labels("", set(cells), known, Report()).get, cells)) == expected
 
 
 @pytest.mark.parametrize(
@@ -442,7 +453,7 @@ def test_other_columns_are_kept(tmp_path, convert, labels, cells, expected):
 def test_what_cant_be_kept_of_a_column_is_pointed_out(tmp_path, convert):
     table = "path,label,score,image/width\na,x,1,7\na,y,2,7"
     err = convert({"a": JPEG, "in": table}, "--labels=several")[2]
-    assert ("differ in 'score', as lines 2 and 3" in err, "its name 'image/width' is taken" in err) == (
+    assert ("differ in 'score'" in err, "its name 'image/width' is taken" in err) == (
         True,
         True,
     )
@@ -454,16 +465,19 @@ MISTAKES = {
         "in": "path,a,b\nx.jpg,1,1",
         "x.jpg": JPEG,
     },
-    "doesn't exist": {},
-    "are splits (train, val), not classes": {"in/train/a/x.jpg": JPEG, "in/val/a/x.jpg": JPEG},
-    "are splits (test_images, train_images)": {"in/train_images/x.jpg": JPEG, "in/test_images/x.jpg": JPEG},
-    "are splits (Train2017, val-set)": {"in/Train2017/x.jpg": JPEG, "in/val-set/x.jpg": JPEG},
-    "images and masks in": {"in/images/x.jpg": JPEG, "in/masks/x.png": JPEG},
-    "JPEGImages and SegmentationClass in": {"in/JPEGImages/x.jpg": JPEG, "in/SegmentationClass/x": JPEG},
-    "train and train_masks in": {"in/train/x.jpg": JPEG, "in/train_masks/x": JPEG},
-    "imagesTr and labelsTr in": {"in/imagesTr/x.jpg": JPEG, "in/labelsTr/x": JPEG},
-    "frames and ground_truth in": {"in/frames/x.jpg": JPEG, "in/ground_truth/x": JPEG},
-    "are splits (test_a, train_v2)": {"in/train_v2/x.jpg": JPEG, "in/test_a/x": JPEG},
+    "No file matches": {},
+    "several splits (train, val)": {"in/train/a/x.jpg": JPEG, "in/val/a/x.jpg": JPEG},
+    "several splits (test_images, train_images)": {
+        "in/train_images/x.jpg": JPEG,
+        "in/test_images/x.jpg": JPEG,
+    },
+    "several splits (Train2017, val-set)": {"in/Train2017/x.jpg": JPEG, "in/val-set/x.jpg": JPEG},
+    "images and masks are": {"in/images/x.jpg": JPEG, "in/masks/x.png": JPEG},
+    "JPEGImages and SegmentationClass are": {"in/JPEGImages/x.jpg": JPEG, "in/SegmentationClass/x": JPEG},
+    "train and train_masks are": {"in/train/x.jpg": JPEG, "in/train_masks/x": JPEG},
+    "imagesTr and labelsTr are": {"in/imagesTr/x.jpg": JPEG, "in/labelsTr/x": JPEG},
+    "frames and ground_truth are": {"in/frames/x.jpg": JPEG, "in/ground_truth/x": JPEG},
+    "several splits (test_a, train_v2)": {"in/train_v2/x.jpg": JPEG, "in/test_a/x": JPEG},
     "names images above its header": {"in": "x.jpg,a\npath,label\ny.jpg,b"},
     "--path_column=id or --path_column=name": {
         "in": "id,name,label\n1,2,a\n2,1,b",
@@ -480,15 +494,15 @@ MISTAKES = {
     },
     "are names of images": {"in": "image,mask\nx.jpg,x.png", "x.jpg": JPEG},
     "has several numbers after its path": {"in": "x.jpg 1,2,30,40,cat", "x.jpg": JPEG},
-    "line 3 is the header again, in another order": {"in": "path,label\nx.jpg,a\nlabel,path\nb,y.jpg"},
-    "No image could be converted": {"in/a/x.jpg": b""},
+    "line 3: it is the header again, in another order": {"in": "path,label\nx.jpg,a\nlabel,path\nb,y.jpg"},
+    "no image that can be used": {"in/a/x.jpg": b""},
     "is blank or not UTF-8": {os.fsdecode(b"in/\xe9/x.jpg"): JPEG},
     "Give --images the folder": {"in": "path,label\nx.jpg,a"},
     "its columns can't be told": {"in": "a,b,c\nx.jpg,1,2"},
-    "the labels 'a' (line 1) and 'b' (line 2)": {"in": "x.jpg,a\nx.jpg,b", "x.jpg": JPEG},
+    "the labels 'a' (line 1) and 'b'": {"in": "x.jpg,a\nx.jpg,b", "x.jpg": JPEG},
     "line 2: a quotation mark opens": {"in": 'path,label\nx.jpg,"a\ny.jpg,b'},
-    "is not UTF-8 text": {"in": "x.jpg,é".encode("cp1252")},
-    "not as UTF-16": {"in": "x.jpg,a".encode("utf-16-le")},
+    "is not text in utf-8": {"in": "x.jpg,é".encode("cp1252")},
+    "pass its --encoding": {"in": "x.jpg,a".encode("utf-16-le")},
     "line 2 is blank": {"in/a/x.jpg": JPEG, "classes": "a\n\nb\n"},
     "has 'a' on lines 1 and 3": {"in/a/x.jpg": JPEG, "classes": "a\nb\na\n"},
 }

@@ -4,15 +4,17 @@ import shutil
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageOps
 
 import official_inputs as oi
 from official_inputs.errors import InputWarning
-from official_inputs.files.examples import record_of
-from official_inputs.files.images import first_look, pictures, wrapping
+from official_inputs.files import pictures
+from official_inputs.files.image_set import without_image
 from official_inputs.files.storage import storage_of
+from official_inputs.prepare import probing, serializer
 from official_inputs.sources.indexed import records_of
 from official_inputs.sources.opening import source_at
 from tests.cli.support import run_here
@@ -45,10 +47,13 @@ def photos(tmp_path):
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that are decoded."""
-    names, look_at = [], first_look.look_at
-    monkeypatch.setattr(
-        first_look, "look_at", lambda image, may_keep: names.append(image.name) or look_at(image, may_keep)
-    )
+    names, probe = [], probing.probe_image
+
+    def noting(treatment, image, **options):
+        names.append("/".join(image.path.split("/")[-2:]))
+        return probe(treatment, image, **options)
+
+    monkeypatch.setattr(probing, "probe_image", noting)
     return names
 
 
@@ -99,12 +104,22 @@ def test_only_the_transparent_value_of_a_16_bit_png_turns_white(tmp_path, clear,
     assert tf.io.decode_png(encoded, 1).numpy().ravel().tolist() == expected
 
 
-@pytest.mark.parametrize("size", [1, 100, 110, 127, 128, 16_300, 16_384, 2**21])
+@pytest.mark.parametrize("size", [1, 100, 110, 127, 128, 1300, 16_300, 16_384, 2**21])
 def test_a_wrapped_image_is_the_record_that_protobuf_writes(size):
-    others = {"age": 3, "image/width": 4, "zone": "a" * 130}
-    head, tail = wrapping.wrapping_of({"image/encoded": b"", **others}, size)
-    assert head + b"x" * size + tail == record_of({"image/encoded": b"x" * size, **others})
-    assert wrapping.without_image(head, tail, size) == record_of(others)
+    def by_protobuf(values):
+        example = tf.train.Example()
+        for key, value in values.items():
+            feature = example.features.feature[key]
+            (feature.int64_list if isinstance(value, int) else feature.bytes_list).value.append(value)
+        return example.SerializeToString(deterministic=True)
+
+    others = {"age": 3, "a note": b"\n\x20\n\rimage/encoded\x12", "image/width": 4, "zone": b"a" * 130}
+    batch = serializer.in_key_order(pa.RecordBatch.from_pylist([{"image/encoded": b"", **others}]))
+    head, tail = (
+        x[0].as_py() for x in serializer.serialized_around(batch, "image/encoded", np.array([size]))
+    )
+    assert head + b"x" * size + tail == by_protobuf({"image/encoded": b"x" * size, **others})
+    assert without_image(head, tail) == by_protobuf(others)
 
 
 def test_a_later_start_opens_only_what_has_changed(photos, opened):
@@ -218,10 +233,10 @@ def test_a_lists_columns_are_known_without_its_images(tmp_path):
     [
         ("nowhere", {}, "doesn't exist"),
         ("gs://bucket/photos", {}, "is remote"),
-        ("empty", {}, "holds no image"),
+        ("empty", {}, "has no image"),
         ("records", {}, "holds TFRecords.*Give it to oi.TFRecords"),
         ("records/a", {}, "holds TFRecords"),
-        ("in", {"classes": ["b"]}, "has the class 'a', which classes= lacks"),
+        ("in", {"classes": ["b"]}, "'a' is not in the class list"),
         ("in", {"classes": ["a", "a"]}, "holds 'a' twice"),
         ("in", {"classes": {"a"}}, "must be a list of names"),
         ("in", {"labels": "many"}, "The choices are: none, one, several"),

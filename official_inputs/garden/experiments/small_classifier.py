@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from official.core import exp_factory
 
-from official_inputs.files.images.image_set import ImageSet
+from official_inputs.files.image_set import ImageSet
 from official_inputs.garden.classification import (
     ClassificationDataConfig,
     ClassificationTaskConfig,

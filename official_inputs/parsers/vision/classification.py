@@ -187,7 +187,8 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
 
     By default it reads Model Garden's ImageNet records, which `convert images` and `oi.Images` give too, or a
     TFDS image dataset. It gives `(image, label)`. In `PREDICT` it gives the image alone, and the records need
-    no labels.
+    no labels. Labels that are stored as floats are numbers to predict: with `num_classes` unset or 1, it
+    gives each as a float32.
 
     It decodes JPEG, PNG, BMP, GIF and WebP by their content, whether grey, colour or CMYK. Alpha is dropped,
     and an animation gives its first frame. TIFF can't be read, and EXIF orientation is not applied.
@@ -215,10 +216,22 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     keys = SampleKeys(sample)
     image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")
     features = {image_key: tf.io.FixedLenFeature([], tf.string)}
-    label_key, is_one_hot, length = None, False, None
+    label_key, is_number, is_one_hot, length = None, False, False, None
     if mode is not Mode.PREDICT:
         advice = ", or use Mode.PREDICT, which needs no labels"
-        label_key = keys.find("label_field_key", options.label_field_key, LABEL_KEYS, "int64_list", advice)
+        usual = [options.label_field_key] if options.label_field_key else LABEL_KEYS
+        has_floats = keys.kinds.get(next(filter(keys.kinds.get, usual), "")) == {"float_list"}
+        is_number = has_floats and options.num_classes in (None, 1) and not options.is_multilabel
+        kind = "float_list" if is_number else "int64_list"
+        label_key = keys.find("label_field_key", options.label_field_key, LABEL_KEYS, kind, advice)
+    if is_number and (options.one_hot or options.mixup_and_cutmix or options.label_offset):
+        raise ValueError(
+            f"{label_key} holds numbers to predict, and one_hot, label_offset and mixup_and_cutmix are for "
+            "classes. Leave them out."
+        )
+    if label_key and is_number:
+        features[label_key] = tf.io.FixedLenFeature([], tf.float32)
+    elif label_key:
         features[label_key] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
         is_one_hot, length = _stored_form(options, label_key, keys)
 
@@ -228,6 +241,8 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
         image = _image(example[image_key], options, seed, oi_imaging)
         if label_key is None:
             return image
+        if is_number:
+            return image, example[label_key]
         stored = class_numbers(example[label_key], label_key, length) if is_one_hot else example[label_key]
         return image, _label(stored, label_key, options)
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,15 +11,28 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError
 from official_inputs.files.access import read_bytes
-from official_inputs.files.images.wrapping import without_image
+from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.files.record_set import Records
 from official_inputs.order.shuffles import Extent
 
 CHANGED = ": the image is damaged, or was changed after the source was made. Make the source anew."
+# A head is the record's tag and length, the features before the image, and the start of the image's own.
+_FIELD = rb"\n[\x80-\xff]*[\0-\x7f]"
+_HEAD = re.compile(rb"%b(.*)%b\n.%b\x12" % (_FIELD, _FIELD, IMAGE_KEY.encode()), re.DOTALL)
 
 
 def checksum(encoded: tf.Tensor | bytes | list[bytes]) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(encoded, 2**62)  # TensorFlow promises never to change it.
+
+
+def without_image(head: bytes, tail: bytes) -> bytes:
+    """Returns the record with all its other features."""
+    features = _HEAD.match(head)[1] + tail  # type: ignore[index]
+    opening, length = bytearray(b"\n"), len(features)
+    while length > 127:
+        opening.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*opening, length]) + features
 
 
 class ImageTable(NamedTuple):
@@ -57,7 +71,7 @@ class ImageSet(Records):
 
     def without_images(self) -> Iterator[bytes]:
         """Each record without `image/encoded`. It reads no file."""
-        return map(without_image, self.table.heads, self.table.tails, self.table.num_bytes.tolist())
+        return map(without_image, self.table.heads, self.table.tails)
 
     def head(self, count: int) -> "ImageSet":
         return self.take(np.arange(min(count, len(self))))

@@ -12,26 +12,32 @@ import posixpath
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL
+import pyarrow as pa
 import tensorflow as tf
 
 from official_inputs.errors import warn
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
-from official_inputs.files.images.image_set import ImageSet, ImageTable, checksum
-from official_inputs.files.images.labelled import LabelledImage, LeftOut
-from official_inputs.files.images.listing import example_of
-from official_inputs.files.images.pictures import Stored
-from official_inputs.files.images.wrapping import wrapping_of
+from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_KEY, LABEL_KEY
+from official_inputs.files.image_set import ImageSet, ImageTable, checksum
 from official_inputs.files.index import IndexFolder
 from official_inputs.files.parallel import in_threads_if_slow
+from official_inputs.files.pictures import Stored
 from official_inputs.files.retrying import patiently
 from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
+from official_inputs.files.split_names import ALL
 from official_inputs.files.storage import is_remote
-from official_inputs.info.class_lists import labels_of
+from official_inputs.formats.batches import PLACE, changed
+from official_inputs.formats.images import ImagePlan, ListedImage
+from official_inputs.prepare import probing
+from official_inputs.prepare.images import image_features
+from official_inputs.prepare.serializer import in_key_order, serialized_around
+from official_inputs.problems import Unusable
+from official_inputs.progress import progress_bar
 
 IMAGE_INDEX_VERSION = 1
 _STAMPS_AT_ONCE = 256
@@ -54,8 +60,10 @@ class Facts(NamedTuple):
 
 
 class Indexed(NamedTuple):
+    """The sound images as `records`, the cause for each that is not, and the bits of the dark ones."""
+
     records: ImageSet
-    left_out: list[LeftOut]
+    unusable: list[tuple[ListedImage, str]]
     dark_bits: dict[str, int]
 
 
@@ -65,17 +73,23 @@ class _Wrappings(NamedTuple):
     identities: np.ndarray
 
 
-def index_images(path: str, images: Sequence[LabelledImage], classes: list[str]) -> Indexed:
-    """The `images` of the folder or list `path` as records. Only files that are new or changed are opened."""
-    paths = [image.path for image in images]
-    entry, stamps = _Entry(path, paths, IndexFolder().folder), _stamps_of(paths)
+def index_images(
+    plan: ImagePlan, images: Sequence[ListedImage], features: pa.RecordBatch, classes: list[str]
+) -> Indexed:
+    """Makes records of `images` and their other `features`. Only files that are new or changed are opened."""
+    paths, bits = [image.path for image in images], None if plan.options.bits == 16 else plan.options.bits
+    # Each split and depth has an entry of its own, or each would push out the others.
+    variant = [] if plan.options.split in (None, ALL) else [f"split={plan.options.split}"]
+    variant += [f"bits={bits}"] if bits else []
+    entry, stamps = _Entry(plan.source, variant, paths, IndexFolder().folder), _stamps_of(paths)
     facts = [entry.facts_of(image.path, stamp) for image, stamp in zip(images, stamps, strict=True)]
     unknown = [number for number, each in enumerate(facts) if each is None]
-    listed = [classes, [image[:-1] for image in images], stamps]  # No record depends on its place.
+    values = _values_of(features)
+    listed = [classes, [(*image[:3], own) for image, own in zip(images, values, strict=True)], stamps]
     listing = hashlib.sha256(json.dumps(listed).encode()).hexdigest()
     if unknown:
         try:
-            for number, found in zip(unknown, _looks(entry, images, stamps, unknown), strict=True):
+            for number, found in zip(unknown, _probed(entry, paths, stamps, unknown, bits), strict=True):
                 facts[number] = entry.facts[images[number].path] = found
         except BaseException:  # The next start goes on from here.
             entry.store()
@@ -88,7 +102,8 @@ def index_images(path: str, images: Sequence[LabelledImage], classes: list[str])
         pairs[number] = image, each._replace(original_checksum=own)
     sound = [(image, each) for image, each in pairs if not each.problem]
     if unknown or unhashed or (wrappings := entry.wrappings_for(listing)) is None:
-        wrappings = _wrappings(sound, classes)
+        is_sound = np.array([not each.problem for _, each in pairs], bool)
+        wrappings = _wrappings(sound, features.filter(is_sound), bits)
         entry.facts = {image.path: each for image, each in pairs}
         entry.store(listing, wrappings)
     entry.narrow()
@@ -103,9 +118,9 @@ def index_images(path: str, images: Sequence[LabelledImage], classes: list[str])
         places=np.argsort(np.argsort([image.place for image, _ in sound])).astype(np.int64),
         contents=np.array([each.original_checksum or each.checksum for _, each in sound], np.int64),
     )
-    left_out = [LeftOut(image.path, f"{image.name}: {each.problem}") for image, each in pairs if each.problem]
+    unusable = [(image, each.problem) for image, each in pairs if each.problem]
     dark_bits = {image.name: each.dark_bits for image, each in sound if each.dark_bits}
-    return Indexed(ImageSet(table, classes), sorted(left_out), dark_bits)
+    return Indexed(ImageSet(table, classes), unusable, dark_bits)
 
 
 def _checksum_of_file(path: str) -> int:
@@ -127,51 +142,77 @@ def _stamps_of(paths: list[str]) -> list[str]:
     return list(itertools.chain(*in_threads_if_slow(lambda part: list(map(stamp, part)), parts)))
 
 
-def _looks(
-    entry: "_Entry", images: Sequence[LabelledImage], stamps: list[str], numbers: list[int]
+def _probed(
+    entry: "_Entry", paths: list[str], stamps: list[str], numbers: list[int], bits: int | None
 ) -> Iterator[Facts]:
     """Decodes the images with these `numbers` as the converter does, and keeps those that it encodes anew."""
-    from official_inputs.files.images.first_look import Look, look_at
-    from official_inputs.files.images.image_records import converted
+    files = (probing.ImageFile(paths[number]) for number in numbers)
+    results = probing.probe_images(files, probing.Treatment(bits=bits), len(numbers))
+    pairs = zip(results, numbers, strict=True)
+    with progress_bar("Indexing images", total=len(numbers), unit="image", delay=1) as bar:
+        while some := list(itertools.islice(pairs, _CHECKSUMS_AT_ONCE)):
+            contents = [b"" if isinstance(info, Unusable) else info.stored.encoded for info, _ in some]
+            with tf.init_scope():
+                checksums = checksum(contents).numpy().tolist()
+            for (info, number), own in zip(some, checksums, strict=True):
+                if isinstance(info, Unusable):
+                    yield Facts(stamps[number], info.args[0])
+                    continue
+                encoded, kind, size = info.stored
+                facts = Facts(
+                    stamps[number], "", kind, *size, len(encoded), own, info.dark_bits, info.original_digest
+                )
+                if info.original_digest:
+                    entry.keep_copy(facts, encoded)
+                yield facts
+            bar.update(len(some))
 
-    results = converted(look_at, [images[number] for number in numbers], "Indexing images")
-    pairs: Iterator[tuple[Look, int]] = zip(results, numbers, strict=True)
-    while some := list(itertools.islice(pairs, _CHECKSUMS_AT_ONCE)):
-        with tf.init_scope():
-            checksums = checksum([look.encoded for look, _ in some]).numpy().tolist()
-        for (look, number), own in zip(some, checksums, strict=True):
-            if look.left_out:
-                yield Facts(stamps[number], look.left_out[0])
-                continue
-            described = look.format, *look.size, look.num_bytes, own, look.dark_bits, look.original_digest
-            facts = Facts(stamps[number], "", *described)
-            if not look.is_original:
-                entry.keep_copy(facts, look.encoded)
-            yield facts
+
+def _values_of(features: pa.RecordBatch) -> list[list[tuple[str, Any]]]:
+    """Each image's keys and values, but for its classes."""
+    has_classes = CLASS_NAME_KEY in features.schema.names
+    others = changed(features, [PLACE, CLASS_NAME_KEY, *([LABEL_KEY] if has_classes else [])], {})
+    columns = [[(name, x) for x in others[name].to_pylist()] for name in others.schema.names]
+    return [[pair for pair in row if pair[1] is not None] for row in zip(*columns, strict=True)] or [
+        []
+    ] * len(features)
 
 
-def _wrappings(images: list[tuple[LabelledImage, Facts]], classes: list[str]) -> _Wrappings:
-    heads, tails, identities, labels = [], [], bytearray(), labels_of(classes)
-    for image, facts in images:
-        example = example_of(image, Stored(b"", facts.format, (facts.width, facts.height)), labels)
-        head, tail = wrapping_of(example, facts.num_bytes)
-        heads.append(head)
-        tails.append(tail)
+def _wrappings(
+    images: list[tuple[ListedImage, Facts]], features: pa.RecordBatch, bits: int | None
+) -> _Wrappings:
+    if not images:
+        return _Wrappings([], [], np.zeros(0, "<i8"))
+    names = pa.array([os.fsencode(image.name) for image, _ in images], pa.binary())
+    stored = [Stored(b"", facts.format, (facts.width, facts.height)) for _, facts in images]
+    batch = in_key_order(changed(features, [], image_features(names, stored)))
+    heads, tails = serialized_around(batch, IMAGE_KEY, np.array([facts.num_bytes for _, facts in images]))
+    has_classes = CLASS_NAME_KEY in features.schema.names
+    labels = features[LABEL_KEY].to_pylist() if has_classes else [[]] * len(images)
+    identities = bytearray()
+    for (image, facts), numbers, values in zip(images, labels, _values_of(features), strict=True):
         # Not the record's own bytes, which for a copy depend on this machine's Pillow.
-        numbers = sorted(labels[name] for name in image.class_names or ())
-        identity = [facts.original_digest or facts.checksum, image.name, numbers, image.features]
+        identity = [
+            facts.original_digest or facts.checksum,
+            image.name,
+            numbers,
+            values,
+            *filter(None, [bits]),
+        ]
         identities += hashlib.blake2b(json.dumps(identity).encode(), digest_size=8).digest()
-    return _Wrappings(heads, tails, np.frombuffer(identities, "<i8"))
+    return _Wrappings(heads.to_pylist(), tails.to_pylist(), np.frombuffer(identities, "<i8"))
 
 
 class _Entry:
     """What the index folder holds for one folder or list: an archive, and the copies."""
 
-    def __init__(self, path: str, images: list[str], folder: str) -> None:
+    def __init__(self, path: str, variant: list[str], images: list[str], folder: str) -> None:
         self._source, self._images, self._folder = path, images, folder
         self._failed = self._is_stored = False
         # With the version in the name, releases that share a folder leave each other's entries alone.
-        key = hashlib.sha256(os.fsencode(f"{IMAGE_INDEX_VERSION} {path}")).hexdigest()[:32]
+        key = hashlib.sha256(os.fsencode(" ".join([str(IMAGE_INDEX_VERSION), *variant, path]))).hexdigest()[
+            :32
+        ]
         self._path = posixpath.join(folder, f"{key}.images{INDEX_SUFFIX}")
         self._copies: dict[str, str] = {}  # From names to paths, for those that are known to be there.
         self._arrays: dict[str, np.ndarray] = {}
