@@ -41,6 +41,7 @@ BREAKS = (
 # What a case does differently on today's code, and the words of that upgrade step.
 STEPS_OF_CASES = {
     "observing.exact_split": "pass `exact=True, group=False`",
+    "sources.rows_per_record": "Give those again if you want them",
     "upgrades.dropping_extra_objects": "or set `drop_extra_objects=True`",
     "upgrades.naming_parser": "Rename it to `parser_name`",
     "upgrades.run_without_weight": "take `sample_weight` out first",

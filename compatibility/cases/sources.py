@@ -121,7 +121,10 @@ def rows_per_record():
 
     fn = oi.InputFn(oi.TFRecords(numbered.other(), rows_per_record=3), rows, "train", 12, start_step=4)
     padded = fn.replace(
-        mode="eval", parser=lambda record: (tf.fill([3], to_number(record)),) * 2, remainder="pad"
+        mode="eval",
+        parser=lambda record: (tf.fill([3], to_number(record)),) * 2,
+        remainder="pad",
+        start_step=4,
     )
     return [run(fn, host(1, 2)) | records_at(fn, 5), run(padded, host(1, 2))]
 
