@@ -69,7 +69,8 @@ class Preemption:
     def close(self) -> None:
         """Puts the earlier handler back, and gives it any signal that was held."""
         is_main = threading.current_thread() is threading.main_thread()  # Garbage is collected in any.
-        if is_main and signal.getsignal(signal.SIGTERM) is self:
+        is_installed = signal.getsignal(signal.SIGTERM) is self
+        if is_main and is_installed:
             signal.signal(signal.SIGTERM, self._earlier_handler)
             if self._has_notice:
                 self._has_notice = False

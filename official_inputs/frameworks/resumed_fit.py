@@ -48,6 +48,7 @@ class ResumedFit(abc.ABC):
         self._callback, self._folder = callback, callback.backup_dir
         self._list = weakref.ref(callback_list)
         self._preemption: Preemption | None = None
+        self._restored: Progress | None = None
         surround(callback_list, (f"on_{name}" for name in _HOOKS), self._call_hook)
 
     @abc.abstractmethod
