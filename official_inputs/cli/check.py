@@ -86,13 +86,13 @@ import tqdm
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
-from official_inputs.cli.paths import define_paths
+from official_inputs.cli.common_flags import define_paths
 from official_inputs.errors import counted
 from official_inputs.inspection.summary_text import summary_text
 from official_inputs.terminal import printable
 
 if TYPE_CHECKING:
-    from official_inputs.inspection.whole_files import Damage
+    from official_inputs.inspection.inputs import Damage
 
 JSON_VERSION = 1
 

@@ -74,18 +74,25 @@ on, by the first of these that applies:
 """
 
 import dataclasses
+from typing import Any
 
 from absl import flags
 
 from official_inputs import limits
-from official_inputs.cli.option_flags import define_options, options_in
-from official_inputs.cli.paths import define_path
-from official_inputs.cli.usage import refuse_arguments, require_flags
+from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags
+from official_inputs.formats.options import Names, types_of
 from official_inputs.formats.registry import NAMES, format_named, format_of
 from official_inputs.problems import Report, as_flag, spelled
 from official_inputs.terminal import say
 
 SUBCOMMANDS = NAMES
+_DEFINERS: dict[Any, Any] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+    Names: flags.DEFINE_list,
+}
 
 
 @dataclasses.dataclass
@@ -129,3 +136,21 @@ class Subcommand:
 def subcommand_for(path: str) -> str:
     """`convert PATH` is `convert FORMAT PATH`."""
     return format_of(path)
+
+
+def define_options(values: flags.FlagValues, options: type) -> None:
+    for field in dataclasses.fields(options):
+        rules = field.metadata
+        define = (
+            flags.DEFINE_multi_string
+            if rules.get("repeated")
+            else _DEFINERS[types_of(options)[field.name][0]]
+        )
+        choices = f" One of {', '.join(rules['choices'])}." if "choices" in rules else ""
+        default = list(field.default) if isinstance(field.default, tuple) else field.default
+        define(field.name, default, rules["meaning"] + choices, flag_values=values)
+
+
+def options_in(values: flags.FlagValues, options: type) -> Any:
+    names = (field.name for field in dataclasses.fields(options))
+    return options(**{name: values[name].value for name in names if values[name].present})

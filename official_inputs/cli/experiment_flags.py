@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from official_inputs.cli.paths import define_path, define_paths, require_matches
+from official_inputs.cli.common_flags import define_path, define_paths, require_matches
 
 CHANGES = ("config_file", "params_override", "train_data", "validation_data")
 

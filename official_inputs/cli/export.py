@@ -48,9 +48,9 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from official_inputs.cli import experiment_flags, model_flags, pipeline_flags
-from official_inputs.cli.paths import define_overwrite, define_path
-from official_inputs.cli.usage import refuse_arguments, require_flags
+from official_inputs.cli import experiment_flags, pipeline_flags
+from official_inputs.cli.common_flags import define_overwrite, define_path, refuse_arguments, require_flags
+from official_inputs.cli.predict import MODEL_FLAGS, define_model_flags, request_of
 from official_inputs.errors import counted
 from official_inputs.terminal import quoted, say
 
@@ -67,7 +67,7 @@ _WITH_MODEL = (
     "experiment",
     "import",
     "verbose",
-    *model_flags.NAMES,
+    *MODEL_FLAGS,
 )
 
 
@@ -81,7 +81,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("host", 0, "For a graphdef: its host, counted from 0.", lower_bound=0, **here)
     flags.DEFINE_integer("num_hosts", 1, "For a graphdef: how many hosts there are.", lower_bound=1, **here)
     flags.DEFINE_integer("start_step", 0, "For a graphdef: its first step.", lower_bound=0, **here)
-    model_flags.define_flags(values)
+    define_model_flags(values)
     pipeline_flags.define_flags(values)
 
 
@@ -96,7 +96,7 @@ def _export_model(values: flags.FlagValues, arguments: list[str]) -> None:
     for name in values:
         if values[name].present and name not in _WITH_MODEL:
             raise flags.Error(f"--{name} is for a pipeline. With --format=model, --model_dir says it all")
-    request = model_flags.request_of(values)
+    request = request_of(values)
     experiment_flags.import_modules(values)
     from official_inputs.predicting.serving import export_model
 
@@ -125,7 +125,7 @@ def _export_pipeline(values: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _check(values: flags.FlagValues, replicas: int) -> None:
-    for name in model_flags.NAMES:
+    for name in MODEL_FLAGS:
         if values[name].present:
             raise flags.Error(f"--{name} goes with --format=model")
     for name in _WITH_GRAPHDEF:

@@ -13,7 +13,7 @@ TFRecord file. For images, `OFFICIAL_INPUTS_CACHE` chooses the folder, and `--in
 
 from absl import flags
 
-from official_inputs.cli.paths import define_path, define_split, require_matches
+from official_inputs.cli.common_flags import define_path, define_split, require_matches
 from official_inputs.errors import counted
 from official_inputs.terminal import say
 

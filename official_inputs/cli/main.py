@@ -16,6 +16,7 @@ Run a command as `official-inputs COMMAND`, or as `python -m official_inputs COM
 
 import contextlib
 import importlib
+import inspect
 import logging
 import os
 import re
@@ -38,7 +39,7 @@ from official_inputs.terminal import printable
 
 PROGRAM = "official-inputs"
 # Each module has a docstring (see `help_and_rules`), `define_flags(values)` and `run(values, arguments)`,
-# which may return a status. A package has `SUBCOMMANDS` in place of the functions.
+# which may return a status. A group has `SUBCOMMANDS` in place of the functions.
 COMMANDS = ("train", "predict", "index", "check", "preview", "bench", "convert", "export", "serve")
 # On SIGTERM these remove their hidden files. Training has its own use for the signal.
 _CLEANING_UP = ("convert", "export", "index", "predict")
@@ -125,6 +126,8 @@ def _unwinding_on_sigterm(is_wanted: bool) -> Iterator[None]:
 
 
 def command_named(words: list[str]) -> Any:
+    if words[0] == "serve" and words[1:]:
+        return command_named(words[:1]).SUBCOMMANDS[words[1]]
     if words[0] == "convert" and words[1:]:
         if not os.path.exists(f"{official_inputs.__path__[0]}/formats/{words[1]}.py"):  # TRANSITION
             return importlib.import_module(f"official_inputs.cli.old_convert.{words[1]}")
@@ -143,7 +146,7 @@ def _overview(group: list[str], names: Sequence[str]) -> str:
 
 def help_and_rules(command: ModuleType) -> tuple[str, str]:
     """Cuts a command's docstring at `---`: plain text for `--help`, and Markdown for the reference."""
-    short, _, rules = str(command.__doc__).partition("\n---\n")
+    short, _, rules = inspect.cleandoc(str(command.__doc__)).partition("\n---\n")
     return short.strip(), rules.strip()
 
 

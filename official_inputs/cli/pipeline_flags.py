@@ -14,8 +14,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from absl import flags
 
 from official_inputs.cli import experiment_flags
-from official_inputs.cli.image_flags import define_image_flags
-from official_inputs.cli.paths import define_path, define_split, require_matches
+from official_inputs.cli.common_flags import (
+    define_image_flags,
+    define_path,
+    define_split,
+    mapping_in,
+    require_matches,
+)
 from official_inputs.formats.images import IMAGE_OPTIONS
 from official_inputs.modes import Mode
 
@@ -84,11 +89,10 @@ def destination(
     values: flags.FlagValues, arguments: list[str], command: str, **options: Any
 ) -> "Destination":
     """The guarded `--output` of a command that reads the pipeline."""
-    from official_inputs.cli.params import read_params
     from official_inputs.inspection import destinations
 
     settings = values.flag_values_dict() | {"output": None, "input_path": arguments}
-    settings["options"] = read_params(values.params) if values.params else {}
+    settings["options"] = mapping_in(values, "params")
     settings["config"] = experiment_flags.load_config(values).as_dict() if values.experiment else {}
     return destinations.destination(values.output, command, settings, overwrite=values.overwrite, **options)
 
@@ -127,7 +131,6 @@ def _check_with_experiment(values: flags.FlagValues, arguments: list[str]) -> No
 
 
 def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
-    from official_inputs.cli.params import read_params
     from official_inputs.inspection.pipelines import FilePipeline
 
     experiment_flags.import_modules(values)
@@ -137,7 +140,7 @@ def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
         split=values.split,
         of_images={name: values[name].value for name in IMAGE_OPTIONS},
         parser_name=values.parser,
-        params=read_params(values.params) if values.params else {},
+        params=mapping_in(values, "params"),
         mode=Mode(values.mode),
         global_batch_size=values.global_batch_size or -(-_BATCH_SIZE // rows) * rows,
         seed=values.seed,

@@ -114,18 +114,37 @@ from typing import Any
 
 from absl import flags
 
-from official_inputs.cli import experiment_flags, model_flags
-from official_inputs.cli.image_flags import define_list_flags
-from official_inputs.cli.paths import (
+from official_inputs.cli import experiment_flags
+from official_inputs.cli.common_flags import (
+    define_list_flags,
     define_overwrite,
     define_path,
     define_paths,
     define_split,
+    require_flags,
     require_matches,
     require_paths,
 )
-from official_inputs.cli.usage import require_flags
 from official_inputs.formats.images import LABELS
+from official_inputs.predicting.request import FIELDS, Request
+
+MODEL_FLAGS = ("checkpoint", "class_names", "bits")
+
+
+def define_model_flags(values: flags.FlagValues) -> None:
+    """Those that `export --format=model` has too."""
+    other = "A checkpoint, or a folder such as that of the best one, in place of the run's latest."
+    define_path(values, "checkpoint", other)
+    names = "A class list or label map that gives the model's classes other names."
+    define_path(values, "class_names", names)
+    bits = "The --bits that the training images were converted with, or 16 if there was none."
+    flags.DEFINE_integer("bits", None, bits, lower_bound=1, upper_bound=16, flag_values=values)
+
+
+def request_of(values: flags.FlagValues, **others: Any) -> Request:
+    require_paths(values, "model_dir", "class_names")
+    given = {name: values[name].value for name in FIELDS if name in values}
+    return Request(**given, imports=values["import"].value, **others)
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -149,7 +168,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum("labels", None, LABELS, labels, **here)
     define_path(values, "vocabulary", "For click logs, if the model's folder has none: the training data's.")
     flags.DEFINE_integer("batch_size", None, "How many examples the model gets at once.", **positive)
-    model_flags.define_flags(values)
+    define_model_flags(values)
     flags.DEFINE_string("experiment", None, "The run's experiment, if its folder doesn't name it.", **here)
     define_paths(values, "import", "A module or .py file that the run was trained with. It may be repeated.")
 
@@ -166,7 +185,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if values.count and not values.sheet:
         raise flags.Error("--count goes with --sheet")
     require_paths(values, "images", "vocabulary")
-    request = model_flags.request_of(values, inputs=arguments)
+    request = request_of(values, inputs=arguments)
     require_matches(*arguments)
     experiment_flags.import_modules(values)
     from official_inputs.predicting.running import predict

@@ -41,7 +41,7 @@ import shutil
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
-from official_inputs.cli.paths import define_overwrite, define_path, require_paths
+from official_inputs.cli.common_flags import define_overwrite, define_path, require_paths
 from official_inputs.files.images.recognising import images_at
 from official_inputs.terminal import quoted
 

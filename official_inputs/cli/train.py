@@ -92,8 +92,7 @@ from typing import Any
 from absl import flags
 
 from official_inputs.cli import experiment_flags
-from official_inputs.cli.paths import define_path
-from official_inputs.cli.usage import refuse_arguments, require_flags
+from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags
 from official_inputs.terminal import quoted
 
 _LOG = logging.getLogger(__name__)
@@ -136,7 +135,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     from official_inputs.garden import hardware, running
     from official_inputs.garden.reading import names_data
     from official_inputs.predicting import model_folder
-    from official_inputs.predicting.kinds import kind_of
+    from official_inputs.predicting.model_folder import kind_of
 
     if values.num_cpus and values.num_cpus > 1:  # Before a module of `--import` can run an op.
         hardware.split_cpu(values.num_cpus)

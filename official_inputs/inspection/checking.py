@@ -9,17 +9,20 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, graph_error_cause
 from official_inputs.files.record_set import leading_sample
-from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
-from official_inputs.inspection.image_statistics import BoxStatistics, ImageStatistics, image_keys
-from official_inputs.inspection.inputs import CheckedFiles
-from official_inputs.inspection.mask_statistics import MaskStatistics
+from official_inputs.inspection.inputs import CheckedFiles, Chunk, Damage, Report, without_pointer
 from official_inputs.inspection.parser_check import ParserCheck
 from official_inputs.inspection.pipelines import PipelineSpec
-from official_inputs.inspection.schema import Schema
-from official_inputs.inspection.spread import Spread
-from official_inputs.inspection.whole_files import Chunk, Damage, Report, without_pointer
+from official_inputs.inspection.statistics import (
+    BoxStatistics,
+    Classes,
+    ImageStatistics,
+    MaskStatistics,
+    Schema,
+    Spread,
+    image_keys,
+)
 
 
 def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dict[str, Any]:

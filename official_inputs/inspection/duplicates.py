@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from official_inputs.inspection.whole_files import Chunk
+from official_inputs.inspection.inputs import Chunk
 
 _UNREAD = 0  # Stands for a damaged record.
 _LISTED = 1000

@@ -1,6 +1,13 @@
 """Tables and values as plain text."""
 
+import io
 from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_ANY_WIDTH = 10**6  # No cell is folded.
 
 
 def number(value: float) -> str:
@@ -12,9 +19,13 @@ def shortened(text: str, width: int) -> str:
 
 
 def aligned(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
-    rows = list(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+    """The lines of a table. Cells are plain text, and wide letters count double."""
+    table = Table.grid(padding=(0, 2, 0, 0))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console(file=io.StringIO(), width=_ANY_WIDTH, color_system=None, force_jupyter=False)
+    lines = console.render_lines(table, pad=False) if table.row_count else []
+    return [(indent + "".join(segment.text for segment in line)).rstrip() for line in lines]
 
 
 def wrapped(columns: Sequence[Sequence[str]], width: int) -> list[str]:

@@ -8,8 +8,8 @@ from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Records
 from official_inputs.garden.companions import companion_of
 from official_inputs.info.label_maps import read_class_names
-from official_inputs.inspection.classes import Classes
 from official_inputs.inspection.columns import tables_of
+from official_inputs.inspection.statistics import Classes
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.reading.in_bulk import in_lists
 

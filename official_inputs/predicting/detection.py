@@ -7,11 +7,13 @@ import os
 import pathlib
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from official.vision.ops import mask_ops
+from pycocotools import mask as rle
 
 from official_inputs.convert import coco
 from official_inputs.convert.annotated_images import Reading
@@ -23,9 +25,8 @@ from official_inputs.garden.companions import companion_of
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
 from official_inputs.info.class_lists import some_classes
 from official_inputs.info.label_maps import id_offset_in, read_label_map
-from official_inputs.inspection.tiles import Tile
+from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.parsers.vision.marks import Mark
-from official_inputs.predicting import matching
 from official_inputs.predicting.class_names import stored_names
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_records
@@ -41,6 +42,10 @@ from official_inputs.terminal import printable
 _ID_KEYS = ("image/source_id", "image/id")
 _SURE = 0.3  # By default, the score from which a box is drawn, and matched with the labels.
 _FOR_ANY_BATCH = ("batched", "v2", "v3")  # Model Garden's other kinds of NMS need a fixed batch size.
+_EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
+_UNSCORED = ("image/object/is_crowd", "image/object/difficult")
+_NAMES_KEY = "image/object/class/text"
+_LEAST_OVERLAP = 0.5
 
 
 class DetectionPredictor(ImagePredictor):
@@ -150,7 +155,7 @@ class DetectionPredictor(ImagePredictor):
 
     @contextlib.contextmanager
     def writing(self, examples: Examples, path: str) -> Iterator[None]:
-        self._id_of, self._has_labels = _image_ids(examples), matching.has_objects(examples)
+        self._id_of, self._has_labels = _image_ids(examples), has_objects(examples)
         with text_file(path) as file:
             self._append = file.write
             self._append("[")
@@ -188,10 +193,10 @@ class DetectionPredictor(ImagePredictor):
     def _pairs(self, example: Example, outputs: Outputs) -> list[tuple[int | None, int | None]]:
         if not self._has_labels:
             return []
-        truth = matching.truth_of(example, outputs["image_info"][0], self._true_label)
+        truth = truth_of(example, outputs["image_info"][0], self._true_label)
         self._has_known |= any(label < len(self._own_ids) for label in truth.labels)
         found = _from_score(outputs, self._sure)
-        return matching.paired(truth, _as_xywh(found["detection_boxes"]), found["detection_classes"].tolist())
+        return paired(truth, _as_xywh(found["detection_boxes"]), found["detection_classes"].tolist())
 
     def tile(self, example: Example, pixels: np.ndarray, outputs: Outputs) -> Tile:
         found, scale, marks = _from_score(outputs, self._sure), np.tile(outputs["image_info"][2], 2), []
@@ -267,3 +272,48 @@ def _image_ids(examples: Examples) -> Callable[[Example], int | str]:
         if stored and len(stored) == len(examples.sample):
             return lambda example: typed(next(iter(example.values(key)), example.name))
     return lambda example: example.number + 1
+
+
+class Truth(NamedTuple):
+    boxes: np.ndarray  # x, y, width and height, in pixels.
+    labels: list[int]
+    is_ignored: list[bool]  # A crowd, or a difficult object.
+
+
+def has_objects(examples: Examples) -> bool:
+    return any(examples.keys.values(_EDGES[0]))
+
+
+def truth_of(example: Example, size: np.ndarray, label_of: Callable[[str, int], int]) -> Truth:
+    """A record's objects. `label_of` takes each one's stored name and label, which may be "" and -1."""
+    stored = zip_longest(example.texts(_NAMES_KEY), example.values("image/object/class/label"))
+    labels = [label_of(name or "", -1 if label is None else label) for name, label in stored]
+    rows = list(zip(labels, *map(example.values, _EDGES), strict=False))
+    corners = np.reshape([row[1:] for row in rows], (-1, 4)) * np.tile(size[::-1], 2)
+    unscored = {at for key in _UNSCORED for at, mark in enumerate(example.values(key)) if mark}
+    is_ignored = [at in unscored or not row[0] for at, row in enumerate(rows)]
+    boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    return Truth(boxes, labels[: len(rows)], is_ignored)
+
+
+def paired(truth: Truth, boxes: np.ndarray, labels: list[int]) -> list[tuple[int | None, int | None]]:
+    """The true and the predicted class of each match, miss and false alarm. `boxes` come surest first.
+
+    Objects go to detections of their own class first, as in COCO's scoring, and only then to others.
+    """
+    # pycocotools reads an array's memory as rows, whatever its layout.
+    sides = (np.ascontiguousarray(each, float) for each in (boxes, truth.boxes))
+    overlaps = np.reshape(rle.iou(*sides, truth.is_ignored), (len(boxes), len(truth.boxes)))
+    is_ignored, true = np.array(truth.is_ignored, bool), np.array(truth.labels)
+    is_free, waiting = ~is_ignored, dict(enumerate(labels))
+    pairs: list[tuple[int | None, int | None]] = []
+    for takes_any_class in (False, True):
+        for row, label in list(waiting.items()):
+            fits = overlaps[row] * (is_free & ((true == label) | takes_any_class))
+            if fits.max(initial=0) >= _LEAST_OVERLAP:
+                is_free[fits.argmax()] = False
+                pairs.append((truth.labels[fits.argmax()], waiting.pop(row)))
+    false = [
+        label for row, label in waiting.items() if overlaps[row, is_ignored].max(initial=0) < _LEAST_OVERLAP
+    ]
+    return pairs + [(None, label) for label in false] + [(label, None) for label in true[is_free].tolist()]

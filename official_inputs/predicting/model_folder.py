@@ -7,16 +7,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+import tf_keras
 from official.core import config_definitions, task_factory
+from official.core.config_definitions import TaskConfig
+from official.modeling import optimization
 
 from official_inputs.errors import DataError, warn
 from official_inputs.files.access import status_if_there
 from official_inputs.files.outputs import Destination, resolved
 from official_inputs.garden import configuration
+from official_inputs.garden.catalogue import task_builder_of
 from official_inputs.garden.held_out import SPLIT_FILE, Split
 from official_inputs.garden.image_classes import like_training
 from official_inputs.garden.params_file import PARAMS_FILE, read_params
 from official_inputs.garden.reading import SIDES, names_data, place_of, source_of
+from official_inputs.predicting.classification import ClassificationPredictor
+from official_inputs.predicting.clicks import ClickPredictor
 from official_inputs.predicting.description import (
     DESCRIPTION_FILE,
     Description,
@@ -24,11 +30,62 @@ from official_inputs.predicting.description import (
     read_description,
     write_description,
 )
-from official_inputs.predicting.kinds import KINDS, kind_of
+from official_inputs.predicting.detection import DetectionPredictor
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import TASK_OPTIONS, Request
-from official_inputs.predicting.weights import Weights
+from official_inputs.predicting.segmentation import SegmentationPredictor
+from official_inputs.predicting.translation import TranslationPredictor
 from official_inputs.terminal import quoted
+
+KINDS: dict[str, type[Predictor]] = {
+    "classification": ClassificationPredictor,
+    "detection": DetectionPredictor,
+    "segmentation": SegmentationPredictor,
+    "click prediction": ClickPredictor,
+    "translation": TranslationPredictor,
+}
+
+
+def kind_of(config: TaskConfig) -> type[Predictor] | None:
+    if not isinstance(builder := task_builder_of(config), type):
+        return None
+    return next((kind for kind in KINDS.values() if issubclass(builder, kind.task_type)), None)
+
+
+class Weights:
+    """A checkpoint, or the latest in a folder. Make it right after the model, as the trainer does."""
+
+    def __init__(
+        self, model: tf_keras.Model, config: config_definitions.ExperimentConfig, place: str
+    ) -> None:
+        prefix = place.removesuffix(".index")
+        self.path = prefix if tf.io.gfile.exists(f"{prefix}.index") else tf.train.latest_checkpoint(place)
+        if not self.path:
+            raise DataError(f"There is no checkpoint at {place}. Train first, or check the path.")
+        self._model, self._averaged, self._optimizer = model, [], None
+        if ema := config.trainer.optimizer_config.ema:
+            only_trainable = ema.trainable_weights_only
+            self._optimizer = optimization.ExponentialMovingAverage(
+                tf_keras.optimizers.legacy.SGD(), only_trainable
+            )
+            self._optimizer.shadow_copy(model)
+            self._averaged = model.trainable_variables if only_trainable else model.variables
+
+    def restore(self) -> None:
+        """Call it once the model has been traced, since some layers make their variables only then."""
+        try:
+            tf.train.Checkpoint(model=self._model).read(
+                self.path
+            ).expect_partial().assert_existing_objects_matched()
+        except (AssertionError, ValueError) as error:
+            raise DataError(
+                f"The checkpoint {self.path} is of another model than the config describes. If the run had "
+                f"a task of its own, pass its --experiment and --import. {str(error)[:200]}"
+            ) from None
+        if self._optimizer:
+            tf.train.Checkpoint(model=self._model, optimizer=self._optimizer).read(self.path).expect_partial()
+            for variable in self._averaged:
+                variable.assign(self._optimizer.get_slot(variable, "average"))
 
 
 def is_a_run(folder: str) -> bool:

@@ -12,9 +12,8 @@ from official_inputs.errors import DataError, counted, graph_error_cause
 from official_inputs.files.access import write_atomically
 from official_inputs.files.outputs import Destination, is_within, resolved
 from official_inputs.files.workers import in_parallel
-from official_inputs.inspection.batches import example_at
-from official_inputs.inspection.contact_sheet import contact_sheet
-from official_inputs.inspection.tiles import Tile, tiles_of
+from official_inputs.inspection.contact_sheet import Tile, contact_sheet, tiles_of
+from official_inputs.inspection.previewing import example_at
 from official_inputs.parsers.previews import Preview
 from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.model_folder import open_model

@@ -16,7 +16,7 @@ sys.modules.update(dict.fromkeys(hidden.split()))
 
 import official_inputs as oi
 from official_inputs.cli.main import run
-from official_inputs.cli.serve import servers
+from official_inputs.service import servers
 
 data = sys.argv[1]
 fn = oi.InputFn(data, "classification", "train", 2, params={"output_size": 8})

@@ -1,8 +1,13 @@
 import pytest
 from official.modeling import hyperparams
 
-from official_inputs.cli.params import read_params
+from official_inputs.files.overrides import read_overrides
 from tests.cli.support import run_here
+
+
+def read_params(text):
+    return read_overrides(text, "--params")
+
 
 FORMS = [
     "output_size=64,aug_crop=false",

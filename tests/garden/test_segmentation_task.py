@@ -14,7 +14,7 @@ import official_inputs as oi
 from official_inputs.garden.experiments.small_segmentation import small_segmentation
 from official_inputs.garden.segmentation import SegmentationTask, SegmentationTaskConfig
 from official_inputs.predicting.examples import Example
-from official_inputs.predicting.mask_folder import mask_folder
+from official_inputs.predicting.segmentation import mask_folder
 from tests.cli.support import EAGER, run_here
 from tests.image_files import write_files
 from tests.masks import COLOURS, labels_of, mask_record, png

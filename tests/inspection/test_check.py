@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.files import framing
-from official_inputs.inspection import whole_files
+from official_inputs.inspection import inputs
 from tests.cli.support import run_here
 from tests.scenes import rectangles, scene_record
 from tests.support import encode, example, image_record, picture, write_records
@@ -90,7 +90,7 @@ def test_random_damage_is_never_missed(tmp_path, compression):
         pathlib.Path(path).write_bytes(sound)
         flip(path, rng.randrange(len(sound)))
         damage = []
-        chunks = list(whole_files.read_chunks([path], damage.append))
+        chunks = list(inputs.read_chunks([path], damage.append))
         read = {
             n: record for chunk in chunks for n, record in zip(chunk.ordinals, chunk.records, strict=True)
         }
@@ -99,7 +99,7 @@ def test_random_damage_is_never_missed(tmp_path, compression):
 
 
 def test_each_record_that_the_parser_fails_on_has_its_cause(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(whole_files, "CHUNK_RECORDS", 4)
+    monkeypatch.setattr(inputs, "CHUNK_RECORDS", 4)
     images = [encode(picture(n, 200, 40)) for n in range(10)]
     records = [image_record(image, n % 3) for n, image in enumerate(images)]
     records[1], records[6] = image_record(b"no image at all"), image_record(images[6], 7)

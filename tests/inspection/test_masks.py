@@ -8,7 +8,8 @@ import tensorflow as tf
 from PIL import Image
 
 import official_inputs as oi
-from official_inputs.inspection import batches, previewing, tiles
+from official_inputs.inspection import contact_sheet as sheets
+from official_inputs.inspection import previewing
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.summary_text import summary_text
 from tests.cli.support import run_here
@@ -65,7 +66,7 @@ def test_preview_tints_each_class_where_it_lies(params):
     parser = oi.make_parser("segmentation", {"output_size": 80} | params, "eval")
     labels = labels_of(0, 30, 40)
     batch = tf.nest.map_structure(lambda x: x[None], parser.each(mask_record(labels)))
-    (tile,) = tiles.tiles_of([batches.example_at(batch, 0)], parser._preview, {})
+    (tile,) = sheets.tiles_of([previewing.example_at(batch, 0)], parser._preview, {})
     np.testing.assert_array_equal(tile.segments.labels[:60], labels.repeat(2, 0).repeat(2, 1))
     assert (tile.segments.labels[60:] == -1).all()
 
@@ -84,4 +85,4 @@ def test_preview_names_the_classes(tmp_path):
     fn = oi.InputFn(path, None, "eval", 1)
     recipe = types.SimpleNamespace(name="segmentation", params={"mask_values": [1, 0]})
     names = previewing._names_in_records(fn, recipe, None, [])
-    assert tiles.Segments.of(np.int32([[0, 0, 0, 1, -1]]), names).caption == "road 75%, ground 25%"
+    assert sheets.Segments.of(np.int32([[0, 0, 0, 1, -1]]), names).caption == "road 75%, ground 25%"

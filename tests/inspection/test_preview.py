@@ -6,7 +6,8 @@ import tensorflow as tf
 from PIL import Image
 
 import official_inputs as oi
-from official_inputs.inspection import batches, fonts, tiles
+from official_inputs.inspection import contact_sheet as sheets
+from official_inputs.inspection import previewing
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.text_tables import wrapped
 from official_inputs.parsers.previews import Preview
@@ -23,7 +24,7 @@ def tile_of(record, name, params, mode="train"):
         tf.constant(record), seed=tf.constant([1, 2], tf.int64), record_id=tf.constant(0, tf.int64)
     )
     batch = tf.nest.map_structure(lambda x: tf.expand_dims(x, 0), parsed)
-    return tiles.tiles_of([batches.example_at(batch, 0)], parser._preview, {1: "red"})[0]
+    return sheets.tiles_of([previewing.example_at(batch, 0)], parser._preview, {1: "red"})[0]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_boxes_and_masks_lie_on_their_objects(name, mode, params):
     ids=str,
 )
 def test_captions(label, caption):
-    (tile,) = tiles.tiles_of([(np.zeros((8, 8, 1)), np.array(label))], Preview(), {1: "red"})
+    (tile,) = sheets.tiles_of([(np.zeros((8, 8, 1)), np.array(label))], Preview(), {1: "red"})
     assert tile.caption == caption
 
 
@@ -93,7 +94,7 @@ def test_captions(label, caption):
 )
 def test_images_of_ones_own_parser_are_found_and_scaled(scaled):
     pixels = np.linspace(0, 255, 8 * 6 * 3).astype(np.uint8).reshape(8, 6, 3)
-    (tile,) = tiles.tiles_of([{"id": np.array(3), "photo": scaled(pixels)}], Preview(), {})
+    (tile,) = sheets.tiles_of([{"id": np.array(3), "photo": scaled(pixels)}], Preview(), {})
     np.testing.assert_array_equal(tile.pixels, pixels)
 
 
@@ -170,7 +171,7 @@ def test_any_structure_becomes_columns():
         "bag": tf.SparseTensor([[1, 5]], [7], [2, 10**12]),
         "more": (tf.constant(0.5), tf.reshape(tf.range(200), [2, 10, 10]), None),
     }
-    assert batches.columns_of([batches.example_at(batch, row) for row in range(2)]) == [
+    assert previewing.columns_of([previewing.example_at(batch, row) for row in range(2)]) == [
         ["words", "[a\\x1b[2J é]", "[]"],
         ["bag", "[]", "[7]"],
         ["more.0", "0.5", "0.5"],
@@ -202,9 +203,9 @@ def test_a_parser_brings_its_own_preview(tmp_path, capsys):
 def test_letters_that_the_usual_font_lacks_get_another_or_their_code_points(
     monkeypatch, recwarn, font, shown
 ):
-    installed = [fonts._USUAL.replace("DejaVuSans.ttf", font)] if font else []
-    monkeypatch.setattr(fonts, "_installed", lambda: installed)
-    text, chosen = fonts.legible("é \u210a", 13)
-    assert (text, chosen.path, len(recwarn)) == (shown, [*installed, fonts._USUAL][0], not font)
-    boxed = [tiles.Tile(np.zeros((9, 9, 3), np.uint8), name, []) for name in "猫犬"]
+    installed = [sheets._USUAL_FONT.replace("DejaVuSans.ttf", font)] if font else []
+    monkeypatch.setattr(sheets, "_installed", lambda: installed)
+    text, chosen = sheets.legible("é \u210a", 13)
+    assert (text, chosen.path, len(recwarn)) == (shown, [*installed, sheets._USUAL_FONT][0], not font)
+    boxed = [sheets.Tile(np.zeros((9, 9, 3), np.uint8), name, []) for name in "猫犬"]
     assert contact_sheet(boxed[:1]) != contact_sheet(boxed[1:])

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.inspection.batches import columns_of, example_at
+from official_inputs.inspection.previewing import columns_of, example_at
 from official_inputs.parsing.parser import for_sample
 from tests.cli.support import run_here
 from tests.parsers.test_tables import listed, parse, raw

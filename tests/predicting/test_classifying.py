@@ -23,10 +23,9 @@ from official_inputs.garden import configuration
 from official_inputs.ops.as_converted import stretched
 from official_inputs.predicting import photos, running
 from official_inputs.predicting.description import read_description
-from official_inputs.predicting.model_folder import describe, open_model, refuse_other_classes
+from official_inputs.predicting.model_folder import Weights, describe, open_model, refuse_other_classes
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.request import Request
-from official_inputs.predicting.weights import Weights
 from tests.cli.support import run_here
 from tests.image_files import JPEG, turned, write_files
 from tests.predicting.support import rows_of, untrained

@@ -16,7 +16,7 @@ from pycocotools.cocoeval import COCOeval
 
 import official_inputs as oi
 from official_inputs.garden.experiments.small_retinanet import small_retinanet
-from official_inputs.predicting import matching
+from official_inputs.predicting import detection
 from official_inputs.predicting.examples import Example
 from tests.cli.support import run_here
 from tests.image_files import write_files
@@ -157,18 +157,18 @@ def test_crowds_and_difficult_objects_are_not_missed():
     edges = {f"image__object__bbox__{edge}": [0.5] * 3 for edge in ("xmin", "ymin", "xmax", "ymax")}
     marks = {"image__object__is_crowd": [1, 0, 0], "image__object__difficult": [0, 1, 0]}
     record = example(image__object__class__label=[1, 2, 3], **edges, **marks)
-    truth = matching.truth_of(
+    truth = detection.truth_of(
         Example("a", 0, record, place=("a", 0)), np.array([10, 10]), lambda name, label: label
     )
-    assert matching.paired(truth, np.zeros([0, 4]), []) == [(3, None)]
+    assert detection.paired(truth, np.zeros([0, 4]), []) == [(3, None)]
 
 
 def test_detections_are_paired_with_objects_of_their_own_class_first():
     def boxes(*lefts):  # By columns, as indexing leaves them.
         return np.asfortranarray([[left, 0, 10, 10] for left in lefts], float).reshape(-1, 4)
 
-    truth = matching.Truth(boxes(0, 20, 40, 60), [1, 2, 3, 1], [False, False, False, True])
-    pairs = matching.paired(truth, boxes(0, 1, 20, 44, 60), [2, 1, 3, 3, 1])
+    truth = detection.Truth(boxes(0, 20, 40, 60), [1, 2, 3, 1], [False, False, False, True])
+    pairs = detection.paired(truth, boxes(0, 1, 20, 44, 60), [2, 1, 3, 3, 1])
     assert pairs == [(1, 1), (2, 3), (None, 2), (None, 3), (3, None)]
-    assert matching.paired(truth, boxes(), []) == [(1, None), (2, None), (3, None)]
-    assert matching.paired(matching.Truth(boxes(), [], []), boxes(0), [1]) == [(None, 1)]
+    assert detection.paired(truth, boxes(), []) == [(1, None), (2, None), (3, None)]
+    assert detection.paired(detection.Truth(boxes(), [], []), boxes(0), [1]) == [(None, 1)]

@@ -3,10 +3,10 @@ import tensorflow as tf
 from official.core import config_definitions
 
 import official_inputs as oi
-from official_inputs.cli.serve import servers
 from official_inputs.garden import reading
 from official_inputs.input_fn import pipeline_of
 from official_inputs.order.steps import Host
+from official_inputs.service import servers
 from official_inputs.service.splits import Splits, steps_in_a_split
 from tests.cli.support import run_here
 from tests.support import write_records

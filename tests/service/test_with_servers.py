@@ -7,9 +7,9 @@ import tensorflow as tf
 
 import official_inputs as oi
 from benchmarks import servers
-from official_inputs.cli.serve import servers as in_process
 from official_inputs.compat.tensorflow import port_of
 from official_inputs.input_fn import pipeline_of
+from official_inputs.service import servers as in_process
 from official_inputs.service.splits import steps_in_a_split
 from tests.cli.support import run_here
 from tests.support import batches, to_number, write_numbered, write_pictures

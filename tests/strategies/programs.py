@@ -18,9 +18,9 @@ from tensorflow.python.distribute.collective_all_reduce_strategy import Collecti
 
 import official_inputs as oi
 from benchmarks.servers import closed_port
-from official_inputs.cli.serve import servers
 from official_inputs.compat.tensorflow import port_of
 from official_inputs.frameworks.late_start import late_start_of
+from official_inputs.service import servers
 from tests.frameworks.test_tf_keras import fit, recorder, stop_after
 from tests.support import native_ops_in, to_number
 

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
+from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags, require_paths
 from official_inputs.cli.old_convert.output_flags import define_output_flags
 from official_inputs.cli.old_convert.pixel_flags import define_bits_flag
-from official_inputs.cli.paths import define_path, require_paths
-from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
 from official_inputs.terminal import quoted, say, shards_pattern
 

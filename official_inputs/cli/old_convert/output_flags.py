@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from official_inputs.cli.paths import define_path
+from official_inputs.cli.common_flags import define_path
 
 
 def define_output_flags(values: flags.FlagValues) -> None:

@@ -37,11 +37,10 @@ then count as small, and the scores can't be compared with published ones.
 
 from absl import flags
 
+from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags, require_matches
 from official_inputs.cli.old_convert import text_columns
 from official_inputs.cli.old_convert.output_flags import define_output_flags
 from official_inputs.cli.old_convert.pixel_flags import define_shrinking_flags
-from official_inputs.cli.paths import define_path, require_matches
-from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted, warn
 from official_inputs.terminal import say, shards_pattern
 

@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from official_inputs.cli.common_flags import (
+    define_path,
+    refuse_arguments,
+    require_flags,
+    require_matches,
+    require_paths,
+)
 from official_inputs.cli.old_convert.output_flags import define_output_flags
-from official_inputs.cli.paths import define_path, require_matches, require_paths
-from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.terminal import quoted, say
 
 if TYPE_CHECKING:

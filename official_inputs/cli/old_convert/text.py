@@ -94,10 +94,9 @@ import os
 
 from absl import flags
 
+from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags
 from official_inputs.cli.old_convert import tokenizing
 from official_inputs.cli.old_convert.output_flags import define_output_flags
-from official_inputs.cli.paths import define_path
-from official_inputs.cli.usage import refuse_arguments, require_flags
 
 
 def define_flags(values: flags.FlagValues) -> None:

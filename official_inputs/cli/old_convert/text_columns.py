@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from official_inputs.cli.common_flags import define_path, require_paths
 from official_inputs.cli.old_convert import tokenizing
-from official_inputs.cli.paths import define_path, require_paths
 
 if TYPE_CHECKING:
     from official_inputs.convert.text.corpus import Corpus

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from official_inputs.cli.paths import define_path
+from official_inputs.cli.common_flags import define_path
 from official_inputs.errors import warn
 
 if TYPE_CHECKING:

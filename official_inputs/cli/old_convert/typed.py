@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from official_inputs.cli.common_flags import define_path
 from official_inputs.cli.old_convert import tabular, text_columns
 from official_inputs.cli.old_convert.output_flags import define_output_flags
 from official_inputs.cli.old_convert.pixel_flags import define_bits_flag, define_shrinking_flags
-from official_inputs.cli.paths import define_path
 from official_inputs.terminal import quoted, say
 
 if TYPE_CHECKING:

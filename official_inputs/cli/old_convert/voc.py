@@ -20,8 +20,8 @@ The records, and what is left out, are as for `convert coco`.
 
 from absl import flags
 
+from official_inputs.cli.common_flags import define_path
 from official_inputs.cli.old_convert import annotated
-from official_inputs.cli.paths import define_path
 
 
 def define_flags(values: flags.FlagValues) -> None:

@@ -53,10 +53,15 @@ and listed. Hidden files, such as macOS's `._001.jpg`, are passed over. The conv
 
 from absl import flags
 
+from official_inputs.cli.common_flags import (
+    define_path,
+    define_paths,
+    refuse_arguments,
+    require_flags,
+    require_paths,
+)
 from official_inputs.cli.old_convert.output_flags import define_output_flags
 from official_inputs.cli.old_convert.pixel_flags import define_bits_flag, define_shrinking_flags
-from official_inputs.cli.paths import define_path, define_paths, require_paths
-from official_inputs.cli.usage import refuse_arguments, require_flags
 from official_inputs.errors import counted
 from official_inputs.terminal import quoted, say, shards_pattern
 

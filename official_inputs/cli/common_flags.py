@@ -1,8 +1,11 @@
-"""Flags that are paths, and checks of them that come before TensorFlow's long import."""
+"""Flags that several commands have, and checks of them that come before TensorFlow's long import."""
 
 import os
+from typing import Any
 
 from absl import flags
+
+from official_inputs.formats.images import LABELS
 
 
 class _PathParser(flags.ArgumentParser):
@@ -29,6 +32,13 @@ def define_overwrite(values: flags.FlagValues) -> None:
     flags.DEFINE_bool("overwrite", False, meaning, flag_values=values)
 
 
+def mapping_in(values: flags.FlagValues, name: str) -> dict[str, Any]:
+    """The value of a flag such as `--params`."""
+    from official_inputs.files.overrides import read_overrides
+
+    return read_overrides(values[name].value, f"--{name}") if values[name].value else {}
+
+
 def require_paths(values: flags.FlagValues, *names: str) -> None:
     """Raises if one of these flags names a local path that is not there."""
     for name in names:
@@ -42,3 +52,29 @@ def require_matches(*patterns: str | None) -> None:
     from official_inputs.files.finding import refuse_unmatched
 
     refuse_unmatched(filter(None, patterns))
+
+
+def require_flags(values: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        if not values[name].value:
+            raise flags.Error(f"--{name} is required")
+
+
+def refuse_arguments(arguments: list[str]) -> None:
+    if arguments:
+        raise flags.Error(f"{arguments[0]!r} is not a flag. If it comes from a pattern, put that in quotes")
+
+
+def define_image_flags(values: flags.FlagValues) -> None:
+    classes = "For images: a class list to take the labels from. By default classes go in sorted order."
+    define_path(values, "classes", classes)
+    labels = "For images: how many each has, by default one. With several, cat|dog or `cat dog` is parted."
+    flags.DEFINE_enum("labels", None, LABELS, labels, flag_values=values)
+    define_list_flags(values, "a CSV file")
+
+
+def define_list_flags(values: flags.FlagValues, kind: str) -> None:
+    define_path(values, "images", f"The folder that {kind}'s paths start from. By default the file's own.")
+    for held in ("path", "label"):
+        meaning = f"The CSV file's column of {held}s, where its header doesn't show that."
+        flags.DEFINE_string(f"{held}_column", None, meaning, flag_values=values)

@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib
+import os
 import socket
+import time
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -16,6 +19,7 @@ Worker: TypeAlias = tf.data.experimental.service.WorkerServer
 _DISPATCHER_WAIT_SECONDS = 60
 # A worker learns of the jobs that it missed with its next heartbeat. TensorFlow's default is 30 seconds.
 _HEARTBEAT_MS = 1000
+_HANG_UP_SECONDS = 1.5
 
 
 def start_dispatcher(port: int, journal: str | None) -> Dispatcher:
@@ -63,3 +67,44 @@ def _check_free(port: int) -> None:
             probe.bind(("", port))
         except OSError as error:
             raise ValueError(f"--port={port} can't be used: {error.strerror}. Choose another.") from None
+
+
+def hang_up_on_workers(port: int) -> None:
+    """For ever ends the connections to workers that this process, the dispatcher at `port`, keeps open.
+
+    TensorFlow's dispatcher calls each worker about a new job before it answers the trainer, and waits without
+    a deadline, so a frozen worker would hold up every job. If the call breaks, it goes on, and the worker
+    learns of the job with its next heartbeat. The dispatcher needs these connections for nothing else.
+    """
+    earlier: set[tuple[str, int]] = set()
+    while True:
+        time.sleep(_HANG_UP_SECONDS)
+        found, ports = set(), None
+        for connection in _sockets():
+            with contextlib.suppress(OSError, ValueError):  # It has no peer, or the dispatcher is busy.
+                own, peer = connection.getsockname(), connection.getpeername()
+                if port in (own[1], peer[1]):
+                    continue
+                found.add(own[:2])
+                if own[:2] in earlier:
+                    ports = ports or _ports_of_workers(port)
+                    if peer[1] in ports:  # Others may lead to the journal's storage.
+                        connection.shutdown(socket.SHUT_RDWR)
+        earlier = found
+
+
+def _ports_of_workers(port: int) -> set[int]:
+    return {
+        int(each.rpartition(":")[2]) for each in registered_workers(f"localhost:{port}", _HANG_UP_SECONDS)
+    }
+
+
+def _sockets() -> Iterator[socket.socket]:
+    """A duplicate of each network socket of this process, which holds whatever gRPC closes meanwhile."""
+    for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
+        with contextlib.suppress(OSError), contextlib.ExitStack() as closing:  # Most are no sockets.
+            closing.callback(os.close, duplicate := os.dup(int(name)))
+            own = socket.socket(fileno=duplicate)
+            closing.callback(own.detach)
+            if own.family in (socket.AF_INET, socket.AF_INET6):
+                yield own
