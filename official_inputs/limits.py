@@ -20,6 +20,7 @@ class Limit(NamedTuple):
 LINE = Limit(64 * 2**20, "characters in a line")
 NESTING = Limit(64, "levels of nesting")
 COLUMNS = Limit(20_000, "columns")
+RARE_KEYS = Limit(1_000, "keys, of which a line has fewer than one in a hundred")
 SHARDS = Limit(99_999, "shards")  # A name has five digits for them.
 MEMBER = Limit(2**30, "bytes unpacked")  # Of one file in an archive. A record may have twice that.
 CLASSES = Limit(1_000_000, "classes")

@@ -1,11 +1,12 @@
 """Which files and rows an input stands for: one split, with all its shards and no other export's."""
 
 import dataclasses
+import functools
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,8 @@ from official_inputs.files.split_names import ALL, split_of
 from official_inputs.files.storage import is_remote
 from official_inputs.formats.plan import Plan
 from official_inputs.problems import Refusal, Report, option
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 _ANY = re.compile("")
 _FILES_TRIED = 10_000
@@ -49,23 +52,38 @@ def input_files(options: Any, names: re.Pattern[str], given: str | None = None) 
 
     If no file is named for the split, it gives them all, for `with_split_column`.
     """
-    given, split = given or options.path, options.split
+    given = given or options.path
     if is_remote(given):
         raise Refusal(given, "it is not a local file", "Copy it here first.")
     below = list(_named(given, files_below(given), names)) if os.path.isdir(given) else []
     paths = find_files(below or given, any_format=True, allow_gaps=True)
-    if split not in (None, ALL):
+    return one_split(given, paths, options.split, "*" if os.path.isdir(given) else os.path.basename(given))
+
+
+def one_split(given: str, paths: list[str], split: str | None, pattern: str) -> list[str]:
+    """Those of `given`'s files that are of `split`. No shard whose name fits `pattern` may be missing."""
+    if split is not None and split != ALL:
         chosen = of_split(given, paths, split)
         paths, split = chosen or paths, split if chosen else None
-    pattern = "*" if os.path.isdir(given) else os.path.basename(given)
     check_one_set(given, paths, split, lambda missing: matches(os.path.basename(missing), pattern))
     return paths
 
 
-def with_split_column(plan: Plan, read: Callable[..., Iterator[pa.RecordBatch]]) -> Plan:
+def _word_of(column: str) -> str:
+    return re.sub(r"[\W_]", "", column.rpartition("/")[2]).lower()
+
+
+@functools.lru_cache
+def may_tell_splits(column: str) -> bool:
+    return _word_of(column) in _SPLIT_COLUMNS
+
+
+def with_split_column(
+    plan: AnyPlan, read: Callable[..., Iterator[pa.RecordBatch]], given: str | None = None
+) -> AnyPlan:
     """`plan` for the rows of one split, if a column such as `split` tells several apart."""
     wanted = plan.options.split
-    words = {re.sub(r"[\W_]", "", name).lower(): name for name in plan.columns}
+    words = {_word_of(name): name for name in sorted(plan.columns, key=len, reverse=True)}
     labels = {plan.label, *(getattr(plan.options, "label", None) or ())}
     for word in SPLIT_COLUMNS if wanted != ALL else ():
         if (column := words.get(word)) is None or column in labels:
@@ -98,7 +116,7 @@ def with_split_column(plan: Plan, read: Callable[..., Iterator[pa.RecordBatch]])
             way_out = f"Take one with {option('split')}, or all as one with {option('split', ALL)}."
             raise Refusal(plan.options.path, f"its column {column!r} {cause}", way_out)
         return dataclasses.replace(plan, rows=(column, tuple(chosen)), count=None)
-    if wanted not in (None, ALL) and not of_split(plan.options.path, plan.files, wanted):
+    if wanted not in (None, ALL) and not of_split(given or plan.options.path, plan.files, wanted):
         cause = f"neither its files' names nor a column have the split {wanted!r}"
         raise Refusal(plan.options.path, cause, f"Leave out {option('split')}.")
     return plan

@@ -28,6 +28,7 @@ class Plan:
         labels_are_names: Whether a label is a name even if it is a number, as a folder's name is.
         are_cells: Whether all values are text, as in CSV, so that their types have to be learned.
         has_strays: Whether the images are all files of a folder, so that one that is no image is no loss.
+        are_features: Whether the columns are stored as they are, with nothing to learn.
         is_shuffled: Whether the rows are in the order of their names' hashes, and not the user's.
         rows: A column and some of its values, if only the rows with those are taken.
         format: The format's name, which is filled in for it.
@@ -45,6 +46,7 @@ class Plan:
     labels_are_names: bool = False
     are_cells: bool = False
     has_strays: bool = False
+    are_features: bool = False
     is_shuffled: bool = False
     rows: tuple[str, tuple[str, ...]] | None = None
     format: str = ""

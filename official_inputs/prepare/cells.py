@@ -231,19 +231,3 @@ class _Numbers(Cells):
         if wholes.dtype == np.uint64:
             self.refuse(wholes >= 2**63, "is too large for int64", way_out)
         return wholes.astype(np.int64, copy=False)
-
-
-def made_equal(numbers: np.ndarray) -> tuple[float, float] | None:
-    """Two of the numbers that float32 makes equal, if it does so to many, and that is more than noise.
-
-    It is where they are too large to keep even their ones, or all lie within a thousand of its steps.
-    """
-    low, high = (bound.reduce(numbers, initial=np.nan) for bound in (np.fmin, np.fmax))
-    largest = max(abs(low), abs(high))
-    if not (largest >= 2**24 or 0 < high - low < largest / 2**14):
-        return None
-    numbers = np.unique(numbers[np.abs(numbers) <= np.finfo(np.float32).max])
-    lost = np.flatnonzero(np.diff(numbers.astype(np.float32)) == 0)
-    # Not 0.3 and 0.30000000000000004, which arithmetic leaves.
-    lost = lost[numbers[lost + 1] - numbers[lost] > 1e-14 * np.abs(numbers[lost])]
-    return (float(numbers[lost[0]]), float(numbers[lost[0] + 1])) if 10 * len(lost) > len(numbers) else None

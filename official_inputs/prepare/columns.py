@@ -21,7 +21,7 @@ from official_inputs.info.class_lists import as_class_list, class_list_file, cla
 from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import SCHEMA_VERSION, TYPES, Encoding, read_vocabulary, vocabulary_text
 from official_inputs.prepare.cells import Column
-from official_inputs.prepare.labels import Labels, check_class_names
+from official_inputs.prepare.labels import Labels, check_class_names, listed
 from official_inputs.prepare.learning import IF_NO_NUMBERS, Categories, Learner, OwnKind, PlainKind, Scaled
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
@@ -388,6 +388,25 @@ class ListColumns(Columns):
     def summary(self, prefix: str) -> list[str]:
         kinds = ", ".join(f"{each.name} ({TYPES[each.kind]})" for each in self.stored)
         return [f"The other features are {kinds}."] if kinds else []
+
+
+class Features(Step):
+    """Columns that the format gives in their final form. A null leaves its key out."""
+
+    @classmethod
+    def is_needed(cls, plan: Plan) -> bool:
+        return plan.are_features
+
+    def __init__(self, plan: Plan, report: Report, earlier: Sequence[Step] = ()) -> None:
+        super().__init__(plan, report, earlier)
+        self.reads = [name for name in plan.columns if name not in RESERVED and name != plan.label]
+
+    def apply(self, batches: Batches) -> Batches:
+        return batches
+
+    def summary(self, prefix: str) -> list[str]:
+        other = "other " if IMAGE in self.plan.columns else ""
+        return [f"The {other}features are {listed(sorted(self.reads))}."]
 
 
 def _length_names(encoding: Encoding) -> dict[int, str]:

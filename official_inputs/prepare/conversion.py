@@ -18,7 +18,7 @@ from official_inputs.formats.plan import Plan
 from official_inputs.formats.registry import format_named, recognised
 from official_inputs.info.data_info import INFO_SUFFIX, info_text
 from official_inputs.prepare.clicks import Clicks
-from official_inputs.prepare.columns import Columns, ListColumns
+from official_inputs.prepare.columns import Columns, Features, ListColumns
 from official_inputs.prepare.labels import Labels
 from official_inputs.prepare.serializer import Framed, framed, in_key_order, serialized
 from official_inputs.prepare.step import Batches, Step
@@ -28,7 +28,7 @@ from official_inputs.progress import progress_bar
 from official_inputs.terminal import shards_pattern
 
 # In the order in which they work.
-STEPS: tuple[type[Step], ...] = (Labels, Columns, ListColumns, Clicks)
+STEPS: tuple[type[Step], ...] = (Labels, Columns, ListColumns, Features, Clicks)
 STEPS += tuple(  # TRANSITION: each module is imported plainly once all are there.
     getattr(__import__(f"official_inputs.prepare.{name.lower()}", fromlist=[name]), name)
     for name in ("Images", "Boxes", "Masks", "Tokens", "Rewriting")

@@ -116,7 +116,7 @@ class Labels(Step):
     def fit(self, read: Read) -> None:
         # A list of 0 and 1 for each row marks the classes. As labels, it would only repeat those two.
         self._are_marks = self._shape[:1] > [1] and self._counts.keys() <= {"0", "1"}
-        self._are_marks &= not self.plan.labels_are_names  # Its format has read the marks.
+        self._are_marks &= not (self.plan.labels_are_names or self._own)  # The input says what they are.
         self.classes = self._given or self._own or self._own_classes()
         self._labels = {name: label for label, name in enumerate(self.classes)}
         if self._are_marks and len(self.classes) != self._shape[0]:
@@ -169,7 +169,11 @@ class Labels(Step):
         if names and all(map(str.isdecimal if are_names else _WHOLE.fullmatch, names)):
             ordered = sorted(sorted(names), key=int)
             first, last = int(ordered[0]), int(ordered[-1])
-            if are_names or first < 0 or (first == 1 and last == len(ordered) > 1):
+            # A vocabulary that names no classes is of a training set that kept its numbers.
+            from_one = (
+                first == 1 and last == len(ordered) > 1 and not getattr(self.options, "vocabulary", None)
+            )
+            if are_names or first < 0 or from_one:
                 return ordered
             limits.CLASSES.check(last + 1, path, way_out)
             return list(map(str, range(last + 1)))  # So a split that lacks one has the same labels.

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs.info.vocabulary import Encoding
-from official_inputs.prepare.cells import Cells, Column, made_equal
+from official_inputs.info.vocabulary import Encoding, made_equal
+from official_inputs.prepare.cells import Cells, Column
 from official_inputs.problems import Refusal, option
 
 IF_NO_NUMBERS = (
