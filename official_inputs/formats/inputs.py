@@ -75,7 +75,7 @@ def _word_of(column: str) -> str:
 
 @functools.lru_cache
 def may_tell_splits(column: str) -> bool:
-    return _word_of(column) in _SPLIT_COLUMNS
+    return _word_of(column) in SPLIT_COLUMNS
 
 
 def with_split_column(

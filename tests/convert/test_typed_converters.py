@@ -5,6 +5,7 @@ import decimal
 import gzip
 import io
 import json
+import pathlib
 import subprocess
 import sys
 
@@ -18,8 +19,8 @@ from PIL import Image
 from pyarrow import feather, parquet
 
 import official_inputs as oi
-from official_inputs.convert.typed import image_rows, json_lines
-from official_inputs.convert.typed import parquet as parquet_reader
+from official_inputs import limits
+from official_inputs.formats import typed_tables
 from official_inputs.parsers.tables.features import features as features_parser
 from tests.cli.support import run_here
 from tests.convert.support import features, records
@@ -55,8 +56,7 @@ either = pytest.mark.parametrize("kind", ["parquet", "jsonl"])
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for module in (json_lines, parquet_reader):
-        monkeypatch.setattr(module, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(typed_tables, "BATCH_ROWS", 2)
 
 
 def lines(rows):
@@ -191,14 +191,15 @@ def test_another_split_is_stored_as_the_training_data_is(convert, kind):
     assert parsed("test", schema="out/test_schema.json")["x"].dtype == tf.float32
     assert "Left out: the column more" in said
     assert "There is no column y" in said
-    assert "stores x in another form" in convert(kind, other, name="validation")
+    convert(kind, other, name="validation")
+    assert columns("validation") == columns("test")
 
 
 @pytest.mark.parametrize(
     ("row", "message"),
     [
         ({"v": [1, 2, 3], "n": 1}, "line 1, column v: a list has the length 3, not 2"),
-        ({"v": 1, "n": 1}, "the column v holds single values, and elsewhere lists"),
+        ({"v": 1, "n": 1}, "column v: it holds single values, and elsewhere lists"),
         ({"v": [1, 2], "n": 1.5}, "line 1, column n: '1.5' is not a whole number"),
         ({"v": [1, 2], "n": "many"}, "line 1, column n: 'many' is not a plain number"),
         ({"v": [1, 2]}, "has no column 'n'"),
@@ -255,13 +256,13 @@ REFUSED = {
     "a whole table": ("jsonl", pd.DataFrame({"a": [1], "b": ["x"]}).to_json(orient="split")),
     "line 2: a is infinite": ("jsonl", [{"a": 1.5}, {"a": -np.inf}]),
     "sentences are for `convert text`": ("jsonl", "A line.\n"),
-    "plain text is for `convert csv`": ("parquet", "a,b\n1,2\n"),
-    "without labels pass --drop=label": ("parquet", [{"image": JPEG, "label": None}]),
+    "`official-inputs convert csv`": ("parquet", "a,b\n1,2\n"),
+    "without labels pass --drop=y": ("parquet", [{"x": 1, "y": None}], "--label=y"),
     "is neither one JSON array": ("jsonl", "[1]\n[2]\n"),
     "is not UTF-8 text": ("jsonl", lines(ROWS).encode("utf-16")),
     "has no rows": ("jsonl", "\n"),
     "two columns named 'a/b'": ("jsonl", [{"a/b": 1, "a": {"b": 2}}] * 2),
-    "Two features would be named a_is_blank": ("jsonl", [{"a": 1, "a_is_blank": 1}, {"a_is_blank": 1}]),
+    "two features would be named a_is_blank": ("jsonl", [{"a": 1, "a_is_blank": 1}, {"a_is_blank": 1}]),
     "Did you mean 'tags'": ("jsonl", ROWS, "--columns=tag"),
     "Did you mean 'text'": ("jsonl", ROWS, "--tokenize=txt"),
     "but tags holds lists": ("jsonl", ROWS, "--tokenize=tags"),
@@ -274,7 +275,7 @@ REFUSED = {
     "is damaged or cut short": ("parquet", WHOLE.getvalue()[:-20]),
     "is not a Parquet file: it is empty": ("parquet", b""),
     "Git LFS's pointer": ("parquet", "version https://git-lfs.example\n"),
-    "No image could be converted": ("jsonl", [{"file_name": "gone.jpg"}] * 2),
+    "no row that can be used": ("jsonl", [{"file_name": "gone.jpg"}] * 2),
     "label and class could each be": ("parquet", [{"image": JPEG, "label": 1, "class": 2}]),
 }
 
@@ -289,12 +290,12 @@ def test_a_bad_file_is_named_and_nothing_is_written(convert, tmp_path, message):
     ("flags", "message"),
     [
         (["--pack=8"], "--pack goes with --tokenize"),
-        (["--tokenize=text", "--scale=ok"], "--scale has no use with --tokenize"),
+        (["--tokenize=text", "--scale=ok"], "--scale is for a table's columns"),
         (["--ids=tags", "--label=ok"], "--label has no use with --ids"),
         (["--ids=tags", "--tokenize=text"], "Choose one"),
         (["--ids=tags", "--end_token=</s>"], "--end_token is an id"),
         (["--tokenize=text", "--label=ok", "--pack=8"], "--label needs a record for each example"),
-        (["--tokenize=a,b,c"], "--tokenize takes one column"),
+        (["--tokenize=text,id,x"], "--tokenize takes one column"),
         (["--short_side=8"], "--short_side is for images"),
     ],
 )
@@ -342,9 +343,9 @@ def test_files_that_do_not_belong_together_are_refused(convert, tmp_path):
     (tmp_path / "in").mkdir()
     save("in/test-00000-of-00001.parquet", [{"a": "x", "y": 0}], y=classes("p", "q"))
     save("in/train-00000-of-00001.parquet", [{"a": 1, "y": 0}], y=classes("q", "p"))
-    assert "as with --input='in/train-*.parquet'" in convert("parquet", None, given="in", status=1)
-    assert "The column a is text in" in convert("parquet", None, given="in/*", status=1)
-    assert "give y different classes" in convert("parquet", None, "--drop=a", given="in/*", status=1)
+    assert "as with --split=train" in convert("parquet", None, given="in", status=1)
+    assert "column a: it is text" in convert("parquet", None, "--split=all", "--drop=y", given="in", status=1)
+    assert "give y different classes" in convert("parquet", None, "--split=all", given="in/*", status=1)
     convert("parquet", None, "--drop=a", given="in/train*")
     flag = "--vocabulary=out/train_vocabulary.json"
     assert "other classes" in convert("parquet", None, flag, given="in/test*", name="test", status=1)
@@ -382,10 +383,17 @@ def test_hugging_faces_images_are_read_by_the_classification_parser(convert, tmp
 @pytest.mark.parametrize(
     ("labels", "described", "stored", "message"),
     [
-        ([-1, -1], classes("a", "b"), None, "2 images with the label -1 got none"),
-        ([[1, 0], []], {"_type": "List", "feature": classes("a", "b")}, [[1, 0], []], "is_multilabel=True"),
+        ([-1, -1], classes("a", "b"), None, "The records have no labels"),
+        ([None, None], {"_type": "Value"}, None, "The records have no labels"),
+        ([[1, 0], []], {"_type": "List", "feature": classes("a", "b")}, [[1, 0], []], "is_multilabel=true"),
         (["hen", "cat"], {"_type": "Value"}, [[1], [0]], "num_classes=2"),
         ([5, 3], {"_type": "Value"}, [[5], [3]], "image/class/label"),
+        ([3, 1, 5, 2, 4], {"_type": "Value"}, [[2], [0], [4], [1], [3]], "num_classes=5"),
+        ([1.0, 0.0], {"_type": "Value"}, [[1], [0]], "num_classes=2"),
+        ([11.42, 3.0], {"_type": "Value"}, None, "numbers to predict"),
+        ([[0, 0, 1, 0], [1, 0, 0, 0]], {"_type": "Value"}, [[2], [0]], "num_classes=4."),
+        ([[0.0, 1.0, 1.0], [1.0, 0.0, 0.0]], {"_type": "Value"}, [[1, 2], [0]], "3 and is_multilabel"),
+        ([[1, 0]] * 2, {"_type": "List", "feature": classes("a", "b", "c")}, [[1, 0]] * 2, "is_multilabel"),
     ],
 )
 def test_labels_of_images(convert, labels, described, stored, message):
@@ -393,14 +401,14 @@ def test_labels_of_images(convert, labels, described, stored, message):
     assert columns().get("image/class/label") == stored
 
 
-def test_the_processes_that_convert_images_load_no_tensorflow():
-    program = f"import sys, {image_rows.__name__}; print('tensorflow' in sys.modules)"
+def test_reading_tables_loads_no_tensorflow():
+    program = f"import sys, {typed_tables.__name__}; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
 def test_shrinking_says_that_boxes_stay_as_they_are(convert):
     said = convert("parquet", [{"image": JPEG, "box": [0, 0, 64, 48]}], "--short_side=24")
-    assert "not any coordinates in box" in said
+    assert "no coordinates in box" in said
     assert (columns()["image/width"], columns()["box"]) == ([[32]], [[0, 0, 64, 48]])
 
 
@@ -426,3 +434,133 @@ def test_tokenize_writes_what_convert_text_writes(convert, tmp_path, kind):
     assert records("out/train-*") == records("out/text-*")
     model = sentencepiece.SentencePieceProcessor("given.model")
     assert columns()["targets"] == [model.Encode(de, add_eos=True) for _, de in examples]
+
+
+def lay_out(kind, files):
+    for name, rows in files.items():
+        pathlib.Path("in", name).parent.mkdir(parents=True, exist_ok=True)
+        save(f"in/{name}.{kind}", rows)
+
+
+ONE, TWO = [{"n": 1}], [{"n": 2}]
+
+
+@either
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train": ONE, "valid": TWO},
+        {"train/0": ONE, "validation/0": TWO},
+        {"all": [{"n": 1, "split": "train"}, {"n": 2, "split": "val"}]},
+        {"all": [{"n": 1, "is_valid": False}, {"n": 2, "is_valid": True}]},
+    ],
+    ids=["files", "folders", "column", "mark"],
+)
+def test_one_split_is_read_at_a_time(convert, kind, files):
+    lay_out(kind, files)
+    assert "--split=all" in convert(kind, None, "--columns=n", given="in", status=1)
+    for split, expected in {"train": [[1]], "validation": [[2]], "all": [[1], [2]]}.items():
+        convert(kind, None, "--columns=n", f"--split={split}", given="in", name=split)
+        assert columns(split) == {"n": expected}
+
+
+@either
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a-00000-of-00002", "a-00001-of-00002", "a-00000-of-00001"], "are of two exports"),
+        (["a-00000-of-00003", "a-00002-of-00003"], "a-00001-of-00003"),
+    ],
+)
+def test_a_folder_holds_one_whole_export(convert, kind, names, message):
+    lay_out(kind, dict.fromkeys(names, ONE))
+    assert message in convert(kind, None, given="in", status=1)
+
+
+def test_missing_images_count_only_in_their_own_split(convert, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(JPEG)
+    rows = [{"file_name": "a.jpg", "split": "train"}] + [{"file_name": "gone.jpg", "split": "test"}] * 5
+    assert "Left out" not in convert("jsonl", rows, "--split=train")
+    assert "5 of its 6 rows can't be used" in convert("jsonl", rows, "--split=all", name="all", status=1)
+
+
+def test_another_splits_labels_are_the_training_sets(convert):
+    def photos(*labels):
+        return [{"image": JPEG, "label": each} for each in labels]
+
+    convert("parquet", photos(0, 1), label=classes("cat", "dog"))
+    convert("parquet", photos(0, 0), name="validation", label=classes("dog", "cat"))
+    assert columns("validation")["image/class/label"] == [[1], [1]]
+    convert("parquet", [{"image": JPEG}], name="test")
+    assert "image/class/label" not in columns("test")
+    # Earlier releases kept the numbers from 1, and named no classes.
+    stored = [{"name": "image", "kind": "image"}, {"name": "label", "kind": "whole", "label": True}]
+    save("old.json", json.dumps({"version": 1, "converter": "parquet", "columns": stored}))
+    convert("parquet", photos(1, 2), "--vocabulary=old.json", name="old")
+    assert columns("old")["image/class/label"] == [[1], [2]]
+
+
+@either
+@pytest.mark.parametrize("form", [float, lambda time: [time, time + 0.25]], ids=["single", "lists"])
+def test_timestamps_as_floats_are_kept_or_refused(convert, monkeypatch, kind, form):
+    monkeypatch.setattr(typed_tables, "BATCH_ROWS", 100)
+    rows = [{"at": form(1.7e9 + n + 0.5)} for n in range(100)]
+    assert "would become the same float32" in convert(kind, rows, status=1)
+    convert(kind, rows, "--text=at")
+    assert [list(map(float, each)) for each in columns()["at"]] == [np.ravel(r["at"]).tolist() for r in rows]
+
+
+def test_sparks_times_beyond_the_range_of_nanoseconds(convert):
+    times = pa.array([datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1, 0, 0, 0, 5), None])
+    table = pa.table(
+        {
+            "end": times,
+            "in": pa.StructArray.from_arrays([pa.ListArray.from_arrays([0, 2, 2, 2], times)], ["list"]),
+            "fine": pa.array([10**18 + 1] * 3, pa.timestamp("ns")),
+        }
+    )
+    parquet.write_table(table, "a.parquet", flavor="spark", store_schema=False)
+    convert("parquet", None, given="a.parquet")
+    last, first = b"9999-12-31 00:00:00.000000000", b"0001-01-01 00:00:00.000005000"
+    assert columns() == {
+        "end": [[last], [first], [b""]],
+        "end_is_blank": [[0], [0], [1]],
+        "in/list": [[last, first], [], []],
+        "fine": [[b"2001-09-09 01:46:40.000000001"]] * 3,
+    }
+
+
+def test_a_footer_that_counts_no_rows(convert):
+    # In Thrift, the count of 100 stands before the list of one row group.
+    stored = WHOLE.getvalue().replace(b"\x16\xc8\x01\x19\x1c", b"\x16\x80\x00\x19\x1c")
+    assert parquet.read_metadata(io.BytesIO(stored)).num_rows == 0
+    convert("parquet", stored)
+    assert columns() == {"a": [[n] for n in range(100)]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", '{"a": ' + "[" * 65 + "]" * 65 + "}", "line 1: it has more than 64 levels"),
+        ("a.jsonl", '{"b": 1}\n' + '{"a":' * 10**5 + "1" + "}" * 10**5, "line 2: it has more than 64 levels"),
+        ("a.json", "[" * 10**5, "item 1: it has more than 64 levels"),
+        ("a.json", json.dumps({"data": ROWS}), "a whole table as one object"),
+        ("a.json", json.dumps(ROWS)[:-9], "item 3 is faulty"),
+        ("a.jsonl", lines({f"k{n}": n} for n in range(3000)), "more than 1,000 keys"),
+        ("a.jsonl.gz", gzip.compress(b'{"a": "' + b"x" * 2**21), "more than 1,048,576 characters"),
+        ("a.json.gz", gzip.compress(b'[{"a": "' + b"x" * 2**21), "over 1,048,576 characters"),
+    ],
+    ids=["lists", "objects", "array", "document", "cut short", "keys", "line", "item"],
+)
+def test_json_past_a_limit_is_refused(convert, monkeypatch, name, content, message):
+    monkeypatch.setattr(typed_tables, "BATCH_ROWS", 500)
+    monkeypatch.setattr(limits, "LINE", limits.LINE._replace(most=2**20))
+    assert message in convert("jsonl", None, given=save(name, content), status=1)
+
+
+def test_an_object_of_ever_new_keys_can_be_text(convert, monkeypatch):
+    monkeypatch.setattr(typed_tables, "BATCH_ROWS", 5000)
+    rows = [{"code": '\\"' + "[{" * 50, "votes": {f"user {n}": 1}} for n in range(1100)]
+    assert "--text or --drop" in convert("jsonl", rows, status=1)
+    convert("jsonl", rows, "--text=votes")
+    assert features("out/train-*")[7] == {"code": [rows[7]["code"].encode()], "votes": [b'{"user 7": 1}']}

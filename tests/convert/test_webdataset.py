@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import tarfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import tensorflow as tf
 from PIL import Image
 
 import official_inputs as oi
+from official_inputs import limits
+from official_inputs.files import tar_samples
 from tests.cli.support import run_here
 from tests.convert.support import features, records, tar, write_files
 from tests.support import encode, picture
@@ -92,15 +95,89 @@ def test_shards_as_people_make_and_name_them(convert, files, given):
     )
 
 
-def test_a_folder_of_several_splits_is_refused(convert):
-    status, _, errors = convert({"s/train-00.tar": WHOLE, "s/val-00.tar": WHOLE}, given=["s"])
-    assert (status, "--input='s/train-*.tar'" in errors) == (1, True)
+A, B = tar({"a.txt": "x"}), tar({"b.txt": "x"})
 
 
-@pytest.mark.parametrize("name", ["s/{}-00.tar", "{}/00.tar"])
-def test_a_pattern_of_several_splits_is_warned_of(convert, name):
-    files = {name.format(split): tar({"a.txt": "x"}) for split in ("train", "val")}
-    assert "different splits" in convert(files, given=[name.format("*")])[2]
+@pytest.mark.parametrize(
+    ("files", "given", "keys"),
+    [
+        ({"s/train-00.tar": A, "s/val-00.tar": B}, "s", "a b"),
+        ({"s/train-00.tar": A, "s/val-00.tar": B}, "s/*-00.tar", "a b"),
+        ({"train/00.tar": A, "val/00.tar": B}, "*/00.tar", "a b"),
+        ({"train/00.tar": A, "val/00.tar": B}, "{train,val}/00.tar", "a b"),
+        (tar({"train/a.txt": "x", "val/b.txt": "x"}), "a.tar", "train/a val/b"),
+        (tar({"a.json": '{"split": "train"}', "b.json": '{"split": "val"}'}), "a.tar", "a b"),
+    ],
+    ids=["folder", "pattern", "folders", "braces", "within", "json"],
+)
+def test_one_split_is_read_at_a_time(convert, files, given, keys):
+    status, _, errors = convert(files, given=[given])
+    assert (status, "--split=all" in errors) == (1, True)
+    both = [[key] for key in keys.encode().split()]
+    for split, expected in {"validation": both[1:], "all": both}.items():
+        convert({}, f"--split={split}", "--overwrite", given=[given])
+        assert column("__key__") == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["0-of-2", "1-of-2", "0-of-1"], "two exports"),
+        (["0-of-3", "2-of-3"], "a-1-of-3.tar is missing"),
+        (["000", "002"], "a-001.tar is missing"),
+    ],
+)
+def test_a_folder_holds_one_whole_export(convert, names, message):
+    files = {f"s/a-{name}.tar": A for name in names}
+    assert message in convert(files, given=["s"])[2]
+    assert convert({}, given=list(files)[:2])[0] == 0
+
+
+def test_the_tar_files_are_opened_twice(convert, monkeypatch):
+    monkeypatch.setattr(tar_samples, "open_file", spy := mock.Mock(wraps=tar_samples.open_file))
+    convert(tar({"a.cls": "1", "a.jpg": PHOTOS[0], "a.json": '{"split": "train"}'}))
+    assert (column("image/class/label"), spy.call_count) == ([[1]], 2)
+
+
+def test_timestamps_as_floats_are_kept(convert):
+    times = [1.7e9 + n + 0.5 for n in range(100)]
+    convert(tar({f"{n}.json": json.dumps({"at": at, "x": n / 4}) for n, at in enumerate(times)}))
+    assert [float(text) for (text,) in column("json/at")] == times
+    assert column("json/x") == [[n / 4] for n in range(100)]
+
+
+def test_arrays_as_numpy_loads_them(convert):
+    grid = np.arange(6).reshape(2, 3)
+    arrays = [grid.T, grid.astype(">i2"), grid.astype(np.float16), grid > 2, grid / 2, np.uint64(7)]
+    convert(tar({f"a.{n}.npy" if n else "a.npy": saved(np.save, each) for n, each in enumerate(arrays[:3])}))
+    assert [column(key) for key in ("npy", "1.npy", "2.npy")] == [[x.ravel().tolist()] for x in arrays[:3]]
+    convert(tar({f"{n}.npy": saved(np.save, each) for n, each in enumerate(arrays)}), "--overwrite")
+    assert column("npy") == [each.ravel().tolist() for each in arrays]
+
+
+def test_an_array_that_claims_a_huge_shape_is_damage(convert):
+    header = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
+    huge = saved(np.lib.format.write_array_header_1_0, header)
+    _, out, _ = convert(tar({"a.npy": huge, "b.npy": saved(np.save, [1])}))
+    assert ("a: its npy can't be read: it is too short" in out, column("npy")) == (True, [[1]])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.bin", bytes(2**17), "bytes unpacked"),
+        ("a.txt.gz", gzip.compress(bytes(2**17)), "bytes unpacked"),
+        ("a.npz", saved(np.savez_compressed, np.zeros(2**17, bool)), "bytes unpacked"),
+        ("a.json", "[" * 30_000 + "]" * 30_000, "levels of nesting"),
+        ("a.json", "[" * 65 + "]" * 65, "levels of nesting"),
+        ("a.json", '{"a":' * 65 + "1" + "}" * 65, "levels of nesting"),
+    ],
+    ids=["member", "gzip", "npz", "very deep", "lists", "objects"],
+)
+def test_a_file_past_a_limit_is_refused(convert, monkeypatch, name, content, message):
+    monkeypatch.setattr(limits, "MEMBER", limits.MEMBER._replace(most=2**16))
+    status, _, errors = convert(tar({name: content}))
+    assert (status, message in errors) == (1, True), errors
 
 
 def test_a_shard_in_remote_storage(convert):
@@ -162,7 +239,10 @@ def labelled(field, *values):
         (labelled("cls", "0.5", "1"), (), [None, None], [None, None]),
         (labelled("output.cls", "3"), (), [[3]], [None]),
         (labelled("txt", "\ufeffdog\n", "cat"), ("--label_field=.TXT",), [[1], [0]], [[b"dog"], [b"cat"]]),
-        (labelled("json", '{"label": 1}', '{"label": 2.0}'), (), [[1], [2]], [None, None]),
+        (labelled("json", '{"label": 1}', '{"label": 3.0}'), (), [[1], [3]], [None, None]),
+        (labelled("cls", "2", "1"), (), [[1], [0]], [[b"2"], [b"1"]]),
+        (labelled("cls", "0", "-1", "1"), (), [[0], [1]], [None, None]),
+        (labelled("cls", "[0, 0, 1]", "[1, 0, 0]"), (), [[2], [0]], [None, None]),
         (labelled("json", '{"label": 5}'), (), [[5]], [None]),
         (labelled("json", '{"label": 0.5}'), (), [None], [None]),
         (labelled("json", '{"label": 5, "pet": "cat"}'), ("--label_field=json.pet",), [[0]], [[b"cat"]]),
@@ -179,9 +259,10 @@ def test_it_says_how_to_read_the_labels(convert):
     assert "give it as --label_field" in convert(labelled("txt", "dog"), "--overwrite")[2]
 
 
-def test_a_split_that_lacks_a_class_is_warned_of(convert):
+def test_a_split_that_lacks_a_class_takes_the_training_sets(convert):
     convert(labelled("cls", "dog", "cat"))
-    assert "'dog' is 1 there and 0 here" in convert(labelled("cls", "dog"), "--output=out/val")[2]
+    convert(labelled("cls", "dog"), "--output=out/val")
+    assert column("image/class/label", "out/val-*") == [[1]]
 
 
 def test_which_image_is_the_photo(convert):
@@ -203,12 +284,12 @@ def test_which_image_is_the_photo(convert):
 
 def test_what_is_left_out_is_named(convert):
     bad = {"1.jpg": PHOTOS[1][:400], "2.json": "{", "README": "Hello", "4.jpg": PHOTOS[0]}
-    _, out, _ = convert(tar(sorted((samples(0, 1, 2, 3) | bad).items())))
+    _, out, _ = convert(tar(sorted((samples(0, 1, 2, 3) | bad).items())), "--max_left_out=1")
     for cause in (
         "1: .*cut short",
         "2: its json can't be read",
         "README: it has no extension",
-        "4: it has no cls",
+        "4: it has no label",
     ):
         assert re.search(f"Left out: .*a.tar: {cause}", out), cause
     assert column("__key__") == [[b"0"], [b"3"]]
@@ -236,10 +317,10 @@ def test_what_is_left_out_is_named(convert):
         (tar({"a.jpg": PHOTOS[0], "a.png": PHOTOS[0]}), (), "--image_field=jpg"),
         (WHOLE, ("--image_field=jpeg",), "Did you mean 'jpg'"),
         (WHOLE, ("--label_field=kind",), "kind is missing.*--label_field"),
-        (WHOLE, ("--classes=c.txt",), "label 2, and --classes names only 0 to 1"),
-        (labelled("cls", "cow"), ("--classes=c.txt",), "'cow', which --classes lacks"),
+        (WHOLE, ("--classes=c.txt",), "'2' is not in the class list"),
+        (labelled("cls", "cow"), ("--classes=c.txt",), "'cow' is not in the class list"),
         (WHOLE, ("--input=b-{0..1}.tar",), "b-0.tar"),
-        (tar({"a.txt": "x"}), ("--quality=50",), "are for images"),
+        (WHOLE, ("--input=b-{0..999999999}.tar",), "more than 99,999 shards"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -247,3 +328,9 @@ def test_refusals(tmp_path, convert, shard, flags, message):
     status, _, errors = convert({"a.tar": shard, "c.txt": "cat\ndog\n"}, *flags)
     assert (status, bool(re.search(message, errors))) == (1, True), errors
     assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize("flag", ["--quality=50", "--label_field=txt"])
+def test_flags_for_images_need_images(convert, flag):
+    status, _, errors = convert(A, flag)
+    assert (status, "is for images" in errors) == (2, True)
