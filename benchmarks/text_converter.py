@@ -19,7 +19,7 @@ from absl import app, flags
 
 from benchmarks.processes import in_new_process, megabytes
 from official_inputs.cli.main import run
-from official_inputs.convert.text.lines import lines_of
+from official_inputs.files.text import lines_of
 
 INPUT = flags.DEFINE_string("input", None, "A text file.", required=True)
 TARGET = flags.DEFINE_string("target", None, "Another, which follows it.", required=True)
@@ -41,7 +41,7 @@ def seconds_of(work: Callable[[], object]) -> tuple[float, float]:
 def library(tokenizer: str, path: str, with_ids: bool) -> tuple[float, float]:
     """Its seconds for lines that are in memory, once it is loaded. It reads and writes nothing."""
     loaded, lines = tokenizers.Tokenizer.from_file(tokenizer), list(lines_of(path))
-    encode = loaded.compile().encode_batch if hasattr(loaded, "compile") else loaded.encode_batch
+    encode = loaded.compile().encode_batch
 
     def work() -> None:
         for start in range(0, len(lines), BATCH):

@@ -2,7 +2,6 @@ from . import cluster as cluster
 from . import garden as garden
 from . import legacy as legacy
 from .batching.buckets import Bucket as Bucket
-from .convert.writing import write as write
 from .errors import DataError as DataError
 from .frameworks.backup import BackupAndResume as BackupAndResume
 from .frameworks.input_timer import InputTimer as InputTimer
@@ -12,6 +11,7 @@ from .modes import Mode as Mode
 from .parsing.parser import Parser as Parser
 from .parsing.parser import make_parser as make_parser
 from .parsing.parser import register_parser as register_parser
+from .prepare.writing import write as write
 from .saving.loading import load as load
 from .saving.writing import save as save
 from .service import Service as Service

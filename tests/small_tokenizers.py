@@ -97,7 +97,7 @@ def write_vocab(folder, tokens=WORD_PIECES):
 
 def encodings(document, inputs):
     library = tokenizers.Tokenizer.from_str(json.dumps(document))
-    return (library.compile() if hasattr(library, "compile") else library).encode_batch(inputs)
+    return library.compile().encode_batch(inputs)
 
 
 def library_ids(document, inputs):

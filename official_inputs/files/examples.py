@@ -5,9 +5,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
-from official_inputs.files.values import Values, floats, strings, values_of, wholes
+from official_inputs.files.values import Values, values_of
 
-__all__ = ["floats", "record_of", "strings", "wholes"]
+__all__ = ["Example", "floats", "record_of", "strings", "wholes"]
 
 _SCHEMA = """
 name: "example.proto" syntax: "proto3"
@@ -15,10 +15,10 @@ message_type { name: "Bytes" field { name: "value" number: 1 label: LABEL_REPEAT
 message_type { name: "Floats" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT } }
 message_type { name: "Wholes" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
 message_type {
-  name: "Feature"
-  field { name: "bytes" number: 1 type_name: "Bytes" }
-  field { name: "float" number: 2 type_name: "Floats" }
-  field { name: "int64" number: 3 type_name: "Wholes" }
+  name: "Feature" oneof_decl { name: "kind" }
+  field { name: "bytes_list" number: 1 type_name: "Bytes" oneof_index: 0 }
+  field { name: "float_list" number: 2 type_name: "Floats" oneof_index: 0 }
+  field { name: "int64_list" number: 3 type_name: "Wholes" oneof_index: 0 }
 }
 message_type {
   name: "Features"
@@ -32,9 +32,21 @@ message_type {
 message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
 """
 _DESCRIPTOR = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
-_Example = message_factory.GetMessages([_DESCRIPTOR])["Example"]
+Example = message_factory.GetMessages([_DESCRIPTOR])["Example"]
 _WORDS = {"bytes": "text or bytes", "float": "floats", "int64": "whole numbers"}
 _PLAIN, _PLAIN_KEYS = {Values, bytes, str, int, float, list}, {str}
+
+
+def floats(values: Any) -> Values:
+    return Values("float", values)
+
+
+def wholes(values: Any) -> Values:
+    return Values("int64", values)
+
+
+def strings(values: Any) -> Values:
+    return Values("bytes", values_of(list(values)).values)
 
 
 def record_of(example: Mapping[str, Any], kinds: dict[str, str] | None = None) -> bytes:
@@ -42,7 +54,7 @@ def record_of(example: Mapping[str, Any], kinds: dict[str, str] | None = None) -
 
     `kinds` keeps each key's kind from one example to the next, since no parser reads a key that has two.
     """
-    message, kinds = _Example(), {} if kinds is None else kinds
+    message, kinds = Example(), {} if kinds is None else kinds
     features = message.features.feature
     for key, value in _flattened(example).items():
         try:
@@ -51,7 +63,7 @@ def record_of(example: Mapping[str, Any], kinds: dict[str, str] | None = None) -
                 kind = _agreed(key, kind, kinds)
             feature = features[key]
             if kind:
-                stored = getattr(feature, kind)
+                stored = getattr(feature, f"{kind}_list")
                 stored.SetInParent()
                 stored.value.extend(given.values)
         except (ValueError, OverflowError) as error:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from official_inputs import limits
 from official_inputs.errors import DataError
@@ -16,6 +17,7 @@ from official_inputs.files.storage import absolute
 from official_inputs.problems import Refusal, option
 
 HEAD_BYTES = 512
+_BLOCK = 2**19
 _MARK = re.compile("(?<![^\r\n])\ufeff")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 # By how they begin.
@@ -45,11 +47,10 @@ def refuse_other_format(path: str, head: bytes) -> None:
             raise Refusal("", f"{path} is {kind}.")
 
 
-def not_text(path: str, encoding: str | None) -> Refusal:
+def not_text(path: str, encoding: str | None, near: bytes = b"") -> Refusal:
     if encoding is None:
-        return Refusal(
-            "", f"{path} is not UTF-8 text", "Save it as UTF-8, not as UTF-16 or a local code page."
-        )
+        cause = f"{path} is not UTF-8 text" + (f", as in {near!r}" if near else "")
+        return Refusal("", cause, "Save it as UTF-8, not as UTF-16 or a local code page.")
     way_out = f"Save it as CSV in UTF-8, or pass its {option('encoding')}, such as cp1252 or utf-16."
     return Refusal("", f"{path} is not text in {encoding}", way_out)
 
@@ -62,6 +63,8 @@ def open_text(path: str, encoding: str | None = None, newline: str = "") -> Iter
         try:
             refuse_other_format(path, file.peek(HEAD_BYTES)[:HEAD_BYTES])
             yield io.TextIOWrapper(file, encoding or "utf-8", newline=newline)
+        except UnicodeDecodeError as error:
+            raise not_text(path, encoding, error.object[max(error.start - 20, 0) : error.end + 20]) from None
         except UnicodeError:
             raise not_text(path, encoding) from None
         except OSError as error:
@@ -87,6 +90,26 @@ def text_lines(path: str, encoding: str | None = None) -> Iterator[str]:
     """The file's lines with their ends."""
     for block in text_blocks(path, encoding, size=2**16):
         yield from io.StringIO(block, newline="")
+
+
+def line_blocks(path: str) -> Iterator[pa.Array]:
+    """The lines of a corpus without their ends, many at a time.
+
+    Only a line feed ends a line, if the file has any. Another break would put a parallel pair out of step.
+    """
+    done = 0
+    for block in text_blocks(path, size=_BLOCK, newline="\n"):
+        end = "\n" if done or "\n" in block else "\r"
+        if (zero := block.find("\0")) >= 0:
+            place = f"{path}, line {done + block.count(end, 0, zero) + 1:,}"
+            raise Refusal(place, "there is a zero byte", "Remove it, or if this is UTF-16, save it as UTF-8.")
+        lines = pc.split_pattern(pa.array([block.removesuffix(end)], pa.large_string()), end).flatten()
+        done += len(lines)
+        yield pc.utf8_rtrim(lines, "\r") if "\r" in block else lines
+
+
+def lines_of(path: str) -> Iterator[str]:
+    return (line for lines in line_blocks(path) for line in lines.to_pylist())
 
 
 def first_lines(path: str, encoding: str | None = None) -> list[str]:

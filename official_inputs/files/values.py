@@ -8,7 +8,7 @@ import functools
 import io
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,33 +24,19 @@ class Values:
     """A feature's values. `kind` is "bytes", "float" or "int64", or None for an empty list of no type."""
 
     kind: str | None
-    values: Iterable[Any]
-
-
-def floats(values: Iterable[float]) -> Values:
-    return Values("float", values)
-
-
-def wholes(values: Iterable[int]) -> Values:
-    return Values("int64", values)
-
-
-def strings(values: Iterable[str | bytes]) -> Values:
-    return Values("bytes", list(map(_as_bytes, values)))
+    values: list[Any] | np.ndarray
 
 
 def values_of(value: Any) -> Values:
     """What to store for a number, a text, bytes, a Pillow image, or a list or an array of one of those."""
-    if isinstance(value, Values):
-        return value
-    if isinstance(value, (str, bytes)):
-        return Values("bytes", [_as_bytes(value)])
     if type(value) is int and -(2**63) <= value < 2**63:
         return Values("int64", [value])
-    if isinstance(value, _LISTS):
-        return _of_list(value)
     if type(value) is float and abs(value) <= _LARGEST_FLOAT:
         return Values("float", [value])
+    if isinstance(value, (str, bytes)):
+        return Values("bytes", [_as_bytes(value)])
+    if isinstance(value, _LISTS):
+        return _of_list(value)
     if _is_single(value):
         return _of_list([value])
     if hasattr(value, "__array__"):  # Also the tensors of TensorFlow, JAX and PyTorch.
@@ -87,7 +73,7 @@ def _of_list(values: Sequence[Any]) -> Values:
 
 def _of_scalars(values: Sequence[Any], kind: str | None) -> Values:
     if kind == "bytes":
-        return strings(values)
+        return Values(kind, list(map(_as_bytes, values)))
     if kind == "float" and not max(map(abs, values)) <= _LARGEST_FLOAT:  # True for a NaN too.
         for each in values:
             if _LARGEST_FLOAT < abs(each) < math.inf:
@@ -96,7 +82,7 @@ def _of_scalars(values: Sequence[Any], kind: str | None) -> Values:
         for each in (min(values), max(values)):
             if not -(2**63) <= each < 2**63:
                 raise ValueError(f"{each} is too large for int64. Store it as text.")
-    return Values(kind, values)
+    return Values(kind, list(values))
 
 
 def _rows_joined(rows: Sequence[Any]) -> list[Any]:
@@ -121,7 +107,7 @@ def _as_array(value: Any) -> np.ndarray:
         raise ValueError(f"NumPy can't make an array of it: {error}") from None
     if np.ma.is_masked(value):
         raise ValueError("it is a masked array, whose mask would be lost. Fill it first.")
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if array.dtype.kind not in "biufSUTO":
         raise ValueError(f"it has the dtype {array.dtype}. Convert it to real numbers or to text.")
@@ -129,14 +115,14 @@ def _as_array(value: Any) -> np.ndarray:
 
 
 def _of_array(array: np.ndarray) -> Values:
-    values = array.ravel().tolist()
-    if array.dtype.kind == "f":
-        return _of_scalars(values, "float") if array.dtype.itemsize > 4 and values else floats(values)
-    if array.dtype.kind in "iu" and (array.dtype != np.uint64 or not values):
-        return wholes(values)
-    if not values:
-        return Values({"b": "int64", "O": None}.get(array.dtype.kind, "bytes"), [])
-    return _of_list(values)
+    flat, kind = array.ravel(), array.dtype.kind
+    if kind == "f" and (array.dtype.itemsize <= 4 or np.abs(flat).max(initial=0) <= _LARGEST_FLOAT):
+        return Values("float", flat)
+    if kind in "biu" and (array.dtype != np.uint64 or flat.max(initial=0) < 2**63):
+        return Values("int64", flat)
+    if not len(flat):
+        return Values(None if kind == "O" else "bytes", [])
+    return _of_list(flat.tolist())
 
 
 def _unwritable(value: Any) -> str:

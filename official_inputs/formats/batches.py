@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from official_inputs.problems import Refusal
 
@@ -15,7 +16,8 @@ LABEL = "<label>"  # Classes that no column of the input holds as they are, such
 OBJECTS = "<objects>"  # The annotated objects of each image.
 SIZE = "<size>"  # The width and the height at which an image was annotated: `SIZE_TYPE`.
 RECORD = "<record>"  # A serialized record, which is written as it is.
-RESERVED = frozenset([PLACE, IMAGE, MASK, LABEL, OBJECTS, SIZE, RECORD])
+TEXTS = ("<text>", "<translation>")  # The lines of a file, and of one that goes with it.
+RESERVED = frozenset([PLACE, IMAGE, MASK, LABEL, OBJECTS, SIZE, RECORD, *TEXTS])
 
 # It has a `path` or its `bytes`. The `name` is the one that the user knows. Names need not be UTF-8.
 IMAGE_TYPE = pa.struct([("name", pa.binary()), ("path", pa.binary()), ("bytes", pa.large_binary())])
@@ -46,6 +48,12 @@ def image_files(names: Sequence[str], paths: Sequence[str]) -> pa.Array:
     return pa.StructArray.from_arrays(
         [*texts, pa.nulls(len(names), pa.large_binary())], fields=list(IMAGE_TYPE)
     )
+
+
+def is_filled(texts: pa.Array) -> np.ndarray:
+    """Which texts have more than spaces."""
+    # Trimming stops at the first letter, while `utf8_is_space` reads them all.
+    return pc.binary_length(pc.utf8_ltrim_whitespace(texts)).to_numpy() > 0
 
 
 def changed(batch: pa.RecordBatch, used: Iterable[str], added: Mapping[str, pa.Array]) -> pa.RecordBatch:

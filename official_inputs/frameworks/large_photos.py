@@ -8,10 +8,10 @@ from typing import Any
 import tensorflow as tf
 from PIL import Image
 
+from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.files.image_set import ImageSet
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.parsing.parser import decodes_images
 
 # From here on, most random crops can still be decoded at half their size.

@@ -98,7 +98,7 @@ def companions_listed(prefix: str) -> list[str]:
     return [INFO_SUFFIX, *stored["companions"]] if stored else []
 
 
-def info_text(companions: Iterable[str], plan: Mapping[str, Any], *, is_shuffled: bool) -> str:
+def info_text(companions: Iterable[str], plan: Mapping[str, Any], *, is_shuffled: bool | None) -> str:
     facts = {
         "companions": sorted(companions),
         "bits": plan["options"].get("bits"),

@@ -6,11 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.errors import as_mapping
-from official_inputs.files.examples import record_of
 from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.modes import Mode
 from official_inputs.ops.as_converted import as_converted
 from official_inputs.parsing.parser import Parser, Stage, decodes_images, for_sample, make_parser
+from official_inputs.prepare.writing import record_of
 
 
 def preprocessor(

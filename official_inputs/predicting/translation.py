@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.convert.text.lines import lines_of
 from official_inputs.files.examples import record_of, wholes
 from official_inputs.files.finding import find_files
+from official_inputs.files.text import lines_of
 from official_inputs.garden.translation import TranslationTask
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, are_records

@@ -141,7 +141,7 @@ class Conversion:
     def _companions(self) -> Mapping[str, str | bytes]:
         files = {suffix: content for step in self.steps for suffix, content in step.companions().items()}
         plan = {"format": self.name, "given": self._given, "options": given(self.plan.options)}
-        return files | {INFO_SUFFIX: info_text(files, plan, is_shuffled=self.plan.is_shuffled)}
+        return {INFO_SUFFIX: info_text(files, plan, is_shuffled=self.plan.is_shuffled)} | files
 
     def summary(self, prefix: str) -> list[str]:
         """What was left out and written, and how to read it."""

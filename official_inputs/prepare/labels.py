@@ -25,7 +25,7 @@ from official_inputs.info.label_cells import name_in_cell
 from official_inputs.info.vocabulary import Encoding, read_vocabulary
 from official_inputs.prepare.cells import Cells, Column
 from official_inputs.prepare.step import Batches, Read, Step
-from official_inputs.problems import Problem, Refusal, Report, option
+from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
 from official_inputs.terminal import quoted
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,18}")
@@ -61,6 +61,8 @@ class Labels(Step):
 
     def __init__(self, plan: Plan, report: Report, earlier: Sequence[Step] = ()) -> None:
         super().__init__(plan, report, earlier)
+        if plan.is_text and (self.options.label or ())[1:]:
+            raise WrongOptions(f"With {option('tokenize')}, {option('label')} takes one column")
         self._column = plan.label or ("".join(self.options.label or ()) if plan.is_text else "")
         if self._column and self._column not in plan.columns:
             raise Refusal(

@@ -61,8 +61,8 @@ def options_like(options: Any, info: DataInfo, *, wholly: bool) -> Any:
     chosen = taken | own
     if "tokenizer" in fields and ("tokenize" not in fields or "tokenize" in chosen or "ids" in chosen):
         ids = {"tokenizer": info.tokenizer, "classes": _classes(info) if "label" in chosen else None}
-        if info.tokenizer and "vocab_size" not in own:
-            taken.pop("vocab_size", None)
+        if info.tokenizer and "tokenizer" not in own:  # None is trained, whatever size is asked for.
+            own["vocab_size"] = type(options).vocab_size
     elif "vocabulary" in fields and Suffix.VOCABULARY in info.files:
         ids = {"vocabulary": info.files[Suffix.VOCABULARY]}
     elif "label_map" in fields:

@@ -80,6 +80,9 @@ def _entries(name: str, column: pa.Array) -> list[pa.Array]:
     """What precedes a feature's values in each record, and then those."""
     if pa.types.is_null(column.type):
         return []
+    if pa.types.is_dictionary(column.type):  # Each distinct value is serialized once.
+        parts = _entries(name, column.dictionary)
+        return [_joined(*parts).take(column.indices).fill_null(b"")] if parts else []
     if pa.types.is_nested(column.type):
         ends, values = np.zeros(len(column) + 1, np.int64), column.flatten()
         np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy(), out=ends[1:])

@@ -8,6 +8,7 @@ from official_inputs.tokens.tokenizer import Tokenizer
 
 VERSION = 2
 STAMP_KEY, SPECIAL_IDS_KEY = "text_format", "text_special_ids"
+SEQUENCE_KEYS = ("inputs", "targets")
 # Suffixes of a sequence's key. The first two are Flax's and Tensor2Tensor's, and the third is SeqIO's.
 POSITION, SEGMENTATION, TEXT = "_position", "_segmentation", "_pretokenized"
 # A classifier's features. The first two are Model Garden's.

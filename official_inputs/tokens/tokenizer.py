@@ -12,7 +12,7 @@ import numpy as np
 from official_inputs import limits
 from official_inputs.errors import DataError, guess
 from official_inputs.info.data_info import Suffix
-from official_inputs.packages import needed_by
+from official_inputs.packages import MissingPackage, needed_by
 from official_inputs.problems import Refusal, option
 from official_inputs.tokens.templates import (
     BARE_PAIR,
@@ -178,6 +178,11 @@ class HuggingFace(Tokenizer):
         with needed_by("A tokenizer.json or vocab.txt"):
             import tokenizers
 
+        if not hasattr(tokenizers.Tokenizer, "compile"):
+            raise MissingPackage(
+                "A tokenizer.json or vocab.txt needs release 1 of tokenizers, and so Python 3.11 or later. "
+                "Run `pip install 'tokenizers~=1.0'`."
+            )
         self.content, document = content, json.loads(content)
         editable: Any = tokenizers.Tokenizer.from_str(_without_gaps(document) or content.decode())
         editable.add_tokens([tokenizers.AddedToken(_MARK, normalized=False)])

@@ -9,6 +9,7 @@ from official.vision.dataloaders.tf_example_decoder import TfExampleDecoder
 from PIL import Image, JpegImagePlugin
 
 import official_inputs as oi
+from official_inputs.info.data_info import info_at, info_text
 from tests.cli.support import run_here
 from tests.support import encode, example, image_record, numbered, picture, write_numbered, write_records
 
@@ -45,7 +46,7 @@ def pixels(encoded):
 def test_any_records_are_resharded_and_decompressed(tmp_path, convert):
     write_numbered(tmp_path / "in", [5, 0, 6], "GZIP")
     out = convert(None, "--num_shards=2")[1]
-    paths = sorted(map(str, (tmp_path / "out").iterdir()))
+    paths = sorted(map(str, (tmp_path / "out").glob("*.tfrecord")))
     assert list(tf.data.TFRecordDataset(paths).as_numpy_iterator()) == list(map(numbered, range(11)))
     assert "B in 3 files\n" in out
     assert f"After:  {sum(map(os.path.getsize, paths))}B in 2 files" in out
@@ -60,7 +61,7 @@ def test_images_shrink_and_never_grow(tmp_path, convert):
     records = [example(image__encoded=each, image__class__label=3, note=[1.5], **facts) for each in images]
     small = image_record(encode(picture(0, 40, 900), "PNG"))
     assert "6 records" in (out := convert([*records, small], "--short_side=48")[1])
-    assert "5 images encoded anew" in out
+    assert "Encoded anew: 5 images" in out
     assert "annotation file" not in out
     *shrunk, last = results(tmp_path)
     assert last == small
@@ -161,9 +162,25 @@ def test_what_cannot_shrink_rightly_is_copied_and_named(tmp_path, convert):
 def test_the_class_list_comes_along_and_the_input_is_safe(tmp_path, convert):
     write_records(tmp_path / "out/a-00000-of-00001.tfrecord", [image_record(JPEG)])
     (tmp_path / "out/a_classes.txt").write_text("cat\n")
-    assert "which --input names" in convert(None, "--overwrite", source="out/a-*", output="out/a")[2]
-    assert "names the new files too" in convert(None, source="out/a-*", output="out/a-small")[2]
+    assert (
+        "it is read, and would be replaced"
+        in convert(None, "--overwrite", source="out/a-*", output="out/a")[2]
+    )
+    assert "names the new files too" in convert(None, source="out/a-*", output="out/a-small")[1]
     assert (tmp_path / "out/a-small_classes.txt").read_text() == "cat\n"
+
+
+def test_the_info_comes_along_and_sets_of_other_classes_are_not_merged(tmp_path, convert):
+    plan = {"format": "images", "given": {"bits": 12}, "options": {"bits": 12}}
+    for name, classes in (("a", "cat\ndog\n"), ("b", "dog\n")):
+        write_records(tmp_path / f"in/{name}-00000-of-00001.tfrecord", [image_record(JPEG)])
+        (tmp_path / f"in/{name}_classes.txt").write_text(classes)
+    (tmp_path / "in/a_info.json").write_text(info_text(["_classes.txt"], plan, is_shuffled=True))
+    assert "b_classes.txt differ" in convert(None)[2]
+    convert(None, "--short_side=24", source="in/a-*")
+    info = info_at(f"{tmp_path}/out/train")
+    assert (info.class_names, info.bits, info.is_shuffled) == ({0: "cat", 1: "dog"}, 12, True)
+    assert info.plan["given"] == {"bits": 12, "short_side": 24}
 
 
 MISTAKES = {

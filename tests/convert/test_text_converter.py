@@ -7,14 +7,19 @@ import sentencepiece
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.convert import shards
-from official_inputs.convert.text import lines as line_reader
-from official_inputs.convert.text import training
-from official_inputs.convert.text.packing import packed
+from official_inputs import limits
+from official_inputs.files import text as line_reader
+from official_inputs.prepare import writer
+from official_inputs.prepare.packing import packed
+from official_inputs.tokens import training
 from tests.cli.support import run_here
+from tests.convert.support import records as records_in
+from tests.convert.support import write_files
 from tests.sentences import as_file, convert, convert_pairs, ids_of, model_bytes, pairs, write_model
+from tests.support import write_records
 
 CLEAN = "one two\nzwölf\nsix\n".encode()
+MISSING = "--blank_lines=missing"
 
 
 def stored(folder, name="train"):
@@ -43,9 +48,9 @@ def test_a_trained_model_spells_any_text_and_serves_other_splits(capsys, tmp_pat
     assert {r[key][-1] for r in records for key in ("inputs", "targets")} == {1}
     assert len(list(tmp_path.glob("train-*-of-00003.tfrecord"))) == 3
 
-    flag = f"--tokenizer={tmp_path}/train.model"
-    convert_pairs(capsys, tmp_path, examples[:5], flag, name="test", trains=True)
-    assert stored(tmp_path, "test") == records[:5]
+    for flags in ([f"--tokenizer={tmp_path}/train.model"], [], ["--vocab_size=400"]):
+        convert_pairs(capsys, tmp_path, examples[:5], "--overwrite", *flags, name="test", trains=True)
+        assert stored(tmp_path, "test") == records[:5]
 
 
 def test_a_model_is_learned_from_lines_longer_than_sentencepiece_takes(capsys, tmp_path):
@@ -63,7 +68,7 @@ def test_a_model_is_learned_from_lines_longer_than_sentencepiece_takes(capsys, t
         pytest.param(b"\xef\xbb\xbf" + CLEAN, id="byte-order mark"),
         pytest.param(CLEAN[:-1], id="no last line end"),
         pytest.param(CLEAN + b"\n \n", id="blank lines at the end"),
-        pytest.param(gzip.compress(CLEAN[:9]) + gzip.compress(CLEAN[9:]), id="gzip in two parts"),
+        pytest.param(CLEAN.replace(b"\n", b"\r"), id="old mac"),
     ],
 )
 def test_forms_of_a_file_give_the_same_records(capsys, tmp_path, content):
@@ -79,20 +84,35 @@ def test_the_size_of_blocks_changes_nothing_and_shards_fill_in_turn(capsys, tmp_
     english[40] = german[40] = ""
     contents = [as_file(english), as_file([*german, "", " "])]
     convert(capsys, tmp_path, contents, name="whole")
-    monkeypatch.setattr(line_reader, "CHUNK_BYTES", 200)
-    monkeypatch.setattr(shards, "_SHARD_BYTES", 3000)
-    assert (
-        "Left out: 1 pair with a blank side. The first is line 41." in convert(capsys, tmp_path, contents)[1]
-    )
+    monkeypatch.setattr(line_reader, "_BLOCK", 200)
+    monkeypatch.setattr(writer, "_SHARD_BYTES", 3000)
+    assert "input.txt, line 41: it is blank" in convert(capsys, tmp_path, contents)[1]
     assert stored(tmp_path) == stored(tmp_path, "whole")
-    # The writer of single records, and protobuf, give the same bytes.
-    one_by_one = shards.Output(f"{tmp_path}/other", [], overwrite=False).write(stored(tmp_path))
-    assert len(one_by_one) > 2
-    assert [path.read_bytes() for path in sorted(tmp_path.glob("train-*"))] == [
-        pathlib.Path(path).read_bytes() for path in one_by_one
-    ]
-    errors = convert(capsys, tmp_path, [contents[0] + b"\xff"], name="bad")[2]
-    assert "line 61: the byte 0xff" in errors
+    assert len(shards := sorted(tmp_path.glob("train-*"))) > 2
+    # Protobuf and TensorFlow's writer give the same bytes.
+    parsed = map(tf.train.Example.FromString, records_in(f"{tmp_path}/train-*"))
+    other = write_records(tmp_path / "other", [each.SerializeToString(deterministic=True) for each in parsed])
+    assert b"".join(path.read_bytes() for path in shards) == pathlib.Path(other).read_bytes()
+
+
+def test_a_folder_of_packed_files_is_read_by_split_and_a_pair_in_it_is_pointed_out(
+    capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    in_two_parts = gzip.compress(CLEAN[:9]) + gzip.compress(CLEAN[9:])
+    write_files(tmp_path / "d", {"train-a.en.gz": in_two_parts, "train-b.en": "ten", "val.en": "nine"})
+    command = "convert", "d", "--output=train", "--overwrite", f"--tokenizer={write_model(tmp_path)}"
+    assert "several splits" in run_here(capsys, *command)[2]
+    assert run_here(capsys, *command, "--split=train")[0] == 0
+    assert texts(tmp_path) == ["one two", "zwölf", "six", "ten"]
+    write_files(tmp_path / "d", {"val.de": "neun", "train-a.en.gz": in_two_parts[:-9]})
+    assert f"val.de --target={tmp_path}/d/val.en" in run_here(capsys, *command, "--split=val")[2]
+    assert "train-a.en.gz can't be read" in run_here(capsys, *command, "--split=train")[2]
+
+
+def test_a_line_past_the_limit_is_refused(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LINE", limits.LINE._replace(most=2**20))
+    assert "characters in a line" in convert(capsys, tmp_path, [b"one " * 2**19])[2]
 
 
 def test_only_a_line_feed_ends_a_line(capsys, tmp_path):
@@ -102,33 +122,35 @@ def test_only_a_line_feed_ends_a_line(capsys, tmp_path):
 
 
 def test_a_pair_with_a_blank_side_is_left_out_and_reported(capsys, tmp_path):
-    _, output, _ = convert(capsys, tmp_path, [b"one\n\nthree\nfour\n", b"eins\nzwei\n \nvier\n"])
+    _, output, _ = convert(capsys, tmp_path, [b"one\n\nthree\nfour\n", b"eins\nzwei\n \nvier\n"], MISSING)
     assert (texts(tmp_path), texts(tmp_path, "targets")) == (["one", "four"], ["eins", "vier"])
-    assert "Left out: 2 pairs with a blank side. The first is line 2." in output
+    assert "input.txt, line 2: it has a blank side, like 1 more" in output
 
 
 def test_a_missing_translation_on_each_side_is_no_shift(capsys, tmp_path):
     sides = [b"a\n\nb\nanother one\nlost\nc\n", b"A\nLOST LINE\nB\nANOTHER ONE\n\nC\n"]
-    convert(capsys, tmp_path, sides)
+    convert(capsys, tmp_path, sides, MISSING)
     assert (texts(tmp_path), texts(tmp_path, "targets")) == (
         ["a", "b", "another one", "c"],
         ["A", "B", "ANOTHER ONE", "C"],
     )
 
 
-def test_strays_are_told_from_missing_translations_among_those(capsys, tmp_path):
+def test_unequally_many_blanks_are_missing_translations_up_to_a_share(capsys, tmp_path):
     english, german = map(list, zip(*pairs(200), strict=True))
-    for line in range(0, 100, 3):
+    for line in range(0, 99, 3):
         (english if line % 2 else german)[line] = ""
-    assert convert(capsys, tmp_path, [as_file(english), as_file(german)])[0] == 0
-    english.insert(120, "")
-    german.insert(160, "")
-    errors = convert(capsys, tmp_path, [as_file(english), as_file(german)], name="shifted")[2]
-    assert "input.txt has a blank line at 121 and" in errors
+    contents = [as_file(english), as_file(german)]
+    assert "33 of its 200 pairs can't be used" in convert(capsys, tmp_path, contents)[2]
+    assert convert(capsys, tmp_path, contents, "--max_left_out=0.2")[0] == 0
+    assert texts(tmp_path) == [one for one, other in zip(english, german, strict=True) if one and other]
 
 
-def test_a_split_that_trains_a_model_of_its_own_is_pointed_out(capsys, tmp_path):
-    assert "pass its --tokenizer" in convert(capsys, tmp_path, [CLEAN], name="dev", trains=True)[2]
+@pytest.mark.parametrize("second", [b"A\nB\n\nC\n", b"A\nB\nC\n"])
+def test_stray_blank_lines_count_as_none_if_the_flag_says_so(capsys, tmp_path, second):
+    assert "--blank_lines=stray" in convert(capsys, tmp_path, [b"a\n\nb\nc\n", second])[2]
+    convert(capsys, tmp_path, [b"a\n\nb\nc\n", second], "--blank_lines=stray")
+    assert (texts(tmp_path), texts(tmp_path, "targets")) == (list("abc"), list("ABC"))
 
 
 @pytest.mark.parametrize(
@@ -136,13 +158,15 @@ def test_a_split_that_trains_a_model_of_its_own_is_pointed_out(capsys, tmp_path)
     [
         pytest.param([CLEAN, CLEAN + b"more\n"], "input.txt has 3 lines and ", id="unequal"),
         pytest.param([b"\n" + CLEAN, CLEAN], "target.txt has 3 lines", id="out of step"),
-        pytest.param([CLEAN.decode().encode("cp1252")], "line 2: the byte 0xf6 is not UTF-8", id="cp1252"),
-        pytest.param([CLEAN.decode().encode("utf-16")], "Save the file as UTF-8", id="utf-16"),
-        pytest.param([CLEAN.decode().encode("utf-16-le")], "zero byte", id="utf-16 unmarked"),
-        pytest.param([CLEAN.replace(b"\n", b"\r")], "only carriage returns", id="old mac"),
-        pytest.param([gzip.compress(CLEAN)[:-9]], "damaged gzip", id="cut gzip"),
+        pytest.param(
+            [CLEAN.decode().encode("cp1252")], r"is not UTF-8 text, as in b'one two\nzw\xf6lf", id="cp1252"
+        ),
+        pytest.param([CLEAN.decode().encode("utf-16")], "not as UTF-16", id="utf-16"),
+        pytest.param([CLEAN.decode().encode("utf-16-le")], "not as UTF-16", id="utf-16 unmarked"),
+        pytest.param([CLEAN * 99 + b"a\0"], "line 298: there is a zero byte", id="zero"),
+        pytest.param([gzip.compress(CLEAN)], "input.txt is compressed", id="gzip by another name"),
         pytest.param([b"one\n\nsix\nten\n", CLEAN + b"\n"], "input.txt has a blank line at 2", id="stray"),
-        pytest.param([CLEAN + b" \n", b"\n" + CLEAN], "target.txt has a blank line at 1", id="stray first"),
+        pytest.param([CLEAN + b" \n", b"\n" + CLEAN], "target.txt at 1, so", id="stray first"),
         pytest.param(
             [b"a\n\nlong line\nb\nanother one\nc\n", b"A\nLONG LINE\nB\nANOTHER ONE\n\nC\n"],
             "target.txt at 5, so the lines between them may be paired wrongly",
@@ -150,7 +174,7 @@ def test_a_split_that_trains_a_model_of_its_own_is_pointed_out(capsys, tmp_path)
         ),
         pytest.param([b"a\n\nb\nc\nd\n", b"A\nB\nC\n\nD\n"], "may be paired wrongly", id="both fit"),
         pytest.param([b"PK\x03\x04\x14\0"], "input.txt is a zip archive", id="zip"),
-        pytest.param([b"\n\n"], "no line with text", id="blank"),
+        pytest.param([b"\n\n"], "no line that can be used", id="blank"),
     ],
 )
 def test_a_bad_file_is_named_and_nothing_is_written(capsys, tmp_path, contents, message):
@@ -170,7 +194,7 @@ def test_a_bad_file_is_named_and_nothing_is_written(capsys, tmp_path, contents, 
         (["--pack=8", "--join=8"], "Choose one"),
         (["--join=8", "--target=in.txt"], "--join is for single texts"),
         (["--join=800", "--tokenizer=no_pad.model"], "fill no row of --join=800"),
-        (["--target=."], "--target=. is not a regular file"),
+        (["--target=/dev/null"], "/dev/null: it is not a regular file"),
     ],
 )
 def test_bad_flags_are_named(capsys, tmp_path, monkeypatch, flags, message):

@@ -13,9 +13,9 @@ import tokenizers
 from pyarrow import parquet
 
 import official_inputs as oi
-from official_inputs.convert.text import corpus
 from official_inputs.files.access import write_atomically
 from official_inputs.garden.model_tokenizer import ModelTokenizer
+from official_inputs.prepare import tokens
 from official_inputs.tokens import tokenizer as hugging_face
 from official_inputs.tokens.tokenizer_files import read_tokenizer
 from tests.cli.support import run_here
@@ -103,12 +103,27 @@ def test_a_vocab_txt_is_berts_tokenizer_and_lower_cases_unless_it_has_capitals(c
     assert cased.encode(["One Two"]) == [[2, len(WORD_PIECES), 1, 3]]
 
 
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_a_token_that_a_vocab_txt_repeats_cuts_no_text(convert, tmp_path, repeats):
+    pieces = [*WORD_PIECES[:5], *[WORD_PIECES[4]] * repeats, *WORD_PIECES[5:]]
+    document, lines = like_bert(), [*LINES, *(f"one {piece} two" for piece in WORD_PIECES)]
+    document["model"]["vocab"] = {token: n for n, token in enumerate(pieces)}
+    (tmp_path / "in.text").write_bytes(as_file(lines))
+    expected = library_ids(document, lines)
+    for path in (write_vocab(tmp_path, pieces), write_tokenizer(tmp_path, document)):
+        assert column(convert("text", f"--tokenizer={path}")[0]) == expected
+    rows = column(convert("text", "--tokenizer=vocab.txt", "--pack=64")[0])
+    assert sorted(itertools.chain(*rows)) == sorted(itertools.chain(*expected))
+
+
 def test_an_end_token_is_added_and_stays_with_the_stored_tokenizer(convert, tmp_path):
-    assert f"such as --end_token='{END}'" in convert("text", "--tokenizer=gpt2.json")[1]
+    assert f"name it with --end_token='{END}'" in convert("text", "--tokenizer=gpt2.json")[1]
     records, said = convert("text", "--tokenizer=gpt2.json", f"--end_token={END}")
     expected = [[*ids, END_ID] for ids in library_ids(like_gpt2(), LINES)]
     assert (column(records), records[2]["text_special_ids"]) == (expected, [END_ID, END_ID])
-    assert "Convert the other splits with --tokenizer=train_tokenizer.json\n" in said
+    assert "is train_tokenizer.json\n" in said
+    convert("text", "--output=validation")
+    assert features("validation-*") == records
     assert library_ids(json.loads((tmp_path / "train_tokenizer.json").read_bytes()), LINES) == expected
     assert convert("text", "--tokenizer=train_tokenizer.json")[0] == records
 
@@ -119,7 +134,6 @@ def test_an_end_token_is_added_and_stays_with_the_stored_tokenizer(convert, tmp_
         ModelTokenizer("tokenizer", "gpt2.json")
 
 
-@pytest.mark.skipif(not hasattr(tokenizers.Tokenizer, "compile"), reason="The file is of release 1.0.")
 def test_a_file_of_the_newer_format_may_name_its_end_and_padding(tmp_path):
     document = json.loads(tokenizers.Tokenizer.from_str(json.dumps(like_llama())).to_str())
     document["role_to_token"] = {"eos_token": "</s>", "pad_token": "<s>"}
@@ -161,7 +175,7 @@ def test_a_text_of_which_no_token_is_left_is_reported(convert, tmp_path):
     letters = like_llama() | {"post_processor": None, "pre_tokenizer": None}
     records, said = convert("text", f"--tokenizer={write_tokenizer(tmp_path, letters)}")
     assert column(records) == list(filter(None, library_ids(letters, LINES)))
-    assert "Left out: 1 line of which the tokenizer keeps nothing. The first is line 3." in said
+    assert "in.text, line 3: the tokenizer keeps nothing of it" in said
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "records"])
@@ -171,8 +185,14 @@ def test_documents_come_from_a_column_exactly_as_they_are(convert, kind):
     assert column(records) == library_ids(like_gpt2(), DOCUMENTS)
     assert column(records, "inputs_pretokenized") == [[text.encode()] for text in DOCUMENTS]
     assert column(records, "author") == [[b"a"], [b"b"], [b"c"], [b"d"]]
-    assert "Left out: 1 text with no text. The first is " in said
+    assert ": it has no text" in said
     assert "Did you mean 'body'" in convert(kind, "--tokenize=bdy", "--tokenizer=gpt2.json", fails=True)
+
+
+def test_kept_timestamps_are_not_rounded_to_one(convert):
+    write_table("parquet", body=["one"] * 9, time=[1.7e9 + n / 2 for n in range(9)])
+    flags = "--tokenize=body", "--columns=time", "--tokenizer=gpt2.json"
+    assert "float32 would make 1700000000.0 and" in convert("parquet", *flags, fails=True)
 
 
 def test_a_kept_column_of_a_csv_file_has_one_spelling(convert):
@@ -208,7 +228,7 @@ def test_ids_that_are_there_are_packed(convert, kind):
         ([5, 0, 9, 9], [1, 1, 1, 1], [0, 1, 2, 3]),
         ([2, 3, 4, 0], [1, 1, 2, 2], [0, 1, 0, 1]),
     ]
-    assert "Left out: 1 sequence with no ids" in said
+    assert ": it has no ids" in said
 
 
 def test_ids_lose_their_padding_and_may_gain_an_end(convert):
@@ -239,7 +259,7 @@ def test_bad_ids_are_named(convert, values, flags, message):
 
 
 def test_joined_documents_are_cut_into_full_rows(convert, monkeypatch):
-    monkeypatch.setattr(corpus, "CHUNK_BYTES", 40)
+    monkeypatch.setattr(tokens, "_PIECE_BYTES", 40)
     records, said = convert(
         "text", "--tokenizer=gpt2.json", f"--end_token={END}", "--join=50", "--num_shards=2"
     )
@@ -250,7 +270,9 @@ def test_joined_documents_are_cut_into_full_rows(convert, monkeypatch):
         segments = list(itertools.accumulate((each == END_ID for each in record["inputs"][:-1]), initial=1))
         assert record["inputs_segmentation"] == segments
         assert record["inputs_position"] == [n - segments.index(each) for n, each in enumerate(segments)]
-    assert "No token will stand between" in convert("text", "--tokenizer=gpt2.json", "--join=50")[1]
+    flags = "text", "--tokenizer=gpt2.json", "--join=50"
+    assert f"Name one with --end_token='{END}'" in convert(*flags, fails=True)
+    assert column(convert(*flags, "--end_token=")[0])[0] == [each for each in ids if each != END_ID][:50]
 
 
 def test_the_tokenizer_and_the_output_may_be_remote(convert, tmp_path):

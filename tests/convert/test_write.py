@@ -8,10 +8,10 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageOps
 
 import official_inputs as oi
-from official_inputs.convert import shards
+from official_inputs.prepare import writer, writing
 from tests.convert.support import features, records
 from tests.support import encode, picture
 
@@ -67,6 +67,58 @@ def test_dicts_nest_and_later_examples_take_the_kind_of_earlier_ones(tmp_path):
     assert written(tmp_path, examples) == [{"a/b": [0.5], "d": [b"x"]}, {"a/b": [2], "d": []}]
     second = tf.train.Example.FromString(records(tmp_path)[1]).features.feature
     assert [second[key].WhichOneof("kind") for key in ("a/b", "d")] == ["float_list", "bytes_list"]
+
+
+def test_batches_of_any_size_give_the_same_records(tmp_path, monkeypatch):
+    examples = [{"a": [0.5] * n, "b": None if n % 3 else str(n), f"c{n % 4}": n} for n in range(1, 20)] + [{}]
+    expected = [
+        {
+            key: np.ravel(value.encode() if key == "b" else value).tolist()
+            for key, value in each.items()
+            if value
+        }
+        for each in examples
+    ]
+    assert written(tmp_path, examples) == expected
+    monkeypatch.setattr(writing, "_BATCH_BYTES", 100)
+    assert features(oi.write(examples, tmp_path / "small")) == expected
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 2**22])
+@pytest.mark.parametrize("numbers", [1.7e9 + np.arange(100) / 4, 48.137 + np.arange(100) / 1e7])
+def test_floats_that_float32_makes_equal_are_refused(tmp_path, monkeypatch, numbers, batch_bytes):
+    monkeypatch.setattr(writing, "_BATCH_BYTES", batch_bytes)
+    for examples in ([{"x": float(each)} for each in numbers], [{"x": numbers}]):
+        with pytest.raises(ValueError, match=f"Key 'x': float32 would make {numbers[0]} and"):
+            oi.write(examples, tmp_path / "train")
+    assert not list(tmp_path.iterdir())
+    assert written(tmp_path, [{"x": np.float32(numbers)}]) == [{"x": np.float32(numbers).tolist()}]
+
+
+def turned_photo():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encode(picture(0), exif=exif, quality=95)
+
+
+def test_turned_and_transparent_images_have_the_pixels_of_serving(tmp_path):
+    clear = picture(0).convert("RGBA")
+    clear.paste((0, 0, 0, 0), (0, 0, 30, 48))
+    files = [turned_photo(), encode(clear, "PNG"), encode(picture(1))]
+    paths = oi.write([{"image": each, "label": 0, "image/width": 64} for each in files], tmp_path / "train")
+    fn = oi.InputFn(paths, "classification", "predict", 3, params={"output_size": [32, 32]})
+    np.testing.assert_allclose(next(iter(fn())), fn.preprocess(files), atol=0.05)
+    assert [each["image/width"] for each in features(paths)] == [[48], [64], [64]]
+    assert features(paths)[2]["image"] == files[2:]
+
+
+def test_a_turned_photo_with_boxes_is_refused_and_both_ways_out_work(tmp_path):
+    photo, box = Image.open(io.BytesIO(turned_photo())), {"image/object/bbox/xmin": 0.5}
+    with pytest.raises(ValueError, match="Example 0, key 'image/encoded': EXIF data turns the photo"):
+        oi.write([{"image/encoded": photo} | box], tmp_path / "train")
+    ways = [{"image/encoded": each} | box for each in (ImageOps.exif_transpose(photo), photo.copy())]
+    stored = [tf.io.decode_image(each["image/encoded"][0]).shape[:2] for each in written(tmp_path, ways)]
+    assert stored == [(64, 48), (48, 64)]
 
 
 def test_an_array_that_a_generator_reuses_is_stored_as_it_was(tmp_path):
@@ -166,7 +218,7 @@ def test_an_error_of_the_generator_gets_out_as_it_is(tmp_path):
     [(10, 4, [3, 3, 2, 2]), (10, 1, [10]), (2, 5, [1, 1]), (4, None, [4]), (10, None, [4, 3, 3])],
 )
 def test_shards_are_even_and_in_order(tmp_path, monkeypatch, form, count, num_shards, expected):
-    monkeypatch.setattr(shards, "_SHARD_BYTES", 56)  # Four of these records.
+    monkeypatch.setattr(writer, "_SHARD_BYTES", 56)  # Four of these records.
     paths = oi.write(form([{"x": n} for n in range(count)]), tmp_path / "train", num_shards=num_shards)
     assert sizes(paths) == expected
     assert features(paths) == [{"x": [n]} for n in range(count)]

@@ -107,10 +107,11 @@ def test_model_gardens_own_records_give_its_batches(tmp_path):
     ("cells", "expected", "said"),
     [
         (["pos", " neg", "None"], [(2, b"pos"), (1, b"neg"), (0, b"None")], "None, neg and pos"),
-        (["pos", "", "neg"], [(1, b"pos"), (0, b"neg")], "1 text with no label. The first is"),
+        (["pos", "", "neg"], [(1, b"pos"), (0, b"neg")], "row 3: it has no label"),
         (["3", "1.0", "N/A"], [(3, b"3"), (1, b"1")], "No row has the class 0 or 2"),
         (["-1", "+1", "-1"], [(0, b"-1"), (1, b"1"), (0, b"-1")], "num_classes=2"),
-        (["0.5", "4", ""], [(0.5,), (4.0,)], "regression"),
+        (["3", "1", "2"], [(2, b"3"), (0, b"1"), (1, b"2")], "num_classes=3"),
+        (["0.5", "4", ""], [(0.5,), (4.0,)], "numbers to predict"),
         (["", "", ""], [(), (), ()], "have no labels"),
     ],
 )
@@ -121,8 +122,9 @@ def test_what_a_column_of_labels_becomes(convert, cells, expected, said):
 
 def test_other_splits_take_the_training_datas_classes(convert):
     flags = "--tokenize=text", "--label=y"
-    assert "--classes=train_classes.txt" in convert(*flags, text=["one", "two"], y=["neg", "pos"])
-    assert "'pos' is 1 there and 0 here" in convert(*flags, name="dev", text=["six"], y=["pos"])
+    assert "is train_classes.txt" in convert(*flags, text=["one", "two"], y=["neg", "pos"])
+    convert(*flags, name="dev", text=["six"], y=["pos"])
+    assert labels("dev") == [(1, b"pos")]
     flags += ("--classes=train_classes.txt",)
     convert(*flags, name="dev", text=["six", "one"], y=["pos", "0"])
     assert labels("dev") == [(1, b"pos"), (0, b"neg")]
@@ -131,6 +133,13 @@ def test_other_splits_take_the_training_datas_classes(convert):
     assert "have no labels" in convert("--tokenize=text", flags[2], name="test", text=["six"])
     with pytest.raises(ValueError, match="or read them in PREDICT"):
         parse(records("test-*"))
+
+
+def test_stars_make_five_classes_in_a_split_that_lacks_some(convert):
+    flags = "--tokenize=text", "--label=y"
+    assert "num_classes=5" in convert(*flags, text=["one"] * 5, y=[1, 2, 3, 4, 5])
+    convert(*flags, name="validation", text=["one"] * 2, y=[5, 2])
+    assert labels("validation") == [(4, b"5"), (1, b"2")]
 
 
 def test_a_word_among_numbers_is_refused_and_decimal_commas_are_read(convert):
@@ -154,7 +163,7 @@ def test_hugging_faces_class_names_are_kept(convert):
         {"text": ["one", "two", "six"], "y": [2, -1, 0]}, metadata={"huggingface": json.dumps(described)}
     )
     parquet.write_table(table, "in.parquet")
-    assert "1 text with no label" in convert("--tokenize=text", "--label=y", kind="parquet")
+    assert "it has no label" in convert("--tokenize=text", "--label=y", kind="parquet")
     assert labels() == [(2, b"no"), (0, b"yes")]
 
 

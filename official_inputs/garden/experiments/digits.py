@@ -9,9 +9,9 @@ import tensorflow as tf
 from official.core import exp_factory
 
 from official_inputs.files.access import atomic_path
-from official_inputs.files.examples import record_of
 from official_inputs.garden.classification import ClassificationDataConfig, ClassificationTaskConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, small_resnet
+from official_inputs.prepare.writing import record_of
 
 _VALIDATION_IMAGES = 360
 

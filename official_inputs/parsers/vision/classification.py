@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.errors import as_int, as_number, check_bool, check_choice
+from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.modes import Mode
 from official_inputs.ops import colours, decoding, images
 from official_inputs.ops.autoaugment import AutoAugment, three_augment
@@ -33,7 +34,6 @@ from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsing.parser import Parser
 
 # Model Garden's, then TensorFlow Datasets'.
-IMAGE_KEYS = ("image/encoded", "image")
 LABEL_KEYS = ("image/class/label", "label")
 
 

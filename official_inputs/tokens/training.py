@@ -1,14 +1,16 @@
-"""Trains a SentencePiece model on a corpus."""
+"""Trains a SentencePiece model."""
 
 import io
 import itertools
 import math
 import re
+from collections.abc import Callable, Iterable, Sequence
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs.convert.text.corpus import Corpus
 from official_inputs.packages import needed_by
+from official_inputs.problems import Refusal, option
 from official_inputs.tokens.tokenizer import SentencePiece
 
 # SentencePiece needs some 30 bytes of memory for each, and more text hardly changes the pieces.
@@ -17,20 +19,23 @@ _TRAINING_CHARACTERS = 20_000_000
 _SENTENCE_CHARACTERS = 1000
 
 
-def train_tokenizer(corpus: Corpus, size: int) -> SentencePiece:
-    """Trains one model for all sides, of at most `size` pieces.
+def train_tokenizer(read: Callable[[str], Iterable[Sequence[pa.Array]]], size: int) -> SentencePiece | None:
+    """One model for all sides, learned from texts that are spread evenly. None if there is no text.
 
-    It learns from texts that are spread evenly over the corpus.
+    Args:
+        read: Starts a pass with a title. It gives some examples at a time, as an array for each side.
+        size: The most pieces.
     """
     with needed_by("Training a tokenizer"):
         import sentencepiece
 
-    sides = (side for chunk in corpus.chunks("Counting") for side in chunk.sides)
-    characters = sum(pc.sum(pc.utf8_length(side)).as_py() for side in sides)
+    characters = sum(
+        pc.sum(pc.utf8_length(side)).as_py() or 0 for sides in read("Counting") for side in sides
+    )
+    if not characters:
+        return None
     examples = (
-        texts
-        for chunk in corpus.chunks("Sampling")
-        for texts in zip(*(side.to_pylist() for side in chunk.sides), strict=True)
+        texts for sides in read("Sampling") for texts in zip(*(s.to_pylist() for s in sides), strict=True)
     )
     sentences = (
         text[start : start + _SENTENCE_CHARACTERS]
@@ -54,9 +59,8 @@ def train_tokenizer(corpus: Corpus, size: int) -> SentencePiece:
         )
     except (RuntimeError, ValueError) as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-            raise ValueError(
-                f"--vocab_size={size} is too small: this text's characters and the 256 bytes take "
-                f"{needed[1]} pieces. Use more than that."
-            ) from None
-        raise ValueError(f"SentencePiece can't learn --vocab_size={size} from this text: {error}") from None
+            cause = f"is too small: this text's characters and the 256 bytes take {needed[1]} pieces"
+            raise Refusal("", f"{option('vocab_size', size)} {cause}", "Use more than that.") from None
+        cause = f"SentencePiece can't learn {option('vocab_size', size)} from this text: {error}"
+        raise Refusal("", cause) from None
     return SentencePiece(model.getvalue())

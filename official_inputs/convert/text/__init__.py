@@ -1,1 +1,0 @@
-"""Text, or ids that are already there, as records of token ids."""
