@@ -18,6 +18,8 @@ SEPARATORS = ",\t;|"
 # Enough to tell a file's separator and header by.
 FIRST_LINES = 100
 _CLOSE_IT = "Close it, and write a quotation mark inside a quoted cell twice."
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class Row(NamedTuple):
@@ -109,6 +111,11 @@ def is_header(cells: Iterable[str], names: Iterable[str]) -> bool:
 
 def header_word(cell: str) -> str:
     return cell.strip('\ufeff"').lower()
+
+
+def is_formula(cell: str) -> bool:
+    """Whether a spreadsheet would run `cell`, unless an apostrophe stands before it."""
+    return bool(_FORMULA.match(cell)) and not _NUMBER.fullmatch(cell)
 
 
 def whole_rows(

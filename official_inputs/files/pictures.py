@@ -148,6 +148,15 @@ def orientation(picture: Image.Image) -> int:
     return int(value) if value in range(1, 9) else 1
 
 
+def orientation_of(picture: Image.Image) -> int:
+    """The `orientation` that is still to be applied, by the header alone."""
+    # Pillow turns a TIFF as it reads it, and would decode all of a PNG to look for EXIF data.
+    if picture.format == "TIFF" or (picture.format == "PNG" and "exif" not in picture.info):
+        return 1
+    with naming_damage():
+        return orientation(picture)
+
+
 def is_turned(picture: Image.Image) -> bool:
     return orientation(picture) > 1
 
@@ -188,13 +197,13 @@ def is_deep_grey(picture: Image.Image) -> bool:
 
 def plain(picture: Image.Image) -> Image.Image:
     """The pixels as the parsers see them: 8-bit grey or colour, with alpha and EXIF data ignored."""
-    has_16_bits = is_deep_grey(picture)
-    if picture.mode in ("I", "F") and not has_16_bits:
+    is_deep = is_deep_grey(picture)
+    if picture.mode in ("I", "F") and not is_deep:
         raise Unusable(
             "its pixels are signed or 32-bit numbers, of no known range. Save it with 8 or 16 bits."
         )
     with naming_damage(picture):
-        if has_16_bits:  # Pillow would clip them at 255.
+        if is_deep:  # Pillow would clip them at 255.
             return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         pixels = picture.convert("L" if picture.mode in ("1", "L", "LA") else "RGB")
     pixels.info = {}  # Or Pillow would write some of it again.
@@ -214,7 +223,7 @@ def as_png(pixels: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def _has_16_bits(encoded: bytes, picture: Image.Image) -> bool:
+def has_16_bits(encoded: bytes, picture: Image.Image) -> bool:
     if picture.format == "PNG":
         return encoded[_PNG_DEPTH] == 16
     if picture.format == "PPM" and picture.mode == "RGB":  # Pillow stretches those of another maximum.
@@ -225,22 +234,22 @@ def _has_16_bits(encoded: bytes, picture: Image.Image) -> bool:
 
 def dark_bits(encoded: bytes, picture: Image.Image) -> int:
     """How many bits a 16-bit image uses, if they are so few that it looks dark. Otherwise 0."""
-    if not _has_16_bits(encoded, picture):
+    if not has_16_bits(encoded, picture):
         return 0
     with naming_damage(picture):
         pixels, shift = (picture, 0) if is_deep_grey(picture) else (picture.convert("RGB"), 8)
         highest = int(np.asarray(pixels).max()) << shift
         if shift and not highest:
-            highest = int(_deep_colours(encoded)[..., :3].max())
+            highest = int(deep_colours(encoded)[..., :3].max())
     return highest.bit_length() if highest.bit_length() <= _MOST_DARK_BITS else 0
 
 
 def stretched(encoded: bytes, bits: int | None) -> bytes:
     """A 16-bit image as a PNG whose `bits` lower bits have become the upper. Others stay as they are."""
-    if not bits or not _has_16_bits(encoded, picture := opened(encoded)):
+    if not bits or not has_16_bits(encoded, picture := opened(encoded)):
         return encoded
     with naming_damage(picture):
-        samples = np.array(picture, np.uint16) if is_deep_grey(picture) else _deep_colours(encoded)
+        samples = np.array(picture, np.uint16) if is_deep_grey(picture) else deep_colours(encoded)
     light = samples if samples.ndim == 2 else samples[..., :3]
     if light.max() >> bits:
         raise Unusable(f"it uses {int(light.max()).bit_length()} bits, more than {option('bits', bits)}")
@@ -253,7 +262,7 @@ def stretched(encoded: bytes, bits: int | None) -> bytes:
     return cv2.imencode(".png", samples)[1].tobytes()
 
 
-def _deep_colours(encoded: bytes) -> np.ndarray:
+def deep_colours(encoded: bytes) -> np.ndarray:
     import cv2  # Pillow reads only 8 bits of a colour.
 
     return np.array(cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED), np.uint16)

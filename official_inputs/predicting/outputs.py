@@ -3,19 +3,16 @@
 import contextlib
 import csv
 import dataclasses
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 import numpy as np
 
+from official_inputs.files.delimited import is_formula
 from official_inputs.files.outputs import Destination
 from official_inputs.garden.params_file import read_params
 from official_inputs.inspection.destinations import destination
 from official_inputs.predicting.request import Request
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 def destination_of(
@@ -54,5 +51,5 @@ def csv_file(path: str, header: Sequence[str]) -> Iterator[Callable[[Iterable[An
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):  # A spreadsheet takes an apostrophe to mean that text follows.
-        return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+        return f"'{value}" if is_formula(value) else value
     return f"{value:.7g}" if isinstance(value, float | np.floating) else value

@@ -104,7 +104,7 @@ class Images(Step):
             with contextlib.suppress(Unusable):
                 if (
                     picture
-                    and probing.orientation_of(picture) > 4
+                    and pictures.orientation_of(picture) > 4
                     and sorted(image.size or ()) == sorted(picture.size)
                 ):
                     readings.add(probing.was_turned(picture, image.size))

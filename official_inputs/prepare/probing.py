@@ -140,16 +140,8 @@ def was_turned(picture: Image.Image, annotated: Size | None) -> bool | None:
     """What the `annotated` size shows, or None if the EXIF data turns the photo and both readings fit."""
     if annotated not in (None, picture.size):
         return True
-    is_sideways = orientation_of(picture) > 4 and picture.width != picture.height
-    return False if orientation_of(picture) == 1 or (annotated and is_sideways) else None
-
-
-def orientation_of(picture: Image.Image) -> int:
-    # Pillow turns a TIFF as it reads it, and would decode all of a PNG to look for EXIF data.
-    if picture.format == "TIFF" or (picture.format == "PNG" and "exif" not in picture.info):
-        return 1
-    with pictures.naming_damage():
-        return pictures.orientation(picture)
+    is_sideways = pictures.orientation_of(picture) > 4 and picture.width != picture.height
+    return False if pictures.orientation_of(picture) == 1 or (annotated and is_sideways) else None
 
 
 def _decodes(results: Iterable[ImageInfo | Unusable]) -> bool:
