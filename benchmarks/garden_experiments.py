@@ -29,8 +29,9 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.garden_records import COUNT, point_at_made_up_records
-from official_inputs.garden import catalogue, configuration, takeover
-from official_inputs.garden.start_step import TaskInput
+from official_inputs.garden import catalogue, configuration
+from official_inputs.garden.takeover import serving
+from official_inputs.garden.takeover.start_step import TaskInput
 from official_inputs.packages import MissingPackage
 
 BATCH_SIZE = 2
@@ -76,7 +77,7 @@ def verdict(name: str, folder: str) -> str:
     task = configuration.task_of(config, folder)
 
     def batches(data: Any, noted: TaskInput, step: int, count: int) -> list[Any]:
-        dataset = takeover.build(task.build_inputs, data, None, noted, start_step=step, task=config.task)
+        dataset = serving.build(task.build_inputs, data, None, noted, start_step=step, task=config.task)
         return list(dataset.take(count).as_numpy_iterator())
 
     training, validation = TaskInput(0), TaskInput(0)

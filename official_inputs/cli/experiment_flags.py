@@ -40,7 +40,7 @@ def check_paths(values: flags.FlagValues, *, trains: bool, evaluates: bool) -> N
 
 def load_config(values: flags.FlagValues, stored: Any = None) -> Any:
     """The experiment's config, or a run's `stored` one, changed by the flags. It is not yet prepared."""
-    from official_inputs.garden.asked_config import Changes, asked_config
+    from official_inputs.garden.configuration import Changes, asked_config
 
     import_modules(values)
     paths = {name: values[name].value for name in ("train_data", "validation_data") if values[name].value}

@@ -9,7 +9,7 @@ from official_inputs.garden.detection import (
     RetinaNetTask,
     RetinaNetTaskConfig,
 )
-from official_inputs.garden.input_reader import InputReader
+from official_inputs.garden.takeover.input_reader import InputReader
 from official_inputs.garden.trainer import Trainer
 from official_inputs.garden.translation import TranslationTask, TranslationTaskConfig
 

@@ -11,7 +11,7 @@ from official.vision.tasks.image_classification import ImageClassificationTask
 
 from official_inputs.garden import in_step, reading
 from official_inputs.garden.data_config import DataConfig
-from official_inputs.garden.image_classes import like_training
+from official_inputs.garden.reading import like_training
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 

@@ -1,23 +1,31 @@
-"""An experiment's config, from its name, YAML files and overrides."""
+"""An experiment's config: from its name, YAML files and overrides, or a model folder's `params.yaml`."""
 
 import copy
+import dataclasses
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+import yaml
 from official.core import base_task, config_definitions, task_factory
+from official.core.config_definitions import ExperimentConfig, RuntimeConfig, TaskConfig
 from official.modeling import hyperparams
 from official.nlp.tasks import question_answering, translation
 from official.vision.configs import image_classification, maskrcnn, retinanet, semantic_segmentation
 
-from official_inputs.errors import guess
+from official_inputs.errors import DataError, guess
+from official_inputs.files.access import read_bytes, write_atomically
+from official_inputs.files.documents import load_yaml
+from official_inputs.files.images.recognising import images_at
 from official_inputs.files.overrides import read_mapping, read_overrides
 from official_inputs.garden import catalogue
 from official_inputs.garden.classification import ClassificationTaskConfig
-from official_inputs.garden.data_config import add_our_fields
+from official_inputs.garden.data_config import DataConfig, add_our_fields
 from official_inputs.garden.detection import MaskRCNNTaskConfig, RetinaNetTaskConfig
+from official_inputs.garden.reading import SIDES, SOURCE_FIELDS, images_of, is_other_side, place_of
 from official_inputs.garden.segmentation import SegmentationTaskConfig
 from official_inputs.garden.translation import TranslationTaskConfig
 
@@ -29,6 +37,8 @@ _OUR_CONFIGS = {
     translation.TranslationConfig: TranslationTaskConfig,
 }
 _DATA = ("train_data", "validation_data")
+
+PARAMS_FILE = "params.yaml"
 
 
 def load(experiment: str, config_files: Sequence[str], overrides: str) -> config_definitions.ExperimentConfig:
@@ -135,3 +145,120 @@ def _leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+@dataclasses.dataclass(frozen=True)
+class Changes:
+    """What the user gave, in the order in which it applies. `paths` are by the name of their data config."""
+
+    config_files: Sequence[str]
+    overrides: str
+    paths: Mapping[str, str]
+
+    def apply(self, config: ExperimentConfig) -> set[str]:
+        """Changes `config`, and returns the keys that were set."""
+        keys = change(config, self.config_files, self.overrides)
+        for name, path in self.paths.items():
+            config.task.get(name).override({"input_path": path, "tfds_name": "", "tfds_split": ""})
+            keys.add(f"task.{name}.input_path")
+        return keys
+
+
+def asked_config(
+    experiment: str, changes: Changes, stored: ExperimentConfig | None = None
+) -> ExperimentConfig:
+    """The registered experiment, or else the `stored` config of a run of it, with the `changes`."""
+    registered = load(experiment, [], "")
+    config = stored or registered
+    _leave_open(config, registered, experiment)
+    was_split = stored and is_other_side(stored.task.validation_data, stored.task.train_data)
+    keys = changes.apply(config)
+    if was_split:
+        _follow_changed_data(config.task, keys)
+    return config
+
+
+def _leave_open(config: ExperimentConfig, registered: ExperimentConfig, experiment: str) -> None:
+    """Takes out the values that nobody chose for this machine and this data."""
+    for name in ("distribution_strategy", "num_gpus", "tpu"):
+        value = registered.runtime.get(name)
+        config.runtime.override({name: None if value == getattr(RuntimeConfig, name) else value})
+    # Model Garden counted these steps for its own data set and batch size.
+    steps = config.trainer.validation_steps
+    if 0 < steps == registered.trainer.validation_steps and experiment in catalogue.stock_experiments():
+        config.trainer.validation_steps = -1
+
+
+def _follow_changed_data(task: TaskConfig, keys: set[str]) -> None:
+    """For a run that held out a part: that part moves with its source, and other data is scored whole."""
+    train, validation = task.train_data, task.validation_data
+    given = {key.split(".")[2] for key in keys if key.startswith("task.validation_data.")}
+    is_elsewhere = bool(given & {"input_path", "tfds_name", "tfds_split", "split"}) and (
+        place_of(validation) != place_of(train)
+    )
+    if is_elsewhere:
+        names = {"holdout", "group", "stratify", "exact", "split", "rows_per_record"}
+        validation.override({name: getattr(DataConfig, name) for name in names - given})
+    else:
+        validation.override({name: train.get(name) for name in SOURCE_FIELDS if name not in given})
+
+
+class _Loader(yaml.SafeLoader):
+    """Also reads the tuples that Model Garden's own writer tags."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+
+
+def write_params(config: config_definitions.ExperimentConfig, model_dir: str) -> None:
+    """Writes plain YAML, which Model Garden's `serialize_config` doesn't."""
+    text = yaml.safe_dump(config.as_dict(), allow_unicode=True)
+    write_atomically(posixpath.join(model_dir, PARAMS_FILE), text)
+
+
+def read_params(model_dir: str) -> dict[str, Any]:
+    path = posixpath.join(model_dir, PARAMS_FILE)
+    advice = "Restore it, or run the same `official-inputs train` again for one more step."
+    try:
+        params = load_yaml(read_bytes(path), path, _Loader)
+    except yaml.YAMLError as error:
+        raise DataError(f"{path} is not plain YAML: {' '.join(str(error).split())}. {advice}") from None
+    if not isinstance(params, dict) or not isinstance(params.get("task"), dict):
+        raise DataError(f"{path} is not an experiment's config, since it has no task. {advice}")
+    _add_earlier_choices(params["task"])
+    return params
+
+
+def _add_earlier_choices(task: dict[str, Any]) -> None:
+    """Says in today's fields how a run read and split its data before there was a field `exact`."""
+    train, validation = sides = [task.get(name, {}) for name in SIDES]
+    if not all(isinstance(data, dict) and "holdout" in data and "exact" not in data for data in sides):
+        return
+    is_one_source = all(train.get(name) == validation.get(name) for name in SOURCE_FIELDS)
+    for data in sides:
+        if data.get("input_path") and not isinstance(data["input_path"], dict):
+            data["max_left_out"] = 1.0 if images_at(data["input_path"], data.get("split")) else None
+        if data["holdout"]:
+            is_plain = not (data.get("group") or data.get("stratify"))
+            data.update(exact=is_plain, group=data.get("group") or False)
+        elif is_one_source:  # It scored its training data, as `small_retinanet` did by itself.
+            data.update(holdout=0, allow_overlap=True)
+
+
+def keep_choices(config: config_definitions.ExperimentConfig, model_dir: str) -> None:
+    """Gives a run that goes on its earlier split and image size, where the config leaves them open."""
+    stored, model = read_params(model_dir)["task"], config.task.get("model")
+    if model and "input_size" in model and not model.input_size:
+        model.input_size = (stored.get("model") or {}).get("input_size", [])
+    for name in SIDES:
+        data, earlier = config.task.get(name), stored.get(name) or {}
+        if not data or "exact" not in data:
+            continue
+        if data.max_left_out is None and images_of(data):
+            data.max_left_out = earlier.get("max_left_out")
+        if data.exact is None:
+            data.exact = earlier.get("exact")
+        if data.group is None and earlier.get("group") is False:
+            data.group = False
+        if data.holdout is None and earlier.get("holdout") == 0:
+            data.override({"holdout": 0, "allow_overlap": earlier.get("allow_overlap", False)})

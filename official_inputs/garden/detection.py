@@ -19,9 +19,8 @@ from official.vision.tasks import maskrcnn, retinanet
 
 from official_inputs.compat.garden import MaskRcnnHooks
 from official_inputs.garden import coco_truth, in_step, reading
-from official_inputs.garden.all_workers import rows_of_all_workers
 from official_inputs.garden.data_config import InputFields
-from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
+from official_inputs.garden.tasks import OwnInputs, exact_input_fn, rows_of_all_workers, with_params
 from official_inputs.input_fn import InputFn
 
 

@@ -15,9 +15,9 @@ from official.core.config_definitions import DataConfig, TaskConfig
 
 from official_inputs.errors import DataError, counted
 from official_inputs.files.access import read_bytes, status_if_there, write_atomically
-from official_inputs.garden import holdout, reading
+from official_inputs.garden import reading
 from official_inputs.garden.data_config import without_namesakes
-from official_inputs.garden.image_classes import like_training
+from official_inputs.garden.reading import like_training
 from official_inputs.sources import Source
 from official_inputs.sources.overlap import overlap
 
@@ -40,7 +40,7 @@ class _Stored:
     trained: list[str] | None = None
     held: list[str] | None = None
     place: list[str] | None = None
-    rule: holdout.Rule | None = None
+    rule: reading.Rule | None = None
 
 
 class Split:
@@ -126,16 +126,16 @@ class Split:
             return True
         if not self._is_a_side or self._trained == stored.trained:
             return False
-        return not (self._rule and self._rule == stored.rule and holdout.is_stable(self._rule))
+        return not (self._rule and self._rule == stored.rule and reading.is_stable(self._rule))
 
     @property
     def _is_a_side(self) -> bool:
         return reading.is_other_side(self._validation, self._train)
 
     @functools.cached_property
-    def _rule(self) -> holdout.Rule | None:
+    def _rule(self) -> reading.Rule | None:
         if self._train.get("holdout") and self._train.get("exact") is not None:  # It spares opening the data.
-            return holdout.given_rule(self._train)
+            return reading.given_rule(self._train)
         return reading.rule_of(self._train)
 
     @functools.cached_property

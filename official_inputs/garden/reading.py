@@ -1,48 +1,34 @@
-"""From a `DataConfig`, Model Garden's or ours, to an input function and its dataset."""
+"""From a `DataConfig`, Model Garden's or ours, to its source."""
 
 import contextlib
-import logging
 import os
-from collections.abc import Callable
-from typing import Any
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
-import tensorflow as tf
+import numpy as np
 from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
-from official_inputs import cluster
-from official_inputs.batching.buckets import Bucket
+from official_inputs.errors import DataError, InputWarning, StorageError, is_int
+from official_inputs.files.access import status_if_there
 from official_inputs.files.finding import find_files
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.record_set import Records
 from official_inputs.files.storage import absolute, is_remote
 from official_inputs.formats.images import IMAGE_OPTIONS
-from official_inputs.garden import holdout
-from official_inputs.garden.data_config import InputFields
-from official_inputs.garden.start_step import dataset_of
-from official_inputs.input_fn import InputFn, pipeline_of
-from official_inputs.modes import Mode
-from official_inputs.ops.fitting import kernel_problem
-from official_inputs.order.steps import Host
-from official_inputs.service import Service, host_and_port
-from official_inputs.service.jobs import is_shared_by_name
+from official_inputs.info.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.sources import Source
-from official_inputs.sources.indexed import IndexedSource
+from official_inputs.sources.contents import contents_of
+from official_inputs.sources.images import Images
+from official_inputs.sources.indexed import IndexedSource, records_of
 from official_inputs.sources.mix import Mix
-from official_inputs.sources.opening import source_at
+from official_inputs.sources.opening import for_other_split, source_at
+from official_inputs.sources.splits import EmptySideError, key_of_people
 
-_LOG = logging.getLogger(__name__)
-
-# They tune Model Garden's way of shuffling and buffering, which the order takes the place of.
-_SUPERSEDED = (
-    "shuffle_buffer_size",
-    "cycle_length",
-    "block_length",
-    "prefetch_buffer_size",
-    "ram_budget",
-    "autotune_algorithm",
-)
 SIDES = ("train_data", "validation_data")
+RULE_FIELDS = ("holdout", "group", "stratify", "exact")
 SPLIT_BY = ("group", "stratify")
 # What two data configs have in common if they take the two sides of one source.
 SOURCE_FIELDS = (
@@ -55,14 +41,13 @@ SOURCE_FIELDS = (
     "tfds_data_dir",
     "rows_per_record",
     "on_error",
-    *holdout.RULE_FIELDS,
+    *RULE_FIELDS,
 )
-_ROUND_ROBIN = "enable_round_robin_tf_data_service"
-_ORDERED = "ordered_tf_data_service"
-_CROSS_TRAINER_CACHE = (
-    "enable_shared_tf_data_service_between_parallel_trainers",
-    "apply_tf_data_service_before_batching",
-)
+
+Rule = dict[str, Any]  # The values of those fields, which decide which records are held.
+
+_FAR_OFF = 2  # A side with so many times its due, or that part of it.
+_FEW_RECORDS = 50  # With more due on each side, chance puts hardly one split in 10,000 that far off.
 
 
 def refuse(config: DataConfig, names: tuple[str, ...], reason: str) -> None:
@@ -73,85 +58,6 @@ def refuse(config: DataConfig, names: tuple[str, ...], reason: str) -> None:
 
 def names_data(config: DataConfig) -> bool:
     return bool(config.input_path or config.tfds_name)
-
-
-def input_fn(
-    config: DataConfig, parser: Any, *, remainder: str, params: dict[str, Any] | None = None
-) -> InputFn:
-    """The input function for `config`. `remainder` applies only if the config sets none."""
-    service = _service_of(config)
-    if config.get("file_type", "tfrecord") not in ("tfrecord", "tfrecord_compressed"):
-        refuse(config, ("file_type",), "only TFRecord files can be indexed. Convert the data.")
-    if config.is_training is None:
-        raise ValueError("The data config's is_training is not set. Set it to True or False.")
-    defaults = type(config)()
-    if superseded := [name for name in _SUPERSEDED if config.get(name) != defaults.get(name)]:
-        _LOG.info(
-            "Not needed here, where the order and the buffers follow from the index: %s.",
-            ", ".join(superseded),
-        )
-    count, native = config.get("num_examples"), config.get("native")
-    return InputFn(
-        source_of(config),
-        parser,
-        Mode.TRAIN if config.is_training else Mode.EVAL,
-        config.global_batch_size,
-        params=params,
-        seed=config.seed or 0,
-        num_examples=None if count == -1 else count,  # Mask R-CNN's "all".
-        remainder=config.get("remainder") or remainder,
-        on_error=config.get("on_error", "raise"),
-        cache=config.cache,
-        native=parser is not None and not kernel_problem() if native is None else native,
-        batching=_bucket_of(config),
-        service=service,
-        threads=config.get("threads"),
-    )
-
-
-def _bucket_of(config: DataConfig) -> Bucket | None:
-    if not (lengths := config.get("bucket_lengths")):
-        return None
-    # A config can't tell its default from the same number given, and "auto" chooses a window if it gets none.
-    is_default = config.bucket_window == InputFields.bucket_window
-    return Bucket(lengths) if is_default else Bucket(lengths, window=config.bucket_window)
-
-
-def _service_of(config: DataConfig) -> Service | None:
-    refuse(config, _CROSS_TRAINER_CACHE, "trainers that share a cache skip examples. Turn it off.")
-    if not config.enable_tf_data_service:
-        refuse(config, (_ROUND_ROBIN, _ORDERED), "it goes with enable_tf_data_service.")
-        return None
-    if not config.tf_data_service_address:
-        refuse(config, ("enable_tf_data_service",), "set tf_data_service_address to the dispatcher's.")
-    ordered, job_name = config.get(_ORDERED), config.tf_data_service_job_name or None
-    if config.get(_ROUND_ROBIN):
-        if not config.sharding:
-            refuse(config, (_ROUND_ROBIN,), "with sharding=False the hosts have no steps in common.")
-        if ordered is False:
-            refuse(config, (_ROUND_ROBIN,), f"it keeps the order, and {_ORDERED} is false. Remove one.")
-        ordered, job_name = True, None  # Model Garden's coordinated reads need a name, and ours don't.
-    elif ordered:
-        reason = f"with {_ORDERED} each host has a job of its own, and all are at the same step. Remove it."
-        refuse(config, ("tf_data_service_job_name",), reason)
-    address = host_and_port("tf_data_service_address", config.tf_data_service_address)
-    return Service(address, job_name=job_name, ordered=ordered)
-
-
-def dataset(
-    config: DataConfig, fn: InputFn, context: tf.distribute.InputContext | None, *, rebatched: bool = False
-) -> tf.data.Dataset:
-    """`fn`'s dataset. With `sharding=False`, each host goes through all the data in an order of its own."""
-    host = Host.of(context, fn.global_batch_size)
-    if rebatched:
-        reason = "with transform_and_batch_fn the batches are made on the trainer. Turn it off."
-        refuse(config, ("enable_tf_data_service",), reason)
-    if config.is_training and config.sharding and not is_shared_by_name(pipeline_of(fn).settings):
-        cluster.refuse_unsharded(context)
-    if config.sharding or host.count == 1:
-        return dataset_of(fn, context, rebatched)
-    alone = fn.replace(global_batch_size=fn.global_batch_size // host.count, seed=fn.seed + host.index)
-    return dataset_of(alone, tf.distribute.InputContext(1, 0, host.local_replicas), rebatched)
 
 
 def source_of(config: DataConfig, narrow: Callable[[IndexedSource], IndexedSource] = lambda x: x) -> Source:
@@ -225,16 +131,16 @@ def _side(config: DataConfig, source: IndexedSource) -> IndexedSource:
     if not config.get("holdout"):
         refuse(config, SPLIT_BY, "it says how holdout chooses its records. Set holdout too, or remove it.")
         return source
-    rest, held = holdout.sides(source, holdout.choose_rule(source, config))
+    rest, held = holdout_sides(source, choose_rule(source, config))
     return rest if config.is_training else held
 
 
-def rule_of(config: DataConfig) -> holdout.Rule | None:
+def rule_of(config: DataConfig) -> Rule | None:
     """How the config's `holdout` chooses records. None if it has none, or has several sources."""
     named = config.input_path or config.tfds_name
     if not config.get("holdout") or not named or isinstance(named, hyperparams.Config):
         return None
-    return holdout.choose_rule(_one_source(config, named), config)
+    return choose_rule(_one_source(config, named), config)
 
 
 def used_records(source: Source, config: DataConfig) -> list[Records]:
@@ -288,3 +194,108 @@ def _files_of(config: DataConfig) -> set[str]:
 def share_source(train: DataConfig, validation: DataConfig) -> None:
     """Makes `validation` take the other side of the training data."""
     validation.override({name: train.get(name) for name in SOURCE_FIELDS})
+
+
+def holdout_sides(source: IndexedSource, rule: Rule) -> tuple[IndexedSource, IndexedSource]:
+    """Returns `(rest, held)`, by a rule from `choose_rule`."""
+    return source.holdout(rule["holdout"], **{name: rule[name] for name in RULE_FIELDS[1:]})
+
+
+def given_rule(config: DataConfig) -> Rule:
+    """Returns the config's fields as they are. None stands for one that is left open."""
+    return {name: None if config.get(name) == "" else config.get(name) for name in RULE_FIELDS}
+
+
+def choose_rule(source: IndexedSource, config: DataConfig) -> Rule:
+    """Returns the config's rule, with a choice for `group` and `exact` where it leaves them open."""
+    rule = given_rule(config)
+    if not (isinstance(rule["group"], str | None) or rule["group"] is False):
+        raise ValueError(f"The data config's group={rule['group']!r} must be one feature's key, or false.")
+    if not isinstance(rule["stratify"], str | None):
+        raise ValueError(f"The data config's stratify={rule['stratify']!r} must be one feature's key.")
+    if rule["group"] is None and (key := key_of_people(source)) != rule["stratify"]:
+        rule["group"] = key
+    if rule["exact"] is not False and (count := _least_count(rule["holdout"], len(source))):
+        rule |= {"holdout": count, "exact": True}
+    if rule["exact"] is None:
+        rule["exact"] = not rule["stratify"] and _needs_exact(source, rule | {"exact": False})
+    return rule
+
+
+def is_stable(rule: Rule) -> bool:
+    """Whether each record keeps its side when others are added or removed."""
+    return not (is_int(rule["holdout"]) or rule["exact"] or rule["stratify"])
+
+
+def _least_count(size: Any, total: int) -> int | None:
+    """For a fraction that rounds to none or all of `total` records, the count that leaves each side one."""
+    if not isinstance(size, float) or not 0 < size < 1 or total < 2:
+        return None
+    return {0: 1, total: total - 1}.get(round(size * total))
+
+
+def _needs_exact(source: IndexedSource, rule: Rule) -> bool:
+    """Whether sides that are drawn by a hash would be empty, or far off their sizes."""
+    if not isinstance(rule["holdout"], float):
+        return bool(rule["group"])  # A hash of the groups can't meet a count.
+    due = np.array([1 - rule["holdout"], rule["holdout"]]) * len(source)
+    if not rule["group"] and due.min() >= _FEW_RECORDS:
+        return False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", InputWarning)  # They are for the split that is taken.
+            ratios = list(map(len, holdout_sides(source, rule))) / due
+    except EmptySideError:
+        return True
+    if not rule["group"] and len(np.unique(contents_of(records_of(source)))) < len(source):
+        return False  # An exact split could part the copies of an image, which is worse than an odd size.
+    return bool(ratios.min() < 1 / _FAR_OFF or ratios.max() > _FAR_OFF)
+
+
+def images_of(data: DataConfig) -> str | None:
+    return images_at(data.input_path, data.get("split")) if data.input_path else None
+
+
+def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
+    """`data`, or if it names images, a copy that reads their labels as `train` does."""
+    if data.is_training or not (path := images_of(data)):
+        return data
+    inherited = (
+        image_arguments(train) if path == images_of(train) else for_other_split(path, image_arguments(train))
+    )
+    changes = {name: data.get(name) or value for name, value in inherited.items() if value}
+    copy = type(data)(data.as_dict())
+    # Not strictly, since Model Garden's config lacks our fields.
+    copy.override(changes | {"is_multilabel": is_multilabel(train)}, is_strict=False)
+    if copy.get("classes") or path == images_of(train):
+        return copy
+    if not (classes := _classes_of(train)):
+        raise ValueError(
+            f"The training data doesn't name its classes, so nothing tells which label each class of {path} "
+            "has. Set task.validation_data.classes to a file with a name on each line, from label 0 on."
+        )
+    copy.override({"classes": classes}, is_strict=False)
+    return copy
+
+
+def _classes_of(data: DataConfig) -> Sequence[str]:
+    """Those of its images, or of the list that `convert images` left beside its records."""
+    if path := images_of(data):
+        source = source_at(path, of_images=image_arguments(data), is_multilabel=is_multilabel(data))
+        return cast(Images, source).class_names
+    beside = companion_of(data, CLASSES_SUFFIX)
+    return read_class_list(beside) if beside else ()
+
+
+def companion_of(data: DataConfig, suffix: str) -> str | None:
+    """The file that has the prefix of `data`'s records and `suffix`, if they and it are there."""
+    if not data.input_path or not isinstance(data.input_path, str | list | tuple):
+        return None
+    try:
+        first = find_files(data.input_path, data.get("split"), to_copy=bool(data.get("local_copy")))[0]
+    except StorageError:
+        raise
+    except DataError:  # Evaluating and predicting need no training data.
+        return None
+    stems = (re.sub(end, "", first) for end in (r"-\d+-of-\d+[^/]*$", r"\.(tf)?records?$"))
+    return next((stem + suffix for stem in stems if status_if_there(stem + suffix)), None)

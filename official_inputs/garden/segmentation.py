@@ -12,8 +12,8 @@ from official.vision.losses.segmentation_losses import get_actual_mask_scores
 from official.vision.tasks.semantic_segmentation import SemanticSegmentationTask
 
 from official_inputs.garden import reading
-from official_inputs.garden.companions import companion_of
 from official_inputs.garden.data_config import DataConfig
+from official_inputs.garden.reading import companion_of
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.info.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.input_fn import InputFn

@@ -1,4 +1,4 @@
-"""What the built-in tasks share."""
+"""What tasks share: the input function of a data config, and the results of all workers."""
 
 import dataclasses
 import functools
@@ -10,10 +10,114 @@ import tensorflow as tf
 from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
-from official_inputs.garden.reading import dataset, input_fn, refuse
-from official_inputs.input_fn import InputFn
+from official_inputs import cluster
+from official_inputs.batching.buckets import Bucket
+from official_inputs.garden.data_config import InputFields
+from official_inputs.garden.reading import refuse, source_of
+from official_inputs.garden.takeover.start_step import dataset_of
+from official_inputs.input_fn import InputFn, pipeline_of
+from official_inputs.modes import Mode
+from official_inputs.ops.fitting import kernel_problem
+from official_inputs.order.steps import Host
+from official_inputs.service import Service, host_and_port
+from official_inputs.service.jobs import is_shared_by_name
 
 _LOG = logging.getLogger(__name__)
+
+# They tune Model Garden's way of shuffling and buffering, which the order takes the place of.
+_SUPERSEDED = (
+    "shuffle_buffer_size",
+    "cycle_length",
+    "block_length",
+    "prefetch_buffer_size",
+    "ram_budget",
+    "autotune_algorithm",
+)
+_ROUND_ROBIN = "enable_round_robin_tf_data_service"
+_ORDERED = "ordered_tf_data_service"
+_CROSS_TRAINER_CACHE = (
+    "enable_shared_tf_data_service_between_parallel_trainers",
+    "apply_tf_data_service_before_batching",
+)
+
+
+def input_fn(
+    config: DataConfig, parser: Any, *, remainder: str, params: dict[str, Any] | None = None
+) -> InputFn:
+    """The input function for `config`. `remainder` applies only if the config sets none."""
+    service = _service_of(config)
+    if config.get("file_type", "tfrecord") not in ("tfrecord", "tfrecord_compressed"):
+        refuse(config, ("file_type",), "only TFRecord files can be indexed. Convert the data.")
+    if config.is_training is None:
+        raise ValueError("The data config's is_training is not set. Set it to True or False.")
+    defaults = type(config)()
+    if superseded := [name for name in _SUPERSEDED if config.get(name) != defaults.get(name)]:
+        _LOG.info(
+            "Not needed here, where the order and the buffers follow from the index: %s.",
+            ", ".join(superseded),
+        )
+    count, native = config.get("num_examples"), config.get("native")
+    return InputFn(
+        source_of(config),
+        parser,
+        Mode.TRAIN if config.is_training else Mode.EVAL,
+        config.global_batch_size,
+        params=params,
+        seed=config.seed or 0,
+        num_examples=None if count == -1 else count,  # Mask R-CNN's "all".
+        remainder=config.get("remainder") or remainder,
+        on_error=config.get("on_error", "raise"),
+        cache=config.cache,
+        native=parser is not None and not kernel_problem() if native is None else native,
+        batching=_bucket_of(config),
+        service=service,
+        threads=config.get("threads"),
+    )
+
+
+def _bucket_of(config: DataConfig) -> Bucket | None:
+    if not (lengths := config.get("bucket_lengths")):
+        return None
+    # A config can't tell its default from the same number given, and "auto" chooses a window if it gets none.
+    is_default = config.bucket_window == InputFields.bucket_window
+    return Bucket(lengths) if is_default else Bucket(lengths, window=config.bucket_window)
+
+
+def _service_of(config: DataConfig) -> Service | None:
+    refuse(config, _CROSS_TRAINER_CACHE, "trainers that share a cache skip examples. Turn it off.")
+    if not config.enable_tf_data_service:
+        refuse(config, (_ROUND_ROBIN, _ORDERED), "it goes with enable_tf_data_service.")
+        return None
+    if not config.tf_data_service_address:
+        refuse(config, ("enable_tf_data_service",), "set tf_data_service_address to the dispatcher's.")
+    ordered, job_name = config.get(_ORDERED), config.tf_data_service_job_name or None
+    if config.get(_ROUND_ROBIN):
+        if not config.sharding:
+            refuse(config, (_ROUND_ROBIN,), "with sharding=False the hosts have no steps in common.")
+        if ordered is False:
+            refuse(config, (_ROUND_ROBIN,), f"it keeps the order, and {_ORDERED} is false. Remove one.")
+        ordered, job_name = True, None  # Model Garden's coordinated reads need a name, and ours don't.
+    elif ordered:
+        reason = f"with {_ORDERED} each host has a job of its own, and all are at the same step. Remove it."
+        refuse(config, ("tf_data_service_job_name",), reason)
+    address = host_and_port("tf_data_service_address", config.tf_data_service_address)
+    return Service(address, job_name=job_name, ordered=ordered)
+
+
+def dataset(
+    config: DataConfig, fn: InputFn, context: tf.distribute.InputContext | None, *, rebatched: bool = False
+) -> tf.data.Dataset:
+    """`fn`'s dataset. With `sharding=False`, each host goes through all the data in an order of its own."""
+    host = Host.of(context, fn.global_batch_size)
+    if rebatched:
+        reason = "with transform_and_batch_fn the batches are made on the trainer. Turn it off."
+        refuse(config, ("enable_tf_data_service",), reason)
+    if config.is_training and config.sharding and not is_shared_by_name(pipeline_of(fn).settings):
+        cluster.refuse_unsharded(context)
+    if config.sharding or host.count == 1:
+        return dataset_of(fn, context, rebatched)
+    alone = fn.replace(global_batch_size=fn.global_batch_size // host.count, seed=fn.seed + host.index)
+    return dataset_of(alone, tf.distribute.InputContext(1, 0, host.local_replicas), rebatched)
 
 
 def exact_input_fn(config: DataConfig, parser: str, options: dict[str, Any]) -> InputFn:
@@ -83,3 +187,32 @@ class OwnInputs:
         self, params: DataConfig, input_context: tf.distribute.InputContext | None = None
     ) -> tf.data.Dataset:
         return dataset(params, self.input_fn(params), input_context)
+
+
+def rows_of_all_workers(rows: Any, fill: int = 0) -> Any:
+    """In a validation step, adds the other workers' rows to a structure of `[rows, ...]` tensors.
+
+    A trainer hands a task only the results of its own process's replicas. Afterwards, those hold each row of
+    the step once: the first replica has them all. Rows of unequal shape are padded with `fill`.
+    """
+    strategy, context = tf.distribute.get_strategy(), tf.distribute.get_replica_context()
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return rows  # One process sees all replicas.
+    if (own_replicas := len(strategy.extended.worker_devices)) == strategy.num_replicas_in_sync:
+        return rows
+    columns = tf.nest.flatten(rows)
+    shapes = context.all_gather([tf.shape(column, tf.int64)[None] for column in columns], 0)
+
+    def sendable(column: tf.Tensor, shapes: tf.Tensor) -> tf.Tensor:
+        missing = tf.unstack(tf.reduce_max(shapes, 0) - tf.shape(column, tf.int64), column.shape.rank)
+        # Collectives take few types.
+        wide = tf.cast(column, tf.float32 if column.dtype.is_floating else tf.int64)
+        return tf.pad(wide, [[0, 0], *([0, each] for each in missing[1:])], constant_values=fill)
+
+    gathered = context.all_gather(list(map(sendable, columns, shapes)), 0)
+    is_first = tf.cast(context.replica_id_in_sync_group % own_replicas == 0, tf.int32)
+    kept = [
+        tf.cast(whole[: is_first * tf.shape(whole)[0]], column.dtype)
+        for whole, column in zip(gathered, columns, strict=True)
+    ]
+    return tf.nest.pack_sequence_as(rows, kept)

@@ -10,14 +10,13 @@ import orbit
 import tensorflow as tf
 from official.core import base_trainer, config_definitions
 
-from official_inputs.compat.swapping import shadowed
 from official_inputs.errors import warn
 from official_inputs.frameworks import resuming
 from official_inputs.frameworks.waiting import FetchClock, WaitMeter
-from official_inputs.garden import steps, takeover
 from official_inputs.garden.held_out import Split
 from official_inputs.garden.reading import SIDES
-from official_inputs.garden.start_step import TaskInput, starting_at
+from official_inputs.garden.takeover import serving, steps
+from official_inputs.garden.takeover.start_step import TaskInput, starting_at
 from official_inputs.input_fn import InputFn
 from official_inputs.sources import Source
 
@@ -112,7 +111,7 @@ class Trainer(base_trainer.Trainer):
 
         def build(input_context: tf.distribute.InputContext) -> tf.data.Dataset:
             self._hosts = input_context.num_input_pipelines if input_context else 1
-            return takeover.build(
+            return serving.build(
                 build_inputs, args[0], input_context, task_input, start_step=start_step, task=self.config.task
             )
 
@@ -165,10 +164,7 @@ class Trainer(base_trainer.Trainer):
 
     def train_step(self, iterator: Any) -> None:
         data = self.config.task.get("train_data")
-        seeded = steps.drawing_by_step(
-            self.task.train_step, self.global_step, (data and data.get("seed")) or 0
-        )
-        with shadowed(self.task, train_step=seeded):
+        with steps.seeded(self.task, self.global_step, (data and data.get("seed")) or 0):
             super().train_step(iterator)
 
     def _begin_training(self, step: int) -> None:
@@ -214,8 +210,7 @@ class Trainer(base_trainer.Trainer):
         if not self._validation.is_taken_over:
             return super().eval_step(iterator)
         sharded = self.config.task.validation_data.sharding
-        counted = steps.counting_rows(self.task, self.validation_loss, sharded=sharded)
-        with shadowed(self.task, validation_step=counted):
+        with steps.exact(self.task, self.validation_loss, sharded=sharded):
             return super().eval_step(iterator)
 
     def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:

@@ -9,12 +9,11 @@ from official.modeling import hyperparams
 
 from official_inputs.errors import as_mapping
 from official_inputs.files.record_set import RecordSet
-from official_inputs.garden import takeover
 from official_inputs.garden.configuration import stay_offline, task_of
 from official_inputs.garden.data_config import without_namesakes
-from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.reading import image_options, is_multilabel, source_of
-from official_inputs.garden.start_step import TaskInput
+from official_inputs.garden.reading import image_options, is_multilabel, like_training, source_of
+from official_inputs.garden.takeover import serving
+from official_inputs.garden.takeover.start_step import TaskInput
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection.inputs import Named
 from official_inputs.inspection.pipelines import Recipe
@@ -48,7 +47,7 @@ class ExperimentPipeline:
 
     def _build(self, start_step: int) -> _Built:
         task, task_input = self._task, TaskInput(start_step)
-        dataset = takeover.build(
+        dataset = serving.build(
             task.build_inputs, self._data, None, task_input, start_step=start_step, task=self._config.task
         )
         if task_input.input_fn is None:

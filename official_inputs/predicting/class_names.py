@@ -6,7 +6,7 @@ from typing import Any
 
 from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Records
-from official_inputs.garden.companions import companion_of
+from official_inputs.garden.reading import companion_of
 from official_inputs.info.label_maps import read_class_names
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.statistics import Classes

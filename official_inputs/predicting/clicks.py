@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX
 from official_inputs.files.outputs import companions
-from official_inputs.garden.click_prediction import WideAndDeepTask
-from official_inputs.garden.companions import companion_of
+from official_inputs.garden.experiments.wide_and_deep import WideAndDeepTask
+from official_inputs.garden.reading import companion_of
 from official_inputs.predicting.click_rows import click_rows, refuse_other_vocabulary
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, are_records

@@ -21,8 +21,8 @@ from official_inputs.convert.detection import LABEL_MAP_SUFFIX, write_detection_
 from official_inputs.convert.shards import Output
 from official_inputs.errors import counted, warn
 from official_inputs.garden.coco_truth import run_lengths
-from official_inputs.garden.companions import companion_of
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
+from official_inputs.garden.reading import companion_of
 from official_inputs.info.class_lists import some_classes
 from official_inputs.info.label_maps import id_offset_in, read_label_map
 from official_inputs.inspection.contact_sheet import Tile

@@ -17,10 +17,9 @@ from official_inputs.files.access import status_if_there
 from official_inputs.files.outputs import Destination, resolved
 from official_inputs.garden import configuration
 from official_inputs.garden.catalogue import task_builder_of
+from official_inputs.garden.configuration import PARAMS_FILE, read_params
 from official_inputs.garden.held_out import SPLIT_FILE, Split
-from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.params_file import PARAMS_FILE, read_params
-from official_inputs.garden.reading import SIDES, names_data, place_of, source_of
+from official_inputs.garden.reading import SIDES, like_training, names_data, place_of, source_of
 from official_inputs.predicting.classification import ClassificationPredictor
 from official_inputs.predicting.clicks import ClickPredictor
 from official_inputs.predicting.description import (

@@ -10,7 +10,7 @@ import numpy as np
 
 from official_inputs.files.delimited import is_formula
 from official_inputs.files.outputs import Destination
-from official_inputs.garden.params_file import read_params
+from official_inputs.garden.configuration import read_params
 from official_inputs.inspection.destinations import destination
 from official_inputs.predicting.request import Request
 

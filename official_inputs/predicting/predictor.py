@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.files.outputs import Destination
-from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.reading import names_data, source_of
+from official_inputs.garden.reading import like_training, names_data, source_of
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.modes import Mode
 from official_inputs.parsing.parser import Parser, for_sample, make_parser

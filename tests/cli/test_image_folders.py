@@ -9,8 +9,7 @@ from official.vision.configs import image_classification as configs
 
 from official_inputs.errors import InputWarning
 from official_inputs.garden import configuration
-from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.reading import source_of
+from official_inputs.garden.reading import like_training, source_of
 from official_inputs.inspection import previewing
 from tests.cli.support import run_here
 from tests.image_files import JPEG, features, write_files

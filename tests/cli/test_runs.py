@@ -14,7 +14,7 @@ import tf_keras
 import yaml
 
 import official_inputs as oi
-from official_inputs.garden import configuration, hardware, report
+from official_inputs.garden import configuration, hardware, running
 from official_inputs.garden.reading import source_of
 from official_inputs.predicting.model_folder import stored_config
 from tests.cli.support import EAGER, run_here
@@ -240,7 +240,7 @@ def test_validation_scores_all_unless_asked_and_shows_its_progress(train, monkey
     write_pictures("./a", 2)
     write_pictures("./v", 15)
     bars = {}
-    monkeypatch.setattr(report, "progress_bar", lambda title, **_: bars.setdefault(title, mock.MagicMock()))
+    monkeypatch.setattr(running, "progress_bar", lambda title, **_: bars.setdefault(title, mock.MagicMock()))
     small = "task.model.input_size=[8,8,3],task.train_data.global_batch_size=2"
     changes = f"{small},task.validation_data.global_batch_size=1{changes}"
     train("a", "--validation_data=v", changes=changes, experiment="resnet_imagenet")

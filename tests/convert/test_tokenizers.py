@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 import official_inputs as oi
 from official_inputs.files.access import write_atomically
-from official_inputs.garden.model_tokenizer import ModelTokenizer
+from official_inputs.garden.translation import ModelTokenizer
 from official_inputs.prepare import tokens
 from official_inputs.tokens import tokenizer as hugging_face
 from official_inputs.tokens.tokenizer_files import read_tokenizer

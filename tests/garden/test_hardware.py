@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from official_inputs.garden.asked_config import Changes, asked_config
+from official_inputs.garden.configuration import Changes, asked_config
 from official_inputs.garden.hardware import Devices, Found, choose_devices
 
 

@@ -11,8 +11,9 @@ import tensorflow as tf
 from official.vision.modeling.backbones import resnet_3d
 
 from benchmarks.garden_experiments import made_up_config
-from official_inputs.garden import catalogue, configuration, converted_text, running, takeover
-from official_inputs.garden.start_step import TaskInput
+from official_inputs.garden import catalogue, configuration, running
+from official_inputs.garden.takeover import serving
+from official_inputs.garden.takeover.start_step import TaskInput
 from tests.support import batches, example, write_records
 
 SIZES = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "max_position_embeddings": 16}
@@ -58,9 +59,9 @@ def test_bert_takes_our_parser_for_our_converters_records(tmp_path):
     data = configuration.load("bert/sentence_prediction", [], "").task.train_data
     for features, parser in (({}, ""), ({"text_format": b"1"}, "text_classification")):
         data.input_path = write_records(tmp_path / f"a{parser}", [example(input_ids=[2, 3], **features)])
-        converted_text.choose_parser(data)
+        serving._choose_text_parser(data)
         assert data.parser_name == parser
-    assert converted_text.options_of(data) == {"max_seq_length": 128, "label_field": "label_ids"}
+    assert serving._text_options(data) == {"max_seq_length": 128, "label_field": "label_ids"}
 
 
 def test_electra_pretrains(tmp_path):
@@ -112,7 +113,7 @@ def test_berts_own_buckets_hold_nothing_back_so_that_a_resume_is_immediate(tmp_p
     )
     task, noted = configuration.task_of(config, str(tmp_path)), TaskInput(0)
     (batch,) = batches(
-        takeover.build(task.build_inputs, config.task.train_data, None, noted, start_step=10**9), 1
+        serving.build(task.build_inputs, config.task.train_data, None, noted, start_step=10**9), 1
     )
     assert not noted.replays
     assert batch["input_word_ids"].shape in [(2, length) for length in (128, 256, 384, 512)]

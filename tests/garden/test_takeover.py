@@ -11,9 +11,9 @@ from official.core.input_reader import InputReader
 
 import official_inputs as oi
 from official_inputs.compat.randomness import StatelessDraws
-from official_inputs.garden import filtering, steps, takeover
 from official_inputs.garden.data_config import add_our_fields
-from official_inputs.garden.start_step import TaskInput
+from official_inputs.garden.takeover import serving, steps
+from official_inputs.garden.takeover.start_step import TaskInput
 from tests.support import batches, joined, to_number
 
 
@@ -27,7 +27,7 @@ def built(data, step=0, context=None, after=lambda dataset: dataset, **functions
     def build_inputs(params, input_context=None):
         return after(InputReader(params, **functions).read(input_context))
 
-    return takeover.build(build_inputs, data, context, TaskInput(0), start_step=step)
+    return serving.build(build_inputs, data, context, TaskInput(0), start_step=step)
 
 
 def test_a_stateful_parser_gives_the_same_on_any_host_from_any_step(ten_records):
@@ -118,9 +118,9 @@ def test_each_of_a_tasks_filters_keeps_its_own_records_and_runs_once(ten_records
 
     data, noted = config(ten_records, is_training=False, global_batch_size=5), TaskInput(0)
     for _ in range(2):
-        (batch,) = batches(takeover.build(build_inputs, data, None, noted))
+        (batch,) = batches(serving.build(build_inputs, data, None, noted))
         assert np.array(batch).tolist() == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
-        monkeypatch.setattr(filtering, "_accepted", None)
+        monkeypatch.setattr("official_inputs.garden.takeover.input_reader._accepted", None)
 
 
 def test_a_named_parser_takes_the_place_of_the_tasks_functions(ten_records):
@@ -156,7 +156,7 @@ def test_a_task_that_reads_by_itself_resumes_by_reading(tmp_path, ten_records, r
         """As a trainer does: it builds its input at step 0, and again once it is restored."""
         tf_keras.utils.set_random_seed(5)
         noted = TaskInput(0)
-        return [takeover.build(build_inputs, data, None, noted, start_step=step) for step in steps][-1]
+        return [serving.build(build_inputs, data, None, noted, start_step=step) for step in steps][-1]
 
     try:
         whole = batches(run(0), 6)
@@ -171,9 +171,9 @@ def test_our_reader_resumes_in_a_task_that_makes_batches_of_another_size(ten_rec
         functions = {"parser_fn": to_number, "transform_and_batch_fn": lambda rows, _: rows.batch(3)}
         return oi.garden.InputReader(params, **functions).read()
 
-    whole = batches(takeover.build(build_inputs, config(ten_records), None, TaskInput(0)), 4)
+    whole = batches(serving.build(build_inputs, config(ten_records), None, TaskInput(0)), 4)
     with pytest.warns(UserWarning, match="regroups"):
-        resumed = takeover.build(build_inputs, config(ten_records), None, TaskInput(0), start_step=2)
+        resumed = serving.build(build_inputs, config(ten_records), None, TaskInput(0), start_step=2)
     np.testing.assert_equal(batches(resumed, 2), whole[2:])
 
 

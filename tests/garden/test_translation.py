@@ -4,7 +4,7 @@ import tensorflow as tf
 from official.core import task_factory
 
 from official_inputs.garden import configuration
-from official_inputs.garden.start_step import starting_at
+from official_inputs.garden.takeover.start_step import starting_at
 from official_inputs.tokens.tokenizer_files import read_tokenizer
 from tests.cli.support import run_here
 from tests.sentences import convert_pairs, ids_of, pairs, write_model

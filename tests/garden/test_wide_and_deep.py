@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import official_inputs as oi
 from official_inputs.garden import configuration
-from official_inputs.garden.click_prediction import WideAndDeepTask, WideAndDeepTaskConfig
+from official_inputs.garden.experiments.wide_and_deep import WideAndDeepTask, WideAndDeepTaskConfig
 from tests.cli.support import run_here
 from tests.support import example, write_records
 

@@ -7,7 +7,7 @@ import tf_keras
 from official.core import task_factory
 
 from official_inputs.garden import configuration
-from official_inputs.garden.params_file import write_params
+from official_inputs.garden.configuration import write_params
 from official_inputs.predicting.model_folder import describe
 
 

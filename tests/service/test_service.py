@@ -3,7 +3,7 @@ import tensorflow as tf
 from official.core import config_definitions
 
 import official_inputs as oi
-from official_inputs.garden import reading
+from official_inputs.garden import tasks
 from official_inputs.input_fn import pipeline_of
 from official_inputs.order.steps import Host
 from official_inputs.service import servers
@@ -89,7 +89,7 @@ def test_in_order_large_batches_come_in_shorter_splits(tmp_path, row_bytes, wind
 def service_for(files, fields):
     config = config_definitions.DataConfig(input_path=files, global_batch_size=4, is_training=True)
     config.override(fields, is_strict=False)
-    return pipeline_of(reading.input_fn(config, None, remainder="partial")).settings.service
+    return pipeline_of(tasks.input_fn(config, None, remainder="partial")).settings.service
 
 
 def test_model_gardens_fields(ten_records):

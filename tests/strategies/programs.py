@@ -45,7 +45,7 @@ def native_ops(data):
 
 
 def scores_over_workers(strategy, scenes):
-    from official_inputs.garden.all_workers import rows_of_all_workers  # Only these need Model Garden.
+    from official_inputs.garden.tasks import rows_of_all_workers  # Only these need Model Garden.
     from tests.garden.oracles import retinanet_scores
 
     def translations():  # Of another length on each replica.

@@ -8,8 +8,7 @@ from official.modeling import optimization
 from official.vision.configs import backbones, common
 from official.vision.configs import image_classification as configs
 
-from official_inputs.garden.holdout import RULE_FIELDS
-from official_inputs.garden.reading import names_data, share_source, source_of
+from official_inputs.garden.reading import RULE_FIELDS, names_data, share_source, source_of
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar

@@ -10,9 +10,8 @@ from official.nlp.tasks.translation import EncDecoder, ModelConfig
 
 from official_inputs.errors import as_int
 from official_inputs.files.local_copies import local_copies
-from official_inputs.garden.companions import companion_of
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
-from official_inputs.garden.reading import names_data
+from official_inputs.garden.reading import companion_of, names_data
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.sources.indexed import IndexedSource

@@ -10,22 +10,27 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, input_reader
 from official.core.config_definitions import DataConfig
+from official.nlp.data.sentence_prediction_dataloader import SentencePredictionDataConfig
 
 from official_inputs.compat.garden import readers_diverted
 from official_inputs.compat.randomness import StatelessDraws
 from official_inputs.compat.swapping import shadowed
-from official_inputs.garden import converted_text, reading
+from official_inputs.garden import reading
 from official_inputs.garden.data_config import add_our_fields, added_and_set, without_namesakes
-from official_inputs.garden.image_classes import like_training
-from official_inputs.garden.input_reader import InputReader, RefusedArgument
-from official_inputs.garden.start_step import Context, TaskInput, build_from, counted, local_replicas
+from official_inputs.garden.reading import like_training, source_of
+from official_inputs.garden.takeover.input_reader import InputReader, RefusedArgument
+from official_inputs.garden.takeover.start_step import Context, TaskInput, build_from, counted, local_replicas
 from official_inputs.garden.tasks import with_params
 from official_inputs.order.hashing import example_seeds
+from official_inputs.parsers.sample import SampleKeys
+from official_inputs.tokens.text_records import STAMP_KEY
 
 Function = Callable[..., Any]
 
 _LOG = logging.getLogger(__name__)
 _ARGUMENTS = inspect.signature(input_reader.InputReader)
+
+_TEXT_PARSER = "text_classification"
 
 
 def build(
@@ -161,9 +166,9 @@ def _our_config(given: DataConfig, training: DataConfig) -> DataConfig:
     if not config.is_training:
         config.drop_remainder = config.remainder == "drop"
     params = with_params({}, config, training)
-    converted_text.choose_parser(config)
+    _choose_text_parser(config)
     if config.parser_name:
-        config.params.override(converted_text.options_of(config) | params, is_strict=False)
+        config.params.override(_text_options(config) | params, is_strict=False)
     # BERT's pretraining on dynamic lengths.
     config.bucket_lengths = config.bucket_lengths or config.get("seq_bucket_lengths", ())
     return like_training(config, training)
@@ -192,3 +197,17 @@ def _sampling_alone(decoder_fn: Function | None, sample_fn: Function) -> Functio
 
 def _called(function: Function, value: Any) -> Any:
     return function(*value) if type(value) is tuple else function(value)
+
+
+def _choose_text_parser(config: DataConfig) -> None:
+    """Lets BERT's sentence prediction read our converters' records, which are not padded as its own are."""
+    is_open = isinstance(config, SentencePredictionDataConfig) and not config.parser_name
+    if is_open and STAMP_KEY in SampleKeys(source_of(config)._sample()).kinds:
+        config.parser_name = _TEXT_PARSER
+
+
+def _text_options(config: DataConfig) -> dict[str, int | str]:
+    """What the task's own fields say to that parser, unless `params` does."""
+    if config.parser_name != _TEXT_PARSER or not isinstance(config, SentencePredictionDataConfig):
+        return {}
+    return {"max_seq_length": config.seq_length, "label_field": config.label_field}

@@ -12,10 +12,20 @@ from official.core import base_task
 from official_inputs.compat.randomness import StatelessDraws
 from official_inputs.compat.swapping import shadowed
 from official_inputs.errors import as_seed
-from official_inputs.garden.all_workers import rows_of_all_workers
+from official_inputs.garden.tasks import rows_of_all_workers
 
 Function = Callable[..., Any]
 Metric: TypeAlias = tf_keras.metrics.Metric
+
+
+def seeded(task: base_task.Task, step: tf.Variable, seed: int) -> contextlib.AbstractContextManager[None]:
+    """Inside the block, the task's `train_step` is `drawing_by_step`."""
+    return shadowed(task, train_step=drawing_by_step(task.train_step, step, seed))
+
+
+def exact(task: base_task.Task, loss: Metric, *, sharded: bool) -> contextlib.AbstractContextManager[None]:
+    """Inside the block, the task's `validation_step` is `counting_rows`."""
+    return shadowed(task, validation_step=counting_rows(task, loss, sharded=sharded))
 
 
 def drawing_by_step(train_step: Function, step: tf.Variable, seed: int) -> Function:

@@ -3,20 +3,26 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from official.core.config_definitions import DataConfig
 
 from official_inputs.compat.swapping import shadowed
-from official_inputs.errors import as_int
-from official_inputs.garden import reading
+from official_inputs.errors import DataError, as_int
+from official_inputs.garden import reading, tasks
 from official_inputs.garden.data_config import without_namesakes
-from official_inputs.garden.filtering import filtered
-from official_inputs.garden.start_step import current_input, is_placed, starting_at
+from official_inputs.garden.takeover.start_step import current_input, is_placed, starting_at
 from official_inputs.garden.tasks import parser_named_in
-from official_inputs.input_fn import pipeline_of
+from official_inputs.input_fn import InputFn, dataset_from, pipeline_of
 from official_inputs.ops.datasets import Box
+from official_inputs.parsing.parser import Parser
+from official_inputs.progress import progress_bar
+from official_inputs.sources import Source
+from official_inputs.sources.indexed import IndexedSource, subset_of
 
 Function = Callable[..., Any]
+
+_FILTER_BATCH = 256
 
 
 class InputReader:
@@ -96,11 +102,11 @@ class InputReader:
         # As in Model Garden, a function that batches decides about the remainder too.
         is_overruled = transform_and_batch_fn and params.get("remainder")
         config = params.replace(remainder=None) if is_overruled else params
-        fn = reading.input_fn(config, parser_named_in(params) or None, remainder="partial", params=options)
+        fn = tasks.input_fn(config, parser_named_in(params) or None, remainder="partial", params=options)
         self._start_step = None if start_step is None else as_int("start_step", start_step, minimum=0)
         parser = pipeline_of(fn).parser.then(each=decoder_fn).then(each=parser_fn)
         if filter_fn:
-            fn = fn.replace(source=filtered(params, parser, filter_fn))
+            fn = fn.replace(source=_filtered(params, parser, filter_fn))
         self._params, self._batch_fn, self._postprocess_fn = params, transform_and_batch_fn, postprocess_fn
         if transform_and_batch_fn is None:
             self._fn = fn.replace(parser=parser.then(batch=postprocess_fn), params=None)
@@ -129,10 +135,10 @@ class InputReader:
 
     def _dataset(self, input_context: tf.distribute.InputContext | None) -> tf.data.Dataset:
         if self._batch_fn is None:
-            return reading.dataset(self._params, self._fn, input_context)
+            return tasks.dataset(self._params, self._fn, input_context)
 
         current_input().each = self._each
-        boxes = reading.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
+        boxes = tasks.dataset(self._params, self._fn, input_context, rebatched=True).unbatch()
         with shadowed(self._given, drop_remainder=self._drops):
             batches = self._batch_fn(boxes.map(self._box.unpack), input_context)
         if self._postprocess_fn:
@@ -146,3 +152,52 @@ class RefusedArgument(ValueError):
 
 def _refuse(name: str, reason: str) -> None:
     raise RefusedArgument(f"InputReader can't honour {name}: {reason}.")
+
+
+def _filtered(config: DataConfig, parser: Parser, filter_fn: Callable[..., Any]) -> Source:
+    """The records of `config` whose parsed examples `filter_fn` accepts.
+
+    A filter in the dataset would leave hosts unequal. This is
+    `source.where`, but in parallel, with the parser's seeds and with the config's `on_error`.
+    """
+    if parser.batch or config.get("rows_per_record", 1) != 1:
+        raise ValueError(
+            "filter_fn needs a parser that makes one example of each record by itself. "
+            "Use oi.InputFn on source.where(...)."
+        )
+    task_input = current_input()
+    kept = task_input.kept  # The input is built for each host, and again after a restore.
+
+    def narrow(source: IndexedSource) -> IndexedSource:
+        # Each build makes new functions, and two filters may share their code. So they go by their order.
+        key, task_input.filters_met = task_input.filters_met, task_input.filters_met + 1
+        if key not in kept:
+            with tf.init_scope():
+                kept[key] = _accepted(source, parser, filter_fn, config.get("on_error", "raise"))
+        if not len(kept[key]):
+            raise ValueError(f"filter_fn accepts no record of {source!r}. Check the filter and the data.")
+        return subset_of(source, kept[key])
+
+    return reading.source_of(config, narrow)
+
+
+@tf.autograph.experimental.do_not_convert
+def _number_if(verdict: tf.Tensor, record_id: tf.Tensor) -> tf.Tensor:
+    if not isinstance(verdict, tf.Tensor) or verdict.dtype != tf.bool:
+        raise ValueError(f"It returned {verdict!r}, and must return one tf.bool.")
+    return tf.where(tf.reshape(verdict, []), record_id, -1)
+
+
+def _accepted(
+    source: IndexedSource, parser: Parser, filter_fn: Callable[..., Any], on_error: str
+) -> np.ndarray:
+    try:
+        judge = parser.then(each=filter_fn).then(each=_number_if)
+        dataset = dataset_from(InputFn(source, judge, "eval", _FILTER_BATCH, on_error=on_error), 0, None)
+    except DataError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"filter_fn can't be traced on the parser's examples: {error}") from error
+    batches = progress_bar("Filtering", iterable=dataset.as_numpy_iterator(), unit="batch", delay=2)
+    numbers = np.concatenate(list(batches))
+    return numbers[numbers >= 0]

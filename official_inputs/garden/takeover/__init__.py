@@ -1,0 +1,1 @@
+"""All that patches Model Garden's objects while they run: its reader, its tasks' steps, other trainers."""
