@@ -85,8 +85,8 @@ def several_labels(
 def _are_lists_of_words(cells: set[str]) -> bool:
     """Whether most cells of several words combine classes, as "cat dog" does, and "polar bear" doesn't.
 
-    A word shows itself to be a class if it is a number, if it stands at different places in cells, or if the
-    combinations are as many as their words.
+    A word shows itself to be a class if it is a number or a letter, if it stands at different places in
+    cells, or if the combinations are as many as their words.
     """
     places = collections.defaultdict(set)
     for words in map(str.split, cells):
@@ -98,7 +98,8 @@ def _are_lists_of_words(cells: set[str]) -> bool:
     lists = [
         words
         for words in phrases
-        if all(name_in_cell(word).isdecimal() for word in words) or any(len(places[w]) > 1 for w in words)
+        if all(len(w) == 1 or name_in_cell(w).isdecimal() for w in words)
+        or any(len(places[w]) > 1 for w in words)
     ]
     return 2 * len(lists) > len(phrases)
 

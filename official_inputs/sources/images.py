@@ -1,7 +1,9 @@
 """A folder or list of images as an indexed source."""
 
+import contextlib
+import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -133,6 +135,19 @@ class Images(IndexedSource):
         return f"{counted(self._num_left_out, 'image')} had to be left out" if self._num_left_out else None
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Each image takes some tuples, so Python would walk all of TensorFlow's objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def read_images(
     path: str, report: Report, *, classes: Any = None, images: Path | None = None, **options: Any
 ) -> ImageSet:

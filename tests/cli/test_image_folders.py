@@ -99,7 +99,7 @@ def test_small_classifier_takes_several_labels_and_refuses_none(tmp_path, capsys
 def test_a_lists_options_are_flags_and_fields_and_remarks_come_once(tmp_path, capsys, recwarn):
     rows = [f"{n}.jpg,{('ant', 'bee', 'cow')[n % 3]},{n // 2}" for n in range(13)]
     write_files(tmp_path, {"lists/t.csv": "\n".join(["path,kind,patient", *rows])})
-    assert "with label_column=" in run_here(capsys, "check", "lists/t.csv")[2]
+    assert "with --label_column" in run_here(capsys, "check", "lists/t.csv")[2]
     out = run_here(capsys, "check", "lists/t.csv", "--images=train", "--label_column=kind")[1]
     assert ("line 14: there is no file" in out, "Read 12 records" in out) == (True, True)
 

@@ -78,8 +78,8 @@ def test_of_two_runs_on_one_prefix_one_fails(tmp_path):
 STALLING = """
 import sys, time
 from official_inputs.cli.main import main
-from official_inputs.convert import classification
-classification.converted = lambda *_: (time.sleep(60) for _ in "x")
+from official_inputs.prepare import probing
+probing.probe_images = lambda *_: (time.sleep(60) for _ in "x")
 main(["convert", "images", "--num_shards=2", *sys.argv[1:]])
 """
 
@@ -124,9 +124,7 @@ def test_what_is_printed_is_text_and_can_be_pasted(tmp_path, capsys, monkeypatch
     (tmp_path / "t1-00000-of-00001.tfrecord").touch()
     out = run_here(capsys, "convert", "csv", "--input=~/t.csv", f"--output=~/{name}")[1]
     assert all(map(str.isprintable, out.split("\n")))
-    pattern, flag = (
-        as_bash_reads(re.search(f"{start} (.*)", out)[1]) for start in ("record to", "splits with")
-    )
+    pattern, flag = (as_bash_reads(re.search(f"{start} (.*)", out)[1]) for start in ("row to", "splits with"))
     assert find_files(pattern) == [f"{tmp_path}/{name}-00000-of-00001.tfrecord"]
     assert flag == f"--vocabulary={tmp_path}/{name}_vocabulary.json"
 
@@ -137,7 +135,7 @@ def test_names_of_files_do_not_act_on_the_terminal(tmp_path, capsys):
     (folder / "a").mkdir(parents=True)
     (folder / "a/\x1b]0;x\x07\n\u202egpj.exe").touch()
     shown = r"a/\x1b]0;x\x07\n\u202egpj.exe: it is empty"
-    assert run_here(capsys, *command)[2].endswith(f"The first: {shown}\n")
+    assert run_here(capsys, *command)[2].endswith(f"The first that is left out: {shown}\n")
     (folder / "a/x.jpg").write_bytes(JPEG)
     _, out, err = run_here(capsys, *command)
     assert f"Left out: {shown}\n" in out
