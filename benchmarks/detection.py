@@ -4,6 +4,7 @@ python -m benchmarks.detection --annotations=instances.json --images=FOLDER
 """
 
 import itertools
+import json
 from typing import Any
 
 import tensorflow as tf
@@ -15,9 +16,11 @@ from official.vision.tasks.retinanet import RetinaNetTask
 
 import official_inputs as oi
 from benchmarks import peers, timing
-from official_inputs.convert import coco, detection, shards
+from official_inputs.formats import coco
 from official_inputs.garden import in_step
 from official_inputs.input_fn import pipeline_of
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.problems import Report
 
 ANNOTATIONS = flags.DEFINE_string("annotations", None, "A COCO JSON file.", required=True)
 IMAGES = flags.DEFINE_string("images", None, "The folder of its images.", required=True)
@@ -32,12 +35,15 @@ RECORDS, SHARDS = 1000, 8
 
 def write_records(folder: str, *, masks: bool) -> str:
     """The first images, repeated if they are few."""
-    dataset = coco.read_coco(ANNOTATIONS.value, IMAGES.value)
-    dataset.images, dataset.has_masks = dataset.images[:RECORDS], masks
+    document = coco.read_document(ANNOTATIONS.value)
+    images = document["images"][:RECORDS]
+    ids, shape = {image["id"] for image in images}, {} if masks else {"segmentation": None}
+    annotations = [each | shape for each in document["annotations"] if each["image_id"] in ids]
     prefix = f"{folder}/{'masks' if masks else 'boxes'}"
-    detection.write_detection_records(
-        dataset, shards.Output(f"{prefix}-once", [], overwrite=False), detection.Reading(), 1
-    )
+    with open(path := f"{prefix}.json", "w") as file:
+        json.dump(document | {"images": images, "annotations": annotations}, file)
+    options = coco.Options(input=path, images=IMAGES.value)
+    Conversion("coco", options, Report()).write(f"{prefix}-once", num_shards=1, overwrite=True)
     records = list(oi.TFRecords(f"{prefix}-once-*.tfrecord"))
     for shard in range(SHARDS):
         with tf.io.TFRecordWriter(f"{prefix}-train-{shard}") as writer:

@@ -14,10 +14,10 @@ from official.vision.configs import semantic_segmentation as configs
 from official.vision.dataloaders import segmentation_input
 from official.vision.tasks.semantic_segmentation import SemanticSegmentationTask
 from PIL import Image
+from pycocotools.coco import COCO
 
 import official_inputs as oi
 from benchmarks import peers, timing
-from official_inputs.convert import coco
 from official_inputs.files.pictures import as_png
 from official_inputs.garden.segmentation import SegmentationTask, SegmentationTaskConfig
 
@@ -41,14 +41,12 @@ EVALUATIONS: dict[str, dict[str, Any]] = {
 
 def coco_examples() -> list[dict[str, Any]]:
     """The first images, each with its objects' classes painted into one mask. Crowds are ignored."""
-    examples = []
-    for image in itertools.islice(coco.read_coco(ANNOTATIONS.value, IMAGES.value).images, COMPARED):
-        path = pathlib.Path(IMAGES.value, image.name)
-        with Image.open(path) as photo:
-            width, height = photo.size
+    examples, dataset = [], COCO(ANNOTATIONS.value)
+    for image in itertools.islice(dataset.imgs.values(), COMPARED):
+        path, height, width = pathlib.Path(IMAGES.value, image["file_name"]), image["height"], image["width"]
         mask = np.zeros((height, width), np.uint8)
-        for each in image.annotations:
-            mask[each.mask(height, width) > 0] = 255 if each.is_crowd else each.class_id
+        for each in dataset.imgToAnns[image["id"]]:
+            mask[dataset.annToMask(each) > 0] = 255 if each["iscrowd"] else each["category_id"]
         encoded = {IMAGE_KEY: path.read_bytes(), MASK_KEY: as_png(Image.fromarray(mask))}
         examples.append(encoded | {"image/height": height, "image/width": width})
     return examples

@@ -1,5 +1,7 @@
 """Lists local folders of images and annotations, without what systems hide in them."""
 
+import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +12,7 @@ from official_inputs.files.retrying import patiently
 _HIDDEN = re.compile(r"\..*|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|@eaDir", re.IGNORECASE)
 IMAGE_SUFFIX = r"\.(?:jpe?g?|jfif|mpo|png|gif|webp|bmp|tiff?|p[bgpn]m|jp2|j2k|avif|heic)"
 _IS_IMAGE = re.compile(IMAGE_SUFFIX + "$", re.IGNORECASE)
+_FOLDERS_SAMPLED, _ENTRIES_SAMPLED = 30, 50
 
 
 def looks_like_image(name: str) -> bool:
@@ -31,3 +34,17 @@ def entries_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[
 
 def files_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     return (entry.path for entry in entries_below(folder, above))
+
+
+def sample_below(folder: str) -> Iterator[str]:
+    """A few files of each of the nearest folders, to recognise a dataset by. It lists no folder whole."""
+    folders = [folder]
+    for each in itertools.islice(folders, _FOLDERS_SAMPLED):  # It grows meanwhile.
+        with contextlib.suppress(OSError), os.scandir(each) as listing:
+            for entry in itertools.islice(listing, _ENTRIES_SAMPLED):
+                if _HIDDEN.fullmatch(entry.name):
+                    continue
+                if entry.is_dir():
+                    folders.append(entry.path)
+                elif entry.is_file():
+                    yield entry.path

@@ -3,7 +3,7 @@
 import os
 import pathlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from official_inputs.errors import suggestion
 from official_inputs.files.listing import IMAGE_SUFFIX
@@ -82,3 +82,8 @@ def read_image_set(path: str) -> list[str]:
     if not lines:
         raise Refusal(path, "it lists no image", "Choose another set.")
     return list(dict.fromkeys(re.sub(rf"(?i)({IMAGE_SUFFIX}|\.xml)$", "", line) for line in lines))
+
+
+def split_words(names: Iterable[str]) -> list[str]:
+    """Returns which of "train", "validation" and "test" the `names` stand for."""
+    return list(dict.fromkeys(filter(None, map(split_of, names))))

@@ -11,9 +11,9 @@ import tensorflow as tf
 from PIL import Image
 from pycocotools import mask as rle
 
-from official_inputs.convert.coco import box_and_shape, class_offset, is_difficult, read_document
-from official_inputs.convert.json_values import whole_number
 from official_inputs.errors import DataError, counted
+from official_inputs.formats.coco import box_and_shape, is_difficult, read_document
+from official_inputs.formats.shapes import whole_number
 from official_inputs.garden.tasks import known_to
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
@@ -21,6 +21,7 @@ from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.vision.objects import ObjectOptions, RecordReader
 from official_inputs.parsing.parser import Parser
+from official_inputs.problems import Unusable
 from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import IndexedSource, records_of
 
@@ -37,7 +38,7 @@ def from_file(path: str) -> dict[str, Any]:
     """The ground truth in the user's annotation file, with classes numbered as `convert coco` does."""
     document = read_document(path)
     try:
-        offset = class_offset(document)
+        offset = int(any(whole_number(category["id"]) == 0 for category in document["categories"]))
         for image in document["images"]:
             image["id"] = whole_number(image["id"])
         for category in document["categories"]:
@@ -59,7 +60,7 @@ def from_file(path: str) -> dict[str, Any]:
             }
             if is_difficult(entry):
                 entry["area"] = _UNSCORED_AREA
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, Unusable) as error:
         raise DataError(
             f"{path}: an entry is incomplete, or an id is no number ({error!r}). {_WITHOUT_FILE}"
         ) from None

@@ -8,22 +8,21 @@ import pathlib
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
 from official.vision.ops import mask_ops
 from pycocotools import mask as rle
 
-from official_inputs.convert import coco
-from official_inputs.convert.annotated_images import Reading
-from official_inputs.convert.detection import LABEL_MAP_SUFFIX, write_detection_records
-from official_inputs.convert.shards import Output
 from official_inputs.errors import counted, warn
+from official_inputs.formats import coco
+from official_inputs.formats.objects import ObjectPlan
 from official_inputs.garden.coco_truth import run_lengths
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
 from official_inputs.garden.reading import companion_of
 from official_inputs.info.class_lists import some_classes
+from official_inputs.info.data_info import Suffix
 from official_inputs.info.label_maps import id_offset_in, read_label_map
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.parsers.vision.marks import Mark
@@ -35,6 +34,9 @@ from official_inputs.predicting.outputs import text_file
 from official_inputs.predicting.predictor import Outputs
 from official_inputs.predicting.request import Request
 from official_inputs.predicting.scores import Confusions, UnknownClasses
+from official_inputs.prepare.boxes import class_ids
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.problems import Report, as_flag
 from official_inputs.sources.indexed import records_of
 from official_inputs.sources.tfrecords import TFRecords
 from official_inputs.terminal import printable
@@ -77,8 +79,8 @@ class DetectionPredictor(ImagePredictor):
         if label_map := task._options(data).get("label_map"):
             names = {number: name for name, number in read_label_map(label_map).items()}
         else:
-            label_map = companion_of(data, LABEL_MAP_SUFFIX)
-            names = stored_names(task, {}, LABEL_MAP_SUFFIX, range(1, config.model.num_classes), objects=True)
+            label_map = companion_of(data, Suffix.LABEL_MAP)
+            names = stored_names(task, {}, Suffix.LABEL_MAP, range(1, config.model.num_classes), objects=True)
         offset = id_offset_in(label_map) if isinstance(label_map, str) else 0
         if data.tfds_name and not label_map:  # The parser adds 1 to TFDS's labels.
             names, offset = {label + 1: name for label, name in names.items()}, 1
@@ -92,27 +94,22 @@ class DetectionPredictor(ImagePredictor):
 
     def _of_annotations(self, path: str) -> Examples:
         """A COCO file's images, by way of the records that `convert coco` would write."""
-        dataset = coco.read_coco(path, self.request.images or os.path.dirname(path) or ".")
+        report = Report(as_flag)
+        options = coco.Options(input=path, images=self.request.images or None, bits=self.request.bits)
+        conversion = Conversion("coco", options, report)
         for each in self.destinations:
-            each.refuse_inputs(listed=(image.path for image in dataset.images if image.path))
+            each.refuse_inputs(listed=conversion.plan.files)
+        _, names, offset = class_ids(cast(ObjectPlan, conversion.plan), None)
         if self.description.classes:
-            self._use_ids(
-                {name: number - dataset.id_offset for number, name in dataset.class_names.items()}, path
-            )
+            self._use_ids({name: number - offset for number, name in names.items()}, path)
         else:
-            self._own_ids = [label - dataset.id_offset for label in range(len(self._own_ids))]
+            self._own_ids = [label - offset for label in range(len(self._own_ids))]
         self._scratch = tempfile.TemporaryDirectory()  # It lasts as long as this object.
         prefix = os.path.join(self._scratch.name, "images")
-        written = write_detection_records(
-            dataset,
-            Output(prefix, [LABEL_MAP_SUFFIX], overwrite=False),
-            Reading(bits=self.request.bits),
-            None,
-        )
-        if written.dark_bits:
-            self.refuse_dark(min(written.dark_bits))
+        conversion.write(prefix)
         source = TFRecords(f"{prefix}-*", index=self._scratch.name)
-        return dataclasses.replace(of_records(records_of(source)), left_out=written.left_out)
+        left_out = [problem.text(as_flag) for problem in report.left_out]
+        return dataclasses.replace(of_records(records_of(source)), left_out=left_out)
 
     def _use_ids(self, ids: dict[str, int], path: str) -> None:
         """Classes that the file lacks get ids above its own, so that they pass for none of those."""

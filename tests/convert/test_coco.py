@@ -11,12 +11,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import official_inputs as oi
-from official_inputs.convert import coco_shapes
+from official_inputs.formats import coco as coco_format
+from official_inputs.formats import shapes as coco_shapes
 from official_inputs.garden import coco_truth
 from official_inputs.info.label_maps import read_label_map
 from tests.cli.support import run_here
-from tests.convert.support import boxes, decoded, stored
-from tests.support import joined, picture, steps
+from tests.convert.support import boxes, decoded, stored, write_files
+from tests.support import encode, joined, picture, steps
 
 SQUARE = np.zeros((48, 64), np.uint8, order="F")
 SQUARE[10:20, 5:25] = 1
@@ -65,7 +66,7 @@ def convert(tmp_path, capsys):
 
 def test_model_garden_reads_the_result(tmp_path, coco, convert):
     status, out, _ = convert(coco, "--num_shards=2")
-    assert (status, "Wrote 5 images with 7 objects" in out, "num_classes=5" in out) == (0, True, True)
+    assert (status, "Wrote 5 images" in out, "7 objects" in out, "num_classes=5" in out) == (0, *[True] * 3)
     assert read_label_map(tmp_path / "out/train_label_map.pbtxt") == {"cat": 1, 'é "x"': 4}
     records = decoded(f"{tmp_path}/out/train@2", include_mask=True)
     assert [each["groundtruth_classes"].tolist() for each in records] == [[1, 4]] * 3 + [[1], []]
@@ -120,16 +121,18 @@ def test_what_is_left_out_is_listed_by_file(tmp_path, coco, convert):
     coco["annotations"][4]["segmentation"] = []
     coco["annotations"][5]["segmentation"] = [[0, 0, 1e12, 0, 5, float("nan")]]
     coco["images"][4]["width"] = 640
-    lines = convert(coco)[1]
+    assert "3 of its 6 objects can't be used" in convert(coco)[2]
+    lines = "".join(convert(coco, "--max_left_out=1")[1:])
     for expected in (
         "0.jpg: annotation 1: its box is empty",
         "1.jpg: annotation 2: no category has the id 2",
         "a.json: annotation 3: no image has the id 99",
-        "3.jpg: annotation 4: there is no file",
-        "0.jpg: the mask of annotation 5",
+        "3.jpg: there is no file",
+        "1 annotation with no polygon, such as in 0.jpg",
         "1.jpg: the mask of annotation 6: its polygon has a point that is NaN",
-        "4.jpg: the image: the annotations are for a size of (640, 48)",
-        "Wrote 3 images with 3 objects",
+        "4.jpg: the annotations are for a size of (640, 48)",
+        "Wrote 3 images",
+        "They have 3 objects",
     ):
         assert expected in lines
 
@@ -147,10 +150,14 @@ def test_output_is_whole_and_is_replaced_only_when_asked(tmp_path, coco, convert
     before = sorted(os.listdir(tmp_path / "out"))
     assert "Pass --overwrite" in convert(coco)[2]
     broken = coco | {"images": [{"id": 3, "file_name": "none.jpg"}]}
-    assert "No image could be converted" in convert(broken, "--overwrite")[2]
+    assert "it has no image that can be used" in convert(broken, "--overwrite")[2]
     assert sorted(os.listdir(tmp_path / "out")) == before
     convert(coco, "--overwrite")
-    assert sorted(os.listdir(tmp_path / "out")) == ["train-00000-of-00001.tfrecord", "train_label_map.pbtxt"]
+    assert sorted(os.listdir(tmp_path / "out")) == [
+        "train-00000-of-00001.tfrecord",
+        "train_info.json",
+        "train_label_map.pbtxt",
+    ]
 
 
 def test_boxes_in_other_units_are_not_kept_silently(coco, convert):
@@ -219,14 +226,22 @@ def test_a_turned_box_becomes_the_box_around_it(tmp_path, coco, convert):
         turned[1] | triangle,
         BOX | {"angle": 1, "attributes": {"rotation": "left"}},
     )
-    err = convert(document)[2]
+    assert "annotation 6: it has an angle of 1, whose unit isn't known" in convert(document)[2]
+    err = convert(document, "--angles=ignore")[2]
     assert "3 annotations with a rotation got the upright box" in err
-    assert "1 annotation with 'angle'" in err
     expected = [[45, 10, 10, 80], [12.86, 25.67, 74.28, 48.66], bar, [45, 10, 10, 80], bar, BOX["bbox"]]
     np.testing.assert_allclose(boxes(decoded(tmp_path / "out")[0]), expected, atol=0.01)
     assert Image.open(io.BytesIO(stored(tmp_path / "out", "object/mask")[0][3])).getbbox() == (45, 10, 55, 90)
     truth = coco_truth.from_file(tmp_path / "a.json")["annotations"]
     np.testing.assert_allclose([each["bbox"] for each in truth], expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("turn", "unit"), [({"rotation": 90}, "degrees"), ({"angle": -np.pi / 2}, "radians")]
+)
+def test_an_angle_in_a_given_unit_turns_the_box(tmp_path, coco, convert, turn, unit):
+    convert(only(coco, BOX | turn), f"--angles={unit}")
+    assert boxes(decoded(tmp_path / "out")[0]) == [[10, 5, 10, 20]]
 
 
 def test_a_shape_with_no_box_gets_the_box_around_it(tmp_path, coco, convert):
@@ -241,10 +256,10 @@ def test_a_shape_with_no_box_gets_the_box_around_it(tmp_path, coco, convert):
     ("annotation", "message"),
     [
         ({"file_name": "0.png", "segments_info": [BOX]}, "is a panoptic file"),
-        ({"caption": "A cat."}, "No annotation could be used"),
+        ({"caption": "A cat."}, "1 of its 1 object can't be used"),
         ({"bbox": None}, "annotation 1: its bbox is null"),
         ({"bbox": [1, None, 3, 4]}, "its bbox [1, null, 3, 4] is not a list of numbers"),
-        ({"bbox": [500, 500, 9, 9]}, "No annotation could be used"),
+        ({"bbox": [500, 500, 9, 9]}, "1 of its 1 object can't be used"),
         (BOX | {"category_id": [1]}, "[1] is not a whole number"),
     ],
 )
@@ -281,16 +296,13 @@ def test_only_classes_that_the_parsers_take_are_written(tmp_path, coco, convert)
     assert stored(tmp_path / "out", "object/class/label") == [[1, 2]]
 
 
-def test_a_split_with_other_ids_is_pointed_out_and_can_take_the_first_ones(tmp_path, coco, convert):
+def test_a_split_with_other_ids_takes_those_of_the_training_set(tmp_path, coco, convert):
     coco["categories"].append({"id": 0, "name": "ant"})
     convert(coco)
     del coco["categories"][-1]
-    validation, label_map = (
-        f"--output={tmp_path}/out/val",
-        f"--label_map={tmp_path}/out/train_label_map.pbtxt",
-    )
-    assert f"'cat' is 2 there and 1 here. To share them, pass {label_map}" in convert(coco, validation)[2]
-    assert "Warning" not in convert(coco, validation, label_map, "--overwrite")[2]
+    assert "Like the training set" in convert(coco, f"--output={tmp_path}/out/val")[2]
+    train_map, val_map = (tmp_path / f"out/{name}_label_map.pbtxt" for name in ("train", "val"))
+    assert val_map.read_text() == train_map.read_text()
     train, val = (stored(f"{tmp_path}/out/{name}-*", "object/class/label") for name in ("train", "val"))
     assert train == val == [[2, 5]] * 3 + [[2], []]
 
@@ -319,9 +331,48 @@ def test_each_entry_gets_its_own_image_or_none(tmp_path, coco, convert, names, e
     assert ("under another name or folder" in err) == (expected != ["0001.jpg"])
 
 
-def test_two_entries_of_one_name_are_pointed_out(coco, convert):
+def test_two_entries_that_give_one_image_different_objects_are_left_out(tmp_path, coco, convert):
     coco["images"][1]["file_name"] = "./0.jpg"
-    assert "0.jpg under the ids 3 and 13" in convert(coco)[2]
+    assert "0.jpg: it has different objects under the ids 3 and 13" in convert(coco)[1]
+    assert stored(tmp_path / "out", "source_id") == [[b"23"], [b"33"], [b"43"]]
+
+
+@pytest.mark.parametrize(
+    ("annotations", "images"),
+    [
+        ("annotations/instances_{}2017.json", "{}2017"),
+        ("annotations/instances_{}2017.json", "images/{}2017"),
+        ("{}/_annotations.coco.json", "{}"),
+        ("{}/labels.json", "{}/data"),
+        ("{}.json", "images/{}"),
+    ],
+)
+def test_a_folder_gives_its_splits_and_their_images(tmp_path, coco, capsys, annotations, images):
+    root, photos = tmp_path / "set", [encode(picture(n)) for n in range(2)]
+    for split, photo, order in zip(("train", "val"), photos, (1, -1), strict=True):
+        names = [{"id": n, "name": name} for n, name in enumerate(["cat", "dog"][::order], 1)]
+        document = json.dumps(only(coco, BOX) | {"categories": names})
+        write_files(root, {annotations.format(split): document, f"{images.format(split)}/0.jpg": photo})
+    assert coco_format.splits(str(root)) == ["train", "validation"]
+
+    def convert(path, *flags):
+        run = run_here(capsys, "convert", str(path), f"--output={tmp_path}/out/a", "--overwrite", *flags)
+        return (
+            run[2] if run[0] else [stored(tmp_path / "out", key) for key in ("encoded", "object/class/text")]
+        )
+
+    assert "it has the splits train" in convert(root)
+    assert convert(root, "--split=validation") == [[[photos[1]]], [[b"dog"]]]
+    assert convert(root / annotations.format("train")) == [[[photos[0]]], [[b"cat"]]]
+    assert convert(root, "--split=all") == [[[photos[0]], [photos[1]]], [[b"cat"], [b"dog"]]]
+    assert stored(tmp_path / "out", "object/class/label") == [[1], [2]]
+    assert stored(tmp_path / "out", "source_id") == [[b"1"], [b"2"]]
+
+
+def test_deep_json_is_refused(tmp_path, capsys):
+    (tmp_path / "a.json").write_text('{"images": [{"id": ' + "[" * 200_000)
+    status, _, err = run_here(capsys, "convert", "coco", f"{tmp_path}/a.json", f"--output={tmp_path}/out")
+    assert (status, "levels of nesting" in err) == (1, True)
 
 
 def save_turned(path, shown, orientation):
@@ -340,15 +391,15 @@ def test_a_turn_that_the_size_does_not_show(tmp_path, coco, convert, size, orien
 
     def check(expected, warning, *flags):
         err = convert(only(coco, BOX, images=2), "--overwrite", *flags)[2]
-        assert warning in err if warning else "EXIF" not in err
+        assert warning in err if warning else "EXIF data" not in err
         (example, _) = decoded(tmp_path / "out")
         assert np.abs(example["image"] - np.asarray(expected, int)).mean() < 3
         assert boxes(example) == [BOX["bbox"]]
 
-    check(photo, "if its boxes miss, pass --apply_exif")
+    assert "no size shows which way it was annotated" in convert(only(coco, BOX, images=2))[2]
     check(ImageOps.exif_transpose(photo), "", "--apply_exif")
     save_turned(tmp_path / "1.jpg", picture(1), 6)
-    check(ImageOps.exif_transpose(photo), "as turned, like the set's other photos")
+    check(ImageOps.exif_transpose(photo), "as turned, as the sizes of some show")
     check(photo, "", "--noapply_exif")
 
 

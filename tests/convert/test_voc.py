@@ -2,8 +2,9 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.formats import voc
 from tests.cli.support import run_here
-from tests.convert.support import boxes, decoded, stored
+from tests.convert.support import boxes, decoded, stored, write_files
 from tests.support import encode, picture
 
 VOC = """<annotation><filename>old name.jpg</filename><size><width>{}</width><height>48</height></size>
@@ -32,8 +33,8 @@ def test_voc(tmp_path, capsys):
     assert features["image/object/difficult"].int64_list.value == [1, 0]
 
     (tmp_path / "map.csv").write_text("5,zebra\n")
-    out = run_here(capsys, *command, "--overwrite", f"--label_map={tmp_path}/map.csv")[1]
-    assert "a.xml: object 2: its class 'ant' is not in the label map" in out
+    out = run_here(capsys, *command, "--overwrite", "--max_left_out=1", f"--label_map={tmp_path}/map.csv")[1]
+    assert "a.png: object 2: its class 'ant' is not in the label map" in out
     assert decoded(tmp_path / "out")[0]["groundtruth_classes"].tolist() == [5]
 
 
@@ -70,9 +71,13 @@ def test_image_sets(tmp_path, convert):
     sets = {"train": "a\r\nb c\r\n", "val": "\ufeffd.jpg\n\nlost\n", "cat_train": "a -1\nb c  1\n"}
     files = {f"ImageSets/Main/{name}.txt": text for name, text in sets.items()}
     err = convert({"a": "ant", "b c": "cat", "d": "cat"}, files=files)[2]
-    assert "has the image sets train, val, and all images are converted" in err
+    assert "it has the splits train, val. Take one, as with --split=train" in err
+    convert({}, "--split=all")
+    assert len(labels(tmp_path)) == 3
+    convert({}, "--split=validation")
+    assert labels(tmp_path) == {"d.jpg": 2}
     assert "Warning" not in convert({}, "--image_set=train")[2]
-    assert "lost of --image_set: no XML file" in convert({}, "--image_set=val", split="val")[1]
+    assert "val.txt: no XML file" in convert({}, "--image_set=val", split="val")[1]
     assert (labels(tmp_path), labels(tmp_path, "val")) == ({"a.jpg": 1, "b c.jpg": 2}, {"d.jpg": 2})
     convert({}, f"--image_set={tmp_path}/ImageSets/Main/cat_train.txt")
     assert labels(tmp_path) == {"b c.jpg": 2}
@@ -85,8 +90,8 @@ def test_files_in_subfolders_are_converted_or_listed(tmp_path, convert):
     out = convert({"z": "ant", "cam2/z": "bee", "cam2/day 1/y": "cat", "val/v": "ant"}, files=files)[1]
     assert labels(tmp_path) == {"z.jpg": 1, "cam2/z.jpg": 2, "cam2/day 1/y.jpg": 3, "flat.jpg": 4}
     for cause in (
-        "backup/z.xml: the image: its only match",
-        "settings.xml is not in VOC's",
+        "backup/z.xml: its only match",
+        "settings.xml: it is not in VOC's",
         "val/v.xml: its",
     ):
         assert cause in out
@@ -94,14 +99,16 @@ def test_files_in_subfolders_are_converted_or_listed(tmp_path, convert):
 
 def test_subfolders_that_are_splits_are_refused(tmp_path, convert):
     err = convert({"train/a": "ant", "valid/b": "bee"})[2]
-    assert f"Convert each by itself, as in --annotations={tmp_path}/Annotations/train" in err
+    assert "it has the splits train, valid" in err
+    convert({}, "--split=val")
+    assert labels(tmp_path) == {"b.jpg": 1}
 
 
 def test_a_stale_filename_takes_no_other_files_image(tmp_path, convert):
     files = {"Annotations/b.xml": xml("bee", "a.jpg"), "Annotations/c.xml": xml("cat", "C:\\x\\photo.jpg")}
     out = convert({"a": "ant"}, files=files | {"JPEGImages/photo.jpg": encode(picture(9))})[1]
     assert labels(tmp_path) == {"a.jpg": 1, "photo.jpg": 3}
-    assert "b.xml: the image: its only match" in out
+    assert "b.xml: its only match" in out
 
 
 def test_the_folder_of_a_filename_counts_and_two_files_may_name_one_image(tmp_path, convert):
@@ -112,18 +119,46 @@ def test_the_folder_of_a_filename_counts_and_two_files_may_name_one_image(tmp_pa
     files["Annotations/c.xml"] = xml("bee", "1.jpg").replace("<filename>", "<folder>cam3</folder><filename>")
     err = convert({}, files=files, split="val")[2]
     assert stored(tmp_path / "out", "filename") == [[b"cam2/1.jpg"], [b"cam2/1.jpg"], [b"cam3/1.jpg"]]
-    assert "under the ids 1 and 2" in err
-    assert "it gets class ids of its own" in err
+    assert "listed more than once, with the same objects" in err
 
 
-def test_a_split_that_lacks_a_class_is_pointed_out(tmp_path, convert):
+def test_a_split_that_lacks_a_class_has_the_ids_of_the_training_set(tmp_path, convert):
     convert({"a": "ant", "b": "cat"})
     (tmp_path / "Annotations/a.xml").unlink()
-    label_map = f"--label_map={tmp_path}/out/train_label_map.pbtxt"
-    assert f"'cat' is 2 there and 1 here. To share them, pass {label_map}" in convert({}, split="val")[2]
-    convert({}, label_map, split="val")
+    convert({}, split="val")
     assert labels(tmp_path, "val") == {"b.jpg": 2}
-    assert "1 is 'ant' there and 'bee' here" in convert({"a": "bee"}, split="val")[2]
+    err = convert(dict.fromkeys("acd", "bee"), split="val")[2]
+    assert "3 of its 4 objects can't be used" in err
+    assert "'bee' is not in the label map" in err
+
+
+@pytest.mark.parametrize(
+    ("annotations", "images"),
+    [
+        ("VOC2012/Annotations", "VOC2012/JPEGImages"),
+        ("annotations", "images"),
+        ("{}", "{}"),
+        ("{}/annotations", "{}/images"),
+        ("annotations/{}", "images/{}"),
+    ],
+)
+def test_a_dataset_is_read_from_its_root(tmp_path, capsys, annotations, images):
+    files = {}
+    for split, name in (("train", "ant"), ("val", "bee")):
+        stem = "a" if "{}" in images else name
+        files[f"{annotations.format(split)}/{stem}.xml"] = xml(name)
+        files[f"{images.format(split)}/{stem}.jpg"] = encode(picture(len(split)))
+        if "{}" not in images:
+            files[f"{annotations}/../ImageSets/Main/{split}.txt"] = name
+    write_files(root := tmp_path / "set", files)
+    assert voc.splits(str(root)) == ["train", "validation"]
+    command = "convert", str(root), f"--output={tmp_path}/out/a", "--overwrite"
+    assert "it has the splits train, val" in run_here(capsys, *command)[2]
+    for split, expected in (("validation", {"val": b"bee"}), ("all", {"train": b"ant", "val": b"bee"})):
+        status, _, err = run_here(capsys, *command, f"--split={split}")
+        assert status == 0, err
+        assert stored(tmp_path / "out", "object/class/text") == [[name] for name in expected.values()]
+        assert stored(tmp_path / "out", "encoded") == [[encode(picture(len(each)))] for each in expected]
 
 
 @pytest.mark.parametrize("encoding", ["gb2312", "shift_jis", "utf-16"])
@@ -140,7 +175,7 @@ def test_xml_is_read_in_the_encoding_that_it_names(tmp_path, convert, encoding):
         ('<?xml version="1.0" encoding="klingon"?><annotation/>', "klingon"),
         (xml()[:-5], "is not XML"),
         ("", "is not XML"),
-        (xml().replace("bndbox", "polygon"), "No annotation could be used"),
+        (xml().replace("bndbox", "polygon"), "1 of its 1 object can't be used"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_named(convert, content, message):

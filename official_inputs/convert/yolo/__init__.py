@@ -1,1 +1,0 @@
-"""YOLO datasets to annotated images: a layout is found, images are paired with labels, and those are read."""
