@@ -47,6 +47,15 @@ def _named(folder: str, paths: Iterable[str], names: re.Pattern[str]) -> Iterato
             yield path
 
 
+def splits_below(path: str, names: re.Pattern[str]) -> list[str]:
+    """The splits for which a folder's files with such `names`, or their folders, are named."""
+    try:
+        paths = list(_named(path, files_below(path), names)) if os.path.isdir(path) else []
+    except (ValueError, OSError):  # Reading it names the cause.
+        return []
+    return sorted({split for each in paths if (split := split_of(os.path.relpath(each, path)))})
+
+
 def input_files(options: Any, names: re.Pattern[str], given: str | None = None) -> list[str]:
     """The sorted files of one split of the input. In a folder they are those with such `names`, at any depth.
 

@@ -39,7 +39,7 @@ from official_inputs import limits
 from official_inputs.files.documents import without_repeats
 from official_inputs.files.text import first_lines, open_text, text_blocks, unpacked_name
 from official_inputs.formats import typed_tables
-from official_inputs.formats.inputs import first_file, input_files, may_tell_splits
+from official_inputs.formats.inputs import first_file, input_files, may_tell_splits, splits_below
 from official_inputs.formats.typed_tables import Options, Selection, TablePlan, flattened, innermost
 from official_inputs.problems import Refusal, Report, option
 from official_inputs.progress import progress_bar
@@ -99,6 +99,10 @@ def recognises(path: str) -> bool:
 
 def _is_document(path: str) -> bool:
     return unpacked_name(path).lower().endswith(".json")
+
+
+def splits(path: str) -> list[str]:
+    return splits_below(path, _NAME)
 
 
 def plan(options: Options, report: Report) -> TablePlan:

@@ -60,7 +60,7 @@ from official_inputs.errors import StorageError
 from official_inputs.files.folders import WILDCARD
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 from official_inputs.formats import typed_tables
-from official_inputs.formats.inputs import first_file, input_files
+from official_inputs.formats.inputs import first_file, input_files, splits_below
 from official_inputs.formats.typed_tables import Options, Selection, TablePlan, flattened
 from official_inputs.problems import Refusal, Report
 
@@ -91,6 +91,10 @@ def recognises(path: str) -> bool:
     with contextlib.suppress(Refusal, OSError):
         return bool(_start_of(file))
     return False
+
+
+def splits(path: str) -> list[str]:
+    return splits_below(path, _NAME)
 
 
 def plan(options: Options, report: Report) -> TablePlan:

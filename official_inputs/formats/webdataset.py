@@ -63,7 +63,13 @@ from official_inputs.files.tar_samples import TAR_NAME, Sample, is_tar, samples_
 from official_inputs.files.text import HEAD_BYTES
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import IMAGE, IMAGE_TYPE, PLACE, named_places, places
-from official_inputs.formats.inputs import first_file, may_tell_splits, one_split, with_split_column
+from official_inputs.formats.inputs import (
+    first_file,
+    may_tell_splits,
+    one_split,
+    splits_below,
+    with_split_column,
+)
 from official_inputs.formats.options import Names, described
 from official_inputs.formats.plan import Plan
 from official_inputs.formats.sample_fields import (
@@ -134,6 +140,10 @@ def recognises(path: str) -> bool:
         head = stored.read(HEAD_BYTES)
         return is_tar(head) or bool(TAR_NAME.search(file) and b"\0" in head)  # Text has no zeros.
     return bool(TAR_NAME.search(file))
+
+
+def splits(path: str) -> list[str]:
+    return splits_below(path, TAR_NAME)
 
 
 def plan(options: Options, report: Report) -> TarPlan:

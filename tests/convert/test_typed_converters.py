@@ -21,6 +21,7 @@ from pyarrow import feather, parquet
 import official_inputs as oi
 from official_inputs import limits
 from official_inputs.formats import typed_tables
+from official_inputs.formats.registry import format_named
 from official_inputs.parsers.tables.features import features as features_parser
 from tests.cli.support import run_here
 from tests.convert.support import features, records
@@ -462,6 +463,13 @@ def test_one_split_is_read_at_a_time(convert, kind, files):
     for split, expected in {"train": [[1]], "validation": [[2]], "all": [[1], [2]]}.items():
         convert(kind, None, "--columns=n", f"--split={split}", given="in", name=split)
         assert columns(split) == {"n": expected}
+
+
+@either
+def test_the_splits_of_a_folder_from_the_hub(kind):
+    lay_out(kind, {"data/train-00000-of-00001": ONE, "data/dev-00000-of-00001": TWO})
+    assert format_named(kind).splits("in") == ["train", "validation"]
+    assert format_named(kind).splits("gone") == []
 
 
 @either

@@ -1,1 +1,0 @@
-"""WebDataset's tar shards to records: their samples are surveyed, and then read again and written."""
