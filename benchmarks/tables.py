@@ -13,8 +13,8 @@ from official.core import config_definitions, input_reader
 
 import official_inputs as oi
 from benchmarks import timing
-from official_inputs.convert import shards
-from official_inputs.convert.tables.examples import examples
+from official_inputs.prepare.serializer import framed, serialized
+from official_inputs.prepare.writer import Output
 
 COUNTS, CATEGORIES = 13, 26
 FIELDS = COUNTS + CATEGORIES
@@ -42,8 +42,14 @@ def made_up_rows(count: int) -> pa.Table:
 
 
 def write_records(folder: str, table: pa.Table, rows: int) -> str:
-    output = shards.Output(f"{folder}/by{rows}", [], overwrite=False)
-    output.write(examples(table, rows), num_shards=FILES, count=len(table) // rows)
+    output, count = Output(f"{folder}/by{rows}", [], overwrite=False), len(table) // rows
+    grouped = {}
+    for name in table.column_names:
+        column = table[name][: count * rows].combine_chunks()
+        values = column.flatten() if pa.types.is_nested(column.type) else column
+        grouped[name] = pa.FixedSizeListArray.from_arrays(values, len(values) // count)
+    batches = pa.table(grouped).to_batches(2**16 // rows)
+    output.write((framed(serialized(each)) for each in batches), num_shards=FILES, count=count)
     return f"{output.prefix}-*"
 
 

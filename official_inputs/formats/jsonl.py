@@ -54,6 +54,7 @@ _WHOLE_TABLE = re.compile(r'\{("[^"]*":\{"\d+":|"columns":\[|"schema":\{"fields"
 _BETWEEN_ITEMS = re.compile(r"\s*,?\s*")
 _BLOCK = typed_tables.BATCH_BYTES // 2  # Parsing takes several times its size.
 _BATCH_CELLS = 2**22
+_LONG_LINE = 900_000  # pyarrow 27 parses no object of over a million bytes.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # One level in or out.
 _NO_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _IF_DEEP = "Store it with fewer."
@@ -76,6 +77,9 @@ class _Lines(NamedTuple):
 
     def place(self, at: int) -> str:
         return f"{self.path}, {self.unit} {self.numbers[at]:,}"
+
+    def has_long_one(self) -> bool:
+        return max(map(len, self.texts)) > _LONG_LINE
 
 
 class _Outline(NamedTuple):
@@ -172,18 +176,21 @@ class _Parser:
         data, count = _joined(lines.texts), len(lines.texts)
         outline = _outline(data)
         self.keys += outline.keys
-        if outline.depth <= limits.NESTING.most and _are_few(outline.distinct_keys, outline.keys, count):
+        is_plain = outline.depth <= limits.NESTING.most and not lines.has_long_one()
+        if is_plain and _are_few(outline.distinct_keys, outline.keys, count):
             with contextlib.suppress(pa.ArrowInvalid):
                 if len(table := _read(data, None)) == count and not self._needs_mending(table):
                     return table
+        del data
         lines = self._mended(lines)
         outline = _outline(_joined(lines.texts))
         _check_keys(outline.distinct_keys, outline.keys, count, lines)
         return _read_or_refuse(lines, None)
 
     def parsed(self, lines: _Lines, schema: pa.Schema) -> pa.Table:
-        with contextlib.suppress(pa.ArrowInvalid):
-            return _read(_joined(lines.texts), schema)
+        if not lines.has_long_one():
+            with contextlib.suppress(pa.ArrowInvalid):
+                return _read(_joined(lines.texts), schema)
         return _read_or_refuse(self._mended(lines), schema)
 
     def _needs_mending(self, table: pa.Table) -> bool:
@@ -303,10 +310,30 @@ def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:
 
 
 def _read_or_refuse(lines: _Lines, schema: pa.Schema | None) -> pa.Table:
+    if lines.has_long_one():
+        return _read_long(lines, schema)
     try:
         return _read(_joined(lines.texts), schema)
     except pa.ArrowInvalid as error:
         raise _refusal(lines, str(error)) from None
+
+
+def _read_long(lines: _Lines, schema: pa.Schema | None) -> pa.Table:
+    """Mended lines by way of Python's values."""
+    rows, given = list(map(json.loads, lines.texts)), None if schema is None else pa.struct(schema)
+
+    def fault(last: int) -> str:
+        try:
+            pa.array(rows[: last + 1], given)
+        except (ValueError, TypeError) as error:
+            return str(error)[-200:]
+        return ""
+
+    with contextlib.suppress(ValueError, TypeError):
+        return pa.Table.from_struct_array(pa.array(rows, given))
+    at = bisect.bisect_left(range(len(rows)), True, key=lambda last: bool(fault(last)))
+    way_out = f"Give each key one type, or name it with {option('text')} or {option('drop')}."
+    raise Refusal(lines.place(at), f"a value doesn't fit its key's others ({fault(at)})", way_out)
 
 
 def _refusal(lines: _Lines, message: str) -> Refusal:

@@ -133,11 +133,6 @@ def _check_nesting(value: Any, place: str, depth: int) -> None:
 
 def as_feature(value: Any) -> tuple[str | None, Any]:
     """The kind of feature that `value` is, and its values one after another."""
-    if isinstance(value, np.ndarray):  # Most need no check of each value.
-        if np.can_cast(value.dtype, np.int64):
-            return "int64", value.ravel()
-        if np.can_cast(value.dtype, np.float32):
-            return "float", value.ravel()
     try:
         stored = values_of(value)
     except ValueError:

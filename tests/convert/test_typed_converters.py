@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import pathlib
+import re
 import subprocess
 import sys
 
@@ -266,7 +267,7 @@ REFUSED = {
     "two features would be named a_is_blank": ("jsonl", [{"a": 1, "a_is_blank": 1}, {"a_is_blank": 1}]),
     "Did you mean 'tags'": ("jsonl", ROWS, "--columns=tag"),
     "Did you mean 'text'": ("jsonl", ROWS, "--tokenize=txt"),
-    "but tags holds lists": ("jsonl", ROWS, "--tokenize=tags"),
+    "column tags: --tokenize takes one text for each row": ("jsonl", ROWS, "--tokenize=tags"),
     "line 2, column x: '' is no label": ("jsonl", ROWS, "--label=x"),
     "those of tags differ": ("parquet", ROWS, "--rows_per_record=3"),
     "no column of images named 'photo'": ("parquet", ROWS, "--image=photo"),
@@ -290,7 +291,7 @@ def test_a_bad_file_is_named_and_nothing_is_written(convert, tmp_path, message):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--pack=8"], "--pack goes with --tokenize"),
+        (["--pack=8"], "--pack is for text"),
         (["--tokenize=text", "--scale=ok"], "--scale is for a table's columns"),
         (["--ids=tags", "--label=ok"], "--label has no use with --ids"),
         (["--ids=tags", "--tokenize=text"], "Choose one"),
@@ -429,7 +430,7 @@ def test_tokenize_writes_what_convert_text_writes(convert, tmp_path, kind):
     examples, flag = pairs(5), "--tokenizer=given.model"
     rows = [{"translation": {"de": de, "en": en}} for en, de in [*examples[:2], ("x", None), *examples[2:]]]
     said = convert(kind, rows, flag, "--tokenize=translation/en,translation/de")
-    assert f"1 pair with a blank side. The first is {tmp_path}/train.{kind}" in said
+    assert re.search(rf"Left out: .*train.{kind}, \w+ 3: it has a blank side", said)
     english, german = ("\n".join(side) for side in zip(*examples, strict=True))
     convert("text", english, flag, f"--target={save('de.txt', german)}", name="text")
     assert records("out/train-*") == records("out/text-*")
@@ -572,3 +573,11 @@ def test_an_object_of_ever_new_keys_can_be_text(convert, monkeypatch):
     assert "--text or --drop" in convert("jsonl", rows, status=1)
     convert("jsonl", rows, "--text=votes")
     assert features("out/train-*")[7] == {"code": [rows[7]["code"].encode()], "votes": [b'{"user 7": 1}']}
+
+
+@pytest.mark.parametrize("text", ["word " * 300_000, "語" * 400_000], ids=["ascii", "wide"])
+def test_a_line_of_over_a_megabyte(convert, text):
+    rows = [ROWS[0] | {"text": text}, *ROWS[1:]]
+    convert("jsonl", "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+    assert columns() == STORED | {"text": [[text.encode()], [b""], [b""]]}
+    assert "line 2: a value doesn't fit" in convert("jsonl", [rows[0], {"id": "a"}], name="b", status=1)
