@@ -17,16 +17,17 @@ from official_inputs.compat import keras_data
 from official_inputs.compat.bases import Placeholder, inherit_once_imported
 from official_inputs.compat.forks import refuse_after_fork
 from official_inputs.compat.tensorflow import is_called_by_strategy
-from official_inputs.errors import as_int, as_member, suggestion
+from official_inputs.errors import as_int, as_mapping, as_member, suggestion
 from official_inputs.files.finding import Files
+from official_inputs.info.data_info import reads_alike
 from official_inputs.modes import Mode
 from official_inputs.parsing.parser import Parser, as_parser, for_mode
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.pipeline import Pipeline
 from official_inputs.service import Service, jobs
 from official_inputs.settings import Settings
-from official_inputs.sources import Source
-from official_inputs.sources.tfrecords import TFRecords
+from official_inputs.sources import Source, agreeing
+from official_inputs.sources.tfrecords import as_source
 
 # Keras 3 refuses a function with "Unrecognized data type" and its `repr`, so that names the way out.
 HINT = "Keras 3 and tf.keras take its dataset: model.fit(fn(), ...)"
@@ -147,7 +148,7 @@ class InputFn(KerasInput):
         # Set by a callback that learns the start step only after the dataset is made.
         self._late_start: Callable[[Batches, int], tf.data.Dataset] | None = None
         given = as_parser(parser, params, settings.mode)
-        source = source if isinstance(source, Source) else TFRecords(source)
+        source = as_source(source)
         self._pipeline = Pipeline(source, given, settings)
         self._reader = self._pipeline.reader
         if service and settings.training:
@@ -247,6 +248,9 @@ class InputFn(KerasInput):
         `start_step`, `epochs`, `num_examples`, `remainder` and `shuffle` go back to their defaults, unless
         you give them again.
 
+        A new `source` has to agree with this one's `info`. `Images` and `Converted` are mapped to its
+        classes by name, unless you gave them their own. Any other source that differs is an error.
+
         Args:
             **changes: Any of `InputFn`'s arguments.
 
@@ -261,6 +265,11 @@ class InputFn(KerasInput):
             arguments = {name: value for name, value in arguments.items() if name not in _RESET_BY_A_NEW_MODE}
             if "parser" not in changes:
                 arguments["parser"] = for_mode(arguments["parser"], self.mode, mode)
+        if (source := changes.get("source", self.source)) is not self.source:
+            params = [as_mapping("params", each["params"] or {}) for each in (arguments, arguments | changes)]
+            changes["source"] = agreeing(
+                as_source(source), self.source, compares_classes=reads_alike(*params)
+            )
         return type(self)(**arguments | changes)
 
     def records_at(self, step: int) -> list[tuple[str, int]]:
@@ -291,7 +300,8 @@ class InputFn(KerasInput):
 
         A photo is turned as its EXIF data says, and what is transparent becomes white, as `Images` does. Then
         the parser runs with no augmentation, so a detection parser gives its dict of `PREDICT`. Records that
-        were shrunk when they were converted have been resized twice, so their pixels differ slightly.
+        were shrunk when they were converted have been resized twice, so their pixels differ slightly. A
+        16-bit PNG is stretched from the source's `info.bits`.
 
         It is a plain graph, so a `tf.function` that calls it can go into a SavedModel.
 
@@ -313,7 +323,7 @@ class InputFn(KerasInput):
 
     @functools.cached_property
     def _preprocessor(self) -> Callable[[tf.Tensor], Any]:
-        return preprocessor(self._settings.parser, self._settings.params, self.mode)
+        return preprocessor(self._settings.parser, self._settings.params, self.mode, self.source.info.bits)
 
     def __repr__(self) -> str:
         return f"<InputFn: {self.mode}, global batch {self.global_batch_size}, from {self.source!r}. {HINT}>"

@@ -71,6 +71,32 @@ def test_only_compat_uses_private_names_of_other_libraries():
     assert found == []
 
 
+def test_only_sources_asks_which_kind_of_source_or_records_it_has():
+    classes = [node for nodes in NODES.values() for node in nodes if isinstance(node, ast.ClassDef)]
+    kinds = {"Source", "Records"}
+    while more := {each.name for each in classes if kinds & set(map(ast.unparse, each.bases))} - kinds:
+        kinds |= more
+    assert kinds >= {"TFRecords", "Mix", "ImageSet"}
+    prefix = ("official_inputs.sources.", "official_inputs.files.")
+    found = []
+    for path, nodes in NODES.items():
+        known = kinds & {name.split(".")[-1] for name in imported_by(nodes) if name.startswith(prefix)}
+        for node in nodes if room_of(path) != "sources" else ():
+            is_asking = isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass")
+            if is_asking and known & set(re.findall(r"\w+", ast.unparse(node.args[1]))):
+                found.append((str(path), node.lineno))
+    assert found == []
+
+
+def test_only_the_takeover_patches_model_garden():
+    patches = ("compat.swapping", "compat.garden.readers_diverted")
+    assert {
+        path.parts[1]
+        for path, nodes in NODES.items()
+        if room_of(path) == "garden" and any(each in name for name in imported_by(nodes) for each in patches)
+    } == {"takeover"}
+
+
 class Squares(Source):
     """A source that has no files."""
 

@@ -35,12 +35,18 @@ class StepFacts:
 
 
 _known: "weakref.WeakKeyDictionary[Any, StepFacts]" = weakref.WeakKeyDictionary()
+_substitutes: "weakref.WeakKeyDictionary[tf.data.Dataset, tf.data.Dataset]" = weakref.WeakKeyDictionary()
 
 
 def declare(data: Any, facts: StepFacts) -> None:
     """Makes a dataset, or an input function for tf_keras, known as one of ours."""
     _wrap_keras()
     _known[data] = facts
+
+
+def substitute(given: tf.data.Dataset, other: tf.data.Dataset) -> None:
+    """Makes Keras read `other` whenever it is given the declared dataset `given`, which stays as it is."""
+    _substitutes[given], _known[other] = other, _known[given]
 
 
 def keras_would_shard() -> bool:
@@ -61,9 +67,9 @@ def _shards(distribution: Any) -> bool:
 def _wrap_keras() -> None:
     for module, name, wrapper in [
         ("keras.src.trainers.data_adapters.tf_dataset_adapter", "TFDatasetAdapter.__init__", _adapt),
-        ("keras.src.trainers.data_adapters", "get_data_adapter", _check_metrics),
+        ("keras.src.trainers.data_adapters", "get_data_adapter", _take_in),
         ("keras.src.backend.jax.distribution_lib", "distribute_data_input", _place),
-        ("tf_keras.src.engine.data_adapter", "get_data_handler", _check_metrics),
+        ("tf_keras.src.engine.data_adapter", "get_data_handler", _take_in),
     ]:
         wrap = functools.partial(wrapt.wrap_function_wrapper, name=name, wrapper=wrapper)
         wrapt.register_post_import_hook(wrap, module)
@@ -82,7 +88,14 @@ def _origins(data: Any) -> Iterator[StepFacts | None]:
         yield from _origins(each)
 
 
-def _check_metrics(wrapped: Callable[..., Any], _: Any, arguments: Any, keywords: Any) -> Any:
+def _take_in(wrapped: Callable[..., Any], _: Any, arguments: Any, keywords: Any) -> Any:
+    _check_metrics()
+    if isinstance(data := keywords.get("x"), tf.data.Dataset):  # Each `fit` passes it by name.
+        keywords = keywords | {"x": _substitutes.get(data, data)}
+    return wrapped(*arguments, **keywords)
+
+
+def _check_metrics() -> None:
     """Looks at `validation_data` too, which Keras takes in only after the first epoch."""
     if call := _keras_call():
         model = call["self"]
@@ -94,7 +107,6 @@ def _check_metrics(wrapped: Callable[..., Any], _: Any, arguments: Any, keywords
                 "weights and would count them. Give compile those metrics as weighted_metrics=, or leave "
                 "remainder at 'partial'."
             )
-    return wrapped(*arguments, **keywords)
 
 
 def _keras_call() -> dict[str, Any] | None:

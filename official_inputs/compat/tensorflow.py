@@ -64,8 +64,3 @@ def graphs_in(dataset: tf.data.Dataset) -> Iterator[tf.compat.v1.GraphDef]:
 def owner_of(handle: tf.Tensor) -> Any:
     """The table or variable behind a captured handle, or None. A SavedModel has to be handed each."""
     return getattr(handle, "_parent_trackable", lambda: None)()
-
-
-def replace_dataset(old: tf.data.Dataset, new: tf.data.Dataset) -> None:
-    """Makes `old`, of the same class, give what `new` gives. What was made from `old` stays as it is."""
-    vars(old).update(vars(new))

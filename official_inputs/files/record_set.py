@@ -8,7 +8,7 @@ import hashlib
 import io
 import itertools
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -74,6 +74,7 @@ class Records(abc.ABC):
 
     block_bytes: int
     rows_per_record = 1
+    parts: Sequence[Part] = ()  # Those of TFRecord files.
     places: np.ndarray | None = None
 
     @abc.abstractmethod
@@ -109,6 +110,11 @@ class Records(abc.ABC):
     @abc.abstractmethod
     def digest(self) -> str:
         """A hash of the records, which stays when they are copied to another folder."""
+
+    @property
+    def record_files(self) -> list[str]:
+        """The paths of the TFRecord files that they lie in. Images that are read in place have none."""
+        return [part.file.path for part in self.parts]
 
     @property
     def compressed_paths(self) -> list[str]:

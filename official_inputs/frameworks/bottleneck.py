@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from official_inputs.files.image_set import ImageSet
 from official_inputs.files.storage import is_remote
 from official_inputs.frameworks import large_photos
 from official_inputs.input_fn import InputFn, dataset_from, pipeline_of
@@ -120,7 +119,7 @@ def _for_reading(fn: InputFn) -> Iterator[str]:
             yield "the source's local_copy, which fetches each file once"
         if any(file.compression for file in files):
             yield "uncompressed files"
-        if any(isinstance(records, ImageSet) for records in fn.source._record_sets):
+        if not all(records.record_files for records in fn.source._record_sets):
             yield "records from `official-inputs convert images`, which are read in blocks"
         yield "faster storage"
     yield "a larger batch, if the records are small"

@@ -9,7 +9,6 @@ import tensorflow as tf
 from PIL import Image
 
 from official_inputs.files.image_keys import IMAGE_KEYS
-from official_inputs.files.image_set import ImageSet
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsing.parser import decodes_images
@@ -36,7 +35,7 @@ def advice(fn: InputFn, batch_spec: Any) -> str | None:
     if not sides or not output or (stored := statistics.median_low(sides)) < _TOO_LARGE * output:
         return None
     can_reduce = 2 * jpegs > len(sides) and not params.get("reduce_jpeg")
-    command = "images" if any(isinstance(each, ImageSet) for each in fn.source._record_sets) else "records"
+    command = "records" if all(each.record_files for each in fn.source._record_sets) else "images"
     text = (
         f"The images have a short side of about {stored:,} pixels, and the model gets {output}. Decoding is "
         "fastest if they are prepared: "

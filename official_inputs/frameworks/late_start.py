@@ -5,7 +5,8 @@ import weakref
 import tensorflow as tf
 
 from official_inputs.batching import Batches
-from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE, replace_dataset
+from official_inputs.compat import keras_data
+from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE
 from official_inputs.input_fn import InputFn, dataset_from, datasets_of
 
 
@@ -15,7 +16,7 @@ def late_start_of(fn: InputFn) -> "LateStart":
         fn._late_start = LateStart()
         # In `fit(train(), callbacks=[BackupAndResume(train, ...)])`, the dataset is made first.
         for dataset, context in datasets_of(fn).items() if fn.num_steps is None else ():
-            replace_dataset(dataset, dataset_from(fn, fn.start_step, context))
+            keras_data.substitute(dataset, dataset_from(fn, fn.start_step, context))
     return fn._late_start
 
 

@@ -11,7 +11,6 @@ import tensorflow as tf
 from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE, has_remote_workers
 from official_inputs.frameworks import bottleneck
 from official_inputs.input_fn import InputFn, dataset_from, pipeline_of
-from official_inputs.sources.indexed import IndexedSource
 
 Batch = TypeVar("Batch")
 
@@ -108,7 +107,7 @@ def _copy_to_time(fn: InputFn, hosts: int) -> InputFn:
     # With another seed it reads records that the system hasn't just cached.
     changes: dict[str, Any] = {"global_batch_size": size, "seed": fn.seed ^ 1, "start_step": 0}
     if pipeline_of(fn).settings.cache:  # The copy has a cache of its own, which has to stay small.
-        if isinstance(fn.source, IndexedSource):
+        if fn.source._takes_limit:
             changes["num_examples"] = min(2 * size, fn.num_examples)
         else:
             changes["cache"] = False

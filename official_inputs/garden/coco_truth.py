@@ -23,7 +23,7 @@ from official_inputs.parsers.vision.objects import ObjectOptions, RecordReader
 from official_inputs.parsing.parser import Parser
 from official_inputs.problems import Unusable
 from official_inputs.progress import progress_bar
-from official_inputs.sources.indexed import IndexedSource, records_of
+from official_inputs.sources.indexed import as_indexed, records_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -81,10 +81,9 @@ def objects_in(
     fn: InputFn, options: Mapping[str, Any], *, masks: bool, sizes: bool = True
 ) -> Iterator[dict[str, Any]]:
     """Each record's id, size and objects. All objects are given, whatever `max_num_instances` is."""
-    if not isinstance(fn.source, IndexedSource):
-        raise ValueError("This needs one source for each split, not a dict of them.")
+    source = as_indexed(fn.source, "This needs one source for each split, not a dict of them.")
     own = ObjectOptions(**known_to(ObjectOptions, options))
-    reader = RecordReader(own, records_of(fn.source).sample, objects=True, masks=masks, scored=True)
+    reader = RecordReader(own, records_of(source).sample, objects=True, masks=masks, scored=True)
 
     @tf.autograph.experimental.do_not_convert
     def parse(record: tf.Tensor, record_id: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -54,11 +54,11 @@ class Split:
 
     def __init__(self, task: TaskConfig, sources: dict[str, Source | None]) -> None:
         self._train, self._validation = (_data_config(task, name) for name in reading.SIDES)
-        self._sources = sources
+        self._task, self._sources = task, sources
         self._allows_overlap = self._train.get("allow_overlap") or self._validation.get("allow_overlap")
 
     def check(self, model_dir: str | None, *, allow_change: bool, way_out: str) -> None:
-        """Raises if validation could have a record that is or was trained on.
+        """Raises if validation could have a record that is or was trained on, or ids of another meaning.
 
         Args:
             model_dir: The folder of the checkpoint that is restored, if one is.
@@ -67,6 +67,9 @@ class Split:
         """
         if not self._held_source:
             return
+        trained = self._sources.get("train_data")
+        info = trained.info if trained else reading.info_of(self._train)
+        reading.refuse_other_meaning(self._task, info, self._held_source.info)
         stored = _read(model_dir) if model_dir else None
         if stored and stored.held == self._held and "train_data" not in self._sources:
             return  # They were compared when they were stored.

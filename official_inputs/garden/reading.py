@@ -2,26 +2,29 @@
 
 import contextlib
 import os
-import re
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
 from official_inputs.errors import DataError, InputWarning, StorageError, is_int
-from official_inputs.files.access import status_if_there
 from official_inputs.files.finding import find_files
 from official_inputs.files.images.recognising import images_at
 from official_inputs.files.record_set import Records
 from official_inputs.files.storage import absolute, is_remote
 from official_inputs.formats.images import IMAGE_OPTIONS
-from official_inputs.info.class_lists import CLASSES_SUFFIX, read_class_list
+from official_inputs.info.data_info import (
+    DataInfo,
+    info_of_files,
+    reads_alike,
+    refuse_difference,
+    with_classes,
+)
 from official_inputs.sources import Source
 from official_inputs.sources.contents import contents_of
-from official_inputs.sources.images import Images
 from official_inputs.sources.indexed import IndexedSource, records_of
 from official_inputs.sources.mix import Mix
 from official_inputs.sources.opening import for_other_split, source_at
@@ -186,7 +189,7 @@ def _files_of(config: DataConfig) -> set[str]:
             if images_at(name, config.get("split")):
                 found.add("images")
             else:
-                paths = find_files(name, config.get("split"), allow_gaps=True, all_splits=True, to_copy=True)
+                paths = find_files(name, config.get("split"), allow_gaps=True, to_copy=True)
                 found |= {path if is_remote(path) else os.path.realpath(path) for path in paths}
     return found
 
@@ -269,7 +272,7 @@ def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
     copy.override(changes | {"is_multilabel": is_multilabel(train)}, is_strict=False)
     if copy.get("classes") or path == images_of(train):
         return copy
-    if not (classes := _classes_of(train)):
+    if not (classes := list(info_of(train).class_names.values())):
         raise ValueError(
             f"The training data doesn't name its classes, so nothing tells which label each class of {path} "
             "has. Set task.validation_data.classes to a file with a name on each line, from label 0 on."
@@ -278,24 +281,33 @@ def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
     return copy
 
 
-def _classes_of(data: DataConfig) -> Sequence[str]:
-    """Those of its images, or of the list that `convert images` left beside its records."""
-    if path := images_of(data):
-        source = source_at(path, of_images=image_arguments(data), is_multilabel=is_multilabel(data))
-        return cast(Images, source).class_names
-    beside = companion_of(data, CLASSES_SUFFIX)
-    return read_class_list(beside) if beside else ()
-
-
-def companion_of(data: DataConfig, suffix: str) -> str | None:
-    """The file that has the prefix of `data`'s records and `suffix`, if they and it are there."""
-    if not data.input_path or not isinstance(data.input_path, str | list | tuple):
-        return None
+def info_of(data: DataConfig) -> DataInfo:
+    """That of `data`'s source, for which no records are indexed or fetched. It is empty if they are gone."""
+    if not data.input_path:
+        return DataInfo()
     try:
-        first = find_files(data.input_path, data.get("split"), to_copy=bool(data.get("local_copy")))[0]
+        if images_of(data):
+            return _one_source(data, data.input_path).info
+        to_copy = bool(data.get("local_copy"))
+        paths = [
+            path for name in _names(data) for path in find_files(name, data.get("split"), to_copy=to_copy)
+        ]
     except StorageError:
         raise
     except DataError:  # Evaluating and predicting need no training data.
-        return None
-    stems = (re.sub(end, "", first) for end in (r"-\d+-of-\d+[^/]*$", r"\.(tf)?records?$"))
-    return next((stem + suffix for stem in stems if status_if_there(stem + suffix)), None)
+        return DataInfo()
+    return info_of_files(paths)
+
+
+def refuse_other_meaning(task: Any, trained: DataInfo, held: DataInfo) -> None:
+    """Raises if a task's validation data has labels or ids that mean something else in training."""
+    train, validation = (_label_options(task.get(name)) for name in SIDES)
+    held = held if reads_alike(train, train | validation) else with_classes(held, {})
+    refuse_difference(("The training data", trained), ("the validation data", held))
+
+
+def _label_options(data: DataConfig | None) -> dict[str, Any]:
+    """All that may say how the labels are read: the config's own fields, its decoder's, and `params`."""
+    fields = data.as_dict() if data else {}
+    decoder = fields.get("decoder") if isinstance(fields.get("decoder"), dict) else {}
+    return fields | (decoder.get(decoder.get("type")) or {}) | (fields.get("params") or {})

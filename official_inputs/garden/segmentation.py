@@ -13,9 +13,7 @@ from official.vision.tasks.semantic_segmentation import SemanticSegmentationTask
 
 from official_inputs.garden import reading
 from official_inputs.garden.data_config import DataConfig
-from official_inputs.garden.reading import companion_of
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
-from official_inputs.info.class_lists import CLASSES_SUFFIX, read_class_list
 from official_inputs.input_fn import InputFn
 
 # Fields of Model Garden's data config that are the parser's options too.
@@ -46,12 +44,6 @@ def _changed(feature: configs.DenseFeatureConfig) -> dict[str, Any]:
     """What `feature` sets. The rest is left to the parser, whose defaults suit any number of channels."""
     given, defaults = feature.as_dict(), configs.DenseFeatureConfig().as_dict()
     return {name: value for name, value in given.items() if not np.array_equal(value, defaults[name])}
-
-
-def stored_class_names(data: configs.DataConfig) -> list[str]:
-    """The names of the masks' values, if the converter's list lies beside the records."""
-    path = companion_of(data, CLASSES_SUFFIX)
-    return read_class_list(path) if path else []
 
 
 @task_factory.register_task_cls(SegmentationTaskConfig)

@@ -124,9 +124,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         if data.is_training and data.get("batch_in_tokens", True):
             data = data.replace(global_batch_size=self._pairs_in(data))
         fn = exact_input_fn(data, self.parser_of(data), self._options(data))
-        if isinstance(fn.source, IndexedSource) and any(
-            key.endswith(SEGMENTATION) for key in SampleKeys([fn.source[0]]).kinds
-        ):
+        if any(key.endswith(SEGMENTATION) for key in SampleKeys(fn.source._sample()).kinds):
             raise ValueError(
                 "The records are packed, but Model Garden's Transformer would let a row's examples attend "
                 "to each other. Convert the text without --pack or --join."

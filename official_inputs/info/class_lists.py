@@ -6,8 +6,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from official_inputs.errors import DataError, warn
-from official_inputs.files.access import status_if_there
-from official_inputs.files.finding import SHARD_NAME
 from official_inputs.files.text import text_lines
 
 CLASSES_SUFFIX = "_classes.txt"
@@ -45,14 +43,6 @@ def class_list_of(classes: str | Sequence[str] | None) -> list[str]:
     if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
         raise ValueError(f"classes holds {twice[0]!r} twice. Rename or remove one.")
     return names
-
-
-def class_names_beside(paths: Iterable[str]) -> list[str]:
-    """The class list that a converter wrote with the shards at `paths`. Empty unless all have the same."""
-    shards = map(SHARD_NAME.fullmatch, paths)
-    files = {shard and shard["stem"].removesuffix("-") + CLASSES_SUFFIX for shard in shards}
-    lists = {tuple(read_class_list(file)) if file and status_if_there(file) else () for file in files}
-    return list(lists.pop()) if len(lists) == 1 else []
 
 
 def class_list_file(names: Sequence[str]) -> dict[str, str]:

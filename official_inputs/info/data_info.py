@@ -1,20 +1,36 @@
-"""`source.info`, and the file `PREFIX_info.json` (docs/formats.md)."""
+"""`source.info`, how two are compared, and the file `PREFIX_info.json` (docs/formats.md)."""
 
 import dataclasses
 import functools
+import itertools
 import json
+import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from official_inputs.errors import DataError
-from official_inputs.files.access import status_if_there
+from official_inputs.files.access import read_bytes, status_if_there
 from official_inputs.files.documents import read_json
+from official_inputs.files.folders import Folders
+from official_inputs.files.image_keys import LABEL_KEY
+from official_inputs.info.class_lists import loosely
 from official_inputs.info.label_maps import read_class_names
 
 INFO_VERSION = 1
 INFO_SUFFIX = "_info.json"
 _ENDING = re.compile(r"-\d+-of-\d+[^/]*$|\.(tf)?records?$")
+# With these options, a parser's labels don't come from the numbers that the class list names.
+_RELABELLING = ("label_map", "label_field_key")
+RENUMBERING = ("label_offset", "mask_values")
+_ALIKE = (
+    "Convert one again with --like=PREFIX, which names the other's records. If only the names of the same "
+    "classes differ, correct them in the list beside the records."
+)
+# Columns of other kinds are stored as they are.
+_ENCODED = {"scaled": "scaled", "count": "a count", "category": "a category", "class": "a class"}
 
 
 class Suffix:
@@ -40,6 +56,7 @@ class DataInfo:
         is_shuffled: Whether the converter has put the examples into another order.
         plan: How it was converted: the `format`, the options that were `given`, and all `options` taken.
         names: The class names by label, where no file has them.
+        columns: How each column is stored, as in a vocabulary file, where there is none.
     """
 
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -47,6 +64,7 @@ class DataInfo:
     is_shuffled: bool | None = None
     plan: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     names: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    columns: Sequence[Mapping[str, Any]] = ()
 
     @functools.cached_property
     def class_names(self) -> dict[int, str]:
@@ -60,20 +78,184 @@ class DataInfo:
         return self.files.get(Suffix.TOKENIZER) or self.files.get(Suffix.SENTENCE_PIECE)
 
     @functools.cached_property
-    def _columns(self) -> list[dict[str, Any]]:
+    def _columns(self) -> dict[str, Mapping[str, Any]]:
         path = self.files.get(Suffix.VOCABULARY)
-        return read_json(path, unique_keys=False)["columns"] if path else []
+        try:
+            columns = read_json(path, unique_keys=False)["columns"] if path else self.columns
+            return {each["name"]: each for each in columns if each["kind"]}
+        except (KeyError, TypeError):
+            raise DataError(f"{path} is not a vocabulary. Convert the set again.") from None
 
     @property
     def vocabularies(self) -> dict[str, list[str]]:
-        """For each column of categories or classes, its texts in the order of their ids."""
-        return {each["name"]: each["values"] for each in self._columns if "values" in each}
+        """For each column of categories or classes, its texts in the order of their ids.
+
+        Classes count from 0. Categories count from 1, since 0 stands for rare and unknown texts.
+        """
+        return {name: texts for name, column in self._columns.items() if (texts := _texts_of(column))}
 
     @property
     def scaling(self) -> dict[str, tuple[float, float]]:
         """For each column that is stored as `(x - offset) / scale`, those two."""
-        scaled = (each for each in self._columns if each["kind"] in ("scaled", "count"))
-        return {each["name"]: (each.get("offset", 0), each.get("scale", 1)) for each in scaled}
+        scaled = (each for each in self._columns.values() if each["kind"] in ("scaled", "count"))
+        return {each["name"]: _scaling_of(each) for each in scaled}
+
+
+def _texts_of(column: Mapping[str, Any]) -> list[str]:
+    return column.get("values") or column.get("names") or []
+
+
+def _scaling_of(column: Mapping[str, Any]) -> tuple[float, float]:
+    return column.get("offset", 0), column.get("scale", 1)
+
+
+def with_classes(info: DataInfo, names: Mapping[int, str]) -> DataInfo:
+    """`info` with other class names, or with none."""
+    lists = (Suffix.CLASSES, Suffix.LABEL_MAP)
+    files = {suffix: path for suffix, path in info.files.items() if suffix not in lists}
+    return dataclasses.replace(info, files=files, names=names)
+
+
+def reads_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether two parsers with these options make the same of a class's number, so that it has to agree."""
+    if any(each.get(name) not in (None, "", LABEL_KEY) for each in (first, second) for name in _RELABELLING):
+        return False
+    return all(np.array_equal(first.get(name, 0), second.get(name, 0)) for name in RENUMBERING)
+
+
+def difference(first: DataInfo, second: DataInfo) -> str | None:
+    """Returns what means one thing in `first` and another in `second`, as a clause, or None if nothing does.
+
+    What only one of them knows is no difference, and neither is a class that one lacks.
+    """
+    if first == second:
+        return None
+    if first.bits and second.bits and first.bits != second.bits:
+        return (
+            f"16-bit images are taken to have {first.bits} bits in the first, and {second.bits} in the second"
+        )
+    if first.tokenizer and second.tokenizer and not _is_one_tokenizer(first.tokenizer, second.tokenizer):
+        return f"the tokenizers {first.tokenizer} and {second.tokenizer} give other ids"
+    have_classes = _has_classes(first) and _has_classes(second)
+    if have_classes and (found := _class_difference(first.class_names, second.class_names)):
+        return found
+    paths = [each.files.get(Suffix.VOCABULARY, "") for each in (first, second)]
+    if all(paths) and _are_copies(*paths):  # Far quicker than reading millions of texts.
+        return None
+    for name, column in first._columns.items():
+        if name in second._columns and (found := _column_difference(column, second._columns[name])):
+            return f"in the column {name!r}, {found}"
+    return None
+
+
+def refuse_difference(first: tuple[str, DataInfo], second: tuple[str, DataInfo]) -> None:
+    """Raises if two sets differ. Each comes with what a message calls it."""
+    if found := difference(first[1], second[1]):
+        raise DataError(f"{first[0]} and {second[0]} don't mean the same: {found}. {_ALIKE}")
+
+
+def merged(infos: Iterable[tuple[str, DataInfo]]) -> DataInfo:
+    """The info of several named sets that are read as one. Raises if two of them differ."""
+    distinct: list[tuple[str, DataInfo]] = []
+    for name, info in infos:
+        if all(info != other for _, other in distinct):
+            distinct.append((name, info))
+    if len(distinct) <= 1:
+        return distinct[0][1] if distinct else DataInfo()
+    whole = distinct[0][1]
+    for count, (name, info) in enumerate(distinct[1:], 1):
+        if difference(whole, info):  # Only then is it compared with each, to name the two.
+            for earlier in distinct[:count]:
+                refuse_difference(earlier, (name, info))
+        whole = _joined(whole, info)
+    return whole
+
+
+def _joined(first: DataInfo, second: DataInfo) -> DataInfo:
+    orders = {first.is_shuffled, second.is_shuffled}
+    both = DataInfo(
+        files={**second.files, **first.files},
+        bits=first.bits or second.bits,
+        is_shuffled=True if True in orders else None if None in orders else False,
+        plan=first.plan or second.plan,
+        names=first.names or second.names,
+        columns=first.columns or second.columns,
+    )
+    names = second.class_names | first.class_names
+    return both if both.class_names == names else with_classes(both, dict(sorted(names.items())))
+
+
+def _has_classes(info: DataInfo) -> bool:
+    return bool(info.names or info.files.keys() & {Suffix.CLASSES, Suffix.LABEL_MAP})
+
+
+def _are_copies(first: str, second: str) -> bool:
+    return first == second or read_bytes(first) == read_bytes(second)
+
+
+def _is_one_tokenizer(first: str, second: str) -> bool:
+    if _are_copies(first, second):
+        return True
+    if not (first.endswith(".json") and second.endswith(".json")):
+        return False
+    # The rest of such a file, such as its padding, gives no id another meaning.
+    own, other = (read_json(path, unique_keys=False) for path in (first, second))
+    return isinstance(own, dict) and isinstance(other, dict) and own.get("model") == other.get("model")
+
+
+def _class_difference(first: Mapping[int, str], second: Mapping[int, str]) -> str | None:
+    kinds = [{name.isdecimal() for name in names.values()} for names in (first, second)]
+    if kinds in ([{True}, {False}], [{False}, {True}]):  # A set that only numbers its classes names none.
+        return None
+    for label in sorted(first.keys() & second.keys()):
+        if first[label] != second[label]:
+            # Letters are classes of their own in each case.
+            is_respelled = len(first[label]) > 1 and loosely(first[label]) == loosely(second[label])
+            if not is_respelled or second[label] in first.values():
+                return f"label {label} is {first[label]!r} in the first, and {second[label]!r} in the second"
+    labels = {name: label for label, name in first.items()}
+    for label, name in second.items():
+        if name in labels and (label not in first or labels[name] not in second) and first.get(label) != name:
+            return f"{name!r} has the label {labels[name]} in the first, and {label} in the second"
+    return None
+
+
+def _column_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    own, other = _texts_of(first), _texts_of(second)
+    if own and other and "category" not in (first["kind"], second["kind"]):
+        return _class_difference(dict(enumerate(own)), dict(enumerate(other)))
+    kinds = [_ENCODED.get(each["kind"], "as it was") for each in (first, second)]
+    if kinds[0] != kinds[1] and not {first["kind"], second["kind"]} <= {"class", "whole"}:
+        return f"a value is {kinds[0]} in the first, and {kinds[1]} in the second"
+    if _scaling_of(first) != _scaling_of(second):
+        scalings = ["{:.7g} and {:.7g}".format(*_scaling_of(each)) for each in (first, second)]
+        return f"the offset and scale are {scalings[0]} in the first, and {scalings[1]} in the second"
+    for number, pair in enumerate(
+        itertools.zip_longest(own, other) if first["kind"] == "category" else (), 1
+    ):
+        if pair[0] != pair[1]:
+            texts = ["unused" if text is None else repr(text) for text in pair]
+            return f"id {number} is {texts[0]} in the first, and {texts[1]} in the second"
+    return None
+
+
+def prefixes_of(shards: Iterable[str]) -> list[str]:
+    """Those of the sets that record files belong to. Of several, only those with files beside them."""
+    prefixes = sorted({prefix for prefix in map(prefix_of, shards) if prefix})
+    if len(prefixes) < 2:
+        return prefixes
+    folders = Folders()  # Each of 100,000 files may have a prefix of its own, so each folder is listed once.
+
+    def has_companions(prefix: str) -> bool:
+        folder, name = posixpath.split(prefix)
+        return any(name + suffix in folders.listing(folder) for suffix in (INFO_SUFFIX, *Suffix.ALL))
+
+    return list(filter(has_companions, prefixes))
+
+
+def info_of_files(shards: Iterable[str]) -> DataInfo:
+    """What the files beside some record files say. Raises if those are of sets that differ."""
+    return merged((prefix, info_at(prefix)) for prefix in prefixes_of(shards))
 
 
 def prefix_of(shard: str) -> str | None:

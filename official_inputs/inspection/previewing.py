@@ -9,9 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import counted
-from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Part
-from official_inputs.info.class_lists import class_names_beside
+from official_inputs.info.data_info import reads_alike
 from official_inputs.info.label_maps import read_class_names, read_label_map
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.inspection.columns import tables_of
@@ -85,14 +84,13 @@ def _names_in_records(
         # A display name comes last, and so wins.
         return {number: name for name, number in read_label_map(label_map).items()}
     if recipe.name == "segmentation":
-        paths = (file.path for file in pipeline_of(fn).reader.indexes())
-        return label_names(class_names_beside(paths), recipe.params)
+        return label_names(list(fn.source.info.class_names.values()), recipe.params)
     classes = Classes(recipe.params)
     for table in tables_of(_read(fn, locations) or fn.source._sample()):
         classes.add(table)
     names = classes.names(objects=hints.labels_objects)
-    for records in fn.source._record_sets:
-        names |= dict(enumerate(records.class_names)) if isinstance(records, ImageSet) else {}
+    if reads_alike(recipe.params, recipe.params) and not fn.source._decoder:  # TFDS's objects count from 0.
+        names |= fn.source.info.class_names
     return {label + hints.label_offset: name for label, name in names.items()}
 
 

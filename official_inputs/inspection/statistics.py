@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from official_inputs.errors import DataError, as_mapping, graph_error_cause
-from official_inputs.info.class_lists import class_names_beside
+from official_inputs.info.data_info import info_of_files
 from official_inputs.inspection.columns import Column, Table
 from official_inputs.inspection.inputs import Damage, Report
 from official_inputs.ops.masks import decode_labels
@@ -277,7 +277,7 @@ class MaskStatistics:
     @functools.cached_property
     def _names(self) -> list[str]:
         try:
-            return class_names_beside(self._paths)
+            return list(info_of_files(self._paths).class_names.values())
         except DataError as error:
             self._report(
                 Damage("file", self._paths[0], None, f"The masks' class list can't be used: {error}")

@@ -8,15 +8,18 @@ import tensorflow as tf
 from official_inputs.errors import as_mapping
 from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.modes import Mode
-from official_inputs.ops.as_converted import as_converted
+from official_inputs.ops.as_converted import as_converted, stretched
 from official_inputs.parsing.parser import Parser, Stage, decodes_images, for_sample, make_parser
 from official_inputs.prepare.writing import record_of
 
 
 def preprocessor(
-    parser: Any, params: Mapping[str, Any] | None, mode: Mode = Mode.PREDICT
+    parser: Any, params: Mapping[str, Any] | None, mode: Mode = Mode.PREDICT, bits: int | None = None
 ) -> Callable[..., Any]:
-    """A traced function from a vector of files' bytes to a batch. `mode` is what a `Parser` was made for."""
+    """A traced function from a vector of files' bytes to a batch.
+
+    `mode` is what a `Parser` was made for, and `bits` the depth from which 16-bit images are stretched.
+    """
     if isinstance(parser, str):
         parser = make_parser(parser, _for_files(as_mapping("params", params or {})), Mode.PREDICT)
     elif mode is not Mode.PREDICT:
@@ -33,6 +36,7 @@ def preprocessor(
 
     @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)], autograph=False)
     def one(encoded: tf.Tensor, number: tf.Tensor) -> Any:
+        encoded = stretched(encoded, bits) if bits and bits < 16 else encoded
         return each(_record_with(as_converted(encoded)), seed=tf.zeros([2], tf.int64), record_id=number)
 
     specs = tf.nest.map_structure(tf.type_spec_from_value, one.get_concrete_function().structured_outputs)

@@ -1,13 +1,10 @@
 """Finds the names of the training data's classes."""
 
-import posixpath
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from official_inputs.files.image_set import ImageSet
+from official_inputs.files.image_keys import LABEL_KEY
 from official_inputs.files.record_set import Records
-from official_inputs.garden.reading import companion_of
-from official_inputs.info.label_maps import read_class_names
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.statistics import Classes
 from official_inputs.parsers.sample import SampleKeys
@@ -18,38 +15,18 @@ _MOST_RECORDS, _MOST_BYTES = 200_000, 2**30
 
 
 def stored_names(
-    task: Any, params: Mapping[str, Any], suffix: str, labels: Collection[int], *, objects: bool
+    task: Any, params: Mapping[str, Any], labels: Collection[int], *, objects: bool
 ) -> dict[int, str]:
-    """Distinct names by stored label: the folders', those of the file beside the records, or their own.
+    """Distinct names by stored label: those of the source's info, or else the records' own.
 
     Records are read only until each of `labels` has a name.
     """
-    data = task.task_config.train_data
-    records = task.input_fn(data).source._record_sets[0]
-    if isinstance(records, ImageSet):
-        return dict(enumerate(records.class_names))
-    if data.tfds_name:
-        names = _of_tfds(
-            records, ("objects", "label") if objects else (params.get("label_field_key") or "label",)
-        )
-    elif not params.get("label_field_key") and (path := companion_of(data, suffix)):
-        names = read_class_names(path)
-    else:
-        names = _in_records(records, params, labels, objects=objects)
+    source, key = task.input_fn(task.task_config.train_data).source, params.get("label_field_key")
+    is_usual = key in (None, "", LABEL_KEY)
+    names = source.info.class_names if is_usual else dict(enumerate(source.info.vocabularies.get(key, ())))
+    names = names or _in_records(source._record_sets[0], params, labels, objects=objects)
     owners = {name: label for label, name in sorted(names.items(), reverse=True)}
     return {label: name if owners[name] == label else f"{name} ({label})" for label, name in names.items()}
-
-
-def _of_tfds(records: Records, keys: tuple[str, ...]) -> dict[int, str]:
-    import tensorflow_datasets as tfds
-
-    try:
-        feature = tfds.builder_from_directory(posixpath.dirname(records.name_of(0))).info.features
-        for key in keys:
-            feature = feature[key]
-        return dict(enumerate(feature.names))
-    except (KeyError, AttributeError, OSError):  # No such feature, or a local copy of only the records.
-        return {}
 
 
 def _in_records(

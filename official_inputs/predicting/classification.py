@@ -11,7 +11,7 @@ import tensorflow as tf
 from official_inputs.errors import counted
 from official_inputs.files.image_keys import CLASS_NAME_KEY
 from official_inputs.garden.classification import ClassificationTask
-from official_inputs.info.class_lists import CLASSES_SUFFIX, some_classes
+from official_inputs.info.class_lists import some_classes
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.parsers.vision.classification import LABEL_KEYS, one_hot_length
 from official_inputs.predicting.class_names import stored_names
@@ -55,9 +55,7 @@ class ClassificationPredictor(ImagePredictor):
     @classmethod
     def with_names(cls, task: Any, description: Description) -> Description:
         offset, count = description.id_offset, task.task_config.model.num_classes
-        names = stored_names(
-            task, description.params, CLASSES_SUFFIX, range(-offset, count - offset), objects=False
-        )
+        names = stored_names(task, description.params, range(-offset, count - offset), objects=False)
         return dataclasses.replace(
             description, classes={label + offset: name for label, name in names.items()}
         )

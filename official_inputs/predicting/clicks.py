@@ -11,7 +11,7 @@ import tensorflow as tf
 from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX
 from official_inputs.files.outputs import companions
 from official_inputs.garden.experiments.wide_and_deep import WideAndDeepTask
-from official_inputs.garden.reading import companion_of
+from official_inputs.garden.reading import info_of
 from official_inputs.predicting.click_rows import click_rows, refuse_other_vocabulary
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, are_records
@@ -29,7 +29,7 @@ class ClickPredictor(Predictor):
     @classmethod
     def describe(cls, task: Any) -> Description:
         config = task.task_config
-        vocabulary = companion_of(config.train_data, VOCABULARY_SUFFIX)
+        vocabulary = info_of(config.train_data).files.get(VOCABULARY_SUFFIX)
         return Description(
             parser=task.parser_of(config.validation_data),
             params=task._options(config.validation_data),

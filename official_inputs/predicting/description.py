@@ -11,7 +11,8 @@ from official_inputs.files.access import read_bytes, status_if_there, write_atom
 from official_inputs.files.documents import read_json
 
 DESCRIPTION_FILE = "model.json"
-_VERSION = 1
+_VERSION = 2
+_MASK_VALUES = "mask_values.csv"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,8 @@ class Description:
         params: That parser's options.
         classes: The classes' names, by the model's numbers. Some or all may be missing.
         id_offset: How far the model's numbers lie above the user's own.
-        files: The paths of vocabularies, by the name of the option that takes each.
+        files: The paths of vocabularies and of the masks' values, by the name of the option that takes each.
+        bits: The depth from which the training data's 16-bit images were stretched, if they were.
     """
 
     experiment: str = ""
@@ -35,6 +37,7 @@ class Description:
     classes: dict[int, str] = dataclasses.field(default_factory=dict)
     id_offset: int = 0
     files: dict[str, str] = dataclasses.field(default_factory=dict)
+    bits: int | None = None
 
     def name_of(self, label: int) -> str:
         return self.classes.get(label) or str(label - self.id_offset)
@@ -64,6 +67,8 @@ def copies_to_make(description: Description, model_dir: str) -> Iterator[tuple[s
 
 
 def _name_of_copy(path: str) -> str:
+    if path.endswith(_MASK_VALUES):
+        return _MASK_VALUES
     return "vocabulary" + posixpath.splitext(path)[1]
 
 
@@ -76,13 +81,15 @@ def read_description(model_dir: str) -> Description | None:
     advice = "Restore it, or remove it to predict with class numbers."
     if not isinstance(document, dict) or "version" not in document:
         raise DataError(f"{path} is not a model's description. {advice}")
-    if (version := document.pop("version")) != _VERSION:
+    if (version := document.pop("version")) not in (1, _VERSION):
         raise DataError(
             f"{path} has version {version!r}, and this release reads {_VERSION}. Upgrade official-inputs."
         )
     try:
         stored = Description(**document)
         as_int("id_offset", stored.id_offset)
+        if stored.bits is not None and as_int("bits", stored.bits, minimum=1) > 16:
+            raise ValueError(f"bits={stored.bits} must be at most 16.")
         classes = {int(label): str(name) for label, name in as_mapping("classes", stored.classes).items()}
         paths = {
             option: posixpath.join(model_dir, posixpath.basename(name))

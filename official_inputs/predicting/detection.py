@@ -20,7 +20,6 @@ from official_inputs.formats import coco
 from official_inputs.formats.objects import ObjectPlan
 from official_inputs.garden.coco_truth import run_lengths
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
-from official_inputs.garden.reading import companion_of
 from official_inputs.info.class_lists import some_classes
 from official_inputs.info.data_info import Suffix
 from official_inputs.info.label_maps import id_offset_in, read_label_map
@@ -79,11 +78,11 @@ class DetectionPredictor(ImagePredictor):
         if label_map := task._options(data).get("label_map"):
             names = {number: name for name, number in read_label_map(label_map).items()}
         else:
-            label_map = companion_of(data, Suffix.LABEL_MAP)
-            names = stored_names(task, {}, Suffix.LABEL_MAP, range(1, config.model.num_classes), objects=True)
+            label_map = task.input_fn(data).source.info.files.get(Suffix.LABEL_MAP)
+            names = stored_names(task, {}, range(1, config.model.num_classes), objects=True)
         offset = id_offset_in(label_map) if isinstance(label_map, str) else 0
         if data.tfds_name and not label_map:  # The parser adds 1 to TFDS's labels.
-            names, offset = {label + 1: name for label, name in names.items()}, 1
+            offset = 1
         return dataclasses.replace(description, classes=names, id_offset=offset)
 
     def examples(self) -> Examples:
@@ -95,7 +94,9 @@ class DetectionPredictor(ImagePredictor):
     def _of_annotations(self, path: str) -> Examples:
         """A COCO file's images, by way of the records that `convert coco` would write."""
         report = Report(as_flag)
-        options = coco.Options(input=path, images=self.request.images or None, bits=self.request.bits)
+        options = coco.Options(
+            input=path, images=self.request.images or None, bits=self.request.bits or self.description.bits
+        )
         conversion = Conversion("coco", options, report)
         for each in self.destinations:
             each.refuse_inputs(listed=conversion.plan.files)

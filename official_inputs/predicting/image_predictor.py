@@ -105,9 +105,9 @@ class ImagePredictor(Predictor, abc.ABC):
 
     @functools.cached_property
     def bits(self) -> int | None:
-        """How many bits of a 16-bit image training took for its whole range. Records don't tell."""
+        """How many bits of a 16-bit image training took for its whole range. None if it is unknown."""
         path = self.task.task_config.train_data.input_path
-        return self.request.bits or (None if path and not images_at(path) else 16)
+        return self.request.bits or self.description.bits or (None if path and not images_at(path) else 16)
 
     def refuse_dark(self, name: str) -> None:
         """For a 16-bit image that uses only its lower bits."""
@@ -126,7 +126,9 @@ class ImagePredictor(Predictor, abc.ABC):
         )
 
     def _each_file(self, images: list[LabelledImage]) -> Iterator[Example]:
-        looks = converted(functools.partial(photos.look, self.request.bits), images, title=None)
+        looks = converted(
+            functools.partial(photos.look, self.request.bits or self.description.bits), images, title=None
+        )
         for number, (look, image) in enumerate(zip(looks, images, strict=True)):
             if look.dark_bits:
                 self.refuse_dark(image.name)

@@ -19,7 +19,16 @@ from official_inputs.garden import configuration
 from official_inputs.garden.catalogue import task_builder_of
 from official_inputs.garden.configuration import PARAMS_FILE, read_params
 from official_inputs.garden.held_out import SPLIT_FILE, Split
-from official_inputs.garden.reading import SIDES, like_training, names_data, place_of, source_of
+from official_inputs.garden.reading import (
+    SIDES,
+    info_of,
+    like_training,
+    names_data,
+    place_of,
+    refuse_other_meaning,
+    source_of,
+)
+from official_inputs.info.data_info import RENUMBERING, DataInfo, Suffix
 from official_inputs.predicting.classification import ClassificationPredictor
 from official_inputs.predicting.clicks import ClickPredictor
 from official_inputs.predicting.description import (
@@ -143,6 +152,7 @@ def describe(task: Any, model_dir: str, experiment: str, imports: Sequence[str])
             description,
             classes=named.classes,
             id_offset=named.id_offset,
+            bits=description.bits or earlier.bits,
             files=earlier.files | description.files,
         )
     if fault:
@@ -163,6 +173,19 @@ def refuse_other_classes(task: Any, model_dir: str) -> None:
             f"{earlier.classes[changed[0]]!r}, and it is now {now[changed[0]]!r}. Undo the change, or start "
             "anew in another --model_dir. To go on with the new names, pass --allow_changed_input."
         )
+    if names_data(validation := task.task_config.get("validation_data")):
+        _refuse_other_meaning(
+            task.task_config, earlier, info_of(like_training(validation, task.task_config.train_data))
+        )
+
+
+def _refuse_other_meaning(task: config_definitions.TaskConfig, trained: Description, held: DataInfo) -> None:
+    """Compares with what the folder keeps, since the training data may be gone."""
+    files = {Suffix.VOCABULARY: trained.files["vocabulary"]} if "vocabulary" in trained.files else {}
+    names = (
+        {} if any(map(trained.params.get, RENUMBERING)) else trained.classes
+    )  # They go by the model's numbers.
+    refuse_other_meaning(task, DataInfo(names=names, bits=trained.bits, files=files), held)
 
 
 def _description_of(task: Any) -> tuple[Description, ValueError | None]:
@@ -171,6 +194,8 @@ def _description_of(task: Any) -> tuple[Description, ValueError | None]:
     try:
         if kind := kind_of(task.task_config):
             description = kind.describe(task)
+            bits = task.input_fn(task.task_config.train_data).source.info.bits
+            description = dataclasses.replace(description, bits=bits)
             description = kind.with_names(task, description)
     except ValueError as error:
         return description, error

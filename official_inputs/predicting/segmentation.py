@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import counted
-from official_inputs.garden.segmentation import SegmentationTask, stored_class_names
-from official_inputs.info.class_lists import class_names_beside
+from official_inputs.garden.segmentation import SegmentationTask
+from official_inputs.info.data_info import Suffix, info_of_files
 from official_inputs.inspection.contact_sheet import Segments, Tile
 from official_inputs.inspection.text_tables import aligned
 from official_inputs.ops import images
@@ -65,8 +65,10 @@ class SegmentationPredictor(ImagePredictor):
 
     @classmethod
     def with_names(cls, task: Any, description: Description) -> Description:
-        names = stored_class_names(task.task_config.train_data)
-        return dataclasses.replace(description, classes=label_names(names, description.params))
+        info = task.input_fn(task.task_config.train_data).source.info
+        classes = label_names(list(info.class_names.values()), description.params)
+        files = {"mask_values": info.files[Suffix.MASK_VALUES]} if Suffix.MASK_VALUES in info.files else {}
+        return dataclasses.replace(description, classes=classes, files=files)
 
     def batch_size(self, examples: Examples) -> int:
         return min(super().batch_size(examples), max(2**22 // int(np.prod(self._options.output_size)), 1))
@@ -113,7 +115,9 @@ class SegmentationPredictor(ImagePredictor):
 
     def _compare_classes(self, paths: Sequence[str]) -> str:
         """Why the masks at `paths` can't be scored, if their class list has other labels than the model."""
-        for label, name in label_names(class_names_beside(paths), self.description.params).items():
+        for label, name in label_names(
+            list(info_of_files(paths).class_names.values()), self.description.params
+        ).items():
             if label in self.description.classes and self.label_of.get(name) != label:
                 return (
                     f"No scores: label {label} is {name!r} in the input's masks, and "

@@ -10,7 +10,7 @@ import numpy as np
 from official_inputs.files.access import decompressed, open_file
 from official_inputs.files.framing import CHECKSUM_BYTES, HEADER_BYTES, masked_checksum
 from official_inputs.files.index import CHUNK_RECORDS
-from official_inputs.files.record_set import Part, Records, RecordSet
+from official_inputs.files.record_set import Part, Records
 
 _LIST_BYTES = 4 * 2**20
 _LIST_RECORDS = 4096
@@ -32,7 +32,7 @@ def in_lists(records: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 def read_in_bulk(records: Records) -> Iterator[list[bytes]]:
     """The records in order, in lists. Damage raises as it does when they are read singly."""
-    if not isinstance(records, RecordSet):
+    if not records.parts:
         yield from in_lists(records)
         return
     for part in records.parts:

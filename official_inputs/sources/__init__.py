@@ -9,7 +9,7 @@ from typing import Any
 
 from official_inputs.errors import InputWarning
 from official_inputs.files.record_set import Records
-from official_inputs.info.data_info import DataInfo
+from official_inputs.info.data_info import DataInfo, difference, refuse_difference, with_classes
 from official_inputs.order.steps import Run
 from official_inputs.reading.reader import Reader
 
@@ -22,17 +22,23 @@ class Source(abc.ABC):
         _decoder: Turns a serialized record into what a plain parser function gets, as TFDS does.
         _originals: For each file that is a local copy, its original's path.
         _is_split_by_content: Whether a `holdout` or `folds` that goes by the records' content has led to it.
+        _takes_limit: Whether `num_examples` makes it hold only that many records in a cache.
     """
 
     _record_sets: Sequence[Records] = ()
     _decoder: Callable[..., Any] | None = None
     _originals: Mapping[str, str] = {}
     _is_split_by_content = False
+    _takes_limit = False
 
     @functools.cached_property
     def info(self) -> DataInfo:
         """What its labels and ids mean: class names, vocabularies, scaling, the tokenizer and the like."""
         return DataInfo()
+
+    def _like(self, info: DataInfo) -> "Source":
+        """The same examples with the ids of `info`, if they can be read anew with those. Otherwise `self`."""
+        return self
 
     @abc.abstractmethod
     def _open(self, run: Run) -> Reader:
@@ -58,3 +64,12 @@ class Source(abc.ABC):
                 f"The sources of a Mix must have the same rows_per_record, not {sorted(counts)}."
             )
         return counts.pop()
+
+
+def agreeing(source: Source, other: Source, *, compares_classes: bool = True) -> Source:
+    """`source`, with its labels mapped by name to those of `other`. Raises if the two differ all the same."""
+    info = other.info if compares_classes else with_classes(other.info, {})
+    if difference(info, source.info):
+        source = source._like(info)
+        refuse_difference((repr(other), info), (repr(source), source.info))
+    return source

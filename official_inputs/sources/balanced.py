@@ -1,6 +1,7 @@
 """A source whose classes come at chosen shares. It is an order of its own, on one reader."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from official_inputs.errors import counted, warn
 from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Records, RecordSet
+from official_inputs.info.data_info import DataInfo
 from official_inputs.order.balancing import BalancedOrder
 from official_inputs.order.steps import Run
 from official_inputs.reading.image_reader import ImageReader
@@ -30,6 +32,18 @@ class Balanced(Source):
         self._source, self._classes, self._power = source, classes, power
         self._record_sets, self._decoder = source._record_sets, source._decoder
         self._originals, self._is_split_by_content = source._originals, source._is_split_by_content
+
+    @property
+    def info(self) -> DataInfo:
+        return self._source.info
+
+    def _like(self, info: DataInfo) -> "Balanced":
+        source = self._source._like(info)
+        return self if source is self._source else Balanced(source, self._classes, self._power)
+
+    @property
+    def _reopen(self) -> Callable[..., "IndexedSource"] | None:
+        return self._source._reopen
 
     def _open(self, run: Run) -> BlockReader:
         if not run.training:

@@ -18,10 +18,10 @@ class Categories(NamedTuple):
     values: np.ndarray  # For each number: all whole numbers, all floats or all bytes.
 
     @classmethod
-    def of(cls, records: Records, name: str, given: KeyOrValues) -> "Categories":
+    def of(cls, records: Records, name: str, given: KeyOrValues, is_shuffled: bool) -> "Categories":
         """`name` is the argument's, for errors."""
         argument = f"{name}={given!r}" if isinstance(given, str) else name
-        values = values_for(records, name, given)
+        values = values_for(records, name, given, is_shuffled)
         if values.size == len(values):
             values = values.reshape(-1)
         if values.ndim > 1 or any(map(np.ndim, values[:1])):

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import counted
-from official_inputs.files.record_set import Records, RecordSet
+from official_inputs.files.record_set import Records
 from official_inputs.formats.images import shuffle_key
 from official_inputs.sources.columns import column_of, features_of
 
@@ -55,16 +55,14 @@ class Column(np.ndarray):
         return self.of(super().nonzero(), self.digest)
 
 
-def is_shuffled(records: Records) -> bool:
-    """Whether these are records of `convert images`, which sorts them by a hash of their names."""
-    if not isinstance(records, RecordSet):
-        return False
+def looks_shuffled(records: Records) -> bool:
+    """Whether the first records are sorted by a hash of their names, as `convert images` leaves them."""
     names = [features_of(record).get(NAME_KEY) for record in records.sample[:_MOST_NAMES]]
     keys = [shuffle_key(os.fsdecode(name)) for each in names if each for name in each.bytes_list.value]
     return len(set(keys)) == len(names) >= _FEWEST_NAMES and keys == sorted(keys)
 
 
-def values_for(records: Records, name: str, given: KeyOrValues) -> np.ndarray:
+def values_for(records: Records, name: str, given: KeyOrValues, is_shuffled: bool) -> np.ndarray:
     """One value for each of the records, in their order. `name` is the argument's, for errors."""
     if isinstance(given, str):
         return column_of(records, given)
@@ -87,7 +85,7 @@ def values_for(records: Records, name: str, given: KeyOrValues) -> np.ndarray:
             f"{counted(len(records), 'record')}. Give one for each, in the source's order. A subset "
             "needs values of its own, which a feature's key gives, or for images a dict by file name."
         )
-    if is_shuffled(records) and not _is_from(records, given) and not _is_a_feature(records, values):
+    if is_shuffled and not _is_from(records, given) and not _is_a_feature(records, values):
         raise ValueError(
             f"{name} has values of your own, but `convert images` has shuffled these records, so they would "
             f"go to the wrong images. {by_name} What NumPy makes of source.column(key) will do too."

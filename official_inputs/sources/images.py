@@ -1,6 +1,7 @@
 """A folder or list of images as an indexed source."""
 
 import contextlib
+import functools
 import gc
 import os
 from collections.abc import Iterable, Iterator
@@ -97,20 +98,20 @@ class Images(IndexedSource):
         quotes: bool | None = None,
     ) -> None:
         path, report = _local("path", path), Report()
-        records = read_images(
-            path,
-            report,
-            classes=classes,
-            labels=labels,
-            images=images,
-            path_column=path_column,
-            label_column=label_column,
-            split=split,
-            max_left_out=max_left_out,
-            bits=bits,
-            encoding=encoding,
-            quotes=quotes,
-        )
+        options: dict[str, Any] = {
+            "labels": labels,
+            "images": images,
+            "path_column": path_column,
+            "label_column": label_column,
+            "split": split,
+            "max_left_out": max_left_out,
+            "bits": bits,
+            "encoding": encoding,
+            "quotes": quotes,
+        }
+        records = read_images(path, report, classes=classes, **options)
+        if classes is None:
+            self._reopen = functools.partial(_with_classes_of, path, options)
         if left_out := worth_listing(report):
             warn(
                 f"Left out {counted(len(left_out), 'image')} of {path}. `official-inputs check` lists all. "
@@ -133,6 +134,10 @@ class Images(IndexedSource):
 
     def _why_numbers_differ(self) -> str | None:
         return f"{counted(self._num_left_out, 'image')} had to be left out" if self._num_left_out else None
+
+
+def _with_classes_of(path: str, options: dict[str, Any], like: DataInfo) -> Images:
+    return Images(path, classes=list(like.class_names.values()) or None, **options)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Sources whose records can be counted and reached by number, and their subsets."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from official_inputs.errors import DataError, as_int, counted, is_number, warn
 from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Records, RecordSet
+from official_inputs.info.data_info import DataInfo
 from official_inputs.order import shuffles
 from official_inputs.order.steps import Run
 from official_inputs.reading.image_reader import ImageReader
@@ -19,7 +21,7 @@ from official_inputs.sources import Source
 from official_inputs.sources.balanced import Balanced
 from official_inputs.sources.categories import Categories
 from official_inputs.sources.columns import column_of
-from official_inputs.sources.given import Column, KeyOrValues, is_shuffled, numbers_for
+from official_inputs.sources.given import Column, KeyOrValues, numbers_for
 from official_inputs.sources.predicates import matching
 from official_inputs.sources.splits import Depth, Splitter
 
@@ -34,7 +36,9 @@ class IndexedSource(Source):
     bytes of memory for each.
     """
 
-    _depth = Depth()
+    _depth, _takes_limit = Depth(), True
+    # Reads the same examples anew, with the ids of the `DataInfo` that it gets as `like`.
+    _reopen: Callable[..., "IndexedSource"] | None = None
 
     def __init__(self, records: Records, name: str, decoder: Callable[..., Any] | None = None) -> None:
         self._records, self._name, self._decoder = records, name, decoder
@@ -42,6 +46,17 @@ class IndexedSource(Source):
 
     def _open(self, run: Run) -> BlockReader:
         return block_reader(self._records_for(run), run)
+
+    def _like(self, info: DataInfo) -> "IndexedSource":
+        if not self._reopen:
+            return self
+        source = self._reopen(like=info)
+        source._depth, source._is_split_by_content = self._depth, self._is_split_by_content
+        return source
+
+    @property
+    def _is_shuffled(self) -> bool:
+        return bool(self.info.is_shuffled)
 
     def _records_for(self, run: Run) -> Records:
         records, rows = self._records, self._records.rows_per_record
@@ -102,7 +117,7 @@ class IndexedSource(Source):
 
     def _why_numbers_differ(self) -> str | None:
         """Why the records' numbers are not those of the rows in the user's own table, if they are not."""
-        return "`convert images` has shuffled these records" if is_shuffled(self._records) else None
+        return "`convert images` has shuffled these records" if self._is_shuffled else None
 
     def select(self, numbers: Iterable[int] | Iterable[str]) -> "IndexedSource":
         """A subset of just these records. They keep the order that they have here.
@@ -121,6 +136,8 @@ class IndexedSource(Source):
         subset._records = self._records.subset(numbers)
         subset._record_sets = [subset._records]
         subset._name = "Subset of " + self._name.removeprefix("Subset of ")
+        if self._reopen:
+            subset._reopen = functools.partial(_reopened_subset, self._reopen, len(self), numbers)
         return subset
 
     def where(self, predicate: Callable[[Any], Any]) -> "IndexedSource":
@@ -198,7 +215,7 @@ class IndexedSource(Source):
         Returns:
             `(rest, held)`.
         """
-        splitter = Splitter(self._records, seed, group, stratify, exact, self._depth)
+        splitter = Splitter(self._records, seed, group, stratify, exact, self._depth, self._is_shuffled)
         return self._sides(splitter.holdout(size) == 0, splitter)
 
     def folds(
@@ -219,7 +236,7 @@ class IndexedSource(Source):
         Returns:
             A list of `k` pairs `(rest, held)`.
         """
-        splitter = Splitter(self._records, seed, group, stratify, exact, self._depth)
+        splitter = Splitter(self._records, seed, group, stratify, exact, self._depth, self._is_shuffled)
         folds = splitter.folds(k)
         return [self._sides(folds == fold, splitter) for fold in range(k)]
 
@@ -263,7 +280,22 @@ class IndexedSource(Source):
                 f"power={power!r} must be a number from 0, which gives the classes equal shares, to 1, which "
                 "leaves their shares as they are."
             )
-        return Balanced(self, Categories.of(self._records, "by", by).numbers, float(power))
+        return Balanced(self, Categories.of(self._records, "by", by, self._is_shuffled).numbers, float(power))
+
+
+def _reopened_subset(
+    reopen: Callable[..., IndexedSource], count: int, numbers: np.ndarray, like: DataInfo
+) -> IndexedSource:
+    if len(whole := reopen(like=like)) != count:
+        raise DataError(f"{whole!r} had {count:,} records when a subset was taken. Make the source anew.")
+    return whole._subset(numbers)
+
+
+def as_indexed(source: Source | None, refusal: str) -> IndexedSource:
+    """`source`, for a caller that needs its records by number. Otherwise it raises with `refusal`."""
+    if not isinstance(source, IndexedSource):
+        raise ValueError(refusal)
+    return source
 
 
 def records_of(source: IndexedSource) -> Records:

@@ -13,8 +13,8 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.files.finding import Files
-from official_inputs.files.image_set import ImageSet
 from official_inputs.files.index import FileIndex
+from official_inputs.info.data_info import DataInfo, difference, merged, with_classes
 from official_inputs.order.hashing import Purpose, derive, root_key
 from official_inputs.order.mixing import Mixing
 from official_inputs.order.shuffles import ceil_div
@@ -41,6 +41,10 @@ class Mix(Source):
     Each source has a reader of its own, which adds about half a second to the start. So a mixture suits tens
     of sources, not thousands. For classes use `source.balanced`, which can also be a source of a mixture.
 
+    A label has one meaning in the whole mixture. `Images` and `Converted` sources that number their classes
+    differently are mapped by name, unless you gave them their classes, and `info.class_names` has the result.
+    Any other difference between the sources' `info` is an error.
+
     Args:
         sources: Pairs of a source, or anything that `TFRecords` takes, and its weight. Only the weights'
             ratios matter.
@@ -59,23 +63,26 @@ class Mix(Source):
                 raise ValueError(
                     f"Mix takes indexed sources, such as TFRecords or Tfds, and {source!r} is none."
                 )
-        self.sources = tuple(
-            each if isinstance(each, IndexedSource | Balanced) else TFRecords(each) for each, _ in pairs
+        self.sources, self._info = _with_common_ids(
+            [each if isinstance(each, IndexedSource | Balanced) else TFRecords(each) for each, _ in pairs]
         )
         self.weights = tuple(float(weight) for _, weight in pairs)
         self._record_sets = [records for each in self.sources for records in each._record_sets]
-        names = [each.class_names for each in self._record_sets if isinstance(each, ImageSet)]
-        if any(len(set(of_label) - {None}) > 1 for of_label in itertools.zip_longest(*names)):
-            raise ValueError(
-                "The images of this Mix number their classes differently, so one label would stand for two "
-                "classes. Give each the same classes=, with the names of all."
-            )
         self._originals = {copy: path for each in self.sources for copy, path in each._originals.items()}
         self._is_split_by_content = any(each._is_split_by_content for each in self.sources)
         # Record numbers run on from one source to the next.
         self._first_numbers = list(itertools.accumulate(map(len, self.sources[:-1]), initial=0))
         if any(each._decoder for each in self.sources):
             self._decoder = self._decode
+
+    @property
+    def info(self) -> DataInfo:
+        """What its sources have in common, with the classes of all."""
+        return self._info
+
+    def _like(self, info: DataInfo) -> "Mix":
+        sources = [each._like(info) if difference(info, each.info) else each for each in self.sources]
+        return Mix(zip(sources, self.weights, strict=True))
 
     def _open(self, run: Run) -> Reader:
         if not run.training or run.epochs or run.limit:
@@ -99,6 +106,25 @@ class Mix(Source):
 
     def __repr__(self) -> str:
         return f"Mix({list(zip(self.sources, self.weights, strict=True))})"
+
+
+def _with_common_ids(
+    sources: list[IndexedSource | Balanced],
+) -> tuple[tuple[IndexedSource | Balanced, ...], DataInfo]:
+    """The sources with one meaning for each id, and their info. Those whose ids are fixed set the others'."""
+    seen: list[tuple[str, DataInfo]] = [(repr(each), each.info) for each in sources if not each._reopen]
+    info = merged(seen)
+    for number, source in enumerate(sources):
+        if not source._reopen:
+            continue
+        if difference(info, source.info):
+            known, taken = info.class_names, set(info.class_names.values())
+            new = [name for name in source.info.class_names.values() if name not in taken]
+            names = known | dict(enumerate(new, max(known, default=-1) + 1))
+            source = sources[number] = source._like(with_classes(info, names) if new else info)
+        seen.append((repr(source), source.info))
+        info = merged(seen)
+    return tuple(sources), info
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,10 +48,11 @@ class Splitter:
         stratify: KeyOrValues | None,
         exact: bool,
         depth: Depth,
+        is_shuffled: bool,
     ) -> None:
         check_bool("exact", exact)
         self._records, self._seed, self._depth = records, as_seed(seed), depth
-        self._asks_for_group, self._stratify = group is None, stratify
+        self._asks_for_group, self._stratify, self._is_shuffled = group is None, stratify, is_shuffled
         self._group: Any = None if group is False else group
         is_hashed = stratify is None and not exact
         self._goes_by_group = is_hashed and self._group is not None
@@ -107,7 +108,7 @@ class Splitter:
                 "that did, pass group=False."
             )
         groups, classes = (
-            None if given is None else Categories.of(self._records, name, given)
+            None if given is None else Categories.of(self._records, name, given, self._is_shuffled)
             for name, given in (("group", self._group), ("stratify", self._stratify))
         )
         if groups and len(groups.values) == 1:

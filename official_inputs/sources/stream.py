@@ -15,6 +15,7 @@ from official_inputs.files.framing import detect_compression, first_length
 from official_inputs.files.index import FileIndex
 from official_inputs.files.record_set import leading_sample
 from official_inputs.files.storage import is_remote
+from official_inputs.info.data_info import DataInfo, info_of_files, prefixes_of
 from official_inputs.ops.checks import asserted
 from official_inputs.ops.datasets import ending_empty, length_of, nonempty
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
@@ -80,6 +81,8 @@ class Stream(Source):
             "shuffle_buffer", _SHUFFLE_BUFFER if shuffle_buffer is None else shuffle_buffer, 1
         )
         self.paths = tuple(find_files(files, any_format=dataset_fn is not None))
+        if len(prefixes_of(self.paths)) > 1:
+            info_of_files(self.paths)  # It raises if the sets' ids differ.
         self._reads_in_threads = True
         if dataset_fn is None:
             compression, path = _compression_of(self.paths)
@@ -88,6 +91,11 @@ class Stream(Source):
                 bool(compression) or is_remote(path) or first_length(path) > _SMALL_RECORD_BYTES
             )
         self.dataset_fn = dataset_fn
+
+    @functools.cached_property
+    def info(self) -> DataInfo:
+        """What the files beside the records say."""
+        return info_of_files(self.paths)
 
     def _open(self, run: Run) -> Reader:
         return _StreamReader(self, run)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +14,7 @@ from official_inputs.files.index import FileIndex, load_indexes
 from official_inputs.files.local_copies import Folder, copy_path, local_copies
 from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.files.storage import absolute, needs_copy
+from official_inputs.info.data_info import DataInfo
 from official_inputs.sources.indexed import IndexedSource
 
 
@@ -71,6 +72,34 @@ class Tfds(IndexedSource):
         files = dict(zip(paths, load_indexes(list(self._originals) or paths, index), strict=True))
         parts = [_part(files[absolute(each.filename)], each) for each in instructions]
         super().__init__(RecordSet(parts, block_bytes), f"Tfds {builder.info.full_name} {split}", decode)
+        self._info = _info_of(builder.info.features)
+
+    @property
+    def info(self) -> DataInfo:
+        """The names of `label` or of `objects/label`, and as `vocabularies` those of any other label."""
+        return self._info
+
+
+def _info_of(features: Any) -> DataInfo:
+    lists = dict(_class_lists(features, ""))
+    # The detection parsers add 1 to TFDS's labels, since 0 is the background.
+    names = (
+        enumerate(lists["objects/label"], 1)
+        if "objects/label" in lists
+        else enumerate(lists.get("label", ()))
+    )
+    columns = [{"name": key, "kind": "class", "values": values} for key, values in lists.items()]
+    return DataInfo(names=dict(names), columns=columns)
+
+
+def _class_lists(feature: Any, key: str) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(feature, tfds.features.Sequence):
+        yield from _class_lists(feature.feature, key)
+    elif isinstance(feature, tfds.features.FeaturesDict):
+        for name, inner in feature.items():
+            yield from _class_lists(inner, f"{key}/{name}" if key else name)
+    elif isinstance(feature, tfds.features.ClassLabel) and feature.num_classes:
+        yield key, feature.names
 
 
 def _builder_and_originals(

@@ -1,5 +1,6 @@
 """TFRecord files as an indexed source."""
 
+import dataclasses
 import functools
 import os
 
@@ -8,8 +9,10 @@ from official_inputs.files.finding import Files, described, find_files
 from official_inputs.files.index import FileIndex, load_indexes
 from official_inputs.files.local_copies import local_copies
 from official_inputs.files.record_set import Part, RecordSet
-from official_inputs.info.data_info import DataInfo, info_at, prefix_of
+from official_inputs.info.data_info import DataInfo, info_of_files, prefixes_of
 from official_inputs.order.steps import Run
+from official_inputs.sources import Source
+from official_inputs.sources.given import looks_shuffled
 from official_inputs.sources.indexed import IndexedSource, block_reader
 
 
@@ -29,7 +32,8 @@ class TFRecords(IndexedSource):
 
     A file named twice, a part that matches nothing, a folder that can't be listed, a link to a folder that is
     missing, and a gap in `-of-N` names that the pattern would have matched are errors. So is a folder whose
-    files are named for several splits: give `split`, or a pattern.
+    files are named for several splits: give `split`, or a pattern. So are the files of two converted sets
+    whose labels or ids differ in meaning.
 
     **The index.** Making a source scans the headers of each file that is new, or whose size or time has
     changed. The index has one small entry for each file, by its path, and never lies beside the data. Hosts
@@ -110,6 +114,8 @@ class TFRecords(IndexedSource):
             block_bytes = as_int("block_bytes", block_bytes, minimum=1)
         rows_per_record = as_int("rows_per_record", rows_per_record, minimum=1)
         paths = find_files(files, split, to_copy=local_copy is not None)
+        if len(prefixes_of(paths)) > 1:
+            info_of_files(paths)  # It raises if the sets' ids differ, before anything is copied or indexed.
         if local_copy is not None:
             self._originals = dict(zip(local_copies(paths, local_copy), paths, strict=True))
         indexes = load_indexes(list(self._originals) or paths, index)
@@ -127,7 +133,16 @@ class TFRecords(IndexedSource):
     @functools.cached_property
     def info(self) -> DataInfo:
         """What the files beside the records say."""
-        return info_at(prefix) if (prefix := prefix_of(self._paths[0])) else DataInfo()
+        info = info_of_files(self._paths)
+        # Older sets don't say, and `convert records` keeps the order that it finds.
+        is_open = info.is_shuffled is None or info.plan.get("format") == "records"
+        return (
+            dataclasses.replace(info, is_shuffled=True) if is_open and looks_shuffled(self._records) else info
+        )
+
+
+def as_source(given: Source | Files) -> Source:
+    return given if isinstance(given, Source) else TFRecords(given)
 
 
 def store_seek_tables(files: list[FileIndex]) -> None:

@@ -91,8 +91,10 @@ def test_images_are_balanced_by_their_label(tmp_path):
     fn = oi.InputFn(images.balanced("image/class/label"), None, "train", 4, epochs=2)
     given = collections.Counter(each for step in range(fn.num_steps) for each in fn.records_at(step))
     assert sorted(given.values()) == [1, 1, 1, 1, 2, 6]
-    with pytest.raises(ValueError, match="number their classes differently"):
-        oi.Mix([(fn.source, 1), (oi.Images(tmp_path, classes=["dog", "cat"]), 1)])
+    fixed = oi.Images(tmp_path, classes=["dog", "cat"])
+    assert oi.Mix([(fn.source, 1), (fixed, 1)]).sources[0].info.class_names == {0: "dog", 1: "cat"}
+    with pytest.raises(ValueError, match="label 0 is 'cat' in the first, and 'dog' in the second"):
+        oi.Mix([(oi.Images(tmp_path, classes=["cat", "dog"]).balanced("image/class/label"), 1), (fixed, 1)])
 
 
 def test_the_fingerprint_follows_the_classes_and_the_power(tmp_path):

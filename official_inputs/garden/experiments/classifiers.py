@@ -11,7 +11,6 @@ import tensorflow as tf
 from official.core import exp_factory
 
 from official_inputs.files.access import atomic_path
-from official_inputs.files.image_set import ImageSet
 from official_inputs.garden.classification import (
     ClassificationDataConfig,
     ClassificationTaskConfig,
@@ -101,7 +100,9 @@ class SmallClassifierExperiment(SmallExperiment):
             self.validate_on_training_source(_HELD_OUT)
 
         records = _Records(train)
-        if records.class_names:  # So the run's folder keeps what each label stands for.
+        if (
+            records.class_names and records.are_images
+        ):  # So the run's folder keeps what each label stands for.
             train.classes = records.class_names
         if not is_multilabel(train) and (train.labels == "several" or records.have_several_labels()):
             _LOG.info("The images have no label or several, so each class is predicted by itself.")
@@ -137,8 +138,9 @@ class _Records:
         self.source, self._on_error = one_source(data, "small_classifier"), data.on_error
         records = records_of(self.source)
         self._keys = SampleKeys(records.sample)
-        self.class_names: list[str] = records.class_names if isinstance(records, ImageSet) else []
-        if isinstance(records, ImageSet) and not any(
+        self.class_names = list(self.source.info.class_names.values())
+        self.are_images = not records.record_files
+        if self.are_images and not any(
             key in self._keys.kinds for key in (*LABEL_KEYS, self._options.get("label_field_key"))
         ):
             raise ValueError(
@@ -159,7 +161,7 @@ class _Records:
     def highest_label(self) -> int:
         key = self._key("label_field_key", LABEL_KEYS, "int64_list")
         given, labels = self._options.get("stored_one_hot"), self._keys.values(key)
-        if self.class_names and key == LABEL_KEYS[0]:
+        if self.class_names and self.are_images and key == LABEL_KEYS[0]:
             label = len(self.class_names) - 1
         elif given or (given is None and one_hot_length(labels)):
             label = max(map(len, labels)) - 1

@@ -12,7 +12,7 @@ from official_inputs.garden.reading import RULE_FIELDS, names_data, share_source
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
-from official_inputs.sources.indexed import IndexedSource
+from official_inputs.sources.indexed import IndexedSource, as_indexed
 
 
 @dataclasses.dataclass
@@ -37,10 +37,7 @@ class SmallExperiment(config_definitions.ExperimentConfig):
 
 
 def one_source(data: config_definitions.DataConfig, experiment: str) -> IndexedSource:
-    source = source_of(data)
-    if not isinstance(source, IndexedSource):
-        raise ValueError(f"{experiment} takes one source for each split, not a dict of them.")
-    return source
+    return as_indexed(source_of(data), f"{experiment} takes one source for each split, not a dict of them.")
 
 
 def highest_value(source: IndexedSource, key: str, on_error: str, batch_size: int) -> int:

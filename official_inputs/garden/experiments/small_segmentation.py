@@ -14,7 +14,6 @@ from official_inputs.garden.reading import names_data
 from official_inputs.garden.segmentation import (
     SegmentationDataConfig,
     SegmentationTaskConfig,
-    stored_class_names,
 )
 from official_inputs.ops.decoding import decode_image
 from official_inputs.ops.masks import decode_labels, highest_label
@@ -62,7 +61,7 @@ def _input_size(stored: np.ndarray) -> list[int]:
 
 class _Records:
     def __init__(self, data: SegmentationDataConfig, task: SegmentationTaskConfig) -> None:
-        self.source, self._data, self._losses = one_source(data, "small_segmentation"), data, task.losses
+        self.source, self._losses = one_source(data, "small_segmentation"), task.losses
         self._params = task.train_data.params.as_dict() | data.params.as_dict()
         self._keys = SampleKeys(records_of(self.source).sample)
         advice = ", or write records with masks by `official-inputs convert segmentation`"
@@ -80,7 +79,7 @@ class _Records:
     def num_classes(self) -> int:
         if self._losses.gt_is_matting_map:
             return 2
-        if listed := self._params.get("mask_values") or stored_class_names(self._data):
+        if listed := self._params.get("mask_values") or self.source.info.class_names:
             return len(listed)
         feature = {self._mask_key: tf.io.FixedLenFeature([], tf.string)}
 

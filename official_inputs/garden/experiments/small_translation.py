@@ -11,11 +11,12 @@ from official.nlp.tasks.translation import EncDecoder, ModelConfig
 from official_inputs.errors import as_int
 from official_inputs.files.local_copies import local_copies
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
-from official_inputs.garden.reading import companion_of, names_data
+from official_inputs.garden.reading import names_data
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
+from official_inputs.info.data_info import Suffix
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.sources.indexed import IndexedSource
-from official_inputs.tokens.text_records import MODEL_SUFFIX, TOKENIZER_SUFFIXES, stamp_of
+from official_inputs.tokens.text_records import stamp_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -54,12 +55,10 @@ def _tokenizer_beside(data: TranslationDataConfig, source: IndexedSource) -> dic
     """The task's field for the tokenizer that lies beside the records, with its path."""
     stamp = stamp_of(SampleKeys([source[0]]).values)
     pads_with_zero = not stamp or not stamp.special_ids or stamp.special_ids[0] == 0
-    for suffix in TOKENIZER_SUFFIXES:
-        if path := companion_of(data, suffix):
-            path = local_copies([path], data.local_copy)[0] if data.local_copy else path
-            return {
-                "sentencepiece_model_path" if suffix == MODEL_SUFFIX and pads_with_zero else "tokenizer": path
-            }
+    if path := source.info.tokenizer:
+        is_own = path.endswith(Suffix.SENTENCE_PIECE) and pads_with_zero
+        path = local_copies([path], data.local_copy)[0] if data.local_copy else path
+        return {"sentencepiece_model_path" if is_own else "tokenizer": path}
     raise ValueError(
         "There is no SentencePiece model beside the records, where `convert text` puts it, and no other "
         "tokenizer. Pass --params_override=task.tokenizer=FILE."
