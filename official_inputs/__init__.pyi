@@ -15,6 +15,7 @@ from .prepare.writing import write as write
 from .saving.loading import load as load
 from .saving.writing import save as save
 from .service import Service as Service
+from .sources.converted import Converted as Converted
 from .sources.images import Images as Images
 from .sources.mix import Mix as Mix
 from .sources.stream import Stream as Stream

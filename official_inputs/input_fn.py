@@ -27,7 +27,7 @@ from official_inputs.pipeline import Pipeline
 from official_inputs.service import Service, jobs
 from official_inputs.settings import Settings
 from official_inputs.sources import Source, agreeing
-from official_inputs.sources.tfrecords import as_source
+from official_inputs.sources.opening import as_source
 
 # Keras 3 refuses a function with "Unrecognized data type" and its `repr`, so that names the way out.
 HINT = "Keras 3 and tf.keras take its dataset: model.fit(fn(), ...)"

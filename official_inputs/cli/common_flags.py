@@ -23,8 +23,13 @@ def define_paths(values: flags.FlagValues, name: str, meaning: str) -> None:
 
 
 def define_split(values: flags.FlagValues) -> None:
-    meaning = "In a folder, only the files with this word in their names. For images, the folder with it."
+    meaning = "The split to take, such as train, where there are several. `all` takes them as one."
     flags.DEFINE_string("split", None, meaning, flag_values=values)
+
+
+def define_convert(values: flags.FlagValues) -> None:
+    meaning = "For data that is no records, a converter's options: such as format=csv,label=y,scale=[a,b]."
+    define_path(values, "convert", meaning)
 
 
 def define_overwrite(values: flags.FlagValues) -> None:

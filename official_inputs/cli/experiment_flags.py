@@ -7,7 +7,13 @@ from typing import Any
 
 from absl import flags
 
-from official_inputs.cli.common_flags import define_path, define_paths, require_matches
+from official_inputs.cli.common_flags import (
+    define_convert,
+    define_path,
+    define_paths,
+    mapping_in,
+    require_matches,
+)
 
 CHANGES = ("config_file", "params_override", "train_data", "validation_data")
 
@@ -16,8 +22,11 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("experiment", None, "The name of a registered experiment.", flag_values=values)
     define_paths(values, "config_file", "A YAML file that changes the experiment. It may be repeated.")
     define_path(values, "params_override", "Changes after those, such as trainer.train_steps=100.", "")
-    define_path(values, "train_data", "The training records or images: short for task.train_data.input_path.")
+    define_path(
+        values, "train_data", "The training data, in any format: short for task.train_data.input_path."
+    )
     define_path(values, "validation_data", "Short for task.validation_data.input_path.")
+    define_convert(values)
     modules = "A module or .py file that registers parsers, tasks or experiments. It may be repeated."
     define_paths(values, "import", modules)
 
@@ -44,7 +53,11 @@ def load_config(values: flags.FlagValues, stored: Any = None) -> Any:
 
     import_modules(values)
     paths = {name: values[name].value for name in ("train_data", "validation_data") if values[name].value}
-    return asked_config(values.experiment, Changes(values.config_file, values.params_override, paths), stored)
+    return asked_config(
+        values.experiment,
+        Changes(values.config_file, values.params_override, paths, mapping_in(values, "convert")),
+        stored,
+    )
 
 
 def import_modules(values: flags.FlagValues) -> None:

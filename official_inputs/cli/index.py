@@ -8,12 +8,19 @@ can read, and give them the same folder as index= or OFFICIAL_INPUTS_CACHE.
 ---
 
 It builds [the index](docs/guides/read-records.md#the-index), and names any file that is cut short or is no
-TFRecord file. For images, `OFFICIAL_INPUTS_CACHE` chooses the folder, and `--index` is refused.
+TFRecord file. Any other format is converted into the cache, as by `oi.Converted`. For that and for images,
+`OFFICIAL_INPUTS_CACHE` chooses the folder, and `--index` is refused.
 """
 
 from absl import flags
 
-from official_inputs.cli.common_flags import define_path, define_split, require_matches
+from official_inputs.cli.common_flags import (
+    define_convert,
+    define_path,
+    define_split,
+    mapping_in,
+    require_matches,
+)
 from official_inputs.errors import counted
 from official_inputs.terminal import say
 
@@ -22,6 +29,7 @@ def define_flags(values: flags.FlagValues) -> None:
     folder = "The folder for the index. By default $OFFICIAL_INPUTS_CACHE, or ~/.cache/official_inputs."
     define_path(values, "index", folder)
     define_split(values)
+    define_convert(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
@@ -29,26 +37,21 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         raise flags.Error("Name the files to index")
     require_matches(*arguments)
     from official_inputs.files.finding import find_files
-    from official_inputs.files.images.recognising import images_at
     from official_inputs.files.index import IndexFolder
+    from official_inputs.sources.opening import IMAGES, Input
     from official_inputs.sources.tfrecords import store_seek_tables
 
-    if images := images_at(arguments, values.split):
-        _index_images(images, values.index)
+    folder, given = IndexFolder(values.index), Input(arguments, values.split, mapping_in(values, "convert"))
+    if not given.is_records:
+        if values.index:
+            raise flags.Error("--index goes with records. For other data, set OFFICIAL_INPUTS_CACHE")
+        count = counted(len(given.open()), "image" if given.format == IMAGES else "record")
+        say(f"Indexed {count}, into {folder.folder}")
         return
-    folder = IndexFolder(values.index)
+    given.check_records()
     indexes = folder.indexes(find_files(arguments, values.split or "all"))
     if folder.write_failure:
         raise ValueError(f"{folder.write_failure} Give --index a folder that you can write to.")
     store_seek_tables(indexes)
     records = sum(index.num_records for index in indexes)
     say(f"Indexed {counted(records, 'record')} in {counted(len(indexes), 'file')}, into {folder.folder}")
-
-
-def _index_images(path: str, folder: str | None) -> None:
-    from official_inputs.files.index import IndexFolder
-    from official_inputs.sources.images import Images
-
-    if folder:
-        raise flags.Error("--index goes with records. For images, set OFFICIAL_INPUTS_CACHE")
-    say(f"Indexed {counted(len(Images(path)), 'image')}, into {IndexFolder().folder}")

@@ -26,7 +26,7 @@ from official_inputs.modes import Mode
 
 if TYPE_CHECKING:
     from official_inputs.files.outputs import Destination
-    from official_inputs.inspection.pipelines import PipelineSpec
+    from official_inputs.inspection.pipelines import FilePipeline, PipelineSpec
 
 _BATCH_SIZE = 16  # Small, since an image with its masks can take 50 MB.
 _WITH_FILES = (
@@ -63,17 +63,19 @@ def define_flags(values: flags.FlagValues) -> None:
 
 @contextlib.contextmanager
 def opened(
-    values: flags.FlagValues, arguments: list[str], *, needs_files: bool = True
+    values: flags.FlagValues, arguments: list[str], *, needs_files: bool = True, finds_parser: bool = False
 ) -> Iterator["PipelineSpec"]:
     """The pipeline that the flags and the files in `arguments` describe. Nothing is read until it is used.
 
-    With `needs_files`, a wrong local path raises at once. Without `--model_dir`, the data that an experiment
-    writes for itself is removed at the end.
+    With `needs_files`, a wrong local path raises at once. With `finds_parser`, data that describes itself
+    needs no `--parser`. Without `--model_dir`, the data that an experiment writes for itself is removed at
+    the end.
     """
     if not values.experiment:
-        _check_with_files(values, arguments)
+        _check_with_files(values, arguments, needs_parser=not finds_parser)
         require_matches(*arguments if needs_files else ())
-        yield _of_files(values, arguments)
+        pipeline = _of_files(values, arguments)
+        yield pipeline.with_usual_parser() if finds_parser else pipeline
         return
     _check_with_experiment(values, arguments)
     trains, evaluates = (needs_files and values.mode == mode for mode in (Mode.TRAIN, Mode.EVAL))
@@ -93,17 +95,18 @@ def destination(
 
     settings = values.flag_values_dict() | {"output": None, "input_path": arguments}
     settings["options"] = mapping_in(values, "params")
+    settings["convert"] = mapping_in(values, "convert")
     settings["config"] = experiment_flags.load_config(values).as_dict() if values.experiment else {}
     return destinations.destination(values.output, command, settings, overwrite=values.overwrite, **options)
 
 
-def _check_with_files(values: flags.FlagValues, arguments: list[str]) -> None:
+def _check_with_files(values: flags.FlagValues, arguments: list[str], needs_parser: bool) -> None:
     for name in (*experiment_flags.CHANGES, "model_dir"):
         if values[name].present:
             raise flags.Error(f"--{name} goes with --experiment")
     if not arguments:
         raise flags.Error("Name the files, or give --experiment")
-    if values.params and not values.parser:
+    if values.params and not values.parser and needs_parser:
         raise flags.Error("--params goes with --parser")
     _bucket_lengths(values)
 
@@ -130,7 +133,7 @@ def _check_with_experiment(values: flags.FlagValues, arguments: list[str]) -> No
             )
 
 
-def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
+def _of_files(values: flags.FlagValues, files: list[str]) -> "FilePipeline":
     from official_inputs.inspection.pipelines import FilePipeline
 
     experiment_flags.import_modules(values)
@@ -138,7 +141,7 @@ def _of_files(values: flags.FlagValues, files: list[str]) -> "PipelineSpec":
     return FilePipeline(
         files=files,
         split=values.split,
-        of_images={name: values[name].value for name in IMAGE_OPTIONS},
+        options={name: values[name].value for name in IMAGE_OPTIONS} | mapping_in(values, "convert"),
         parser_name=values.parser,
         params=mapping_in(values, "params"),
         mode=Mode(values.mode),

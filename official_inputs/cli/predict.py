@@ -116,11 +116,13 @@ from absl import flags
 
 from official_inputs.cli import experiment_flags
 from official_inputs.cli.common_flags import (
+    define_convert,
     define_list_flags,
     define_overwrite,
     define_path,
     define_paths,
     define_split,
+    mapping_in,
     require_flags,
     require_matches,
     require_paths,
@@ -144,6 +146,7 @@ def define_model_flags(values: flags.FlagValues) -> None:
 def request_of(values: flags.FlagValues, **others: Any) -> Request:
     require_paths(values, "model_dir", "class_names")
     given = {name: values[name].value for name in FIELDS if name in values}
+    given["convert"] = mapping_in(values, "convert")
     return Request(**given, imports=values["import"].value, **others)
 
 
@@ -163,6 +166,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_float("min_score", None, least, lower_bound=0, upper_bound=1, **here)
     define_split(values)
+    define_convert(values)
     define_list_flags(values, "a CSV or COCO file")
     labels = "For classification: how many labels a CSV file gives each image. By default as in training."
     flags.DEFINE_enum("labels", None, LABELS, labels, **here)

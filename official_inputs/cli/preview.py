@@ -3,8 +3,8 @@
 Usage: official-inputs preview FILES...|FOLDER --parser=NAME [--step=N] [--output=FILE.png]
        official-inputs preview --experiment=NAME [--mode=eval]
 
-Images are shown as they are after augmentation, with their labels, boxes and masks. A folder or
-CSV file of images needs no --parser.
+Images are shown as they are after augmentation, with their labels, boxes and masks. Data that
+is no records, such as a folder of images or a COCO file, needs no --parser.
 
 ---
 
@@ -26,8 +26,9 @@ That replaces an earlier sheet of `preview`, any other file only with `--overwri
 
 - Your own parser's image is stretched to fit, if its values leave 0 to 255. Of a video, `[frames, height,
   width, channels]`, the first four frames are drawn.
-- Images with no `--parser` get `classification`: with `is_multilabel` for `--labels=several`, and in the mode
-  `predict` if they have no labels.
+- With no `--parser`, boxes get `detection`, masks `segmentation`, a table `features`, and click logs
+  `click_logs`. Other images get `classification`: with `is_multilabel` for `--labels=several`, and in the
+  mode `predict` if they have no labels.
 - Class names come from the parser's `label_map`, the records themselves, or for masks the converter's class
   list. `--class_names` overrules these, with a label map (`.pbtxt` or `.csv`) or a text file that has label
   n's name on line n + 1. Letters that no installed font has are drawn as code points.
@@ -42,7 +43,6 @@ from absl import flags
 
 from official_inputs.cli import pipeline_flags
 from official_inputs.cli.common_flags import define_overwrite, define_path, require_paths
-from official_inputs.files.images.recognising import images_at
 from official_inputs.terminal import quoted
 
 
@@ -60,17 +60,12 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not values.output.lower().endswith(".png"):
         raise flags.Error(f"--output={values.output} must end in .png")
     require_paths(values, "class_names")
-    if are_images := not values.parser and not values.experiment and images_at(arguments, values.split):
-        values.parser = "classification"
-    with pipeline_flags.opened(values, arguments) as pipeline:
-        from official_inputs.inspection.pipelines import FilePipeline
+    with pipeline_flags.opened(values, arguments, finds_parser=True) as pipeline:
         from official_inputs.inspection.previewing import preview
 
         output = functools.cache(lambda: pipeline_flags.destination(values, arguments, "preview"))
-        if are_images or values["output"].present:  # Otherwise there may be no sheet to write.
+        if values["output"].present:  # Otherwise there may be no sheet to write.
             output()
-        if are_images and isinstance(pipeline, FilePipeline):
-            pipeline = pipeline.suited_to_labels()
         width = shutil.get_terminal_size((120, 24)).columns
         text, sheet = preview(pipeline, values.step, values.count, values.class_names, width)
     if sheet:

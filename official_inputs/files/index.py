@@ -178,6 +178,14 @@ def _home_folder() -> str:
     return absolute(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "official_inputs"))
 
 
+def local_cache_folder() -> str:
+    """The folder for what has to lie on this machine, also where the index is remote."""
+    folder = IndexFolder().folder
+    if is_remote(folder):
+        os.makedirs(folder := _home_folder(), mode=OWNER.folder_mode, exist_ok=True)
+    return folder
+
+
 def _rights_of_index(path: str) -> Rights | None:
     """An index holds no record, so that of an object in a bucket is for all who share the index folder."""
     return None if is_remote(path) else rights_of([path])

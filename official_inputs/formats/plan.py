@@ -72,6 +72,8 @@ class Plan:
 class Format(Protocol):
     """Its docstring is the help of its command, and below `---` the reference.
 
+    It may also have `splits(path)`, which lists the values for `split`, for `train` to choose among.
+
     Attributes:
         Options: A frozen dataclass, made of the groups in `formats/options.py`. Its fields are the flags.
         ALSO_READS: Formats whose files may be its own too. Any other's are refused, with their command.

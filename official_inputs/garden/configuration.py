@@ -19,15 +19,22 @@ from official.vision.configs import image_classification, maskrcnn, retinanet, s
 from official_inputs.errors import DataError, guess
 from official_inputs.files.access import read_bytes, write_atomically
 from official_inputs.files.documents import load_yaml
-from official_inputs.files.images.recognising import images_at
 from official_inputs.files.overrides import read_mapping, read_overrides
 from official_inputs.garden import catalogue
 from official_inputs.garden.classification import ClassificationTaskConfig
-from official_inputs.garden.data_config import DataConfig, add_our_fields
+from official_inputs.garden.data_config import ConvertOptions, DataConfig, add_our_fields
 from official_inputs.garden.detection import MaskRCNNTaskConfig, RetinaNetTaskConfig
-from official_inputs.garden.reading import SIDES, SOURCE_FIELDS, images_of, is_other_side, place_of
+from official_inputs.garden.reading import (
+    SIDES,
+    SOURCE_FIELDS,
+    choose_splits,
+    is_other_side,
+    names_images,
+    place_of,
+)
 from official_inputs.garden.segmentation import SegmentationTaskConfig
 from official_inputs.garden.translation import TranslationTaskConfig
+from official_inputs.sources.opening import IMAGES, Input
 
 _OUR_CONFIGS = {
     image_classification.ImageClassificationTask: ClassificationTaskConfig,
@@ -154,6 +161,7 @@ class Changes:
     config_files: Sequence[str]
     overrides: str
     paths: Mapping[str, str]
+    convert: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def apply(self, config: ExperimentConfig) -> set[str]:
         """Changes `config`, and returns the keys that were set."""
@@ -161,6 +169,8 @@ class Changes:
         for name, path in self.paths.items():
             config.task.get(name).override({"input_path": path, "tfds_name": "", "tfds_split": ""})
             keys.add(f"task.{name}.input_path")
+        if self.convert:
+            config.task.train_data.override({"convert": dict(self.convert)})
         return keys
 
 
@@ -172,10 +182,23 @@ def asked_config(
     config = stored or registered
     _leave_open(config, registered, experiment)
     was_split = stored and is_other_side(stored.task.validation_data, stored.task.train_data)
+    train, validation = (config.task.get(name) for name in SIDES)
+    had_one_path = bool(stored) and train.input_path == validation.input_path
     keys = changes.apply(config)
+    if "task.validation_data.input_path" in keys and stored and not was_split:
+        _forget_other_data(validation, keys, had_one_path=had_one_path)
     if was_split:
         _follow_changed_data(config.task, keys)
+    choose_splits(train, validation)
     return config
+
+
+def _forget_other_data(validation: DataConfig, keys: set[str], *, had_one_path: bool) -> None:
+    """A run's options for converting, and the split that it chose in its one path, are not the new data's."""
+    if "convert" in validation and not any(key.startswith("task.validation_data.convert") for key in keys):
+        validation.convert = ConvertOptions()
+    if had_one_path and "split" in validation and "task.validation_data.split" not in keys:
+        validation.split = None
 
 
 def _leave_open(config: ExperimentConfig, registered: ExperimentConfig, experiment: str) -> None:
@@ -199,6 +222,7 @@ def _follow_changed_data(task: TaskConfig, keys: set[str]) -> None:
     if is_elsewhere:
         names = {"holdout", "group", "stratify", "exact", "split", "rows_per_record"}
         validation.override({name: getattr(DataConfig, name) for name in names - given})
+        _forget_other_data(validation, keys, had_one_path=True)
     else:
         validation.override({name: train.get(name) for name in SOURCE_FIELDS if name not in given})
 
@@ -237,7 +261,8 @@ def _add_earlier_choices(task: dict[str, Any]) -> None:
     is_one_source = all(train.get(name) == validation.get(name) for name in SOURCE_FIELDS)
     for data in sides:
         if data.get("input_path") and not isinstance(data["input_path"], dict):
-            data["max_left_out"] = 1.0 if images_at(data["input_path"], data.get("split")) else None
+            is_images = Input(data["input_path"], classifies=True).format == IMAGES
+            data["max_left_out"] = 1.0 if is_images else None
         if data["holdout"]:
             is_plain = not (data.get("group") or data.get("stratify"))
             data.update(exact=is_plain, group=data.get("group") or False)
@@ -254,7 +279,7 @@ def keep_choices(config: config_definitions.ExperimentConfig, model_dir: str) ->
         data, earlier = config.task.get(name), stored.get(name) or {}
         if not data or "exact" not in data:
             continue
-        if data.max_left_out is None and images_of(data):
+        if data.max_left_out is None and names_images(data):
             data.max_left_out = earlier.get("max_left_out")
         if data.exact is None:
             data.exact = earlier.get("exact")

@@ -16,6 +16,11 @@ class ParserParams(OpenConfig):
 
 
 @dataclasses.dataclass
+class ConvertOptions(OpenConfig):
+    """The arguments of `Converted`. Any key may be set, since the format checks them."""
+
+
+@dataclasses.dataclass
 class InputFields(config_definitions.DataConfig):
     """Model Garden's fields, and those of `InputFn` and `TFRecords` that it lacks.
 
@@ -26,7 +31,8 @@ class InputFields(config_definitions.DataConfig):
         num_examples: Uses only this many of the first records.
         holdout: A count or a fraction. Training takes the rest of the records, and validation those held.
             Give both configs the same path and the same `holdout`.
-        split: In a folder, the word that picks the files, or the folder of images.
+        split: The one to take, where `input_path` has several. For data that is no records, `train` takes
+            the training split by itself, and the validation split if there is one.
         index: The folder for the index, as for `TFRecords`. It goes with `tfds_name` too.
         block_bytes: How many neighbouring bytes are read together. Likewise.
         rows_per_record: The rows that each record holds.
@@ -50,7 +56,9 @@ class InputFields(config_definitions.DataConfig):
         parser_name: A registered parser, which takes the place of the task's own. It is given the mode, and
             the task's options with `params`. In a config file, validation takes that of training.
         allow_overlap: Validates on records that are also trained on, which is otherwise refused.
-        max_left_out: As for `Images`.
+        max_left_out: As for `Images`, and for any other format.
+        convert: For an `input_path` that is no records, the arguments of `Converted`, such as `format` and
+            `label`. `like` is a path, and for validation by default the training data.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -80,6 +88,7 @@ class InputFields(config_definitions.DataConfig):
     parser_name: str = ""
     allow_overlap: bool = False
     max_left_out: float | None = None
+    convert: ConvertOptions = dataclasses.field(default_factory=ConvertOptions)
 
 
 @dataclasses.dataclass
@@ -90,7 +99,7 @@ class DataConfig(InputFields):
 
     | Field | Here |
     | --- | --- |
-    | `input_path` | TFRecord files, or one folder or list of images |
+    | `input_path` | TFRecord files, or one path in any format, as for `Images` or `Converted` |
     | `tfds_*`, `global_batch_size`, `drop_remainder` | Honoured |
     | `cache` | Honoured, and may also be `decoded`, as for `InputFn` |
     | `seed` | Honoured. `None` is 0 |

@@ -12,10 +12,11 @@ from official.modeling import hyperparams
 
 from official_inputs.errors import DataError, InputWarning, StorageError, is_int
 from official_inputs.files.finding import find_files
-from official_inputs.files.images.recognising import images_at
 from official_inputs.files.record_set import Records
+from official_inputs.files.split_names import split_of
 from official_inputs.files.storage import absolute, is_remote
 from official_inputs.formats.images import IMAGE_OPTIONS
+from official_inputs.garden.data_config import ConvertOptions
 from official_inputs.info.data_info import (
     DataInfo,
     info_of_files,
@@ -27,7 +28,7 @@ from official_inputs.sources import Source
 from official_inputs.sources.contents import contents_of
 from official_inputs.sources.indexed import IndexedSource, records_of
 from official_inputs.sources.mix import Mix
-from official_inputs.sources.opening import for_other_split, source_at
+from official_inputs.sources.opening import IMAGES, Input
 from official_inputs.sources.splits import EmptySideError, key_of_people
 
 SIDES = ("train_data", "validation_data")
@@ -49,6 +50,7 @@ SOURCE_FIELDS = (
 
 Rule = dict[str, Any]  # The values of those fields, which decide which records are held.
 
+_OF_LISTS = ("labels", "path_column", "label_column", "encoding", "quotes")
 _FAR_OFF = 2  # A side with so many times its due, or that part of it.
 _FEW_RECORDS = 50  # With more due on each side, chance puts hardly one split in 10,000 that far off.
 
@@ -83,13 +85,16 @@ def source_of(config: DataConfig, narrow: Callable[[IndexedSource], IndexedSourc
     return Mix([(narrow(_side(config, _one_source(config, names[key]))), weights[key]) for key in keys])
 
 
-def image_options(config: DataConfig) -> dict[str, Any]:
-    return {name: config.get(name) for name in IMAGE_OPTIONS}
+def input_of(config: DataConfig, files: Any = None) -> Input:
+    """What the config's `input_path` names, or else `files` with the config's options."""
+    options = {name: config.get(name) for name in (*IMAGE_OPTIONS, "max_left_out")} | _convert_of(config)
+    classifies = "is_multilabel" in config or config.get("parser_name") == "classification"
+    files = config.input_path if files is None else files
+    return Input(files, config.get("split"), options, classifies, is_multilabel(config))
 
 
-def image_arguments(config: DataConfig) -> dict[str, Any]:
-    """All that the config has for `Images`. Beyond the `image_options`, it changes nothing that is read."""
-    return image_options(config) | {"max_left_out": config.get("max_left_out")}
+def _convert_of(config: DataConfig) -> dict[str, Any]:
+    return config.get("convert", hyperparams.Config()).as_dict()
 
 
 def is_multilabel(config: DataConfig) -> bool:
@@ -105,18 +110,13 @@ def _one_source(config: DataConfig, name: Any) -> IndexedSource:
     if config.input_path:
         refuse(config, ("tfds_as_supervised", "tfds_skip_decoding_feature"), "it goes with tfds_name.")
         rows = config.get("rows_per_record", 1)
-        source = source_at(
-            name,
-            split=config.get("split"),
-            of_images=image_arguments(config),
-            is_multilabel=is_multilabel(config),
-            rows_per_record=rows,
-            **options,
-        )
+        source = input_of(config, name).open(rows_per_record=rows, **options)
     else:
         from official_inputs.sources.tfds import Tfds
 
-        refuse(config, ("split", *image_arguments(config)), "it goes with input_path.")
+        refuse(config, ("split", "max_left_out", *IMAGE_OPTIONS), "it goes with input_path.")
+        if _convert_of(config):
+            refuse(config, ("convert",), "it goes with input_path.")
         if config.get("rows_per_record", 1) != 1:
             refuse(config, ("rows_per_record",), "it goes with input_path.")
         source = Tfds(
@@ -182,12 +182,12 @@ def may_share_records(first: DataConfig, second: DataConfig) -> bool:
 
 
 def _files_of(config: DataConfig) -> set[str]:
-    """Any two sets of images may have some in common, so all have the same entry."""
+    """Any two sets that are no records may have examples in common, so all have the same entry."""
     found = set()
     for name in _names(config):
         with contextlib.suppress(ValueError):
-            if images_at(name, config.get("split")):
-                found.add("images")
+            if not input_of(config, name).is_records:
+                found.add("converted")
             else:
                 paths = find_files(name, config.get("split"), allow_gaps=True, to_copy=True)
                 found |= {path if is_remote(path) else os.path.realpath(path) for path in paths}
@@ -197,6 +197,7 @@ def _files_of(config: DataConfig) -> set[str]:
 def share_source(train: DataConfig, validation: DataConfig) -> None:
     """Makes `validation` take the other side of the training data."""
     validation.override({name: train.get(name) for name in SOURCE_FIELDS})
+    validation.override({"convert": _convert_of(train)}, is_strict=False)
 
 
 def holdout_sides(source: IndexedSource, rule: Rule) -> tuple[IndexedSource, IndexedSource]:
@@ -255,30 +256,66 @@ def _needs_exact(source: IndexedSource, rule: Rule) -> bool:
     return bool(ratios.min() < 1 / _FAR_OFF or ratios.max() > _FAR_OFF)
 
 
-def images_of(data: DataConfig) -> str | None:
-    return images_at(data.input_path, data.get("split")) if data.input_path else None
+def names_images(data: DataConfig) -> bool:
+    return bool(data.input_path) and input_of(data).format == IMAGES
 
 
 def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
-    """`data`, or if it names images, a copy that reads their labels as `train` does."""
-    if data.is_training or not (path := images_of(data)):
+    """`data`, or if it names no records, a copy that gives labels and values the ids that `train` does."""
+    if data.is_training or not data.input_path or (own := input_of(data)).is_records:
         return data
-    inherited = (
-        image_arguments(train) if path == images_of(train) else for_other_split(path, image_arguments(train))
-    )
-    changes = {name: data.get(name) or value for name, value in inherited.items() if value}
+    first = input_of(train)
+    is_same_path = bool(train.input_path) and first.names == own.names
+    is_same_source = is_same_path and first.split == own.split
+    if is_same_path:
+        inherited = first.given
+    elif own.format == IMAGES:  # Its images may lie elsewhere.
+        shared = ["classes", "bits"] if os.path.isdir(own.path) else ["classes", "bits", *_OF_LISTS]
+        inherited = {name: first.given[name] for name in shared if name in first.given}
+    else:
+        is_alike = "format" in first.given and Input(first.files).format == Input(own.files).format
+        inherited = {"format": first.format} if is_alike else {}
+    options = inherited | own.given
+    if not is_same_source and own.format == IMAGES:
+        options["classes"] = options.get("classes") or _classes_of(train, own.path)
+    elif not is_same_source and train.input_path and not isinstance(train.input_path, hyperparams.Config):
+        options.setdefault("like", first.fields())
     copy = type(data)(data.as_dict())
     # Not strictly, since Model Garden's config lacks our fields.
-    copy.override(changes | {"is_multilabel": is_multilabel(train)}, is_strict=False)
-    if copy.get("classes") or path == images_of(train):
-        return copy
-    if not (classes := list(info_of(train).class_names.values())):
-        raise ValueError(
-            f"The training data doesn't name its classes, so nothing tells which label each class of {path} "
-            "has. Set task.validation_data.classes to a file with a name on each line, from label 0 on."
-        )
-    copy.override({"classes": classes}, is_strict=False)
+    copy.override({"convert": options}, is_strict=False)
+    if own.format == IMAGES:
+        copy.override({"is_multilabel": is_multilabel(train)}, is_strict=False)
     return copy
+
+
+def _classes_of(train: DataConfig, path: str) -> list[str]:
+    if names := list(info_of(train).class_names.values()):
+        return names
+    raise ValueError(
+        f"The training data doesn't name its classes, so nothing tells which label each class of {path} "
+        "has. Set task.validation_data.classes to a file with a name on each line, from label 0 on."
+    )
+
+
+def choose_splits(train: DataConfig, validation: DataConfig) -> None:
+    """Gives each config its split of data that has several, and validation the training data's ids."""
+
+    def splits_of(data: DataConfig) -> dict[str | None, str]:
+        names = input_of(data).splits() if data.input_path and not data.get("classes") else []
+        return {split_of(name): name for name in reversed(names)}
+
+    if "convert" not in train or "convert" not in validation:
+        return
+    splits = splits_of(train)
+    if not train.split and "train" in splits:
+        train.split = splits["train"]
+    is_open = not (names_data(validation) or train.holdout or validation.holdout)
+    if is_open and "validation" in splits and train.split == splits.get("train", ""):
+        validation.input_path = train.input_path
+    if not (validation.split or validation.holdout) and (name := splits_of(validation).get("validation")):
+        validation.split = name
+    if validation.input_path and not names_images(validation):
+        validation.convert = ConvertOptions(_convert_of(like_training(validation, train)))
 
 
 def info_of(data: DataConfig) -> DataInfo:
@@ -286,7 +323,7 @@ def info_of(data: DataConfig) -> DataInfo:
     if not data.input_path:
         return DataInfo()
     try:
-        if images_of(data):
+        if not input_of(data).is_records:
             return _one_source(data, data.input_path).info
         to_copy = bool(data.get("local_copy"))
         paths = [

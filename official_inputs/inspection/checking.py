@@ -1,6 +1,8 @@
 """Reads all of a pipeline's files, reports all damage, and sums up what is there."""
 
+import dataclasses
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from official_inputs.errors import DataError, graph_error_cause
 from official_inputs.files.record_set import leading_sample
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
-from official_inputs.inspection.inputs import CheckedFiles, Chunk, Damage, Report, without_pointer
+from official_inputs.inspection.inputs import CheckedFiles, Chunk, Damage, OnDamage, without_pointer
 from official_inputs.inspection.parser_check import ParserCheck
 from official_inputs.inspection.pipelines import PipelineSpec
 from official_inputs.inspection.statistics import (
@@ -23,25 +25,26 @@ from official_inputs.inspection.statistics import (
     Spread,
     image_keys,
 )
+from official_inputs.sources.opening import IMAGES, Input
 
 
-def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dict[str, Any]:
+def check(pipeline: PipelineSpec, against: Sequence[str], report: OnDamage) -> dict[str, Any]:
     """Gives `report` each damage as it is found, and returns the summary that `check --json` prints."""
     recipe, obstacle = None, None
     try:
         recipe = pipeline.recipe
     except (DataError, tf.errors.OpError) as error:  # An experiment reads its files to make its parser.
         obstacle = _worded(error)
-    named = pipeline.named_files()
+    named = pipeline.inputs()
     inputs = CheckedFiles(named, report)
-    other_inputs = CheckedFiles(named._replace(names=against, split=None), report, is_other=True)
+    other_inputs = CheckedFiles([_other_split(named[0], path) for path in against], report)
     if both := sorted(set(inputs.paths) & set(other_inputs.paths)):
         raise ValueError(
             f"--against names {both[0]}, which is one of the files to check. Narrow the patterns."
         )
 
     params = recipe.params if recipe else {}
-    contents, masks, parser_check = _Contents(params), MaskStatistics(params, inputs.paths, report), None
+    contents, masks, parser_check = _Contents(params), MaskStatistics(params, inputs.class_names), None
     chunks = inputs.chunks()
     if recipe and (recipe.parser.each or recipe.parser.batch):
         sample, chunks = _with_sample(chunks)
@@ -72,6 +75,15 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: Report) -> dic
         "shared": contents.digests.shared_with(others) if against else None,
         "parser": {"failed": failed, "not_tried": obstacle} if parser_check or obstacle else None,
     }
+
+
+def _other_split(first: Input, path: str) -> Input:
+    """Images are compared by their bytes alone. Other rows are equal only if they have the same ids."""
+    other = Input(path, classifies=first.classifies, is_multilabel=first.is_multilabel)
+    if other.format == IMAGES:
+        shared = () if os.path.isdir(other.path) else ("labels", "path_column", "label_column")
+        return dataclasses.replace(other, options={name: first.options.get(name) for name in shared})
+    return other if other.is_records else dataclasses.replace(other, options={"like": first.fields()})
 
 
 def _worded(error: Exception) -> str:

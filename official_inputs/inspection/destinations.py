@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from official_inputs.errors import DataError
-from official_inputs.files.images.recognising import images_at
 from official_inputs.files.outputs import Destination
-from official_inputs.formats import images
+from official_inputs.files.split_names import ALL
 from official_inputs.problems import Report
+from official_inputs.sources.opening import IMAGES, Input
 
 _NAMES_PATHS = re.compile(
     r"(path|file|dir|_data|checkpoint|tokenizer|label_map|classes|class_names|images|schema|vocabulary)$"
@@ -18,11 +17,11 @@ _NAMES_PATHS = re.compile(
 
 
 def destination(path: str, command: str, settings: Mapping[str, Any], **options: Any) -> Destination:
-    """A `Destination` whose inputs are all paths in the nested `settings`, and the images that those list.
+    """A `Destination` whose inputs are all paths in the nested `settings`, and the files that those list.
 
     The data's own paths have the key `input_path`, as in a config.
     """
-    return Destination(path, command, _paths_in(settings), listed=_listed_images(settings), **options)
+    return Destination(path, command, _paths_in(settings), listed=_listed_files(settings), **options)
 
 
 def _paths_in(value: Any, is_path: bool = False) -> Iterator[str]:
@@ -40,13 +39,18 @@ def _paths_in(value: Any, is_path: bool = False) -> Iterator[str]:
         yield value
 
 
-def _listed_images(settings: Mapping[str, Any]) -> Iterator[str]:
+def _listed_files(settings: Mapping[str, Any]) -> Iterator[str]:
+    options = {name: settings.get(name) for name in ("images", "path_column")}
+    options |= {name: value for name, value in (settings.get("convert") or {}).items() if name != "like"}
     for name in _paths_in({"input_path": settings.get("input_path")}):
-        if (path := images_at(name)) and os.path.isfile(path):
-            given = {name: settings.get(name) or None for name in ("images", "path_column")}
-            options = images.Options(input=path, labels="none", split="all", **given)
-            with contextlib.suppress(DataError):  # If the command needs this list, it names the fault itself.
-                yield from (image.path for image in images.plan(options, Report(quiet=True)).images)
+        # If the command needs this input, it names the fault itself.
+        with contextlib.suppress(ValueError):
+            if not (given := Input(name, ALL, options)).is_records:
+                defaults = {"labels": "none"} if given.format == IMAGES else {}
+                yield from filter(
+                    os.path.isfile,
+                    given.conversion(Report(quiet=True), max_left_out=1, **defaults).plan.files,
+                )
     for each in settings.values():
         if isinstance(each, Mapping):
-            yield from _listed_images(each)
+            yield from _listed_files(each)

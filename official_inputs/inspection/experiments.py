@@ -8,17 +8,16 @@ from official.core import base_task, config_definitions
 from official.modeling import hyperparams
 
 from official_inputs.errors import as_mapping
-from official_inputs.files.record_set import RecordSet
 from official_inputs.garden.configuration import stay_offline, task_of
 from official_inputs.garden.data_config import without_namesakes
-from official_inputs.garden.reading import image_options, is_multilabel, like_training, source_of
+from official_inputs.garden.reading import input_of, like_training, source_of
 from official_inputs.garden.takeover import serving
 from official_inputs.garden.takeover.start_step import TaskInput
 from official_inputs.input_fn import InputFn, pipeline_of
-from official_inputs.inspection.inputs import Named
 from official_inputs.inspection.pipelines import Recipe
 from official_inputs.modes import Mode
 from official_inputs.parsing.parser import Parser
+from official_inputs.sources.opening import Input
 
 
 class _Built(NamedTuple):
@@ -90,21 +89,17 @@ class ExperimentPipeline:
             rebatched=self.rebatched,
         )
 
-    def named_files(self) -> Named:
+    def inputs(self) -> list[Input]:
         """The config's paths and split. Those that `prepare` fills in are there once the input is built."""
         data = without_namesakes(self._data)
         named = data.input_path
         if not named or data.get("local_copy"):
             sets = source_of(data)._record_sets
-            return Named(
-                sorted(
-                    {part.file.path for each in sets if isinstance(each, RecordSet) for part in each.parts}
-                )
-            )
+            return [Input(sorted({path for each in sets for path in each.record_files}))]
         entries = named.as_dict().values() if isinstance(named, hyperparams.Config) else [named]
         names = [name for each in entries for name in (each if isinstance(each, list | tuple) else [each])]
         data = like_training(data, without_namesakes(self._config.task.train_data))
-        return Named(names, data.get("split"), image_options(data), is_multilabel(data))
+        return [input_of(data, name) for name in names]
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         return (self._build(start_step) if start_step else self._from_start).dataset

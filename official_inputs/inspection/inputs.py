@@ -1,19 +1,22 @@
 """Finds and reads what `check` is given, and goes on after damage."""
 
+import dataclasses
+import functools
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, cast
 
-from official_inputs import problems
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files import finding, framing
 from official_inputs.files.access import entries_of
-from official_inputs.files.image_set import ImageSet
-from official_inputs.files.images.recognising import images_at
+from official_inputs.formats.images import ImagePlan
+from official_inputs.info.data_info import Suffix, info_of_files
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.problems import Problem, Refusal, Report
 from official_inputs.progress import progress_bar
-from official_inputs.sources.images import read_images, worth_listing
-from official_inputs.sources.opening import arguments_for, for_other_split
+from official_inputs.sources.images import worth_listing
+from official_inputs.sources.opening import Input
 
 # Enough to spread the cost of calling TensorFlow, and little to hold.
 CHUNK_RECORDS = 4096
@@ -33,7 +36,7 @@ class Damage(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """One or more sound records of a file, and their ordinals. Or else images, which have `paths`."""
+    """One or more sound records of a file, and their ordinals. Or else converted ones, which have `paths`."""
 
     path: str
     ordinals: list[int]
@@ -44,14 +47,14 @@ class Chunk(NamedTuple):
         return (self.paths[index], None) if self.paths else (self.path, self.ordinals[index])
 
 
-Report = Callable[[Damage], None]
+OnDamage = Callable[[Damage], None]
 
 
 def without_pointer(message: object) -> str:
     return str(message).replace(framing.SEE_CHECK, "")
 
 
-def present_files(names: Sequence[str], split: str | None, report: Report) -> list[str]:
+def present_files(names: Sequence[str], split: str | None, report: OnDamage) -> list[str]:
     """The files that `names` match. It reports those that are missing, and raises if none is there."""
     try:
         paths = finding.find_files(names, split, allow_gaps=True)
@@ -101,7 +104,7 @@ def _missing_shards(paths: Sequence[str]) -> Iterator[str]:
         yield from missing
 
 
-def read_chunks(paths: Sequence[str], report: Report) -> Iterator[Chunk]:
+def read_chunks(paths: Sequence[str], report: OnDamage) -> Iterator[Chunk]:
     with progress_bar("Checking", unit=" records", delay=1, leave=False) as bar:
         for done, path in enumerate(paths):
             bar.set_postfix_str(f"file {done + 1:,} of {len(paths):,}", refresh=False)
@@ -110,7 +113,7 @@ def read_chunks(paths: Sequence[str], report: Report) -> Iterator[Chunk]:
                 bar.update(len(chunk.records))
 
 
-def _chunks_of(path: str, report: Report) -> Iterator[Chunk]:
+def _chunks_of(path: str, report: OnDamage) -> Iterator[Chunk]:
     chunk, size, ordinal, end = Chunk(path, [], []), 0, -1, None
     try:
         for ordinal, record in enumerate(framing.read_file(path)):
@@ -133,60 +136,82 @@ def _chunks_of(path: str, report: Report) -> Iterator[Chunk]:
         report(Damage(kind, path, ordinal + 1 if ordinal >= 0 else None, end))
 
 
-class Named(NamedTuple):
-    """Paths, patterns and folders, and the split that is picked in a folder. The rest is for images."""
-
-    names: Sequence[str]
-    split: str | None = None
-    of_images: Mapping[str, Any] = {}
-    is_multilabel: bool = False
-
-
 class CheckedFiles:
-    """Finds what is `named`, and reports what is missing or left out. The options may be another split's."""
+    """Finds the `inputs`, and reports what is missing or left out.
 
-    def __init__(self, named: Named, report: Report, *, is_other: bool = False) -> None:
-        self._report, self._images = report, []
-        found = [images_at(name, named.split) for name in named.names]
-        others = [name for name, path in zip(named.names, found, strict=True) if not path]
-        self._records = present_files(others, named.split, report) if others else []
-        for path in filter(None, found):
-            given = (
-                for_other_split(path, named.of_images) | {"classes": None} if is_other else named.of_images
-            )
-            heard = problems.Report(problems.as_flag)
-            records = read_images(
-                path, heard, max_left_out=1, **arguments_for(path, given, named.is_multilabel)
-            )
-            for each in worth_listing(heard):
-                file = os.path.join(path, each.place) if os.path.isdir(path) else path
-                report(Damage("left out", file, None, f"Left out: {each.text(problems.as_flag)}"))
-            self._images.append(records.listed())
-        self.paths = self._records + [path for each in self._images for path in each.table.paths]
+    Attributes:
+        paths: The files that hold the examples.
+    """
+
+    def __init__(self, inputs: Sequence[Input], report: OnDamage) -> None:
+        self._report, self._conversions = report, list[Conversion]()
+        records = [name for each in inputs if each.is_records for name in each.names]
+        self._records = present_files(records, inputs[0].split, report) if records else []
+        self.paths = list(self._records)
+        for each in (each for each in inputs if not each.is_records):
+            self._conversions.append(conversion := each.conversion(_Losses(), max_left_out=1))
+            if isinstance(plan := conversion.plan, ImagePlan):  # In the user's order, and not shuffled.
+                images = sorted(plan.images, key=lambda image: image.place)
+                conversion.plan = dataclasses.replace(plan, parts=[images] if images else [])
+                self.paths += [image.path for image in images]
+            else:
+                self.paths += filter(os.path.isfile, plan.files)
+        self._converted_names: list[str] = []
+
+    @functools.cached_property
+    def _stored_names(self) -> list[str]:
+        try:
+            return list(info_of_files(self._records).class_names.values())
+        except DataError as error:
+            message = f"The masks' class list can't be used: {error}"
+            self._report(Damage("file", self._records[0], None, message))
+            return []
+
+    def class_names(self) -> list[str]:
+        """Returns those of the masks. Those of a conversion are known only at its end."""
+        return self._converted_names or self._stored_names
 
     def chunks(self) -> Iterator[Chunk]:
         yield from read_chunks(self._records, self._report) if self._records else ()
-        for images in self._images:
-            yield from _chunks_of_images(images, self._report)
+        for conversion in self._conversions:
+            yield from self._converted(conversion)
 
-
-def _chunks_of_images(images: ImageSet, report: Report) -> Iterator[Chunk]:
-    records: list[bytes] = []
-    paths, size = [], 0
-    numbers = progress_bar("Checking", iterable=range(len(images)), unit=" images", delay=1, leave=False)
-    for number in numbers:
-        path = images.table.paths[number]
+    def _converted(self, conversion: Conversion) -> Iterator[Chunk]:
+        plan, report = conversion.plan, cast(_Losses, conversion.report)
+        paths = {image.name: image.path for image in plan.images} if isinstance(plan, ImagePlan) else {}
+        records, places, size, refusal = list[bytes](), list[str](), 0, None
+        conversion.fit()
         try:
-            records.append(images.record(number))
-        except DataError as error:
-            report(
-                Damage("unreadable" if isinstance(error, StorageError) else "file", path, None, str(error))
-            )
-            continue
-        paths.append(path)
-        size += len(records[-1])
-        if len(records) == CHUNK_RECORDS or size >= CHUNK_BYTES:
-            yield Chunk("", [], records, paths)
-            records, paths, size = [], [], 0
-    if records:
-        yield Chunk("", [], records, paths)
+            for record, where, number in conversion.records():
+                records.append(record)
+                places.append(paths.get(where, where) if number is None else f"{where} {number:,}")
+                size += len(record)
+                if len(records) == CHUNK_RECORDS or size >= CHUNK_BYTES:
+                    yield Chunk("", [], records, places)
+                    records, places, size = [], [], 0
+            companions = (step.companions().get(Suffix.CLASSES, "") for step in conversion.steps)
+            self._converted_names = os.fsdecode(next(filter(None, companions), "")).splitlines()
+        except Refusal as error:
+            refusal = Damage("file", plan.options.path, None, str(error))
+        if records:
+            yield Chunk("", [], records, places)
+        lost = set()
+        for problem in worth_listing(report) if isinstance(plan, ImagePlan) else report.losses:
+            path = paths.get(problem.place, problem.place)
+            self._report(Damage("left out", path, None, f"Left out: {problem.text()}"))
+            lost.add(path)
+        self.paths = [path for path in self.paths if path not in lost or not paths]
+        if refusal:
+            self._report(refusal)
+
+
+class _Losses(Report):
+    """Keeps apart what is damage, from what never was an example."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.losses: list[Problem] = []
+
+    def leave_out(self, problem: Problem, unit: str = "example", count: int = 1) -> None:
+        super().leave_out(problem, unit, count)
+        self.losses.append(problem)

@@ -3,23 +3,22 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Literal, Protocol
 
 import tensorflow as tf
 
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
-from official_inputs.files.image_keys import LABEL_KEY
-from official_inputs.files.images.recognising import images_at
+from official_inputs.files.image_keys import IMAGE_KEY, LABEL_KEY
+from official_inputs.info.data_info import Suffix
 from official_inputs.input_fn import InputFn, dataset_from
-from official_inputs.inspection.inputs import Named
 from official_inputs.modes import Mode
 from official_inputs.ops.fitting import kernel_problem
+from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsing.parser import Parser, as_parser
-from official_inputs.sources.images import Images
-from official_inputs.sources.indexed import IndexedSource
-from official_inputs.sources.opening import refuse_for_records, source_at
+from official_inputs.problems import WrongOptions
+from official_inputs.sources.opening import Input
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +59,7 @@ class PipelineSpec(Protocol):
     def rebatched(self) -> bool:
         """Whether a task parses and batches by itself, so that `input_fn` only gives it the records."""
 
-    def named_files(self) -> Named:
+    def inputs(self) -> list[Input]:
         """What it reads."""
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
@@ -71,7 +70,7 @@ class PipelineSpec(Protocol):
 class FilePipeline:
     files: list[str]
     split: str | None
-    of_images: dict[str, Any] = dataclasses.field(default_factory=dict)
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
     parser_name: str | None
     params: dict[str, Any]
     mode: Mode
@@ -98,7 +97,7 @@ class FilePipeline:
     def input_fn(self) -> InputFn:
         recipe = self.recipe  # A wrong option is named before the files are indexed.
         return InputFn(
-            self._source(),
+            self.input.open(rows_per_record=self.rows_per_record),
             recipe.name,
             self.mode,
             self.global_batch_size,
@@ -108,33 +107,49 @@ class FilePipeline:
             native=not kernel_problem(),
         )
 
-    def _source(self) -> IndexedSource:
-        return source_at(
-            self.files,
-            split=self.split,
-            of_images=self.of_images,
-            is_multilabel=self._is_multilabel,
-            rows_per_record=self.rows_per_record,
-        )
+    @functools.cached_property
+    def input(self) -> Input:
+        classifies, is_multilabel = self.parser_name == "classification", self.params.get("is_multilabel")
+        return Input(self.files, self.split, self.options, classifies, bool(is_multilabel))
 
-    def suited_to_labels(self) -> "FilePipeline":
-        """For `Images` and the classification parser: a copy that takes several labels, or none."""
-        source = cast(Images, self._source())
-        if LABEL_KEY not in SampleKeys(source._sample()).kinds and not self.params.get("label_field_key"):
-            return dataclasses.replace(self, mode=Mode.PREDICT)
-        if self._is_multilabel or self.of_images.get("labels") == "several":
-            several = {"is_multilabel": True, "num_classes": len(source.class_names)}
-            return dataclasses.replace(self, params=several | self.params)
-        return self
+    def inputs(self) -> list[Input]:
+        if self.input.is_records:
+            self.input.check_records()
+        return [self.input]
 
-    def named_files(self) -> Named:
-        if not images_at(self.files, self.split):
-            refuse_for_records(self.files, self.of_images)
-        return Named(self.files, self.split, self.of_images, self._is_multilabel)
-
-    @property
-    def _is_multilabel(self) -> bool:
-        return bool(self.params.get("is_multilabel"))
+    def with_usual_parser(self) -> "FilePipeline":
+        """For data that describes itself: a copy with the parser that suits it, if it has none."""
+        if self.input.is_records:
+            if self.params and not self.parser_name:
+                raise WrongOptions("--params goes with --parser")
+            return self
+        source = self.input.open(rows_per_record=self.rows_per_record)
+        info, keys = source.info, SampleKeys(source._sample()).kinds
+        rows = source._rows_per_record()
+        size = ceil_div(self.global_batch_size, rows) * rows
+        same = dataclasses.replace(self, rows_per_record=rows, global_batch_size=size)
+        if self.parser_name:
+            return same
+        name, params, mode = None, dict[str, Any](), self.mode
+        if Suffix.LABEL_MAP in info.files:
+            name = "detection"
+        elif Suffix.MASK_VALUES in info.files:
+            name = "segmentation"
+        elif IMAGE_KEY in keys:
+            name = "classification"
+            if LABEL_KEY not in keys and not self.params.get("label_field_key"):
+                mode = Mode.PREDICT
+            elif self.input.is_multilabel or self.options.get("labels") == "several":
+                params = {
+                    "is_multilabel": True,
+                    "num_classes": len(info.class_names),
+                    "stored_one_hot": False,
+                }
+        elif Suffix.SCHEMA in info.files:
+            name, params = "features", {"schema": info.files[Suffix.SCHEMA]}
+        elif Suffix.VOCABULARY in info.files:
+            name = "click_logs"
+        return dataclasses.replace(same, parser_name=name, params=params | self.params, mode=mode)
 
     def dataset(self, start_step: int) -> tf.data.Dataset:
         return dataset_from(self.input_fn, start_step, None)

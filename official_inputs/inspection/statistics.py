@@ -1,10 +1,9 @@
 """What the records hold: statistics of their features, classes, images, boxes and masks."""
 
 import collections
-import functools
 import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,8 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from official_inputs.errors import DataError, as_mapping, graph_error_cause
-from official_inputs.info.data_info import info_of_files
+from official_inputs.errors import as_mapping, graph_error_cause
 from official_inputs.inspection.columns import Column, Table
-from official_inputs.inspection.inputs import Damage, Report
 from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision import segmentation_options
 from official_inputs.parsers.vision.classification import IMAGE_KEYS
@@ -257,32 +254,25 @@ class MaskStatistics:
 
     Args:
         params: The parser's options, which may name keys and say what the values mean.
-        paths: The records' files, beside which a converter may have written the classes' names.
-        report: Takes the fault of that list, if it has one.
+        class_names: Gives the names that the converter has found. It is called only if there are masks.
     """
 
-    def __init__(self, params: Mapping[str, Any], paths: Sequence[str], report: Report) -> None:
-        self._report = report
+    def __init__(self, params: Mapping[str, Any], class_names: Callable[[], list[str]]) -> None:
+        self._class_names = class_names
         feature = as_mapping("image_feature", params.get("image_feature") or {})
         image_key = params.get("image_field_key") or feature.get("feature_name")
         self._image_keys = [image_key] if image_key else segmentation_options.IMAGE_KEYS
         self._keys = [params["mask_field_key"]] if params.get("mask_field_key") else MASK_KEYS
-        self._ignored, self._paths = params.get("ignore_label", IGNORE_LABEL), paths
+        self._ignored = params.get("ignore_label", IGNORE_LABEL)
         self._has_labels = not params.get("gt_is_matting_map")
         self._key: str | None = None
         self._totals: collections.Counter[str] = collections.Counter()
         self._pixels, self._masks_with = np.zeros(256, np.int64), np.zeros(256, np.int64)
         self._decode = tf.function(decode_labels, [tf.TensorSpec([], tf.string)], autograph=False)
 
-    @functools.cached_property
+    @property
     def _names(self) -> list[str]:
-        try:
-            return list(info_of_files(self._paths).class_names.values())
-        except DataError as error:
-            self._report(
-                Damage("file", self._paths[0], None, f"The masks' class list can't be used: {error}")
-            )
-            return []
+        return self._class_names()
 
     def misfits(self, records: Sequence[bytes]) -> Iterator[tuple[int, str]]:
         """Counts the records' masks, and gives the index and the fault of each that doesn't fit."""

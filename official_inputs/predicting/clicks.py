@@ -2,22 +2,33 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
-from official_inputs.convert.tables.encodings import VOCABULARY_SUFFIX
+from official_inputs.errors import DataError
 from official_inputs.files.outputs import companions
+from official_inputs.formats.batches import PLACE
 from official_inputs.garden.experiments.wide_and_deep import WideAndDeepTask
 from official_inputs.garden.reading import info_of
-from official_inputs.predicting.click_rows import click_rows, refuse_other_vocabulary
+from official_inputs.info.data_info import Suffix
+from official_inputs.info.vocabulary import Encoding, read_vocabulary
 from official_inputs.predicting.description import Description
-from official_inputs.predicting.examples import Example, Examples, are_records
+from official_inputs.predicting.examples import Example, Examples, of_rows
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.predictor import Outputs, Predictor
 from official_inputs.predicting.scores import Confusions
+from official_inputs.prepare.cells import Column
+from official_inputs.prepare.clicks import Clicks, field_sizes
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.prepare.serializer import serialized
+from official_inputs.problems import Refusal, Report, as_flag
+from official_inputs.sources.opening import Input
+from official_inputs.terminal import quoted
 
 _BATCH_ROWS = 4096
 
@@ -29,7 +40,7 @@ class ClickPredictor(Predictor):
     @classmethod
     def describe(cls, task: Any) -> Description:
         config = task.task_config
-        vocabulary = info_of(config.train_data).files.get(VOCABULARY_SUFFIX)
+        vocabulary = info_of(config.train_data).files.get(Suffix.VOCABULARY)
         return Description(
             parser=task.parser_of(config.validation_data),
             params=task._options(config.validation_data),
@@ -39,27 +50,24 @@ class ClickPredictor(Predictor):
     def examples(self) -> Examples:
         request, model = self.request, self.task.task_config.model
         trained = self.description.files.get("vocabulary")
-        if request.validation or are_records(request.inputs):
+        if request.validation or self.are_records():
             if request.vocabulary:
                 raise ValueError(
                     "--vocabulary goes with a CSV file, and records hold ids already. Remove it."
                 )
             examples = super().examples()
-            for vocabulary in companions(examples.paths, VOCABULARY_SUFFIX) if trained else ():
+            for vocabulary in companions(examples.paths, Suffix.VOCABULARY) if trained else ():
                 refuse_other_vocabulary(vocabulary, trained, model.num_ids)
             return examples
-        if request.split:
-            raise ValueError("--split goes with a folder of records. Name the CSV files instead.")
         if not (vocabulary := request.vocabulary or trained or ""):
             raise ValueError(
                 f"{request.model_dir} has no vocabulary to give a CSV file's values ids. Pass "
-                f"--vocabulary=PREFIX{VOCABULARY_SUFFIX}, which `convert criteo` wrote for training."
+                f"--vocabulary=PREFIX{Suffix.VOCABULARY}, which `convert criteo` wrote for training."
             )
         refuse_other_vocabulary(vocabulary, trained, model.num_ids)
-        rows = click_rows(request.inputs, vocabulary)
-        first = list(itertools.islice(rows, 100))
-        sample = [each.payload for each in first if not each.problem]
-        return Examples(itertools.chain(first, rows), sample=sample)
+        report, options = Report(as_flag), {"format": "criteo", **request.convert, "vocabulary": vocabulary}
+        conversions = (Input(path, request.split, options).conversion(report) for path in request.inputs)
+        return of_rows(_rows(conversions), None, report)
 
     def rows_per_record(self, examples: Examples) -> int:
         longest = max(map(len, examples.keys.values("feat_ids")), default=0)
@@ -117,3 +125,56 @@ class ClickPredictor(Predictor):
             f"Accuracy: {self._confusions.right / total:.4f} ({self._confusions.right:,} of {total:,})",
             f"Loss: {self._loss / total:.4f}",
         ]
+
+
+def refuse_other_vocabulary(vocabulary: str, trained: str | None, num_ids: int) -> None:
+    """Raises unless `vocabulary` gives the ids of the one that was `trained` on, or without it, as many."""
+    if trained and _fields(vocabulary) != _fields(trained):
+        raise DataError(
+            f"{vocabulary} gives values other ids than the model has learned. Predict on the CSV file, with "
+            f"no --vocabulary, or convert it with --vocabulary={quoted(trained)}."
+        )
+    if not trained and (size := sum(field_sizes(_fields(vocabulary)))) != num_ids:
+        raise DataError(
+            f"{vocabulary} has {size:,} ids, and the model {num_ids:,}. Give the training data's. If it is "
+            "that, convert the rows with it, and predict on those records."
+        )
+
+
+def _fields(vocabulary: str) -> list[Encoding]:
+    return [each for each in read_vocabulary(vocabulary, "criteo") if not each.label]
+
+
+def _rows(conversions: Iterable[Conversion]) -> Iterator[Example]:
+    """An example for each row. One with a bad cell has a `problem`, and one with no 0 or 1 has no label."""
+    numbers = itertools.count()
+    for conversion in conversions:
+        conversion.fit()
+        step = cast(Clicks, conversion.steps[0])
+        step.stored = [each for each in step.stored if not each.label]
+        for batch in conversion.read(step.reads, "Reading", conversion.report):
+            wheres, rows = (each.to_pylist() for each in batch[PLACE].flatten())
+            for where, row, record in zip(map(os.fsdecode, wheres), rows, _records(step, batch), strict=True):
+                example = Example(f"{where} {row:,}", next(numbers), place=(where.removesuffix(", row"), row))
+                if isinstance(record, Refusal):
+                    example.problem = record.problem.text(as_flag).removeprefix(f"{example.name}, ")
+                else:
+                    example.payload = record
+                yield example
+
+
+def _records(step: Clicks, batch: pa.RecordBatch) -> Iterator[bytes | Refusal]:
+    """A record or a refusal for each row. Refusals are narrowed down by halves."""
+    try:
+        features = step.features_of(batch)
+    except Refusal as refusal:
+        if half := len(batch) // 2:
+            yield from itertools.chain(_records(step, batch[:half]), _records(step, batch[half:]))
+        else:
+            yield refusal
+        return
+    if "label" in batch.schema.names:
+        cells = Column.of(batch, "label").cells()
+        labels = cells.numbers[cells.picks]
+        features["label"] = pa.array(labels, mask=~np.isin(labels, (0, 1)))
+    yield from serialized(pa.record_batch(features)).to_pylist()

@@ -3,9 +3,7 @@
 import contextlib
 import dataclasses
 import json
-import os
 import pathlib
-import tempfile
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple, cast
@@ -16,7 +14,6 @@ from official.vision.ops import mask_ops
 from pycocotools import mask as rle
 
 from official_inputs.errors import counted, warn
-from official_inputs.formats import coco
 from official_inputs.formats.objects import ObjectPlan
 from official_inputs.garden.coco_truth import run_lengths
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
@@ -27,7 +24,7 @@ from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.parsers.vision.marks import Mark
 from official_inputs.predicting.class_names import stored_names
 from official_inputs.predicting.description import Description
-from official_inputs.predicting.examples import Example, Examples, of_records
+from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.image_predictor import ImagePredictor
 from official_inputs.predicting.outputs import text_file
 from official_inputs.predicting.predictor import Outputs
@@ -35,9 +32,7 @@ from official_inputs.predicting.request import Request
 from official_inputs.predicting.scores import Confusions, UnknownClasses
 from official_inputs.prepare.boxes import class_ids
 from official_inputs.prepare.conversion import Conversion
-from official_inputs.problems import Report, as_flag
-from official_inputs.sources.indexed import records_of
-from official_inputs.sources.tfrecords import TFRecords
+from official_inputs.problems import Report
 from official_inputs.terminal import printable
 
 _ID_KEYS = ("image/source_id", "image/id")
@@ -85,32 +80,16 @@ class DetectionPredictor(ImagePredictor):
             offset = 1
         return dataclasses.replace(description, classes=names, id_offset=offset)
 
-    def examples(self) -> Examples:
-        inputs = self.request.inputs
-        if len(inputs) == 1 and inputs[0].lower().endswith(".json"):
-            return self._of_annotations(inputs[0])
-        return super().examples()
-
-    def _of_annotations(self, path: str) -> Examples:
-        """A COCO file's images, by way of the records that `convert coco` would write."""
-        report = Report(as_flag)
-        options = coco.Options(
-            input=path, images=self.request.images or None, bits=self.request.bits or self.description.bits
-        )
-        conversion = Conversion("coco", options, report)
-        for each in self.destinations:
-            each.refuse_inputs(listed=conversion.plan.files)
-        _, names, offset = class_ids(cast(ObjectPlan, conversion.plan), None)
-        if self.description.classes:
-            self._use_ids({name: number - offset for number, name in names.items()}, path)
-        else:
-            self._own_ids = [label - offset for label in range(len(self._own_ids))]
-        self._scratch = tempfile.TemporaryDirectory()  # It lasts as long as this object.
-        prefix = os.path.join(self._scratch.name, "images")
-        conversion.write(prefix)
-        source = TFRecords(f"{prefix}-*", index=self._scratch.name)
-        left_out = [problem.text(as_flag) for problem in report.left_out]
-        return dataclasses.replace(of_records(records_of(source)), left_out=left_out)
+    def conversion(self, report: Report, **options: Any) -> Conversion:
+        """Results for a COCO file get its own ids."""
+        conversion = super().conversion(report, **options)
+        if conversion.name == "coco":
+            _, names, offset = class_ids(cast(ObjectPlan, conversion.plan), None)
+            if self.description.classes:
+                self._use_ids({name: number - offset for number, name in names.items()}, self.input.path)
+            else:
+                self._own_ids = [label - offset for label in range(len(self._own_ids))]
+        return conversion
 
     def _use_ids(self, ids: dict[str, int], path: str) -> None:
         """Classes that the file lacks get ids above its own, so that they pass for none of those."""

@@ -10,15 +10,14 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from official_inputs.files import framing
-from official_inputs.files.finding import find_files
-from official_inputs.files.record_set import Records, RecordSet
-from official_inputs.files.storage import is_remote
+from official_inputs.files.record_set import Records
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.problems import Problem, Report
 from official_inputs.terminal import printable
 
 _NAME_KEYS = ("image/filename", "file_name")
-_FILES_TRIED = 20
+_SAMPLE = 32
 _LOCATED_AT_ONCE = 1024
 
 
@@ -33,6 +32,7 @@ class Example:
         problem: Why it can't be used, if that is known before it is parsed.
         labels: The names of an image file's true classes, if it has any.
         place: The file that holds a record or a row, and its number there.
+        is_raw: Whether the payload is an image file that nothing has tried to decode yet.
     """
 
     name: str
@@ -41,6 +41,7 @@ class Example:
     problem: str = ""
     labels: Sequence[str] | None = None
     place: tuple[str, int] | None = None
+    is_raw: bool = False
 
     @functools.cached_property
     def _features(self) -> Any:
@@ -81,7 +82,7 @@ class Examples:
         files: The names, if the payloads are image files and not records.
         paths: The files that hold the records.
         has_labels: Whether image files have `labels`.
-        left_out: A line for each thing in the input that is no example, such as a row that names no file.
+        left_out: What in the input is no example, such as a row that names no file. It may grow meanwhile.
     """
 
     items: Iterable[Example]
@@ -90,7 +91,7 @@ class Examples:
     files: Sequence[str] = ()
     paths: Sequence[str] = ()
     has_labels: bool = False
-    left_out: Sequence[str] = ()
+    left_out: Sequence[Problem] = ()
 
     @functools.cached_property
     def keys(self) -> SampleKeys:
@@ -99,8 +100,7 @@ class Examples:
 
 def of_records(records: Records) -> Examples:
     records = records.listed()
-    paths = [part.file.path for part in records.parts] if isinstance(records, RecordSet) else []
-    return Examples(_each_record(records), len(records), records.sample, paths=paths)
+    return Examples(_each_record(records), len(records), records.sample, paths=records.record_files)
 
 
 def _each_record(records: Records) -> Iterator[Example]:
@@ -111,11 +111,7 @@ def _each_record(records: Records) -> Iterator[Example]:
             yield Example(records.name_of(lost), lost, problem=problem, place=next(places))
         if record is not None:
             path, ordinal = place = next(places)
-            example = Example(f"{path}, record {ordinal}", number, record, place=place)
-            example.name = next(
-                (name for key in _NAME_KEYS for name in example.texts(key) if name), example.name
-            )
-            yield example
+            yield _named(Example(f"{path}, record {ordinal}", number, record, place=place))
         done = number + 1
 
 
@@ -124,8 +120,25 @@ def _places(records: Records) -> Iterator[tuple[str, int]]:
         yield from records.locate(np.arange(start, min(start + _LOCATED_AT_ONCE, len(records))))
 
 
-def are_records(inputs: Sequence[str]) -> bool:
-    """Whether `inputs` name TFRecord files, and not what a converter takes."""
-    if any(map(is_remote, inputs)):
-        return True
-    return any(map(framing.begins_like_records, find_files(list(inputs), any_format=True)[:_FILES_TRIED]))
+def of_rows(rows: Iterable[Example], count: int | None, report: Report) -> Examples:
+    """Examples that are converted as they are asked for. The first are looked at now."""
+    rows = iter(rows)
+    first = list(itertools.islice(rows, _SAMPLE))
+    sample = [each.payload for each in first if not each.problem]
+    return Examples(itertools.chain(first, rows), count, sample, left_out=report.left_out)
+
+
+def of_conversion(conversion: Conversion) -> Examples:
+    """The records that a fitted `conversion` would write, without writing them."""
+
+    def rows() -> Iterator[Example]:
+        for number, (record, where, row) in enumerate(conversion.records()):
+            name = where if row is None else f"{where} {row:,}"
+            yield _named(Example(name, number, record, place=(where, row or 0)))
+
+    return of_rows(rows(), conversion.plan.count, conversion.report)
+
+
+def _named(example: Example) -> Example:
+    example.name = next((name for key in _NAME_KEYS for name in example.texts(key) if name), example.name)
+    return example

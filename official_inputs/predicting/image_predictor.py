@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import glob
 import math
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -12,21 +11,25 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from official_inputs.errors import DataError
-from official_inputs.files import framing
-from official_inputs.files.images.image_records import converted
-from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
-from official_inputs.files.images.recognising import images_at
-from official_inputs.files.listing import looks_like_image
 from official_inputs.files.outputs import is_within, resolved
+from official_inputs.files.workers import parallel_map
+from official_inputs.formats.batches import IMAGE
+from official_inputs.formats.images import ListedImage
+from official_inputs.garden.reading import names_images
 from official_inputs.info.class_lists import some_classes
 from official_inputs.info.label_maps import read_class_names
 from official_inputs.ops.as_converted import ONLY_LOWER_BITS
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.predicting import photos
 from official_inputs.predicting.description import Description
-from official_inputs.predicting.examples import Example, Examples
+from official_inputs.predicting.examples import Example, Examples, of_conversion
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import Request
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.prepare.probing import ImageFile
+from official_inputs.problems import Report, Unusable, as_flag
+from official_inputs.sources.images import worth_listing
+from official_inputs.sources.opening import IMAGES, RECORDS, Input
 
 _OF_LISTS = ("labels", "images", "path_column", "label_column")
 _BATCH_PIXELS, _LARGEST_BATCH = 2**20, 128
@@ -79,66 +82,97 @@ class ImagePredictor(Predictor, abc.ABC):
             "classes, give --class_names a file with the input's names, in the model's order."
         )
 
-    def examples(self) -> Examples:
+    @functools.cached_property
+    def input(self) -> Input:
         request = self.request
-        place = None if request.validation else images_at(list(request.inputs), request.split)
-        if place and os.path.isfile(place):
-            given = {name: getattr(request, name) for name in _OF_LISTS}
-            asked = Asked(**given | {"labels": request.labels or self.labels_of_lists()})
-            trained_on = self.task.task_config.train_data.get("label_column")
-            return self._of_files(photos.in_list(place, asked, self.folder_classes(), trained_on))
-        for name in (name for name in _OF_LISTS if getattr(request, name)):
-            raise ValueError(
-                f"--{name} goes with a file that lists images, and the input is none. Remove it."
-            )
-        if place:
-            several = self.labels_of_lists() == "several"
-            found = photos.in_folder(place, self.folder_classes(), several=several)
-            return self._of_files(self._without_results(found, place))
-        if paths := _photos_among(request.inputs):
-            if request.split:
-                raise ValueError("--split goes with a folder, and the input is photos. Remove it.")
-            return self._of_files(photos.named_singly(paths))
-        if request.bits:
-            raise ValueError("--bits goes with photos, and records are converted already. Remove it.")
-        return super().examples()
+        options = {name: getattr(request, name) for name in _OF_LISTS} | dict(request.convert)
+        return Input(
+            list(request.inputs), request.split, options, classifies=self.labels_of_lists() != "none"
+        )
+
+    def examples(self) -> Examples:
+        request, given, report = self.request, self.input, Report(as_flag)
+        singles = photos.named_singly(request.inputs)
+        if singles or request.validation or given.is_records or os.path.isdir(given.path):
+            is_annotated = not singles and given.format not in (RECORDS, IMAGES)
+            if not is_annotated and (name := next(filter(vars(request).get, _OF_LISTS), None)):
+                raise ValueError(
+                    f"--{name} goes with a file that lists images, and the input is none. Remove it."
+                )
+        if singles:
+            if request.split or request.convert:
+                raise ValueError("--split and --convert go with a folder or list, and the input is photos.")
+            return self._of_files(singles, report)
+        if request.validation or given.is_records:
+            if request.bits:
+                raise ValueError("--bits goes with photos, and records are converted already. Remove it.")
+            return super().examples()
+        if given.format not in (IMAGES, "csv", "text"):
+            return of_conversion(self.conversion(report))
+        options = {name: value for name, value in given.options.items() if value and name != "format"}
+        options = {"labels": self.labels_of_lists(), "split": request.split} | options
+        if os.path.isdir(given.path):
+            found = photos.in_folder(given.path, self.folder_classes(), report, **options)
+            return self._of_files(self._without_results(found, given.path), report)
+        trained_on = self.task.task_config.train_data.get("label_column")
+        found = photos.in_list(given.path, self.folder_classes(), report, trained_on=trained_on, **options)
+        return self._of_files(found, report)
+
+    def conversion(self, report: Report, **options: Any) -> Conversion:
+        """Returns the fitted conversion of annotated images, or of those in a table or an archive."""
+        conversion = self.input.conversion(report, max_left_out=1, bits=self.bits, **options)
+        if IMAGE not in conversion.plan.columns:
+            raise DataError(f"{self.input.path} holds no images, and the model takes those. Check the path.")
+        for each in self.destinations:
+            each.refuse_inputs(listed=filter(os.path.isfile, conversion.plan.files))
+        conversion.fit()
+        return conversion
 
     @functools.cached_property
     def bits(self) -> int | None:
         """How many bits of a 16-bit image training took for its whole range. None if it is unknown."""
-        path = self.task.task_config.train_data.input_path
-        return self.request.bits or self.description.bits or (None if path and not images_at(path) else 16)
+        data, bits = self.task.task_config.train_data, self.request.bits or self.description.bits
+        return bits or (None if data.input_path and not names_images(data) else 16)
 
-    def refuse_dark(self, name: str) -> None:
-        """For a 16-bit image that uses only its lower bits."""
-        if not self.bits:
-            raise DataError(f"{name} {ONLY_LOWER_BITS}")
-
-    def _of_files(self, dataset: LabelledSet) -> Examples:
-        if not (images := dataset.images):
+    def _of_files(self, images: list[ListedImage], report: Report) -> Examples:
+        if not images:
             raise DataError("The input holds no image. Check the path.")
         return Examples(
             self._each_file(images),
             len(images),
             files=[image.name for image in images],
-            has_labels=any(image.class_names is not None for image in images),
-            left_out=[each.message for each in dataset.left_out],
+            has_labels=any(image.labels is not None for image in images),
+            left_out=worth_listing(report),
         )
 
-    def _each_file(self, images: list[LabelledImage]) -> Iterator[Example]:
-        looks = converted(
-            functools.partial(photos.look, self.request.bits or self.description.bits), images, title=None
-        )
-        for number, (look, image) in enumerate(zip(looks, images, strict=True)):
-            if look.dark_bits:
-                self.refuse_dark(image.name)
-            yield Example(image.name, number, look.encoded, "".join(look.left_out), image.class_names)
+    def _each_file(self, images: list[ListedImage]) -> Iterator[Example]:
+        read = functools.partial(photos.read_photo, None if self.bits == 16 else self.bits)
+        # Threads are enough, since most files are only read.
+        results = parallel_map(read, (image.path for image in images), 0, lambda x: ImageFile(x).num_bytes())
+        for number, (result, image) in enumerate(zip(results, images, strict=True)):
+            if isinstance(result, Unusable):
+                yield Example(image.name, number, problem=result.at("").text(as_flag), labels=image.labels)
+            elif result.dark_bits and not self.bits:
+                raise DataError(f"{image.name} {ONLY_LOWER_BITS}")
+            else:
+                yield Example(image.name, number, result.stored.encoded, labels=image.labels, is_raw=True)
 
-    def _without_results(self, found: LabelledSet, folder: str) -> LabelledSet:
+    def mend(self, example: Example) -> bool:
+        """Pillow reads some files that TensorFlow doesn't, and otherwise tells what is wrong."""
+        if not example.is_raw:
+            return False
+        example.is_raw = False
+        try:
+            example.payload = photos.by_pillow(example.payload)
+        except Unusable as problem:
+            example.problem = problem.at("").text(as_flag)
+        return True
+
+    def _without_results(self, found: list[ListedImage], folder: str) -> list[ListedImage]:
         """An earlier run may have left its masks or its sheet among the photos."""
         inside = (each.path for each in self.destinations if is_within(each.path, folder))
         own = tuple(os.path.join(os.path.relpath(path, resolved(folder)), "") for path in inside)
-        return LabelledSet([each for each in found.images if not (each.name + os.sep).startswith(own)])
+        return [each for each in found if not (each.name + os.sep).startswith(own)]
 
     def params_for(self, examples: Examples) -> dict[str, Any]:
         """Records of `convert images` are read too, if the training records had another layout."""
@@ -163,14 +197,3 @@ class ImagePredictor(Predictor, abc.ABC):
     @abc.abstractmethod
     def serve(self, inputs: Any) -> dict[str, tf.Tensor]:
         """In the graph: the exported model's outputs."""
-
-
-def _photos_among(inputs: Collection[str]) -> list[str]:
-    """The files that `inputs` name, if they are photos, and not records."""
-    paths = [
-        path for each in inputs for path in ([each] if os.path.exists(each) else sorted(glob.glob(each)))
-    ]
-    named = [path for path in paths if looks_like_image(path)]
-    if not named or any(map(os.path.isdir, paths)):
-        return []
-    return [] if any(framing.begins_like_records(path) for path in set(paths) - set(named)) else paths

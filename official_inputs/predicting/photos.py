@@ -1,96 +1,128 @@
-"""Lists and reads the image files to predict on. Worker processes import this, with no TensorFlow."""
+"""Photos to predict on. The format `images` lists them, and the model's classes tell what is a label."""
 
-import logging
+import contextlib
+import glob
 import os
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from official_inputs.errors import DataError, StorageError
-from official_inputs.files.examples import record_of
+from official_inputs.errors import DataError
+from official_inputs.files import framing, pictures
 from official_inputs.files.finding import is_companion
-from official_inputs.files.image_keys import IMAGE_KEY
-from official_inputs.files.images import depths, folders, pictures
-from official_inputs.files.images.first_look import Look, look_at
-from official_inputs.files.images.image_tables import read_image_table
-from official_inputs.files.images.label_cells import several_labels
-from official_inputs.files.images.labelled import Asked, LabelledImage, LabelledSet
-from official_inputs.files.images.unlabelled import read_without_labels
+from official_inputs.files.listing import looks_like_image
+from official_inputs.files.split_names import ALL
+from official_inputs.formats import images
+from official_inputs.formats.images import ImagePlan, ListedImage
+from official_inputs.formats.options import options_from
 from official_inputs.info.class_lists import class_name, some_classes
+from official_inputs.info.label_cells import several_labels
+from official_inputs.prepare.probing import ImageFile, ImageInfo, Treatment, probe_image
+from official_inputs.problems import Refusal, Report, Unusable
 
-_LOG = logging.getLogger(__name__)
-
-_PREPROCESSED = ("JPEG", "MPO", "PNG")
-
-
-def in_folder(root: str, classes: Collection[str], *, several: bool) -> LabelledSet:
-    """All files below `root`, by name. Its folders are labels if any is named like one of the `classes`."""
-    names = [entry.name for entry in folders.entries(root) if entry.is_dir()]
-    labels = {name: (class_name(name),) for name in names} | (
-        several_labels(names, classes) if several else {}
-    )
-    if not any(label in classes for each in labels.values() for label in each):
-        if names and classes:
-            _LOG.info(
-                "The folders in %s are not taken for labels: they would be %s, and the model has %s. "
-                "--class_names gives its classes other names.",
-                *(root, some_classes(names), some_classes(list(classes))),
-            )
-        labels = {}
-    start = len(os.path.join(root, ""))
-    paths = (path for path in folders.files_below(root) if not is_companion(os.path.basename(path)))
-    return LabelledSet(
-        [LabelledImage(path[start:], path, labels.get(path[start:].partition(os.sep)[0])) for path in paths]
-    )
+_JPEG_START = b"\xff\xd8\xff"
 
 
-def in_list(path: str, asked: Asked, classes: Collection[str], trained_on: str | None = None) -> LabelledSet:
-    """The files that a CSV file names, in its order. Unlike in training, a row needs no label.
+def named_singly(inputs: Sequence[str]) -> list[ListedImage]:
+    """Returns the files that `inputs` name, if they are photos."""
+    paths = [
+        path for each in inputs for path in ([each] if os.path.exists(each) else sorted(glob.glob(each)))
+    ]
+    others = [path for path in paths if not looks_like_image(path)]
+    if len(others) == len(paths) or any(map(os.path.isdir, paths)):
+        return []
+    return [] if any(map(framing.begins_like_records, others)) else [ListedImage(p, p, None) for p in paths]
+
+
+def in_folder(root: str, classes: Collection[str], report: Report, **options: Any) -> list[ListedImage]:
+    """Returns all files below `root`. Its folders are labels if any is named like one of the `classes`."""
+    plan = _plan(root, report, options | {"labels": "none"})
+    listed = [image for image in _in_order(plan) if not is_companion(os.path.basename(image.name))]
+    if classes and glob.glob("*.[ct]sv", root_dir=root):
+        with contextlib.suppress(Refusal):  # The folder needs no labels, so a doubt about them is no fault.
+            if os.path.isfile((labelled := _plan(root, Report(quiet=True), options)).source):
+                report.note(f"Taking the labels from {labelled.source}.")
+                return _with_labels_of(labelled, listed)
+    names = sorted({image.name.partition(os.sep)[0] for image in listed if os.sep in image.name})
+    labels = {name: (class_name(name),) for name in names}
+    if options.get("labels") == "several":
+        labels |= several_labels(root, set(names), classes, Report(quiet=True))
+    if any(label in classes for each in labels.values() for label in each):
+        return [image._replace(labels=labels.get(image.name.partition(os.sep)[0])) for image in listed]
+    if names and classes:
+        report.note(
+            f"The folders in {root} are not taken for labels: they would be {some_classes(names)}, and the "
+            f"model has {some_classes(list(classes))}. --class_names gives its classes other names."
+        )
+    return listed
+
+
+def in_list(
+    path: str, classes: Collection[str], report: Report, *, trained_on: str | None = None, **options: Any
+) -> list[ListedImage]:
+    """Returns the files that a list names, in its order. Unlike in training, a row needs no label.
 
     The labels are in the column that the model was `trained_on`, if the list has that and no other is asked.
     """
-    if asked.labels == "none":
-        return read_image_table(path, asked._replace(label_column=None), classes)
-    dataset = read_without_labels(path, asked, classes)
-    cells = {(column, str(value)) for image in dataset.images for column, value in image.features}
-    if not asked.label_column and any(column == trained_on for column, _ in cells):
-        asked = asked._replace(label_column=trained_on)
+    without_labels = options | {"labels": "none", "label_column": None}
+    plan = _plan(path, report, without_labels)
+    if options.get("labels") == "none":
+        return _in_order(plan)
+    if not options.get("label_column") and trained_on in plan.columns:
+        options["label_column"] = trained_on
     try:
-        labelled = read_image_table(path, asked, classes)
+        labelled = _plan(path, Report(quiet=True), options)
     except DataError:
         # Other columns, such as the patient and the age, are no reason to stop unless one may hold labels.
-        words = {word for cell in cells for text in cell for word in (text, *re.split(r"[|,; ]", text))}
-        if asked.label_column or any(class_name(word) in classes for word in words):
+        texts = {*plan.columns, *(cell for image in plan.images for cell in image.cells)}
+        words = {word for text in texts for word in (text, *re.split(r"[|,; ]", text))}
+        if options.get("label_column") or any(class_name(word) in classes for word in words):
             raise
-        _LOG.info("No column of %s has the model's classes, so there are no scores.", path)
-        return dataset
-    labels = {each.path: each.class_names for each in labelled.images}
-    dataset.images = [each._replace(class_names=labels.get(each.path)) for each in dataset.images]
-    return dataset
+        report.note(f"No column of {path} has the model's classes, so there are no scores.")
+        return _in_order(plan)
+    paths, labels = labelled.options.path_column, labelled.options.label_column
+    if paths and labels:
+        report.note(f"Taking the paths from the column {paths!r}, and the labels from {labels!r}.")
+    return _with_labels_of(labelled, _in_order(plan))
 
 
-def named_singly(paths: Sequence[str]) -> LabelledSet:
-    return LabelledSet([LabelledImage(path, path, None) for path in paths])
+def _plan(path: str, report: Report, options: dict[str, Any]) -> ImagePlan:
+    given = {name: value for name, value in options.items() if value is not None}
+    values = {"split": ALL, "max_left_out": 1, **given, "input": path}
+    return images.plan(options_from(images.Options, values, "images"), report)
 
 
-def look(bits: int | None, image: LabelledImage, may_keep: bool) -> Look:
-    """The file's own bytes, which an exported model would get too, or else a copy that TensorFlow decodes.
+def _in_order(plan: ImagePlan) -> list[ListedImage]:
+    return sorted(plan.images, key=lambda image: image.place)
 
-    A 16-bit image is stretched from `bits`, as by the converters.
+
+def _with_labels_of(plan: ImagePlan, listed: list[ListedImage]) -> list[ListedImage]:
+    labels = {image.path: image.labels for image in plan.images}
+    return [image._replace(labels=labels.get(image.path)) for image in listed]
+
+
+def read_photo(bits: int | None, path: str) -> ImageInfo | Unusable:
+    """Returns the file's own bytes, as an exported model would get them, or a copy that TensorFlow decodes.
+
+    A JPEG or PNG file of 8 bits is not decoded here, since the parser does that.
     """
-    if not os.path.isfile(image.path):
-        return Look(left_out=["it is a broken link, or no ordinary file"])
+    if not os.path.isfile(path):
+        return Unusable("it is a broken link, or no ordinary file")
     try:
-        encoded = depths.stretched(original := pictures.read_file(image.path), bits)
-        picture = pictures.opened(encoded)
-        if encoded is not original or (may_keep and picture.format in _PREPROCESSED):
-            return Look(
-                record_of({IMAGE_KEY: encoded}),
-                is_original=encoded is original,
-                dark_bits=depths.dark_bits(encoded, picture),
-                num_bytes=len(encoded),
-            )
-    except StorageError:
-        raise
-    except ValueError as error:
-        return Look(left_out=[str(error)])
-    return look_at(image, may_keep)
+        encoded = pictures.read_file(path)
+        if encoded.startswith(_JPEG_START):
+            return ImageInfo(pictures.Stored(encoded, "jpeg", (0, 0)))
+        if not bits and (picture := pictures.opened(encoded)).format == "PNG":
+            stored = pictures.Stored(encoded, "png", picture.size)
+            return ImageInfo(stored, dark_bits=pictures.dark_bits(encoded, picture))
+    except Unusable as problem:
+        return problem
+    return probe_image(Treatment(bits=bits), ImageFile(path, encoded))
+
+
+def by_pillow(encoded: bytes) -> bytes:
+    """Returns a photo that TensorFlow fails on in a form that it decodes, or raises `Unusable`."""
+    result = probe_image(Treatment(), ImageFile(None, encoded), may_keep=False)
+    if isinstance(result, Unusable):
+        raise result
+    return result.stored.encoded

@@ -2,13 +2,17 @@
 
 import abc
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.files.finding import find_files
+from official_inputs.files.framing import begins_like_records
 from official_inputs.files.outputs import Destination
+from official_inputs.files.storage import is_remote
 from official_inputs.garden.reading import like_training, names_data, source_of
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.modes import Mode
@@ -17,9 +21,10 @@ from official_inputs.parsing.stacking import Inputs, Stacker, Work
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_records
 from official_inputs.predicting.request import Request
-from official_inputs.sources.indexed import IndexedSource, records_of
-from official_inputs.sources.opening import source_at
+from official_inputs.sources.indexed import as_indexed, records_of
+from official_inputs.sources.opening import Input
 
+_FILES_TRIED = 20
 Outputs = dict[str, np.ndarray]
 
 
@@ -59,17 +64,28 @@ class Predictor(abc.ABC):
         """Adds what the training data shows, as training starts."""
         return description
 
+    @functools.cached_property
+    def input(self) -> Input:
+        return Input(list(self.request.inputs), self.request.split, self.request.convert)
+
+    def are_records(self) -> bool:
+        """Whether the input is TFRecord files. Plain text under any name is for the task to read."""
+        names = list(self.request.inputs)
+        if any(map(is_remote, names)):
+            return True
+        files = find_files(names, any_format=True, allow_gaps=True)
+        return any(map(begins_like_records, files[:_FILES_TRIED]))
+
     def examples(self) -> Examples:
         """The request's input. This reads records, and a subclass adds what its task's converter takes."""
         request, config = self.request, self.task.task_config
         if not request.validation:
-            return of_records(records_of(source_at(list(request.inputs), split=request.split)))
+            return of_records(records_of(self.input.open()))
         data = config.validation_data
         source = source_of(like_training(data, config.train_data)) if names_data(data) else None
-        if not isinstance(source, IndexedSource):
-            raise ValueError(
-                "--validation finds no single source in the run's config. Name the input instead."
-            )
+        source = as_indexed(
+            source, "--validation finds no single source in the run's config. Name the input instead."
+        )
         records, rows = records_of(source), data.get("num_examples") or -1  # Mask R-CNN's "all" is -1.
         return of_records(records.head(rows // records.rows_per_record) if rows > 0 else records)
 
@@ -111,6 +127,10 @@ class Predictor(abc.ABC):
     @abc.abstractmethod
     def write(self, example: Example, outputs: Outputs) -> float:
         """Writes one example's result. Returns how wrong that is, or 0 with no label."""
+
+    def mend(self, example: Example) -> bool:
+        """Gives an example that the parser fails on another payload, if there is one to try."""
+        return False
 
     def write_bad(self, example: Example) -> None:  # noqa: B027
         """Keeps the place of an example that has no result, where the format has places."""

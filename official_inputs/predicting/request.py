@@ -1,7 +1,8 @@
 """What the user asks of a trained model."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class Request:
     inputs: Sequence[str] = ()
     validation: bool = False
     split: str | None = None
+    convert: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     experiment: str | None = None
     checkpoint: str | None = None
     batch_size: int | None = None

@@ -20,6 +20,7 @@ from official_inputs.predicting.model_folder import open_model
 from official_inputs.predicting.outputs import destination_of
 from official_inputs.predicting.predictor import Outputs, Predictor
 from official_inputs.predicting.request import Request
+from official_inputs.problems import as_flag
 from official_inputs.progress import progress_bar
 from official_inputs.terminal import quoted, say
 
@@ -51,12 +52,12 @@ def predict(request: Request) -> None:
     weights.restore()
     _LOG.info("Using the checkpoint %s.", weights.path)
 
-    for line in examples.left_out:
-        say(f"Left out: {line}")
     batches = _batches(examples.items, request.batch_size or predictor.batch_size(examples))
     # The next batch is parsed while the model runs.
     parts = (
-        part for each in in_parallel(lambda batch: list(_parsed(parse, batch)), batches, 1) for part in each
+        part
+        for each in in_parallel(lambda batch: list(_parsed(predictor, parse, batch)), batches, 1)
+        for part in each
     )
     sheet, rows = _Sheet(predictor, examples), predictor.rows_per_record(examples)
     with output.writing() as path:
@@ -67,9 +68,10 @@ def predict(request: Request) -> None:
             if os.path.exists(within):
                 raise ValueError(f"--sheet={quoted(request.sheet)} is the name of a mask. Choose another.")
             write_atomically(within, contact_sheet(sheet.tiles()))
-    failed = f" {counted(bad * rows, predictor.noun)} could not be used." * bool(bad)
+    say(*(f"Left out: {problem.text(as_flag)}" for problem in examples.left_out))
+    failed = f". {counted(bad * rows, predictor.noun)} could not be used." if bad else ""
     written = f"Wrote the results for {counted(good * rows, predictor.noun)} to {quoted(request.output)}"
-    say(*predictor.summary(), written + "." * bool(bad) + failed)
+    say(*predictor.summary(), written + failed)
     if sheet_file:
         sheet_file.write(contact_sheet(sheet.tiles()))
     if request.sheet:
@@ -132,15 +134,20 @@ def _batches(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:
         yield batch
 
 
-def _parsed(parse: Callable[[tf.Tensor], Any], examples: list[Example]) -> Iterator[_Parsed]:
+def _parsed(
+    predictor: Predictor, parse: Callable[[tf.Tensor], Any], examples: list[Example]
+) -> Iterator[_Parsed]:
     """The batch, or its parts. A failure is narrowed down by halves, and becomes one example's problem."""
     payloads = [example.payload for example in examples if not example.problem]
     try:
         inputs = parse(tf.constant(payloads)) if payloads else None
     except (tf.errors.InvalidArgumentError, UnicodeDecodeError) as error:  # It may quote a record's bytes.
         if half := len(examples) // 2:
-            yield from _parsed(parse, examples[:half])
-            yield from _parsed(parse, examples[half:])
+            yield from _parsed(predictor, parse, examples[:half])
+            yield from _parsed(predictor, parse, examples[half:])
+            return
+        if predictor.mend(examples[0]):
+            yield from _parsed(predictor, parse, examples)
             return
         if isinstance(error, UnicodeDecodeError):
             examples[0].problem = "it is no tf.train.Example."

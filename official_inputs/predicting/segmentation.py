@@ -28,6 +28,8 @@ from official_inputs.predicting.image_predictor import ImagePredictor
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.predictor import Outputs
 from official_inputs.predicting.request import Request
+from official_inputs.prepare.conversion import Conversion
+from official_inputs.problems import Report
 from official_inputs.terminal import printable
 
 _INDEX, _CLASSES = "masks.csv", "classes.csv"
@@ -69,6 +71,12 @@ class SegmentationPredictor(ImagePredictor):
         classes = label_names(list(info.class_names.values()), description.params)
         files = {"mask_values": info.files[Suffix.MASK_VALUES]} if Suffix.MASK_VALUES in info.files else {}
         return dataclasses.replace(description, classes=classes, files=files)
+
+    def conversion(self, report: Report, **options: Any) -> Conversion:
+        """The values of masks mean what they did in training."""
+        if self.input.format == "segmentation":
+            options["classes"] = self.description.files.get("mask_values")
+        return super().conversion(report, **options)
 
     def batch_size(self, examples: Examples) -> int:
         return min(super().batch_size(examples), max(2**22 // int(np.prod(self._options.output_size)), 1))
@@ -115,6 +123,11 @@ class SegmentationPredictor(ImagePredictor):
 
     def _compare_classes(self, paths: Sequence[str]) -> str:
         """Why the masks at `paths` can't be scored, if their class list has other labels than the model."""
+        if not paths and "mask_values" not in self.description.files:
+            return (
+                "No scores: the model's folder doesn't tell which value of a mask is which class. Convert "
+                "the masks with the training data's classes, and predict on those records."
+            )
         for label, name in label_names(
             list(info_of_files(paths).class_names.values()), self.description.params
         ).items():

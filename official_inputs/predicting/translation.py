@@ -8,15 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.files.examples import record_of, wholes
 from official_inputs.files.finding import find_files
 from official_inputs.files.text import lines_of
 from official_inputs.garden.translation import TranslationTask
 from official_inputs.predicting.description import Description
-from official_inputs.predicting.examples import Example, Examples, are_records
+from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.outputs import text_file
 from official_inputs.predicting.predictor import Outputs, Predictor
 from official_inputs.predicting.request import Request
+from official_inputs.prepare.writing import record_of
 from official_inputs.tokens.text_records import SEGMENTATION, TEXT
 
 _BATCH_SIZE = 32
@@ -43,7 +43,7 @@ class TranslationPredictor(Predictor):
         return Description(parser=task.parser_of(data), params=task._options(data), files=files)
 
     def examples(self) -> Examples:
-        if self.request.validation or are_records(self.request.inputs):
+        if self.request.validation or self.are_records():
             examples = super().examples()
             if any(key.endswith(SEGMENTATION) for key in examples.keys.kinds):
                 raise ValueError(
@@ -61,7 +61,7 @@ class TranslationPredictor(Predictor):
     def _record(self, line: str) -> bytes:
         # A blank line's row needs a token, though its result is not used.
         (ids,) = self._tokenizer.encode([line if line.strip() else "?"])
-        return record_of({self._source_key: wholes(ids), self._source_key + TEXT: line})
+        return record_of({self._source_key: list(ids), self._source_key + TEXT: line})
 
     def _each_line(self, paths: list[str]) -> Iterator[Example]:
         numbers = itertools.count()

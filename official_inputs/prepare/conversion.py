@@ -106,6 +106,12 @@ class Conversion:
             yield batch
         self.refuse_loss()
 
+    def records(self) -> Iterator[tuple[bytes, str, int | None]]:
+        """Each serialized record, with where its row came from: a name, and perhaps a number."""
+        for batch in self.batches():
+            wheres, numbers = (each.to_pylist() for each in batch[PLACE].flatten())
+            yield from zip(serialized(batch).to_pylist(), map(os.fsdecode, wheres), numbers, strict=True)
+
     def refuse_loss(self) -> None:
         report, path = self.report, self.plan.options.path
         report.kept.setdefault("example", report.kept["record"])

@@ -11,7 +11,6 @@ from official_inputs.files.local_copies import local_copies
 from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.info.data_info import DataInfo, info_of_files, prefixes_of
 from official_inputs.order.steps import Run
-from official_inputs.sources import Source
 from official_inputs.sources.given import looks_shuffled
 from official_inputs.sources.indexed import IndexedSource, block_reader
 
@@ -139,10 +138,6 @@ class TFRecords(IndexedSource):
         return (
             dataclasses.replace(info, is_shuffled=True) if is_open and looks_shuffled(self._records) else info
         )
-
-
-def as_source(given: Source | Files) -> Source:
-    return given if isinstance(given, Source) else TFRecords(given)
 
 
 def store_seek_tables(files: list[FileIndex]) -> None:

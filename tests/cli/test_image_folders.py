@@ -58,7 +58,11 @@ def test_preview_needs_no_parser_and_index_counts_the_images(tmp_path, capsys):
     ("arguments", "mode", "params"),
     [
         (["train/ant"], "predict", {}),
-        (["t.csv", "--labels=several"], "train", {"is_multilabel": True, "num_classes": 2}),
+        (
+            ["t.csv", "--labels=several"],
+            "train",
+            {"is_multilabel": True, "num_classes": 2, "stored_one_hot": False},
+        ),
     ],
 )
 def test_preview_takes_no_labels_or_several(tmp_path, capsys, monkeypatch, arguments, mode, params):

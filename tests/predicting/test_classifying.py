@@ -18,7 +18,6 @@ from scipy.special import expit, softmax
 from sklearn import metrics
 
 import official_inputs as oi
-from official_inputs.files.images.labelled import Asked
 from official_inputs.garden import configuration
 from official_inputs.ops.as_converted import stretched
 from official_inputs.predicting import photos, running
@@ -26,6 +25,7 @@ from official_inputs.predicting.description import read_description
 from official_inputs.predicting.model_folder import Weights, describe, open_model, refuse_other_classes
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.request import Request
+from official_inputs.problems import Report
 from tests.cli.support import run_here
 from tests.image_files import JPEG, turned, write_files
 from tests.predicting.support import rows_of, untrained
@@ -386,13 +386,13 @@ def test_a_list_keeps_its_order_and_its_rows_need_no_label(tmp_path):
             "l.csv": "path;label\nc.jpg;dog\nb.jpg;\nx.jpg;dog\na.jpg;cat\n",
         },
     )
-    listed = photos.in_list(f"{tmp_path}/l.csv", Asked(), ["cat", "dog"])
-    assert [(each.name, each.class_names) for each in listed.images] == [
+    listed = photos.in_list(f"{tmp_path}/l.csv", ["cat", "dog"], report := Report())
+    assert [(each.name, each.labels) for each in listed] == [
         ("c.jpg", ("dog",)),
         ("b.jpg", None),
         ("a.jpg", ("cat",)),
     ]
-    assert ["line 4: there is no file" in each.message for each in listed.left_out] == [True]
+    assert ["line 4: there is no file" in each.text() for each in report.left_out] == [True]
 
 
 @pytest.mark.parametrize(
@@ -402,31 +402,31 @@ def test_a_list_keeps_its_order_and_its_rows_need_no_label(tmp_path):
         ("path,mask\na.jpg,a.png", None, None),
         ("path,label,kind\na.jpg,cat,dog", "kind", ("dog",)),
         ("path,label\na.jpg,cat", "kind", ("cat",)),
-        ("path,patient,kind\na.jpg,P1,dog", None, "name the one that holds the labels with --label_column"),
-        ("path,label\na.jpg,cat\na.jpg,dog", None, "gives a.jpg the labels 'cat'"),
+        ("path,patient,kind\na.jpg,P1,dog", None, "name the one that holds the labels with label_column="),
+        ("path,label\na.jpg,cat\na.jpg,dog", None, "a.jpg has the labels 'cat'"),
     ],
 )
 def test_a_list_s_labels_are_never_dropped_quietly(tmp_path, table, trained_on, expected):
     write_files(tmp_path, {"a.jpg": JPEG, "l.csv": table})
-    arguments = f"{tmp_path}/l.csv", Asked(), ["cat", "dog"], trained_on
+    arguments = f"{tmp_path}/l.csv", ["cat", "dog"], Report()
     if isinstance(expected, str):
         with pytest.raises(oi.DataError, match=expected):
-            photos.in_list(*arguments)
+            photos.in_list(*arguments, trained_on=trained_on)
     else:
-        assert photos.in_list(*arguments).images[0].class_names == expected
+        assert photos.in_list(*arguments, trained_on=trained_on)[0].labels == expected
 
 
 def test_only_the_columns_that_are_used_are_logged(tmp_path, caplog):
     write_files(tmp_path, {"a.jpg": JPEG, "l.csv": "path,label\na.jpg,cat"})
     with caplog.at_level("INFO", "official_inputs"):
-        photos.in_list(f"{tmp_path}/l.csv", Asked(), ["cat"])
+        photos.in_list(f"{tmp_path}/l.csv", ["cat"], Report())
     assert caplog.messages == ["Taking the paths from the column 'path', and the labels from 'label'."]
 
 
 def test_folders_that_are_no_classes_are_no_labels(tmp_path):
     write_files(tmp_path, {"train/a.jpg": JPEG, "test/2024/b.jpg": JPEG})
-    listed = photos.in_folder(str(tmp_path), CLASSES, several=False).images
-    assert [(each.name, each.class_names) for each in listed] == [
+    listed = photos.in_folder(str(tmp_path), CLASSES, Report())
+    assert [(each.name, each.labels) for each in listed] == [
         ("test/2024/b.jpg", None),
         ("train/a.jpg", None),
     ]

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 
 import official_inputs as oi
 from official_inputs.garden.translation import TranslationTask
-from official_inputs.predicting.click_rows import refuse_other_vocabulary
+from official_inputs.predicting.clicks import refuse_other_vocabulary
 from official_inputs.predicting.model_folder import open_model
 from official_inputs.predicting.request import Request
 from tests import sentences

@@ -16,7 +16,7 @@ from official_inputs.files.image_set import without_image
 from official_inputs.files.storage import storage_of
 from official_inputs.prepare import probing, serializer
 from official_inputs.sources.indexed import records_of
-from official_inputs.sources.opening import source_at
+from official_inputs.sources.opening import Input
 from tests.cli.support import run_here
 from tests.image_files import JPEG, features, turned, write_files
 from tests.support import batches, encode, joined, picture, steps, steps_from, write_records
@@ -262,16 +262,16 @@ def test_a_path_is_taken_for_images_only_if_it_is_no_records(tmp_path):
         write_records(tmp_path / name, [b"a"], "GZIP")
     with pytest.warns(InputWarning):
         kinds = [
-            type(source_at(tmp_path / name)) for name in ("set/train", "set/t.csv", "both", "records.txt")
+            type(Input(tmp_path / name).open()) for name in ("set/train", "set/t.csv", "both", "records.txt")
         ]
     assert kinds == [oi.Images, oi.Images, oi.TFRecords, oi.TFRecords]
-    assert len(source_at(tmp_path / "set", split="val", of_images={"classes": ["b", "a"]})) == 1
+    assert len(Input(tmp_path / "set", "val", {"classes": ["b", "a"]}).open()) == 1
     with pytest.raises(oi.DataError, match=r"If it lists images, give it to oi\.Images"):
         oi.TFRecords(tmp_path / "set/t.csv")
     with pytest.raises(ValueError, match="is images, and one of 2 paths"):
-        source_at([tmp_path / "set/train/a", tmp_path / "set/train/b"])
+        Input([tmp_path / "set/train/a", tmp_path / "set/train/b"]).open()
     with pytest.raises(ValueError, match="block_bytes=1 goes with records"):
-        source_at(tmp_path / "set/val", block_bytes=1)
+        Input(tmp_path / "set/val").open(block_bytes=1)
     (tmp_path / "out/train-00000-of-00001").write_bytes(b"damaged from its start")
     with pytest.raises(oi.DataError, match="not a TFRecord file"):
-        source_at(tmp_path / "out")
+        Input(tmp_path / "out").open()
