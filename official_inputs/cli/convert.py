@@ -24,26 +24,17 @@ ones renamed.
 **Cores.** Images are converted on all cores, in worker processes from 500 images on. To leave some cores
 free, set `LOKY_MAX_CPU_COUNT` to the number of workers.
 
-**Finding the images.** Tables and annotation files often name images as another machine saw them. A name such
-as `C:\d\cam2\a.jpeg` is looked for in these ways. The first that finds a file counts, and the converter says
-what it found by the later ones.
+**Finding the images.** Tables and annotation files often name images as another machine saw them. A name is
+first tried from `--images`, with `\` for `/`. Letter case, forms of accents, URL escapes, `.jpg` for `.jpeg`
+and a missing extension make no difference. If there is no such file, it stands for the one below `--images`
+whose path has the longest ending in common with it. So `C:\d\cam2\a.jpeg` finds `2024/cam2/A.JPG`.
 
-1. As it is written, with `\` for `/`, starting from `--images`.
-2. In another letter case, form of accents or URL escapes, as `.jpg` for `.jpeg`, or with an extension that it
-   lacks. That finds `A.JPG`.
-3. Without its first folders, one by one: `cam2/a.jpeg`, then `a.jpeg`.
-4. Anywhere below `--images`, such as `2024/a.jpeg`. Of several, the one whose folders agree the most counts.
-
-An entry is left out, and listed, rather than given an image that may be another:
-
-- Two files fit equally well, or its only match is one that another entry fits as well.
-- Its folder is there, or other entries of its folder were found nearer to their names. So `cat/1.jpg` doesn't
-  get `dog/1.jpg`, nor a missing photo its thumbnail.
-- Its only match lies in a folder of masks, in one that other entries name, or in another split than its name
-  says or than most entries of its folder.
+Folders move as wholes, so an entry is left out rather than given an image that may be another: if two files
+fit, if another entry fits its file as well, if the other entries of its folder lie elsewhere, or if its file
+is among masks or in another split. `cat/1.jpg` never gets `dog/1.jpg`. `--images` narrows the search.
 
 **Images of 10, 12 or 14 bits.** Of a 16-bit image the parsers keep the upper 8 bits, so one whose sensor
-fills only the lower 12 is nearly black. The converters that have `--bits` warn of that. With `--bits=12`,
+fills only the lower 12 is nearly black. A set with many of those is refused. With `--bits=12`,
 they shift each 16-bit image up to the whole range and store it as a 16-bit PNG, which loses nothing. One that
 uses more bits is left out.
 

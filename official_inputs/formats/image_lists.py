@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -99,6 +100,10 @@ class ImageList:
         """Whether the header shows the labels to be such, unlike captions in the only other column."""
         is_named = self._options.label_column or self.label in _called(self.header, _LABELS)
         return bool(self.marks or is_named or not self.header)
+
+    @property
+    def has_captions(self) -> bool:
+        return self.label in _called(self.header, ("text", "caption", "captions", "prompt", "description"))
 
     @property
     def other_columns(self) -> list[int]:
@@ -272,7 +277,7 @@ class ImageList:
         others = [n for n in range(len(header)) if n != self.paths and (header[n] or n)]
         ids = [n for n in _called(header, _IDS) if any(is_set(row[n]) is None for row in table)]
         groups = [n for n in others if _GROUPS & set(words_of(header[n])) and not self._holds_marks(n)]
-        marks = [n for n in others if n not in (*_called(header, SPLIT_COLUMNS), *ids, *groups)]
+        marks = sorted(set(others).difference(_called(header, SPLIT_COLUMNS), ids, groups))
         if label is None and len(others) == 1 and not (others[0] in ids and self._is_distinct(others[0])):
             label = others[0]
         # A class may be called "target". Two columns of 0 and 1 give the same labels either way.
@@ -285,10 +290,8 @@ class ImageList:
             marks = [n for n in marks if header[n] and self._holds_marks(n)]
         if len(marks) > 1 and all(header[n] for n in marks):
             if {row[n] for row in table for n in marks} <= {"1", "1.0", *_MINUS_ONE}:  # So -1 says no.
-                for row in table:
-                    row[:] = [
-                        "0" if cell in _MINUS_ONE and n in marks else cell for n, cell in enumerate(row)
-                    ]
+                for row, n in itertools.product(table, marks):
+                    row[n] = "0" if row[n] in _MINUS_ONE else "1"
             if self._several or self._share_of_one_hot(marks) >= 0.5:
                 return None, marks
         hints = [f"If the images have none, pass {option('labels', 'none')}."]

@@ -78,7 +78,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from official_inputs.errors import DataError, StorageError
+from official_inputs.errors import DataError
 from official_inputs.files import delimited, listing
 from official_inputs.files.finding import has_word, is_companion
 from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_FEATURES, LABEL_KEY
@@ -111,10 +111,12 @@ IMAGE_OPTIONS = ("classes", "labels", "images", "path_column", "label_column")
 _LIST = re.compile(r"\.(csv|tsv|txt|lst)(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE)
 _NAMES_AN_IMAGE = re.compile(rf"{IMAGE_SUFFIX}\b", re.IGNORECASE)
 _WORDS_FOR_LABELS = {"metadata", "label", "labels", "classes", "annotations", "truth", "groundtruth"}
+_BATCH = re.compile(
+    r"((batch|part|shard|chunk|folder|dir|set|data|images?|imgs?|photos)[\W_]*)+\d+", re.IGNORECASE
+)
 _TAKEN_KEYS = {*IMAGE_FEATURES, LABEL_KEY, CLASS_NAME_KEY, *RESERVED}
 _IF_CLASSES = f"If they are classes, list them in {option('classes')}."
-_IF_FOLDERS_ALONE = f"If the folders are the classes, list them in {option('classes')}."
-_IF_FOLDERS = f"If its labels are meant, give it in place of the folder. {_IF_FOLDERS_ALONE}"
+_IF_FOLDERS = f"If the folders are the classes, list them in {option('classes')}."
 _FILES_TRIED, _ROWS_TRIED, _IMAGES_IN_A_PART = 10_000, 500, 2**14
 
 
@@ -386,24 +388,20 @@ class _Folder:
         return _plan_list(lists[0], files, self._options, self._known, self._report)
 
     def _overrules_folders(self, path: str, files: ImageFiles) -> bool:
-        """Whether the list at `path` has the images' labels. It raises if that may be so."""
+        """Whether the list at `path` has the images' labels. It raises if that only may be so."""
         name, options = os.path.basename(path), dataclasses.replace(self._options, split=ALL)
         is_for_labels = is_split(os.path.splitext(name)[0]) or _WORDS_FOR_LABELS & set(words_of(name))
         folders = [entry.name for entry in listing.entries(files.folder) if entry.is_dir()]
-        if not is_for_labels and not (folders and _are_batches(folders)):
-            if not folders:
-                self._report.note(f"If {path} has the images' labels, give it in place of the folder.")
+        are_batches, is_unread = _are_batches(folders), f"If {path} has the images' labels, give it instead."
+        if not is_for_labels and not (folders and (are_batches or _are_numbered(folders))):
+            self._report.note(is_unread)
             return False
         try:
             table = ImageList(path, options, files, self._known, Report(quiet=True))
-        except DataError as error:
-            if isinstance(error, StorageError):
+        except Refusal as error:
+            if is_for_labels and folders and are_batches and recognises(path):
                 raise
-            if is_for_labels and folders and _are_batches(folders) and recognises(path):
-                raise Refusal(
-                    path, f"it may have the labels, but can't be read: {error}", _IF_FOLDERS
-                ) from None
-            self._report.note(f"{path} is not read. If it has the labels, give it in place of the folder.")
+            self._report.note(f"{is_unread} As it is, {error.problem.cause}.")
             return False
         sample = table.entries[:: len(table.entries) // _ROWS_TRIED + 1] if table.has_labels else []
         pairs = {
@@ -412,14 +410,15 @@ class _Folder:
             if isinstance(found := files.find(entry.name), Found)
         }
         is_one_to_one = len(pairs) == len(dict(pairs)) == len({labels for _, labels in pairs})
-        if not pairs or (folders[1:] and is_one_to_one and dict(pairs).keys() <= set(folders)):
+        if not pairs or (is_one_to_one and not are_batches):
+            return False
+        if not table.is_label_sure and (table.has_captions or not are_batches):
+            self._report.note(is_unread)
             return False
         if not is_for_labels:
-            raise Refusal(path, f"it has other labels than the folders in {files.folder} tell", _IF_FOLDERS)
-        if table.is_label_sure or _are_batches(folders):
-            return True
-        self._report.note(f"{path} is not read. If it has the labels, give it in place of the folder.")
-        return False
+            way_out = f"If its labels are meant, give it instead. {_IF_FOLDERS}"
+            raise Refusal(path, f"it has other labels than the folders in {files.folder} tell", way_out)
+        return True
 
     def _add_classes(self, root: str, entries: list[os.DirEntry[str]], unknown: list[str]) -> set[str]:
         """Adds the images of each folder among `entries`. Returns their classes."""
@@ -458,8 +457,10 @@ class _Folder:
             if not (lines := first_lines(path) if os.path.isfile(path) else []):
                 continue
             way_out = f"Read it with `official-inputs convert {'jsonl' if path.endswith('l') else 'images'}`."
-            if _are_batches(folders) and re.search(r"\b(labels?|class|category)\b", lines[0], re.IGNORECASE):
-                raise Refusal(path, "it has the images' labels", f"{way_out} {_IF_FOLDERS_ALONE}")
+            if (_are_batches(folders) or _are_numbered(folders)) and re.search(
+                r"\b(labels?|class|category)\b", lines[0], re.IGNORECASE
+            ):
+                raise Refusal(path, "it has the images' labels", f"{way_out} {_IF_FOLDERS}")
             self._report.note(f"{path} is not read. {way_out}")
             return
 
@@ -523,5 +524,9 @@ def _several_splits(root: str, splits: list[str]) -> Refusal:
 
 
 def _are_batches(folders: Collection[str]) -> bool:
-    """Whether the folders' names tell no classes, as `images` alone, or `batch0` and `batch1`."""
-    return len({re.sub(r"\d+", "", name) for name in folders}) < 2 or all(map(is_split, folders))
+    """Whether the folders tell no classes, as one alone, `train` and `test`, or `batch0` and `batch1`."""
+    return len(folders) < 2 or all(is_split(name) or _BATCH.fullmatch(name) for name in folders)
+
+
+def _are_numbered(folders: Collection[str]) -> bool:
+    return len({re.sub(r"\d+", "", name) for name in folders}) == 1

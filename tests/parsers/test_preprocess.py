@@ -7,7 +7,7 @@ import tensorflow as tf
 from PIL import Image
 
 import official_inputs as oi
-from official_inputs.files.images import pictures
+from official_inputs.files import pictures
 from official_inputs.ops import decoding, headers
 from tests.image_files import turned, write_files
 from tests.support import batches, encode, example, picture, write_records

@@ -137,6 +137,16 @@ KAGGLE = folder("train/1.jpg", "train/2.jpg", "test/1.jpg") | {"in/train.csv": "
             {},
             {"cat/1.jpg": "cat", "dog/2.jpg": "dog"},
         ),
+        (
+            folder("part_1/1.jpg", "part_2/2.jpg") | {"in/metadata.csv": "file_name,breed\n1.jpg,y\n2.jpg,x"},
+            {},
+            {"part_1/1.jpg": "y", "part_2/2.jpg": "x"},
+        ),
+        (
+            folder("0/1.jpg", "0/2.jpg", "1/3.jpg") | {"in/metadata.csv": "file_name,by\n1.jpg,p\n2.jpg,q"},
+            {},
+            {"0/1.jpg": "0", "0/2.jpg": "0", "1/3.jpg": "1"},
+        ),
         (SPLITS, {"split": "val"}, {"b/3.jpg": "b"}),
         (SPLITS, ALL_SPLITS, {"train/a/1.jpg": "a", "train/b/2.jpg": "b", "valid/b/3.jpg": "b"}),
         (folder("a/train/1.jpg", "a/test/2.jpg", "b/train/3.jpg"), {"split": "test"}, {"a/test/2.jpg": "a"}),
