@@ -201,7 +201,7 @@ class Labels(Step):
                 yield changed(batch, self._used_up, {})
                 continue
             features, has_label = self._features(batch)
-            for row in np.flatnonzero(~has_label):
+            for row in np.flatnonzero(~has_label).tolist():
                 self.report.leave_out(Problem(place_of(batch, row), "it has no label"))
             labelled = changed(batch, self._used_up, features)
             yield labelled if has_label.all() else labelled.filter(has_label)

@@ -51,7 +51,7 @@ class Treatment:
     @classmethod
     def of(cls, options: Any, *, is_annotated: bool = False) -> "Treatment":
         names = ("short_side", "quality", "bits", "apply_exif")
-        return cls(*(getattr(options, name, None) for name in names), is_annotated)  # type: ignore[call-arg]
+        return cls(**{name: getattr(options, name, None) for name in names}, is_annotated=is_annotated)
 
     def size_for(self, size: Size) -> Size:
         scale = min(1, (self.short_side or min(size)) / min(size))

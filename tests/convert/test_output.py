@@ -78,8 +78,8 @@ def test_of_two_runs_on_one_prefix_one_fails(tmp_path):
 STALLING = """
 import sys, time
 from official_inputs.cli.main import main
-from official_inputs.prepare import probing
-probing.probe_images = lambda *_: (time.sleep(60) for _ in "x")
+from official_inputs.prepare.labels import Labels
+Labels.companions = lambda _: time.sleep(60)
 main(["convert", "images", "--num_shards=2", *sys.argv[1:]])
 """
 
