@@ -16,9 +16,9 @@ from absl import app
 
 import official_inputs as oi
 from benchmarks import classification, timing
-from official_inputs.files.examples import record_of
 from official_inputs.parsing import Parsing
 from official_inputs.parsing.stacking import Work
+from official_inputs.prepare.writing import record_of
 
 TURNS = 3
 

@@ -13,7 +13,6 @@ from absl import app
 import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
-from official_inputs.files.examples import record_of
 
 
 def memory_by_epoch(folder: str, parser: str, batch: int) -> list[float]:
@@ -40,9 +39,7 @@ def flat_memory(scratch: str) -> None:
         ("features", 100_000, 1000, lambda: {"x": rng.random(8)}),
     ]
     for parser, count, batch, features in cases:
-        with tf.io.TFRecordWriter(path := f"{scratch}/{parser}") as writer:
-            for _ in range(count):
-                writer.write(record_of(features()))
+        (path,) = oi.write((features() for _ in range(count)), f"{scratch}/{parser}", num_shards=1)
         early, late = in_new_process(memory_by_epoch, path, parser, batch)
         rows.append(
             [

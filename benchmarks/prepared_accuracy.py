@@ -21,7 +21,7 @@ from absl import app, flags
 import official_inputs as oi
 from benchmarks import timing
 from official_inputs.cli.main import run
-from official_inputs.files.examples import record_of
+from official_inputs.prepare.writing import record_of
 
 PHOTOS = flags.DEFINE_string("photos", None, "A folder of JPEG files, with its subfolders.", required=True)
 SHORT_SIDE = flags.DEFINE_integer("short_side", 288, "The short side of the prepared images.")

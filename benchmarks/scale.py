@@ -17,8 +17,8 @@ from absl import app
 import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
-from official_inputs.files.examples import record_of
 from official_inputs.files.index import IndexFolder
+from official_inputs.prepare.writing import record_of
 from official_inputs.sources.indexed import records_of
 
 BATCH = 128

@@ -29,9 +29,9 @@ from absl import app, flags
 
 import official_inputs as oi
 from benchmarks import servers, timing
-from official_inputs.files.examples import record_of
 from official_inputs.input_fn import pipeline_of
 from official_inputs.ops.datasets import ticks
+from official_inputs.prepare.writing import record_of
 from official_inputs.service.splits import steps_in_a_split
 
 PHOTOS = flags.DEFINE_string("photos", None, "For `overhead`: a folder of JPEG files.")

@@ -18,6 +18,8 @@ SIZE = "<size>"  # The width and the height at which an image was annotated: `SI
 RECORD = "<record>"  # A serialized record, which is written as it is.
 TEXTS = ("<text>", "<translation>")  # The lines of a file, and of one that goes with it.
 RESERVED = frozenset([PLACE, IMAGE, MASK, LABEL, OBJECTS, SIZE, RECORD, *TEXTS])
+# Where Hugging Face's tokenizers have padded a column of ids, another says so.
+ID_MASKS = {"input_ids": "attention_mask"}
 
 # It has a `path` or its `bytes`. The `name` is the one that the user knows. Names need not be UTF-8.
 IMAGE_TYPE = pa.struct([("name", pa.binary()), ("path", pa.binary()), ("bytes", pa.large_binary())])

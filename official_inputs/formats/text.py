@@ -72,7 +72,8 @@ records: a SentencePiece model as `PREFIX.model`, and any other as `PREFIX_token
   lower-cased. It is, and loses its accents, if no token has a capital. The converter says so. For any other
   rule, give the model's `tokenizer.json`.
 - A SentencePiece model gives the ids of the `sentencepiece` library, and its end token. No start token is
-  added.
+  added. A text of over a million characters is given to the library in parts, which end between words.
+  Where two ways to split a word score alike, it may get the other.
 - With none, a SentencePiece unigram model of at most `--vocab_size` pieces is trained. It serves both sides
   of a pair, and is learned from up to 20 million characters spread over the text. Id 0 is padding and 1 the
   end. It spells rare characters as bytes, and takes a tab or a line break for a space.
@@ -129,10 +130,10 @@ def recognises(path: str) -> bool:
     file = first_file(path)
     if not file or _SYNTAX.search(unpacked_name(file)):
         return False
-    if _NAME.search(file):
-        return True
-    lines = [] if os.path.isdir(path) else first_lines(file)
-    return bool(lines) and "\0" not in lines[0]
+    lines = first_lines(file)
+    if lines and all(re.fullmatch(r'\s*\{\s*".*\}\s*', line) for line in lines[:2]):  # JSON Lines.
+        return False
+    return bool(_NAME.search(file)) or (bool(lines) and "\0" not in lines[0] and not os.path.isdir(path))
 
 
 def plan(options: Options, report: Report) -> Plan:

@@ -20,7 +20,7 @@ from official_inputs.files import pictures
 from official_inputs.files.access import is_file
 from official_inputs.files.listing import looks_like_image
 from official_inputs.formats import options as shared
-from official_inputs.formats.batches import IMAGE, IMAGE_TYPE, PLACE, named_places, places
+from official_inputs.formats.batches import ID_MASKS, IMAGE, IMAGE_TYPE, PLACE, named_places, places
 from official_inputs.formats.inputs import with_split_column
 from official_inputs.formats.options import Names, described
 from official_inputs.formats.plan import Plan
@@ -91,6 +91,7 @@ class Selection:
         self.passed_over: dict[str, None] = {}
         self._dropped = set(options.drop)
         self._kept = {*options.tokenize, *options.ids, *options.columns}
+        self._kept.update(ID_MASKS[name] for name in options.ids if name in ID_MASKS)
         if self._kept:
             self._kept.update(options.label or (), options.categorical, options.scale, options.text)
             self._kept.update(filter(None, [options.image]))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from official_inputs.errors import counted, suggestion
 from official_inputs.files.workers import CORES, in_parallel
-from official_inputs.formats.batches import PLACE, TEXTS, changed, is_filled, place_of, places
+from official_inputs.formats.batches import ID_MASKS, PLACE, TEXTS, changed, is_filled, place_of, places
 from official_inputs.formats.options import TokenOptions, given
 from official_inputs.formats.plan import Plan
 from official_inputs.info.data_info import Suffix
@@ -31,8 +31,6 @@ from official_inputs.tokens.training import train_tokenizer
 _PIECE_BYTES = 2**19
 # The libraries spread each piece over all cores themselves. These threads keep them busy meanwhile.
 _THREADS = min(CORES, 8)
-# Where Hugging Face's tokenizers have padded the ids, this column says so.
-_MASKS = {"input_ids": "attention_mask"}
 
 
 class _Reason(NamedTuple):
@@ -66,7 +64,7 @@ class Tokens(Step):
         self._sides = options.tokenize or options.ids if self._is_table else plan.columns
         self._kept = options.columns if self._is_table else ()
         self._check_options()
-        self._masks = {name: _MASKS[name] for name in self._sides if _MASKS.get(name) in plan.columns}
+        self._masks = {name: ID_MASKS[name] for name in self._sides if ID_MASKS.get(name) in plan.columns}
         self.reads = [*self._sides, *self._masks.values(), *self._kept]
         self.keeps_count = not (options.pack or options.join)
         self._tokenizer = read_tokenizer(options.tokenizer, options.end_token) if options.tokenizer else None

@@ -28,6 +28,11 @@ _BATCH_BYTES, _BATCH_CELLS = 2**22, 2**19
 _FLOATS_COMPARED = 1000  # At least so many of a key are compared at once, however large the examples are.
 _WORDS = {"bytes": "text or bytes", "float": "floats", "int64": "whole numbers"}
 _PLAIN, _PLAIN_KEYS = {bytes, str, int, float, list, np.ndarray}, {str}
+# EXIF's entry for the orientation, in either order of bytes, with another value than upright.
+_TURNED = [
+    re.compile(rb"\x12\x01.\0\x01\0\0\0[^\x01]", re.S),
+    re.compile(rb"\x01\x12\0.\0\0\0\x01\0[^\x01]", re.S),
+]
 _ANNOTATION = re.compile("box|mask|keypoint|landmark|segmentation")
 
 
@@ -296,14 +301,16 @@ def _with_shown_image(example: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _may_look_different(encoded: bytes) -> bool:
-    """Whether an image file may have EXIF data or transparency. Opening each would be slow."""
+    """Whether an image file may be turned or transparent. Opening each would be slow."""
     if encoded.startswith(b"\x89PNG"):
         return encoded[25:26] in (b"\4", b"\6") or b"tRNS" in encoded or b"eXIf" in encoded
     if not encoded.startswith(b"\xff\xd8"):
         return encoded.startswith(b"GIF8") or encoded[8:12] == b"WEBP"
     at = 2
     while encoded[at : at + 2] >= b"\xff\xc0" and encoded[at + 1] != 0xDA:  # The parts before the pixels.
-        if encoded[at + 4 : at + 10] == b"Exif\0\0":
+        start, at = at + 4, at + 2 + int.from_bytes(encoded[at + 2 : at + 4], "big")
+        if encoded.startswith(b"Exif\0\0", start) and any(
+            each.search(encoded, start, at) for each in _TURNED
+        ):
             return True
-        at += 2 + int.from_bytes(encoded[at + 2 : at + 4], "big")
     return False

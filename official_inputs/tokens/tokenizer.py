@@ -1,6 +1,7 @@
 """What the converters and the parsers need of a tokenizer, from `sentencepiece` or from `tokenizers`."""
 
 import abc
+import functools
 import json
 import re
 import zlib
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 # A token that we add, and that no text holds. It stands for a text, or between two.
 _MARK = "\0\1official_inputs\1\0"
 _TEXTS_JOINED = 256
+_LONG_TEXT, _PART = 2**20, 2**10
+_BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
 # They differ in what a tokenizer may treat specially at a text's ends.
 _PROBES = ["One", " two ", "", "'s 3", "\n\nfour\n", "\u0301é  ", "猫", " ", ".five.", "six"]
 _PAD_TOKEN = re.compile(r"[\[<|]+(pad|padding)[\]>|]+", re.IGNORECASE)
@@ -142,8 +145,29 @@ class SentencePiece(Tokenizer):
         self._pad_id, self.pads_with_unknown = 0, self._processor.IsUnknown(0)
 
     def bare_ids(self, texts: list[str]) -> Ids:
+        if max(map(len, texts), default=0) > _LONG_TEXT and self._goes_word_by_word:
+            rows = list(map(self._in_parts, texts))
+            return Ids(np.concatenate(rows), np.array(list(map(len, rows))))
         rows = self._processor.Encode(texts)
         return Ids.of(rows, rows)
+
+    def _in_parts(self, text: str) -> np.ndarray:
+        """The library takes some 30 bytes of memory for each character that it is given at once."""
+        parts, start = [], 0
+        while start < len(text):
+            space = _BETWEEN_WORDS.search(text, start + _PART)
+            stop = space.start() if space else len(text)
+            parts.append(np.array(self._processor.Encode(text[start:stop]), np.int64))
+            start = stop + 1
+        return np.concatenate(parts or [np.zeros(0, np.int64)])
+
+    @functools.cached_property
+    def _goes_word_by_word(self) -> bool:
+        """Whether no piece spans a space, and a text's start counts as one."""
+        whole, first, second = self._processor.Encode(["a b", "a", "b"])
+        return whole == first + second and not any(
+            "▁" in self.token_of(n).lstrip("▁") for n in range(self.size)
+        )
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._processor.Decode(list(map(int, ids)))

@@ -9,6 +9,7 @@ import sys
 
 import pyarrow as pa
 import pytest
+import sentencepiece
 import tokenizers
 from pyarrow import parquet
 
@@ -16,7 +17,7 @@ import official_inputs as oi
 from official_inputs.files.access import write_atomically
 from official_inputs.garden.translation import ModelTokenizer
 from official_inputs.prepare import tokens
-from official_inputs.tokens import tokenizer as hugging_face
+from official_inputs.tokens import tokenizer as tokenizer_module
 from official_inputs.tokens.tokenizer_files import read_tokenizer
 from tests.cli.support import run_here
 from tests.convert.support import features, reviews
@@ -79,7 +80,7 @@ def column(records, key="inputs"):
     ids=["gpt2", "llama", "bert"],
 )
 def test_ids_are_the_librarys(convert, tmp_path, monkeypatch, document, special_ids):
-    monkeypatch.setattr(hugging_face, "_TEXTS_JOINED", 7)
+    monkeypatch.setattr(tokenizer_module, "_TEXTS_JOINED", 7)
     records, _ = convert("text", f"--tokenizer={write_tokenizer(tmp_path, document)}")
     assert column(records) == library_ids(document, LINES)
     assert (records[0]["text_format"][0], records[0]["text_special_ids"]) == (2, special_ids)
@@ -151,6 +152,16 @@ def test_a_sentencepiece_model_keeps_its_ids_and_its_own_padding(convert, tmp_pa
     assert convert("text", f"--tokenizer={other}")[0][0]["text_special_ids"] == [2, 1]
     endless = write_model(tmp_path, eos_id=-1, unk_id=1)
     assert convert("text", f"--tokenizer={endless}")[0][0]["text_special_ids"] == [0, -1]
+
+
+@pytest.mark.parametrize("changes", [{}, {"split_by_whitespace": False}, {"add_dummy_prefix": False}])
+def test_a_long_text_gets_sentencepieces_own_ids(tmp_path, monkeypatch, changes):
+    monkeypatch.setattr(tokenizer_module, "_LONG_TEXT", 9)
+    monkeypatch.setattr(tokenizer_module, "_PART", 3)
+    path, texts = write_model(tmp_path, **changes), [*LINES, ""]
+    assert read_tokenizer(path).encode(texts) == sentencepiece.SentencePieceProcessor(path).Encode(
+        texts, add_eos=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -231,9 +242,10 @@ def test_ids_that_are_there_are_packed(convert, kind):
     assert ": it has no ids" in said
 
 
-def test_ids_lose_their_padding_and_may_gain_an_end(convert):
-    write_table("jsonl", input_ids=[[0, 5, 0], [0, 0, 9]], attention_mask=[[1, 1, 0], [0, 1, 1]])
-    records, _ = convert("jsonl", "--ids=input_ids", "--end_token=9")
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "records"])
+def test_ids_lose_their_padding_and_may_gain_an_end(convert, kind):
+    write_table(kind, input_ids=[[0, 5, 0], [0, 0, 9]], attention_mask=[[1, 1, 0], [0, 1, 1]])
+    records, _ = convert(kind, "--ids=input_ids", "--end_token=9")
     assert (column(records), records[0]["text_special_ids"]) == ([[0, 5, 9], [0, 9]], [9, 9])
 
 

@@ -95,21 +95,21 @@ def test_floats_that_float32_makes_equal_are_refused(tmp_path, monkeypatch, numb
     assert written(tmp_path, [{"x": np.float32(numbers)}]) == [{"x": np.float32(numbers).tolist()}]
 
 
-def turned_photo():
+def turned_photo(endian=">"):
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif.endian, exif[0x0112] = endian, 6
     return encode(picture(0), exif=exif, quality=95)
 
 
 def test_turned_and_transparent_images_have_the_pixels_of_serving(tmp_path):
     clear = picture(0).convert("RGBA")
     clear.paste((0, 0, 0, 0), (0, 0, 30, 48))
-    files = [turned_photo(), encode(clear, "PNG"), encode(picture(1))]
+    files = [turned_photo(), turned_photo("<"), encode(clear, "PNG"), encode(picture(1))]
     paths = oi.write([{"image": each, "label": 0, "image/width": 64} for each in files], tmp_path / "train")
-    fn = oi.InputFn(paths, "classification", "predict", 3, params={"output_size": [32, 32]})
+    fn = oi.InputFn(paths, "classification", "predict", 4, params={"output_size": [32, 32]})
     np.testing.assert_allclose(next(iter(fn())), fn.preprocess(files), atol=0.05)
-    assert [each["image/width"] for each in features(paths)] == [[48], [64], [64]]
-    assert features(paths)[2]["image"] == files[2:]
+    assert [each["image/width"] for each in features(paths)] == [[48], [48], [64], [64]]
+    assert features(paths)[3]["image"] == files[3:]
 
 
 def test_a_turned_photo_with_boxes_is_refused_and_both_ways_out_work(tmp_path):

@@ -103,9 +103,9 @@ def test_every_converter_asks(make, capsys, command):
 @pytest.mark.parametrize(
     ("name", "content", "status", "advice"),
     [
-        ("a.jsonl", LINES, 1, "convert jsonl --input=a.jsonl --tokenize=COLUMN"),
-        ("a.txt", LINES, 0, "convert jsonl --input=a.txt --tokenize=COLUMN"),
-        ("a.csv", b"text,label\na,1\n", 0, "convert csv --input=a.csv --tokenize=COLUMN"),
+        ("a.jsonl", LINES, 1, "convert jsonl"),
+        ("a.txt", LINES, 1, "convert jsonl"),
+        ("a.csv", b"text,label\na,1\n", 1, "convert csv"),
         ("a.en", b'{"a": 1}\nis an object.\n', 0, None),
     ],
 )

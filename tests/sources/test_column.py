@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.files.examples import record_of
+from official_inputs.prepare.writing import record_of
 from official_inputs.reading import in_bulk
 from official_inputs.sources import columns
 from tests.support import example, picture, write_records

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs.files import framing, index, parallel
-from official_inputs.files.examples import record_of
 from official_inputs.files.index import FileIndex
+from official_inputs.prepare.writing import record_of
 from official_inputs.sources import columns
 from official_inputs.sources.indexed import records_of
 from tests.rewriting import rewrite_in_disguise

@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 import official_inputs as oi
-from official_inputs.files.examples import record_of
+from official_inputs.prepare.writing import record_of
 from official_inputs.sources import columns
 from tests.image_files import JPEG, turned, write_files
 from tests.support import write_records
