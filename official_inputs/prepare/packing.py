@@ -43,7 +43,7 @@ class Packer:
         fitting = (part for chunk in chunks for example in _examples(chunk) for part in self._parts(example))
         rows = packed(fitting, lambda example: list(map(len, example.ids)), self._length)
         while some := list(itertools.islice(rows, _TOKENS_AT_ONCE // self._length + 1)):
-            counts, features = np.array(list(map(len, some))), {}
+            counts, features = np.array(list(map(len, some))), Features()
             texts, ids = zip(*itertools.chain(*some), strict=True)
             for key, side in zip(SEQUENCE_KEYS, zip(*ids, strict=True), strict=False):
                 features |= _in_rows(key, Ids.of(side, side), counts)

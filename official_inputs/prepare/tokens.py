@@ -3,7 +3,7 @@
 import collections
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -148,6 +148,7 @@ class Tokens(Step):
 
     def apply(self, batches: Batches) -> Batches:
         pieces = self._reported(in_parallel(self._tokenized, _in_pieces(batches), _THREADS))
+        records: Batches
         if self.keeps_count:
             records = in_parallel(self._one_each, pieces, _THREADS, ahead=1)
         else:
@@ -179,7 +180,7 @@ class Tokens(Step):
         # A blank row of a corpus is no example. With a label or a translation, one is lost.
         is_partial, is_kept = filled.any(axis=0) | self.plan.classifies_text, filled.all(axis=0)
         nothing = "it has no ids" if self._are_ids else "it has no text"
-        dropped = {
+        dropped: dict[_Reason, Any] = {
             _Reason(nothing, is_loss=False): ~is_partial,
             _Reason("it has a blank side" if self._sides[1:] else nothing, is_loss=True): is_partial
             & ~is_kept,
@@ -207,7 +208,7 @@ class Tokens(Step):
             for reason, mask in piece.dropped.items():
                 if mask.any():
                     counts[reason] += int(mask.sum())
-                    first_places.setdefault(reason, place_of(piece.rows, mask.argmax()))
+                    first_places.setdefault(reason, place_of(piece.rows, int(mask.argmax())))
             self.report.kept["example"] += len(piece.kept)
             if len(piece.kept):
                 yield piece

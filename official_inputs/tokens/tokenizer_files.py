@@ -82,7 +82,8 @@ def _hugging_face(path: str, content: bytes) -> HuggingFace:
 
 def _word_piece(path: str, text: str) -> HuggingFace:
     """BERT's `vocab.txt`, as a `tokenizer.json`. It lower-cases text if no token has a capital."""
-    ids = {line.rstrip(): number for number, line in enumerate(re.split(r"\r?\n", text.rstrip("\r\n")))}
+    lines = text.rstrip("\r\n").split("\n" if "\n" in text else "\r")
+    ids = {line.rstrip(): number for number, line in enumerate(lines)}
     if missing := [token for token in _NEEDED if token not in ids]:
         raise DataError(
             f"{path} is no tokenizer.json and no SentencePiece model. Nor is it a WordPiece vocab.txt, with "

@@ -1,7 +1,6 @@
 """Trains a SentencePiece model."""
 
 import io
-import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +16,8 @@ from official_inputs.tokens.tokenizer import SentencePiece
 _TRAINING_CHARACTERS = 20_000_000
 # It passes over a sentence of more than 4,192 bytes, and a character takes up to four.
 _SENTENCE_CHARACTERS = 1000
+# A longer text is sampled in stretches, or one line could hold far more than is needed.
+_STRETCH_CHARACTERS = 1_000_000
 
 
 def train_tokenizer(read: Callable[[str], Iterable[Sequence[pa.Array]]], size: int) -> SentencePiece | None:
@@ -37,11 +38,13 @@ def train_tokenizer(read: Callable[[str], Iterable[Sequence[pa.Array]]], size: i
     examples = (
         texts for sides in read("Sampling") for texts in zip(*(s.to_pylist() for s in sides), strict=True)
     )
+    step = math.ceil(characters / _TRAINING_CHARACTERS)
     sentences = (
         text[start : start + _SENTENCE_CHARACTERS]
-        for texts in itertools.islice(examples, 0, None, math.ceil(characters / _TRAINING_CHARACTERS))
+        for number, texts in enumerate(examples)
         for text in texts
         for start in range(0, len(text), _SENTENCE_CHARACTERS)
+        if (number + start // _STRETCH_CHARACTERS) % step == 0
     )
     model = io.BytesIO()
     try:

@@ -2,6 +2,7 @@ import gzip
 import pathlib
 import random
 
+import pyarrow as pa
 import pytest
 import sentencepiece
 import tensorflow as tf
@@ -59,6 +60,14 @@ def test_a_model_is_learned_from_lines_longer_than_sentencepiece_takes(capsys, t
     assert convert(capsys, tmp_path, [line.encode()], trains=True)[0] == 0
     model = sentencepiece.SentencePieceProcessor(f"{tmp_path}/train.model")
     assert not any(map(model.IsByte, stored(tmp_path)[0]["inputs"]))
+
+
+def test_a_model_is_learned_from_a_sample_of_one_huge_line(monkeypatch):
+    monkeypatch.setattr(training, "_TRAINING_CHARACTERS", 2000)
+    monkeypatch.setattr(training, "_STRETCH_CHARACTERS", 1000)
+    line = "".join(letter * 4 + " " for letter in "abcd" for _ in range(200))
+    model = training.train_tokenizer(lambda _: [[pa.array([line])]], 400)
+    assert [model.id_of(letter) is not None for letter in "abcd"] == [True, False, True, False]
 
 
 @pytest.mark.parametrize(

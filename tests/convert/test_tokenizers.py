@@ -97,7 +97,8 @@ def test_a_files_truncation_and_padding_are_left_to_the_parser(tmp_path):
 def test_a_vocab_txt_is_berts_tokenizer_and_lower_cases_unless_it_has_capitals(convert, tmp_path):
     expected, _ = convert("text", f"--tokenizer={write_tokenizer(tmp_path, like_bert())}")
     (tmp_path / "windows.txt").write_bytes(("\ufeff" + "\r\n".join(WORD_PIECES) + "\r\n\r\n").encode())
-    for path in (write_vocab(tmp_path), "windows.txt", "train_tokenizer.json"):
+    (tmp_path / "mac.txt").write_bytes("\r".join(WORD_PIECES).encode())
+    for path in (write_vocab(tmp_path), "windows.txt", "mac.txt", "train_tokenizer.json"):
         records, said = convert("text", f"--tokenizer={path}")
         assert (records, "lower-cased" in said) == (expected, path.endswith(".txt"))
     cased = read_tokenizer(write_vocab(tmp_path, [*WORD_PIECES, "One"]))
