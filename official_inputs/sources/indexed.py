@@ -229,6 +229,9 @@ class IndexedSource(Source):
     ) -> list[tuple["IndexedSource", "IndexedSource"]]:
         """Splits for cross-validation, by the rules of `holdout`. Each record is held in exactly one.
 
+        If there are so few groups that their hashes would leave a fold empty, as with five sites in five
+        folds, they are dealt out as with `exact=True`. They may then change folds when the data changes.
+
         Args:
             k: The number of folds.
             seed, group, stratify, exact: As for `holdout`.

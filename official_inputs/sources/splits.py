@@ -91,7 +91,13 @@ class Splitter:
             raise ValueError(f"k={k} is more than the source's {len(groups.values)} groups. Use fewer folds.")
         if self.goes_by_content or self._goes_by_group:
             edges = np.arange(1, k) / k
-            return self._by_hash(groups, lambda points: np.searchsorted(edges, points, "right"), [1 / k] * k)
+
+            def fold_at(points: np.ndarray) -> np.ndarray:
+                return np.searchsorted(edges, points, "right")
+
+            # So few groups that the hash leaves a fold empty are dealt out evenly, below.
+            if not groups or np.unique(fold_at(self._group_points(groups.texts(), self._seed))).size == k:
+                return self._by_hash(groups, fold_at, [1 / k] * k)
         if groups:
             folds = splitting.folds_by_both(*_sorted(groups, classes), k, self._seed)
             return _checked(folds, groups, [1 / k] * k)
@@ -132,6 +138,9 @@ class Splitter:
     def _content_points(self) -> np.ndarray:
         return splitting.content_points(contents_of(self._records), self._seed, self._depth.splits)
 
+    def _group_points(self, texts: Any, seed: int) -> np.ndarray:
+        return splitting.group_points(texts, seed, self._depth.by_group)
+
     def _by_content_up_to(self, count: int) -> np.ndarray:
         folds = splitting.lowest_points(self._content_points(), count)
         if (held := int(np.sum(folds == 0))) < count:
@@ -155,7 +164,7 @@ class Splitter:
         texts = groups.texts()
 
         def folds_with(seed: int) -> np.ndarray:
-            return fold_at(splitting.group_points(texts, seed, self._depth.by_group)).astype(np.int32)
+            return fold_at(self._group_points(texts, seed)).astype(np.int32)
 
         def way_out() -> str:
             sizes = np.bincount(groups.numbers)

@@ -153,12 +153,21 @@ def test_a_second_split_by_group_is_pinned(source):
     assert held(rest.holdout(0.3, seed=7, group="n")) == [2, 11, 14, 16, 23, 29]
 
 
+@pytest.mark.parametrize(("count", "k"), [(5, 5), (6, 5), (10, 10)])
+def test_few_groups_fill_every_fold(source, count, k):
+    sites = np.arange(SIZE) % count
+    ours = [set(sites[held(pair)]) for pair in source.folds(k, group=sites)]
+    theirs = [set(sites[test]) for _, test in model_selection.GroupKFold(k).split(sites, groups=sites)]
+    assert sorted(map(len, ours)) == sorted(map(len, theirs))
+    assert sorted(site for fold in ours for site in fold) == list(range(count))
+
+
 def test_too_few_groups_are_told_a_seed_that_works(source):
     sites = np.arange(SIZE) % 6
-    with pytest.raises(ValueError, match=r"its 6 groups, a part of the source has 0 of 600") as error:
-        source.folds(5, group=sites)
+    with pytest.raises(ValueError, match=r"its 2 groups, a part of the source has 0 of 600") as error:
+        [source.holdout(0.5, group=sites % 2, seed=seed) for seed in range(20)]
     seed = int(str(error.value).partition("seed=")[2].partition(",")[0])
-    assert sorted(len(own) for _, own in source.folds(5, group=sites, seed=seed)) == [100] * 4 + [200]
+    assert len(source.holdout(0.5, group=sites % 2, seed=seed)[0]) == 300
     with pytest.warns(UserWarning, match="has 300 of 600 records, where about 120 were asked for"):
         source.holdout(0.2, group=sites % 2, seed=1)
 

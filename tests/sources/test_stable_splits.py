@@ -104,7 +104,7 @@ def test_an_empty_side_names_exact(ten_records):
     assert [len(held) for _, held in source.folds(10, exact=True)] == [1] * 10
     groups = np.arange(10) // 2
     with pytest.raises(EmptySideError, match="exact=True"):
-        source.folds(5, group=groups)
+        source.holdout(0.93, group=groups)
     assert [len(held) for _, held in source.folds(5, group=groups, exact=True)] == [2] * 5
     assert [len(source.holdout(size, group=groups, exact=True)[1]) for size in (0.07, 4, 0.93)] == [2, 4, 8]
 
