@@ -24,5 +24,6 @@ RARE_KEYS = Limit(1_000, "keys, of which a line has fewer than one in a hundred"
 SHARDS = Limit(99_999, "shards")  # A name has five digits for them.
 MEMBER = Limit(2**30, "bytes unpacked")  # Of one file in an archive. A record may have twice that.
 CLASSES = Limit(1_000_000, "classes")
+CLASS_LINE = Limit(1000, "characters in a line")  # Of a table of mask values.
 YAML_VALUES = Limit(1_000_000, "values, with its aliases written out")
 TOKENS = Limit(2**22, "tokens")  # In a tokenizer.

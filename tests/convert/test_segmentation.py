@@ -1,11 +1,15 @@
+import csv
 import io
 import re
 
+import cv2
 import numpy as np
 import pytest
 from official.vision.dataloaders import segmentation_input
 from PIL import Image
 
+from official_inputs import limits
+from official_inputs.formats import segmentation
 from tests.cli.support import run_here
 from tests.convert.support import features, records, write_files
 from tests.support import encode, picture
@@ -26,6 +30,20 @@ def saved(pixels, form="PNG", palette=None, **options):
         image.putpalette(palette.ravel().tolist())
     image.save(file := io.BytesIO(), form, **options)
     return file.getvalue()
+
+
+def deep(pixels):
+    return cv2.imencode(".png", pixels[..., ::-1].astype(np.uint16))[1].tobytes()
+
+
+def with_pixel(pixels, value):
+    changed = pixels.copy()
+    changed[0, 0] = value
+    return saved(changed)
+
+
+WHITE_FIRST = saved(1 - BINARY, palette=np.array([[255] * 3, [0] * 3]))
+BLACK_FIRST = saved(BINARY, palette=np.array([[0] * 3, [255] * 3]))
 
 
 def with_masks(*masks):
@@ -92,6 +110,12 @@ def test_model_garden_reads_the_result(convert):
         (saved(BINARY * 255), BINARY),
         (saved(BINARY.astype(bool)), BINARY),
         (saved(BINARY.astype(np.uint16) * 65535), BINARY),
+        (WHITE_FIRST, BINARY),
+        (saved(255 - BINARY * 255, "BMP", palette=np.arange(256)[::-1].repeat(3)), BINARY),
+        (deep(np.dstack([VOID] * 3)), VOID),
+        (deep(np.dstack([LABELS] * 3).astype(int) * 257), LABELS),
+        (deep(COLOURS[LABELS]), LABELS),
+        (deep(COLOURS[LABELS].astype(int) * 257), LABELS),
     ],
     ids=lambda value: "",
 )
@@ -167,6 +191,12 @@ def test_threshold(convert):
         ("images/Café{}.JPG", "masks/cafe\u0301{}.jpg.png", ()),
         ("images/img{}.jpg", "masks/seg{}.png", ()),
         ("images/{}_sat.jpg", "masks/{}_mask.png", ()),
+        ("images/{}_training.tif", "masks/{}_manual1.gif", ()),
+        ("images/um_{}.jpg", "masks/um_road_{}.png", ()),
+        ("images/case_{}_0000.jpg", "masks/case_{}.png", ()),
+        ("images/{}_2020.jpg", "masks/{}_2021.png", ("--image_suffix=_2020.jpg",)),
+        ("images/{}.jpg", "images/{}_L.png", ("--masks=images",)),
+        ("images/image_{}.jpg", "images/mask_{}.png", ("--masks=images",)),
         ("images/film {}/a.jpg", "masks/film {}/a.png", ()),
         ("images/day/{}.jpg", "masks/{}.png", ()),
         ("images/{}.jpg", "images/gt/{}.png", ("--masks=images/gt",)),
@@ -207,26 +237,105 @@ def test_folders_of_two_splits_are_refused(convert):
     assert "different splits" in convert(files, "--images=train/images", "--masks=val/masks")[2]
 
 
-@pytest.mark.parametrize(
-    ("mask", "message"),
-    [(BINARY * 255, "white is ignored"), (BINARY * 0, "same label")],
-    ids=lambda value: "",
-)
-def test_masks_with_nothing_to_learn_are_warned_of(convert, mask, message):
-    assert message in convert(with_masks(saved(mask)), classes="a\nb\nc")[2]
+def test_a_split_with_only_background_is_named(convert):
+    status, _, errors = convert(with_masks(saved(BINARY * 0)), classes="a\nb\nc")
+    assert (status, "same label" in errors) == (0, True)
 
 
 def test_voc_image_sets(convert):
-    sets = {"ImageSets/Main/train.txt": "0\n1\n", "ImageSets/Segmentation/train.txt": "1\n"}
-    assert "--image_set=train" in convert(with_masks(saved(BINARY), saved(LABELS)) | sets)[2]
-    assert (convert({}, "--image_set=train", "--overwrite")[0], masks()) == (0, [LABELS.tolist()])
+    sets = {"Main/train": "0\n1\n", "Segmentation/train": "1\n", "Segmentation/val": "0\n"}
+    sets = {f"ImageSets/{name}.txt": ids for name, ids in sets.items()}
+    status, _, errors = convert(with_masks(saved(BINARY), saved(LABELS)) | sets)
+    assert (status, "--split=train" in errors) == (1, True)
+    assert (convert({}, "--image_set=train")[0], masks()) == (0, [LABELS.tolist()])
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/{split}/{n}.jpg", "masks/{split}/{n}.png"),
+        ("{split}/images/{n}.jpg", "{split}/labels/{n}.png"),
+        ("{split}_images/{n}.jpg", "{split}_masks/{n}.png"),
+        ("{split}/{n}.jpg", "{split}_labels/{n}_L.png"),
+        ("{split}/{n}.jpg", "{split}/{n}_mask.png"),
+        ("images/{split}/{n}.jpg", "masks/{n}.png"),
+        ("leftImg8bit/{split}/ulm/{n}_leftImg8bit.png", "gtFine/{split}/ulm/{n}_gtFine_labelIds.png"),
+        ("JPEGImages/{n}.jpg", "SegmentationClass/{n}.png"),
+    ],
+)
+def test_one_path_is_enough(tmp_path, capsys, image, mask):
+    files = {}
+    for split, numbers in {"train": [1, 2, 3], "val": [4, 5]}.items():
+        files |= {image.format(split=split, n=n): PHOTO for n in numbers}
+        files |= {mask.format(split=split, n=n): saved(BINARY * n) for n in numbers}
+        if "JPEG" in image:
+            files[f"ImageSets/Segmentation/{split}.txt"] = "\n".join(map(str, numbers))
+            files |= {f"SegmentationObject/{n}.png": saved(LABELS) for n in numbers}
+            files |= {f"JPEGImages/1{n}.jpg": PHOTO for n in numbers}
+    write_files(root := tmp_path / "set", files)
+    assert [name[:3] for name in segmentation.splits(str(root))] == ["tra", "val"]
+    command = "convert", str(root), f"--output={tmp_path}/out/a", "--overwrite"
+    assert "--split=train" in run_here(capsys, *command)[2]
+    for split, expected in {"validation": [4, 5], "all": [1, 2, 3, 4, 5]}.items():
+        status, _, errors = run_here(capsys, *command, f"--split={split}")
+        assert status == 0, errors
+        assert list(map(np.max, masks(f"{tmp_path}/out/a-*"))) == expected
+
+
+def test_a_folder_brings_its_classes(tmp_path, capsys):
+    table = "Pixel Value, Class\n0, sky\n1, tree\n2, road\n"
+    write_files(tmp_path / "in", {"a.jpg": PHOTO, "a_mask.png": saved(LABELS), "_classes.csv": table})
+    run_here(capsys, "convert", f"{tmp_path}/in", f"--output={tmp_path}/out/a")
+    assert (tmp_path / "out/a_classes.txt").read_text() == "sky\ntree\nroad\n"
+
+
+@pytest.mark.parametrize("classes", [None, "ground\nroad", "0,ground\n255,road"])
+def test_black_and_white_count_by_colour(convert, classes):
+    convert(with_masks(WHITE_FIRST, BLACK_FIRST, saved(BINARY * 255)), classes=classes)
+    assert masks() == [BINARY.tolist()] * 3
+
+
+@pytest.mark.parametrize("classes", [None, "ground\nroad"])
+@pytest.mark.parametrize(
+    "stray",
+    [
+        with_pixel(BINARY * 255, 2),
+        with_pixel(BINARY * 255, 1),
+        with_pixel(np.dstack([BINARY * 255] * 3), (9, 0, 0)),
+    ],
+    ids=["2", "1", "colour"],
+)
+def test_a_mask_with_a_stray_pixel_is_named(convert, stray, classes):
+    _, out, _ = convert(with_masks(stray, *[saved(BINARY * 255)] * 2), classes=classes)
+    assert (masks(), "masks/0.png: it has" in out) == ([BINARY.tolist()] * 2, True)
+
+
+def test_16_bits_are_kept_or_named(convert):
+    greys, colours = np.dstack([LABELS.astype(int) + 300] * 3), COLOURS[LABELS].astype(int) + 300
+    _, out, _ = convert(with_masks(deep(greys), deep(colours)), classes="300,a\n301,b\n302,c")
+    assert (masks(), "1.png: its colours need 16 bits" in out) == ([LABELS.tolist()], True)
+
+
+def test_names_that_look_like_formulas_stay_text(tmp_path, convert):
+    names = ["=1+1", "@SUM(A1,A2)", "'=x"]
+    convert(with_masks(saved(LABELS)), classes="\n".join(names))
+    rows = list(csv.reader((tmp_path / "out/train_mask_values.csv").read_text().splitlines()))
+    assert [name for _, name in rows[1:4]] == [f"'{name}" for name in names]
+    convert({}, "--output=out/val")
+    assert (tmp_path / "out/val_classes.txt").read_text().splitlines() == names
+
+
+@pytest.mark.parametrize("limit", ["CLASS_LINE", "CLASSES"])
+def test_a_table_has_limits(convert, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, getattr(limits, limit)._replace(most=2))
+    assert "which is the limit" in convert(with_masks(saved(LABELS)), classes="0,a\n1,b\n2,c\n3,d")[2]
 
 
 def test_what_is_left_out_is_named(convert):
     bad = [saved(LABELS[:10]), saved(LABELS)[:60], saved(LABELS * 2)]
     bad.append(saved(LABELS, "TIFF", save_all=True, append_images=[Image.fromarray(BINARY)]))
     files = with_masks(*bad, *[saved(LABELS)] * 9) | {"images/x.jpg": PHOTO, "masks/y.png": saved(LABELS)}
-    _, out, _ = convert(files, classes="a\nb\nc")
+    _, out, _ = convert(files, "--max_left_out=1", classes="a\nb\nc")
     for cause in (
         r"0.jpg: .*\(64, 10\)",
         "1.jpg: its mask .* damaged",
@@ -242,6 +351,21 @@ def test_what_is_left_out_is_named(convert):
 @pytest.mark.parametrize(
     ("files", "classes", "message"),
     [
+        (with_masks(saved(BINARY * 255)), "a\nb\nc", "white is ignored"),
+        (with_masks(saved(BINARY * 0)), None, "same label"),
+        (with_masks(with_pixel(BINARY * 255, 2)), None, "0.png, there is 2, in stray pixels"),
+        (with_masks(saved(LABELS), *[saved(BINARY * 255)] * 2), None, "0.png: it has the value 2"),
+        (
+            with_masks(saved(LABELS, palette=COLOURS), saved(2 - LABELS, palette=COLOURS[::-1])),
+            "a\nb\nc",
+            "another order",
+        ),
+        (
+            with_masks(saved(LABELS)) | {f"images/x{n}.jpg": PHOTO for n in range(3)},
+            None,
+            "3 of its 4 images",
+        ),
+        ({"images/a_1.jpg": PHOTO, "masks/a_2.png": saved(LABELS)}, None, "No mask's name fits"),
         (with_masks(saved(LABELS, "JPEG")), None, "JPEG files.*--threshold=128"),
         (with_masks(SOFT), None, "blended edges.*--threshold=128"),
         (
@@ -265,7 +389,7 @@ def test_what_is_left_out_is_named(convert):
         (
             {f"{kind}/{split}/a.png": PHOTO for kind in ("images", "masks") for split in ("train", "val")},
             None,
-            "are splits",
+            "has the splits train, val",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -276,10 +400,35 @@ def test_refusals(tmp_path, convert, files, classes, message):
     assert not list(tmp_path.glob("out/*"))
 
 
-def test_a_split_that_lacks_a_colour_is_warned_of(convert):
-    convert(with_masks(saved(COLOURS[LABELS])))
-    _, _, errors = convert(with_masks(saved(COLOURS[BINARY * 2])), "--output=out/val")
-    assert "'#804080' is 2 there and 1 here" in errors
+@pytest.mark.parametrize(
+    ("train", "validation", "expected"),
+    [
+        (saved(COLOURS[LABELS]), saved(COLOURS[BINARY * 2]), BINARY * 2),
+        (BLACK_FIRST, WHITE_FIRST, BINARY),
+        (saved(BINARY * 255), WHITE_FIRST, BINARY),
+    ],
+    ids=lambda value: "",
+)
+def test_validation_takes_the_values_of_the_training_set(convert, train, validation, expected):
+    convert(with_masks(train))
+    convert(with_masks(validation), "--output=out/val")
+    assert masks("out/val-*") == [expected.tolist()]
+
+
+def test_white_is_not_ignored_because_the_training_set_has_ones(convert):
+    convert(with_masks(saved(BINARY)))
+    status, _, errors = convert(with_masks(saved(BINARY * 255)), "--output=out/val")
+    assert (status, "white is ignored" in errors) == (1, True)
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_mask_is_turned_with_its_photo(convert, orientation):
+    (exif := Image.Exif())[274] = orientation
+    convert({"images/0.png": saved(COLOURS[LABELS], exif=exif), "masks/0.png": saved(LABELS, exif=exif)})
+    assert masks() == [np.rot90(LABELS, {3: 2, 6: -1}[orientation]).tolist()]
+    np.testing.assert_array_equal(
+        Image.open(io.BytesIO(features("out")[0]["image/encoded"][0])), COLOURS[masks()[0]]
+    )
 
 
 @pytest.mark.parametrize(("turns", "has_exif"), [(0, False), (-1, False), (0, True)])

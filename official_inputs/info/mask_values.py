@@ -1,21 +1,18 @@
-"""Which label each of the masks' values or colours stands for, and the files that say so."""
+"""Which label each of the masks' values or colours stands for, and the table that says so."""
 
 import csv
 import io
-import logging
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from official_inputs.convert.segmentation.codes import TRANSPARENT, colour_code, is_colour, spelled
-from official_inputs.errors import DataError
-from official_inputs.files.delimited import check_quotes, regularity, rows_of, separator_of
+from official_inputs import limits
+from official_inputs.files.delimited import check_quotes, is_formula, regularity, rows_of, separator_of
+from official_inputs.files.masks import COLOUR, TRANSPARENT, colour_code, is_colour
 from official_inputs.files.text import text_lines
 from official_inputs.info.class_lists import class_name, read_class_list
+from official_inputs.problems import Refusal, option
 
-_LOG = logging.getLogger(__name__)
-
-TABLE_SUFFIX = "_mask_values.csv"
 IGNORE, IGNORE_NAME = 255, "ignore"  # Model Garden's `ignore_label`.
 VOC_VOID = colour_code(224, 224, 192)
 # These are classes in some sets, so they are ignored only at the value that usually is.
@@ -65,10 +62,9 @@ class MaskClasses(NamedTuple):
             is_ignored = is_void or name.lower() == IGNORE_NAME
             labels[code] = IGNORE if is_ignored else names.setdefault(name, len(names))
         if len(names) > IGNORE:
-            raise DataError(
-                f"There are {len(names):,} classes, and Model Garden's masks hold at most {IGNORE}. In a "
-                f"table for --classes, give some the same name, or the name {IGNORE_NAME}."
-            )
+            cause = f"There are {len(names):,} classes, and Model Garden's masks hold at most {IGNORE}"
+            way_out = f"In a table for {option('classes')}, give some one name, or the name {IGNORE_NAME}."
+            raise Refusal("", cause, way_out)
         return cls(list(names), labels, by_colour)
 
     def name_of(self, label: int) -> str:
@@ -79,41 +75,56 @@ class MaskClasses(NamedTuple):
 
     def table_text(self) -> str:
         """A table that gives these classes again."""
-        rows = [(self.spelled(code), self.name_of(label)) for code, label in self.labels.items()]
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            [("colour" if self.by_colour else "value", "name"), *rows]
-        )
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(["colour" if self.by_colour else "value", "name"])
+        for code, label in self.labels.items():
+            name = self.name_of(label)
+            writer.writerow([self.spelled(code), f"'{name}" if is_formula(name.lstrip("'")) else name])
         return text.getvalue()
 
 
-def read_classes(path: str, *, has_colours: bool) -> MaskClasses:
-    """A class list, or a table of names with values or colours. With both, `has_colours` chooses."""
-    lines = ["\n" if re.match(r"#\s", line) else line for line in text_lines(path)]
-    if "".join(lines).lstrip().startswith(("{", "[{", '["', "[\n", "[\r")):
-        raise DataError(f"{path} seems to be JSON. Write a value or a colour and a name on each line: 1,road")
+def spelled(code: int, *, as_colour: bool) -> str:
+    """A code as a table has it."""
+    if code == TRANSPARENT:
+        return "transparent"
+    if code >= COLOUR:
+        return f"#{code - COLOUR:06x}"
+    return f"#{code * 0x010101:06x}" if as_colour and code < 256 else str(code)
+
+
+def read_mask_classes(path: str, *, has_colours: bool) -> MaskClasses:
+    """Reads a class list, or a table of names with values or colours. With both, `has_colours` chooses."""
+    lines: list[str] = []
+    for line in text_lines(path):
+        if not lines and line.lstrip().startswith(("{", "[{", '["', "[\n", "[\r")):
+            raise Refusal(path, "it seems to be JSON", f"Write lines with {_LINES}.")
+        limits.CLASS_LINE.check(len(line), path, f"Write lines with {_LINES}.")
+        limits.CLASSES.check(len(lines), path, "Check that it is the table of classes.")
+        lines.append("\n" if re.match(r"#\s", line) else line)
     header, rows = _rows(path, lines)
     form = max(_FORMS, key=lambda form: sum(bool(form.fullmatch(text)) for text in rows.values()))
-    found = {line: form.fullmatch(text) for line, text in rows.items()}
+    found = {number: form.fullmatch(text) for number, text in rows.items()}
     if header and not any(found.values()):
         first = f", and line {min(rows)} is {lines[min(rows) - 1].strip()[:60]!r}" if rows else ""
-        raise DataError(
-            f"{path} has a header{first}. Write lines with {_LINES}. A plain list of names has no header."
-        )
+        way_out = f"Write lines with {_LINES}. A plain list of names has no header."
+        raise Refusal(path, f"it has a header{first}", way_out)
     if 2 * sum(map(bool, found.values())) <= len(rows) and not _have_numbers(rows.values()):
         return MaskClasses.numbering(enumerate(read_class_list(path)), by_colour=False)
 
     by_colour = "colour" in form.groupindex and (has_colours or "value" not in form.groupindex)
     is_reversed = bool(re.search(r"bgr|\bb(lue)?\W+g(reen)?\W+r(ed)?\b", header))
     named: dict[int, str] = {}
-    for line, match in found.items():
+    for number, match in found.items():
         code = _code(match["colour" if by_colour else "value"], is_reversed) if match else None
         if match is None or code is None:
-            text = lines[line - 1].strip()[:60]
-            raise DataError(f"{path}, line {line} is {text!r}. Write all lines in one way, with {_LINES}")
-        if named.setdefault(code, name := class_name(match["name"])) != name:
-            value = spelled(code, as_colour=by_colour)
-            raise DataError(f"{path} gives {value} to {named[code]!r} and to {name!r}. Remove one.")
+            cause = f"line {number} is {lines[number - 1].strip()[:60]!r}"
+            raise Refusal(path, cause, f"Write all lines in one way, with {_LINES}.")
+        name = class_name(match["name"])
+        name = name.removeprefix("'") if is_formula(name.lstrip("'")) else name
+        if named.setdefault(code, name) != name:
+            cause = f"it gives {spelled(code, as_colour=by_colour)} to {named[code]!r} and to {name!r}"
+            raise Refusal(path, cause, "Remove one.")
     return MaskClasses.numbering(named.items() if by_colour else sorted(named.items()), by_colour=by_colour)
 
 
@@ -125,8 +136,6 @@ def _rows(path: str, lines: list[str]) -> tuple[str, dict[int, str]]:
     first = rows[min(rows)] if rows else []
     others = [n for n, cell in enumerate(first) if cell and not _HEADER.fullmatch(cell.replace("_", " "))]
     has_header = bool(first) and (not others or sum(map(bool, first)) - len(others) >= 2)
-    if has_header and others:
-        _LOG.info("%s: passing over the columns %s.", path, ", ".join(first[n] for n in others))
     texts = {
         line: "\t".join(cell for n, cell in enumerate(cells) if cell and not (has_header and n in others))
         for line, cells in rows.items()
