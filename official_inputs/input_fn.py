@@ -296,8 +296,8 @@ class InputFn(KerasInput):
         It is a plain graph, so a `tf.function` that calls it can go into a SavedModel.
 
         Args:
-            encoded: A vector with the bytes of each file: JPEG, PNG, GIF, WebP, or BMP without a palette. Any
-                other file fails the whole call, with the cause.
+            encoded: A vector with the bytes of each file: JPEG, PNG, GIF, WebP or BMP. Any other
+                file fails the whole call, with the cause.
 
         Raises:
             ValueError: The parser doesn't begin with a built-in one for images. Or it is a `Parser` object,

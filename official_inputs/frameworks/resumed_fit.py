@@ -118,7 +118,7 @@ class ResumedFit(abc.ABC):
     def _refuse_other_input(self, at: Progress) -> None:
         if self._callback.allow_changed_input:
             return
-        if not status_if_there(resuming._path_in(self._folder)):
+        if not status_if_there(resuming.path_in(self._folder)):
             raise ValueError(
                 f"The backup in {self._folder} has no input_fingerprint.json beside it, so it may be that of "
                 f"a run on other data. {_WAY_OUT}"

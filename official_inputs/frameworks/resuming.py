@@ -8,7 +8,7 @@ import contextlib
 import json
 import posixpath
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
@@ -24,13 +24,6 @@ _IN_WORDS = {
 _WAY_OUT = "To start anew, use another folder. To go on all the same, pass allow_changed_input=True."
 # The step at which each model's last `fit` ended, which a new optimizer would forget, and its `start_step`.
 _steps_reached: "weakref.WeakKeyDictionary[Any, tuple[int, int]]" = weakref.WeakKeyDictionary()
-
-
-class BackupOptions(NamedTuple):
-    backup_dir: str
-    save_freq: str | int
-    delete_checkpoint: bool
-    save_before_preemption: bool
 
 
 def described(fn: InputFn) -> dict[str, Any]:
@@ -71,7 +64,7 @@ def resume(
     Raises:
         ValueError: The input has changed, or can't be compared. Nothing is written then.
     """
-    now, path = described(fn), _path_in(folder)
+    now, path = described(fn), path_in(folder)
     stored: dict[str, Any] = {"version": FINGERPRINT_VERSION, **now, "first_step": first_step}
     refusal = None
     if steps_done and status_if_there(path):
@@ -100,10 +93,10 @@ def refuse_change(fn: InputFn, before: dict[str, Any], earlier: str, way_out: st
 def forget(folder: str) -> None:
     """Removes the fingerprint file, along with its checkpoints."""
     with contextlib.suppress(tf.errors.NotFoundError):
-        tf.io.gfile.remove(_path_in(folder))
+        tf.io.gfile.remove(path_in(folder))
 
 
-def _path_in(folder: str) -> str:
+def path_in(folder: str) -> str:
     return posixpath.join(folder, "input_fingerprint.json")
 
 

@@ -44,7 +44,7 @@ class Column(np.ndarray):
     def __array_finalize__(self, parent: Any) -> None:
         self.digest = getattr(parent, "digest", None)
 
-    def __array_wrap__(self, result: Any, *_: Any) -> Any:  # type: ignore[override]
+    def __array_wrap__(self, result: Any, *_: Any) -> Any:
         return self.of(result, self.digest) if result.ndim else np.asarray(result)[()]
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -64,12 +64,12 @@ def is_shuffled(records: Records) -> bool:
     return len(set(keys)) == len(names) >= _FEWEST_NAMES and keys == sorted(keys)
 
 
-def values_for(records: Records, name: str, given: KeyOrValues) -> np.ndarray:
+def values_for(records: Records, name: str, given: Any) -> np.ndarray:
     """One value for each of the records, in their order. `name` is the argument's, for errors."""
     if isinstance(given, str):
         return column_of(records, given)
-    if hasattr(given, "iloc") and len(given) and isinstance(given.index[0], str | bytes | os.PathLike):  # type: ignore[arg-type,attr-defined]
-        given = dict(given.items())  # type: ignore[attr-defined]
+    if hasattr(given, "iloc") and len(given) and isinstance(given.index[0], str | bytes | os.PathLike):
+        given = dict(given.items())
     if isinstance(given, Mapping):
         keys = _keys_by_file_name(records, name, given)
         if lacking := [number for number, key in enumerate(keys) if key is None]:
@@ -94,7 +94,7 @@ def values_for(records: Records, name: str, given: KeyOrValues) -> np.ndarray:
         )
     if records.places is None:
         return values
-    if hasattr(given, "iloc") and not given.index.is_monotonic_increasing:  # type: ignore[attr-defined]
+    if hasattr(given, "iloc") and not given.index.is_monotonic_increasing:
         raise ValueError(f"{name} comes from a table whose rows were put into another order. {by_name}")
     return values[records.places]
 
@@ -181,7 +181,7 @@ def _keys_by_file_name(records: Records, name: str, keys: Iterable[Any]) -> list
     for file_name in set(file_names):
         for ending in _endings(file_name)[1:]:
             by_ending[ending].append(file_name)
-    known, found = set(file_names), {}
+    known, found = set(file_names), dict[str, Any]()
     for plain, key in by_name.items():
         fitting = [each for each in _endings(plain) if each in known][:1] or by_ending.get(plain, [])
         if len(fitting) > 1:

@@ -34,7 +34,8 @@ def overlap(first: Source, second: Source) -> Overlap | None:
 
 def _ordinals_by_file(source: Source) -> dict[str, list[_Ordinals] | None]:
     """An image file has None."""
-    images, parts = {}, collections.defaultdict(list)
+    images: dict[str, None] = {}
+    parts = collections.defaultdict(list)
     for records in source._record_sets:
         if isinstance(records, ImageSet):
             images |= dict.fromkeys(map(os.path.realpath, records.table.paths))
