@@ -4,7 +4,7 @@ import official_inputs as oi
 from compatibility import converters
 from compatibility.case import case
 from compatibility.data import originals
-from compatibility.observing import command, contents, run
+from compatibility.observing import batches, command, contents, facts, run
 from compatibility.releases import runs_code_after
 
 
@@ -66,10 +66,17 @@ def criteo(folder):
     return seen | _further_split(folder, "criteo", *flags)
 
 
+def _batches_of(files, parser, **params):
+    """Without the fingerprint, since records that are written today have a stamp of version 2."""
+    return batches(oi.InputFn(files, parser, "eval", 4, params=params)())
+
+
 def _text_seen(folder, convert, parser, **params):
-    """The stamps of the first two releases may be of version 1, so only what is parsed has to be the same."""
     convert(anew := folder.with_name("anew"))
-    return run(oi.InputFn([f"{folder}/train-*", f"{anew}/train-*"], parser, "eval", 4, params=params))
+    return {
+        "stored": facts(oi.InputFn(f"{folder}/train-*", parser, "eval", 4, params=params)),
+        "stored and new": _batches_of([f"{folder}/train-*", f"{anew}/train-*"], parser, **params),
+    }
 
 
 @case(files=converters.text)
@@ -82,7 +89,7 @@ def text(folder):
     keys = {"src_lang": "inputs_pretokenized", "tgt_lang": "targets_pretokenized"}
     return {
         "parsed": _text_seen(folder, converters.text, "translation", **params),
-        "with a further split": run(oi.InputFn(f"{folder}/*.tfrecord", "translation", "eval", 4)),
+        "with a further split": _batches_of(f"{folder}/*.tfrecord", "translation"),
         "tokenized": run(oi.InputFn(f"{folder}/train-*", "translation", "eval", 4, params=params | keys)),
     }
 

@@ -23,7 +23,7 @@ def input_reader():
     }
     return {
         "train": _read({}, **functions),
-        "eval": _read({"is_training": False}, **functions),
+        "eval": _read({"is_training": False, "remainder": "drop"}, **functions),
         "no sharding": _read({"sharding": False}, parser_fn=traced),
     }
 
