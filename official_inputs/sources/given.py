@@ -62,11 +62,7 @@ def looks_shuffled(records: Records) -> bool:
     return len(set(keys)) == len(names) >= _FEWEST_NAMES and keys == sorted(keys)
 
 
-<<<<<<< HEAD
-def values_for(records: Records, name: str, given: KeyOrValues, is_shuffled: bool) -> np.ndarray:
-=======
-def values_for(records: Records, name: str, given: Any) -> np.ndarray:
->>>>>>> main
+def values_for(records: Records, name: str, given: Any, is_shuffled: bool) -> np.ndarray:
     """One value for each of the records, in their order. `name` is the argument's, for errors."""
     if isinstance(given, str):
         return column_of(records, given)
