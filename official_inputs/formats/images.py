@@ -393,6 +393,8 @@ class _Folder:
         is_for_labels = is_split(os.path.splitext(name)[0]) or _WORDS_FOR_LABELS & set(words_of(name))
         folders = [entry.name for entry in listing.entries(files.folder) if entry.is_dir()]
         are_batches, is_unread = _are_batches(folders), f"If {path} has the images' labels, give it instead."
+        if folders and set(map(class_name, folders)) <= set(self._known):
+            return False
         if not is_for_labels and not (folders and (are_batches or _are_numbered(folders))):
             self._report.note(is_unread)
             return False
@@ -410,7 +412,9 @@ class _Folder:
             if isinstance(found := files.find(entry.name), Found)
         }
         is_one_to_one = len(pairs) == len(dict(pairs)) == len({labels for _, labels in pairs})
-        if not pairs or (is_one_to_one and not are_batches):
+        if all(labels == (class_name(folder),) for folder, labels in pairs):
+            return False
+        if is_one_to_one and not are_batches:
             return False
         if not table.is_label_sure and (table.has_captions or not are_batches):
             self._report.note(is_unread)
