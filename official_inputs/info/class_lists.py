@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from official_inputs.errors import DataError, warn
+from official_inputs.errors import DataError
 from official_inputs.files.text import text_lines
 
 CLASSES_SUFFIX = "_classes.txt"
@@ -50,31 +50,12 @@ def class_list_file(names: Sequence[str]) -> dict[str, str]:
     return {CLASSES_SUFFIX: "".join(f"{name}\n" for name in names)} if names else {}
 
 
-def labels_of(classes: Iterable[str]) -> dict[str, int]:
-    return {name: label for label, name in enumerate(classes)}
-
-
 def as_class_list(names: Iterable[str]) -> list[str]:
     """Another format's names by label, as a class list can hold them: none blank, and none twice."""
     classes: dict[str, None] = {}
     for label, name in enumerate(map(class_name, names)):  # ImageNet has two classes "crane".
         classes[f"{name} ({label})".lstrip() if name in classes or not name else name] = None
     return list(classes)
-
-
-def in_label_order(names: Iterable[str]) -> list[str]:
-    """The distinct names, sorted. If all are numbers they go by value, so that class "10" gets label 10."""
-    ordered = sorted(set(names))
-    spellings = collections.defaultdict(list)
-    for name in ordered:
-        spellings[loosely(name)].append(name)
-    for first, *others in spellings.values():
-        if others:
-            warn(f"{first!r} and {others[0]!r} are two classes. If they are one, spell them alike.")
-    words = [name for name in ordered if not name.isdecimal()]
-    if 0 < 2 * len(words) < len(ordered):
-        warn(f"{words[0]!r} is a class among numbers. If it stands for no label, remove its examples.")
-    return ordered if words else sorted(ordered, key=int)
 
 
 def some_classes(names: Sequence[str]) -> str:
