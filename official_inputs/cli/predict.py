@@ -30,8 +30,8 @@ number.
 the data of its run. They replace another file only if `predict` wrote it and it hasn't changed since, or with
 `--overwrite`. What a killed run left is cleared by the next.
 
-**16-bit photos.** If the training images were converted with `--bits`, give the same here. Records don't
-tell, so for a model that was trained on records, a photo that uses at most 14 of its bits stops the command
+**16-bit photos** are stretched by the `--bits` that the training images were converted with. If the model's
+folder has none and it was trained on records, a photo that uses at most 14 of its bits stops the command
 until `--bits` is given. `--bits=16` takes such photos as they are.
 
 **A bad example** is printed with its cause, and the run goes on. It keeps its row or line, with no result. A
@@ -139,7 +139,7 @@ def define_model_flags(values: flags.FlagValues) -> None:
     define_path(values, "checkpoint", other)
     names = "A class list or label map that gives the model's classes other names."
     define_path(values, "class_names", names)
-    bits = "The --bits that the training images were converted with, or 16 if there was none."
+    bits = "The --bits that the training images were converted with, if the folder lacks it. 16 for none."
     flags.DEFINE_integer("bits", None, bits, lower_bound=1, upper_bound=16, flag_values=values)
 
 

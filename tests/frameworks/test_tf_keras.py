@@ -107,6 +107,20 @@ def test_padding_is_refused_in_a_distributed_dataset_too(ten_records, two_replic
         model.evaluate(two_replicas.distribute_datasets_from_function(test), steps=3)
 
 
+def test_a_dataset_that_was_made_before_the_callback_is_resumed_and_stays_as_it_is(train, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        fit(recorder(), train, tmp_path / "backup", stop_after(8))
+    model, dataset = recorder(), (fn := train.replace())()
+    callback = oi.BackupAndResume(fn, tmp_path / "backup")
+    firsts = []
+    look = tf_keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: firsts.append(sum(next(iter(dataset)).numpy()))
+    )
+    model.fit(dataset, steps_per_epoch=6, epochs=2, callbacks=[callback, look], verbose=0)
+    assert model.sums() == sums_at(train, range(12))
+    assert firsts == sums_at(train, [0])
+
+
 def test_slips(train, tmp_path):
     with pytest.raises(ValueError, match="fit was not given the InputFn"):
         recorder().fit(train, steps_per_epoch=1, callbacks=[oi.BackupAndResume(train.replace(), tmp_path)])

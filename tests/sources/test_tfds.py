@@ -73,6 +73,17 @@ def test_other_split_expressions(builders, split):
     assert [decode(record)["about"]["id"] for record in oi.Tfds(builder, split)] == expected
 
 
+def test_info_has_the_names_of_labels_and_of_objects(tmp_path):
+    label = tfds.features.ClassLabel(names=["ant", "bee"])
+    features = tfds.features.FeaturesDict(
+        {"kind": label, "objects": tfds.features.Sequence({"label": label})}
+    )
+    data = {"train": tf.data.Dataset.from_tensors({"kind": 0, "objects": {"label": [1]}})}
+    builder = tfds.dataset_builders.store_as_tfds_dataset("named", "1.0.0", features, data, data_dir=tmp_path)
+    info = oi.Tfds(builder, "train").select([0]).info
+    assert (info.class_names, info.vocabularies["kind"]) == ({1: "ant", 2: "bee"}, ["ant", "bee"])
+
+
 def test_promises(builders):
     builder = builders[5]
     records = batches(tf.data.TFRecordDataset(list(map(str, builder.info.splits["train"].filepaths))))
