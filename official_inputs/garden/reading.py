@@ -277,7 +277,9 @@ def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
         inherited = {"format": first.format} if is_alike else {}
     options = inherited | own.given
     if not is_same_source and own.format == IMAGES:
-        options["classes"] = options.get("classes") or _classes_of(train, own.path)
+        info = info_of(train)
+        options["classes"] = options.get("classes") or _classes_in(info, own.path)
+        options |= {"bits": info.bits} if info.bits and "bits" not in options else {}
     elif not is_same_source and train.input_path and not isinstance(train.input_path, hyperparams.Config):
         options.setdefault("like", first.fields())
     copy = type(data)(data.as_dict())
@@ -288,8 +290,8 @@ def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
     return copy
 
 
-def _classes_of(train: DataConfig, path: str) -> list[str]:
-    if names := list(info_of(train).class_names.values()):
+def _classes_in(info: DataInfo, path: str) -> list[str]:
+    if names := list(info.class_names.values()):
         return names
     raise ValueError(
         f"The training data doesn't name its classes, so nothing tells which label each class of {path} "

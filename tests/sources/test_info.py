@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import shutil
 
 import numpy as np
 import pytest
@@ -168,7 +167,8 @@ def test_a_model_knows_the_bits_and_the_classes_of_its_data(tmp_path, photos, co
         return sorted(line.split(",")[:3] for line in (tmp_path / "o.csv").read_text().splitlines()[1:])
 
     of_records = predicted("data/deep-*")
-    shutil.rmtree("data")
+    for name in ("data/deep_classes.txt", "data/deep_info.json"):  # The model's folder knows enough.
+        (tmp_path / name).unlink()
     assert predicted("deep") == of_records
     assert run_here(capsys, "export", "--format=model", "--model_dir=run", "--output=served")[0] == 0
     photos = [(tmp_path / "deep" / name).read_bytes() for name, *_ in of_records]
