@@ -323,10 +323,10 @@ def _with_images(
         way_out = f"Give {option('label')} one: the others are kept too."
         raise WrongOptions("An image takes one column of classes", way_out)
     files = dict.fromkeys(plan.files)
-    if any(encoded is None for _, _, encoded in _image_cells([first[name] for name in leaves], path)):
+    if _images_in([first[name] for name in leaves], path).field("bytes").null_count:
         for table, batch in batches(leaves):
-            cells = _image_cells([batch[name] for name in leaves], table)
-            files |= dict.fromkeys(file for _, file, _ in cells if file)
+            images = _images_in([batch[name] for name in leaves], table)
+            files |= dict.fromkeys(filter(None, _files_of(images)))
     return dataclasses.replace(
         plan,
         options=dataclasses.replace(options, image=image, label=label),
@@ -360,8 +360,9 @@ def _holds_images(name: str, declared: str, first: Mapping[str, pa.Array], path:
     if name not in _USUAL_IMAGES and [each.type for each in columns] in ([pa.string()], [pa.large_string()]):
         return False
     is_declared = name == "file_name" or len(columns) > 1
-    for written, file, encoded in _image_cells(columns, path):
-        if encoded is None and looks_like_image(written) and (is_declared or os.path.isfile(file or "")):
+    images = _images_in(columns, path)
+    for file, encoded in zip(_files_of(images), images.field("bytes").to_pylist(), strict=True):
+        if file and looks_like_image(file) and (is_declared or os.path.isfile(file)):
             return True
         with contextlib.suppress(Unusable):
             if encoded and pictures.opened(encoded):
@@ -391,16 +392,27 @@ def _may_be_classes(column: pa.Array, labels: Collection[str] | None) -> bool:
     return len(labels or ()) == 1 and (not is_list or set(values.to_pylist()) == {0, 1})
 
 
-def _image_cells(columns: Sequence[pa.Array], table: str) -> Iterator[tuple[str, str | None, bytes | None]]:
-    """For each row, the image's name, and its file or its bytes. Paths start from the table's folder."""
-    folder = os.path.dirname(table)
-    for values in zip(*(column.to_pylist() for column in columns), strict=True):
-        encoded = next((each for each in values if isinstance(each, bytes)), None)
-        name = next((each for each in values if isinstance(each, str)), "")
-        file = os.path.join(folder, name) if name and encoded is None else None
-        if file and "\\" in name and not os.path.exists(file):  # As Windows writes it.
+def _images_in(columns: Sequence[pa.Array], table: str) -> pa.StructArray:
+    """A column of `IMAGE_TYPE`, which shares the bytes. Paths start from the table's folder."""
+    folder, count = os.path.dirname(table), len(columns[0])
+    names, contents = [""] * count, pa.nulls(count, pa.large_binary())
+    for column in columns:
+        if column.type in (pa.string(), pa.large_string()):
+            names = column.fill_null("").to_pylist()
+        elif column.null_count < count:
+            contents = column.cast(pa.large_binary())
+    files = []
+    for name, has_bytes in zip(names, contents.is_valid().to_pylist(), strict=True):
+        file = os.path.join(folder, name)
+        if not has_bytes and "\\" in name and not os.path.exists(file):  # As Windows writes it.
             file = os.path.join(folder, name.replace("\\", "/"))
-        yield name, file, encoded
+        files.append(os.fsencode(file) if name and not has_bytes else None)
+    parts = pa.array(names, pa.binary()), pa.array(files, pa.binary()), contents
+    return pa.StructArray.from_arrays(parts, fields=list(IMAGE_TYPE))
+
+
+def _files_of(images: pa.StructArray) -> list[str | None]:
+    return [file and os.fsdecode(file) for file in images.field("path").to_pylist()]
 
 
 def batch_of(
@@ -418,14 +430,13 @@ def batch_of(
     batch = {name: flat.get(name, nulls) for name in columns}
     if IMAGE not in columns:
         return pa.record_batch(batch | {PLACE: places(f"{path}, {unit}", numbers)})
-    cells = _image_cells([flat.get(name, nulls) for name in plan.image], path)
-    images, named, are_there = [], [], []
-    splits = batch[plan.rows[0]].cast(pa.string()) if plan.rows else nulls
-    for number, split, (name, file, encoded) in zip(numbers, splits.to_pylist(), cells, strict=True):
-        images.append((name.encode(), file and os.fsencode(file), encoded))
-        named.append(f"{path}, {unit} {number:,}" + (f" ({name[:200]})" if name else ""))
+    images = _images_in([flat.get(name, nulls) for name in plan.image], path)
+    splits = (batch[plan.rows[0]].cast(pa.string()) if plan.rows else nulls).to_pylist()
+    names, named, are_there = images.field("name").to_pylist(), [], []
+    for number, split, name, file in zip(numbers, splits, names, _files_of(images), strict=True):
+        named.append(f"{path}, {unit} {number:,}" + (f" ({name.decode()[:200]})" if name else ""))
         are_there.append(not file or is_file(file))
         if not are_there[-1] and (not plan.rows or split in plan.rows[1]):  # Another split loses nothing.
             report.leave_out(Problem(named[-1], f"there is no file {file}"))
-    whole = pa.record_batch(batch | {IMAGE: pa.array(images, IMAGE_TYPE), PLACE: named_places(named)})
+    whole = pa.record_batch(batch | {IMAGE: images, PLACE: named_places(named)})
     return whole if all(are_there) else whole.filter(are_there)
