@@ -7,15 +7,18 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.convert import shards
-from official_inputs.convert.shards import Output
 from official_inputs.files import workers
-from official_inputs.files.examples import floats, record_of
 from official_inputs.files.finding import find_files
+from official_inputs.prepare import writer
+from official_inputs.prepare.serializer import framed
+from official_inputs.prepare.writer import Output
+from official_inputs.prepare.writing import record_of
 from official_inputs.terminal import quoted
 from tests.cli.support import run_here
 from tests.convert.support import records
@@ -25,9 +28,13 @@ from tests.support import encode, picture
 JPEG = encode(picture(0))
 
 
+def chunk(record):
+    return framed(pa.array([record], pa.large_binary()))
+
+
 def write(prefix, content, shards):
     output = Output(str(prefix), [".txt"], overwrite=True)
-    output.write([content] * 6, {".txt": content}, num_shards=shards, count=6)
+    output.write([chunk(content)] * 6, lambda: {".txt": content}, num_shards=shards, count=6)
 
 
 def test_examples_have_the_bytes_that_tensorflow_writes():
@@ -37,7 +44,7 @@ def test_examples_have_the_bytes_that_tensorflow_writes():
     for key, (kind, values) in features.items():
         getattr(example.features.feature[key], f"{kind}_list").value.extend(values)
     given = {key: values for key, (_, values) in features.items()}
-    assert record_of(given | {"none": floats([])}) == example.SerializeToString(deterministic=True)
+    assert record_of(given | {"none": np.zeros(0)}) == example.SerializeToString(deterministic=True)
 
 
 @pytest.mark.parametrize(("old", "new"), [(3, 3), (3, 2), (1, 3), (2, 1)])
@@ -56,7 +63,7 @@ def test_at_every_moment_a_reader_gets_one_whole_set_or_an_error(tmp_path, monke
 
     write(tmp_path / "train", b"old", old)
     for name in ("move", "remove"):
-        monkeypatch.setattr(shards, name, watched(getattr(shards, name)))
+        monkeypatch.setattr(writer, name, watched(getattr(writer, name)))
     write(tmp_path / "train", b"new", new)
     assert seen == [()] * (old + 1 + new) + [(b"new",) * 7]
 
@@ -66,12 +73,12 @@ def test_of_two_runs_on_one_prefix_one_fails(tmp_path):
         with pytest.raises(ValueError, match="Another run is writing"):
             write(tmp_path / "train", b"second", 2)
         write(tmp_path / "other", b"other", 1)
-        yield b"first"
+        yield chunk(b"first")
 
     late = Output(f"{tmp_path}/train", [], overwrite=True)
     Output(f"{tmp_path}/train", [], overwrite=False).write(meanwhile())
     with pytest.raises(ValueError, match="Another run has written"):
-        late.write([b"late"])
+        late.write([chunk(b"late")])
     assert (records(f"{tmp_path}/train-*"), list(tmp_path.glob(".*"))) == ([b"first"], [])
 
 
