@@ -1,4 +1,4 @@
-"""Times `convert webdataset`, `yolo` and `segmentation` at two sizes, to show that their memory is flat.
+"""Times `convert webdataset`, `yolo` and `segmentation` at two sizes, to show how their memory grows.
 
 python -m benchmarks.image_converters
 """
