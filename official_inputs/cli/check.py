@@ -4,18 +4,19 @@ Usage: official-inputs check FILES...|FOLDER [--parser=NAME] [--against=FILES] [
        official-inputs check --experiment=NAME [--mode=eval]
 
 With a parser, it also lists each record that the parser fails on, and why. The status is 1 if anything
-is listed. A folder or CSV file of images is read as `convert images` would read it. With
+is listed. Data that is no records is read as `convert` would read it, and not stored. With
 --bucket_lengths, which may be auto, it prints the lengths and the padding to expect.
 
 ---
 
 **Naming the pipeline.** `check`, `preview`, `bench` and `export` take either files and a parser, or an
-experiment. Files are paths, patterns, `name@N` or folders, or one folder or list of images.
+experiment. Files are paths, patterns, `name@N` or folders, or one path in any format.
 
 | With | Go these flags |
 | --- | --- |
 | Files | `--parser`, `--params`, `--global_batch_size`, `--seed`, `--split`, and those for rows and buckets |
 | Images | Also `--classes`, `--labels`, `--images`, `--path_column` and `--label_column` |
+| Other formats | Also `--convert`, for the converter's options |
 | `--experiment` | `--config_file`, `--params_override`, `--train_data`, `--validation_data`, `--model_dir` |
 
 An experiment has the modes `train` and `eval`. No model is built. Its task has to be a built-in one, or to
@@ -30,7 +31,7 @@ standard output.
 | A file that can't be read, with the storage's message | The next file |
 | A file that is no TFRecord file, is cut short, or has a damaged header or compression | The next file |
 | Each record that fails its checksum | The next record |
-| Of a folder or list of images, each file or row that is left out, and the cause | The next image |
+| Of any other format, each image, row or object that is left out, and the cause | The next one |
 | Each segmentation mask that doesn't fit | The next record |
 | With a parser, each record that it fails on, and the cause | The next record |
 
@@ -55,7 +56,7 @@ A *spread* is `{"min", "mean", "max"}`, and what doesn't apply is `null`.
 
 - `version`: 1.
 - `damage`: for each problem its `kind` (`missing`, `unreadable`, `file`, `record`, `left out`, `mask` or
-  `parser`), `file`, `record` (its number in the file, which an image file lacks) and `message`.
+  `parser`), `file`, `record` (its number in the file, which other formats lack) and `message`.
 - `files`, `records`, `bytes`, `record_bytes`: counts, the records' uncompressed size, and its spread.
 - `examples`: how many records have a feature of a `tf.train.Example`, or a feature list with values.
 - `features`: for each `key` and `type`, the `records` that have values, spreads of their `length` and
@@ -87,8 +88,6 @@ from absl import flags
 
 from official_inputs.cli import pipeline_flags
 from official_inputs.cli.common_flags import define_paths
-from official_inputs.errors import counted
-from official_inputs.inspection.summary_text import summary_text
 from official_inputs.terminal import printable
 
 if TYPE_CHECKING:
@@ -121,26 +120,11 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
     # What is missing is listed with the rest, unless there is nothing else to check.
     is_alone = len(arguments) == 1 and "," not in arguments[0] and not values.json
     with pipeline_flags.opened(values, arguments, needs_files=is_alone) as pipeline:
-        from official_inputs.inspection.bucket_padding import bucket_summary, bucket_text
-        from official_inputs.inspection.checking import check
+        from official_inputs.inspection.checking import check, has_failed, report_text
 
         summary = check(pipeline, values.against, report)
-        obstacle = summary["parser"] and summary["parser"]["not_tried"]
-        summary["buckets"] = bucket_summary(pipeline) if summary["parser"] and not obstacle else None
     if values.json:
         print(json.dumps({"version": JSON_VERSION, "damage": kept, **summary}, indent=2))
     else:
-        print("\n" * bool(found) + summary_text(summary), end="\n\n")
-        if summary["buckets"]:
-            print("\n".join(bucket_text(summary["buckets"])), end="\n\n")
-        print(_verdict(found, bool(summary["parser"]), obstacle))
-    return int(bool(found or obstacle))
-
-
-def _verdict(found: int, has_parser: bool, obstacle: str | None) -> str:
-    damage = f"Found {counted(found, 'problem')}, listed at the top." if found else "Found no damage."
-    if obstacle:
-        return f"{damage}\nThe parser could not be tried: {printable(obstacle)}"
-    if not has_parser:
-        return f"{damage} With --parser, each record is decoded too."
-    return damage if found else f"{damage} The parser takes every record."
+        print(report_text(summary, found))
+    return int(has_failed(summary, found))

@@ -2,6 +2,7 @@ r"""Writes other formats as TFRecord files.
 
 ---
 
+`official-inputs convert PATH --output=PREFIX` finds the format from the files, and takes that one's flags.
 Convert the training data first, and give each other split the file that was written beside it, so that the
 labels agree. docs/guides/convert-data.md shows how. An input that is plainly another converter's is refused,
 with the command that reads it.
@@ -65,15 +66,18 @@ on, by the first of these that applies:
 """
 
 import dataclasses
+import itertools
+import os
+import re
 from typing import Any
 
 from absl import flags
 
 from official_inputs import limits
-from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags
+from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags, require_matches
 from official_inputs.formats.options import Names, types_of
-from official_inputs.formats.registry import NAMES, format_named, format_of
-from official_inputs.problems import Report, as_flag, spelled
+from official_inputs.formats.registry import NAMES, format_named, recognised
+from official_inputs.problems import Refusal, Report, as_flag, spelled
 from official_inputs.terminal import say
 
 SUBCOMMANDS = NAMES
@@ -124,9 +128,25 @@ class Subcommand:
         say(*(spelled(line, as_flag) for line in conversion.summary(values.output)))
 
 
-def subcommand_for(path: str) -> str:
-    """`convert PATH` is `convert FORMAT PATH`."""
-    return format_of(path)
+def subcommand_for(argv: list[str]) -> str | None:
+    """`convert PATH` is `convert FORMAT PATH`. Returns None if `argv` names no path."""
+    named = [each.removeprefix("--input=") for each in argv if each.startswith("--input=")]
+    named += [after for before, after in itertools.pairwise(argv) if before == "--input"]
+    # What follows a flag with no = is its value, and a bare word that is no file is a misspelt format.
+    named += [
+        each
+        for before, each in itertools.pairwise(["", *argv])
+        if not each.startswith("-")
+        and not re.fullmatch(r"--(?!overwrite|verbose)\w+", before)
+        and (os.path.exists(each) or re.search("[./*]", each))
+    ]
+    if not named or (argv[0] not in named and not argv[0].startswith("-")):
+        return None
+    if "{" not in (path := os.path.expanduser(named[0])):
+        require_matches(path)
+    if name := recognised(path):
+        return name
+    raise Refusal(path, "its format can't be told", f"Put one before it: {', '.join(NAMES)}.")
 
 
 def define_options(values: flags.FlagValues, options: type) -> None:

@@ -8,7 +8,8 @@ Run a command as `official-inputs COMMAND`, or as `python -m official_inputs COM
   line every 30 seconds.
 - The status is 1 for a failure, and 2 for wrong usage.
 - Every command has `--verbose`, which shows TensorFlow's logs and tracebacks.
-- Wherever a command takes records, it also takes [a folder or a list of images](docs/guides/read-images.md).
+- Wherever a command takes records, it also takes [what `convert` reads](docs/guides/convert-data.md).
+  `--convert` gives its options, as in `--convert=format=csv,label=y,scale=[a,b]`.
 - `~` works in every flag that is a path.
 - Control characters in names are shown as escapes. Flags and patterns are printed so that they can be pasted
   into a shell.
@@ -19,7 +20,6 @@ import importlib
 import inspect
 import logging
 import os
-import re
 import signal
 import sys
 import textwrap
@@ -62,9 +62,9 @@ def _choose(group: list[str], names: Sequence[str], argv: list[str]) -> int:
         print(_overview(group, names), file=sys.stdout if argv else sys.stderr)
         return 0 if argv else 2
     name, *rest = argv
-    if group == ["convert"] and name not in names and (os.path.exists(name) or re.search("[./*]", name)):
+    if group == ["convert"] and name not in names:
         try:
-            name, rest = command_named(group).subcommand_for(name.removeprefix("--input=")), argv
+            name, rest = command_named(group).subcommand_for(argv) or name, argv
         except (ValueError, OSError) as error:
             print(f"{PROGRAM} convert: {_users_mistake(error)}", file=sys.stderr)
             return 1

@@ -3,8 +3,8 @@
 Usage: official-inputs predict INPUT --model_dir=FOLDER --output=FILE [--sheet=FILE.png]
        official-inputs predict --validation --model_dir=FOLDER --output=FILE
 
-INPUT is records, or what the task's converter takes: photos, a folder or a CSV file of them, a COCO
-file, a CSV file of click logs, or a text file. Classification and clicks give CSV, detection gives COCO's
+INPUT is records, or data as `convert` takes it: photos, any format that holds images, a CSV file of
+click logs, or a text file. Classification and clicks give CSV, detection gives COCO's
 result JSON, segmentation a folder of masks, and translation lines of text.
 
 ---
@@ -17,10 +17,12 @@ average of the weights, that is used.
 | Task | Other input | `--output` |
 | --- | --- | --- |
 | Classification | Photos, or a folder or CSV file of them | CSV: `file`, `class`, `probability` |
-| Detection | The same, or a COCO file | COCO's result JSON |
-| Segmentation | Photos, or a folder or CSV file of them | A folder of PNG masks |
+| Detection | The same, or a COCO, VOC or YOLO set | COCO's result JSON |
+| Segmentation | The same, or a folder of images and masks | A folder of PNG masks |
 | Clicks | What `convert criteo` takes | CSV: `file`, `row`, `probability` |
 | Translation | A text file | A line for each line |
+
+Images may also lie in Parquet, JSON Lines or tar files. `--convert` gives a format's options.
 
 Results are written as they come, in the input's order, which for a folder is that of the names. The file
 appears when it is whole. A record is named by its `image/filename` or `file_name`, or else by its file and

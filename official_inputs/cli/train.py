@@ -15,6 +15,9 @@ command to run next. A run that continues also continues its data, at the restor
   that. It prints what it took.
 - Before it writes anything, it refuses an input that is not the checkpoint's, validation records that are not
   those that the run held out, and validation records that are in the training data.
+- `--train_data` may have any format. It is converted into the cache once, with the options of `--convert`. Of
+  data with splits, such as a YOLO set, training takes its own, and validation its own if there is one.
+  Validation data that is converted gets the training data's ids.
 - Validation scores every example, unless you set `trainer.validation_steps`.
 - `--mode=eval` and `continuous_eval` begin from the folder's `params.yaml`, and need no `--experiment` then.
 - The progress bar and TensorBoard's `input_wait` show the part of the time in which training waits for input.

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.errors import DataError, graph_error_cause
+from official_inputs.errors import DataError, counted, graph_error_cause
 from official_inputs.files.record_set import leading_sample
+from official_inputs.inspection.bucket_padding import bucket_summary, bucket_text
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.duplicates import Digests
 from official_inputs.inspection.inputs import CheckedFiles, Chunk, Damage, OnDamage, without_pointer
@@ -25,7 +26,9 @@ from official_inputs.inspection.statistics import (
     Spread,
     image_keys,
 )
+from official_inputs.inspection.summary_text import summary_text
 from official_inputs.sources.opening import IMAGES, Input
+from official_inputs.terminal import printable
 
 
 def check(pipeline: PipelineSpec, against: Sequence[str], report: OnDamage) -> dict[str, Any]:
@@ -74,7 +77,29 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: OnDamage) -> d
         "masks": masks.summary(),
         "shared": contents.digests.shared_with(others) if against else None,
         "parser": {"failed": failed, "not_tried": obstacle} if parser_check or obstacle else None,
+        "buckets": bucket_summary(pipeline) if parser_check and not obstacle else None,
     }
+
+
+def has_failed(summary: Mapping[str, Any], found: int) -> bool:
+    return bool(found or (summary["parser"] and summary["parser"]["not_tried"]))
+
+
+def report_text(summary: Mapping[str, Any], found: int) -> str:
+    """What follows the list of the problems that were `found`."""
+    buckets = ["\n".join(bucket_text(summary["buckets"]))] if summary["buckets"] else []
+    obstacle = summary["parser"] and summary["parser"]["not_tried"]
+    text = "\n\n".join([summary_text(summary), *buckets, _verdict(found, bool(summary["parser"]), obstacle)])
+    return f"\n{text}" if found else text
+
+
+def _verdict(found: int, has_parser: bool, obstacle: str | None) -> str:
+    damage = f"Found {counted(found, 'problem')}, listed at the top." if found else "Found no damage."
+    if obstacle:
+        return f"{damage}\nThe parser could not be tried: {printable(obstacle)}"
+    if not has_parser:
+        return f"{damage} With --parser, each record is decoded too."
+    return damage if found else f"{damage} The parser takes every record."
 
 
 def _other_split(first: Input, path: str) -> Input:

@@ -25,7 +25,7 @@ from official_inputs.prepare.step import Batches, Step
 from official_inputs.prepare.writer import Output
 from official_inputs.problems import Refusal, Report, WrongOptions, option
 from official_inputs.progress import progress_bar
-from official_inputs.terminal import shards_pattern
+from official_inputs.terminal import quoted, shards_pattern
 
 # In the order in which they work.
 STEPS: tuple[type[Step], ...] = (Labels, Columns, ListColumns, Features, Clicks)
@@ -52,7 +52,7 @@ class Conversion:
         _refuse_missing_paths(options)
         other = None if self._format.recognises(options.path) else recognised(options.path)
         if other and other not in self._format.ALSO_READS:
-            way_out = f"Convert it with `official-inputs convert {other}`."
+            way_out = f"Use `official-inputs convert {other} --input={quoted(options.path)}`."
             raise Refusal(options.path, f"its format is {other}, and not {name}", way_out)
         self.plan: Plan = dataclasses.replace(self._format.plan(options, report), format=name)
         if taken := [

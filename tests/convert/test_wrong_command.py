@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import sys
 import tarfile
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from pyarrow import parquet
 
 import official_inputs as oi
 from official_inputs.cli.convert import SUBCOMMANDS
-from official_inputs.convert.wrong_command import refuse_other_input
+from official_inputs.formats.registry import recognised
 from tests.cli.support import run_here
 from tests.sentences import write_model
 from tests.support import encode, picture
@@ -39,54 +38,68 @@ def make(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("given", "contents", "right"),
     [
-        ("a.bin", {"a.bin": PARQUET.getvalue()}, "parquet --input=a.bin"),
-        ("d", {"d/README.md": b"#", "d/data/a.parquet": PARQUET.getvalue()}, "parquet --input=d"),
-        ("a", {"a": b"\xef\xbb\xbf" + LINES}, "jsonl --input=a"),
-        ("a*", {"a1.gz": gzip.compress(LINES), "a2.jsonl": LINES[:14]}, "jsonl --input='a*'"),
-        ("a.json", {"a.json": b'[\n {"a": 1}\n]'}, "jsonl --input=a.json"),
-        ("a.json", {"a.json": json.dumps(COCO).encode()}, "coco --annotations=a.json"),
-        ("a.json", {"a.json": json.dumps(COCO, indent=1).encode()}, "coco --annotations=a.json"),
-        ("d/a.xml", {"d/a.xml": b'<?xml version="1.0"?>\n<annotation>'}, "voc --annotations=d"),
-        ("a.tgz", {"a.tgz": TAR.getvalue()}, "webdataset --input=a.tgz"),
-        ("d", {"d/data.yaml": b"train: a\nnames: [b]\n"}, "yolo --input=d/data.yaml"),
-        ("a.data", {"a.data": b"classes = 2\ntrain = a.txt\n"}, "yolo --input=a.data"),
-        ("d", {"d/images/a.jpg": JPEG, "d/labels/a.txt": b"0 1 1 1 1"}, "yolo --input=d"),
+        ("a.bin", {"a.bin": PARQUET.getvalue()}, "parquet"),
+        ("d", {"d/README.md": b"#", "d/data/a.parquet": PARQUET.getvalue()}, "parquet"),
+        ("a", {"a": b"\xef\xbb\xbf" + LINES}, "jsonl"),
+        ("a*", {"a1.gz": gzip.compress(LINES), "a2.jsonl": LINES[:14]}, "jsonl"),
+        ("a.json", {"a.json": b'[\n {"a": 1}\n]'}, "jsonl"),
+        ("a.json", {"a.json": json.dumps(COCO).encode()}, "coco"),
+        ("a.json", {"a.json": json.dumps(COCO, indent=1).encode()}, "coco"),
+        ("d/a.xml", {"d/a.xml": b'<?xml version="1.0"?>\n<annotation>'}, "voc"),
+        ("a.tgz", {"a.tgz": TAR.getvalue()}, "webdataset"),
+        ("d", {"d/data.yaml": b"train: a\nnames: [b]\n"}, "yolo"),
+        ("a.data", {"a.data": b"classes = 2\ntrain = a.txt\n"}, "yolo"),
+        ("d", {"d/images/a.jpg": JPEG, "d/labels/a.txt": b"0 1 1 1 1"}, "yolo"),
         (
             "d",
             {"d/images/a.jpg": JPEG, "d/masks/a.png": b""},
-            "segmentation --images=d/images --masks=d/masks",
+            "segmentation",
         ),
-        ("d", {"d/cat/a.jpg": JPEG, "d/dog/b.JPG": JPEG}, "images --input=d"),
+        ("d", {"d/cat/a.jpg": JPEG, "d/dog/b.JPG": JPEG}, "images"),
     ],
 )
-def test_each_kind_is_told_its_command_which_takes_it(make, given, contents, right):
+def test_each_kind_is_recognised_and_told_its_command(make, capsys, given, contents, right):
     make(contents)
-    with pytest.raises(oi.DataError) as refused:
-        refuse_other_input("csv", given)
-    assert f"`official-inputs convert {right}" in str(refused.value)
-    refuse_other_input(right.split()[0], given)
+    assert recognised(given) == right
+    status, _, errors = run_here(capsys, "convert", "records", f"--input={given}", "--output=out")
+    assert (status, f"`official-inputs convert {right} --input=" in errors) == (1, True)
 
 
 def test_a_folder_of_records_is_known_among_its_companions(make):
     make({"d/train_classes.txt": b"a\n", "d/label_map.pbtxt": b"item {}"})
     oi.write([{"a": 1}], "d/train")
-    with pytest.raises(oi.DataError, match="convert records --input=d"):
-        refuse_other_input("jsonl", "d")
+    assert recognised("d") == "records"
 
 
-def test_convert_images_names_the_command_for_a_metadata_file(make):
+def test_convert_images_names_the_command_for_a_metadata_file(make, capsys):
     make({"d/train/a.jpg": JPEG, "d/train/metadata.jsonl": b'{"file_name": "a.jpg", "label": 1}\n'})
-    with pytest.warns(UserWarning, match="convert jsonl --input=d/train/metadata.jsonl"):
-        refuse_other_input("images", "d")
+    assert "convert jsonl" in run_here(capsys, "convert", "images", "--input=d", "--output=out")[2]
 
 
-def test_packed_files_need_no_pyarrow(make, monkeypatch):
-    make({"a.tgz": TAR.getvalue(), "a.tar.bz2": b"BZh", "cut.gz": b"\x1f\x8bjunk"})
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(oi.DataError, match="convert webdataset"):
-        refuse_other_input("images", "a.tgz")
-    for in_doubt in ("a.tar.bz2", "cut.gz"):
-        refuse_other_input("webdataset", in_doubt)
+@pytest.mark.parametrize("name", ["a.tar.bz2", "cut.gz"])
+def test_recognising_a_damaged_file_raises_nothing(make, name):
+    make({"a.tar.bz2": b"BZh", "cut.gz": b"\x1f\x8bjunk"})
+    assert recognised(name) in (None, "webdataset")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("a.parquet --output=out", 0, ""),
+        ("--output out a.parquet", 0, ""),
+        ("--output=out --input=a.parquet", 0, ""),
+        ("--output=out --input a.parquet", 0, ""),
+        ("parqet a.parquet --output=out", 2, "Did you mean"),
+        ("b.parquet --output=out", 1, "No file matches"),
+        ("a.bin --output=out", 1, "Put one before it: records, parquet"),
+    ],
+)
+def test_convert_finds_the_format_of_a_path(make, capsys, arguments, status, message):
+    make({"a.parquet": PARQUET.getvalue(), "a.bin": bytes(range(256))})
+    found, _, errors = run_here(capsys, "convert", *arguments.split())
+    assert (found, message in errors) == (status, True)
+    if not status:
+        assert oi.TFRecords("out-*").column("a").tolist() == [1]
 
 
 @pytest.mark.parametrize("command", SUBCOMMANDS)
