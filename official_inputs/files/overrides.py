@@ -36,6 +36,8 @@ def read_overrides(text: str, flag: str) -> dict[str, Any]:
     """The mapping that `flag` was given: as a list of `name=value`, as YAML or JSON, or as a file of that."""
     with _naming(flag, "a YAML mapping, a file of one in UTF-8, or a list such as a=1,b.c=false"):
         found = _of_pairs(pairs) if (pairs := _pairs_in(text)) else _load(text)
+    if isinstance(found, str) and re.fullmatch(r"\w+", text) and not os.path.exists(text):
+        raise ValueError(f"{flag} must be a list such as a=1,b.c=false, YAML or a file, and not {text!r}.")
     return found if isinstance(found, dict) else read_mapping(os.path.expanduser(text), f"{flag}={text}")
 
 

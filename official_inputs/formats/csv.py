@@ -122,6 +122,8 @@ def recognises(path: str) -> bool:
         return False
     if re.search(r"\.[ct]sv$", unpacked_name(file), re.IGNORECASE):
         return True
+    if any("\0" in line for line in lines):
+        return False
     # Sentences have commas too, but not equally many.
     counts = (
         {line.count(each) for line in lines[:-1] or lines if line.strip()} for each in delimited.SEPARATORS

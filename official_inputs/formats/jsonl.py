@@ -98,7 +98,9 @@ def recognises(path: str) -> bool:
         return True
     if not lines or not re.match(r'\{\s*["}]', lines[0]):
         return False
-    return lines[0].endswith(("}", "},")) if lines[1:] else not _is_document(file)
+    if lines[1:]:
+        return lines[0].endswith(("}", "},")) and lines[1].startswith("{")
+    return not _is_document(file)
 
 
 def _is_document(path: str) -> bool:

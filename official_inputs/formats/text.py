@@ -102,11 +102,13 @@ import pyarrow.compute as pc
 
 from official_inputs.errors import counted
 from official_inputs.files.text import first_lines, line_blocks, unpacked_name
+from official_inputs.formats import jsonl
 from official_inputs.formats.batches import PLACE, TEXTS, is_filled, places
 from official_inputs.formats.inputs import first_file, input_files, with_split_column
 from official_inputs.formats.options import CommonOptions, TokenOptions, described
 from official_inputs.formats.plan import Plan
 from official_inputs.problems import Problem, Refusal, Report, option
+from official_inputs.terminal import quoted
 
 ALSO_READS = ()
 _LANGUAGE = r"\.(?!md|py|sh|gz|db|pt|pb)([a-z]{2}|src|tgt|trg|source|target)"
@@ -137,6 +139,11 @@ def recognises(path: str) -> bool:
 
 
 def plan(options: Options, report: Report) -> Plan:
+    if jsonl.recognises(options.path):  # Text may be anything, so a name that says "text" has the last word.
+        report.note(
+            f"{options.path} seems to be JSON Lines, whose syntax is tokenized too. For its values, use "
+            f"`official-inputs convert jsonl --input={quoted(options.path)} --tokenize=COLUMN`."
+        )
     sides = [_files(options, given) for given in filter(None, [options.path, options.target])]
     if len(sides[0]) != len(sides[-1]):
         cause = f"it names {counted(len(sides[0]), 'file')}, and {option('target')} {len(sides[1]):,}"

@@ -52,7 +52,8 @@ class Conversion:
         _refuse_missing_paths(options)
         other = None if self._format.recognises(options.path) else recognised(options.path)
         if other and other not in self._format.ALSO_READS:
-            way_out = f"Use `official-inputs convert {other} --input={quoted(options.path)}`."
+            column = " --tokenize=COLUMN" if name == "text" and other in ("csv", "jsonl", "parquet") else ""
+            way_out = f"Use `official-inputs convert {other} --input={quoted(options.path)}{column}`."
             raise Refusal(options.path, f"its format is {other}, and not {name}", way_out)
         self.plan: Plan = dataclasses.replace(self._format.plan(options, report), format=name)
         if taken := [

@@ -61,7 +61,8 @@ def make(tmp_path, monkeypatch):
 def test_each_kind_is_recognised_and_told_its_command(make, capsys, given, contents, right):
     make(contents)
     assert recognised(given) == right
-    status, _, errors = run_here(capsys, "convert", "records", f"--input={given}", "--output=out")
+    wrong = "records" if right == "images" else "csv"
+    status, _, errors = run_here(capsys, "convert", wrong, f"--input={given}", "--output=out")
     assert (status, f"`official-inputs convert {right} --input=" in errors) == (1, True)
 
 
@@ -130,4 +131,4 @@ def test_convert_text_tokenizes_no_syntax_without_a_word(
     flags = f"--input={name}", "--output=train", "--tokenizer=given.model"
     found, _, errors = run_here(capsys, "convert", "text", *flags)
     assert found == status
-    assert advice in errors if advice else not errors
+    assert advice in errors if advice else "convert" not in errors
