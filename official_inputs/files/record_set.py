@@ -155,6 +155,8 @@ class Records(abc.ABC):
 class RecordSet(Records):
     """Records of TFRecord files, numbered from 0 across `parts`."""
 
+    parts: list[Part]
+
     def __init__(
         self, parts: Iterable[Part], block_bytes: int | None = None, rows_per_record: int = 1
     ) -> None:

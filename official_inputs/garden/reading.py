@@ -348,5 +348,5 @@ def refuse_other_meaning(task: Any, trained: DataInfo, held: DataInfo) -> None:
 def _label_options(data: DataConfig | None) -> dict[str, Any]:
     """All that may say how the labels are read: the config's own fields, its decoder's, and `params`."""
     fields = data.as_dict() if data else {}
-    decoder = fields.get("decoder") if isinstance(fields.get("decoder"), dict) else {}
+    decoder = fields["decoder"] if isinstance(fields.get("decoder"), dict) else {}
     return fields | (decoder.get(decoder.get("type")) or {}) | (fields.get("params") or {})

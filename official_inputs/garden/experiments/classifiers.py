@@ -138,9 +138,9 @@ class _Records:
         self.source, self._on_error = one_source(data, "small_classifier"), data.on_error
         records = records_of(self.source)
         self._keys = SampleKeys(records.sample)
-        self.class_names = list(self.source.info.class_names.values())
-        self.are_images = not records.record_files
-        if self.are_images and not any(
+        are_images = not records.record_files
+        self.class_names = list(self.source.info.class_names.values()) if are_images else []
+        if are_images and not any(
             key in self._keys.kinds for key in (*LABEL_KEYS, self._options.get("label_field_key"))
         ):
             raise ValueError(
@@ -161,7 +161,7 @@ class _Records:
     def highest_label(self) -> int:
         key = self._key("label_field_key", LABEL_KEYS, "int64_list")
         given, labels = self._options.get("stored_one_hot"), self._keys.values(key)
-        if self.class_names and self.are_images and key == LABEL_KEYS[0]:
+        if self.class_names and key == LABEL_KEYS[0]:
             label = len(self.class_names) - 1
         elif given or (given is None and one_hot_length(labels)):
             label = max(map(len, labels)) - 1
