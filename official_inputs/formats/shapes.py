@@ -107,7 +107,12 @@ def mask_of(segmentation: Any, height: int, width: int) -> np.ndarray:
         raise Unusable("its polygon has a point that is NaN or far outside")  # pycocotools would crash.
     if values.min() >= 0 and values.max() <= 1:
         raise Unusable("its polygon lies from 0 to 1, but it has to be in pixels")
-    return np.ascontiguousarray(rle.decode(rle.merge(rle.frPyObjects(polygons, height, width))))
+    runs = rle.merge(rle.frPyObjects(polygons, height, width))
+    left, top, across, down = map(int, rle.toBbox(runs))
+    # pycocotools stores by columns. To copy all of that into rows would take as long as to draw it.
+    mask, box = np.zeros((height, width), np.uint8), np.s_[top : top + down, left : left + across]
+    mask[box] = rle.decode(runs)[box]
+    return mask
 
 
 def box_around(segmentation: Any) -> Box:

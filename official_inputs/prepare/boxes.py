@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from official_inputs.errors import counted
-from official_inputs.files.workers import parallel_map
+from official_inputs.files.workers import CORES, parallel_map
 from official_inputs.formats.batches import OBJECTS, changed, place_of
 from official_inputs.formats.objects import SOURCE_ID, ObjectPlan
 from official_inputs.formats.options import BoxOptions
@@ -27,6 +27,8 @@ from official_inputs.problems import Problem, Report, Unusable, option
 from official_inputs.terminal import quoted
 
 _CLASS_IDS = range(1, 2**31)
+# Four fifths of a mask's time go to its PNG, during which other threads run. Only more cores need processes.
+_CORES_FOR_THREADS = 4
 _USUAL_MOST_OBJECTS = 100  # The parsers' default for `max_num_instances`.
 
 
@@ -107,7 +109,10 @@ class Boxes(Step):
         ahead, behind = itertools.tee(checked)
         shapes = itertools.chain.from_iterable(map(_shapes_in, ahead))
         draw = functools.partial(encoded_masks, in_fractions=self.plan.in_fractions)
-        with contextlib.closing(parallel_map(draw, shapes, self.plan.count, ImageShapes.work)) as results:  # type: ignore[type-var]
+        masks = parallel_map(
+            draw, shapes, self.plan.count if CORES > _CORES_FOR_THREADS else 0, ImageShapes.work
+        )
+        with contextlib.closing(masks) as results:  # type: ignore[type-var]
             for each in behind:
                 yield self._with_features(each, self._settled(each, results))
         if count := self._without_shape.total():
