@@ -100,9 +100,7 @@ class SmallClassifierExperiment(SmallExperiment):
             self.validate_on_training_source(_HELD_OUT)
 
         records = _Records(train)
-        if (
-            records.class_names and records.are_images
-        ):  # So the run's folder keeps what each label stands for.
+        if records.class_names:  # So the run's folder keeps what each label stands for.
             train.classes = records.class_names
         if not is_multilabel(train) and (train.labels == "several" or records.have_several_labels()):
             _LOG.info("The images have no label or several, so each class is predicted by itself.")
