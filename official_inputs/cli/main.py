@@ -129,8 +129,6 @@ def command_named(words: list[str]) -> Any:
     if words[0] == "serve" and words[1:]:
         return command_named(words[:1]).SUBCOMMANDS[words[1]]
     if words[0] == "convert" and words[1:]:
-        if not os.path.exists(f"{official_inputs.__path__[0]}/formats/{words[1]}.py"):  # TRANSITION
-            return importlib.import_module(f"official_inputs.cli.old_convert.{words[1]}")
         return command_named(words[:1]).Subcommand(words[1])
     return importlib.import_module(".".join(["official_inputs.cli", *words]))
 

@@ -32,12 +32,7 @@ def format_named(name: str) -> Format:
 
 def recognised(path: str) -> str | None:
     """The name of the format that `path` has, if any."""
-    import importlib.util  # TRANSITION
-
-    there = [
-        name for name in NAMES if importlib.util.find_spec(f"official_inputs.formats.{name}")
-    ]  # TRANSITION
-    return next((name for name in there if format_named(name).recognises(path)), None)
+    return next((name for name in NAMES if format_named(name).recognises(path)), None)
 
 
 def splits_of(name: str, path: str) -> list[str]:

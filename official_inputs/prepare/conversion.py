@@ -17,22 +17,33 @@ from official_inputs.formats.options import given
 from official_inputs.formats.plan import Plan
 from official_inputs.formats.registry import format_named, recognised
 from official_inputs.info.data_info import INFO_SUFFIX, info_text
+from official_inputs.prepare.boxes import Boxes
 from official_inputs.prepare.clicks import Clicks
 from official_inputs.prepare.columns import Columns, Features, ListColumns
+from official_inputs.prepare.images import Images
 from official_inputs.prepare.labels import Labels
+from official_inputs.prepare.masks import Masks
+from official_inputs.prepare.rewriting import Rewriting
 from official_inputs.prepare.serializer import Framed, framed, in_key_order, serialized
 from official_inputs.prepare.step import Batches, Step
+from official_inputs.prepare.tokens import Tokens
 from official_inputs.prepare.writer import Output
 from official_inputs.problems import Refusal, Report, WrongOptions, option
 from official_inputs.progress import progress_bar
 from official_inputs.terminal import quoted, shards_pattern
 
 # In the order in which they work.
-STEPS: tuple[type[Step], ...] = (Labels, Columns, ListColumns, Features, Clicks)
-STEPS += tuple(  # TRANSITION: each module is imported plainly once all are there.
-    getattr(__import__(f"official_inputs.prepare.{name.lower()}", fromlist=[name]), name)
-    for name in ("Images", "Boxes", "Masks", "Tokens", "Rewriting")
-    if os.path.exists(os.path.join(os.path.dirname(__file__), f"{name.lower()}.py"))
+STEPS: tuple[type[Step], ...] = (
+    Labels,
+    Columns,
+    ListColumns,
+    Features,
+    Clicks,
+    Images,
+    Boxes,
+    Masks,
+    Tokens,
+    Rewriting,
 )
 # So few may always be left out, since in a small set they are a large share.
 _FEW = 2

@@ -1,1 +1,0 @@
-"""From other formats to TFRecord files."""

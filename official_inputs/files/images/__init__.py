@@ -1,1 +1,0 @@
-"""Image files: finding them with their labels, and reading them. Nothing here loads TensorFlow early."""
