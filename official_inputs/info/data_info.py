@@ -92,7 +92,8 @@ class DataInfo:
 
         Classes count from 0. Categories count from 1, since 0 stands for rare and unknown texts.
         """
-        return {name: texts for name, column in self._columns.items() if (texts := _texts_of(column))}
+        listed = (each for each in self._columns.values() if "values" in each or "names" in each)
+        return {each["name"]: _texts_of(each) for each in listed}
 
     @property
     def scaling(self) -> dict[str, tuple[float, float]]:
