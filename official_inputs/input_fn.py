@@ -15,7 +15,7 @@ from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
 from official_inputs.compat import keras_data
 from official_inputs.compat.bases import Placeholder, inherit_once_imported
-from official_inputs.compat.forks import refuse_after_fork
+from official_inputs.compat.devices import refuse_after_fork
 from official_inputs.compat.tensorflow import is_called_by_strategy
 from official_inputs.errors import as_int, as_mapping, as_member, suggestion
 from official_inputs.files.finding import Files

@@ -27,11 +27,11 @@ from official_inputs.files import framing
 from official_inputs.files.access import open_file, status_if_there, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.framing import FRAMING_BYTES
-from official_inputs.files.parallel import in_threads, in_threads_if_slow
 from official_inputs.files.retrying import is_missing
 from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
 from official_inputs.files.stamps import Stamp, is_unchanged, stamp_of
 from official_inputs.files.storage import absolute, is_on_gcs, is_remote
+from official_inputs.files.workers import in_threads, in_threads_if_slow
 from official_inputs.progress import progress_bar
 
 INDEX_VERSION = 1

@@ -19,10 +19,10 @@ import tqdm
 
 from official_inputs.errors import StorageError, counted
 from official_inputs.files.access import open_file, status_of, write_atomically
-from official_inputs.files.parallel import in_threads, in_threads_if_slow
 from official_inputs.files.rights import create_empty, narrow, rights_of
 from official_inputs.files.stamps import Stamp, is_unchanged, stamp_of
 from official_inputs.files.storage import absolute, is_remote
+from official_inputs.files.workers import in_threads, in_threads_if_slow
 from official_inputs.progress import progress_bar
 
 COPY_VERSION = 1

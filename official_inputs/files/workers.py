@@ -1,4 +1,4 @@
-"""Working on all cores, in order, with few results waiting."""
+"""Working on all cores or on many files at once, in order, with few results waiting."""
 
 import collections
 import concurrent.futures
@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import loky
@@ -22,6 +22,10 @@ _MOST_RESTARTS = 2
 _CHUNK_ITEMS, _CHUNK_BYTES, _CHUNKS_TO_COUNT = 128, 2**20, 64
 # Fewer are done before processes would have started. Threads do for large ones, whose codecs take the time.
 _ITEMS_FOR_PROCESSES = 500
+
+# These threads mostly wait for the disk or the network. On object storage each holds 64 MiB.
+_THREADS = 8
+_PATIENCE_SECONDS = 0.05
 
 
 def in_parallel(
@@ -137,3 +141,32 @@ def _chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[l
             chunk, size = [], 0
     if chunk:
         yield chunk
+
+
+def in_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], stopping: threading.Event | None = None
+) -> list[Result]:
+    """Maps `function` over `items`. The first failure, or Ctrl-C, sets `stopping` and starts no more."""
+    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+        futures = [pool.submit(function, item) for item in items]
+        try:
+            for future in concurrent.futures.as_completed(futures):
+                future.result()
+        except BaseException:
+            if stopping:
+                stopping.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]
+
+
+def in_threads_if_slow(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Maps a quick `function` over `items`, with threads only if it turns out to wait for storage."""
+    results: list[Result] = []
+    began, worked = time.perf_counter(), time.thread_time()
+    for item in items:
+        results.append(function(item))
+        busy = time.thread_time() - worked
+        if time.perf_counter() - began > 3 * busy + _PATIENCE_SECONDS:
+            break
+    return results + in_threads(function, items[len(results) :])

@@ -19,8 +19,7 @@ from official_inputs.files.text import text_lines
 from official_inputs.formats.image_files import Found, ImageFiles
 from official_inputs.formats.inputs import SPLIT_COLUMNS, with_split_column
 from official_inputs.formats.plan import Plan
-from official_inputs.info.class_lists import class_name
-from official_inputs.info.label_cells import is_set, marked_classes, name_in_cell, several_labels
+from official_inputs.info.class_lists import class_name, is_set, marked_classes, name_in_cell, several_labels
 from official_inputs.problems import Problem, Refusal, Report, Unusable, option
 from official_inputs.terminal import quoted
 

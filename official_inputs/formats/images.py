@@ -99,8 +99,7 @@ from official_inputs.formats.image_files import Found, ImageFiles
 from official_inputs.formats.image_lists import Entry, ImageList, names_paths, names_people
 from official_inputs.formats.options import described
 from official_inputs.formats.plan import Plan
-from official_inputs.info.class_lists import class_list_of, class_name, some_classes
-from official_inputs.info.label_cells import several_labels
+from official_inputs.info.class_lists import class_list_of, class_name, several_labels, some_classes
 from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
 
 ALSO_READS = ("csv", "text", "jsonl")

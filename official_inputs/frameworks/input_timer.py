@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from official_inputs import cluster
 from official_inputs.compat.bases import inherit_once_imported
-from official_inputs.compat.keras_fit import wrap_batches_of_calling_fit
+from official_inputs.compat.keras import wrap_batches_of_calling_fit
 from official_inputs.frameworks.waiting import UNCOUNTED_STEPS, FetchClock, WaitMeter
 from official_inputs.input_fn import InputFn, datasets_of
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from official_inputs import coexisting
 from official_inputs.compat import lightning
-from official_inputs.compat.forks import refuse_after_fork
+from official_inputs.compat.devices import refuse_after_fork
 from official_inputs.errors import as_int, check_bool, check_choice
 from official_inputs.frameworks import resuming
 from official_inputs.frameworks.arrays import Target, ToNumpy, ToTorch

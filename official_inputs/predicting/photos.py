@@ -15,8 +15,7 @@ from official_inputs.files.split_names import ALL
 from official_inputs.formats import images
 from official_inputs.formats.images import ImagePlan, ListedImage
 from official_inputs.formats.options import options_from
-from official_inputs.info.class_lists import class_name, some_classes
-from official_inputs.info.label_cells import several_labels
+from official_inputs.info.class_lists import class_name, several_labels, some_classes
 from official_inputs.prepare.probing import ImageFile, ImageInfo, Treatment, probe_image
 from official_inputs.problems import Refusal, Report, Unusable
 

@@ -19,9 +19,9 @@ from official_inputs.info.class_lists import (
     class_list_of,
     class_name,
     loosely,
+    name_in_cell,
 )
 from official_inputs.info.data_info import Suffix
-from official_inputs.info.label_cells import name_in_cell
 from official_inputs.info.vocabulary import Encoding, read_vocabulary
 from official_inputs.prepare.cells import Cells, Column
 from official_inputs.prepare.step import Batches, Read, Step

@@ -9,8 +9,8 @@ import tensorflow as tf
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files import framing
 from official_inputs.files.index import FileIndex
-from official_inputs.files.parallel import in_threads_if_slow
 from official_inputs.files.storage import is_remote
+from official_inputs.files.workers import in_threads_if_slow
 from official_inputs.ops.checks import asserted
 from official_inputs.ops.graphs import traced_once
 from official_inputs.reading.recovery import count_headers, first_or_second, read_whole

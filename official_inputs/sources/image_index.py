@@ -25,12 +25,12 @@ from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_KEY, LABEL_KEY
 from official_inputs.files.image_set import ImageSet, ImageTable, checksum
 from official_inputs.files.index import IndexFolder
-from official_inputs.files.parallel import in_threads_if_slow
 from official_inputs.files.pictures import Stored
 from official_inputs.files.retrying import patiently
 from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
 from official_inputs.files.split_names import ALL
 from official_inputs.files.storage import is_remote
+from official_inputs.files.workers import in_threads_if_slow
 from official_inputs.formats.batches import PLACE, changed
 from official_inputs.formats.images import ImagePlan, ListedImage
 from official_inputs.prepare import probing

@@ -19,9 +19,8 @@ from official_inputs.reading.reader import BlockReader
 from official_inputs.reading.short_blocks import ShortBlockReader
 from official_inputs.sources import Source
 from official_inputs.sources.balanced import Balanced
-from official_inputs.sources.categories import Categories
 from official_inputs.sources.columns import column_of
-from official_inputs.sources.given import Column, KeyOrValues, numbers_for
+from official_inputs.sources.given import Categories, Column, KeyOrValues, numbers_for
 from official_inputs.sources.predicates import matching
 from official_inputs.sources.splits import Depth, Splitter
 

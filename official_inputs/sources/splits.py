@@ -11,10 +11,9 @@ from official_inputs.files.record_set import Records
 from official_inputs.formats.image_lists import names_people
 from official_inputs.order import splitting
 from official_inputs.sources import Source
-from official_inputs.sources.categories import Categories
 from official_inputs.sources.columns import column_of, features_of
 from official_inputs.sources.contents import contents_of
-from official_inputs.sources.given import KeyOrValues
+from official_inputs.sources.given import Categories, KeyOrValues
 
 # A fold with so many times its due, or that part of it, gets a warning.
 _FAR_OFF = 2

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 import official_inputs as oi
 from official_inputs.files import workers
-from official_inputs.info.label_cells import several_labels
+from official_inputs.info.class_lists import several_labels
 from official_inputs.problems import Report
 from tests.cli.support import run_here
 from tests.image_files import JPEG, features, turned, write_files

@@ -12,7 +12,7 @@ from official_inputs import limits
 from official_inputs.files import text as line_reader
 from official_inputs.prepare import writer
 from official_inputs.prepare.packing import packed
-from official_inputs.tokens import training
+from official_inputs.tokens import tokenizer_files
 from tests.cli.support import run_here
 from tests.convert.support import records as records_in
 from tests.convert.support import write_files
@@ -39,7 +39,7 @@ def texts(folder, key="inputs"):
 
 
 def test_a_trained_model_spells_any_text_and_serves_other_splits(capsys, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "_TRAINING_CHARACTERS", 3000)
+    monkeypatch.setattr(tokenizer_files, "_TRAINING_CHARACTERS", 3000)
     examples = [*pairs(150), ("naïve 猫", "zwölf 🙂")]
     convert_pairs(capsys, tmp_path, examples, "--num_shards=3", trains=True)
     model = sentencepiece.SentencePieceProcessor(f"{tmp_path}/train.model")
@@ -63,10 +63,10 @@ def test_a_model_is_learned_from_lines_longer_than_sentencepiece_takes(capsys, t
 
 
 def test_a_model_is_learned_from_a_sample_of_one_huge_line(monkeypatch):
-    monkeypatch.setattr(training, "_TRAINING_CHARACTERS", 2000)
-    monkeypatch.setattr(training, "_STRETCH_CHARACTERS", 1000)
+    monkeypatch.setattr(tokenizer_files, "_TRAINING_CHARACTERS", 2000)
+    monkeypatch.setattr(tokenizer_files, "_STRETCH_CHARACTERS", 1000)
     line = "".join(letter * 4 + " " for letter in "abcd" for _ in range(200))
-    model = training.train_tokenizer(lambda _: [[pa.array([line])]], 400)
+    model = tokenizer_files.train_tokenizer(lambda _: [[pa.array([line])]], 400)
     assert [model.id_of(letter) is not None for letter in "abcd"] == [True, False, True, False]
 
 

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.files import framing, index, parallel
+from official_inputs.files import framing, index, workers
 from official_inputs.files.index import FileIndex
 from official_inputs.prepare.writing import record_of
 from official_inputs.sources import columns
@@ -169,7 +169,7 @@ def test_threads_look_at_files_only_on_slow_storage(tmp_path, monkeypatch, secon
         return stamp_of(path)
 
     monkeypatch.setattr(index, "stamp_of", slow_stamp)
-    monkeypatch.setattr(parallel, "_PATIENCE_SECONDS", 0.05 if seconds else 60)
+    monkeypatch.setattr(workers, "_PATIENCE_SECONDS", 0.05 if seconds else 60)
     assert list(oi.TFRecords(folder)) == [numbered(n) for n in range(78)]
     assert (threads != {threading.get_ident()}) == is_threaded
 
