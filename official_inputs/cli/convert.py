@@ -3,13 +3,43 @@ r"""Writes other formats as TFRecord files.
 ---
 
 `official-inputs convert PATH --output=PREFIX` finds the format from the files, and takes that one's flags.
-Convert the training data first, and give each other split the file that was written beside it, so that the
-labels agree. docs/guides/convert-data.md shows how. An input that is plainly another converter's is refused,
-with the command that reads it.
+docs/guides/convert-data.md has examples. An input that is plainly another converter's is refused, with the
+command that reads it.
 
-**What a converter prints.** Where it guesses, it says what it took. Where two readings fit, it stops and
-asks. What it leaves out is listed on standard output, with the cause. Guesses and warnings go to standard
-error.
+**What a converter prints.** It settles all that the flags leave open before it writes, says what it took as
+flags, and stores that in `PREFIX_info.json`. Where two readings fit, it stops and asks. What it leaves out is
+listed on standard output, with the cause. It stops if that is over `--max_left_out` of the examples or
+objects, and more than two.
+
+**Splits.** A folder, a pattern or a column such as `split` that holds several splits is refused without
+`--split`. So are two exports of one set, and a set that lacks a shard. A split whose `--output` is named as
+one, as `data/val` is beside `data/train`, takes the training set's ids.
+
+**Labels.** These rules hold for images and for text to `--tokenize`.
+
+- Names count from 0, in the order of `--classes` or else sorted, by value if all are numbers. With
+  `--classes`, a number may stand for the name at that place.
+- Whole numbers from 0 stay as they are. Those that run from 1 with no gap, such as stars from 1 to 5, and any
+  with negative ones count from 0. In a folder or a list of images, a number is a name.
+- A Hugging Face `ClassLabel` keeps its numbers and names, and -1 is no label.
+- Equally long lists of 0 and 1 mark the classes. Fractions are numbers to predict, except that in a list of
+  images up to ten that each recur are classes.
+- Names that differ only in case, and a name such as `NaN`, are refused unless `--classes` has them.
+- An example with no label is left out. If none has one, all are kept, for prediction.
+
+**Limits.** Past one, the input is refused at once.
+
+| What | At most |
+| --- | --- |
+| A line, or an item of a JSON array | 67,108,864 characters |
+| Nesting in JSON, YAML or Parquet | 64 levels |
+| A YAML file, with its aliases written out | 1,000,000 values |
+| Columns or features | 20,000 |
+| JSON keys, if a line has fewer than one in a hundred of them | 1,000 |
+| Shards | 99,999 |
+| A sample in a tar file, or a packed file in it | 1 GiB, unpacked |
+| Classes, and the pieces of a tokenizer that is trained | 1,000,000 |
+| A tokenizer's ids | 4,194,304 |
 
 **The files that are written.** They are `PREFIX-00000-of-0000N.tfrecord`, and files such as a class list that
 begin with `PREFIX` too. They are hidden until all are written. Then an earlier run's are removed, and the new
@@ -35,9 +65,9 @@ fit, if another entry fits its file as well, if the other entries of its folder 
 is among masks or in another split. `cat/1.jpg` never gets `dog/1.jpg`. `--images` narrows the search.
 
 **Images of 10, 12 or 14 bits.** Of a 16-bit image the parsers keep the upper 8 bits, so one whose sensor
-fills only the lower 12 is nearly black. A set with many of those is refused. With `--bits=12`,
-they shift each 16-bit image up to the whole range and store it as a 16-bit PNG, which loses nothing. One that
-uses more bits is left out.
+fills only the lower 12 is nearly black. A set with over a tenth of those is refused. `--bits=12` shifts each
+16-bit image up to the whole range and stores it as a 16-bit PNG, which loses nothing. One that uses more bits
+is left out.
 
 **Photos that EXIF data turns.** Some tools show a photo turned as its EXIF data says, and others as it is
 stored. `convert coco`, `voc`, `yolo` and `segmentation` store the photo that the boxes or the mask were drawn
@@ -45,24 +75,21 @@ on, by the first of these that applies:
 
 1. The size in the annotations, or the mask's, if the photo lies on its side and is not square.
 2. `--apply_exif` for the turned photo, or `--noapply_exif` for the stored one.
-3. What the set's other photos show by their sizes, if they all agree. It warns.
-4. The stored photo, or for YOLO the turned one, as Ultralytics takes it. It warns: look at one with
-   `official-inputs preview`.
+3. For YOLO the turned one, as Ultralytics takes it.
+4. What the set's other photos show by their sizes, if they all agree. Otherwise it stops and asks.
 
 **CSV files.** These rules hold for tables, lists of images and label maps.
 
 - Commas, semicolons, tabs and `|` are recognised. A file may end in `.gz` or `.bz2`.
 - A byte-order mark, any line ends, empty rows and spaces around a cell make no difference, except that text
   to `--tokenize` keeps its spaces.
-- Files are UTF-8. `convert csv` and `criteo` take others with `--encoding`. A workbook or a zip archive is
-  named as what it is.
+- Files are UTF-8, unless `--encoding` names another. A workbook or a zip archive is named as what it is.
 - A row that repeats the header, as in files that were joined, stops `convert csv` and `criteo`. A list of
   images passes over it, unless the columns' order changes there.
 - A quotation mark that opens a cell has to close it. Otherwise the conversion stops and names the line, since
-  the cell would swallow rows. If the marks are plain text, as in many TSV files, give `convert csv`
-  `--noquotes`.
-- A quoted cell may have several lines. If its first and last could each be a row, a stray mark may have
-  closed another. That is a warning, and between tabs an error. `--quotes` confirms that the file is right.
+  the cell would swallow rows. If the marks are plain text, as in many TSV files, pass `--noquotes`.
+- A quoted cell may have several lines. If in most such cells each line could be a row, a stray mark may have
+  closed another, and the conversion stops. `--quotes` confirms that the file is right.
 """
 
 import dataclasses
