@@ -32,7 +32,7 @@ class Example:
         problem: Why it can't be used, if that is known before it is parsed.
         labels: The names of an image file's true classes, if it has any.
         place: The file that holds a record or a row, and its number there.
-        is_raw: Whether the payload is an image file that nothing has tried to decode yet.
+        is_raw: Whether nothing has tried to decode its image yet.
     """
 
     name: str
@@ -134,7 +134,7 @@ def of_conversion(conversion: Conversion) -> Examples:
     def rows() -> Iterator[Example]:
         for number, (record, where, row) in enumerate(conversion.records()):
             name = where if row is None else f"{where} {row:,}"
-            yield _named(Example(name, number, record, place=(where, row or 0)))
+            yield _named(Example(name, number, record, place=(where, row or 0), is_raw=True))
 
     return of_rows(rows(), conversion.plan.count, conversion.report)
 

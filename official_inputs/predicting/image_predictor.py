@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from official_inputs.errors import DataError
+from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.files.outputs import is_within, resolved
 from official_inputs.files.workers import parallel_map
 from official_inputs.formats.batches import IMAGE
@@ -26,6 +27,7 @@ from official_inputs.predicting.examples import Example, Examples, of_conversion
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import Request
 from official_inputs.prepare.conversion import Conversion
+from official_inputs.prepare.images import Images as ImagesStep
 from official_inputs.prepare.probing import ImageFile
 from official_inputs.problems import Report, Unusable, as_flag
 from official_inputs.sources.images import worth_listing
@@ -125,6 +127,7 @@ class ImagePredictor(Predictor, abc.ABC):
             raise DataError(f"{self.input.path} holds no images, and the model takes those. Check the path.")
         for each in self.destinations:
             each.refuse_inputs(listed=filter(os.path.isfile, conversion.plan.files))
+        next(step for step in conversion.steps if isinstance(step, ImagesStep)).decodes = False
         conversion.fit()
         return conversion
 
@@ -163,7 +166,13 @@ class ImagePredictor(Predictor, abc.ABC):
             return False
         example.is_raw = False
         try:
-            example.payload = photos.by_pillow(example.payload)
+            if example.place:
+                record = tf.train.Example.FromString(example.payload)
+                values = record.features.feature[IMAGE_KEY].bytes_list.value
+                values[0] = photos.by_pillow(values[0])
+                example.payload = record.SerializeToString()
+            else:
+                example.payload = photos.by_pillow(example.payload)
         except Unusable as problem:
             example.problem = problem.at("").text(as_flag)
         return True

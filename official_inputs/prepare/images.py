@@ -29,6 +29,7 @@ _BATCH_BYTES = 4 * 2**20
 class Images(Step):
     option_groups = (DepthOptions, ShrinkOptions, TurnOptions)
     purpose = "images, and the input has none"
+    decodes = True  # `predict` turns it off, since its parser finds the damage.
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
@@ -48,7 +49,8 @@ class Images(Step):
     def apply(self, batches: Batches) -> Batches:
         ahead, behind = itertools.tee(batches)
         files = itertools.chain.from_iterable(map(files_in, ahead))
-        with contextlib.closing(probing.probe_images(files, self._treatment, self.plan.count)) as results:  # type: ignore[type-var]
+        probed = probing.probe_images(files, self._treatment, self.plan.count, decodes=self.decodes)
+        with contextlib.closing(probed) as results:  # type: ignore[type-var]
             for batch in behind:
                 kept: dict[int, ImageInfo] = {}
                 size = 0

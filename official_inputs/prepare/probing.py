@@ -86,13 +86,16 @@ class ImageInfo(NamedTuple):
 
 
 def probe_images(
-    images: Iterable[ImageFile], treatment: Treatment, count: int | None
+    images: Iterable[ImageFile], treatment: Treatment, count: int | None, *, decodes: bool = True
 ) -> Iterator[ImageInfo | Unusable]:
-    """`probe_image` on all cores. TensorFlow decodes those that keep their bytes, so damage shows now."""
+    """`probe_image` on all cores. TensorFlow decodes those that keep their bytes, so damage shows now.
+
+    A caller that decodes them itself turns off `decodes`.
+    """
 
     def decoded(chunk: list[ImageFile], results: list[ImageInfo | Unusable]) -> list[ImageInfo | Unusable]:
         with contextlib.suppress(MemoryError):
-            if _decodes(results):
+            if not decodes or _decodes(results):
                 return results
         return list(map(alone, chunk, results))
 

@@ -6,6 +6,7 @@ import re
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
@@ -14,6 +15,7 @@ import yaml
 from official.core import config_definitions, exp_factory, task_factory, train_utils
 from official.modeling import optimization
 from PIL import Image
+from pyarrow import parquet
 from scipy.special import expit, softmax
 from sklearn import metrics
 
@@ -25,6 +27,7 @@ from official_inputs.predicting.description import read_description
 from official_inputs.predicting.model_folder import Weights, describe, open_model, refuse_other_classes
 from official_inputs.predicting.outputs import csv_file
 from official_inputs.predicting.request import Request
+from official_inputs.prepare import probing
 from official_inputs.problems import Report
 from tests.cli.support import run_here
 from tests.image_files import JPEG, turned, write_files
@@ -154,6 +157,22 @@ def test_a_labelled_folder_gives_results_scores_and_the_worst_images(trained, tm
         [tile.pixels for tile in drawn], [pixels(numbers[n]) for n in np.argsort(-losses)[:3]]
     )
     assert Image.open(tmp_path / "a.png").width > 600
+
+
+def test_images_in_a_table_are_decoded_only_by_the_parser(trained, tmp_path, capsys, monkeypatch):
+    (folder, model), files = trained, [png(0), JPEG[:-300], png(2)]
+    images = [{"bytes": content, "path": f"{n}.png"} for n, content in enumerate(files)]
+    parquet.write_table(pa.table({"image": images, "label": ["émeu", "dog", "dog"]}), tmp_path / "a.parquet")
+    monkeypatch.setattr(probing, "_decoder", None)
+    rows, out, _ = predict(capsys, folder, tmp_path / "a.csv", tmp_path / "a.parquet")
+    assert [(row["file"], row["true_class"]) for row in rows] == [
+        ("0.png", "émeu"),
+        ("1.png", ""),
+        ("2.png", "dog"),
+    ]
+    chances = softmax(logits_of(model, [0, 2]), 1).max(1)
+    assert [float(row["probability"]) for row in rows[::2]] == pytest.approx(chances, rel=1e-4)
+    assert "No result for 1.png: it is damaged or cut short" in out
 
 
 def test_each_bad_record_keeps_its_row_and_labels_go_by_name(trained, tmp_path, capsys):
