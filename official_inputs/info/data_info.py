@@ -242,7 +242,7 @@ def _column_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> s
 
 def prefixes_of(shards: Iterable[str]) -> list[str]:
     """Those of the sets that record files belong to. Of several, only those with files beside them."""
-    prefixes = sorted({prefix for prefix in map(prefix_of, shards) if prefix})
+    prefixes = sorted({prefix_of(shard) or shard for shard in shards})
     if len(prefixes) < 2:
         return prefixes
     folders = Folders()  # Each of 100,000 files may have a prefix of its own, so each folder is listed once.

@@ -21,7 +21,7 @@ def preprocessor(
     `mode` is what a `Parser` was made for, and `bits` the depth from which 16-bit images are stretched.
     """
     if isinstance(parser, str):
-        parser = make_parser(parser, _for_files(as_mapping("params", params or {})), Mode.PREDICT)
+        parser = make_parser(parser, params_for_files(as_mapping("params", params or {})), Mode.PREDICT)
     elif mode is not Mode.PREDICT:
         raise ValueError(
             f"preprocess can't tell what this parser, made for {mode}, would do in prediction. Give the "
@@ -50,7 +50,7 @@ def preprocessor(
     return preprocess
 
 
-def _for_files(params: Mapping[str, Any]) -> dict[str, Any]:
+def params_for_files(params: Mapping[str, Any]) -> dict[str, Any]:
     """Without the options that say how records hold their image."""
     options = {name: value for name, value in params.items() if name not in ("image_field_key", "raw_shape")}
     if feature := options.get("image_feature"):

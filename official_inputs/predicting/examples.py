@@ -28,7 +28,7 @@ class Example:
     Attributes:
         name: What results and messages call it.
         number: Its place in the input, from 0.
-        payload: A serialized record, or an image file's bytes.
+        payload: A serialized record. That of an image file has only the image.
         problem: Why it can't be used, if that is known before it is parsed.
         labels: The names of an image file's true classes, if it has any.
         place: The file that holds a record or a row, and its number there.
@@ -79,7 +79,7 @@ class Examples:
         items: They are gone through once.
         count: How many there are, if that is known.
         sample: The first records.
-        files: The names, if the payloads are image files and not records.
+        files: The names, if the input is image files.
         paths: The files that hold the records.
         has_labels: Whether image files have `labels`.
         left_out: What in the input is no example, such as a row that names no file. It may grow meanwhile.

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from official_inputs.errors import DataError
-from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.files.outputs import is_within, resolved
 from official_inputs.files.workers import parallel_map
 from official_inputs.formats.batches import IMAGE
@@ -20,7 +19,7 @@ from official_inputs.garden.reading import names_images
 from official_inputs.info.class_lists import some_classes
 from official_inputs.info.label_maps import read_class_names
 from official_inputs.ops.as_converted import ONLY_LOWER_BITS
-from official_inputs.parsing.preprocessing import preprocessor
+from official_inputs.parsing.preprocessing import params_for_files, preprocessor
 from official_inputs.predicting import photos
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_conversion
@@ -143,6 +142,7 @@ class ImagePredictor(Predictor, abc.ABC):
         return Examples(
             self._each_file(images),
             len(images),
+            [photos.record_with(b"")],
             files=[image.name for image in images],
             has_labels=any(image.labels is not None for image in images),
             left_out=worth_listing(report),
@@ -158,7 +158,8 @@ class ImagePredictor(Predictor, abc.ABC):
             elif result.dark_bits and not self.bits:
                 raise DataError(f"{image.name} {ONLY_LOWER_BITS}")
             else:
-                yield Example(image.name, number, result.stored.encoded, labels=image.labels, is_raw=True)
+                record = photos.record_with(result.stored.encoded)
+                yield Example(image.name, number, record, labels=image.labels, is_raw=True)
 
     def mend(self, example: Example) -> bool:
         """Pillow reads some files that TensorFlow doesn't, and otherwise tells what is wrong."""
@@ -166,13 +167,7 @@ class ImagePredictor(Predictor, abc.ABC):
             return False
         example.is_raw = False
         try:
-            if example.place:
-                record = tf.train.Example.FromString(example.payload)
-                values = record.features.feature[IMAGE_KEY].bytes_list.value
-                values[0] = photos.by_pillow(values[0])
-                example.payload = record.SerializeToString()
-            else:
-                example.payload = photos.by_pillow(example.payload)
+            example.payload = photos.by_pillow(example.payload)
         except Unusable as problem:
             example.problem = problem.at("").text(as_flag)
         return True
@@ -185,6 +180,8 @@ class ImagePredictor(Predictor, abc.ABC):
 
     def params_for(self, examples: Examples) -> dict[str, Any]:
         """Records of `convert images` are read too, if the training records had another layout."""
+        if examples.files:
+            return params_for_files(self.description.params)
         params, keys = dict(self.description.params), examples.keys.kinds
         if params.get("image_field_key") not in keys:
             params.pop("image_field_key", None)
@@ -195,9 +192,6 @@ class ImagePredictor(Predictor, abc.ABC):
     def preprocess_function(self) -> Callable[[tf.Tensor], Any]:
         """A function from a vector of image files' bytes to the model's inputs."""
         return preprocessor(str(self.description.parser), self.description.params)
-
-    def parse_function(self, examples: Examples) -> Callable[[tf.Tensor], Any]:
-        return self.preprocess_function() if examples.files else super().parse_function(examples)
 
     def batch_size(self, examples: Examples) -> int:
         sides = [side or 512 for side in self.task.task_config.model.input_size[:2]]

@@ -7,9 +7,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import tensorflow as tf
+
 from official_inputs.errors import DataError
 from official_inputs.files import framing, pictures
 from official_inputs.files.finding import is_companion
+from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.files.listing import looks_like_image
 from official_inputs.files.split_names import ALL
 from official_inputs.formats import images
@@ -19,7 +22,7 @@ from official_inputs.info.class_lists import class_name, several_labels, some_cl
 from official_inputs.prepare.probing import ImageFile, ImageInfo, Treatment, probe_image
 from official_inputs.problems import Refusal, Report, Unusable
 
-_JPEG_START = b"\xff\xd8\xff"
+_EXIF_MARKER, _PIXELS_MARKER = b"\xff\xe1", b"\xff\xda"
 
 
 def named_singly(inputs: Sequence[str]) -> list[ListedImage]:
@@ -43,7 +46,7 @@ def in_folder(root: str, classes: Collection[str], report: Report, **options: An
                 report.note(f"Taking the labels from {labelled.source}.")
                 return _with_labels_of(labelled, listed)
     names = sorted({image.name.partition(os.sep)[0] for image in listed if os.sep in image.name})
-    labels = {name: (class_name(name),) for name in names}
+    labels: dict[str, tuple[str, ...]] = {name: (class_name(name),) for name in names}
     if options.get("labels") == "several":
         labels |= several_labels(root, set(names), classes, Report(quiet=True))
     if any(label in classes for each in labels.values() for label in each):
@@ -101,27 +104,38 @@ def _with_labels_of(plan: ImagePlan, listed: list[ListedImage]) -> list[ListedIm
 
 
 def read_photo(bits: int | None, path: str) -> ImageInfo | Unusable:
-    """Returns the file's own bytes, as an exported model would get them, or a copy that TensorFlow decodes.
-
-    A JPEG or PNG file of 8 bits is not decoded here, since the parser does that.
-    """
+    """Returns the photo as training would store it. One that keeps its bytes is not decoded here."""
     if not os.path.isfile(path):
         return Unusable("it is a broken link, or no ordinary file")
     try:
         encoded = pictures.read_file(path)
-        if encoded.startswith(_JPEG_START):
-            return ImageInfo(pictures.Stored(encoded, "jpeg", (0, 0)))
-        if not bits and (picture := pictures.opened(encoded)).format == "PNG":
-            stored = pictures.Stored(encoded, "png", picture.size)
-            return ImageInfo(stored, dark_bits=pictures.dark_bits(encoded, picture))
     except Unusable as problem:
         return problem
+    if _is_bare_jpeg(encoded):  # Pillow's look at its header would cost a fifth of decoding it.
+        return ImageInfo(pictures.Stored(encoded, "jpeg", (0, 0)))
     return probe_image(Treatment(bits=bits), ImageFile(path, encoded))
 
 
-def by_pillow(encoded: bytes) -> bytes:
-    """Returns a photo that TensorFlow fails on in a form that it decodes, or raises `Unusable`."""
-    result = probe_image(Treatment(), ImageFile(None, encoded), may_keep=False)
+def _is_bare_jpeg(encoded: bytes) -> bool:
+    """Whether it is a JPEG file with no segment for EXIF or XMP data, which could turn it."""
+    at = 2 if encoded.startswith(b"\xff\xd8") else len(encoded)
+    while (marker := encoded[at : at + 2]) not in (_EXIF_MARKER, _PIXELS_MARKER) and marker[:1] == b"\xff":
+        at += 2 + int.from_bytes(encoded[at + 2 : at + 4], "big")
+    return marker == _PIXELS_MARKER
+
+
+def record_with(encoded: bytes) -> bytes:
+    example = tf.train.Example()
+    example.features.feature[IMAGE_KEY].bytes_list.value.append(encoded)
+    return example.SerializeToString()
+
+
+def by_pillow(record: bytes) -> bytes:
+    """Returns a record whose image TensorFlow fails on with one that it decodes, or raises `Unusable`."""
+    example = tf.train.Example.FromString(record)
+    values = example.features.feature[IMAGE_KEY].bytes_list.value
+    result = probe_image(Treatment(), ImageFile(None, values[0]), may_keep=False)
     if isinstance(result, Unusable):
         raise result
-    return result.stored.encoded
+    values[0] = result.stored.encoded
+    return example.SerializeToString()

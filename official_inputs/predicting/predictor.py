@@ -16,7 +16,9 @@ from official_inputs.files.storage import is_remote
 from official_inputs.garden.reading import like_training, names_data, source_of
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.modes import Mode
-from official_inputs.parsing.parser import Parser, for_sample, make_parser
+from official_inputs.ops.fitting import kernel_problem
+from official_inputs.ops.imaging import Imaging
+from official_inputs.parsing.parser import Parser, decodes_images, for_sample, make_parser
 from official_inputs.parsing.stacking import Inputs, Stacker, Work
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_records
@@ -102,7 +104,9 @@ class Predictor(abc.ABC):
 
     def parse_function(self, examples: Examples) -> Callable[[tf.Tensor], Any]:
         """A function from a vector of payloads to the model's inputs."""
-        stacker = Stacker(self.parser_for(examples), self.rows_per_record(examples), weighted=False)
+        parser = self.parser_for(examples)
+        imaging = Imaging(native=decodes_images(parser) and not kernel_problem())
+        stacker = Stacker(parser, self.rows_per_record(examples), weighted=False, imaging=imaging)
 
         def parse(records: tf.Tensor) -> Any:
             numbers = tf.range(tf.size(records, tf.int64))

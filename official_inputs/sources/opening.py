@@ -175,7 +175,7 @@ def _format_at(path: Any) -> str:
     with contextlib.suppress(ValueError, OSError):
         if any(map(_RECORDS_NAME.search, find_files(path, allow_gaps=True))):
             return RECORDS
-    return registry.recognised(path) or RECORDS
+    return registry.recognised(os.fspath(path)) or RECORDS
 
 
 @contextlib.contextmanager

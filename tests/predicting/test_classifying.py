@@ -485,7 +485,7 @@ def test_no_cell_is_a_formula(tmp_path, value, cell):
         ),
         ("predict a.jpg --output=o --checkpoint=none", {}, "There is no checkpoint at none"),
         ("predict --validation --output=o", {}, "finds no single source"),
-        ("predict a.jpg --output=o", {"version": 2}, "has version 2, and this release reads 1"),
+        ("predict a.jpg --output=o", {"version": 3}, "has version 3"),
         ("predict a.jpg --output=o", {"classes": {"a": "b"}}, "remove it to predict with class numbers"),
         ("predict a.jpg --output=o", {"experiment": "mine"}, "It was trained with --import=mine.py"),
         ("predict a.jpg --output=o", {"parser": None}, "holds another kind of model"),
