@@ -18,6 +18,7 @@ from official_inputs.predicting.segmentation import mask_folder
 from tests.cli.support import EAGER, run_here
 from tests.image_files import write_files
 from tests.masks import COLOURS, labels_of, mask_record, png
+from tests.predicting.support import untrained
 from tests.support import write_records
 
 NAMES = ["ground", "red", "green", "blue"]
@@ -87,6 +88,20 @@ def test_small_segmentation_finds_its_size_and_classes(tmp_path):
     config.prepare(str(tmp_path))
     assert (config.task.model.num_classes, config.task.model.input_size) == (7, [96, 176, 3])
     assert SegmentationTask(config.task).build_model().count_params() < 500_000
+
+
+def test_a_folder_of_masks_is_scored_by_the_values_of_training(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(SegmentationTask, "build_model", by_colour)
+    # The new mask lacks the lowest value, so by itself it would number its classes otherwise.
+    for folder, mask in (("old", labels_of(0, 90, 200)), ("new", np.maximum(labels_of(1, 90, 200), 1))):
+        values = png((10 + 50 * mask).astype(np.uint8)[..., None])
+        write_files(tmp_path / folder, {"images/a.png": png(COLOURS[mask]), "masks/a.png": values})
+    data = "task.train_data.input_path=old,task.validation_data.input_path=new"
+    untrained("run", "small_segmentation", f"{data},task.model.num_classes={len(NAMES)}")
+    status, out, err = run_here(capsys, "predict", "new", "--model_dir=run", "--output=out")
+    assert status == 0, err
+    assert float(out.partition("Pixel accuracy: ")[2].split()[0]) > 0.95
 
 
 def test_from_records_to_masks_of_the_stored_size(tmp_path, capsys, monkeypatch):
