@@ -40,9 +40,9 @@ def requirements() -> list[str]:
     """An extra can only add packages, so a variable is the way to ask for fewer."""
     config = configparser.ConfigParser(interpolation=None)
     config.read("setup.cfg", encoding="utf-8")
-    core = config["options"]["install_requires"].split()
+    core = config["options"]["install_requires"].strip().splitlines()
     is_lean = os.environ.get("OFFICIAL_INPUTS_LEAN", "0") not in ("", "0")
-    return core if is_lean else core + config["options.extras_require"]["full"].split()
+    return core if is_lean else core + config["options.extras_require"]["full"].strip().splitlines()
 
 
 setup(ext_modules=[native_ops], cmdclass={"build_ext": BuildKernel}, install_requires=requirements())
