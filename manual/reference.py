@@ -14,6 +14,7 @@ import official_inputs as oi
 from manual.page import Page, as_markdown, our_classes, own_fields
 from official_inputs import parsers
 from official_inputs.cli import main
+from official_inputs.info.data_info import DataInfo
 from official_inputs.ops.autoaugment import AutoAugment
 from official_inputs.ops.box_augment import RandJpegQuality, SsdCropCase, SsdRandomCrop
 from official_inputs.ops.mixup import MixupAndCutmix
@@ -72,6 +73,10 @@ def _sources() -> Page:
     page.members("source", IndexedSource)
     for name in ("Mix", "Stream"):
         _class(page, f"oi.{name}", "source")
+    page.heading(2, "DataInfo", DataInfo)
+    page.add("Every source has one, as `source.info`.")
+    page.docstring("DataInfo", DataInfo)
+    page.members("source.info", DataInfo)
     return page
 
 

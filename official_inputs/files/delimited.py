@@ -69,7 +69,8 @@ def rows_of(lines: Iterable[str], separator: str, *, quotes: bool = True) -> lis
         return []
     widths = (min(line.count(separator) + 1, limits.COLUMNS.most) for line in lines[:FIRST_LINES])
     usual, uneven = cells_in(text, statistics.mode(widths))
-    by_width, others = collections.defaultdict(list), {}
+    by_width = collections.defaultdict(list)
+    others: dict[int, tuple[str, ...]] = {}
     for row in uneven:
         by_width[row.actual_columns].append(row)
     for width, alike in by_width.items():

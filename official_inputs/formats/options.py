@@ -44,9 +44,10 @@ class CommonOptions:
     )
 
     def __post_init__(self) -> None:
+        cls: type = type(self)
         for field in dataclasses.fields(self):
             if (value := getattr(self, field.name)) is not field.default:
-                object.__setattr__(self, field.name, _checked(field, types_of(type(self))[field.name], value))
+                object.__setattr__(self, field.name, _checked(field, types_of(cls)[field.name], value))
 
     @property
     def path(self) -> str:

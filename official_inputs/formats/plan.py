@@ -61,7 +61,7 @@ class Plan:
 
     @property
     def classifies_text(self) -> bool:
-        is_tokenized = self.is_text and getattr(self.options, "tokenize", ())
+        is_tokenized = isinstance(self.options, TextColumnOptions) and self.options.tokenize
         return bool(is_tokenized and (self.options.label is not None or self.options.classes))
 
     @property

@@ -50,19 +50,20 @@ class Suffix:
 class DataInfo:
     """What a source's labels, ids and pixels mean. What isn't known is empty or None.
 
+    [Wherever two sets meet](docs/guides/convert-data.md#ask-what-the-labels-mean), their infos are compared.
+
     Attributes:
         files: The path of each file beside the records, by the end of its name, such as `"_schema.json"`.
         bits: The depth from which 16-bit images were stretched.
         is_shuffled: Whether the converter has put the examples into another order.
-        plan: How it was converted: the `format`, the options that were `given`, and all `options` taken.
-        names: The class names by label, where no file has them.
-        columns: How each column is stored, as in a vocabulary file, where there is none.
     """
 
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)
     bits: int | None = None
     is_shuffled: bool | None = None
+    # How it was converted: the "format", the options that were "given", and all "options" taken.
     plan: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # The class names by label, and each column as a vocabulary file describes it, where no file has them.
     names: Mapping[int, str] = dataclasses.field(default_factory=dict)
     columns: Sequence[Mapping[str, Any]] = ()
 

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -45,9 +45,9 @@ class Feature(NamedTuple):
 class Columns(Step):
     """For a table. Once it is fitted, `encodings` are the training set's, and `stored` those that apply."""
 
-    option_groups = (ColumnOptions, VocabularyOptions, LabelOptions)
+    option_groups: ClassVar[tuple[type, ...]] = (ColumnOptions, VocabularyOptions, LabelOptions)
     purpose = "a table's columns, and not for text as tokens"
-    suffixes = (Suffix.VOCABULARY, Suffix.SCHEMA, Suffix.CLASSES)
+    suffixes: ClassVar[tuple[str, ...]] = (Suffix.VOCABULARY, Suffix.SCHEMA, Suffix.CLASSES)
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
@@ -131,7 +131,7 @@ class Columns(Step):
         present = (
             {name.casefold() for name in self.plan.columns} if self.plan.are_cells else set(self.plan.columns)
         )
-        self.stored, self.reads = [], {}
+        self.stored, reads = [], []
         for each in self.encodings:
             is_there = (each.name.casefold() if self.plan.are_cells else each.name) in present
             if each.kind == "image" or each.name == self.plan.label:
@@ -149,7 +149,8 @@ class Columns(Step):
                 cause = f"{option('rows_per_record')} needs rows of one size, and those of {each.name} differ"
                 raise Refusal("", cause, f"Leave it out, or pass {option('drop', each.name)}")
             self.stored.append(each)
-            self.reads |= {each.name: None} if is_there else {}
+            reads += [each.name] if is_there else []
+        self.reads = dict.fromkeys(reads)
         for name, count in collections.Counter(each.name for each in self._features()).most_common(1):
             if count > 1:
                 raise Refusal(self.options.path, f"two features would be named {name}", "Rename that column.")
@@ -292,11 +293,8 @@ class Columns(Step):
         width = max(len(each.name) for each in features[:_SHOWN])
         lines = [*self.losses(), f"The schema for the features parser is {quoted(prefix + Suffix.SCHEMA)}:"]
         for name, type_name, shape, meaning in features[:_SHOWN]:
-            lines.append(
-                "  ".join(
-                    ["", f"{name:{width}}", f"{type_name:7}", *filter(None, [shape and str(shape), meaning])]
-                ).rstrip()
-            )
+            details = "  ".join(filter(None, [str(shape) if shape else "", meaning]))
+            lines.append(f"  {name:{width}}  {type_name:7}  {details}".rstrip())
         if features[_SHOWN:]:
             lines.append(f"  and {len(features) - _SHOWN:,} more")
         if classes := self._classes():
