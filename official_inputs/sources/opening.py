@@ -136,13 +136,18 @@ class Input:
         return (Input(**like) if isinstance(like, Mapping) else Input(like)).open()
 
     def check_records(self) -> None:
-        """Raises for a converter's options, and for another format among the paths that a shell has made."""
-        for path in self.names if self.names[1:] else []:
-            if (name := _format_at(path)) != RECORDS:
-                raise ValueError(
-                    f"{path} is {name}, and one of {len(self.names):,} paths. Give a single folder, file or "
-                    "list, or a pattern in quotes."
-                )
+        """Raises for a converter's options, and for paths of another format that a shell has made.
+
+        A stray file among records is left to their reader, so that `check` lists it and goes on.
+        """
+        several = self.names if self.names[1:] else []
+        others = [(path, name) for path in several if (name := _format_at(path)) != RECORDS]
+        if 2 * len(others) > len(self.names):
+            path, name = others[0]
+            raise ValueError(
+                f"{path} is {name}, and one of {len(self.names):,} paths. Give a single folder, file or "
+                "list, or a pattern in quotes."
+            )
         if unused := self.given.keys() - {"max_left_out"}:
             raise ValueError(
                 f"{min(unused)} goes with a folder or list of images, or with data to convert, and "
