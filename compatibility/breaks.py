@@ -41,7 +41,9 @@ BREAKS = (
 # What a case does differently on today's code, and the words of that upgrade step.
 STEPS_OF_CASES = {
     "converted.text": "Text records are always written in version 2",
+    "converted.text, with a further split": '`split="all"` reads them as before',
     "garden.input_reader": "use `oi.garden.DataConfig` with `remainder: drop`",
+    "garden.legacy": "or the `num_examples` that the message names",
     "observing.exact_split": "pass `exact=True, group=False`",
     "sources.rows_per_record": "Give those again if you want them",
     "upgrades.dropping_extra_objects": "or set `drop_extra_objects=True`",

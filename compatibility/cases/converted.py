@@ -1,11 +1,22 @@
 """The records and companion files that a release converted. Today's converters can add to them."""
 
+import tensorflow as tf
+
 import official_inputs as oi
 from compatibility import converters
 from compatibility.case import case
 from compatibility.data import originals
-from compatibility.observing import batches, command, contents, facts, run
+from compatibility.observing import batches, command, contents, digest, facts, run
 from compatibility.releases import runs_code_after
+
+
+def _written(folder):
+    """A digest of each file. The order of a record's keys is free, and the info is new since bf81cc3."""
+    digests = {name: each for name, each in contents(folder).items() if not name.endswith("_info.json")}
+    for path in folder.glob("*.tfrecord"):
+        examples = map(tf.train.Example.FromString, tf.data.TFRecordDataset(str(path)).as_numpy_iterator())
+        digests[path.name] = [digest(each.SerializeToString(deterministic=True)) for each in examples]
+    return digests
 
 
 def _seen(folder, convert, parser, *, rows_per_record=1, **params):
@@ -13,14 +24,14 @@ def _seen(folder, convert, parser, *, rows_per_record=1, **params):
     convert(folder.with_name("anew"))
     return {
         "parsed": run(oi.InputFn(source, parser, "eval", 4, params=params)),
-        "converted anew": contents(folder.with_name("anew")),
+        "converted anew": _written(folder.with_name("anew")),
     }
 
 
 def _further_split(folder, kind, *flags):
     """What the converter writes when it is given the stored companion of the training data."""
     command("convert", kind, f"--output={folder.with_name('further')}/test", *flags)
-    return {"further split": contents(folder.with_name("further"))}
+    return {"further split": _written(folder.with_name("further"))}
 
 
 @case(files=converters.images)
@@ -52,8 +63,9 @@ def voc(folder):
     return seen | _further_split(folder, "voc", *flags)
 
 
-@case(files=converters.csv)
+@case(files=converters.csv, may_grow=True)
 def csv(folder):
+    """Today's converter also writes the class list."""
     flags = [f"--input={originals.tables()}/more_flats.csv", f"--vocabulary={folder}/train_vocabulary.json"]
     seen = _seen(folder, converters.csv, "features", schema=f"{folder}/train_schema.json", label="sold")
     return seen | _further_split(folder, "csv", *flags)
@@ -87,9 +99,10 @@ def text(folder):
     command("convert", "text", *further, f"{flag}={model}")
     params = {"sentencepiece_model_path": model}
     keys = {"src_lang": "inputs_pretokenized", "tgt_lang": "targets_pretokenized"}
+    both = oi.TFRecords(f"{folder}/*.tfrecord", **{"split": "all"} if runs_code_after("bf81cc3") else {})
     return {
         "parsed": _text_seen(folder, converters.text, "translation", **params),
-        "with a further split": _batches_of(f"{folder}/*.tfrecord", "translation"),
+        "with a further split": _batches_of(both, "translation"),
         "tokenized": run(oi.InputFn(f"{folder}/train-*", "translation", "eval", 4, params=params | keys)),
     }
 

@@ -53,6 +53,8 @@ def saved_anew():
             header = json.loads(archive.read("header.json"))
             archive.extractall(folder)
         pipeline = tf.saved_model.load(folder)
+    for file in header["files"].values():
+        del file["stamp"][2:]  # The `ctime`, which follows the size and the time since bf81cc3.
     dataset = pipeline.dataset(host=1, num_hosts=2, start_step=1000)
     return {"header": header | {"release": type(header["release"]).__name__}, **batches(dataset, 12)}
 

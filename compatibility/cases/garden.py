@@ -5,6 +5,7 @@ from compatibility.case import case
 from compatibility.data import examples, numbered
 from compatibility.data.numbered import to_number, traced
 from compatibility.observing import batches, exact_split, host
+from compatibility.releases import runs_code_after
 from compatibility.upgrades import naming_parser
 
 
@@ -86,8 +87,10 @@ def legacy():
         fn = oi.legacy.InputFn(examples.scenes(), params, mode, 1, **options)
         return batches(fn(host(1, 2)), 4, values=values)
 
+    # The releases left out the example that doesn't fill a step, where today's code names these numbers.
+    of_all, of_five = (6, 4) if runs_code_after("bf81cc3") else (-1, 5)
     return {
         "train": read("train", values=False),  # Its augmentation is stateful.
-        "eval": read("eval", start_step=1),
-        "predict": read("predict", num_examples=5),
+        "eval": read("eval", start_step=1, num_examples=of_all),
+        "predict": read("predict", num_examples=of_five),
     }

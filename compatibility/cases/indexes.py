@@ -92,7 +92,8 @@ def local_copy(folder):
 
 def _images(folder):
     with mock.patch.dict(os.environ, OFFICIAL_INPUTS_CACHE=str(folder)):
-        sources = oi.Images(image_files.kinds()), oi.Images(f"{image_files.visits()}/list.csv")
+        kinds = oi.Images(image_files.kinds(), classes=["any"])  # Else bf81cc3 warns of a single class.
+        sources = kinds, oi.Images(f"{image_files.visits()}/list.csv")
     fns = (oi.InputFn(source, image_files.image_number, "train", 4) for source in sources)
     return {"records": [sorted(map(digest, source)) for source in sources], "runs": list(map(run, fns))}
 

@@ -60,6 +60,8 @@ class _Counter:
             self._counted = [self._first(merged, most) if len(merged) > 2 * most else merged]
 
     def most_frequent(self) -> pa.Array:
+        if not self._counted:  # A file with only a header.
+            return pa.array([], pa.string())
         merged, self._counted = self._merged(), []
         common = merged.filter(merged["count"].to_numpy() >= self._min_count)
         return self._first(common, self._most)["text"].combine_chunks()

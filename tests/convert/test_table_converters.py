@@ -135,6 +135,7 @@ REFUSED = {
     "is compressed": (gzip.compress(TABLE.encode()),),
     "Save it as CSV in UTF-8": (TABLE.encode("utf-16-le"),),
     "no row that can be used": ("a,b\n",),
+    "it has no row": ("a,b\n", "--label=a"),
     "more than the 3 rows": (TABLE, "--rows_per_record=4"),
     "row 3, column price: '' is no label": (TABLE, "--label=price"),
     "Did you mean 'city'": (TABLE, "--categorical=cty"),
