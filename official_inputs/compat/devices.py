@@ -3,8 +3,6 @@
 import os
 import sys
 
-from tensorflow.python.eager import context
-
 _lacks_threads = False
 
 
@@ -15,7 +13,7 @@ def have_devices_started() -> bool:
 
 def _note_fork() -> None:
     global _lacks_threads
-    _lacks_threads = bool(getattr(context.context_safe(), "_initialized", False))
+    _lacks_threads = have_devices_started()
 
 
 if hasattr(os, "register_at_fork"):  # Windows has no fork.
