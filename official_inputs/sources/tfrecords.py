@@ -30,8 +30,8 @@ class TFRecords(IndexedSource):
     | `"a-*,b-*"`, `["a-*", "b-*"]` | Several of these |
 
     A file named twice, a part that matches nothing, a folder that can't be listed, a link to a folder that is
-    missing, and a gap in `-of-N` names that the pattern would have matched are errors. So is a folder whose
-    files are named for several splits: give `split`, or a pattern. So are the files of two converted sets
+    missing, and a gap in `-of-N` names that the pattern would have matched are errors. So is a folder or
+    pattern whose files are named for several splits: give `split`. So are the files of two converted sets
     whose labels or ids differ in meaning.
 
     **The index.** Making a source scans the headers of each file that is new, or whose size or time has
@@ -72,7 +72,8 @@ class TFRecords(IndexedSource):
 
     Args:
         files: As in the table above, on any `tf.io.gfile` file system.
-        split: In a folder, takes only the files with this word in their names.
+        split: Takes only the files with this word, or another for the same split, in their names. "all"
+            takes several splits as one.
         compression: "auto" goes by each file's content. "none", "gzip" or "zlib" insists on one kind.
             Concatenated gzip members are read whole.
         index: The folder for the index. By default `$OFFICIAL_INPUTS_CACHE`, or `~/.cache/official_inputs`.

@@ -102,7 +102,7 @@ def test_index_builds_ahead_of_time(tmp_path, ten_records, capsys):
         ),
         (
             ["train", "--experiment=digits", "--model_dir={}", "--params_override=trainer"],
-            "must be a YAML mapping",
+            "must be a list such as a=1",
         ),
     ],
 )

@@ -131,7 +131,7 @@ REFUSED = {
     "row 4: it repeats the columns' names": ('word,kind\nx,a\n\n\ufeff"Kind",Word\nb,y\n',),
     "row 1: it repeats the columns' names": ("a,b\nx,y\n", "--header=a,b"),
     "is a zip archive": (b"PK\x03\x04\x14\0\xff", "--encoding=latin-1"),
-    "is a Parquet file": (b"PAR1\x15\x04",),
+    "its format is parquet": (b"PAR1\x15\x04",),
     "is compressed": (gzip.compress(TABLE.encode()),),
     "Save it as CSV in UTF-8": (TABLE.encode("utf-16-le"),),
     "no row that can be used": ("a,b\n",),

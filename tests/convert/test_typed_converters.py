@@ -258,7 +258,7 @@ REFUSED = {
     "a whole table": ("jsonl", pd.DataFrame({"a": [1], "b": ["x"]}).to_json(orient="split")),
     "line 2: a is infinite": ("jsonl", [{"a": 1.5}, {"a": -np.inf}]),
     "sentences are for `convert text`": ("jsonl", "A line.\n"),
-    "`official-inputs convert csv`": ("parquet", "a,b\n1,2\n"),
+    "`official-inputs convert csv --input": ("parquet", "a,b\n1,2\n"),
     "without labels pass --drop=y": ("parquet", [{"x": 1, "y": None}], "--label=y"),
     "is neither one JSON array": ("jsonl", "[1]\n[2]\n"),
     "is not UTF-8 text": ("jsonl", lines(ROWS).encode("utf-16")),

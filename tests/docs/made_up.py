@@ -39,6 +39,7 @@ def write_raw_files():
         )
     files |= {name.replace("pets/", "pets/val/"): each for name, each in files.items() if "pets/" in name}
     files["pets/data.yaml"] = files.pop("pets/val/data.yaml") + "val: val/images\n"
+    files["train.csv"] = files["validation.csv"] = "city,age,bought\nRome,30,yes\nLima,40,no\n"
     files["new_photos/a.jpg"] = encode(picture(0))
     for name in ("train.en", "train.de", "val.en", "val.de"):
         files[name] = "".join(f"{name} has a line with the number {n * n}\n" for n in range(40))

@@ -95,7 +95,7 @@ def test_a_folder_of_masks_is_scored_by_the_values_of_training(tmp_path, capsys,
     monkeypatch.setattr(SegmentationTask, "build_model", by_colour)
     # The new mask lacks the lowest value, so by itself it would number its classes otherwise.
     for folder, mask in (("old", labels_of(0, 90, 200)), ("new", np.maximum(labels_of(1, 90, 200), 1))):
-        values = png((10 + 50 * mask).astype(np.uint8)[..., None])
+        values = png((10 + 50 * mask).astype(np.uint8))
         write_files(tmp_path / folder, {"images/a.png": png(COLOURS[mask]), "masks/a.png": values})
     data = "task.train_data.input_path=old,task.validation_data.input_path=new"
     untrained("run", "small_segmentation", f"{data},task.model.num_classes={len(NAMES)}")

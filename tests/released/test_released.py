@@ -147,9 +147,10 @@ def test_converted_and_shrunk_images(released):
 def test_converted_coco_and_voc(released):
     coco, voc = released / "converted/coco", released / "converted/voc"
     params = {"output_size": 32, "max_num_instances": 1, "label_map": f"{coco}/train_label_map.pbtxt"}
-    _, labels = first_batch([coco, voc], "detection", 6, **params)
-    assert labels["classes"] == [[1], [5], [1]] * 2  # VOC's dog is stored as 2, and the map makes it 5.
-    assert labels["boxes"] == [[[2, 0, 10, 16]], [[2, 4, 10, 20]], [[2, 8, 10, 24]]] * 2
+    for files in (coco, voc):
+        _, labels = first_batch(files, "detection", 3, **params)
+        assert labels["classes"] == [[1], [5], [1]]  # VOC's dog is stored as 2, and the map makes it 5.
+        assert labels["boxes"] == [[[2, 0, 10, 16]], [[2, 4, 10, 20]], [[2, 8, 10, 24]]]
 
 
 @pytest.mark.full_install
@@ -160,7 +161,7 @@ def test_a_converted_table_with_its_schema_and_vocabulary(released, tmp_path):
     flags = [f"--input={tmp_path}/more.csv", f"--vocabulary={stored}/train_vocabulary.json"]
     command("convert", "csv", *flags, f"--output={stored}/validation")
     inputs, sold = first_batch(
-        f"{stored}/*.tfrecord", "features", 6, schema=f"{stored}/train_schema.json", label="sold"
+        [f"{stored}/train-*", f"{stored}/validation-*"], "features", 6, schema=f"{stored}/train_schema.json", label="sold"
     )
     assert sold == [1, 0, 1, 0, 1, 0]
     assert inputs["city"] == [1, 3, 1, 2, 3, 0]
@@ -176,7 +177,7 @@ def test_converted_click_logs_and_their_vocabulary(released, tmp_path):
     (tmp_path / "more.txt").write_text(f"{first_row}\n" * 2)
     flags = [f"--input={tmp_path}/more.txt", f"--vocabulary={stored}/train_vocabulary.json"]
     command("convert", "criteo", *flags, "--rows_per_record=2", f"--output={stored}/validation")
-    inputs, labels = first_batch(f"{stored}/*.tfrecord", "click_logs", 6, rows_per_record=2)
+    inputs, labels = first_batch([f"{stored}/train-*", f"{stored}/validation-*"], "click_logs", 6, rows_per_record=2)
     assert labels == [[0], [1], [0], [1], [0], [0]]
     assert inputs["feat_ids"][0][:15] == [*range(13), 14, 17]
     assert inputs["feat_ids"][4] == inputs["feat_ids"][0]

@@ -61,15 +61,14 @@ def test_relative_paths_and_path_objects(tmp_path, monkeypatch):
 
 def test_split_picks_by_a_word(root):
     assert names(f"{root}/data", split="train") == TRAIN
-    assert names(f"{root}/data", split="valid") == [VALID]
-    with pytest.raises(oi.DataError, match="word 'val'.*Their names have: .*train, valid"):
-        names(f"{root}/data", split="val")
-    with pytest.raises(ValueError, match="picks files in a folder"):
-        names(f"{root}/data/train*", split="train")
+    assert names(f"{root}/data", split="valid") == names(f"{root}/data", split="val") == [VALID]
+    assert names(f"{root}/data/*train*", split="train") == TRAIN
+    with pytest.raises(oi.DataError, match="word 'test'.*Their names have: .*train, valid"):
+        names(f"{root}/data", split="test")
 
 
 def test_a_folder_of_several_splits_is_refused(root):
-    with pytest.raises(oi.DataError, match=r"several splits \(train, valid\).* split='train', or .* pattern"):
+    with pytest.raises(oi.DataError, match=r"several splits \(train, valid\).* split='train', or .* split='all'"):
         names(f"{root}/data")
     assert names(f"{root}/data/train-*,{root}/data/valid*") == [*TRAIN, VALID]
 

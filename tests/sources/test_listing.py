@@ -34,12 +34,14 @@ def test_a_link_to_a_missing_disk_is_refused(tmp_path):
     assert len(oi.TFRecords(f"{tmp_path}/[02]/part-*")) == 5
 
 
-def test_a_pattern_takes_one_request_for_each_thousand_files(bucket, remote):
+@pytest.mark.parametrize(("ending", "listings"), [("-of-1200", 1), ("", 2)])
+def test_a_pattern_takes_one_request_for_each_thousand_files(bucket, remote, ending, listings):
+    """Files that may be several sets take a second listing, for the infos that have to agree."""
     for number in range(1200):
-        bucket.put(f"{remote}/train-{number}", b"")
+        bucket.put(f"{remote}/train-{number}{ending}", b"")
     bucket.put(f"{remote}/train-more/nested", b"")
     assert len(oi.Stream(f"{remote}/train-*", print).paths) == 1200
-    assert kinds(bucket) == ["list"] * 2
+    assert kinds(bucket) == ["list"] * 2 * listings
 
 
 def test_an_index_and_converted_records_need_no_right_to_the_bucket_itself(bucket, remote, tmp_path):
