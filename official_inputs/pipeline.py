@@ -103,8 +103,7 @@ class Pipeline:
         runs_here = self.settings.native and around is None and not has_remote_workers()
         is_native = runs_here and _has_kernel()
         parsing = self._parsing_for(is_native=is_native, is_shared=around is None)
-        reader = self.reader.natively() if is_native else self.reader
-        rows = self.batching._open(reader, host, parsing.measure)
+        rows = self.batching._open(self.reader, host, parsing.measure)
         rows, size = around(rows) if around else rows, self.reader.run.batch_size // host.replicas
         cores = os.cpu_count() if runs_here else None  # A plain graph may run on another machine.
         return lambda start_step: parsing.apply(rows(start_step), size, cores)

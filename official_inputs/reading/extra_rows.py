@@ -1,6 +1,5 @@
 """Readers for augmentation that takes a record several times, or several records for one example."""
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -30,11 +29,6 @@ class _Wrapper(Reader):
 
     def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
         return self._inner.share(host, start, stop)
-
-    def natively(self) -> "_Wrapper":
-        wrapper = copy.copy(self)
-        wrapper._inner = self._inner.natively()
-        return wrapper
 
     def indexes(self) -> list[FileIndex]:
         return self._inner.indexes()

@@ -4,7 +4,7 @@ import abc
 import functools
 import itertools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -27,8 +27,6 @@ _SPARE_BYTES = 8 * 2**20
 _SPARE_SEARCH_RECORDS = 1024
 _CACHED_STRETCH_BYTES = 8 * 2**20
 _CACHED_STRETCH_RECORDS = 2**16
-
-AnyReader = TypeVar("AnyReader", bound="Reader")
 
 
 class Rows(NamedTuple):
@@ -99,10 +97,6 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def facts(self) -> dict[str, Any]:
         """What decides, beside the seed and the batch size, which records a step stands for."""
-
-    def natively(self: AnyReader) -> AnyReader:
-        """A reader that gives the same rows sooner with our compiled ops, or else this one."""
-        return self
 
     def counted(self, purpose: str, way_out: str = "") -> Schedule:
         """The schedule. A reader that has none raises, and says that `purpose` needs one."""

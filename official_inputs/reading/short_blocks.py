@@ -1,6 +1,5 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
-import copy
 import dataclasses
 from typing import NamedTuple
 
@@ -9,8 +8,6 @@ import tensorflow as tf
 
 from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Part, RecordSet, seek_table
-from official_inputs.files.storage import is_remote
-from official_inputs.ops import native
 from official_inputs.ops.graphs import traced_once
 from official_inputs.order.shuffles import Lanes, ShortBlockOrder, ceil_div
 from official_inputs.order.steps import Run, Share
@@ -32,7 +29,6 @@ class _Blocks(NamedTuple):
     segments: Segments
     offsets: tf.Tensor  # Where each block begins.
     size: tf.Tensor  # In records.
-    is_native: bool  # Whether our own op reads them.
 
 
 class _Piece(NamedTuple):
@@ -54,21 +50,13 @@ class ShortBlockReader(RecordFileReader):
         """With `singly`, each record is a block, so that `order` may be replaced by any other."""
         super().__init__(records, run)
         extent = records.extent
-        self._block, self._is_native = 1 if singly else extent.block_records, False
+        self._block = 1 if singly else extent.block_records
         lanes = Lanes.even(len(records), 1, 1) if singly else extent.short_block_lanes()
         self.order = ShortBlockOrder(lanes, run.seed, self._block)
         self.segments = Segments.of(records, f"runs with gaps of {self._block}", self._segment_beginnings)
         self._stretch_rows = min(extent.records_in(_STRETCH_BYTES), _STRETCH_BLOCKS * self._block)
         with tf.init_scope():
             self._block_offsets = tf.constant(seek_table(records, f"blocks of {self._block}", self._offsets))
-
-    def natively(self) -> "ShortBlockReader":
-        is_local = not any(is_remote(file.path) for file in self.indexes())
-        if self.run.caches or not is_local or not native.reads_records():
-            return self
-        reader = copy.copy(self)
-        reader._is_native, reader._witnesses = True, self._witnesses
-        return reader
 
     def _in_file_order(self) -> BlockReader:
         kind = LongBlockReader if self.records.is_on_gcs else ShortBlockReader
@@ -95,9 +83,7 @@ class ShortBlockReader(RecordFileReader):
             per_epoch = ceil_div(size, length)
         else:  # A round uses up the blocks that it touches.
             length, per_epoch = lanes.count * lanes.window, lanes.rounds
-        blocks = _Blocks(
-            self.segments, self._block_offsets, tf.constant(self._block, tf.int64), self._is_native
-        )
+        blocks = _Blocks(self.segments, self._block_offsets, tf.constant(self._block, tf.int64))
         read = _read_singly if self._block == 1 else _read_blocks
 
         def read_stretch(start: tf.Tensor, positions: tf.Tensor) -> tf.data.Dataset:
@@ -123,8 +109,6 @@ def _read_singly(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
         return records if skips else segments.unless_lost(records, records, numbers)
 
     def read(piece: _Piece) -> tf.Tensor:
-        if blocks.is_native:
-            return tf.reshape(native.read_records(*piece, width=1), [])
         return piece.open().take(1).get_single_element()
 
     pool = first_or_second(pieces, read, again, _READS_IN_FLIGHT)
@@ -134,7 +118,7 @@ def _read_singly(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
 @traced_once
 def _read_blocks(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skips: bool) -> tf.data.Dataset:
     """Reads the stretch's blocks into a pool. Gives it after `Rows` that hold indices into it as records."""
-    segments, block_offsets, block_size, is_native = blocks
+    segments, block_offsets, block_size = blocks
     segment_of_row = segments.segment_of(numbers)
     firsts, piece_of_row = tf.unique(
         tf.maximum(numbers // block_size * block_size, segments.start(segment_of_row))
@@ -156,12 +140,10 @@ def _read_blocks(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
     cells = slots * width + numbers - tf.gather(firsts, slots)
 
     def read(piece: _Piece, *span: tf.Tensor) -> tf.Tensor:
-        if is_native:
-            records = native.read_records(*piece, width=piece.num_records if span else width)
-        else:  # `get_single_element` in a parallel map costs a third less than `interleave` does.
-            records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
+        # `get_single_element` in a parallel map costs a third less than `interleave` does.
+        records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
         if not span:
-            return records if is_native else _filled(records, piece.num_records, width)
+            return _filled(records, piece.num_records, width)
         ordinals = segments.ordinal(segment, tf.minimum(span[0] + tf.range(width), span[1]))
         return tf.gather(records, ordinals - ordinals[0])  # What lies in a subset's gaps is not held.
 

@@ -269,7 +269,7 @@ class IndexedSource(Source):
         - `Images`, and records over 32 KiB on a disk, are read as without balancing.
         - Any other source of up to 128 MiB and 393,216 records is read once, into each host's memory.
         - More small records than that take a seek each, which is far slower than blocks. A warning says so.
-          `cache=True` brings the speed back, and `native=True` some of it.
+          `cache=True` brings the speed back.
         - More than that in compressed files needs `cache=True`, or to be decompressed.
         - More than that on `gs://` needs `local_copy` or `cache=True`.
 

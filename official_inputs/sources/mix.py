@@ -1,6 +1,5 @@
 """Several sources in fixed proportions."""
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -172,11 +171,6 @@ class _MixReader(Reader):
             return tf.data.Dataset.zip(columns).map(lambda positions, rest: Rows(positions, *rest))
 
         return read
-
-    def natively(self) -> "_MixReader":
-        mixed = copy.copy(self)
-        mixed._readers = [reader.natively() for reader in self._readers]
-        return mixed
 
     def indexes(self) -> list[FileIndex]:
         return [index for reader in self._readers for index in reader.indexes()]

@@ -47,7 +47,7 @@ def test_it_gives_the_datasets_batches_with_the_kernel_and_no_copy(tmp_path):
     np.testing.assert_equal(given, batches(fn(), 3))
     assert not given[0][0].flags.owndata
     assert not given[0][0].flags.writeable
-    assert "ReadRecords" in native_ops_in(loader._fetcher._datasets[0])
+    assert "Fit" in native_ops_in(loader._fetcher._datasets[0])
 
 
 def up_to_its_length(loader):

@@ -198,7 +198,7 @@ def test_a_stream_keeps_no_file_that_failed(bucket, remote, tmp_path):
 
 def test_a_local_file_that_is_away_for_a_moment_or_cannot_be_opened(tmp_path, capfd):
     path = write_numbered(tmp_path, [10]) + "/part-000"
-    dataset = oi.InputFn(path, None, "eval", 10, on_error="skip", native=True)()
+    dataset = oi.InputFn(path, None, "eval", 10, on_error="skip")()
     os.rename(path, tmp_path / "away")
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         reading = pool.submit(outcome, dataset)
