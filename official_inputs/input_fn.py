@@ -21,6 +21,7 @@ from official_inputs.errors import as_int, as_mapping, as_member, suggestion
 from official_inputs.files.finding import Files
 from official_inputs.info.data_info import reads_alike
 from official_inputs.modes import Mode
+from official_inputs.ops.unoptimized import unoptimized
 from official_inputs.parsing.parser import Parser, as_parser, for_mode
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.pipeline import Pipeline
@@ -345,7 +346,12 @@ def dataset_from(
         batches, known_start = job.batches, job.known_start
     else:
         batches = pipeline.local_batches(host)
-    dataset = late_start(batches, start_step) if late_start else batches(tf.constant(start_step, tf.int64))
+    if late_start:
+        dataset = late_start(batches, start_step)
+    elif pipeline.settings.service:  # It registers its dataset now.
+        dataset = batches(tf.constant(start_step, tf.int64))
+    else:
+        dataset = unoptimized(lambda: batches(tf.constant(start_step, tf.int64)))
     return pipeline.finished(dataset, host, known_start)
 
 

@@ -1,6 +1,8 @@
 """Private names of TensorFlow. Each private module is imported only by the function that needs it."""
 
+import contextlib
 import traceback
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +12,10 @@ import tensorflow as tf
 ANONYMOUS_RESOURCE = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 # A function's attributes that keep it one node of its caller's graph.
 NOT_INLINED = {"_noinline": True}
+# A function's attribute that tells that a dataset runs it.
+DATASET_FUNCTION = "_tf_data_function"
+# With this one, a dataset sets the function up for its own device, as it is.
+ONE_DEVICE = "experimental_ints_on_device"
 
 
 def read_job(address: str, dataset_id: tf.Tensor, spec: Any, **options: Any) -> tf.data.Dataset:
@@ -18,6 +24,30 @@ def read_job(address: str, dataset_id: tf.Tensor, spec: Any, **options: Any) -> 
 
     policy = tf.data.experimental.service.ShardingPolicy.DYNAMIC
     return data_service_ops._from_dataset_id(policy, address, dataset_id, spec, **options)
+
+
+def flat_mapped(
+    elements: tf.data.Dataset, name: str, definitions: list[Any], traced: Any, spec: Any
+) -> tf.data.Dataset:
+    """`flat_map` with the function `name`, whose `definitions` were made from the concrete one `traced`."""
+    from tensorflow.python.data.util import structure
+    from tensorflow.python.eager import context
+
+    with contextlib.ExitStack() as added:  # The op keeps copies of its own.
+        for definition in definitions:
+            context.context().add_function_def(definition)
+            added.callback(context.remove_function, definition.signature.name)
+        variant = tf.raw_ops.FlatMapDataset(
+            input_dataset=tf.data.experimental.to_variant(elements),
+            other_arguments=traced.captured_inputs,
+            f=name,
+            output_types=structure.get_flat_tensor_types(spec),
+            output_shapes=structure.get_flat_tensor_shapes(spec),
+        )
+    dataset = tf.data.experimental.from_variant(variant, spec)
+    # As in any dataset, this also keeps the graph's tables and Python functions alive.
+    dataset._functions = lambda: [types.SimpleNamespace(function=traced)]
+    return dataset
 
 
 def has_remote_workers() -> bool:

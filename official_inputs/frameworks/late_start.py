@@ -8,6 +8,7 @@ from official_inputs.batching import Batches
 from official_inputs.compat import keras_data
 from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE
 from official_inputs.input_fn import InputFn, dataset_from, datasets_of
+from official_inputs.ops.unoptimized import unoptimized
 
 
 def late_start_of(fn: InputFn) -> "LateStart":
@@ -56,7 +57,7 @@ class LateStart:
     def __call__(self, batches: Batches, default: int) -> tf.data.Dataset:
         cell = _Cell(default)
         # Only inside a dataset function is a variable read when the iterator starts.
-        dataset = tf.data.Dataset.from_tensors(0).flat_map(lambda _: batches(cell.read()))
+        dataset = unoptimized(lambda: batches(cell.read()))
         self._cells[dataset] = cell
         return dataset
 

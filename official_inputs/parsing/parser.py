@@ -1,5 +1,6 @@
 """`Parser`: how its functions are called and chained, and parsers by name."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -13,6 +14,7 @@ import tensorflow as tf
 from official_inputs.errors import as_mapping, as_member, check_choice
 from official_inputs.modes import Mode
 from official_inputs.ops.imaging import PLAIN
+from official_inputs.ops.unoptimized import optimized
 from official_inputs.order.hashing import derive
 from official_inputs.packages import needed_by
 
@@ -186,7 +188,8 @@ class Stage:
         return None if function is None else cls(function)
 
     def __call__(self, value: Any, **extras: Any) -> Any:
-        return self._call(self._function if tf.executing_eagerly() else self._traced, value, extras)
+        with contextlib.nullcontext() if _is_ours(self._function) else optimized():
+            return self._call(self._function if tf.executing_eagerly() else self._traced, value, extras)
 
     def inline(self, value: Any, **extras: tf.Tensor) -> Any:
         """Calls it without AutoGraph, so that its ops go straight into the caller's graph."""
@@ -198,6 +201,11 @@ class Stage:
         if result is None:
             raise ValueError(f"The parser's function {self._function!r} returned None. Return the example.")
         return tuple(result) if isinstance(result, list) else result  # As `Dataset.map` does.
+
+
+def _is_ours(function: Function) -> bool:
+    module = getattr(getattr(function, "func", function), "__module__", None) or ""
+    return module.startswith(("official_inputs.parsers.", __name__))
 
 
 class _Chain:
