@@ -93,7 +93,7 @@ class BalancedOrder(Order):
         return self.records_in_lanes(epoch, places % 1, places)
 
     def records_in_lanes(self, epoch: tf.Tensor, lane: tf.Tensor, depth: tf.Tensor) -> tf.Tensor:
-        seed, positions = self.seed or 0, epoch * self.lanes.size + depth
+        seed, positions = 0 if self.seed is None else self.seed, epoch * self.lanes.size + depth
         classes, turns = classes_and_turns(positions, self.edges, root_key(seed, Purpose.CLASSES))
         starts = tf.gather(self.starts, classes)
         sizes = tf.gather(self.starts, classes + 1) - starts

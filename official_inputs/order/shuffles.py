@@ -135,7 +135,7 @@ class Order(abc.ABC):
     def lanes_and_depths(self, epoch: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         lanes = self.lanes
         lane, turn = places % lanes.count, places // lanes.count
-        if self.seed is None or lanes.window == 1:
+        if self.seed is None or (not tf.is_tensor(lanes.window) and lanes.window == 1):
             return lane, turn
         window = tf.minimum(turn // lanes.window, lanes.rounds - 1)
         first = window * lanes.window
@@ -152,7 +152,7 @@ class Order(abc.ABC):
         """What it goes by, beside the seed, the records and their blocks."""
         return {}
 
-    def _blocks_at(self, epoch: tf.Tensor, slots: tf.Tensor, num_blocks: int) -> tf.Tensor:
+    def _blocks_at(self, epoch: tf.Tensor, slots: tf.Tensor, num_blocks: tf.Tensor) -> tf.Tensor:
         if self.seed is None:
             return slots
         return permute(slots, num_blocks, derive(root_key(self.seed, Purpose.BLOCKS), epoch))
@@ -167,7 +167,7 @@ class ShortBlockOrder(Order):
     def records_in_lanes(self, epoch: tf.Tensor, lane: tf.Tensor, depth: tf.Tensor) -> tf.Tensor:
         size, count, block = self.lanes.size, self.lanes.count, self.block_records
         whole_blocks = size // block
-        if whole_blocks == 0:
+        if not tf.is_tensor(whole_blocks) and whole_blocks == 0:
             return depth
         # What doesn't make a whole block for every lane is shared out, and joins the last windows.
         body = whole_blocks // count * block
@@ -175,7 +175,8 @@ class ShortBlockOrder(Order):
         tape = tf.where(depth < body, lane * body + depth, in_rest)
         # The one short block stays at the end of the tape, where it shifts no other.
         slots, slot_of = tf.unique(tape // block)
-        moved = self._blocks_at(epoch, tf.minimum(slots, whole_blocks - 1), whole_blocks)
+        shuffled = tf.maximum(tf.convert_to_tensor(whole_blocks, tf.int64), 1)
+        moved = self._blocks_at(epoch, tf.minimum(slots, shuffled - 1), shuffled)
         return tf.gather(tf.where(slots < whole_blocks, moved, slots), slot_of) * block + tape % block
 
 
@@ -187,9 +188,10 @@ class LongBlockOrder(Order):
 
     def tape(self, epoch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The blocks in this epoch's order, and where each begins on the tape, and the last one ends."""
-        num_blocks = len(self.block_starts) - 1
+        starts = tf.convert_to_tensor(self.block_starts)
+        num_blocks = tf.size(starts, tf.int64) - 1
         blocks = self._blocks_at(epoch, tf.range(num_blocks, dtype=tf.int64), num_blocks)
-        return blocks, tf.pad(tf.cumsum(tf.gather(np.diff(self.block_starts), blocks)), [[1, 0]])
+        return blocks, tf.pad(tf.cumsum(tf.gather(starts[1:] - starts[:-1], blocks)), [[1, 0]])
 
     def lane_start(self, lane: tf.Tensor) -> tf.Tensor:
         return even_start(lane, self.lanes.size, self.lanes.count)

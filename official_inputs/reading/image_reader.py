@@ -1,6 +1,5 @@
 """Reading image files: each is read whole, checked, and wrapped into its record."""
 
-import dataclasses
 import os
 from typing import NamedTuple
 
@@ -39,10 +38,12 @@ class ImageReader(BlockReader):
     """Each file is a block of one record, so the order is a perfect shuffle."""
 
     records: ImageSet
+    graph_inputs = (*BlockReader.graph_inputs, "_files", "_names", "_places", "_stretch_rows")
 
     def __init__(self, records: ImageSet, run: Run) -> None:
         super().__init__(records, run)
         self.order = ShortBlockOrder(Lanes.even(len(records), 1, 1), run.seed, 1)
+        self._stretch_rows = min(records.extent.records_in(_STRETCH_BYTES), _STRETCH_IMAGES)
         table = records.table
         paths = list(map(os.fsencode, table.stored_paths))
         names = np.full(table.places.max() + 1, b"", object)
@@ -57,12 +58,12 @@ class ImageReader(BlockReader):
     def _places_of(self, numbers: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._places, numbers)
 
-    def _in_file_order(self) -> BlockReader:
-        return ImageReader(self.records, dataclasses.replace(self.run, seed=None))
+    def _reopened(self, run: Run) -> BlockReader:
+        return ImageReader(self.records, run)
 
     def read(self, share: Share) -> tf.data.Dataset:
-        length = min(self.records.extent.records_in(_STRETCH_BYTES), _STRETCH_IMAGES) * share.host.count
-        stretches = self._stretches(share, length, ceil_div(len(self.records), length))
+        length = self._stretch_rows * share.host.count
+        stretches = self._stretches(share, length, ceil_div(self._size, length))
 
         def read_stretch(_: tf.Tensor, positions: tf.Tensor) -> tf.data.Dataset:
             numbers = self._numbers_in_stretch(positions)
@@ -70,7 +71,7 @@ class ImageReader(BlockReader):
                 self._files, self._names, positions, numbers, self._places_of(numbers), self.run.skips
             )
 
-        return stretches.flat_map(read_stretch).prefetch(1)
+        return self._ahead(stretches.flat_map(read_stretch))
 
     def names(self, rows: Rows) -> tf.Tensor:
         return tf.gather(self._names, rows.numbers)

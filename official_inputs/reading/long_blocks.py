@@ -1,12 +1,10 @@
 """Reading where seeks are dear (object storage, compressed files): each lane keeps a file open."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.files.storage import is_remote
 from official_inputs.ops.checks import rarely
@@ -33,10 +31,11 @@ class LongBlockReader(RecordFileReader):
     """Reads a window from each lane in turn. A block is one segment, so that it costs one fetch."""
 
     order: LongBlockOrder
+    graph_inputs = (*RecordFileReader.graph_inputs, "_chunk", "_most_held", "_is_on_gcs")
 
     def __init__(self, records: RecordSet, run: Run) -> None:
         super().__init__(records, run)
-        extent = records.extent
+        extent, self._is_on_gcs = records.extent, bool(records.is_on_gcs)
         self._block_bytes = max(extent.block_bytes, extent.min_block_bytes)
         if run.seed is None and records.is_on_gcs:  # The order is the same, and a seek fetches this much.
             self._block_bytes = max(self._block_bytes, shuffles.REMOTE_BLOCK_BYTES)
@@ -50,7 +49,7 @@ class LongBlockReader(RecordFileReader):
         )
         self._chunk = min(self._chunk, lanes.window)
         self.order = LongBlockOrder(lanes, run.seed, starts)
-        self._most_held = self._blocks_to_hold(lanes.count)
+        self._most_held = self._blocks_to_hold(lanes.count) or None
 
     def _blocks_to_hold(self, lanes: int) -> int:
         largest = int(np.max(self.segments.ends.numpy() - self.segments.offsets.numpy()))
@@ -59,8 +58,8 @@ class LongBlockReader(RecordFileReader):
         spared = 0 if lanes <= _FEW_LANES else int(_FETCHED_TWICE * self.records.extent.total_bytes / largest)
         return max(0, lanes - 1 - spared)
 
-    def _in_file_order(self) -> BlockReader:
-        return LongBlockReader(self.records, dataclasses.replace(self.run, seed=None))
+    def _reopened(self, run: Run) -> BlockReader:
+        return LongBlockReader(self.records, run)
 
     def _block_beginnings(self, part: Part) -> np.ndarray:
         if part.file.compression:  # It can only be entered by decompressing all that comes before.
@@ -73,14 +72,13 @@ class LongBlockReader(RecordFileReader):
         )
 
     def read(self, share: Share) -> tf.data.Dataset:
-        refuse_changed(part.file for part in self.records.parts)
-        size = len(self.records)
+        size = self._size
         stop = tf.where(share.start < share.stop, (share.stop - 1) // size + 1, 0)
         epochs = tf.data.Dataset.range(share.start // size, stop)
-        return epochs.flat_map(lambda epoch: self._epoch(epoch, share)).prefetch(1)
+        return self._ahead(epochs.flat_map(lambda epoch: self._epoch(epoch, share)))
 
     def _epoch(self, epoch: tf.Tensor, share: Share) -> tf.data.Dataset:
-        lanes, origin = self.order.lanes, epoch * len(self.records)
+        lanes, origin = self.order.lanes, epoch * self._size
         low, high = tf.maximum(share.start - origin, 0), tf.minimum(share.stop - origin, lanes.size)
         low = self._checked(low, origin + low)
         round_size = lanes.count * lanes.window
@@ -100,7 +98,8 @@ class LongBlockReader(RecordFileReader):
         shared = tf.gather(
             blocks, tf.boolean_mask(firsts[1:], (lasts[:-1] == firsts[1:]) & (lasts >= firsts)[1:])
         )
-        records_of = self._holding(tf.unique(shared).y[: self._most_held]) if self._most_held else self._read
+        most = self._most_held
+        records_of = self._read if most is None else self._holding(tf.unique(shared).y[:most])
 
         def windows(start: tf.Tensor, stop: tf.Tensor, first: tf.Tensor, last: tf.Tensor) -> tf.data.Dataset:
             """The tape from `start` to `stop`, which lies in the blocks from `first` to `last`."""
@@ -132,7 +131,7 @@ class LongBlockReader(RecordFileReader):
     def _block(self, segment: tf.Tensor) -> Block:
         offset, end = self.segments.offset(segment), self.segments.end(segment)
         # A bucket's client has a buffer of its own. Filling another past the end of that fetches 64 MiB more.
-        buffer = tf.minimum(end - offset, 0 if self.records.is_on_gcs else MAX_BUFFER_BYTES)
+        buffer = tf.minimum(end - offset, 0 if self._is_on_gcs else MAX_BUFFER_BYTES)
         return self.segments.block(segment, offset, end, buffer)
 
     def _index_in(self, segment: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
@@ -141,7 +140,7 @@ class LongBlockReader(RecordFileReader):
         return ordinal(segment, numbers) - ordinal(segment, self.segments.start(segment))
 
     def _read(self, segment: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-        return read_through(self._block(segment), start, stop, tf.constant(self._chunk, tf.int64))
+        return read_through(self._block(segment), start, stop, tf.convert_to_tensor(self._chunk, tf.int64))
 
     def _holding(self, held: tf.Tensor) -> _ReadSegment:
         """Reads the segments `held` now. Gives a function like `_read` that takes those from memory."""

@@ -1,6 +1,7 @@
 """`Reader`: a source, opened for one run. `BlockReader` is the one for indexed sources."""
 
 import abc
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable
@@ -10,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import DataError, StorageError
-from official_inputs.files.index import FileIndex
+from official_inputs.files.index import FileIndex, refuse_changed
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.order.shuffles import Order, ceil_div
 from official_inputs.order.steps import Host, Run, Schedule, Share, StridedShare
@@ -27,6 +28,7 @@ _SPARE_BYTES = 8 * 2**20
 _SPARE_SEARCH_RECORDS = 1024
 _CACHED_STRETCH_BYTES = 8 * 2**20
 _CACHED_STRETCH_RECORDS = 2**16
+_NUMBERS_IN_STRETCH = 2**14
 
 
 class Rows(NamedTuple):
@@ -74,6 +76,14 @@ class Reader(abc.ABC):
     def open_shares(self) -> ReadShare:
         """`open`, for any share of the positions. Only a reader with a schedule has it."""
         raise NotImplementedError
+
+    def numbers_in(self, share: Share) -> tf.data.Dataset:
+        """The share's `Rows` with no records, for which nothing is read. It needs `record_sets`."""
+        raise NotImplementedError
+
+    def record_sets(self) -> list[Records]:
+        """The indexed records that it gives. Rows' numbers run on from one set to the next."""
+        return []
 
     def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
         return self.run.share(host, start, stop)
@@ -134,22 +144,37 @@ class Reader(abc.ABC):
 
 
 class BlockReader(Reader):
-    """Reads `records` in `order`, epoch after epoch. Position `p` is place `p % N` of epoch `p // N`."""
+    """Reads `records` in `order`, epoch after epoch. Position `p` is place `p % N` of epoch `p // N`.
+
+    Attributes:
+        graph_inputs: The attributes that building a graph may use. Where many readers share a graph, their
+            integers and arrays are tensors, so Python may branch only on a bool or on None.
+        reads_ahead: Whether a thread of its own reads the next stretch.
+    """
 
     schedule: Schedule
     order: Order
+    graph_inputs: tuple[str, ...] = ("run", "order", "reads_ahead", "_cache_plan")
+    reads_ahead = True
 
     def __init__(self, records: Records, run: Run) -> None:
         super().__init__(run)
         self.records, self.schedule = records, run.schedule(len(records))
+
+    @property
+    def _size(self) -> int:
+        return self.order.lanes.size
+
+    def _ahead(self, stretches: tf.data.Dataset) -> tf.data.Dataset:
+        return stretches.prefetch(1) if self.reads_ahead else stretches
 
     @abc.abstractmethod
     def read(self, share: Share) -> tf.data.Dataset:
         """The `Rows` at the share's positions, from the files. Damage raises, or if skipped gives `LOST`."""
 
     @abc.abstractmethod
-    def _in_file_order(self) -> "BlockReader":
-        """A reader of the same records that doesn't shuffle."""
+    def _reopened(self, run: Run) -> "BlockReader":
+        """A reader of the same records for `run`, which doesn't shuffle."""
 
     def _places_of(self, numbers: tf.Tensor) -> tf.Tensor:
         """The numbers that rows carry: those that users know the records by."""
@@ -158,34 +183,56 @@ class BlockReader(Reader):
     def open_shares(self) -> ReadShare:
         """`read`, or if the run caches, a function that gives the same rows from memory."""
         if not self.run.caches:
+            refuse_changed(self.indexes())
             return self.read
-        whole, size = self.cached(None, self._in_memory), len(self.records)
-        host_length = min(self.records.extent.records_in(_CACHED_STRETCH_BYTES), _CACHED_STRETCH_RECORDS)
 
-        def pick(positions: tf.Tensor, records: tf.Tensor) -> Rows:
-            numbers = self._numbers_in_stretch(positions)
-            return Rows(positions, self._places_of(numbers), tf.gather(records, numbers))
+        def load() -> tf.data.Dataset:
+            refuse_changed(self.indexes())
+            return kept(self.all_records(), 1)
 
-        def read(share: Share) -> tf.data.Dataset:
-            length = host_length * share.host.count
-            positions = functools.partial(self._stretches, share, length, ceil_div(size, length))
-            return whole.flat_map(
-                lambda records: positions().map(lambda _, each: pick(each, records))
-            ).prefetch(1)
+        whole = self.cached(None, load)
+        return lambda share: self._ahead(whole.flat_map(functools.partial(self.read_from_memory, share)))
 
-        return read
+    @functools.cached_property
+    def _cache_plan(self) -> "_CachePlan | None":
+        if not self.run.caches:
+            return None
+        extent = self.records.extent
+        return _CachePlan(
+            self._reopened(dataclasses.replace(self.run, seed=None, caches=False)),
+            extent.total_bytes < 256 * extent.records,
+            min(extent.records_in(_CACHED_STRETCH_BYTES), _CACHED_STRETCH_RECORDS),
+        )
 
-    def _in_memory(self) -> tf.data.Dataset:
-        """A cached dataset of one vector, which holds every record in file order."""
-        size, in_order = len(self.records), self._in_file_order()
-        everything = StridedShare(Host(0, 1, 1), tf.constant(0, tf.int64), tf.constant(size, tf.int64))
-        chunks = in_order.read(everything).map(lambda rows: rows.records)
+    def all_records(self) -> tf.data.Dataset:
+        """A dataset of one vector, which holds every record in file order."""
+        plan = self._cache_plan
+        assert plan
+        start, stop = (tf.convert_to_tensor(each, tf.int64) for each in (0, self._size))
+        chunks = plan.reader.read(StridedShare(Host(0, 1, 1), start, stop)).map(lambda rows: rows.records)
         # `rebatch` holds each record twice for a moment, and `batch` has 100 bytes of overhead for each.
-        is_small = self.records.extent.total_bytes < 256 * size
+        join = chunks.rebatch if plan.has_small_records else chunks.unbatch().batch
         # After an error `tf.data` pulls on, and what is left must not be kept as if it were all.
-        whole = (chunks.rebatch if is_small else chunks.unbatch().batch)(size, drop_remainder=True)
-        # With a known length the cache is complete at once. Otherwise it waits for an end that never comes.
-        return whole.apply(tf.data.experimental.assert_cardinality(1)).cache()
+        return join(self._size, drop_remainder=True)
+
+    def read_from_memory(self, share: Share, records: tf.Tensor) -> tf.data.Dataset:
+        """What `read` gives, from the vector of `all_records`."""
+        assert self._cache_plan
+        return self._picked(share, self._cache_plan.stretch_records, functools.partial(tf.gather, records))
+
+    def numbers_in(self, share: Share) -> tf.data.Dataset:
+        return self._picked(share, _NUMBERS_IN_STRETCH, lambda _: ())
+
+    def _picked(self, share: Share, count: int, records_at: Callable[[tf.Tensor], Any]) -> tf.data.Dataset:
+        def pick(_: tf.Tensor, positions: tf.Tensor) -> Rows:
+            numbers = self._numbers_in_stretch(positions)
+            return Rows(positions, self._places_of(numbers), records_at(numbers))
+
+        length = count * share.host.count
+        return self._stretches(share, length, ceil_div(self._size, length)).map(pick)
+
+    def record_sets(self) -> list[Records]:
+        return [self.records]
 
     def _stretches(self, share: Share, length: int, per_epoch: int) -> tf.data.Dataset:
         """The share's positions in vectors, none empty, that cut each epoch into `per_epoch` stretches.
@@ -193,7 +240,7 @@ class BlockReader(Reader):
         A stretch has `length` positions before the share is taken. The last of an epoch has what is left.
         Each vector comes after the stretch's first position.
         """
-        size = len(self.records)
+        size = self._size
 
         def stretch_of(position: tf.Tensor) -> tf.Tensor:
             return position // size * per_epoch + tf.minimum(position % size // length, per_epoch - 1)
@@ -209,7 +256,7 @@ class BlockReader(Reader):
         return numbers.map(positions_in).filter(lambda _, positions: tf.size(positions) > 0)
 
     def _numbers_in_stretch(self, positions: tf.Tensor) -> tf.Tensor:
-        return self.order.numbers(positions[0] // len(self.records), positions % len(self.records))
+        return self.order.numbers(positions[0] // self._size, positions % self._size)
 
     def numbers_at(self, positions: range) -> np.ndarray:
         epochs, places = np.divmod(np.array(positions, np.int64), len(self.records))
@@ -262,11 +309,24 @@ class BlockReader(Reader):
         return Rows(kept, self._places_of(kept), tf.constant(list(found.values())))
 
 
+class _CachePlan(NamedTuple):
+    reader: BlockReader  # The one that fills the cache.
+    has_small_records: bool
+    stretch_records: int  # For each host.
+
+
+def kept(elements: tf.data.Dataset, count: int) -> tf.data.Dataset:
+    """`elements`, of which there are `count`, in a cache."""
+    # With a known length the cache is complete at once. Otherwise it waits for an end that never comes.
+    return elements.apply(tf.data.experimental.assert_cardinality(count)).cache()
+
+
 class RecordFileReader(BlockReader):
     """A `BlockReader` of TFRecord files."""
 
     records: RecordSet
     segments: Segments
+    graph_inputs = (*BlockReader.graph_inputs, "segments", "_witnesses")
 
     def names(self, rows: Rows) -> tf.Tensor:
         return self.segments.names(rows.numbers)
@@ -276,12 +336,12 @@ class RecordFileReader(BlockReader):
 
     @functools.cached_property
     def _witnesses(self) -> Witnesses | None:
-        return Witnesses.cheap(self.indexes())
+        return None if self.run.caches else Witnesses.cheap(self.indexes())
 
     def _checked(self, value: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
         """`value`. But if an epoch begins at `position`, a file that was replaced raises."""
         if (witnesses := self._witnesses) is None:
             return value
         # An endless run is made once, and has only just looked. Any other may be gone through again later.
-        is_due = (position % len(self.records) == 0) & ((position > 0) | (self.run.epochs is not None))
+        is_due = (position % self._size == 0) & ((position > 0) | (self.run.epochs is not None))
         return unless_replaced(value, witnesses, is_due)

@@ -100,7 +100,8 @@ def first_or_second(
     found = tf.data.Dataset.from_tensor_slices(arguments).map(read, num_parallel_calls=in_flight)
     # Unlike a branch of `tf.cond`, this is not optimized before the first batch, but only once it is needed.
     second_try = tf.data.Dataset.range(1).map(lambda _: again())
-    return guarded(found.batch(count, drop_remainder=True), 1).concatenate(second_try).take(1)
+    # A batch that meets the end of the map lets go of the map's thread.
+    return guarded(found.batch(count + 1), 1).concatenate(second_try).take(1)
 
 
 @traced_once

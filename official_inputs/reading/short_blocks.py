@@ -1,12 +1,10 @@
 """Reading where seeks are cheap: take a stretch of positions, read the blocks that they touch, and gather."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Part, RecordSet, seek_table
 from official_inputs.ops.graphs import traced_once
 from official_inputs.order.shuffles import Lanes, ShortBlockOrder, ceil_div
@@ -46,11 +44,14 @@ class _Piece(NamedTuple):
 class ShortBlockReader(RecordFileReader):
     """Reads any block with one seek, from a table of their offsets."""
 
+    graph_inputs = (*RecordFileReader.graph_inputs, "_block", "_is_single", "_block_offsets", "_stretch_rows")
+
     def __init__(self, records: RecordSet, run: Run, *, singly: bool = False) -> None:
         """With `singly`, each record is a block, so that `order` may be replaced by any other."""
         super().__init__(records, run)
         extent = records.extent
         self._block = 1 if singly else extent.block_records
+        self._is_single = self._block == 1
         lanes = Lanes.even(len(records), 1, 1) if singly else extent.short_block_lanes()
         self.order = ShortBlockOrder(lanes, run.seed, self._block)
         self.segments = Segments.of(records, f"runs with gaps of {self._block}", self._segment_beginnings)
@@ -58,9 +59,9 @@ class ShortBlockReader(RecordFileReader):
         with tf.init_scope():
             self._block_offsets = tf.constant(seek_table(records, f"blocks of {self._block}", self._offsets))
 
-    def _in_file_order(self) -> BlockReader:
+    def _reopened(self, run: Run) -> BlockReader:
         kind = LongBlockReader if self.records.is_on_gcs else ShortBlockReader
-        return kind(self.records, dataclasses.replace(self.run, seed=None))
+        return kind(self.records, run)
 
     def _offsets(self) -> np.ndarray:
         offsets = [
@@ -70,28 +71,27 @@ class ShortBlockReader(RecordFileReader):
         return np.concatenate([*offsets, [0]])
 
     def _segment_beginnings(self, part: Part) -> np.ndarray:
-        if isinstance(part.ordinals, range) or self._block == 1:
+        if isinstance(part.ordinals, range) or self._is_single:
             return np.zeros(1, np.int64)
         # In a subset, a gap longer than a block costs more to read than to seek over.
         return np.append(0, np.flatnonzero(np.diff(part.ordinals) > self._block) + 1)
 
     def read(self, share: Share) -> tf.data.Dataset:
-        refuse_changed(part.file for part in self.records.parts)
-        size, lanes = len(self.records), self.order.lanes
-        if self.order.seed is None or self._block == 1:
+        size, lanes = self._size, self.order.lanes
+        if self.order.seed is None or self._is_single:
             length = ceil_div(self._stretch_rows * share.host.count, self._block) * self._block
             per_epoch = ceil_div(size, length)
         else:  # A round uses up the blocks that it touches.
             length, per_epoch = lanes.count * lanes.window, lanes.rounds
-        blocks = _Blocks(self.segments, self._block_offsets, tf.constant(self._block, tf.int64))
-        read = _read_singly if self._block == 1 else _read_blocks
+        blocks = _Blocks(self.segments, self._block_offsets, tf.convert_to_tensor(self._block, tf.int64))
+        read = _read_singly if self._is_single else _read_blocks
 
         def read_stretch(start: tf.Tensor, positions: tf.Tensor) -> tf.data.Dataset:
             numbers = self._numbers_in_stretch(self._checked(positions, start))
             return read(blocks, positions, numbers, self.run.skips)
 
-        found = self._stretches(share, length, per_epoch).flat_map(read_stretch)
-        return found.prefetch(1) if self._block == 1 else found.prefetch(1).flat_map(_picked)
+        found = self._ahead(self._stretches(share, length, per_epoch).flat_map(read_stretch))
+        return found if self._is_single else found.flat_map(_picked)
 
 
 @traced_once
