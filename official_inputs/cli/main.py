@@ -40,7 +40,7 @@ from official_inputs.terminal import printable
 PROGRAM = "official-inputs"
 # Each module has a docstring (see `help_and_rules`), `define_flags(values)` and `run(values, arguments)`,
 # which may return a status. A group has `SUBCOMMANDS` in place of the functions.
-COMMANDS = ("train", "predict", "index", "check", "preview", "bench", "convert", "export", "serve")
+COMMANDS = ("train", "predict", "index", "check", "preview", "bench", "convert", "export", "serve", "cache")
 # On SIGTERM these remove their hidden files. Training has its own use for the signal.
 _CLEANING_UP = ("convert", "export", "index", "predict")
 

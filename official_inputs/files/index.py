@@ -25,6 +25,7 @@ import tensorflow as tf
 from official_inputs.errors import DataError, StorageError, counted, warn
 from official_inputs.files import framing
 from official_inputs.files.access import open_file, status_if_there, write_atomically
+from official_inputs.files.cache_folder import chosen_folder, home_folder
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.framing import FRAMING_BYTES
 from official_inputs.files.retrying import is_missing
@@ -174,15 +175,11 @@ class FileIndex:
         return cuts
 
 
-def _home_folder() -> str:
-    return absolute(os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "official_inputs"))
-
-
 def local_cache_folder() -> str:
     """The folder for what has to lie on this machine, also where the index is remote."""
     folder = IndexFolder().folder
     if is_remote(folder):
-        os.makedirs(folder := _home_folder(), mode=OWNER.folder_mode, exist_ok=True)
+        os.makedirs(folder := home_folder(), mode=OWNER.folder_mode, exist_ok=True)
     return folder
 
 
@@ -211,8 +208,8 @@ class IndexFolder:
     """Loads, builds and stores the indexes of data files."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        chosen = (os.environ.get("OFFICIAL_INPUTS_CACHE") or None) if folder is None else folder
-        self.folder = _home_folder() if chosen is None else absolute(chosen)
+        chosen = chosen_folder() if folder is None else absolute(folder)
+        self.folder = chosen or home_folder()
         if chosen is None:  # That also hides the copies of data that earlier releases left open there.
             with contextlib.suppress(OSError):
                 os.makedirs(self.folder, exist_ok=True)
@@ -281,7 +278,7 @@ class IndexFolder:
         user's own folder is for an index that is read-only.
         """
         key = hashlib.sha256(json.dumps([index.path, stamp, index.digest]).encode()).hexdigest()[:32]
-        return [posixpath.join(each, f"{key}.same{INDEX_SUFFIX}") for each in (self.folder, _home_folder())]
+        return [posixpath.join(each, f"{key}.same{INDEX_SUFFIX}") for each in (self.folder, home_folder())]
 
     def _is_confirmed(self, index: FileIndex, stamp: Stamp) -> bool:
         shared, own = self._confirmations(index, stamp)
