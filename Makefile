@@ -68,7 +68,7 @@ lint: .venv/.installed
 compat: .venv/.installed
 	set -f; $(BIN)/python -m compatibility check $(CASES)
 
-BUILD_INPUTS := setup.cfg setup.py $(wildcard official_inputs/ops/native/*.[ch])
+BUILD_INPUTS := setup.cfg setup.py
 
 .venvs/backends/.installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(@D)

@@ -20,9 +20,7 @@ EPOCHS = flags.DEFINE_integer("epochs", 10, "The number of epochs.")
 
 def main(_: list[str]) -> None:
     params = {"output_size": IMAGE_SIZE.value, "num_classes": NUM_CLASSES.value}
-    train = oi.InputFn(
-        TRAIN_DATA.value, "classification", "train", BATCH_SIZE.value, params=params, native=True
-    )
+    train = oi.InputFn(TRAIN_DATA.value, "classification", "train", BATCH_SIZE.value, params=params)
     test = train.replace(source=VALIDATION_DATA.value, mode="eval")
 
     keras.utils.set_random_seed(0)

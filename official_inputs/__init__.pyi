@@ -8,6 +8,7 @@ from .frameworks.input_timer import InputTimer as InputTimer
 from .frameworks.loader import Loader as Loader
 from .input_fn import InputFn as InputFn
 from .modes import Mode as Mode
+from .parsing.decoder import Decoded as Decoded
 from .parsing.parser import Parser as Parser
 from .parsing.parser import make_parser as make_parser
 from .parsing.parser import register_parser as register_parser

@@ -22,6 +22,7 @@ from official_inputs.files.finding import Files
 from official_inputs.info.data_info import reads_alike
 from official_inputs.modes import Mode
 from official_inputs.ops.unoptimized import unoptimized
+from official_inputs.parsing.decoder import Decoded
 from official_inputs.parsing.parser import Parser, as_parser, for_mode
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.pipeline import Pipeline
@@ -80,16 +81,11 @@ class InputFn(KerasInput):
         cache: True keeps the serialized records in each host's memory, and never changes the batches. Later
             epochs, and later datasets of this `InputFn`, then read no file. A host loads all of an indexed
             source before its first batch, and keeps each file of a `Stream` as it reads it.
-            "decoded" also keeps a built-in image parser's decoded images, at three bytes a pixel, and
-            augments them afresh each epoch. A cropped JPEG's pixels may then differ slightly, since it is no
-            longer cropped while decoding. It is refused if it would take more than 80% of the machine's or
-            container's memory, as estimated from the first 16 records and the size of all. The memory of
-            remote workers and of a service is not checked. A copy from `replace` has a cache of its own.
-        native: Uses our compiled ops to fit images, to read local files and to stack large examples: the
-            same bytes, sooner. It gives up *plain graph*, so the dataset runs only in this process: don't
-            hand it to `tf.data`'s own service functions, or put it into a SavedModel. `save`, a `Service`
-            and remote workers get the plain one. If the kernel wasn't built, or its pixels differ from
-            TensorFlow's, a warning says so once, and TensorFlow's ops are used.
+            A `Decoded` keeps decoded images or parsed rows on disk, and augments them afresh each epoch.
+            "decoded" stands for `Decoded()`.
+        native: Lets the dataset call our compiled kernel and the decoded cache's file, so that it runs only
+            in this process. False gives a plain graph with the same batches, which `tf.data`'s own service
+            functions and a SavedModel need. `save`, a `Service` and remote workers get that by themselves.
         batching: A `Bucket`, which groups sequences by length.
         service: A `Service`, whose workers then read and parse.
         threads: The size of a private thread pool. A parser with only a `batch` function runs on this many
@@ -117,8 +113,8 @@ class InputFn(KerasInput):
         shuffle: bool | None = None,
         remainder: str = "partial",
         on_error: str = "raise",
-        cache: bool | str = False,
-        native: bool = False,
+        cache: bool | str | Decoded = False,
+        native: bool = True,
         batching: Bucket | None = None,
         service: Service | None = None,
         threads: int | None = None,
@@ -302,7 +298,7 @@ class InputFn(KerasInput):
         A photo is turned as its EXIF data says, and what is transparent becomes white, as `Images` does. Then
         the parser runs with no augmentation, so a detection parser gives its dict of `PREDICT`. Records that
         were shrunk when they were converted have been resized twice, so their pixels differ slightly. A
-        16-bit PNG is stretched from the source's `info.bits`.
+        16-bit PNG is stretched from the source's `info.bits`. With a `Decoded` cache it shrinks as that does.
 
         It is a plain graph, so a `tf.function` that calls it can go into a SavedModel.
 
@@ -324,7 +320,9 @@ class InputFn(KerasInput):
 
     @functools.cached_property
     def _preprocessor(self) -> Callable[[tf.Tensor], Any]:
-        return preprocessor(self._settings.parser, self._settings.params, self.mode, self.source.info.bits)
+        settings = self._settings
+        short_side = settings.decoded.short_side if settings.decoded else None
+        return preprocessor(settings.parser, settings.params, self.mode, self.source.info.bits, short_side)
 
     def __repr__(self) -> str:
         return f"<InputFn: {self.mode}, global batch {self.global_batch_size}, from {self.source!r}. {HINT}>"

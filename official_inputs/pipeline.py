@@ -2,24 +2,29 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from official_inputs.batching import Batches
 from official_inputs.batching.steps import Steps
 from official_inputs.compat.tensorflow import has_remote_workers
-from official_inputs.errors import warn
+from official_inputs.errors import counted
 from official_inputs.files.index import refuse_changed
+from official_inputs.files.record_set import Records
 from official_inputs.modes import Mode
-from official_inputs.ops.fitting import kernel_problem
-from official_inputs.ops.imaging import PLAIN, Imaging, new_cache, new_sendable_cache
 from official_inputs.order.shuffles import ORDER_VERSION
 from official_inputs.order.steps import Count, Host
-from official_inputs.parsing import Parsing, decoded_cache
-from official_inputs.parsing.parser import Parser, for_sample, wants_record_id
+from official_inputs.parsing import Parsing
+from official_inputs.parsing.built_in import PLAIN, Context
+from official_inputs.parsing.decoded_cache import CacheInMemory, DecodedCache, check_fits_in_memory
+from official_inputs.parsing.decoder import Decoder
+from official_inputs.parsing.disk_cache import CacheOnDisk
+from official_inputs.parsing.parser import Parser, built_in_of, for_sample, image_function_of, wants_record_id
 from official_inputs.parsing.stacking import Stacker
+from official_inputs.reading.around import AnnotatingReader, ReaderUntilFull
 from official_inputs.reading.extra_rows import with_extra_rows
 from official_inputs.reading.reader import Reader
 from official_inputs.settings import Settings
@@ -37,10 +42,12 @@ class Pipeline:
 
     def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
         self.source, self.settings, self.rows_per_record = source, settings, source._rows_per_record()
-        opened = source._open(settings.run(self.rows_per_record))
+        run = settings.run(self.rows_per_record)
+        self._opened = opened = source._open_uncached(run) if settings.decoded else source._open(run)
         if source._decoder and not isinstance(settings.parser, str | Parser):
             parser = Parser(each=source._decoder).then(each=parser.each)
         self.parser = for_sample(parser, source._sample, self.rows_per_record)
+        self.images = image_function_of(self.parser)
         self.reader = reader = self._for_parser(opened)
         self.batching = settings.batching or Steps()
         self.batching._check(reader, self.rows_per_record)
@@ -52,20 +59,16 @@ class Pipeline:
             raise ValueError(
                 "The parser takes a record_id, which a Stream doesn't know in training. Use oi.TFRecords."
             )
-        if settings.caches_decoded:
-            decoded_cache.check_usable(self.parser, reader)
-            if not settings.service and not has_remote_workers():
-                limit = reader.run.limit
-                decoded_cache.check_fits(
-                    self.parser, [each.head(limit) if limit else each for each in source._record_sets]
-                )
+        decoded = settings.decoded
+        self._decoder = Decoder(self.parser, decoded, opened, self.rows_per_record) if decoded else None
         self.parsing = self._parsing_with(PLAIN)
-        on_lengths = self.parser._lengths.options if self.parser._lengths else {}
-        self.batching = self.batching._fitted(source, reader, self.parsing.measure, on_lengths)
+        self._lengths = first.lengths if (first := built_in_of(self.parser)) else None
+        self._on_lengths = self._lengths.options if self._lengths else {}
+        self.batching = self.batching._fitted(source, reader, self.parsing.measure, self._on_lengths)
         self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
 
     def _for_parser(self, reader: Reader) -> Reader:
-        return with_extra_rows(reader, self.parser._repeats, self.parser._partners)
+        return with_extra_rows(reader, self.images.repeats, self.images.partners) if self.images else reader
 
     def check_start(self, step: int) -> None:
         last = self.reader.counted(f"start_step={step}", "After a restart, give it another seed. ").last_start
@@ -77,22 +80,35 @@ class Pipeline:
     def host(self, input_context: tf.distribute.InputContext | None) -> Host:
         return Host.of(input_context, self.settings.global_batch_size, self.rows_per_record)
 
-    def _parsing_with(self, imaging: Imaging) -> Parsing:
+    def _parsing_with(self, context: Context, cache: DecodedCache | None = None) -> Parsing:
         settings = self.settings
         weighted = self.reader.run.pads and settings.mode is not Mode.PREDICT
-        stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted, imaging=imaging)
+        stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted, context=context, cache=cache)
         return Parsing(stacker, self.reader, settings.seed, settings.threads)
 
-    def _parsing_for(self, *, is_native: bool, is_shared: bool) -> Parsing:
-        """A shared one lasts as long as the reader's caches, so later datasets find its decoded images."""
-        decodes_once = self.settings.caches_decoded
-        if not is_native and not decodes_once:
+    def _plain_parsing(self, *, as_uint8: bool = False, is_sent: bool = False) -> Parsing:
+        # A `batch` function is quicker than a table of its rows.
+        decoder = self._decoder if self.parser.each else None
+        if not decoder and not as_uint8:
             return self.parsing
+        return self._parsing_with(
+            Context(as_uint8=as_uint8), CacheInMemory(decoder, is_sent=is_sent) if decoder else None
+        )
 
-        def anew() -> Parsing:
-            return self._parsing_with(Imaging(is_native, new_cache() if decodes_once else None))
-
-        return self.reader.cached(("parsing", is_native), anew) if is_shared else anew()
+    def _local_stages(self, *, native: bool) -> tuple[Reader, Parsing]:
+        """The reader and the parsing for a dataset that isn't saved or sent to a service."""
+        decoder, record_sets = self._decoder, self._opened.record_sets()
+        if decoder and native and record_sets:
+            cache = CacheOnDisk(decoder, record_sets, _described(record_sets))
+            reader = self._for_parser(ReaderUntilFull(self._opened, cache.is_full))
+            return reader, self._parsing_with(Context(native=True), cache)
+        if decoder and record_sets and self.parser.each and not has_remote_workers():
+            check_fits_in_memory(decoder, sum(map(len, record_sets)))
+        if native and self.images:
+            return self.reader, self._parsing_with(
+                Context(native=True), CacheInMemory(decoder) if decoder else None
+            )
+        return self.reader, self._plain_parsing()
 
     def batches(self, host: Host, around: Callable[[Batches], Batches] | None = None) -> Batches:
         """`host`'s parsed batches.
@@ -100,41 +116,40 @@ class Pipeline:
         A graph that is to be saved has an `around`, which wraps the reading and batching to check the files.
         Such a graph is always plain.
         """
-        runs_here = self.settings.native and around is None and not has_remote_workers()
-        is_native = runs_here and _has_kernel()
-        parsing = self._parsing_for(is_native=is_native, is_shared=around is None)
-        rows = self.batching._open(self.reader, host, parsing.measure)
+        native = self.settings.native and around is None and not has_remote_workers()
+        if around:
+            reader, parsing = self.reader, self._plain_parsing()
+        else:  # Later datasets then find the traces, and what has been decoded.
+            reader, parsing = self.reader.cached(
+                ("stages", native), lambda: self._local_stages(native=native)
+            )
+        if self.settings.batching and self._lengths and self._lengths.annotated:
+            reader = AnnotatingReader(reader, self._lengths.annotated)
+        rows = self.batching._open(reader, host, parsing.measure)
         rows, size = around(rows) if around else rows, self.reader.run.batch_size // host.replicas
-        cores = os.cpu_count() if runs_here else None  # A plain graph may run on another machine.
+        cores = os.cpu_count() if native else None  # A plain graph may run on another machine.
         return lambda start_step: parsing.apply(rows(start_step), size, cores)
 
     def numbered_batches(self, host: Host, *, as_uint8: bool) -> tuple[Numbered, Numbered]:
         """Plain graphs for a service: that of its workers, and that of a trainer which stands in for one."""
-        decodes_once, size = self.settings.caches_decoded, self.reader.run.batch_size // host.replicas
-
-        def parsing_with(make_cache: Callable[[], tf.Tensor]) -> Parsing:
-            if not decodes_once and not as_uint8:
-                return self.parsing
-            return self._parsing_with(
-                Imaging(cache=make_cache() if decodes_once else None, as_uint8=as_uint8)
-            )
+        run, size = self.reader.run, self.reader.run.batch_size // host.replicas
 
         def numbered(reader: Reader, parsing: Parsing) -> Numbered:
             rows = self.batching._open(reader, host, parsing.measure)
             return lambda choose: parsing.apply_numbered(choose(rows), size)
 
-        run, sent = self.reader.run, parsing_with(new_sendable_cache)
+        sent = self._plain_parsing(as_uint8=as_uint8, is_sent=True)
         own_reader = self._for_parser(self.source._open_briefly(run)) if run.caches else self.reader
-        own_parsing = parsing_with(new_cache) if decodes_once else sent
+        own_parsing = self._plain_parsing(as_uint8=as_uint8) if self._decoder else sent
         return numbered(self.reader, sent), numbered(own_reader, own_parsing)
 
     def normalised(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Finishes batches that were parsed `as_uint8`."""
-        arrival = self.parser._arrival
+        arrival = self.images.arrival if self.images else None
         assert arrival
-        imaging = Imaging(self.settings.native and not has_remote_workers() and _has_kernel())
+        context = Context(self.settings.native and not has_remote_workers())
         # The pair keeps `map` from spreading a tuple over the parameters.
-        return batches.enumerate().map(lambda _, batch: arrival(batch, imaging), num_parallel_calls=2)
+        return batches.enumerate().map(lambda _, batch: arrival(batch, context), num_parallel_calls=2)
 
     def local_batches(self, host: Host) -> Batches:
         """`batches`, traced once for many hosts. On a TPU pod, one process builds them all."""
@@ -209,14 +224,10 @@ class Pipeline:
         """What of the parser decides the steps, where batching goes by its lengths. It reads records."""
         if not (digest := self.batching._parser_digest(self.reader, self.parsing.measure)):
             return {}
-        return {**(self.parser._lengths.options if self.parser._lengths else {}), "buckets": digest}
+        return {**self._on_lengths, "buckets": digest}
 
 
-@functools.cache  # So that it warns once.
-def _has_kernel() -> bool:
-    if problem := kernel_problem():
-        warn(
-            "native=True falls back on TensorFlow's slower ops, which give the same batches. "
-            f"The kernel is off: {problem}."
-        )
-    return not problem
+def _described(record_sets: Sequence[Records]) -> str:
+    """What `official-inputs cache` calls them."""
+    ((first, _),) = record_sets[0].locate(np.zeros(1, np.int64))
+    return f"{counted(sum(map(len, record_sets)), 'record')}, such as those of {os.path.dirname(first)}"

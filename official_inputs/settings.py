@@ -19,6 +19,7 @@ from official_inputs.errors import (
 )
 from official_inputs.modes import Mode
 from official_inputs.order.steps import Remainder, Run
+from official_inputs.parsing.decoder import Decoded
 
 
 class EpochsOfEachLoop(int):
@@ -40,7 +41,7 @@ class Settings:
     shuffle: bool | None
     remainder: Remainder
     on_error: str
-    cache: bool | str
+    cache: bool | str | Decoded
     native: bool
     batching: Any  # A `Batching` or None.
     service: Any  # A `Service` or None, which `service.jobs` checks.
@@ -60,8 +61,8 @@ class Settings:
                 checked[name] = as_int(name, getattr(self, name), minimum=1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        if not isinstance(self.cache, bool) and not self.caches_decoded:
-            raise ValueError(f"cache={self.cache!r} must be True or False, or 'decoded' for images.")
+        if not isinstance(self.cache, bool) and not self.decoded:
+            raise ValueError(f"cache={self.cache!r} must be True, False, 'decoded' or an oi.Decoded(...).")
         check_bool("native", self.native)
         check_choice("on_error", self.on_error, ["raise", "skip"])
         if not isinstance(self.batching, Batching | None):
@@ -80,8 +81,11 @@ class Settings:
         return self.mode is Mode.TRAIN
 
     @property
-    def caches_decoded(self) -> bool:
-        return isinstance(self.cache, str) and self.cache == "decoded"
+    def decoded(self) -> Decoded | None:
+        """The options of the decoded cache, if there is one."""
+        if isinstance(self.cache, str):
+            return Decoded() if self.cache == "decoded" else None
+        return self.cache if isinstance(self.cache, Decoded) else None
 
     @property
     def epoch_count(self) -> int | None:
@@ -104,7 +108,7 @@ class Settings:
             remainder=self.remainder,
             seed=self.seed if (self.training if self.shuffle is None else self.shuffle) else None,
             limit=self.num_examples and self.num_examples // rows_per_record,
-            caches=bool(self.cache),
+            caches=self.cache is True,
             skips=self.on_error == "skip",
             loops=isinstance(self.epochs, EpochsOfEachLoop),
         )

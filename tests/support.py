@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ import official_inputs as oi
 from official_inputs.compat.tensorflow import graphs_in
 from official_inputs.files import retrying
 from official_inputs.input_fn import pipeline_of
-from official_inputs.ops.graphs import added_ops
 from official_inputs.order.steps import Host
+from official_inputs.parsing.built_in import ImageFunction
 
 retrying.WAITS = (0.01, 0.02, 0.07, 0.2)  # Before any reader is traced.
 
@@ -88,8 +89,26 @@ def batches(dataset, limit=None):
     return list(itertools.islice(dataset.as_numpy_iterator(), limit))
 
 
-def native_ops_in(dataset):
-    return {op.removeprefix("OfficialInputs") for graph in graphs_in(dataset) for op in added_ops(graph)}
+def callbacks_in(dataset):
+    """The names of our calls into Python."""
+    return {
+        name
+        for graph in graphs_in(dataset)
+        for name in re.findall(r"\[the ([a-z ]+) of official_", graph.SerializeToString().decode("latin-1"))
+    }
+
+
+def assert_same_bytes(found, expected):
+    def described(value):
+        array = np.asarray(value)
+        return array.dtype, array.shape, array.tolist() if array.dtype == object else array.tobytes()
+
+    assert tf.nest.map_structure(described, found) == tf.nest.map_structure(described, expected)
+
+
+def image_parser(parse, **declared):
+    """A parser that declares what an image parser can. `parse` gets a batch's `Inputs`."""
+    return oi.Parser(each=ImageFunction(parse=lambda inputs, _: parse(inputs), decode=None, **declared))
 
 
 def _hosts_are_alike(fn):

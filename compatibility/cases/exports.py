@@ -23,7 +23,14 @@ def _loaded(path):
 
 
 def _save_training(folder):
-    fn = oi.InputFn(examples.photos(), "classification", "train", 4, params={"output_size": 16}, start_step=5)
+    fn = oi.InputFn(
+        examples.photos(),
+        "classification",
+        "train",
+        4,
+        params={"output_size": 16, "aug_crop": False},
+        start_step=5,
+    )
     oi.save(fn, folder / "train.oi", num_replicas=2)
 
 

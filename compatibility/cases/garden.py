@@ -66,7 +66,10 @@ def _task_inputs(name, files, model, data):
 @case
 def classification_task():
     return _task_inputs(
-        "Classification", examples.photos(), {"num_classes": 5, "input_size": [24, 24, 3]}, {}
+        "Classification",
+        examples.photos(),
+        {"num_classes": 5, "input_size": [24, 24, 3]},
+        {"aug_crop": False},
     )
 
 

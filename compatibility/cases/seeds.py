@@ -63,7 +63,9 @@ def built_in_parser_extended():
     def add_noise(image, label, seed, record_id):
         return image + tf.random.stateless_normal(image.shape, seed), label, record_id
 
-    parser = oi.make_parser("classification", {"output_size": 16}, "train").then(each=add_noise)
+    parser = oi.make_parser("classification", {"output_size": 16, "aug_crop": False}, "train").then(
+        each=add_noise
+    )
     return run(oi.InputFn(examples.photos(), parser, "train", 4))
 
 

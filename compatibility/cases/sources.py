@@ -141,5 +141,9 @@ def tfds():
         "function": run(oi.InputFn(source("train[10%:90%]"), seeded, "train", 6, start_step=2), host(1, 2)),
         "supervised": run(oi.InputFn(source("test+train[:4]", as_supervised=True), None, "eval", 4)),
         "encoded": run(oi.InputFn(source("test", skip_decoding="image"), None, "predict", 4)),
-        "named": run(oi.InputFn(source("train"), "classification", "train", 4, params={"output_size": 8})),
+        "named": run(
+            oi.InputFn(
+                source("train"), "classification", "train", 4, params={"output_size": 8, "aug_crop": False}
+            )
+        ),
     }

@@ -11,6 +11,7 @@ _SMALL_ANCHORS = {"output_size": 64, "min_level": 3, "max_level": 5}
 
 
 def _photos(mode, **params):
+    params = {"aug_crop": mode != "train"} | params
     return run(oi.InputFn(examples.photos(), "classification", mode, 8, params=params), host(1, 2))
 
 
@@ -21,7 +22,10 @@ def _scenes(parser, mode, *, values=True, **params):
 
 @case
 def classification():
-    return {mode: _photos(mode) for mode in ("train", *_OTHER_MODES)}
+    """What a crop draws from its seed is no stored format, so with crops only the labels are compared."""
+    labels = oi.make_parser("classification", {}, "train").then(each=lambda image, label: label)
+    cropped = run(oi.InputFn(examples.photos(), labels, "train", 8), host(1, 2))
+    return {"cropped": cropped} | {mode: _photos(mode) for mode in ("train", *_OTHER_MODES)}
 
 
 @case

@@ -268,10 +268,14 @@ class _Regrouping:
             lambda rows: self._measure(rows).map(lambda found: self._sorted(rows, found))
         )
         first_steps = tf.data.Dataset.range(start, stop, window)
-        return tf.data.Dataset.zip(first_steps, by_length.prefetch(1)).flat_map(self._dealt)
+        windows = tf.data.Dataset.zip(first_steps, by_length.prefetch(1))
+        return windows.flat_map(lambda first_step, pair: self._dealt(first_step, *pair))
 
-    def _sorted(self, rows: Rows, found: tf.Tensor) -> Rows:
-        """A window's rows by ascending bucket, given the lengths that were `found`."""
+    def _sorted(self, rows: Rows, found: tf.Tensor) -> tuple[Rows, tf.Tensor]:
+        """A window's rows by ascending bucket, given the lengths that were `found`, and its records.
+
+        The rows hold indices into those, so that a host copies only its own, and once.
+        """
         size, lengths = rows.size(), self._bucket._all_lengths
         is_bad = found > lengths[-1]
         # A bad record goes with its neighbour, or the bad ones would make whole batches. It counts as
@@ -280,11 +284,10 @@ class _Regrouping:
         buckets = tf.searchsorted(lengths, counted, out_type=tf.int64)
         groups = tf.where(is_bad, tf.roll(buckets, 1, 0), buckets)
         groups = tf.where(rows.positions == PADDING, tf.cast(len(lengths), tf.int64), groups)
-        return rows._replace(lengths=tf.gather(lengths, buckets)).at(
-            tf.argsort(groups * size + tf.range(size))
-        )
+        indexed = rows._replace(records=tf.range(size), lengths=tf.gather(lengths, buckets))
+        return indexed.at(tf.argsort(groups * size + tf.range(size))), rows.records
 
-    def _dealt(self, first_step: tf.Tensor, rows: Rows) -> tf.data.Dataset:
+    def _dealt(self, first_step: tf.Tensor, rows: Rows, records: tf.Tensor) -> tf.data.Dataset:
         """This host's batches of a sorted window."""
         schedule, host, size = self._schedule, self._host, rows.size()
         starts = tf.range(0, size, schedule.batch_size, dtype=tf.int64)
@@ -304,7 +307,8 @@ class _Regrouping:
             step = tf.nest.map_structure(lambda column: column[starts[number] : stops[number]], rows)
             step_size = schedule.batch_size if schedule.pads else step.size()
             own = slice_of(step, replica, host.replicas, step_size)
-            own = own._replace(lengths=tf.zeros_like(own.lengths) + tf.reduce_max(step.lengths))
+            longest = tf.zeros_like(own.lengths) + tf.reduce_max(step.lengths)
+            own = own._replace(records=tf.gather(records, own.records), lengths=longest)
             return own if schedule.short_rows else with_size(own, schedule.batch_size // host.replicas)
 
         replicas = tf.range(host.local_replicas, dtype=tf.int64) * host.count + host.index

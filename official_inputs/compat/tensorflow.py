@@ -1,9 +1,10 @@
 """Private names of TensorFlow. Each private module is imported only by the function that needs it."""
 
 import contextlib
+import gc
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -94,3 +95,36 @@ def graphs_in(dataset: tf.data.Dataset) -> Iterator[tf.compat.v1.GraphDef]:
 def owner_of(handle: tf.Tensor) -> Any:
     """The table or variable behind a captured handle, or None. A SavedModel has to be handed each."""
     return getattr(handle, "_parent_trackable", lambda: None)()
+
+
+def register_callback(name: str, function: Callable[..., Any]) -> None:
+    """Lets a `PyFunc` op call `function`. `tf.numpy_function` would name it by a count of this process."""
+    from tensorflow.python.ops import script_ops
+
+    script_ops._py_funcs._funcs[name] = function
+
+
+def stop_iterators() -> None:
+    """Gives each iterator on a CPU an empty dataset, which waits until the threads of its own have ended."""
+    from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+    from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+
+    def empty(spec: Any) -> tf.Tensor:
+        never = tf.autograph.experimental.do_not_convert(
+            lambda _: tf.experimental.Optional.empty(spec).get_value()
+        )
+        return tf.data.experimental.to_variant(tf.data.Dataset.range(0).map(never))
+
+    gc.unfreeze()
+    kinds = {OwnedIterator: "_iterator_resource", OwnedMultiDeviceIterator: "_multi_device_iterator_resource"}
+    for each in gc.get_referrers(*kinds):
+        handle = getattr(each, kinds[type(each)], None) if type(each) in kinds else None
+        if handle is None or tf.is_symbolic_tensor(handle) or "CPU" not in handle.device:
+            continue
+        with tf.init_scope(), tf.device(handle.device), contextlib.suppress(tf.errors.OpError):
+            if type(each) is OwnedIterator:
+                tf.raw_ops.MakeIterator(dataset=empty(each.element_spec), iterator=handle)
+            else:
+                tf.raw_ops.MultiDeviceIteratorInit(
+                    dataset=empty(each.element_spec), multi_device_iterator=handle, max_buffer_size=1
+                )

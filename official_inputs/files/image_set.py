@@ -104,3 +104,10 @@ class ImageSet(Records):
     @functools.cached_property
     def digest(self) -> str:
         return hashlib.sha256(b"images " + self.table.identities.astype("<i8").tobytes()).hexdigest()[:16]
+
+    @functools.cached_property
+    def content_digest(self) -> str:
+        table = self.listed().table
+        digest = hashlib.sha256(np.stack([table.places, table.checksums]).astype("<i8").tobytes())
+        digest.update(b"".join([*table.heads, *table.tails]))
+        return digest.hexdigest()[:16]

@@ -112,6 +112,11 @@ class Records(abc.ABC):
         """A hash of the records, which stays when they are copied to another folder."""
 
     @property
+    def content_digest(self) -> str:
+        """A hash that changes whenever any of the records' places has other bytes."""
+        return self.digest
+
+    @property
     def record_files(self) -> list[str]:
         """The paths of the TFRecord files that they lie in. Images that are read in place have none."""
         return [part.file.path for part in self.parts]

@@ -11,8 +11,7 @@ from official_inputs.files.storage import is_remote
 from official_inputs.frameworks import large_photos
 from official_inputs.input_fn import InputFn, dataset_from, pipeline_of
 from official_inputs.ops.datasets import size_of
-from official_inputs.ops.fitting import kernel_problem
-from official_inputs.parsing.parser import Parser, decodes_images
+from official_inputs.parsing.parser import Parser, image_function_of
 
 # A pipeline that runs at this much of the rate of reading alone is waiting for that, whatever uses the CPU.
 _CLOSE = 0.8
@@ -43,10 +42,7 @@ def stages_of(fn: InputFn, parser: Parser, whole: tf.data.Dataset, rows_per_reco
     settings = pipeline_of(fn).settings
 
     def ending_with(parser: Parser) -> tf.data.Dataset:
-        cache = settings.cache if decodes_images(parser) else bool(settings.cache)
-        return dataset_from(
-            fn.replace(parser=parser, params=None, batching=None, service=None, cache=cache), 0, None
-        )
+        return dataset_from(fn.replace(parser=parser, params=None, batching=None, service=None), 0, None)
 
     @tf.autograph.experimental.do_not_convert
     def reduced(example: Any) -> tf.Tensor:
@@ -56,7 +52,8 @@ def stages_of(fn: InputFn, parser: Parser, whole: tf.data.Dataset, rows_per_reco
         numbers = [tf.cast(tf.strings.length(x) if x.dtype == tf.string else x, tf.float32) for x in firsts]
         return tf.fill([rows_per_record], tf.reduce_sum(tf.concat(numbers, 0)))
 
-    stages = [Stage("reading", ending_with(Parser()), rows_per_record)]
+    # A decoded cache takes the place of reading.
+    stages = [] if settings.decoded else [Stage("reading", ending_with(Parser()), rows_per_record)]
     if parser.each or parser.batch:
         unstacked = Parser(each=parser.each).then(each=reduced) if parser.each else parser
         stages += [Stage("parsing", ending_with(unstacked), 1), Stage("batching", whole, 1)]
@@ -103,7 +100,7 @@ def advice(fn: InputFn, limit: str, timings: Sequence[Timing], batch_spec: Any) 
     if limit == "reading":
         remedies = _for_reading(fn)
     else:
-        remedies = _for_parsing(fn, timings[1]) if limit == "parsing" else _for_batching(fn, batch_spec)
+        remedies = _for_parsing(fn, timings[-2]) if limit == "parsing" else _for_batching(fn, batch_spec)
     *first, last = remedies
     listed = f"{'; '.join(first)}; or {last}" if first else last
     photos = large_photos.advice(fn, batch_spec)
@@ -132,11 +129,11 @@ def _for_parsing(fn: InputFn, timing: Timing) -> Iterator[str]:
     if timing.rate * timing.cpu < _IDLE_CORES:
         yield "a parser that doesn't wait: this one leaves the cores idle, as calls to Python or storage do"
         return
-    if decodes_images(parser):
-        if not settings.native and not kernel_problem():
+    if image_function_of(parser):
+        if not settings.native:
             yield "native=True"
-        if not settings.caches_decoded:
-            yield "cache='decoded', if the decoded images fit in memory"
+        if not settings.decoded:
+            yield "cache='decoded', which decodes each image once"
         yield "less augmentation"
     elif timing.cpu < _SMALL_EXAMPLE:
         yield "oi.Parser(batch=...), which parses a batch at a time" if parser.each else "a larger batch"
@@ -147,9 +144,9 @@ def _for_parsing(fn: InputFn, timing: Timing) -> Iterator[str]:
 
 def _for_batching(fn: InputFn, batch_spec: Any) -> Iterator[str]:
     parser, settings = pipeline_of(fn).parser, pipeline_of(fn).settings
-    if not settings.native and not kernel_problem():
+    if image_function_of(parser) and not settings.native:
         yield "native=True"
     types = {spec.dtype for spec in tf.nest.flatten(batch_spec) if isinstance(spec, tf.TensorSpec)}
-    if decodes_images(parser) and tf.uint8 not in types:
+    if image_function_of(parser) and tf.uint8 not in types:
         yield "the parser's dtype='uint8', and normalising in the model"
     yield "less work on whole batches" if parser.batch else "smaller examples"

@@ -11,7 +11,6 @@ from PIL import Image
 from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsing.parser import decodes_images
 
 # From here on, most random crops can still be decoded at half their size.
 _TOO_LARGE = 3
@@ -21,8 +20,9 @@ _MARGIN = 9 / 7
 
 def advice(fn: InputFn, batch_spec: Any) -> str | None:
     """What would speed up decoding, if the first images' median short side is several times the output's."""
-    params = pipeline_of(fn).settings.params or {}
-    if not decodes_images(pipeline_of(fn).parser) or params.get("raw_shape"):
+    settings = pipeline_of(fn).settings
+    params, is_shrunk = settings.params or {}, settings.decoded and settings.decoded.short_side
+    if not pipeline_of(fn).images or params.get("raw_shape") or is_shrunk:
         return None
     keys, sides, jpegs = SampleKeys(fn.source._sample()), [], 0
     names = [params["image_field_key"]] if params.get("image_field_key") else IMAGE_KEYS
@@ -34,12 +34,12 @@ def advice(fn: InputFn, batch_spec: Any) -> str | None:
     output = _output_side(batch_spec)
     if not sides or not output or (stored := statistics.median_low(sides)) < _TOO_LARGE * output:
         return None
-    can_reduce = 2 * jpegs > len(sides) and not params.get("reduce_jpeg")
+    can_reduce = 2 * jpegs > len(sides) and not params.get("reduce_jpeg") and not settings.decoded
     command = "records" if all(each.record_files for each in fn.source._record_sets) else "images"
     text = (
-        f"The images have a short side of about {stored:,} pixels, and the model gets {output}. Decoding is "
-        "fastest if they are prepared: "
-        f"`official-inputs convert {command} --short_side={round(_MARGIN * output)}`."
+        f"The images have a short side of about {stored:,} pixels, and the model gets {output}. Shrink "
+        f"them once, with cache=oi.Decoded(short_side={(side := round(_MARGIN * output))}) or with "
+        f"`official-inputs convert {command} --short_side={side}`."
     )
     if can_reduce:
         text += " With no new files, the parser's reduce_jpeg=true decodes fewer pixels."

@@ -36,7 +36,7 @@ class Loader:
     """Gives this process's batch of each step, as arrays of NumPy, JAX or PyTorch.
 
     Loop over it, call `next` on it, or hand it to Lightning in place of a `DataLoader`. While you work on one
-    batch, the next is already on its way to the device. It always runs as with `native=True`.
+    batch, the next is already on its way to the device.
 
     | The `InputFn` | A new loop gives | `len(loader)` |
     | --- | --- | --- |
@@ -175,7 +175,7 @@ class Loader:
 
     def _input_of(self, loop: int) -> InputFn:
         """The input that is really run."""
-        changes: dict[str, Any] = {} if self._settings.native else {"native": True}
+        changes: dict[str, Any] = {}
         with tf.device("CPU"):
             if self._runs_on:
                 changes["epochs"] = EpochsOfEachLoop(self._settings.epoch_count or 0)

@@ -106,7 +106,8 @@ def _copy_to_time(fn: InputFn, hosts: int) -> InputFn:
     size = fn.global_batch_size // hosts
     # With another seed it reads records that the system hasn't just cached.
     changes: dict[str, Any] = {"global_batch_size": size, "seed": fn.seed ^ 1, "start_step": 0}
-    if pipeline_of(fn).settings.cache:  # The copy has a cache of its own, which has to stay small.
+    settings = pipeline_of(fn).settings
+    if settings.cache and not (settings.decoded and settings.native):  # One in memory is the copy's own.
         if fn.source._takes_limit:
             changes["num_examples"] = min(2 * size, fn.num_examples)
         else:

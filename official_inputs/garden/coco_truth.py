@@ -89,15 +89,14 @@ def objects_in(
     def parse(record: tf.Tensor, record_id: tf.Tensor) -> dict[str, tf.Tensor]:
         example = reader.parse(record)
         objects = reader.objects(example)
-        size = (
-            tf.shape(decode_image(reader.encoded_image(example), 3))[:2] if sizes else tf.ones([2], tf.int32)
-        )
+        size = tf.shape(decode_image(example[reader.image_key], 3))[:2] if sizes else tf.ones([2], tf.int32)
         boxes = box_ops.in_format(objects.boxes * box_ops.twice(size), "xywh")
         found = objects._replace(boxes=boxes, areas=objects.pixel_areas(size))._asdict()
         return found | {"id": reader.source_id(example, record_id), "size": size}
 
     singly = fn.replace(
         service=None,
+        cache=False,
         parser=Parser(each=parse),
         params=None,
         mode=Mode.EVAL,

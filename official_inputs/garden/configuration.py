@@ -271,7 +271,7 @@ def _add_earlier_choices(task: dict[str, Any]) -> None:
 
 
 def keep_choices(config: config_definitions.ExperimentConfig, model_dir: str) -> None:
-    """Gives a run that goes on its earlier split and image size, where the config leaves them open."""
+    """Gives a run that goes on its earlier split, image size and cache, where the config leaves them open."""
     stored, model = read_params(model_dir)["task"], config.task.get("model")
     if model and "input_size" in model and not model.input_size:
         model.input_size = (stored.get("model") or {}).get("input_size", [])
@@ -281,6 +281,10 @@ def keep_choices(config: config_definitions.ExperimentConfig, model_dir: str) ->
             continue
         if data.max_left_out is None and names_images(data):
             data.max_left_out = earlier.get("max_left_out")
+        if data.cache is None:
+            data.cache = earlier.get("cache", False)
+        if data.cache == "decoded" and data.get("cache_short_side") is None:
+            data.override({"cache_short_side": earlier.get("cache_short_side") or 0})
         if data.exact is None:
             data.exact = earlier.get("exact")
         if data.group is None and earlier.get("group") is False:

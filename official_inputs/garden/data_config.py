@@ -42,7 +42,9 @@ class InputFields(config_definitions.DataConfig):
         enable_round_robin_tf_data_service: Model Garden's name for `ordered_tf_data_service`. It uses no
             `tf_data_service_job_name`.
         threads: The size of a private thread pool.
-        native: Whether to use the compiled kernel. By default a named parser does, if it was built.
+        native: As for `InputFn`: false gives a plain graph.
+        cache_short_side, cache_folder: With `cache: decoded`, the `short_side` and `folder` of `Decoded`.
+            0 doesn't shrink. Under `train`, validation takes training's, and so do `predict` and `export`.
         local_copy: A folder on this machine to copy remote files to, as for `TFRecords` and `Tfds`.
         group: With `holdout`, a feature's key. Records with the same value stay on one side. Left open, it is
             a column of people, such as `patient`, if there is one. `false` splits without groups.
@@ -75,6 +77,8 @@ class InputFields(config_definitions.DataConfig):
     enable_round_robin_tf_data_service: bool = False
     threads: int | None = None
     native: bool | None = None
+    cache_short_side: int | None = None
+    cache_folder: str | None = None
     local_copy: str | None = None
     group: str | bool | None = None
     stratify: str | None = None

@@ -10,9 +10,9 @@ from official_inputs.garden.tasks import known_to
 from official_inputs.ops.anchors import batched_targets
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.vision.detection import DetectionOptions
+from official_inputs.parsers.vision.marks import covered_size
 from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsers.vision.retinanet import RetinaNetOptions
-from official_inputs.parsers.vision.scenes import filled_size
 
 _SCALING = ("mean", "stddev", "rescale")
 
@@ -57,7 +57,7 @@ def retinanet_inputs(images: tf.Tensor, labels: Mapping[str, tf.Tensor], options
         tf.cast(labels["classes"], tf.int64),
     )
     # Padding is 0 after normalising, not before.
-    filled = filled_size(labels)
+    filled = covered_size(info)
     lines, columns = (tf.range(side) < filled[:, axis, None] for axis, side in enumerate(parsed.output_size))
     is_image = tf.expand_dims(
         lines[:, :, None] & columns[:, None], 3 if parsed.data_format == "channels_last" else 1

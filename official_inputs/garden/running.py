@@ -191,6 +191,7 @@ def _prepare(
         keep_choices(config, model_dir)
     if hasattr(config, "prepare"):
         config.prepare(model_dir)
+    _shrink_alike(*map(config.task.get, SIDES))
     used = [data for data in _data_configs(config.task, mode) if "exact" in data]
     if not used or not (rule := rule_of(without_namesakes(used[0]))):
         return
@@ -200,6 +201,14 @@ def _prepare(
     for data in _data_configs(config.task, "train_and_eval"):
         if is_other_side(data, used[0]) and given_rule(data) == asked:
             data.override(rule)
+
+
+def _shrink_alike(train: Any, validation: Any) -> None:
+    """A model is scored on images that are shrunk as those that it has learned from."""
+    side = train and train.get("cache_short_side")
+    if side and validation and "cache_short_side" in validation and validation.cache_short_side is None:
+        folder = validation.cache_folder or train.cache_folder
+        validation.override({"cache": "decoded", "cache_short_side": side, "cache_folder": folder})
 
 
 def _data_configs(task: config_definitions.TaskConfig, mode: str) -> list[config_definitions.DataConfig]:

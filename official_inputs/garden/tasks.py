@@ -17,8 +17,8 @@ from official_inputs.garden.reading import refuse, source_of
 from official_inputs.garden.takeover.start_step import dataset_of
 from official_inputs.input_fn import InputFn, pipeline_of
 from official_inputs.modes import Mode
-from official_inputs.ops.fitting import kernel_problem
 from official_inputs.order.steps import Host
+from official_inputs.parsing.decoder import Decoded
 from official_inputs.service import Service, host_and_port
 from official_inputs.service.jobs import is_shared_by_name
 
@@ -56,7 +56,7 @@ def input_fn(
             "Not needed here, where the order and the buffers follow from the index: %s.",
             ", ".join(superseded),
         )
-    count, native = config.get("num_examples"), config.get("native")
+    count = config.get("num_examples")
     return InputFn(
         source_of(config),
         parser,
@@ -67,12 +67,19 @@ def input_fn(
         num_examples=None if count == -1 else count,  # Mask R-CNN's "all".
         remainder=config.get("remainder") or remainder,
         on_error=config.get("on_error", "raise"),
-        cache=config.cache,
-        native=parser is not None and not kernel_problem() if native is None else native,
+        cache=_cache_of(config),
+        native=config.get("native") is not False,
         batching=_bucket_of(config),
         service=service,
         threads=config.get("threads"),
     )
+
+
+def _cache_of(config: DataConfig) -> bool | str | Decoded:
+    if config.cache == "decoded":
+        return Decoded(config.get("cache_short_side") or None, config.get("cache_folder") or None)
+    refuse(config, ("cache_short_side", "cache_folder"), "it goes with cache: decoded.")
+    return False if config.cache is None else config.cache
 
 
 def _bucket_of(config: DataConfig) -> Bucket | None:

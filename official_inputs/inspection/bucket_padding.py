@@ -16,7 +16,8 @@ from official_inputs.inspection.text_tables import aligned
 from official_inputs.ops import padding
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.order.steps import Host
-from official_inputs.parsing.stacking import Inputs, Stacker
+from official_inputs.parsing.built_in import Inputs
+from official_inputs.parsing.stacking import Stacker
 from official_inputs.pipeline import Pipeline
 
 # Rounded up to whole windows.
@@ -92,9 +93,9 @@ def _measure(pipeline: Pipeline, steps: int) -> _Measured:
 def _unpadded(stacker: Stacker, one: Inputs) -> Any:
     """What the `Bucket` would pad: the result of `each`, or else a batch of this one record."""
     if stacker.each:
-        return stacker.each(one.records, seed=one.seeds, record_id=one.numbers, oi_imaging=stacker.imaging)
+        return stacker.each(one.records, seed=one.seeds, record_id=one.numbers)
     assert stacker.batch
-    return stacker.batch(one.records[None], seed=one.seeds, record_id=one.numbers[None], oi_length=None)
+    return stacker.batch(one.records[None], seed=one.seeds, record_id=one.numbers[None])
 
 
 def _cells(tensor: Any) -> tf.Tensor:

@@ -13,8 +13,9 @@ from official_inputs.inspection.pipelines import Recipe
 from official_inputs.modes import Mode
 from official_inputs.order.hashing import example_seeds
 from official_inputs.order.shuffles import ceil_div
+from official_inputs.parsing.built_in import Inputs
 from official_inputs.parsing.parser import for_sample, make_parser
-from official_inputs.parsing.stacking import Inputs, Stacker, Work
+from official_inputs.parsing.stacking import Stacker, Work
 
 
 class ParserCheck:
@@ -28,7 +29,10 @@ class ParserCheck:
         if recipe.name == "classification":  # A crop decodes only a part of a JPEG, and may miss damage.
             parser = make_parser(recipe.name, {**recipe.params, "aug_crop": False}, mode)
         parser = for_sample(parser, lambda: sample, recipe.rows_per_record)
-        self._recipe, self._stacker = recipe, Stacker(parser, recipe.rows_per_record, weighted=False)
+        self._recipe, self._stacker = (
+            recipe,
+            Stacker(parser, recipe.rows_per_record, weighted=False, singly=True),
+        )
         self._size = max(recipe.global_batch_size // recipe.rows_per_record, 1)
         # For lengths that are chosen, no example is too long.
         has_limit = recipe.bucket and recipe.bucket.lengths != AUTO

@@ -13,7 +13,6 @@ from official_inputs.files.image_keys import IMAGE_KEY, LABEL_KEY
 from official_inputs.info.data_info import Suffix
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
-from official_inputs.ops.fitting import kernel_problem
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsing.parser import Parser, as_parser
@@ -104,7 +103,6 @@ class FilePipeline:
             params=self.params,
             seed=self.seed,
             batching=recipe.bucket,
-            native=not kernel_problem(),
         )
 
     @functools.cached_property

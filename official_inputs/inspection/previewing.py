@@ -19,7 +19,7 @@ from official_inputs.inspection.pipelines import PipelineSpec, Recipe
 from official_inputs.inspection.statistics import Classes
 from official_inputs.inspection.text_tables import aligned, number, shortened, wrapped
 from official_inputs.ops.datasets import size_of
-from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.previews import Preview, preview_of
 from official_inputs.parsers.vision.marks import label_names
 from official_inputs.terminal import printable
 
@@ -56,7 +56,7 @@ def preview(
         columns.append(
             ["File, record" if indexed else "File", *[*named, *["padding"] * size][: len(examples)]]
         )
-    hints = pipeline_of(fn).parser._preview or Preview()
+    hints = preview_of(pipeline_of(fn).parser)
     shown = tiles_of(examples, hints, _names_in_records(fn, recipe, hints, locations) | given_names)
     if shown and hints.image:
         columns.append(["Labels", *(shortened(tile.caption, width // 2) for tile in shown)])

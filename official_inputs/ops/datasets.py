@@ -95,7 +95,7 @@ class Box:
 
     @tf.autograph.experimental.do_not_convert
     def pack(self, element: Any) -> tf.Tensor:
-        element = tf.nest.map_structure(_as_tensor, as_element(element))
+        element = tf.nest.map_structure(as_tensor, as_element(element))
         self._spec = tf.nest.map_structure(
             lambda x: None if x is None else tf.type_spec_from_value(x), element
         )
@@ -113,5 +113,5 @@ class Box:
         return tf.nest.pack_sequence_as(self._spec, parts, expand_composites=True)
 
 
-def _as_tensor(value: Any) -> Any:
+def as_tensor(value: Any) -> Any:
     return value if value is None or tf.is_tensor(value) else tf.convert_to_tensor(value)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -10,51 +11,126 @@ from official_inputs.compat.tensorflow import NOT_INLINED
 from official_inputs.ops import headers
 from official_inputs.ops.checks import rarely, require
 from official_inputs.ops.headers import replaced
-from official_inputs.ops.images import grey
+from official_inputs.ops.images import grey, shrunk
+from official_inputs.ops.limits import MAX_PIXELS
 
-# From an image's [height, width] to the [top, left, height, width] to keep, all int32.
-Cropper = Callable[[tf.Tensor], tf.Tensor]
 # From an image's [height, width] to the size that what is kept will be resized to.
 Needed = Callable[[tf.Tensor], tf.Tensor]
 
 _REDUCTIONS = (1, 2, 4, 8)  # What libjpeg can divide the sides by.
 
 
+class Pixels(NamedTuple):
+    """A decoded image, which may have been reduced, and the height and width that its file holds."""
+
+    values: Any
+    stored_size: tf.Tensor
+
+
 def decode_image(
-    encoded: tf.Tensor, channels: int, cropper: Cropper | None = None, needed: Needed | None = None
+    encoded: tf.Tensor,
+    channels: int,
+    needed: Needed | None = None,
+    header: tf.Tensor | None = None,
+    box: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """Decodes JPEG, PNG, BMP, GIF or WebP. An animation gives its first frame, and alpha is dropped.
 
-    An image of more than `headers.MAX_PIXELS` is refused before it is decoded. With `needed`, a JPEG is
-    decoded at a half, a quarter or an eighth, where that still leaves so many pixels.
+    An image of more than `MAX_PIXELS` is refused before it is decoded.
+
+    Args:
+        encoded: The file's bytes.
+        channels: 1 or 3.
+        needed: With it, a JPEG is decoded at a half, a quarter or an eighth, if that leaves so many pixels.
+        header: The file's row of `headers_of`, if that is at hand.
+        box: The top, left, height and width to keep.
     """
 
     def png() -> tf.Tensor:
-        return tf.io.decode_image(headers.checked_png(encoded), channels=channels, expand_animations=False)
+        checked = headers.checked_png(encoded) if header is None else encoded
+        return tf.io.decode_image(checked, channels=channels, expand_animations=False)
 
     def other() -> tf.Tensor:
-        image = tf.cond(is_png(encoded), png, lambda: as_stored(encoded))
-        return _with_channels(_cropped(image, cropper), channels)
+        image = tf.cond(is_png(encoded), png, lambda: _with_channels(as_stored(encoded), channels))
+        if box is None:
+            return image
+        return tf.slice(image, tf.pad(box[:2], [[0, 1]]), tf.concat([box[2:], [-1]], 0))
 
-    image = tf.cond(is_jpeg(encoded), lambda: _decode_jpeg(encoded, channels, cropper, needed), rarely(other))
+    image = tf.cond(
+        is_jpeg(encoded), lambda: _decode_jpeg(encoded, channels, needed, header, box), rarely(other)
+    )
     image.set_shape([None, None, channels])  # `tf.ensure_shape` would be one more op for each image.
     return image
 
 
-def stored_size(encoded: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
-    """The height and width that `encoded` holds. `image` is all of it, decoded but perhaps reduced."""
-    return tf.cond(is_jpeg(encoded), lambda: tf.io.extract_jpeg_shape(encoded), lambda: tf.shape(image))[:2]
+def pixels_of(
+    image: tf.Tensor | Pixels, channels: int, needed: Needed | None = None, short_side: int | None = None
+) -> Pixels:
+    """`image`, decoded unless it is so already, and shrunk to `short_side`."""
+    if isinstance(image, Pixels):
+        return image
+    if short_side:  # Decoding at a half averages as shrinking does, and costs far less.
+        needed = lambda _: tf.constant([short_side, short_side])  # noqa: E731
+    values = decode_image(image, channels, needed)
+    size = tf.shape(values)
+    if needed:
+        size = tf.cond(is_jpeg(image), lambda: tf.io.extract_jpeg_shape(image), lambda: size)
+    return Pixels(shrunk(values, short_side) if short_side else values, tf.ensure_shape(size[:2], [2]))
 
 
-def decode_raw(
-    pixels: tf.Tensor, shape: tuple[int, int, int], channels: int, cropper: Cropper | None
-) -> tf.Tensor:
-    """Reads bytes that are the pixels themselves, as `[height, width, channels]`."""
-    size, expected = tf.strings.length(pixels), math.prod(shape)
+def headers_of(encoded: tf.Tensor) -> tf.Tensor:
+    """For each file, its height and width, and a JPEG's channels. One over the limit is an error."""
+
+    def each_by_itself() -> tf.Tensor:
+        if encoded.shape[0] == 1:
+            return _header(encoded[0])[None]
+        function = _header.get_concrete_function()
+        return tf.raw_ops.MapDefun(
+            arguments=[encoded], captured_inputs=[], output_types=[tf.int32], output_shapes=[[3]], f=function
+        )[0]
+
+    found = tf.cond(
+        tf.reduce_all(is_png(encoded)),
+        lambda: tf.pad(headers.png_size(encoded), [[0, 0], [0, 1]]),
+        each_by_itself,
+    )
+    found.set_shape([encoded.shape[0], 3])
+    pixels = tf.reduce_prod(tf.cast(found[:, :2], tf.int64), 1)
+
+    def refuse() -> tf.Tensor:
+        height, width, _ = tf.unstack(found[tf.argmax(pixels)], 3)
+        return headers.within_limit(found, width, height)
+
+    return tf.cond(tf.reduce_max(pixels) <= MAX_PIXELS, lambda: found, rarely(refuse))
+
+
+@tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+def _header(encoded: tf.Tensor) -> tf.Tensor:
+    def other() -> tf.Tensor:
+        size = tf.case(
+            [
+                (is_png(encoded), lambda: headers.png_size(encoded)),
+                # Its frames may be smaller than its header says.
+                (headers.has_mark(encoded, 0, b"GIF8"), lambda: tf.shape(as_stored(encoded))[:2]),
+            ],
+            default=lambda: tf.cast(tf.minimum(headers.other_size(encoded), tf.int32.max), tf.int32),
+        )
+        return tf.concat([size, [0]], 0)
+
+    return tf.cond(is_jpeg(encoded), lambda: tf.io.extract_jpeg_shape(encoded), rarely(other))
+
+
+def decode_raw(pixels: tf.Tensor, shape: tuple[int, int, int], channels: int) -> tf.Tensor:
+    """Reads a vector of bytes that are the pixels themselves, as `[count, height, width, channels]`."""
+    sizes, expected = tf.strings.length(pixels), math.prod(shape)
     advice = f" bytes, but raw_shape={list(shape)} makes {expected}. For encoded images, leave raw_shape out."
-    pixels = require(pixels, size == expected, lambda: ["The image has ", size, advice])
-    image = _cropped(tf.reshape(tf.io.decode_raw(pixels, tf.uint8), shape), cropper)
-    return image if shape[2] == channels else _with_channels(image, channels)
+    is_odd = sizes != expected
+    pixels = require(
+        pixels, ~tf.reduce_any(is_odd), lambda: ["The image has ", sizes[tf.argmax(is_odd)], advice]
+    )
+    tall = tf.reshape(tf.io.decode_raw(pixels, tf.uint8), [-1, *shape[1:]])
+    tall = tall if shape[2] == channels else _with_channels(tall, channels)
+    return tf.reshape(tall, [pixels.shape[0] or -1, *shape[:2], channels])
 
 
 def is_jpeg(encoded: tf.Tensor) -> tf.Tensor:
@@ -66,12 +142,12 @@ def is_png(encoded: tf.Tensor) -> tf.Tensor:
 
 
 def _decode_jpeg(
-    encoded: tf.Tensor, channels: int, cropper: Cropper | None, needed: Needed | None
+    encoded: tf.Tensor, channels: int, needed: Needed | None, header: tf.Tensor | None, box: tf.Tensor | None
 ) -> tf.Tensor:
-    height, width, stored_channels = tf.unstack(tf.io.extract_jpeg_shape(encoded), 3)
-    encoded = headers.within_limit(encoded, width, height)
-    size = tf.stack([height, width])
-    box = cropper and cropper(size)
+    if header is None:
+        header = tf.io.extract_jpeg_shape(encoded)
+        height, width, _ = tf.unstack(header, 3)
+        encoded = headers.within_limit(encoded, width, height)
 
     def reduced(channels: int, ratio: int) -> tf.Tensor:
         if box is None:
@@ -81,14 +157,14 @@ def _decode_jpeg(
     def decode(channels: int) -> tf.Tensor:
         if needed is None:
             return reduced(channels, 1)
-        room = tf.reduce_min((size if box is None else box[2:]) // needed(size))
+        room = tf.reduce_min((header[:2] if box is None else box[2:]) // needed(header[:2]))
         choice = tf.reduce_sum(tf.cast(room >= _REDUCTIONS[1:], tf.int32))
         return tf.switch_case(choice, [functools.partial(reduced, channels, ratio) for ratio in _REDUCTIONS])
 
     if channels == 3:
         return decode(3)
     # libjpeg can't turn CMYK into grey by itself.
-    return tf.cond(stored_channels == 1, lambda: decode(1), lambda: grey(decode(3)))
+    return tf.cond(header[2] == 1, lambda: decode(1), lambda: grey(decode(3)))
 
 
 def _reduced_box(box: tf.Tensor, ratio: int) -> tf.Tensor:
@@ -123,13 +199,6 @@ def _safe_webp(encoded: tf.Tensor) -> tf.Tensor:
         lambda: replaced(encoded, flags_at, bytes([animation | alpha])),
         lambda: encoded,
     )
-
-
-def _cropped(image: tf.Tensor, cropper: Cropper | None) -> tf.Tensor:
-    if cropper is None:
-        return image
-    top, left, height, width = tf.unstack(cropper(tf.shape(image)[:2]), 4)
-    return tf.slice(image, [top, left, 0], [height, width, -1])
 
 
 def _with_channels(image: tf.Tensor, channels: int) -> tf.Tensor:

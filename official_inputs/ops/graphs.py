@@ -3,12 +3,17 @@
 import functools
 import hashlib
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 _PYTHON_OPS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
+_IMPURE = re.compile(
+    "PyFunc|Variable|^Resource[GS]|^Rng|^Stateful(?!Part)|^ReadFile|^MatchingFiles|^Timestamp|^IteratorGet"
+    "|^(TextLine|TFRecord|FixedLengthRecord|CSV)Dataset"
+)
 # Each process names its datasets and resources as it goes, and has devices and a global seed of its own.
 _ATTRIBUTES_OF_THE_PROCESS = {"metadata", "shared_name", "config_proto", "executor_type", "seed", "seed2"}
 
@@ -23,6 +28,12 @@ def calls_python(graph: tf.compat.v1.GraphDef) -> bool:
     TensorFlow saves or sends such a graph without complaint, and it fails only when it runs.
     """
     return any(node.op in _PYTHON_OPS for node in _nodes_of(graph))
+
+
+def impure_ops(graph: tf.compat.v1.GraphDef) -> list[str]:
+    """The ops whose results may differ between two calls with the same arguments."""
+    nodes = _nodes_of(graph)  # Each op with a generator of its own has a second seed.
+    return sorted({node.op for node in nodes if "seed2" in node.attr or _IMPURE.search(node.op)})
 
 
 def added_ops(graph: tf.compat.v1.GraphDef) -> list[str]:

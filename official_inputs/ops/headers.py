@@ -85,25 +85,38 @@ def within_limit(encoded: tf.Tensor, width: tf.Tensor, height: tf.Tensor) -> tf.
         return tf.identity(encoded)
 
 
+def png_size(encoded: tf.Tensor) -> tf.Tensor:
+    """The height and width of a PNG, or of each in a vector."""
+    words = tf.io.decode_raw(
+        tf.strings.substr(encoded, 0, 24), tf.int32, little_endian=False, fixed_length=24
+    )
+    return tf.maximum(words[..., :3:-1], 1)
+
+
 def checked_png(encoded: tf.Tensor) -> tf.Tensor:
-    words = tf.io.decode_raw(encoded, tf.int32, little_endian=False, fixed_length=24)
-    *_, width, height = tf.unstack(tf.maximum(words, 1), 6)
+    height, width = tf.unstack(png_size(encoded), 2)
     return within_limit(encoded, width, height)
 
 
 def checked_other(encoded: tf.Tensor) -> tf.Tensor:
     """`encoded`, if it is a GIF, BMP or WebP image within the limit."""
+    height, width = tf.unstack(other_size(encoded), 2)
+    return within_limit(encoded, width, height)
+
+
+def other_size(encoded: tf.Tensor) -> tf.Tensor:
+    """The int64 height and width of a GIF, BMP or WebP image. Anything else is an error."""
     head = tf.cast(tf.io.decode_raw(encoded, tf.uint8, fixed_length=_HEAD_BYTES), tf.int64)
     marks, weights = _tables()
     matches = tf.reduce_all((head == marks) | (marks < 0), 1)
-    encoded = require(encoded, tf.reduce_any(matches), lambda: _no_image(encoded, head))
-    kind = tf.argmax(tf.cast(matches, tf.int32))
+    kind = require(
+        tf.argmax(tf.cast(matches, tf.int32)), tf.reduce_any(matches), lambda: _no_image(encoded, head)
+    )
     bits = tf.reshape(head[:, None] // 2 ** np.arange(8) % 2, [-1])
     bias = tf.gather(tf.constant([header.bias for header in _HEADERS], tf.int64), kind)
     sides = tf.reduce_sum(tf.gather(weights, kind) * bits, 1) + bias
     # A BMP that is stored from the top has a negative height.
-    width, height = tf.unstack(tf.maximum(tf.minimum(sides, 2**32 - sides), 1), 2)
-    return within_limit(encoded, width, height)
+    return tf.maximum(tf.minimum(sides, 2**32 - sides), 1)[::-1]
 
 
 def _tables() -> tuple[np.ndarray, np.ndarray]:

@@ -1,44 +1,13 @@
 """Cropping, resizing and scaling of one `[height, width, channels]` image."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.ops.checks import rarely
-
 RESIZE_METHODS = ("bilinear", "bicubic")
 _MOST_SHRINKING_AS_FLOAT = 3  # In area.
-
-
-def centre_crop_box(size: tf.Tensor, fraction: float) -> tf.Tensor:
-    """The square in the middle that covers `fraction` of the short side, rounded as Model Garden does."""
-    size = tf.cast(size, tf.float32)
-    side = fraction * tf.reduce_min(size)
-    corner = tf.cast((size - side) / 2, tf.int32)
-    return tf.concat([corner, tf.fill([2], tf.maximum(tf.cast(side, tf.int32), 1))], 0)
-
-
-def random_crop_box(
-    size: tf.Tensor,
-    seed: tf.Tensor,
-    area: Sequence[float],
-    aspect_ratio: Sequence[float],
-    fallback: Callable[[], tf.Tensor],
-) -> tf.Tensor:
-    """A crop of random area and shape, or `fallback()` where ten tries find none smaller than the image."""
-    corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
-        tf.concat([size, [1]], 0),
-        bounding_boxes=[[[0.0, 0.0, 1.0, 1.0]]],
-        seed=seed,
-        min_object_covered=area[0],
-        aspect_ratio_range=aspect_ratio,
-        area_range=area,
-        max_attempts=10,
-    )
-    corner, extent = corner[:2], extent[:2]
-    return tf.cond(tf.reduce_all(extent == size), rarely(fallback), lambda: tf.concat([corner, extent], 0))
 
 
 def resize(image: tf.Tensor, size: Sequence[int] | tf.Tensor, method: str = "bilinear") -> tf.Tensor:
@@ -54,6 +23,17 @@ def resize(image: tf.Tensor, size: Sequence[int] | tf.Tensor, method: str = "bil
     area = tf.reduce_prod(size) if tf.is_tensor(size) else math.prod(size)
     is_small = tf.size(image) // (3 * _MOST_SHRINKING_AS_FLOAT) < area
     return tf.cond(is_small, lambda: resized(tf.cast(image, tf.float32)), lambda: resized(image))
+
+
+def shrunk(image: tf.Tensor, short_side: int) -> tf.Tensor:
+    """A uint8 image with its short side at most `short_side`. Each pixel is the mean of what it covers."""
+    size = tf.cast(tf.shape(image)[:2], tf.float32)
+    smaller = tf.cast(tf.round(size * short_side / tf.reduce_min(size)), tf.int32)
+
+    def shrink() -> tf.Tensor:  # `antialias=True` takes nearly three times as long.
+        return to_uint8(tf.raw_ops.ResizeArea(images=image[None], size=smaller)[0], clip=False)
+
+    return tf.cond(tf.reduce_min(size) > short_side, shrink, lambda: image)
 
 
 def flip_if(condition: tf.Tensor, image: tf.Tensor) -> tf.Tensor:

@@ -46,7 +46,8 @@ def _copies(traced: Any) -> tuple[str, list[Any]]:
     """Copies for one device of the function `traced` and of those that it uses, and the name of the first."""
     library = traced.graph.as_graph_def().library
     library.function.append(traced.function_def)
-    functions, copies = {each.signature.name: each for each in library.function}, []
+    functions = {each.signature.name: each for each in library.function}
+    copies: list[Any] = []
     callees = {name: list(_callees(function)) for name, function in functions.items()}
 
     @functools.cache

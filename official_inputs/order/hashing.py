@@ -65,6 +65,12 @@ def example_seeds(seed: int, positions: tf.Tensor) -> tf.Tensor:
     return derive(root_key(seed, Purpose.EXAMPLES), positions[:, None], tf.constant([0, 1], tf.int64))
 
 
+def chances(seeds: tf.Tensor, count: int) -> tf.Tensor:
+    """`count` float32 numbers from 0 to below 1 for each of `seeds`, whatever other seeds are with it."""
+    drawn = derive(derive(seeds[:, :1], seeds[:, 1:]), tf.range(count, dtype=tf.int64))
+    return tf.cast(tf.bitwise.bitwise_and(drawn, 2**23 - 1), tf.float32) / 2**23
+
+
 def _feistel(index: tf.Tensor, size: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     """Permutes the cells of the nearly square grid that just holds `size`."""
     width = tf.cast(tf.math.ceil(tf.sqrt(tf.cast(size, tf.float64))), tf.uint64)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from official_inputs.parsers.vision.marks import Mark, marks_of, segments_of
+from official_inputs.parsing.parser import Parser, built_in_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Preview:
-    """A parser gives one as `Parser(_preview=...)`. The defaults guess from the tensors alone.
+    """A built-in parser declares one. The defaults guess from the tensors alone.
 
     The functions get one example, or its labels, as NumPy arrays.
 
@@ -30,3 +31,8 @@ class Preview:
     texts: Callable[[Any], dict[str, str]] = lambda example: {}
     labels_objects: bool | None = None
     label_offset: int = 0
+
+
+def preview_of(parser: Parser) -> Preview:
+    first = built_in_of(parser)
+    return first.preview if first and first.preview else Preview()

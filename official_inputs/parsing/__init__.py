@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from official_inputs.ops.datasets import ending_empty
 from official_inputs.parsing import skipping
+from official_inputs.parsing.built_in import Inputs
 from official_inputs.parsing.failures import FailedBatch, without_bad_partners
-from official_inputs.parsing.stacking import Inputs, Stacker, Work
+from official_inputs.parsing.stacking import Stacker, Work
 from official_inputs.reading.reader import Reader, Rows
 
 # With `each`, a batch's rows are parsed in parallel. Enough batches run at once to hold two rows for each
@@ -71,6 +72,8 @@ class Parsing:
         """A dataset of the one parsed batch. With `spares` it skips, and gives the skipped names too."""
 
         def second_try(rows: Rows) -> tf.data.Dataset:
+            if cache := self.stacker.cache:
+                rows = rows._replace(numbers=cache.checked(rows.numbers))
             work = self.work(rows, size)
             if spares is None:
                 return FailedBatch(self.stacker, work, self._reader.names(rows), size).named()

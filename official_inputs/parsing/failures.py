@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from official_inputs.ops.checks import asserted
 from official_inputs.ops.datasets import ending_empty
-from official_inputs.parsing.stacking import Inputs, Stacker, Work
+from official_inputs.parsing.built_in import Inputs
+from official_inputs.parsing.stacking import Stacker, Work
 from official_inputs.reading.reader import Rows
 
 _FAILS = ": the parser fails on this record. `official-inputs check` lists all that do."

@@ -1,29 +1,18 @@
-"""`Parser`: how its functions are called and chained, and parsers by name."""
+"""`Parser`, and parsers by name."""
 
-import contextlib
 import dataclasses
-import functools
 import importlib
-import inspect
-import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
-
-import tensorflow as tf
+from typing import Any, TypeVar
 
 from official_inputs.errors import as_mapping, as_member, check_choice
 from official_inputs.modes import Mode
-from official_inputs.ops.imaging import PLAIN
-from official_inputs.ops.unoptimized import optimized
-from official_inputs.order.hashing import derive
 from official_inputs.packages import needed_by
+from official_inputs.parsing.built_in import BuiltIn, ImageFunction
+from official_inputs.parsing.chains import Function, Stage, chained, parameters_of, stages_in
 
-Function = Callable[..., Any]
 # Reads a source's first records.
 Sample = Callable[[], Sequence[bytes]]
-
-_EXTRAS = ("seed", "record_id", "oi_imaging", "oi_length")
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 Factory = TypeVar("Factory", bound=Callable[..., "Parser"])
 
@@ -43,13 +32,36 @@ _BUILT_IN = {
 _registered: dict[str, Callable[..., "Parser"]] = {}
 
 
-class Lengths(NamedTuple):
-    """What a parser with a `batch` function can tell a `Bucket`."""
+@dataclasses.dataclass(frozen=True)
+class _Origin:
+    """What `make_parser` was given and `then` has added, to make a parser anew for a source or a mode."""
 
-    measure: Function  # From serialized records to their lengths, at once. It fails where `batch` would.
-    options: Mapping[str, Any]  # Those that change lengths.
-    # Its first function fills up to the bucket's length, which it gets as `oi_length`, since zeros won't do.
-    pads: bool = False
+    factory: Callable[..., "Parser"]
+    name: str
+    options: Mapping[str, Any]
+    mode: Mode
+    added: tuple[tuple[Function | None, Function | None], ...] = ()
+
+    def source_parameters(self) -> list[Any]:
+        found = parameters_of(self.factory)
+        return [found[name] for name in ("sample", "rows_per_record") if name in found]
+
+    def made(self, **of_source: Any) -> "Parser":
+        def needs_source(record: Any) -> Any:
+            raise ValueError(f"The parser {self.name!r} needs a sample of its source. Hand it to oi.InputFn.")
+
+        if any(p.default is p.empty and p.name not in of_source for p in self.source_parameters()):
+            parser = Parser(each=needs_source)
+        else:
+            parser = self.factory(dict(self.options), self.mode, **of_source)
+        if not isinstance(parser, Parser):
+            raise ValueError(
+                f"The factory of {self.name!r} returned {parser!r}. Return oi.Parser(each=..., batch=...)."
+            )
+        for each, batch in self.added:
+            parser = parser.then(each=each, batch=batch)
+        # A factory may return what `make_parser` gave it, which is then the one to fit to a source.
+        return dataclasses.replace(parser, _origins=(self, *parser._origins))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,20 +89,8 @@ class Parser:
 
     each: Function | None = None
     batch: Function | None = None
-    # Makes the parser anew for a source's first records and its rows a record, if its factory takes them.
-    _fitted: Callable[[Sample, int], "Parser"] | None = dataclasses.field(default=None, repr=False)
-    # Makes the parser anew for another mode, if it begins with one from `make_parser`.
-    _remade: Callable[[Mode], "Parser"] | None = dataclasses.field(default=None, repr=False, compare=False)
-    # Whether a function that was added by `then` takes a seed, which no mode turns off.
-    _draws: bool = dataclasses.field(default=False, repr=False, compare=False)
-    _lengths: Lengths | None = dataclasses.field(default=None, repr=False)
-    # A `parsers.previews.Preview`, which says how `preview` shows the examples.
-    _preview: Any = dataclasses.field(default=None, repr=False, compare=False)
-    # How many rows in a row each record gives in training, and how many other records `each` needs with it.
-    _repeats: int = dataclasses.field(default=1, repr=False)
-    _partners: int = dataclasses.field(default=0, repr=False)
-    # If its images can travel as uint8, what finishes such a batch. It also takes an `Imaging`.
-    _arrival: Function | None = dataclasses.field(default=None, repr=False)
+    # From each `make_parser` that has led to it, the outermost first.
+    _origins: tuple[_Origin, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
     def __post_init__(self) -> None:
         _check_functions(self.each, self.batch)
@@ -111,21 +111,18 @@ class Parser:
                 "then(each=...) can't follow this parser, whose rows are already stacked by its `batch` "
                 "function. Use then(batch=...)."
             )
-        remake, remade = self._fitted, self._remade
-        return dataclasses.replace(
-            self,
-            each=_chain(self.each, each),
-            batch=_chain(self.batch, batch),
-            _arrival=None,
-            _fitted=remake and (lambda *source: remake(*source).then(each=each, batch=batch)),
-            _remade=remade and (lambda mode: remade(mode).then(each=each, batch=batch)),
-            _draws=self._draws or _takes_seed(each, batch),
-        )
+        origins = tuple(dataclasses.replace(own, added=(*own.added, (each, batch))) for own in self._origins)
+        return Parser(each=chained(self.each, each), batch=chained(self.batch, batch), _origins=origins)
 
 
 def for_sample(parser: Parser, sample: Sample, rows_per_record: int = 1) -> Parser:
     """`parser` fitted to the records that `sample` returns, which is called only if they matter."""
-    return parser._fitted(sample, rows_per_record) if parser._fitted else parser
+    for origin in parser._origins:
+        if wanted := origin.source_parameters():
+            return origin.made(
+                **{p.name: sample() if p.name == "sample" else rows_per_record for p in wanted}
+            )
+    return parser
 
 
 def for_mode(parser: Any, earlier: Mode, mode: Mode) -> Any:
@@ -133,115 +130,49 @@ def for_mode(parser: Any, earlier: Mode, mode: Mode) -> Any:
     if isinstance(parser, str) or parser is None:
         return parser
     made = parser if isinstance(parser, Parser) else Parser(each=parser)
-    if earlier is Mode.TRAIN and (made._draws if made._remade else _takes_seed(made.each, made.batch)):
+    origin = made._origins[0] if made._origins else None
+    own = origin.added if origin else [(made.each, made.batch)]
+    if earlier is Mode.TRAIN and any("seed" in s.takes for pair in own for f in pair for s in stages_in(f)):
         raise ValueError(
             "The parser has a function of yours that takes a seed, so it would go on augmenting in the mode "
             f"{mode.value!r}. Give replace the parser= for that mode, which may be the same one."
         )
-    return made._remade(mode) if made._remade else parser
+    return dataclasses.replace(origin, mode=mode).made() if origin else parser
 
 
-def _takes_seed(*functions: Function | None) -> bool:
-    return any("seed" in stage.extras for function in functions for stage in stages_in(function))
+def stages_of(parser: Parser) -> list[Stage]:
+    return stages_in(parser.each) + stages_in(parser.batch)
 
 
 def wants_record_id(parser: Parser) -> bool:
-    return any("record_id" in stage.extras for stage in stages_in(parser.each) + stages_in(parser.batch))
+    return any("record_id" in stage.takes for stage in stages_of(parser))
 
 
-def decodes_images(parser: Parser) -> bool:
-    """Whether it begins with a built-in image parser."""
-    return any("oi_imaging" in stage.extras for stage in stages_in(parser.each)[:1])
+def built_in_of(parser: Parser) -> BuiltIn | None:
+    """The parser's first function, if that is a built-in one."""
+    return next((s.function for s in stages_of(parser)[:1] if isinstance(s.function, BuiltIn)), None)
+
+
+def image_function_of(parser: Parser) -> ImageFunction | None:
+    """The parser's first function, if that is a built-in one for images."""
+    first = built_in_of(parser)
+    return first if isinstance(first, ImageFunction) else None
+
+
+def shrinking(parser: Parser, short_side: int | None) -> Parser:
+    """An image parser that first shrinks as a decoded cache with `short_side` does."""
+    if short_side is None or (first := image_function_of(parser)) is None:
+        return parser
+    each: Function | None = first.shrinking_to(short_side)
+    for stage in stages_in(parser.each)[1:]:
+        each = chained(each, stage.function)
+    return Parser(each=each, batch=parser.batch)
 
 
 def _check_functions(each: Any, batch: Any) -> None:
     for name, function in (("each", each), ("batch", batch)):
         if function is not None and not callable(function):
             raise ValueError(f"{name}={function!r} must be a function, or None.")
-
-
-def parameters_of(function: Function) -> dict[str, inspect.Parameter]:
-    try:
-        return dict(inspect.signature(function).parameters)
-    except ValueError:  # Some built-in functions have no signature.
-        return {}
-
-
-class Stage:
-    """One of a parser's functions, called with the arguments that it asks for."""
-
-    def __init__(self, function: Function) -> None:
-        parameters = parameters_of(function)
-        self.extras = [name for name in _EXTRAS if name in parameters]
-        if "seed" in self.extras and parameters["seed"].default is not inspect.Parameter.empty:
-            self.extras.remove("seed")
-        others = [p for name, p in parameters.items() if name not in _EXTRAS]
-        self._spreads = sum(p.kind in _POSITIONAL and p.default is p.empty for p in others) > 1 or any(
-            p.kind is p.VAR_POSITIONAL for p in others
-        )
-        self._function = function
-        # The pipeline is built with AutoGraph off, which saves seconds. A user's `if` and `for` need it.
-        self._traced = function if isinstance(function, _Chain) else tf.function(function)
-
-    @classmethod
-    def of(cls, function: Function | None) -> "Stage | None":
-        return None if function is None else cls(function)
-
-    def __call__(self, value: Any, **extras: Any) -> Any:
-        with contextlib.nullcontext() if _is_ours(self._function) else optimized():
-            return self._call(self._function if tf.executing_eagerly() else self._traced, value, extras)
-
-    def inline(self, value: Any, **extras: tf.Tensor) -> Any:
-        """Calls it without AutoGraph, so that its ops go straight into the caller's graph."""
-        return self._call(self._function, value, extras)
-
-    def _call(self, function: Function, value: Any, extras: dict[str, tf.Tensor]) -> Any:
-        arguments = value if self._spreads and type(value) is tuple else (value,)
-        result = function(*arguments, **{name: extras[name] for name in self.extras if name in extras})
-        if result is None:
-            raise ValueError(f"The parser's function {self._function!r} returned None. Return the example.")
-        return tuple(result) if isinstance(result, list) else result  # As `Dataset.map` does.
-
-
-def _is_ours(function: Function) -> bool:
-    module = getattr(getattr(function, "func", function), "__module__", None) or ""
-    return module.startswith(("official_inputs.parsers.", __name__))
-
-
-class _Chain:
-    """Several stages as one function, in which each that takes a seed gets its own."""
-
-    def __init__(self, stages: list[Stage]) -> None:
-        self.stages = stages
-        names = [name for name in _EXTRAS if any(name in stage.extras for stage in stages)]
-        extras = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
-        extras = [each.replace(default=PLAIN) if each.name == "oi_imaging" else each for each in extras]
-        self.__signature__ = inspect.Signature([inspect.Parameter("value", _POSITIONAL[0]), *extras])
-
-    @tf.autograph.experimental.do_not_convert
-    def __call__(self, value: Any, **extras: Any) -> Any:
-        # Part of the stored order format. Numbers above 0 are for a parser's own draws.
-        first, *later = self.stages
-        value, numbers = first(value, **extras), itertools.count(0, -1)
-        extras.pop("oi_imaging", None)  # A cache holds one image for each record, that of the first function.
-        for stage in later:
-            own = (
-                {"seed": derive(tf.cast(extras["seed"], tf.int64), next(numbers))}
-                if "seed" in stage.extras
-                else {}
-            )
-            value = stage(value, **extras | own)
-        return value
-
-
-def stages_in(function: Function | None) -> list[Stage]:
-    return function.stages if isinstance(function, _Chain) else [Stage(function)] if function else []
-
-
-def _chain(first: Function | None, second: Function | None) -> Function | None:
-    if first is None or second is None:
-        return second if first is None else first
-    return _Chain([*stages_in(first), Stage(second)])
 
 
 def register_parser(name: str) -> Callable[[Factory], Factory]:
@@ -284,29 +215,7 @@ def make_parser(name: str, params: Mapping[str, Any] | None, mode: Mode | str) -
         mode: A `Mode`, or its value.
     """
     factory, mode = _factory(name), as_member("mode", mode, Mode)
-    options = as_mapping("params", {} if params is None else params)
-
-    def make(**of_source: Any) -> Parser:
-        parser = factory(dict(options), mode, **of_source)
-        if not isinstance(parser, Parser):
-            raise ValueError(
-                f"The factory of {name!r} returned {parser!r}. Return oi.Parser(each=..., batch=...)."
-            )
-        return parser
-
-    def needs_source(record: Any) -> Any:
-        raise ValueError(f"The parser {name!r} needs a sample of its source. Hand it to oi.InputFn.")
-
-    wanted = [p for name, p in parameters_of(factory).items() if name in ("sample", "rows_per_record")]
-    remade = functools.partial(make_parser, name, options)
-    if not wanted:
-        return dataclasses.replace(make(), _remade=remade, _draws=False)
-
-    def fitted(sample: Sample, rows_per_record: int) -> Parser:
-        return make(**{p.name: sample() if p.name == "sample" else rows_per_record for p in wanted})
-
-    unfitted = Parser(each=needs_source) if any(p.default is p.empty for p in wanted) else make()
-    return dataclasses.replace(unfitted, _fitted=fitted, _remade=remade, _draws=False)
+    return _Origin(factory, name, as_mapping("params", {} if params is None else params), mode).made()
 
 
 def as_parser(parser: Any, params: Mapping[str, Any] | None, mode: Mode) -> Parser:

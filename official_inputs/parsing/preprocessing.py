@@ -9,16 +9,23 @@ from official_inputs.errors import as_mapping
 from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.modes import Mode
 from official_inputs.ops.as_converted import as_converted, stretched
-from official_inputs.parsing.parser import Parser, Stage, decodes_images, for_sample, make_parser
+from official_inputs.ops.examples import example_with
+from official_inputs.parsing.chains import Chain, Stage
+from official_inputs.parsing.parser import Parser, for_sample, image_function_of, make_parser, shrinking
 from official_inputs.prepare.writing import record_of
 
 
 def preprocessor(
-    parser: Any, params: Mapping[str, Any] | None, mode: Mode = Mode.PREDICT, bits: int | None = None
+    parser: Any,
+    params: Mapping[str, Any] | None,
+    mode: Mode = Mode.PREDICT,
+    bits: int | None = None,
+    short_side: int | None = None,
 ) -> Callable[..., Any]:
     """A traced function from a vector of files' bytes to a batch.
 
     `mode` is what a `Parser` was made for, and `bits` the depth from which 16-bit images are stretched.
+    `short_side` is that of the decoded cache that the model was trained through.
     """
     if isinstance(parser, str):
         parser = make_parser(parser, params_for_files(as_mapping("params", params or {})), Mode.PREDICT)
@@ -27,17 +34,20 @@ def preprocessor(
             f"preprocess can't tell what this parser, made for {mode}, would do in prediction. Give the "
             "parser by name, or call preprocess on an InputFn for Mode.PREDICT."
         )
-    if not isinstance(parser, Parser) or not decodes_images(parser):
+    if not isinstance(parser, Parser) or not image_function_of(parser):
         raise ValueError(
             "preprocess takes image files, so it needs a parser that begins with a built-in one for images."
         )
-    parser = for_sample(parser, lambda: [record_of({IMAGE_KEY: b""})])
-    each, batch = Stage(parser.each), Stage.of(parser.batch)
+    parser = shrinking(for_sample(parser, lambda: [record_of({IMAGE_KEY: b""})]), short_side)
+    assert parser.each
+    each, batch = Stage(parser.each), Chain.of(parser.batch)
 
     @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)], autograph=False)
     def one(encoded: tf.Tensor, number: tf.Tensor) -> Any:
         encoded = stretched(encoded, bits) if bits and bits < 16 else encoded
-        return each(_record_with(as_converted(encoded)), seed=tf.zeros([2], tf.int64), record_id=number)
+        return each(
+            example_with(IMAGE_KEY, as_converted(encoded)), seed=tf.zeros([2], tf.int64), record_id=number
+        )
 
     specs = tf.nest.map_structure(tf.type_spec_from_value, one.get_concrete_function().structured_outputs)
 
@@ -56,16 +66,3 @@ def params_for_files(params: Mapping[str, Any]) -> dict[str, Any]:
     if feature := options.get("image_feature"):
         options["image_feature"] = {**as_mapping("image_feature", feature), "feature_name": IMAGE_KEY}
     return options
-
-
-def _record_with(image: tf.Tensor) -> tf.Tensor:
-    """The `tf.train.Example` that has only this image."""
-    feature = _field(1, _field(1, image))
-    return _field(1, _field(1, tf.strings.join([_field(1, tf.constant(IMAGE_KEY)), _field(2, feature)])))
-
-
-def _field(number: int, content: tf.Tensor) -> tf.Tensor:
-    """A protocol buffer's field. Its length takes five bytes of seven bits, whether it needs them or not."""
-    digits = tf.strings.length(content) // [128**power for power in range(5)] % 128 + [128, 128, 128, 128, 0]
-    head = tf.gather([bytes([value]) for value in range(256)], tf.concat([[number << 3 | 2], digits], 0))
-    return tf.strings.join([tf.strings.reduce_join(head), content])

@@ -6,8 +6,9 @@ import tensorflow as tf
 
 from official_inputs.ops.checks import asserted, rarely, require
 from official_inputs.order.steps import Run
+from official_inputs.parsing.built_in import Inputs
 from official_inputs.parsing.failures import FailedBatch, Survey
-from official_inputs.parsing.stacking import Inputs, Work
+from official_inputs.parsing.stacking import Work
 from official_inputs.reading.reader import Rows
 from official_inputs.reading.segments import LOST
 

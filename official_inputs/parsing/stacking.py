@@ -10,31 +10,16 @@ import tensorflow as tf
 from official_inputs.ops import padding
 from official_inputs.ops.checks import require
 from official_inputs.ops.datasets import as_element, stacked
-from official_inputs.ops.imaging import PLAIN, Imaging
-from official_inputs.ops.in_place import stacked_in_place
-from official_inputs.order.hashing import example_seeds
-from official_inputs.parsing.parser import Function, Parser, Stage, stages_in
+from official_inputs.ops.rows import only_row, opened
+from official_inputs.parsing.built_in import PLAIN, Context, Inputs
+from official_inputs.parsing.chains import Chain, Function, Stage
+from official_inputs.parsing.decoded_cache import DecodedCache
+from official_inputs.parsing.parser import Parser, built_in_of, image_function_of
 from official_inputs.reading.reader import PADDING, Rows
 
 WEIGHT_KEY = "sample_weight"
 # The last words of the keys that say which places of a row count, as in `input_mask` or `label_weights`.
 _MASK_WORDS = ("mask", "masks", "segmentation", "weights")
-
-
-class Inputs(NamedTuple):
-    """What a parser is given, for one record or stacked."""
-
-    records: Any
-    seeds: tf.Tensor
-    numbers: tf.Tensor
-    partners: Any = ()
-
-    @classmethod
-    def of(cls, rows: Rows, seed: int) -> "Inputs":
-        return cls(rows.records, example_seeds(seed, rows.positions), rows.numbers, rows.partners)
-
-    def at(self, slots: tf.Tensor | int) -> "Inputs":
-        return tf.nest.map_structure(lambda column: tf.gather(column, slots), self)
 
 
 class Work(NamedTuple):
@@ -63,51 +48,116 @@ class Work(NamedTuple):
 
 
 class Stacker:
-    """Calls a parser's functions. With `weighted`, tuples and dicts gain a weight that is 0 on padding."""
+    """Calls a parser's functions.
+
+    Args:
+        parser: The parser.
+        rows_per_record: The source's.
+        weighted: Whether tuples and dicts gain a weight that is 0 on padding.
+        context: What a built-in parser is told.
+        cache: Keeps what the first function gives, or of an image parser's, what it decodes.
+        singly: Whether it will only get single records, for which an image parser then has a leaner graph.
+    """
 
     def __init__(
-        self, parser: Parser, rows_per_record: int, *, weighted: bool, imaging: Imaging = PLAIN
+        self,
+        parser: Parser,
+        rows_per_record: int,
+        *,
+        weighted: bool,
+        context: Context = PLAIN,
+        cache: DecodedCache | None = None,
+        singly: bool = False,
     ) -> None:
-        self.each, self.batch = Stage.of(parser.each), Stage.of(parser.batch)
-        self.parses, self._parser = bool(self.each or self.batch), parser
-        self._pads_itself = bool(parser._lengths and parser._lengths.pads)
-        self.rows_per_record, self._weighted, self.imaging = rows_per_record, weighted, imaging
-        # For a GPU, TensorFlow stacks into pinned memory that it uses again, which is better than ours.
-        self._stack = (
-            stacked_in_place if imaging.native and not tf.config.get_visible_devices("GPU") else stacked
-        )
-        # As a function it is traced once, for both the first try and the one after a failure.
+        self.each, self.batch = Chain.of(parser.each), Chain.of(parser.batch)
+        self.parses, self._images = bool(self.each or self.batch), image_function_of(parser)
+        self._lengths = first.lengths if (first := built_in_of(parser)) else None
+        self._pads_itself = bool(self._lengths and self._lengths.pads)
+        self.rows_per_record, self._weighted = rows_per_record, weighted
+        self._context, self.cache, self._singly = context, cache, singly
+        # As functions they are traced once, for both the first try and those after a failure.
         self.whole = tf.function(self.dataset_of, autograph=False)
+        self._traced_images = tf.function(self._parse_images, autograph=False)
 
     def dataset_of(self, work: Work) -> tf.data.Dataset:
         """A dataset of the one parsed batch."""
         inputs, is_real, length, slots = work
-        if self.each is None:
+        if self.is_at_once(length):
             return tf.data.Dataset.from_tensors(inputs).map(
                 lambda inputs: self.at_once(work._replace(inputs=inputs))
             )
         size = is_real.shape[0] or tf.size(is_real, tf.int64)
-        singly = tf.data.Dataset.from_tensor_slices(inputs)
-        if slots is not None:
-            filler = tf.data.Dataset.from_tensors(inputs.at(slots[-1]))
-            singly = singly.concatenate(filler.repeat(size - 1 - slots[-1]))
-        whole = self._stack(singly, functools.partial(self._each, length=length), size)
+
+        def from_first(inputs: Inputs) -> tf.data.Dataset:
+            handles, row_of = opened((self._first(inputs), inputs.seeds, inputs.numbers))
+            rows = tf.data.Dataset.from_tensor_slices(handles)
+            after_first = functools.partial(self._after_first, length=length)
+            return stacked(rows, lambda *row: after_first(*row_of(row)), size)
+
+        if self._images or self.cache:
+            whole = tf.data.Dataset.from_tensors(inputs).map(work.in_rows).flat_map(from_first)
+        else:
+            singly = tf.data.Dataset.from_tensor_slices(inputs)
+            if slots is not None:
+                filler = tf.data.Dataset.from_tensors(inputs.at(slots[-1]))
+                singly = singly.concatenate(filler.repeat(size - 1 - slots[-1]))
+            whole = stacked(singly, functools.partial(self.example, length=length), size)
         if not self.batch and not self._weighted and self.rows_per_record == 1:
             return whole
         # The pair keeps `map` from spreading a tuple over the parameters.
         return whole.enumerate().map(lambda _, value: self._finish(value, work))
 
-    def at_once(self, work: Work) -> Any:
-        """The parsed batch, for a parser that has no `each`."""
-        return self._finish(work.in_rows(work.inputs.records), work)
+    def is_at_once(self, length: tf.Tensor | None = None) -> bool:
+        """Whether no function of the parser has to be called on each row."""
+        gives_batches = self._images or (self.cache and self.cache.decoder.is_stacked)
+        return self.each is None or bool(gives_batches and not self.each.later and length is None)
 
-    def _each(self, one: Inputs, length: tf.Tensor | None) -> Any:
+    def at_once(self, work: Work) -> Any:
+        """The parsed batch, if `is_at_once`."""
+        if self.each is None:
+            return self._finish(work.in_rows(work.inputs.records), work)
+        return self._finish(self._unflattened(self._first(work.in_rows(work.inputs))), work)
+
+    def _first(self, inputs: Inputs) -> Any:
+        """What the first `each` function gives for a batch: an image parser's, or one that is cached."""
+        if self._images is None:
+            assert self.cache
+            return self.cache.columns(inputs.records, inputs.numbers)
+        if self._singly:
+            return self._parse_images(inputs)
+        any_size = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), inputs)
+        batch = self._traced_images.get_concrete_function(any_size)(inputs)
+        for column in tf.nest.flatten(batch):
+            column.set_shape([inputs.numbers.shape[0], *column.shape[1:]])
+        return batch
+
+    def _parse_images(self, inputs: Inputs) -> Any:
+        assert self._images
+        if cache := self.cache:
+            partners = tuple(
+                (cache.decoder.unflattened(cache.columns(*pair)), pair[1]) for pair in inputs.partners
+            )
+            decoded = cache.decoder.unflattened(cache.columns(inputs.records, inputs.numbers))
+            inputs = inputs._replace(records=decoded, partners=partners)
+        return self._images.parse(inputs, self._context)
+
+    def _unflattened(self, first: Any) -> Any:
+        return self.cache.decoder.unflattened(first) if self.cache and not self._images else first
+
+    def _after_first(self, first: Any, seed: tf.Tensor, number: tf.Tensor, length: tf.Tensor | None) -> Any:
+        assert self.each
+        value = self.each.after_first(self._unflattened(first), seed, number)
+        return value if length is None else padding.padded(value, length, first_axis=0)
+
+    def example(self, one: Inputs, length: tf.Tensor | None = None) -> Any:
+        """What `each` makes of one record, padded to `length`. With no `each`, that is the record."""
         if self.each is None:
             return one.records
-        partners = tuple((record, self.imaging._replace(number=number)) for record, number in one.partners)
-        imaging = self.imaging._replace(number=one.numbers, partners=partners)
-        value = self.each(one.records, seed=one.seeds, record_id=one.numbers, oi_imaging=imaging)
-        return value if length is None else padding.padded(value, length, first_axis=0)
+        if self._images or self.cache:
+            first = only_row(self._first(one.as_batch()))
+        else:
+            first = self.each.first(one.records, one.seeds, one.numbers)
+        return self._after_first(first, one.seeds, one.numbers, length)
 
     def _finish(self, value: Any, work: Work) -> Any:
         """Calls `batch` on the stacked results of `each`, or else the records, and adds any weights."""
@@ -118,8 +168,11 @@ class Stacker:
         if rows > 1 and self.each:
             value = tf.nest.map_structure(lambda column: _as_rows(column, rows), value)
             numbers = tf.repeat(numbers, rows)
-        if self.batch:
-            value = self.batch(value, seed=inputs.seeds[0], record_id=numbers, oi_length=length)
+        if self.batch and self.cache and not self.each:
+            value = self.cache.decoder.unflattened(self.cache.columns(value, numbers))
+            value = self.batch.after_first(value, inputs.seeds[0], numbers)
+        elif self.batch:
+            value = self.batch(value, inputs.seeds[0], numbers, Context(length=length))
         if self.batch and not self.each:
             if rows > 1:
                 value = _counted(value, is_real, rows)
@@ -134,12 +187,12 @@ class Stacker:
         if self.batch and not self.each:
             alone = _repeated(one, 1)
             return padding.longest(self.batch(alone.records, seed=one.seeds, record_id=alone.numbers), 1)
-        return padding.longest(self._each(one, None), 0)
+        return padding.longest(self.example(one), 0)
 
     @functools.cached_property
     def lengths_at_once(self) -> Function | None:
         """The parser's quick way to measure records, unless a function that follows may change lengths."""
-        lengths, stages = self._parser._lengths, stages_in(self._parser.batch)
+        lengths, stages = self._lengths, self.batch.stages if self.batch else []
         return (
             lengths.measure
             if lengths and (lengths.pads or not stages[1:] or _only_rearrange(*stages))
@@ -148,7 +201,7 @@ class Stacker:
 
     def try_alone(self, one: Inputs, length: tf.Tensor | None, size: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Parses one record. Returns the result's size, so that no op is pruned, and its shapes as text."""
-        value = as_element(self._each(one, length))
+        value = as_element(self.example(one, length))
         dense = [x for x in tf.nest.flatten(value) if isinstance(x, tf.Tensor)]
         shapes = tf.strings.format(" {}" * len(dense), list(map(tf.shape, dense)), summarize=-1)
 

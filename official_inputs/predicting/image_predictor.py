@@ -191,7 +191,7 @@ class ImagePredictor(Predictor, abc.ABC):
 
     def preprocess_function(self) -> Callable[[tf.Tensor], Any]:
         """A function from a vector of image files' bytes to the model's inputs."""
-        return preprocessor(str(self.description.parser), self.description.params)
+        return preprocessor(str(self.description.parser), self.description.params, short_side=self.short_side)
 
     def batch_size(self, examples: Examples) -> int:
         sides = [side or 512 for side in self.task.task_config.model.input_size[:2]]

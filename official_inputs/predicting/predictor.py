@@ -16,10 +16,9 @@ from official_inputs.files.storage import is_remote
 from official_inputs.garden.reading import like_training, names_data, source_of
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.modes import Mode
-from official_inputs.ops.fitting import kernel_problem
-from official_inputs.ops.imaging import Imaging
-from official_inputs.parsing.parser import Parser, decodes_images, for_sample, make_parser
-from official_inputs.parsing.stacking import Inputs, Stacker, Work
+from official_inputs.parsing.built_in import Context, Inputs
+from official_inputs.parsing.parser import Parser, for_sample, make_parser, shrinking
+from official_inputs.parsing.stacking import Stacker, Work
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_records
 from official_inputs.predicting.request import Request
@@ -91,6 +90,11 @@ class Predictor(abc.ABC):
         records, rows = records_of(source), data.get("num_examples") or -1  # Mask R-CNN's "all" is -1.
         return of_records(records.head(rows // records.rows_per_record) if rows > 0 else records)
 
+    @property
+    def short_side(self) -> int | None:
+        """What training's decoded cache shrank the images to."""
+        return self.task.task_config.train_data.get("cache_short_side") or None
+
     def params_for(self, examples: Examples) -> dict[str, Any]:
         """The parser's options for this input."""
         return self.description.params
@@ -104,15 +108,20 @@ class Predictor(abc.ABC):
 
     def parse_function(self, examples: Examples) -> Callable[[tf.Tensor], Any]:
         """A function from a vector of payloads to the model's inputs."""
-        parser = self.parser_for(examples)
-        imaging = Imaging(native=decodes_images(parser) and not kernel_problem())
-        stacker = Stacker(parser, self.rows_per_record(examples), weighted=False, imaging=imaging)
+        parser = shrinking(self.parser_for(examples), self.short_side)
+        stacker = Stacker(
+            parser, self.rows_per_record(examples), weighted=False, context=Context(native=True)
+        )
 
         def parse(records: tf.Tensor) -> Any:
             numbers = tf.range(tf.size(records, tf.int64))
             inputs = Inputs(records, tf.stack([numbers, numbers], 1), numbers)
             work = Work(inputs, tf.ones_like(numbers, tf.bool), None)
-            return stacker.dataset_of(work).get_single_element() if stacker.each else stacker.at_once(work)
+            return (
+                stacker.at_once(work)
+                if stacker.is_at_once()
+                else stacker.dataset_of(work).get_single_element()
+            )
 
         return parse
 

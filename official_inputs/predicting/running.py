@@ -14,7 +14,7 @@ from official_inputs.files.outputs import Destination, is_within, resolved
 from official_inputs.files.workers import in_parallel
 from official_inputs.inspection.contact_sheet import Tile, contact_sheet, tiles_of
 from official_inputs.inspection.previewing import example_at
-from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.previews import Preview, preview_of
 from official_inputs.predicting.examples import Example, Examples
 from official_inputs.predicting.model_folder import open_model
 from official_inputs.predicting.outputs import destination_of
@@ -163,7 +163,7 @@ class _Sheet:
     def __init__(self, predictor: Predictor, examples: Examples) -> None:
         request = predictor.request
         self._predictor, self._size = predictor, (request.count or _TILES) if request.sheet else 0
-        self._preview = (predictor.parser_for(examples)._preview if self._size else None) or Preview()
+        self._preview = preview_of(predictor.parser_for(examples)) if self._size else Preview()
         self._kept: list[tuple[float, int, Tile]] = []
 
     def offer(self, wrongness: float, example: Example, inputs: Any, row: int, outputs: Outputs) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.files.index import FileIndex
 from official_inputs.order.shuffles import ceil_div
-from official_inputs.order.steps import Host, Share
+from official_inputs.order.steps import Share
+from official_inputs.reading.around import ReaderAround
 from official_inputs.reading.reader import Reader, ReadShare, Rows
 
 # Partners come from epochs so far ahead that no run gets there. Part of the stored order format.
@@ -22,31 +22,11 @@ def with_extra_rows(reader: Reader, repeats: int, partners: int) -> Reader:
     return _Repeating(reader, repeats, "repeated_augment") if repeats > 1 else reader
 
 
-class _Wrapper(Reader):
+class _Wrapper(ReaderAround):
     def __init__(self, inner: Reader, count: int, purpose: str) -> None:
-        super().__init__(inner.run)
-        self._inner, self._count, self.schedule = inner, count, inner.counted(purpose)
-
-    def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
-        return self._inner.share(host, start, stop)
-
-    def indexes(self) -> list[FileIndex]:
-        return self._inner.indexes()
-
-    def spares(self) -> Rows:
-        return self._inner.spares()
-
-    def names(self, rows: Rows) -> tf.Tensor:
-        return self._inner.names(rows)
-
-    def locate(self, positions: range) -> list[tuple[str, int]]:
-        return self._inner.locate(positions)
-
-    def facts(self) -> dict[str, Any]:
-        return self._inner.facts()
-
-    def check_has_epochs(self) -> None:
-        self._inner.check_has_epochs()
+        inner.counted(purpose)
+        super().__init__(inner)
+        self._count = count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,10 +65,6 @@ class _Repeating(_Wrapper):
             return read_once(once).map(repeated).filter(lambda rows: rows.size() > 0)
 
         return read
-
-    @property
-    def filler(self) -> Rows:
-        return self._inner.filler
 
     def locate(self, positions: range) -> list[tuple[str, int]]:
         first = positions.start // self._count

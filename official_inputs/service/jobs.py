@@ -12,6 +12,7 @@ from official_inputs import cluster
 from official_inputs.compat.tensorflow import graphs_in, read_job
 from official_inputs.ops.graphs import calls_python, computation_digest
 from official_inputs.order.steps import ENDLESS, Host
+from official_inputs.parsing.parser import stages_of
 from official_inputs.pipeline import Pipeline
 from official_inputs.reading.reader import Rows
 from official_inputs.service import Service
@@ -77,8 +78,11 @@ class Job:
         self.known_start = None if name else known_start
         self._is_shared = bool(name) and (is_copied or host.count > 1)
         self._host = Host(0, 1, host.replicas) if name else host
+        images = pipeline.images
         # Rounding changes the pixels a little, which an exact run and an evaluation must not.
-        self._as_uint8 = not self._is_ordered and pipeline.parser._arrival is not None
+        self._as_uint8 = (
+            not self._is_ordered and len(stages_of(pipeline.parser)) == 1 and bool(images and images.arrival)
+        )
         self._on_workers, on_trainer = pipeline.numbered_batches(self._host, as_uint8=self._as_uint8)
         replicas = self._host.local_replicas if pipeline.reader.schedule else None
         self._make = tf.function(
@@ -133,10 +137,11 @@ def input_digest(pipeline: Pipeline, replicas: int) -> str:
         zeros, records = tf.zeros([size], tf.int64), tf.zeros([size], tf.string)
         # Without these, a parser would leave its padding or its mosaic out of the graph.
         lengths = tf.zeros([size], tf.int32) if pipeline.settings.batching else ()
-        partners = ((records, zeros),) * pipeline.parser._partners
+        partners = ((records, zeros),) * (pipeline.images.partners if pipeline.images else 0)
         work = parsing.work(Rows(zeros, zeros, records, lengths=lengths, partners=partners), size)
         # Not through a `tf.function`, whose graph would depend on this process's optimizer.
         parser = computation_digest(parsing.stacker.dataset_of(work))
     facts = [pipeline.facts(), parser, pipeline.settings.seed, replicas, run.epochs, run.remainder, run.skips]
-    facts += ["decoded"] * pipeline.settings.caches_decoded  # Its pixels may differ.
+    if decoded := pipeline.settings.decoded:  # Its pixels may differ.
+        facts += ["decoded", decoded.short_side]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

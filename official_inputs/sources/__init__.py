@@ -44,14 +44,18 @@ class Source(abc.ABC):
     def _open(self, run: Run) -> Reader:
         """A reader for `run`. Raises a `ValueError` if this kind of source can't serve it."""
 
+    def _open_uncached(self, run: Run) -> Reader:
+        """A reader that loads the records into a cache only if it can't do without."""
+        try:
+            return self._open(dataclasses.replace(run, caches=False))
+        except ValueError:  # As for balanced classes in compressed files.
+            return self._open(dataclasses.replace(run, caches=True))
+
     def _open_briefly(self, run: Run) -> Reader:
-        """A second reader, for a few steps. It loads the records into a cache only if it can't do without."""
+        """A second reader, for a few steps."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # The run's own reader has said what applies to it.
-            try:
-                return self._open(dataclasses.replace(run, caches=False))
-            except ValueError:  # As for balanced classes in compressed files.
-                return self._open(run)
+            return self._open_uncached(run)
 
     def _sample(self) -> Sequence[bytes]:
         """The first records, in which a parser can find keys or a schema."""

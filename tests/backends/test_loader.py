@@ -15,8 +15,8 @@ import official_inputs as oi
 from official_inputs import coexisting
 from tests.support import (
     batches,
+    callbacks_in,
     image_record,
-    native_ops_in,
     to_number,
     write_numbered,
     write_pictures,
@@ -47,7 +47,7 @@ def test_it_gives_the_datasets_batches_with_the_kernel_and_no_copy(tmp_path):
     np.testing.assert_equal(given, batches(fn(), 3))
     assert not given[0][0].flags.owndata
     assert not given[0][0].flags.writeable
-    assert "Fit" in native_ops_in(loader._fetcher._datasets[0])
+    assert "kernel" in callbacks_in(loader._fetcher._datasets[0])
 
 
 def up_to_its_length(loader):

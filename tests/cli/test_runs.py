@@ -12,11 +12,13 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import yaml
+from PIL import Image
 
 import official_inputs as oi
 from official_inputs.garden import configuration, hardware, running
 from official_inputs.garden.reading import source_of
-from official_inputs.predicting.model_folder import stored_config
+from official_inputs.predicting.model_folder import open_model, stored_config
+from official_inputs.predicting.request import Request
 from tests.cli.support import EAGER, run_here
 from tests.image_files import JPEG, write_files
 from tests.support import encode, picture, write_pictures
@@ -108,6 +110,38 @@ def test_a_run_keeps_to_its_split_as_photos_are_added(train, command):
     assert f"Validation data: {held + len(new_held)} examples" in more
     changes = "task.train_data.holdout=0.7"
     train("photos", "--allow_changed_input", steps=3, changes=changes, refusal="may have trained on some")
+
+
+def test_a_new_run_shrinks_and_so_does_its_model_but_an_earlier_one_does_not(train, command):
+    noise = np.random.default_rng(0).integers(0, 256, [4, 60, 60, 3], np.uint8)
+    write_files(
+        pathlib.Path(),
+        {f"photos/{'ab'[n % 2]}/{n}.png": encode(Image.fromarray(noise[n]), "PNG") for n in range(4)},
+    )
+    changes = "task.model.input_size=[8,8,3],task.train_data.holdout=2"
+
+    def seen():
+        """What validation and an exported model make of the same photo, and the stored short sides."""
+        predictor, _ = open_model(Request(model_dir="run", output="out.csv"))
+        sides = [predictor.task.task_config.get(name) for name in ("train_data", "validation_data")]
+        fn = predictor.task.input_fn(sides[1])
+        ((path, _), _), (images, _) = fn.records_at(0), next(iter(fn()))
+        np.testing.assert_array_equal(
+            predictor.preprocess_function()([pathlib.Path(path).read_bytes()])[0], images[0]
+        )
+        return images.numpy().std(), [data.cache_short_side for data in sides]
+
+    train("photos", changes=changes)
+    shrunk, short_sides = seen()
+    assert short_sides == [12, 12]
+    stored = yaml.safe_load((path := pathlib.Path("run/params.yaml")).read_text())
+    for name in ("train_data", "validation_data"):
+        stored["task"][name]["cache"] = False
+        del stored["task"][name]["cache_short_side"]
+    path.write_text(yaml.safe_dump(stored))
+    train("photos", changes=changes, steps=2)
+    whole, short_sides = seen()
+    assert (short_sides, whole > 2 * shrunk) == ([None, None], True)
 
 
 def test_eval_begins_from_the_folders_config(train, command):

@@ -23,7 +23,9 @@ FOREIGN = {
     *("distribute_datasets_from_function", "py_function", "to_hash_bucket_fast"),
     # Keras
     *("class_weight", "image_dataset_from_directory", "mask_zero", "metrics", "steps_per_execution"),
-    *("weighted_metrics",),
+    *("auto_shard_dataset", "weighted_metrics"),
+    # Lightning
+    *("enable_checkpointing", "max_steps", "val_check_interval"),
     # Model Garden
     *("build_inputs", "input_sharding", "panoptic_deeplab_policy", "reduced_imagenet", "resnet_imagenet"),
     *("use_approx_instance_metrics",),
@@ -36,7 +38,7 @@ FOREIGN = {
 }
 # These may also name what is not public.
 ABOUT_THE_CODE = ("CONTRIBUTING.md", "architecture.md", "formats.md")
-FOREIGN_FLAGS = {"help", "version", "mpi", "sort"}
+FOREIGN_FLAGS = {"help", "version", "mpi", "pty", "sort"}
 
 
 def prose_of(page):
@@ -77,6 +79,7 @@ def sources(*folders):
 @functools.cache
 def flags_by_command():
     found = {name: {*reference.flags_of(module), "verbose"} for name, module in reference.commands()}
+    found["convert"] = set().union(*(own for name, own in found.items() if name.startswith("convert")))
     return {name: {*own, *(f"no{flag}" for flag in own)} for name, own in found.items()}
 
 

@@ -5,7 +5,7 @@ import tf_keras
 
 import official_inputs as oi
 from tests.scenes import scene_record
-from tests.support import native_ops_in, write_records
+from tests.support import callbacks_in, write_records
 
 pytestmark = pytest.mark.filterwarnings("ignore:No oi.garden.Trainer")
 
@@ -50,7 +50,7 @@ def test_the_loss_is_the_same_when_a_compiled_step_preprocesses(tmp_path, make):
     for in_step in (False, True):
         task = kind(config.replace(preprocess_in_step=in_step))
         dataset = task.build_inputs(config.train_data)
-        assert "Fit" in native_ops_in(dataset)
+        assert "kernel" in callbacks_in(dataset)
         batch = next(iter(dataset))
         sizes.append(sum(each.numpy().nbytes for each in tf.nest.flatten(batch)))
         step = tf.function(task.train_step, jit_compile=True) if in_step else task.train_step

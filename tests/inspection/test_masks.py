@@ -12,6 +12,7 @@ from official_inputs.inspection import contact_sheet as sheets
 from official_inputs.inspection import previewing
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.summary_text import summary_text
+from official_inputs.parsers.previews import preview_of
 from tests.cli.support import run_here
 from tests.masks import COLOURS, MASK_KEY, labels_of, mask_record, png
 from tests.support import write_records
@@ -66,7 +67,7 @@ def test_preview_tints_each_class_where_it_lies(params):
     parser = oi.make_parser("segmentation", {"output_size": 80} | params, "eval")
     labels = labels_of(0, 30, 40)
     batch = tf.nest.map_structure(lambda x: x[None], parser.each(mask_record(labels)))
-    (tile,) = sheets.tiles_of([previewing.example_at(batch, 0)], parser._preview, {})
+    (tile,) = sheets.tiles_of([previewing.example_at(batch, 0)], preview_of(parser), {})
     np.testing.assert_array_equal(tile.segments.labels[:60], labels.repeat(2, 0).repeat(2, 1))
     assert (tile.segments.labels[60:] == -1).all()
 

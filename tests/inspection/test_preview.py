@@ -10,7 +10,8 @@ from official_inputs.inspection import contact_sheet as sheets
 from official_inputs.inspection import previewing
 from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.text_tables import wrapped
-from official_inputs.parsers.previews import Preview
+from official_inputs.parsers.previews import Preview, preview_of
+from official_inputs.parsing.built_in import BuiltIn
 from official_inputs.parsing.parser import Stage
 from tests.cli.support import run_here
 from tests.scenes import COLOURS, SIZE, rectangles, scene_record
@@ -24,7 +25,7 @@ def tile_of(record, name, params, mode="train"):
         tf.constant(record), seed=tf.constant([1, 2], tf.int64), record_id=tf.constant(0, tf.int64)
     )
     batch = tf.nest.map_structure(lambda x: tf.expand_dims(x, 0), parsed)
-    return sheets.tiles_of([previewing.example_at(batch, 0)], parser._preview, {1: "red"})[0]
+    return sheets.tiles_of([previewing.example_at(batch, 0)], preview_of(parser), {1: "red"})[0]
 
 
 @pytest.mark.parametrize(
@@ -192,7 +193,8 @@ def test_a_wide_table_goes_on_below():
 
 def test_a_parser_brings_its_own_preview(tmp_path, capsys):
     preview = Preview(texts=lambda example: {"count": "|" * int(example)})
-    oi.register_parser("tally")(lambda params, mode: oi.Parser(each=tf.strings.length, _preview=preview))
+    lengths = BuiltIn(parse=lambda inputs, _: tf.strings.length(inputs.records), preview=preview)
+    oi.register_parser("tally")(lambda params, mode: oi.Parser(batch=lengths))
     path = write_records(tmp_path / "a", [b"abc", b"de"])
     status, out, _ = run_here(capsys, "preview", path, "--parser=tally", "--mode=eval")
     assert status == 0

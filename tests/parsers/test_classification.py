@@ -7,7 +7,7 @@ from official.vision.dataloaders import classification_input
 from PIL import Image
 
 import official_inputs as oi
-from official_inputs.ops.imaging import Imaging
+from official_inputs.parsing.built_in import Context
 from official_inputs.parsing.parser import for_sample
 from tests.support import (
     batches,
@@ -159,16 +159,12 @@ def test_uint8_is_the_float_image_rounded_and_clipped(method):
 @pytest.mark.parametrize("is_native", [False, True])
 @pytest.mark.parametrize("options", [{}, {"dtype": "float16", "data_format": "channels_first", "rescale": 1}])
 def test_an_image_that_travels_as_uint8_differs_by_its_rounding_alone(options, is_native):
-    parser, imaging = (
-        oi.make_parser("classification", {"output_size": 20, **options}, "eval"),
-        Imaging(is_native),
-    )
-    sent, label = parser.each(tf.constant(PHOTO), oi_imaging=imaging._replace(as_uint8=True))
-    arrived, labels = parser._arrival((tf.stack([sent, sent]), label), imaging)
+    parser = oi.make_parser("classification", {"output_size": 20, **options}, "eval")
+    sent, label = parser.each(tf.constant(PHOTO), context=Context(is_native, as_uint8=True))
+    arrived, labels = parser.each.arrival((tf.stack([sent, sent]), label), Context(is_native))
     expected, _ = parser.each(tf.constant(PHOTO))
     assert (sent.dtype, arrived.dtype, labels) == (tf.uint8, expected.dtype, 3)
     np.testing.assert_allclose(arrived[1], expected, atol=0.5 if options else 0.501 / 57.12)
-    assert parser.then(each=lambda image, label: -image)._arrival is None
 
 
 def test_the_recipes_options_reach_the_image_and_the_order(tmp_path):

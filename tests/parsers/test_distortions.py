@@ -1,7 +1,5 @@
 """The detection parsers' augmentation."""
 
-import functools
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,13 +8,14 @@ from PIL import Image
 
 import official_inputs as oi
 from official_inputs.ops import box_augment
-from official_inputs.ops.imaging import Imaging
 from official_inputs.ops.randaugment import OPERATIONS, WARPS, Draw
+from official_inputs.ops.rows import only_row
+from official_inputs.parsing.built_in import Context, Inputs
 from official_inputs.parsing.failures import without_bad_partners
 from official_inputs.parsing.stacking import Stacker
 from official_inputs.reading.reader import Rows
 from tests.scenes import COLOURS, scene_record
-from tests.support import encode, joined, picture, steps_from, to_number, write_records
+from tests.support import encode, image_parser, joined, picture, steps_from, to_number, write_records
 
 MOVES = {"type": "randaug", "randaug": {"exclude_ops": sorted(OPERATIONS.keys() - WARPS.keys())}}
 FLIPS_AND_SCALES = {
@@ -31,13 +30,14 @@ TINY_ANCHORS = {"min_level": 3, "max_level": 4, "anchor_size": 3}
 def examples(name, params, count, record=None, *, native=False):
     """What the parser makes of one record, with three partners, under `count` seeds."""
     each = oi.make_parser(name, {"output_size": [96, 128], "dtype": "uint8"} | params, "train").each
-    records = [tf.constant(scene_record(n)) for n in (6, 10, 14)]
-    imaging = Imaging(native, number=0, partners=tuple((other, Imaging(number=0)) for other in records))
-    extras = {"oi_imaging": imaging} | (
-        {"record_id": tf.constant(0, tf.int64)} if name == "detection" else {}
-    )
-    parse = functools.partial(each, tf.constant(record or scene_record(2)), **extras)
-    parse = tf.function(lambda seed, parse=parse: parse(seed), autograph=False) if count > 1 else parse
+    zero = tf.constant(0, tf.int64)
+    partners = tuple((tf.constant(scene_record(n)), zero) for n in (6, 10, 14))
+
+    def parse(seed):
+        one = Inputs(tf.constant(record or scene_record(2)), seed, zero, partners)
+        return only_row(each.parse(one.as_batch(), Context(native)))
+
+    parse = tf.function(parse, autograph=False) if count > 1 else parse
     for number in range(count):
         yield tf.nest.map_structure(np.asarray, parse(tf.constant([number, 1], tf.int64)))
 
@@ -189,8 +189,8 @@ def test_mosaics_and_their_targets_are_the_same_on_any_hosts_and_after_a_resume(
 
 
 def test_a_bad_partner_gives_way_to_the_rows_own_record():
-    def numbers(record, *, oi_imaging):
-        return [to_number(each) for each in (record, *(other for other, _ in oi_imaging.partners))]
+    def numbers(inputs):
+        return tuple(to_number(each) for each in (inputs.records, *(other for other, _ in inputs.partners)))
 
     places = tf.range(2, dtype=tf.int64)
     rows = Rows(
@@ -199,7 +199,7 @@ def test_a_bad_partner_gives_way_to_the_rows_own_record():
         numbers=places,
         partners=((tf.constant(["bad", "3"]), places + 2),),
     )
-    stacker = Stacker(oi.Parser(each=numbers), 1, weighted=False)
+    stacker = Stacker(image_parser(numbers), 1, weighted=False)
     (mended,) = without_bad_partners(stacker, 0, 2, rows).as_numpy_iterator()
     np.testing.assert_equal(mended.partners, (([b"1", b"3"], [0, 3]),))
 

@@ -148,7 +148,7 @@ def test_a_key_of_both_kinds():
 def test_the_length_is_the_longest_variable_size(described, expected):
     records = [sequence(x=[[1], [2, 3, 4]]), sequence(x=[[1], []])]
     parser = for_sample(oi.make_parser("features", {"schema": {"x": described}}, "eval"), lambda: records)
-    assert listed(parser._lengths.measure(tf.constant(records))) == expected
+    assert listed(parser.batch.lengths.measure(tf.constant(records))) == expected
 
 
 def test_buckets_pad_with_the_default_and_check_foresees_how_much(tmp_path, capsys):

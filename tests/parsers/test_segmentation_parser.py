@@ -6,10 +6,10 @@ from official.vision.dataloaders import segmentation_input
 from PIL import Image
 
 import official_inputs as oi
-from official_inputs.ops.imaging import Imaging
+from official_inputs.parsing.built_in import PLAIN, Context
 from official_inputs.parsing.parser import for_sample
 from tests.masks import COLOURS, MASK_KEY, labels_of, mask_record, png
-from tests.support import batches, encode, example, native_ops_in, picture, write_records
+from tests.support import batches, callbacks_in, encode, example, picture, write_records
 
 LABELS = labels_of(0)
 AUGMENTED = {"aug_rand_hflip": True, "aug_scale_min": 0.5, "aug_scale_max": 2.0}
@@ -23,9 +23,9 @@ def parser(record, mode, params):
     )
 
 
-def parse(record, mode="eval", seed=0, imaging=None, **params):
+def parse(record, mode="eval", seed=0, context=PLAIN, **params):
     seeds = [tf.constant([seed, 1], tf.int64)] * (mode == "train")
-    result = parser(record, mode, params).each(record, *seeds, oi_imaging=imaging or Imaging())
+    result = parser(record, mode, params).each(record, *seeds, context=context)
     return tf.nest.map_structure(np.asarray, result)
 
 
@@ -71,7 +71,7 @@ def test_labels_stay_on_their_pixels(params):
     record, seen = mask_record(LABELS), set()
     for seed in range(8):
         image, labels = parse(record, "train", seed, dtype="uint8", **AUGMENTED | params)
-        by_kernel = parse(record, "train", seed, Imaging(native=True), dtype="uint8", **AUGMENTED | params)
+        by_kernel = parse(record, "train", seed, Context(native=True), dtype="uint8", **AUGMENTED | params)
         np.testing.assert_equal(by_kernel, (image, labels))
         masks, valid = labels["masks"][..., 0], labels["valid_masks"][..., 0]
         np.testing.assert_array_equal(valid, image.any(2))
@@ -95,24 +95,26 @@ def test_a_crop_is_any_part_of_the_resized_image_and_is_flipped_by_chance():
 
 
 @pytest.mark.grappler
-def test_a_pipeline_with_the_kernel_and_the_cache(tmp_path):
+@pytest.mark.parametrize(("short_side", "crop_size"), [(None, None), (24, [20, 24])])
+def test_a_pipeline_with_the_kernel_and_the_cache(tmp_path, short_side, crop_size):
     records = [mask_record(labels_of(n, 30 + n, 50 - n)) for n in range(3)]
-    params = {"output_size": 32, "num_classes": 4, "dtype": "uint8"} | AUGMENTED
-    settings = {"params": params, "native": True, "cache": "decoded"}
+    params = {"output_size": 32, "num_classes": 4, "dtype": "uint8", "crop_size": crop_size} | AUGMENTED
+    settings = {"params": params, "cache": oi.Decoded(short_side)}
     dataset = oi.InputFn(write_records(tmp_path / "a", records), "segmentation", "train", 8, **settings)()
-    assert "Fit" in native_ops_in(dataset)
+    assert "kernel" in callbacks_in(dataset)
     ((images, labels),) = batches(dataset, 1)
     assert set(np.unique(labels["masks"])) == {0, 1, 2, 3, 255}
     valid = labels["valid_masks"][..., 0]
-    assert (images[valid] >= COLOURS[labels["masks"][valid, 0].astype(int)] // 4).all()
+    has_colour = images[valid] >= COLOURS[labels["masks"][valid, 0].astype(int)] // 4
+    assert has_colour.mean() >= (0.98 if short_side else 1)
 
 
 def test_uint8_is_finished_on_arrival():
     params, record = {"data_format": "channels_first"} | AUGMENTED, mask_record(LABELS)
     for seed in range(3):
-        sent = parse(record, "train", seed, Imaging(as_uint8=True), **params)
+        sent = parse(record, "train", seed, Context(as_uint8=True), **params)
         batch = tf.nest.map_structure(lambda x: tf.constant(x[None]), sent)
-        arrived = parser(record, "train", params)._arrival(batch, Imaging())
+        arrived = parser(record, "train", params).each.arrival(batch, Context())
         np.testing.assert_allclose(arrived[0][0], parse(record, "train", seed, **params)[0], atol=0.01)
 
 

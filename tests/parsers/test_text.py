@@ -6,7 +6,8 @@ import tensorflow as tf
 from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
 
 import official_inputs as oi
-from official_inputs.parsing.parser import Stage, for_sample
+from official_inputs.parsing.chains import Stage
+from official_inputs.parsing.parser import for_sample
 from tests.sentences import convert_pairs, ids_of, pairs, write_model
 from tests.small_tokenizers import like_bert
 from tests.support import batches, example, steps, write_records
@@ -266,3 +267,26 @@ def test_converted_pairs_arrive_once_in_buckets_that_the_replicas_share(capsys, 
         found += [[np.trim_zeros(ids).tolist() for ids in row] for row in rows]
     assert sorted(found) == sorted(ids_of(list(pair)) for pair in examples)
     assert len(widths) > 1
+
+
+def test_a_bucket_tokenizes_once_to_the_same_batches(tmp_path):
+    records = [example(text=b"one two " * (n % 7)) for n in range(30)]
+    files = write_records(tmp_path / "a", [*records[:20], b"no example", *records[20:]])
+    params = {"sentencepiece_model_path": write_model(tmp_path), "reserve_zero": True}
+    parser = for_sample(oi.make_parser("language_model", params, "eval"), lambda: records[:1])
+    annotated = parser.batch.lengths.annotated(tf.constant(records))
+    swapped = tf.strings.regex_replace(annotated, "one two", "two one")  # Only the ids are read now.
+    np.testing.assert_equal(
+        *(parser.batch(each, record_id=0)["inputs"].numpy() for each in (records, swapped))
+    )
+
+    fn = oi.InputFn(files, parser, "eval", 4, batching=oi.Bucket([8, 64]), on_error="skip", num_examples=20)
+    expected = parser.batch(records, record_id=0)["inputs"].numpy()
+    for count in (20, 31):
+        rows = [
+            pair
+            for each in batches(fn.replace(num_examples=count)())
+            for pair in zip(each["unique_id"], each["inputs"], strict=True)
+        ]
+        found = [np.trim_zeros(ids).tolist() for _, ids in sorted(rows, key=lambda pair: pair[0])]
+        assert found == [np.trim_zeros(ids).tolist() for ids in expected[:count]]

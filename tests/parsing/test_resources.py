@@ -49,7 +49,9 @@ print(graphs(sys.argv[1]))
 
 def graphs(files):
     parsers = oi.Parser(batch=to_number), oi.Parser(each=to_number)
-    return str([computation_digest(oi.InputFn(files, parser, "train", 4)()) for parser in parsers])
+    return str(
+        [computation_digest(oi.InputFn(files, parser, "train", 4, native=False)()) for parser in parsers]
+    )
 
 
 def test_a_graph_does_not_depend_on_the_cores_that_traced_it(ten_records):

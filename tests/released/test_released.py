@@ -161,7 +161,11 @@ def test_a_converted_table_with_its_schema_and_vocabulary(released, tmp_path):
     flags = [f"--input={tmp_path}/more.csv", f"--vocabulary={stored}/train_vocabulary.json"]
     command("convert", "csv", *flags, f"--output={stored}/validation")
     inputs, sold = first_batch(
-        [f"{stored}/train-*", f"{stored}/validation-*"], "features", 6, schema=f"{stored}/train_schema.json", label="sold"
+        [f"{stored}/train-*", f"{stored}/validation-*"],
+        "features",
+        6,
+        schema=f"{stored}/train_schema.json",
+        label="sold",
     )
     assert sold == [1, 0, 1, 0, 1, 0]
     assert inputs["city"] == [1, 3, 1, 2, 3, 0]
@@ -177,7 +181,9 @@ def test_converted_click_logs_and_their_vocabulary(released, tmp_path):
     (tmp_path / "more.txt").write_text(f"{first_row}\n" * 2)
     flags = [f"--input={tmp_path}/more.txt", f"--vocabulary={stored}/train_vocabulary.json"]
     command("convert", "criteo", *flags, "--rows_per_record=2", f"--output={stored}/validation")
-    inputs, labels = first_batch([f"{stored}/train-*", f"{stored}/validation-*"], "click_logs", 6, rows_per_record=2)
+    inputs, labels = first_batch(
+        [f"{stored}/train-*", f"{stored}/validation-*"], "click_logs", 6, rows_per_record=2
+    )
     assert labels == [[0], [1], [0], [1], [0], [0]]
     assert inputs["feat_ids"][0][:15] == [*range(13), 14, 17]
     assert inputs["feat_ids"][4] == inputs["feat_ids"][0]

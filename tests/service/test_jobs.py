@@ -4,7 +4,7 @@ import official_inputs as oi
 from official_inputs.input_fn import pipeline_of
 from official_inputs.service.jobs import input_digest
 from tests.processes import Process
-from tests.support import write_pictures
+from tests.support import image_parser, write_pictures
 
 
 def digests(photos):
@@ -14,12 +14,12 @@ def digests(photos):
         table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([key], [1]), 0)
         return lambda record: table.lookup(record)
 
-    def count_partners(record, *, oi_imaging):
-        return len(oi_imaging.partners)
+    def count_partners(inputs):
+        return inputs.numbers + len(inputs.partners)
 
     parsers = [oi.make_parser("classification", {"label_offset": n}, "train") for n in (0, 100)]
     parsers += [lambda record, n=n: tf.random.uniform([]) * n for n in (1, 2)]
-    parsers += [oi.Parser(each=count_partners, _partners=n) for n in (0, 3)]
+    parsers += [image_parser(count_partners, partners=n) for n in (0, 3)]
     parsers += [with_table("a"), with_table("b")]
     fns = [oi.InputFn(photos, each, "train", 4) for each in parsers]
     return [input_digest(pipeline_of(fn), 2) for fn in [*fns, fns[-1].replace(num_examples=3)]]

@@ -68,7 +68,9 @@ def test_split_picks_by_a_word(root):
 
 
 def test_a_folder_of_several_splits_is_refused(root):
-    with pytest.raises(oi.DataError, match=r"several splits \(train, valid\).* split='train', or .* split='all'"):
+    with pytest.raises(
+        oi.DataError, match=r"several splits \(train, valid\).* split='train', or .* split='all'"
+    ):
         names(f"{root}/data")
     assert names(f"{root}/data/train-*,{root}/data/valid*") == [*TRAIN, VALID]
 

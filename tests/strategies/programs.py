@@ -22,7 +22,7 @@ from official_inputs.compat.tensorflow import port_of
 from official_inputs.frameworks.late_start import late_start_of
 from official_inputs.service import servers
 from tests.frameworks.test_tf_keras import fit, recorder, stop_after
-from tests.support import native_ops_in, to_number
+from tests.support import callbacks_in, to_number
 
 # Kept until the process ends, since they can't be stopped.
 _SERVERS = []
@@ -37,11 +37,10 @@ def pair(record):
     return number, number
 
 
-def native_ops(data):
-    """Those in the graph that this process would make for large examples."""
-    parser = oi.Parser(each=lambda record: tf.zeros([2**16]))
-    fn = oi.InputFn(data, parser, "train", 1, native=True)
-    return sorted(native_ops_in(fn(tf.distribute.InputContext())))
+def callbacks(data):
+    """Those in the graph that this process would make for a decoded cache."""
+    fn = oi.InputFn(data, to_number, "train", 1, cache="decoded")
+    return sorted(callbacks_in(fn(tf.distribute.InputContext())))
 
 
 def scores_over_workers(strategy, scenes):
@@ -101,7 +100,7 @@ def worker(data, backup, scenes):
     found = {"evaluation": evaluation, "predictions": predictions.ravel().tolist(), "sums": model.sums()}
     found |= scores_over_workers(strategy, scenes)
     found["preempted at"] = preempted_at(strategy, data, f"{backup}-preempted")
-    return found | {"replicas": strategy.num_replicas_in_sync, "native ops": native_ops(data)}
+    return found | {"replicas": strategy.num_replicas_in_sync, "callbacks": callbacks(data)}
 
 
 def _start_servers(jobs):
@@ -140,7 +139,7 @@ def tpu(data):
     return {
         "shapes": test_shapes + train_shapes,
         "step 5": listed(next(train_steps)),
-        "native ops": native_ops(data),
+        "callbacks": callbacks(data),
         # Last: a remote iterator's end poisons TensorFlow's executor, and later remote ops may crash.
         "evaluation": [[listed(inputs), listed(weights)] for inputs, _, weights in test],
     }

@@ -35,7 +35,7 @@ def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
         assert found["COCO"] == alone
         assert found["rows"] == [[0, 9, 9, 9], [1, 1, 9, 9], [2, 2, 2, 9], [3, 3, 3, 3]]
         assert found["replicas"] == 4
-        assert "PutRow" in found["native ops"]  # Each worker runs its own input.
+        assert found["callbacks"] == ["decoded cache"]  # Each worker runs its own input.
         assert found["evaluation"] == pytest.approx([np.mean(np.arange(50) ** 2), 24.5])
         assert found["predictions"] == list(range(0, 100, 2))
         assert found["sums"] == sums_at(train, range(10))
@@ -53,7 +53,7 @@ def test_two_workers_of_two_replicas_and_then_one_process(tmp_path):
 def test_a_tpu_strategy_distributes_static_shapes(tmp_path):
     data = write_numbered(tmp_path, [11])
     (found,) = launch("tpu", data)
-    assert found["native ops"] == []  # Its hosts are other processes.
+    assert found["callbacks"] == []  # Its hosts are other processes.
     assert found["shapes"] == [[2, 1]] * 8 + [[2]] * 8
     assert found["evaluation"] == [
         [[[0, 1], [4, 5], [2, 3], [6, 7]], [[1, 1]] * 4],

@@ -124,6 +124,7 @@ class SmallClassifierExperiment(SmallExperiment):
             *model.input_size[:2],
             self.trainer.train_steps,
         )
+        self.decode_once()
         super().prepare(model_dir)
 
 
@@ -189,6 +190,7 @@ def small_classifier() -> SmallClassifierExperiment:
         "aug_crop": None,
         "aug_rand_hflip": None,
         "crop_area_range": (0.5, 1.0),  # Harder crops pay only in long runs.
+        "cache": None,
         "drop_remainder": False,
     }
     return SmallClassifierExperiment(

@@ -14,6 +14,8 @@ from official_inputs.parsing.parser import Parser
 from official_inputs.progress import progress_bar
 from official_inputs.sources.indexed import IndexedSource, as_indexed
 
+_ROOM_TO_CROP = 1.5
+
 
 @dataclasses.dataclass
 class SmallExperiment(config_definitions.ExperimentConfig):
@@ -22,6 +24,17 @@ class SmallExperiment(config_definitions.ExperimentConfig):
         schedule = self.trainer.optimizer_config.learning_rate
         if schedule.type == "cosine" and not schedule.cosine.decay_steps:
             schedule.cosine.decay_steps = self.trainer.train_steps
+
+    def decode_once(self) -> None:
+        """Takes a decoded cache, unless the config decides. Call it once the model's input size is known."""
+        train, validation = self.task.train_data, self.task.validation_data
+        has_own_way = any(data.parser_name or data.params.get("reduce_jpeg") for data in (train, validation))
+        if train.cache is None:
+            train.cache = False if has_own_way else "decoded"
+        if validation.cache is None:
+            validation.cache = train.cache if train.cache == "decoded" else False
+        if train.cache == "decoded" and train.cache_short_side is None and not has_own_way:
+            train.cache_short_side = round(_ROOM_TO_CROP * max(self.task.model.input_size[:2]))
 
     def require_data(self, name: str) -> None:
         if not names_data(self.task.train_data):

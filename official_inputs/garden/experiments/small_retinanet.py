@@ -47,13 +47,14 @@ class SmallRetinaNetExperiment(SmallExperiment):
                 f"{highest}, and the background counts too. Use {highest + 1}."
             )
         _LOG.info("%d classes with the background, %d steps.", model.num_classes, self.trainer.train_steps)
+        self.decode_once()
         super().prepare(model_dir)
 
 
 @exp_factory.register_config_factory("small_retinanet")
 def small_retinanet() -> SmallRetinaNetExperiment:
     task = RetinaNetTaskConfig()
-    data = {"global_batch_size": 4, "drop_remainder": False}
+    data = {"global_batch_size": 4, "drop_remainder": False, "cache": None}
     model = {
         "input_size": [128, 128, 3],
         "min_level": 3,

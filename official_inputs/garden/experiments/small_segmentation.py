@@ -51,6 +51,7 @@ class SmallSegmentationExperiment(SmallExperiment):
             "%d classes, images of %d by %d, %d steps.",
             *(model.num_classes, *model.input_size[:2], self.trainer.train_steps),
         )
+        self.decode_once()
         super().prepare(model_dir)
 
 
@@ -97,7 +98,7 @@ class _Records:
 
 @exp_factory.register_config_factory("small_segmentation")
 def small_segmentation() -> SmallSegmentationExperiment:
-    task, data = SegmentationTaskConfig(), {"global_batch_size": 8, "drop_remainder": False}
+    task, data = SegmentationTaskConfig(), {"global_batch_size": 8, "drop_remainder": False, "cache": None}
     model = {
         "backbone": {"resnet": {"model_id": 10, "depth_multiplier": 0.25, "stem_type": "v1"}},
         # As in DeepLabv3+, coarse features tell the class, and fine ones the outline.

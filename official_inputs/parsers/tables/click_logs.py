@@ -14,6 +14,7 @@ from official_inputs.parsers.options import as_sizes, options_from
 from official_inputs.parsers.tables.columns import Column
 from official_inputs.parsers.tables.sampled_columns import SampledColumns
 from official_inputs.parsers.tables.table import parse_table
+from official_inputs.parsing.built_in import BuiltIn, Context, Inputs
 from official_inputs.parsing.parser import Parser
 
 _MOST_IDS = 2**31
@@ -93,15 +94,14 @@ def click_logs(
             "Other tables are for the features parser."
         ) from None
 
-    @tf.autograph.experimental.do_not_convert
-    def parse(records: tf.Tensor) -> Any:
-        inputs = parse_table(records, columns, rows_per_record)
+    def parse(given: Inputs, _: Context) -> Any:
+        inputs = parse_table(given.records, columns, rows_per_record)
         label = inputs.pop("label", None)
         if options.layout == "ranking":
             inputs = _for_ranking(inputs["feat_ids"], inputs["feat_vals"], options)
         return inputs if label is None else (inputs, label)
 
-    return Parser(batch=parse)
+    return Parser(batch=BuiltIn(parse=parse))
 
 
 def _for_ranking(ids: tf.Tensor, values: tf.Tensor, options: ClickLogOptions) -> dict[str, Any]:

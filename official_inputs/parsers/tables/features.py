@@ -16,7 +16,8 @@ from official_inputs.parsers.options import options_from
 from official_inputs.parsers.tables.columns import Column, schema_from
 from official_inputs.parsers.tables.sampled_columns import SampledColumns
 from official_inputs.parsers.tables.table import parse_table
-from official_inputs.parsing.parser import Lengths, Parser
+from official_inputs.parsing.built_in import BuiltIn, Context, Inputs, Lengths
+from official_inputs.parsing.parser import Parser
 
 _MASK = "_mask"
 
@@ -155,14 +156,14 @@ def features(
     measured = [column for column in columns if None in column.padded_shape]
     pads = any(column.padding for column in measured)  # Otherwise a Bucket's zeros will do.
 
-    @tf.autograph.experimental.do_not_convert
-    def parse(records: tf.Tensor, oi_length: tf.Tensor | None = None) -> Any:
-        rows, count = parse_table(records, columns, rows_per_record), tf.convert_to_tensor(records).shape[0]
+    def parse(given: Inputs, context: Context) -> Any:
+        records = tf.convert_to_tensor(given.records)
+        rows, count = parse_table(records, columns, rows_per_record), records.shape[0]
         table = {each.name: padded(each, rows[each.name], count) for each in columns}
         masks = {each.name + _MASK: mask_of(each, rows[each.name], count) for each in masked}
-        if pads and oi_length is not None:
+        if pads and context.length is not None:
             fills = {each.name: each.padding for each in columns}, dict.fromkeys(masks, 0)
-            table, masks = padding.padded((table, masks), oi_length, first_axis=1, fills=fills)
+            table, masks = padding.padded((table, masks), context.length, first_axis=1, fills=fills)
         x = {name: table[name] for name in inputs} | masks
         if not labelled:
             return x
@@ -177,7 +178,7 @@ def features(
         with tf.control_dependencies(tf.nest.flatten(rows, expand_composites=True)):
             return tf.reduce_max(lengths, axis=0)
 
-    return Parser(batch=parse, _lengths=Lengths(measure, {}, pads) if measured else None)
+    return Parser(batch=BuiltIn(parse=parse, lengths=Lengths(measure, {}, pads) if measured else None))
 
 
 def _masked(columns: Sequence[Column], options: FeaturesOptions, mode: Mode) -> list[Column]:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from official_inputs.modes import Mode
 from official_inputs.ops import padding
 from official_inputs.parsers.previews import Preview
-from official_inputs.parsing.parser import Lengths, Parser
+from official_inputs.parsing.built_in import BuiltIn, Context, Inputs, Lengths
+from official_inputs.parsing.parser import Parser
 
 Batch = dict[str, tf.Tensor]
 
@@ -17,6 +18,9 @@ class Reader(Protocol):
     """`SequenceReader` describes it."""
 
     options: Any
+
+    @property
+    def tokenized(self) -> Callable[[tf.Tensor], tf.Tensor] | None: ...
 
     def lengths(self, records: tf.Tensor) -> tf.Tensor: ...
 
@@ -32,19 +36,18 @@ def parser_for(
     """
     pads = any(fills.values())
 
-    @tf.autograph.experimental.do_not_convert
-    def plain(records: tf.Tensor, oi_length: tf.Tensor | None = None) -> Batch:
-        batch = read(records)
-        if oi_length is None or not pads:
-            return batch
-        return padding.padded(batch, oi_length, 1, {key: fills.get(key, 0) for key in batch})
+    def parse(inputs: Inputs, context: Context) -> Batch:
+        batch = read(inputs.records)
+        if context.length is not None and pads:
+            batch = padding.padded(batch, context.length, 1, {key: fills.get(key, 0) for key in batch})
+        return batch if mode is Mode.TRAIN else batch | {"unique_id": tf.cast(inputs.numbers, tf.int32)}
 
-    @tf.autograph.experimental.do_not_convert
-    def numbered(records: tf.Tensor, record_id: tf.Tensor, oi_length: tf.Tensor | None = None) -> Batch:
-        return plain(records, oi_length) | {"unique_id": tf.cast(record_id, tf.int32)}
-
-    return Parser(
-        batch=plain if mode is Mode.TRAIN else numbered,
-        _lengths=Lengths(reader.lengths, {"max_seq_length": reader.options.max_seq_length}, pads),
-        _preview=Preview(texts=reader.texts),
+    function = BuiltIn(
+        parse=parse,
+        takes=() if mode is Mode.TRAIN else ("record_id",),
+        lengths=Lengths(
+            reader.lengths, {"max_seq_length": reader.options.max_seq_length}, pads, reader.tokenized
+        ),
+        preview=Preview(texts=reader.texts),
     )
+    return Parser(batch=function)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from official_inputs.errors import check_bool
 from official_inputs.ops import sequences
 from official_inputs.ops.checks import assert_all
+from official_inputs.ops.examples import example_with
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch
 from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds, check_path
@@ -19,6 +20,8 @@ from official_inputs.tokens.tokenizer_files import read_sentence_piece
 
 MASK = "_mask"
 _SEQUENCES = ("inputs", "targets")
+_IDS = "/official_inputs/ids"
+_FIRST_CHARACTER = 0xE000  # Past the surrogates, which can't be encoded.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,6 +76,16 @@ def find_key(keys: SampleKeys, option: str, given: Any, usual: tuple[str, ...]) 
     return keys.find(option, given or None, usual, "bytes_list" if "bytes_list" in kinds else "int64_list")
 
 
+def _as_text(ids: tf.RaggedTensor) -> tf.Tensor:
+    """Each row as a string with a character for each id. No other op makes strings of numbers as quickly."""
+    return tf.strings.unicode_encode(ids.with_values(ids.values + _FIRST_CHARACTER), "UTF-8", "strict")
+
+
+def _from_text(texts: tf.Tensor) -> tf.RaggedTensor:
+    characters = tf.strings.unicode_decode(texts, "UTF-8")
+    return characters.with_values(characters.values - _FIRST_CHARACTER)
+
+
 class SequenceReader:
     """Parses a batch of records in one op.
 
@@ -83,6 +96,7 @@ class SequenceReader:
         pad_id: What the batches are padded with.
         fills: That, for each sequence.
         with_mask: Whether the batches have masks.
+        tokenized: If it tokenizes, a function that adds the ids to records, so that it needn't again.
     """
 
     def __init__(self, options: SequenceOptions, keys: SampleKeys, stored: Mapping[str, str]) -> None:
@@ -96,6 +110,9 @@ class SequenceReader:
         self._features: dict[str, Any] = dict(ids.features)
         for key in stored.values():
             self._features |= self._features_of(key, keys)
+        self._texts = [key for key in stored.values() if self._features[key].dtype == tf.string]
+        self._features |= {key + _IDS: tf.io.FixedLenFeature([], tf.string, "") for key in self._texts}
+        self.tokenized = self._with_ids if self._texts else None
         is_marked = any(key + SEGMENTATION in self._features for key in stored.values())
         needs_mask = ids.is_padding_ambiguous and not options.reserve_zero and not is_marked
         self.with_mask = needs_mask if options.with_mask is None else options.with_mask
@@ -118,7 +135,7 @@ class SequenceReader:
         self._ids.check_stamp(parsed)
         limit = self.options.max_seq_length
         for name, key in self._stored.items():
-            ids = self._ids_in(parsed[key], key)
+            ids = self._ids_in(parsed, key)
             packing = {end: parsed[key + end] for end in (POSITION, SEGMENTATION) if key + end in parsed}
             if limit and packing:  # A cut would lose whole examples, and not the same ones on both sides.
                 assert_all(
@@ -135,11 +152,26 @@ class SequenceReader:
                 batch[name + suffix] = tf.cast(rows, tf.int32)
         return batch
 
-    def _ids_in(self, feature: Any, key: str) -> tf.RaggedTensor:
-        if isinstance(tokenizer := self._ids.tokenizer, SentencePiece) and feature.dtype == tf.string:
-            ids = tokenizer.in_graph(feature)
+    def _with_ids(self, records: tf.Tensor) -> tf.Tensor:
+        parsed = tf.io.parse_example(records, {key: self._features[key] for key in self._texts})
+        texts = {key + _IDS: _as_text(self._tokenizer.in_graph(texts)) for key, texts in parsed.items()}
+        return tf.strings.join([records, *(example_with(key, each) for key, each in texts.items())])
+
+    @property
+    def _tokenizer(self) -> SentencePiece:
+        assert isinstance(self._ids.tokenizer, SentencePiece)
+        return self._ids.tokenizer
+
+    def _ids_in(self, parsed: Mapping[str, Any], key: str) -> tf.RaggedTensor:
+        if key in self._texts:
+            known = parsed[key + _IDS]
+            ids = tf.cond(
+                tf.reduce_all(known != ""),
+                lambda: _from_text(known),
+                lambda: self._tokenizer.in_graph(parsed[key]),
+            )
         else:
-            ids = self._ids.checked(feature, key, self._offset)
+            ids = self._ids.checked(parsed[key], key, self._offset)
         return ids.with_values(ids.values + 1) if self._offset else ids
 
     def __call__(self, records: tf.Tensor, *, masks: bool = False) -> Batch:

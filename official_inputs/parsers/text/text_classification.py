@@ -58,6 +58,8 @@ class TextClassificationOptions(TextOptions):
 class _Reader:
     """Reads the converter's records, and Model Garden's, which are padded and have a mask."""
 
+    tokenized = None
+
     def __init__(self, options: TextClassificationOptions, keys: SampleKeys, mode: Mode) -> None:
         if keys.kinds and "int64_list" not in keys.kinds.get(WORD_IDS, ()):
             raise ValueError(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import functools
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,15 +11,16 @@ import tensorflow as tf
 from official_inputs.errors import as_int, as_number, check_bool, check_choice
 from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.modes import Mode
-from official_inputs.ops import colours, decoding, images
+from official_inputs.ops import colours, crops, decoding, images
 from official_inputs.ops.autoaugment import AutoAugment, three_augment
-from official_inputs.ops.checks import require
-from official_inputs.ops.fitting import Form, Placement, fitted
-from official_inputs.ops.imaging import PLAIN, Imaging
+from official_inputs.ops.batch_fitting import fit_batch, map_and_fit
+from official_inputs.ops.checks import rarely, require
+from official_inputs.ops.fitting import Form, Pending, Placement
 from official_inputs.ops.mixup import MixupAndCutmix
 from official_inputs.ops.randaugment import RandAugment
 from official_inputs.ops.regions import RandomErasing
-from official_inputs.order.hashing import derive
+from official_inputs.ops.rows import Shaped, only_row
+from official_inputs.order.hashing import chances, derive
 from official_inputs.parsers.options import (
     as_height_and_width,
     as_interval,
@@ -31,6 +31,7 @@ from official_inputs.parsers.options import (
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.pixels import PixelOptions
+from official_inputs.parsing.built_in import BuiltIn, Context, ImageFunction, Inputs
 from official_inputs.parsing.parser import Parser
 
 # Model Garden's, then TensorFlow Datasets'.
@@ -232,43 +233,53 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     if label_key and is_number:
         features[label_key] = tf.io.FixedLenFeature([], tf.float32)
     elif label_key:
-        features[label_key] = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+        features[label_key] = tf.io.RaggedFeature(tf.int64)
         is_one_hot, length = _stored_form(options, label_key, keys)
 
-    @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, seed: tf.Tensor | None = None, *, oi_imaging: Imaging = PLAIN) -> Any:
-        example = tf.io.parse_single_example(record, features)
-        image = _image(example[image_key], options, seed, oi_imaging)
-        if label_key is None:
-            return image
-        if is_number:
-            return image, example[label_key]
-        stored = class_numbers(example[label_key], label_key, length) if is_one_hot else example[label_key]
-        return image, _label(stored, label_key, options)
+    def read(records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The images, raw or encoded, and the labels."""
+        batch = tf.io.parse_example(records, features)
+        stored, labels = batch[image_key], batch.get(label_key)
+        if label_key and not is_number:
+            labels = _labels(labels, label_key, options, is_one_hot, length)
+            labels.set_shape(records.shape.concatenate(labels.shape[1:]))
+        if options.raw_shape:
+            stored = decoding.decode_raw(stored, options.raw_shape, options.num_channels)
+        return stored, labels
 
-    @tf.autograph.experimental.do_not_convert
-    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
-        return parse(record, seed, oi_imaging=oi_imaging)
+    def decode(record: tf.Tensor, short_side: int | None) -> tuple[tf.Tensor, tf.Tensor | None]:
+        stored, label = only_row(read(record[None]))
+        if not options.raw_shape:
+            return options.whole_image(stored, short_side).values, label
+        if short_side and short_side < min(options.raw_shape[:2]):
+            stored = images.shrunk(stored, short_side)
+        return stored, label
 
-    @tf.autograph.experimental.do_not_convert
-    def mix(pixels: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def parse(inputs: Inputs, context: Context) -> Any:
+        stored, labels = read(inputs.records) if tf.is_tensor(inputs.records) else inputs.records
+        pixels = _images(stored, options, inputs.seeds if mode is Mode.TRAIN else None, context)
+        if labels is None:
+            return pixels
+        is_vector = options.one_hot and not options.is_multilabel
+        return pixels, tf.one_hot(labels, options.num_classes) if is_vector else labels
+
+    def mix(inputs: Inputs, _: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        (pixels, labels), seed = inputs.records, derive(inputs.seeds, _Draws.MIXING)
         labels = tf.one_hot(labels, options.num_classes) if labels.shape.rank == 1 else labels
-        channels_first = options.data_format == "channels_first"
         return options.mixup_and_cutmix(
-            pixels, labels, derive(seed, _Draws.MIXING), channels_first=channels_first
+            pixels, labels, seed, channels_first=options.data_format == "channels_first"
         )
 
     preview = Preview(image=options.shown, labels_objects=False, label_offset=options.label_offset)
+    function = ImageFunction(parse=parse, decode=decode, preview=preview, arrival=options.arrival())
     if mode is not Mode.TRAIN:
-        return Parser(each=parse, _preview=preview, _arrival=options.arrival())
-    # Erasing leaves the range of uint8, and mixing needs the batch's seed.
-    fits_uint8 = not options.random_erasing and not options.mixup_and_cutmix
+        return Parser(each=function)
+    arrival = None if options.random_erasing else function.arrival  # Erasing leaves the range of uint8.
     return Parser(
-        each=augment,
-        batch=mix if options.mixup_and_cutmix else None,
-        _preview=preview,
-        _repeats=options.repeated_augment or 1,
-        _arrival=options.arrival() if fits_uint8 else None,
+        each=dataclasses.replace(
+            function, takes=("seed",), repeats=options.repeated_augment or 1, arrival=arrival
+        ),
+        batch=BuiltIn(parse=mix, takes=("seed",)) if options.mixup_and_cutmix else None,
     )
 
 
@@ -286,38 +297,58 @@ def _stored_form(options: ClassificationOptions, key: str, keys: SampleKeys) -> 
     return bool(length), length
 
 
-def _image(
-    encoded: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor | None, imaging: Imaging
+def _images(
+    stored: Any, options: ClassificationOptions, seeds: tf.Tensor | None, context: Context
 ) -> tf.Tensor:
-    """The image as the model takes it. It is augmented only if there is a `seed`."""
-
-    def crop_box(size: tf.Tensor) -> tf.Tensor:
-        centre = functools.partial(images.centre_crop_box, size, options.center_crop_fraction)
-        if seed is None:
-            return centre()
-        return images.random_crop_box(
-            size, seed, options.crop_area_range, options.crop_aspect_ratio_range, centre
-        )
-
-    cropper, box = crop_box if options.aug_crop else None, None
-    if options.raw_shape is None:
-        needed = (lambda _: tf.constant(options.output_size)) if options.reduce_jpeg else None
-        image, box = imaging.decoded(encoded, options.num_channels, cropper, needed)
+    """A batch as the model takes it, from encoded images or from pixels. With `seeds` it is augmented."""
+    is_encoded, native = tf.is_tensor(stored) and stored.dtype == tf.string, context.native
+    headers = decoding.headers_of(stored) if is_encoded else None
+    if is_encoded or isinstance(stored, Shaped):
+        sizes = (stored.shapes if headers is None else headers)[:, :2]
     else:
-        image = decoding.decode_raw(encoded, options.raw_shape, options.num_channels, cropper)
-    placement = Placement(box=box, scaled=options.output_size, method=options.tf_resize_method)
-    if seed is None:
-        return options.finish(image, placement, imaging)
-    seed = tf.cast(seed, tf.int64)
-    if options.aug_rand_hflip:
-        # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
-        placement = placement._replace(flips_after=tf.reduce_sum(seed) % 2 == 1)
+        sizes = tf.tile(tf.shape(stored)[None, 1:3], [tf.shape(stored)[0], 1])
+    placement = _placement(sizes, options, seeds)
     takes_uint8 = options.color_jitter or options.aug_type or options.three_augment
-    if takes_uint8 or options.random_erasing:
-        form = Form("uint8" if takes_uint8 or options.dtype == "uint8" else "float32")
-        image = _augmented(fitted(image, placement, form, use_kernel=imaging.native), options, seed)
-        placement = Placement()
-    return options.finish(image, placement, imaging)
+    goes_on = seeds is not None and (takes_uint8 or options.random_erasing)
+    form = (
+        Form("uint8" if takes_uint8 or options.dtype == "uint8" else "float32")
+        if goes_on
+        else options.form(context)
+    )
+    needed = (lambda _: tf.constant(options.output_size)) if options.reduce_jpeg else None
+
+    def cropped(encoded: tf.Tensor, header: tf.Tensor, own: Placement) -> Pending:
+        pixels = decoding.decode_image(encoded, options.num_channels, needed, header, own.box)
+        return Pending(pixels, own._replace(box=None), form)
+
+    def augmented(image: tf.Tensor, seed: tf.Tensor) -> Pending:
+        pixels = tf.ensure_shape(_augmented(image, options, seed), image.shape)
+        return Pending(pixels, Placement(), options.form(context))
+
+    if is_encoded:
+        batch = map_and_fit(cropped, stored, headers, placement, native=native)
+    else:
+        batch = fit_batch(stored, placement, form, native=native)
+    return map_and_fit(augmented, batch, seeds, native=native) if goes_on else batch
+
+
+def _placement(sizes: tf.Tensor, options: ClassificationOptions, seeds: tf.Tensor | None) -> Placement:
+    """The crops and flips of a batch. Each depends on its own seed and size alone."""
+    boxes = crops.centre_boxes(sizes, options.center_crop_fraction) if options.aug_crop else None
+    placement = Placement(box=boxes, scaled=options.output_size, method=options.tf_resize_method)
+    if seeds is None:
+        return placement
+    if options.aug_crop:
+        ranges = options.crop_area_range, options.crop_aspect_ratio_range
+        placement = placement._replace(
+            box=crops.random_boxes(sizes, chances(seeds, crops.CHANCES), *ranges, boxes)
+        )
+    # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
+    return (
+        placement._replace(flips_after=tf.reduce_sum(seeds, 1) % 2 == 1)
+        if options.aug_rand_hflip
+        else placement
+    )
 
 
 def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor) -> tf.Tensor:
@@ -334,9 +365,32 @@ def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor
     return image
 
 
+def _labels(
+    stored: tf.RaggedTensor, key: str, options: ClassificationOptions, is_one_hot: bool, length: int | None
+) -> tf.Tensor:
+    """A batch's class numbers, or with `is_multilabel` its vectors."""
+
+    def each_by_itself() -> tf.Tensor:
+        def label(own: tf.Tensor) -> tf.Tensor:
+            return _label(class_numbers(own, key, length) if is_one_hot else own, key, options)
+
+        spec = tf.TensorSpec([options.num_classes]) if options.is_multilabel else tf.TensorSpec([], tf.int32)
+        return tf.map_fn(label, stored, fn_output_signature=spec)
+
+    if is_one_hot or options.is_multilabel:
+        return each_by_itself()
+    labels = stored.values + options.label_offset
+    are_sound = tf.reduce_all(stored.row_lengths() == 1) & tf.reduce_all(_is_class(labels, options))
+    return tf.cond(are_sound, lambda: tf.cast(labels, tf.int32), rarely(each_by_itself))
+
+
+def _is_class(labels: tf.Tensor, options: ClassificationOptions) -> tf.Tensor:
+    return tf.cast(labels, tf.uint64) < (options.num_classes or 2**31)  # Negative numbers become huge.
+
+
 def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Tensor:
     labels, classes = stored + options.label_offset, options.num_classes
-    is_class = tf.cast(labels, tf.uint64) < (classes or 2**31)  # Negative numbers become huge.
+    is_class = _is_class(labels, options)
     is_sound = tf.reduce_all(is_class)
     if not options.is_multilabel:
         is_sound &= tf.size(stored) == 1
@@ -362,5 +416,4 @@ def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Te
     labels = tf.cast(require(labels, is_sound, message), tf.int32)
     if options.is_multilabel:
         return tf.minimum(tf.reduce_sum(tf.one_hot(labels, classes), 0), 1.0)
-    label = tf.reshape(labels, [])
-    return tf.one_hot(label, classes) if options.one_hot else label
+    return tf.reshape(labels, [])

@@ -10,13 +10,13 @@ import tensorflow as tf
 from official_inputs.errors import as_int, check_bool, check_choice
 from official_inputs.modes import Mode
 from official_inputs.ops import boxes as box_ops
-from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.marks import marks_of
 from official_inputs.parsers.vision.mosaic import Columns, TrainingViews
 from official_inputs.parsers.vision.objects import RecordReader
-from official_inputs.parsers.vision.scenes import Scene, SceneOptions, filled_size
+from official_inputs.parsers.vision.scenes import Scene, SceneOptions, scene_parser
+from official_inputs.parsing.built_in import Context, Inputs
 from official_inputs.parsing.parser import Parser
 
 
@@ -106,20 +106,17 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     )
     views = TrainingViews(options, reader, options.output_size, functools.partial(_columns, options=options))
 
-    @tf.autograph.experimental.do_not_convert
-    def parse(
-        record: tf.Tensor, seed: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN
-    ) -> Any:
-        example = reader.parse(record)
-        source_id = reader.source_id(example, record_id)
+    def parse(one: Inputs, context: Context) -> Any:
+        example = reader.parse(one.records)
+        source_id = reader.source_id(example, one.numbers)
         if mode is Mode.TRAIN:
-            image, image_info, columns = views(example, record, seed, oi_imaging)
+            image, image_info, columns = views(example, one, context)
             return image, {"image_info": image_info, "source_id": source_id, **_padded(columns, options)}
         objects = reader.objects(example) if labelled else None
         if objects is not None:
             options.check_count(objects)
-        scene = Scene(reader.encoded_image(example), objects, options, None, oi_imaging)
-        image = scene.image(options.output_size)
+        scene = Scene(example[reader.image_key], objects, options, None)
+        image = scene.image(context, options.output_size)
         labels = {"image_info": scene.image_info, "source_id": source_id}
         if not labelled:
             return {"image": image, **labels}
@@ -127,11 +124,13 @@ def detection(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
         return image, labels | ({"groundtruths": scene.groundtruths(source_id)} if scored else {})
 
     marks = functools.partial(marks_of, box_format=options.box_format, normalized=options.normalized_boxes)
-    return Parser(
-        each=parse,
-        _preview=Preview(image=options.shown, marks=marks, labels_objects=True),
-        _partners=views.partners if mode is Mode.TRAIN else 0,
-        _arrival=options.arrival(filled_size),
+    return scene_parser(
+        parse,
+        reader,
+        options,
+        takes=("seed", "record_id"),
+        preview=Preview(image=options.shown, marks=marks, labels_objects=True),
+        partners=views.partners if mode is Mode.TRAIN else 0,
     )
 
 

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
 from official.vision.ops import preprocess_ops
 
 from official_inputs.errors import as_int, as_number, check_bool
@@ -13,7 +12,6 @@ from official_inputs.modes import Mode
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.anchors import AnchorMatcher
 from official_inputs.ops.fitting import Form, fitted
-from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.order.hashing import derive
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
@@ -21,8 +19,10 @@ from official_inputs.parsers.vision.mosaic import Columns, TrainingViews
 from official_inputs.parsers.vision.objects import RecordReader
 from official_inputs.parsers.vision.pixels import PixelOptions
 from official_inputs.parsers.vision.retinanet import AnchorOptions, predictor
-from official_inputs.parsers.vision.scenes import Draws, Scene, filled_size
-from official_inputs.parsing.parser import Function, Parser
+from official_inputs.parsers.vision.scenes import Draws, Scene, scene_parser
+from official_inputs.parsing.built_in import Context, Inputs
+from official_inputs.parsing.chains import Function
+from official_inputs.parsing.parser import Parser
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,11 +88,13 @@ def maskrcnn(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()
         return predictor(options, sample)
     reader = RecordReader(options, sample, objects=True, masks=options.include_mask, scored=not training)
     views = TrainingViews(options, reader, options.padded_size, functools.partial(_columns, options=options))
-    return Parser(
-        each=_for_training(options, views) if training else _for_evaluation(options, reader),
-        _preview=Preview(image=options.shown, labels_objects=True),
-        _partners=views.partners if training else 0,
-        _arrival=options.arrival(filled_size),
+    return scene_parser(
+        _for_training(options, views) if training else _for_evaluation(options, reader),
+        reader,
+        options,
+        takes=("seed",) if training else ("record_id",),
+        preview=Preview(image=options.shown, labels_objects=True),
+        partners=views.partners if training else 0,
     )
 
 
@@ -100,13 +102,12 @@ def _for_training(options: MaskRcnnOptions, views: TrainingViews) -> Function:
     thresholds = options.rpn_unmatched_threshold, options.rpn_match_threshold
     matcher = AnchorMatcher(options.anchors, thresholds, None)
 
-    @tf.autograph.experimental.do_not_convert
-    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
-        image, image_info, objects = views(views.reader.parse(record), record, seed, oi_imaging)
+    def augment(one: Inputs, context: Context) -> Any:
+        image, image_info, objects = views(views.reader.parse(one.records), one, context)
         labels = {"anchor_boxes": options.anchor_boxes(), "image_info": image_info}
         labels |= matcher.proposal_targets(
             objects["gt_boxes"],
-            derive(seed, Draws.ANCHORS),
+            derive(one.seeds, Draws.ANCHORS),
             options.rpn_batch_size_per_im,
             options.rpn_fg_fraction,
         )
@@ -131,27 +132,26 @@ def _columns(scene: Scene, options: MaskRcnnOptions) -> Columns:
 
 
 def _for_evaluation(options: MaskRcnnOptions, reader: RecordReader) -> Function:
-    @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
-        example = reader.parse(record)
+    def parse(one: Inputs, context: Context) -> Any:
+        example = reader.parse(one.records)
         objects, limit = reader.objects(example), options.max_num_instances
-        scene = Scene(reader.encoded_image(example), objects, options, None, oi_imaging)
-        truth = scene.groundtruths(reader.source_id(example, record_id))
+        scene = Scene(example[reader.image_key], objects, options, None)
+        truth = scene.groundtruths(reader.source_id(example, one.numbers))
         # Model Garden's two parsers differ in these.
         labels = {"image_info": truth.pop("image_info"), "anchor_boxes": options.anchor_boxes()}
         truth["num_detections"] = truth["num_detections"][0]
         if options.include_mask:
             masks = scene.mask_crops(objects.masks[:limit], objects.boxes[:limit], options.mask_crop_size)
             truth["masks"] = box_ops.fit_rows(masks, limit, -1)
-        return _evaluation_image(scene, options, oi_imaging), labels | {"groundtruths": truth}
+        return _evaluation_image(scene, options, context), labels | {"groundtruths": truth}
 
     return parse
 
 
-def _evaluation_image(scene: Scene, options: MaskRcnnOptions, imaging: Imaging) -> tf.Tensor:
+def _evaluation_image(scene: Scene, options: MaskRcnnOptions, context: Context) -> Any:
     """In Model Garden's form, it has Model Garden's bits, for which it is normalised before it is resized."""
     has_own_form = options.mean_and_stddev() != PixelOptions().mean_and_stddev()
-    if has_own_form or options.data_format != "channels_last" or options.dtype == "uint8" or imaging.as_uint8:
-        return scene.image(options.padded_size)
+    if has_own_form or options.data_format != "channels_last" or options.dtype == "uint8" or context.as_uint8:
+        return scene.image(context, options.padded_size)
     form = Form(options.dtype, padded_size=options.padded_size)
-    return fitted(preprocess_ops.normalize_image(scene.pixels), scene.placement, form, use_kernel=False)
+    return fitted(preprocess_ops.normalize_image(scene.pixels), scene.placement, form)

@@ -3,17 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from official_inputs.compat.tensorflow import NOT_INLINED
 from official_inputs.ops import images
-from official_inputs.ops.fitting import Form, Placement, fitted
-from official_inputs.ops.imaging import Imaging
+from official_inputs.ops.fitting import Form, Pending, Placement, fitted
 from official_inputs.order.hashing import derive
 from official_inputs.parsers.vision.objects import RecordReader
 from official_inputs.parsers.vision.scenes import Draws, Scene, SceneOptions
+from official_inputs.parsing.built_in import Context, Inputs
 
 _PARTNERS = 3
 _MARGIN = 0.25  # The tiles meet at least this share of the output away from its edges.
@@ -24,7 +24,7 @@ Columns = dict[str, tf.Tensor]  # With a row for each object.
 class View(NamedTuple):
     """What the model sees."""
 
-    image: tf.Tensor
+    image: Any  # `Pending`, or fitted.
     image_info: tf.Tensor
     objects: Columns
 
@@ -49,30 +49,34 @@ class TrainingViews:
         """How many other records the pipeline has to read for each."""
         return _PARTNERS if self.options.mosaic_frequency else 0
 
-    def __call__(
-        self, example: dict[str, tf.Tensor], record: tf.Tensor, seed: tf.Tensor, imaging: Imaging
-    ) -> View:
+    def __call__(self, example: dict[str, Any], one: Inputs, context: Context) -> View:
+        """`example` is the parsed record of `one`."""
+
         def alone() -> View:
-            scene = self._scene(example, seed, imaging)
-            return View(scene.image(self.padded_size), scene.image_info, self.columns_of(scene))
+            scene = self._scene(example, one.seeds)
+            return View(scene.image(context, self.padded_size), scene.image_info, self.columns_of(scene))
 
-        if not self.partners or not imaging.partners:  # `check` tries each record by itself.
+        def mosaic() -> View:
+            return self._mosaic([one.records, *(record for record, _ in one.partners)], own_seed, context)
+
+        def with_pixels(view: View) -> View:  # A branch can give only tensors.
+            return view._replace(image=view.image.fitted())
+
+        if not self.partners or not one.partners:  # `check` tries each record by itself.
             return alone()
-        own_seed = derive(seed, Draws.MOSAIC)
+        own_seed = derive(one.seeds, Draws.MOSAIC)
         if self.options.mosaic_frequency == 1:
-            return self._mosaic(record, own_seed, imaging)
+            return mosaic()
         is_mosaic = tf.random.stateless_uniform([], own_seed) < self.options.mosaic_frequency
-        return tf.cond(is_mosaic, lambda: self._mosaic(record, own_seed, imaging), alone)
+        return tf.cond(is_mosaic, lambda: with_pixels(mosaic()), lambda: with_pixels(alone()))
 
-    def _scene(
-        self, example: dict[str, tf.Tensor], seed: tf.Tensor, imaging: Imaging, tile: tf.Tensor | None = None
-    ) -> Scene:
-        encoded, objects = self.reader.encoded_image(example), self.reader.objects(example)
+    def _scene(self, example: dict[str, Any], seed: tf.Tensor, tile: tf.Tensor | None = None) -> Scene:
+        objects = self.reader.objects(example)
         if self.lists_objects:
             self.options.check_count(objects)
-        return Scene(encoded, objects, self.options, seed, imaging, tile)
+        return Scene(example[self.reader.image_key], objects, self.options, seed, tile)
 
-    def _mosaic(self, record: tf.Tensor, seed: tf.Tensor, imaging: Imaging) -> View:
+    def _mosaic(self, records: list[Any], seed: tf.Tensor, context: Context) -> View:
         size = tf.constant(self.options.output_size, tf.float32)
         largest = [math.ceil(side * (1 - _MARGIN)) for side in self.options.output_size]
         chances = tf.random.stateless_uniform([3], derive(seed, 1))
@@ -81,16 +85,13 @@ class TrainingViews:
 
         # One function for all four, which keeps the graph small and the first batch early.
         @tf.function(autograph=False, experimental_attributes=NOT_INLINED)
-        def filled_tile(record: tf.Tensor, number: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, Columns]:
-            tile = tiles[(own_place + turn) % 4]
+        def filled_tile(record: Any, turn: tf.Tensor) -> tuple[tf.Tensor, Columns]:
             own_seed = derive(seed, 2, tf.cast(turn, tf.int64))
-            scene = self._scene(self.reader.parse(record), own_seed, imaging._replace(number=number), tile)
-            form = Form("uint8", padded_size=largest)
-            pixels = fitted(scene.pixels, scene.placement, form, use_kernel=imaging.native)
+            scene = self._scene(self.reader.parse(record), own_seed, tiles[(own_place + turn) % 4])
+            pixels = fitted(scene.pixels, scene.placement, Form("uint8", padded_size=largest))
             return pixels, self.columns_of(scene)
 
-        records = enumerate([(record, imaging), *imaging.partners])
-        filled = [filled_tile(each, its.number, tf.constant(turn)) for turn, (each, its) in records]
+        filled = [filled_tile(record, tf.constant(turn)) for turn, record in enumerate(records)]
         if self.lists_objects and not self.options.drop_extra_objects:
             filled = _within_limit(filled, self.options.max_num_instances)
         pixels = tf.roll(tf.stack([each for each, _ in filled]), own_place, 0)
@@ -100,7 +101,7 @@ class TrainingViews:
         whole = tf.concat([tf.concat(parts[:2], 1), tf.concat(parts[2:], 1)], 0)
         whole = tf.reshape(whole, [*self.options.output_size, self.options.num_channels])
         return View(
-            self.options.finish(whole, Placement(), imaging, self.padded_size),
+            Pending(whole, Placement(), self.options.form(context, self.padded_size)),
             tf.stack([size, size, tf.ones([2]), tf.zeros([2])]),
             tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *(columns for _, columns in filled)),
         )

@@ -13,6 +13,7 @@ from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.checks import require
 from official_inputs.ops.limits import OVERHANG
 from official_inputs.parsers.sample import SampleKeys
+from official_inputs.parsers.vision.pixels import features_of
 
 # Far from the ids that datasets count up, so that an image whose own can't be used collides with none.
 _FALLBACK_IDS = 2**48
@@ -140,10 +141,11 @@ class RecordReader:
             types |= {layout.masks: tf.string} if masks else {}
             if scored and keys.kinds.get(layout.is_difficult, set()) <= {"int64_list"}:
                 types[layout.is_difficult] = tf.int64
-        self._features = {
+        self.features = {
             key: tf.io.FixedLenSequenceFeature([], t, allow_missing=True) for key, t in types.items()
         }
-        self._features[layout.image] = tf.io.FixedLenFeature([], tf.string)
+        self.image_key = layout.image
+        self.features[layout.image] = tf.io.FixedLenFeature([], tf.string)
         stored = [values[0] for values in keys.values(layout.source_id) if values]
         numbers = [int(value) for value in stored if isinstance(value, int) or value.isdigit()]
         are_distinct = (
@@ -151,11 +153,8 @@ class RecordReader:
         )
         self._uses_stored_ids = are_distinct and not options.regenerate_source_id
 
-    def parse(self, record: tf.Tensor) -> dict[str, tf.Tensor]:
-        return tf.io.parse_single_example(record, self._features)
-
-    def encoded_image(self, example: dict[str, tf.Tensor]) -> tf.Tensor:
-        return example[self._keys.image]
+    def parse(self, record: Any) -> dict[str, Any]:
+        return features_of(record, self.features)
 
     def source_id(self, example: dict[str, tf.Tensor], record_id: tf.Tensor) -> tf.Tensor:
         """The stored id if the sample's are distinct numbers, and otherwise the record's number from 1."""

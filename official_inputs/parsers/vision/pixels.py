@@ -1,4 +1,4 @@
-"""The options that say what form a parser's images take."""
+"""What all image parsers share: the options for their images' form, and the way through a batch."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -8,9 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import as_int, as_number, check_bool, check_choice
-from official_inputs.ops.fitting import Form, Placement, fitted
-from official_inputs.ops.imaging import Imaging
+from official_inputs.ops.batch_fitting import fit_batch, map_and_fit
+from official_inputs.ops.decoding import Pixels, pixels_of
+from official_inputs.ops.fitting import Form, Placement
 from official_inputs.parsers.options import per_channel
+from official_inputs.parsing.built_in import Context, ImageFunction, Inputs
+from official_inputs.parsing.parser import Parser
 
 # ImageNet's, as in Model Garden. For grey images, the means of the three.
 _MEAN = {3: (123.675, 116.28, 103.53), 1: (114.495,)}
@@ -32,8 +35,8 @@ class PixelOptions:
         data_format: `"channels_last"` or `"channels_first"`.
         reduce_jpeg: Decodes a large JPEG at a half, a quarter or an eighth of its sides, where that leaves as
             many pixels as the output has. It
-            [changes the pixels](docs/guides/make-it-faster.md#large-photos), and doesn't go with
-            `cache="decoded"`.
+            [changes the pixels](docs/guides/make-it-faster.md#large-photos), and doesn't go with a
+            decoded cache.
     """
 
     num_channels: int = 3
@@ -78,50 +81,80 @@ class PixelOptions:
             )
         return mean, stddev
 
-    def finish(
-        self,
-        image: tf.Tensor,
-        placement: Placement,
-        imaging: Imaging,
-        padded_size: Sequence[int] | None = None,
-    ) -> tf.Tensor:
-        """A float32 image from 0 to 255, or a uint8 one, placed and in the form that the options ask for."""
-        form = Form("uint8" if imaging.as_uint8 else self.dtype, *self.mean_and_stddev(), padded_size)
-        image = fitted(image, placement, form, use_kernel=imaging.native)
-        stays = imaging.as_uint8 or self.data_format == "channels_last"
-        return image if stays else tf.transpose(image, [2, 0, 1])
+    def form(self, context: Context, padded_size: Sequence[int] | None = None) -> Form:
+        """The form that the options ask for, or the one that images travel in."""
+        if context.as_uint8:
+            return Form("uint8", padded_size=padded_size)
+        return Form(self.dtype, *self.mean_and_stddev(), padded_size, self.data_format == "channels_first")
+
+    def whole_image(self, encoded: tf.Tensor, short_side: int | None) -> Pixels:
+        """The image as a decoded cache keeps it."""
+        if self.reduce_jpeg:
+            raise ValueError(
+                "reduce_jpeg would be ignored: a decoded cache keeps whole images. Leave it out, and shrink "
+                "them with cache=oi.Decoded(short_side=N)."
+            )
+        return pixels_of(encoded, self.num_channels, short_side=short_side)
 
     def arrival(
         self, filled: Callable[[Any], tf.Tensor] | None = None
-    ) -> Callable[[Any, Imaging], Any] | None:
-        """For `Parser._arrival`. If images are padded, `filled` gives each one's own height and width."""
+    ) -> Callable[[Any, Context], Any] | None:
+        """For `ImageFunction.arrival`. If images are padded, `filled` gives their own heights and widths."""
 
-        def arrive(batch: Any, imaging: Imaging) -> Any:
+        def arrive(batch: Any, context: Context) -> Any:
+            def finished(images: tf.Tensor) -> tf.Tensor:
+                size = filled(batch) if filled else None
+                placement = Placement() if size is None else Placement(window=(tf.zeros_like(size), size))
+                form = self.form(context, None if size is None else tuple(images.shape[1:3]))
+                return fit_batch(images, placement, form, native=context.native)
+
             if isinstance(batch, tuple):
-                return self._finished(batch[0], filled and filled(batch), imaging), *batch[1:]
-            if isinstance(batch, Mapping):
-                return {**batch, "image": self._finished(batch["image"], filled and filled(batch), imaging)}
-            return self._finished(batch, None, imaging)
+                return finished(batch[0]), *batch[1:]
+            return (
+                {**batch, "image": finished(batch["image"])}
+                if isinstance(batch, Mapping)
+                else finished(batch)
+            )
 
         return None if self.dtype == "uint8" else arrive
 
-    def _finished(self, images: tf.Tensor, filled: tf.Tensor | None, imaging: Imaging) -> tf.Tensor:
-        rows, height, width, channels = images.shape
-        # As one tall image, the batch takes a single pass.
-        tall = tf.reshape(images, [-1, width, channels])
-        tall = fitted(tall, Placement(), Form(self.dtype, *self.mean_and_stddev()), use_kernel=imaging.native)
-        if filled is not None:
-            lines = tf.sequence_mask(filled[:, 0], height)[:, :, None]
-            columns = tf.sequence_mask(filled[:, 1] * channels, width * channels)[:, None]
-            tall = tf.reshape(tall, [-1, height, width * channels])
-            tall = tf.where(lines & columns, tall, tf.zeros([], tall.dtype))
-        images = tf.reshape(tall, [rows or -1, height, width, channels])
-        return images if self.data_format == "channels_last" else tf.transpose(images, [0, 3, 1, 2])
-
     def shown(self, example: Any) -> np.ndarray:
-        """An example's image with `finish` undone, for a preview."""
+        """An example's image with its `form` undone, for a preview."""
         inputs = example[0] if isinstance(example, tuple) else example
         image = inputs["image"] if isinstance(inputs, Mapping) else inputs
         image = image if self.data_format == "channels_last" else np.moveaxis(image, 0, -1)
         mean, stddev = (0, 1) if self.dtype == "uint8" else self.mean_and_stddev()
         return image * np.array(stddev, float) + mean
+
+
+def parser_by_rows(
+    parse_row: Callable[[Inputs, Context], Any],
+    features: Mapping[str, Any],
+    image_key: str,
+    options: PixelOptions,
+    **declared: Any,
+) -> Parser:
+    """An image parser that works out each row by itself, and fits a batch's images together.
+
+    Args:
+        parse_row: From one record's inputs to its example, in which images may be `Pending`. It gets the
+            record's `features` with `features_of`.
+        features: What is read of a record.
+        image_key: The one of them that a decoded cache keeps as `Pixels`.
+        options: The parser's.
+        **declared: The other fields of `ImageFunction`.
+    """
+
+    def decode(record: tf.Tensor, short_side: int | None) -> dict[str, Any]:
+        example = features_of(record, features)
+        return example | {image_key: options.whole_image(example[image_key], short_side)}
+
+    def parse(inputs: Inputs, context: Context) -> Any:
+        return map_and_fit(lambda one: parse_row(one, context), inputs, native=context.native)
+
+    return Parser(each=ImageFunction(parse=parse, decode=decode, **declared))
+
+
+def features_of(record: Any, features: Mapping[str, Any]) -> dict[str, Any]:
+    """Parses a serialized record. One from a decoded cache is parsed already."""
+    return tf.io.parse_single_example(record, features) if tf.is_tensor(record) else record

@@ -13,14 +13,14 @@ from official.vision.ops import anchor
 from official_inputs.errors import as_int, as_number, check_bool, is_number
 from official_inputs.modes import Mode
 from official_inputs.ops.anchors import AnchorMatcher
-from official_inputs.ops.imaging import PLAIN, Imaging
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.vision.marks import marks_of
 from official_inputs.parsers.vision.mosaic import Columns, TrainingViews
 from official_inputs.parsers.vision.objects import RecordReader
-from official_inputs.parsers.vision.scenes import Scene, SceneOptions, filled_size
+from official_inputs.parsers.vision.scenes import Scene, SceneOptions, scene_parser
+from official_inputs.parsing.built_in import Context, Inputs
 from official_inputs.parsing.parser import Parser
 
 
@@ -101,19 +101,18 @@ def predictor(options: AnchorOptions, sample: Sequence[bytes]) -> Parser:
     """The parser for `PREDICT`, which gives what a model with anchors needs to map its results back."""
     reader = RecordReader(options, sample, objects=False, masks=False)
 
-    @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> dict[str, Any]:
-        example = reader.parse(record)
-        scene = Scene(reader.encoded_image(example), None, options, None, oi_imaging)
+    def parse(one: Inputs, context: Context) -> dict[str, Any]:
+        example = reader.parse(one.records)
+        scene = Scene(example[reader.image_key], None, options, None)
         return {
-            "image": scene.image(options.padded_size),
+            "image": scene.image(context, options.padded_size),
             "image_info": scene.image_info,
-            "source_id": reader.source_id(example, record_id),
+            "source_id": reader.source_id(example, one.numbers),
             "anchor_boxes": options.anchor_boxes(),
         }
 
     preview = Preview(image=options.shown, labels_objects=True)
-    return Parser(each=parse, _preview=preview, _arrival=options.arrival(filled_size))
+    return scene_parser(parse, reader, options, takes=("record_id",), preview=preview)
 
 
 def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
@@ -136,26 +135,24 @@ def retinanet(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = (
     def labels_of(objects: Columns, image_info: tf.Tensor) -> dict[str, Any]:
         return matcher.targets(**objects) | {"anchor_boxes": options.anchor_boxes(), "image_info": image_info}
 
-    @tf.autograph.experimental.do_not_convert
-    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
-        view = views(reader.parse(record), record, seed, oi_imaging)
+    def augment(one: Inputs, context: Context) -> Any:
+        view = views(reader.parse(one.records), one, context)
         return view.image, labels_of(view.objects, view.image_info)
 
-    @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, record_id: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
-        example = reader.parse(record)
-        scene = Scene(reader.encoded_image(example), reader.objects(example), options, None, oi_imaging)
+    def parse(one: Inputs, context: Context) -> Any:
+        example = reader.parse(one.records)
+        scene = Scene(example[reader.image_key], reader.objects(example), options, None)
         labels = labels_of(_columns(scene), scene.image_info)
-        labels["groundtruths"] = scene.groundtruths(reader.source_id(example, record_id))
-        return scene.image(options.padded_size), labels
+        labels["groundtruths"] = scene.groundtruths(reader.source_id(example, one.numbers))
+        return scene.image(context, options.padded_size), labels
 
     marks = functools.partial(marks_of, coder_weights=options.box_coder_weights)
-    return Parser(
-        each=augment if mode is Mode.TRAIN else parse,
-        _preview=Preview(image=options.shown, marks=marks, labels_objects=True),
-        _partners=views.partners if mode is Mode.TRAIN else 0,
-        _arrival=options.arrival(filled_size),
-    )
+    preview = Preview(image=options.shown, marks=marks, labels_objects=True)
+    if mode is Mode.TRAIN:
+        return scene_parser(
+            augment, reader, options, takes=("seed",), preview=preview, partners=views.partners
+        )
+    return scene_parser(parse, reader, options, takes=("record_id",), preview=preview)
 
 
 def _columns(scene: Scene) -> Columns:

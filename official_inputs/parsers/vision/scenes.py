@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,14 +12,15 @@ from official_inputs.ops import box_augment, colours, decoding, images
 from official_inputs.ops import boxes as box_ops
 from official_inputs.ops.box_augment import Boxed, RandJpegQuality, SsdCropCase, SsdRandomCrop
 from official_inputs.ops.checks import require
-from official_inputs.ops.fitting import Placement, placed
-from official_inputs.ops.imaging import Imaging
+from official_inputs.ops.fitting import Pending, Placement, placed
 from official_inputs.ops.randaugment import RandAugment
 from official_inputs.order.hashing import derive
 from official_inputs.parsers.options import as_height_and_width, as_interval, augmenter_from, options_from
 from official_inputs.parsers.vision.marks import covered_size
-from official_inputs.parsers.vision.objects import ObjectOptions, Objects
-from official_inputs.parsers.vision.pixels import PixelOptions
+from official_inputs.parsers.vision.objects import ObjectOptions, Objects, RecordReader
+from official_inputs.parsers.vision.pixels import PixelOptions, parser_by_rows
+from official_inputs.parsing.built_in import Context, Inputs
+from official_inputs.parsing.parser import Parser
 
 _AUG_TYPES = {
     "randaug": RandAugment,
@@ -185,6 +186,7 @@ class Scene:
     """One image, distorted, flipped, scaled, cut to `output_size` and padded, and so its boxes and masks.
 
     Args:
+        image: Encoded, or from a decoded cache.
         objects: The record's, unless only the image is needed.
         seed: None outside training.
         tile: In a mosaic, the top, left, height and width of the part of the output that the image fills.
@@ -197,14 +199,13 @@ class Scene:
 
     def __init__(
         self,
-        encoded: tf.Tensor,
+        image: tf.Tensor | decoding.Pixels,
         objects: Objects | None,
         options: SceneOptions,
         seed: tf.Tensor | None,
-        imaging: Imaging,
         tile: tf.Tensor | None = None,
     ) -> None:
-        self._options, self._imaging, self._tile = options, imaging, tile
+        self._options, self._tile = options, tile
         chances = None if seed is None else tf.random.stateless_uniform([4], seed)
         self._flips = chances[0] < 0.5 if chances is not None and options.aug_rand_hflip else None
         is_fixed = (options.aug_scale_min, options.aug_scale_max) == (1, 1) and tile is None
@@ -224,8 +225,7 @@ class Scene:
             return tf.cast(tf.maximum(scaled, 1.0), tf.int32)
 
         needed = scaled_size if options.reduce_jpeg else None
-        self.pixels, _ = imaging.decoded(encoded, options.num_channels, None, needed)
-        self.size = decoding.stored_size(encoded, self.pixels) if needed else tf.shape(self.pixels)[:2]
+        self.pixels, self.size = decoding.pixels_of(image, options.num_channels, needed)
         self._distortion: Distortion | None = None
         if objects is not None:
             self._objects = objects._replace(areas=objects.pixel_areas(self.size))
@@ -249,8 +249,8 @@ class Scene:
         if isinstance(options.aug_type, SsdRandomCrop):
             self.size = tf.shape(self.pixels)[:2]
 
-    def image(self, padded_size: Sequence[int]) -> tf.Tensor:
-        return self._options.finish(self.pixels, self.placement, self._imaging, padded_size)
+    def image(self, context: Context, padded_size: Sequence[int]) -> Pending:
+        return Pending(self.pixels, self.placement, self._options.form(context, padded_size))
 
     def visible(self) -> Objects:
         """The objects that are still in view, with their boxes in the output's pixels."""
@@ -326,6 +326,13 @@ class Scene:
         }
 
 
-def filled_size(batch: Any) -> tf.Tensor:
-    """The height and width of each image in a detection parser's batch, without its padding."""
-    return covered_size((batch[1] if isinstance(batch, tuple) else batch)["image_info"])
+def scene_parser(
+    parse_row: Callable[[Inputs, Context], Any], reader: RecordReader, options: SceneOptions, **declared: Any
+) -> Parser:
+    """`parser_by_rows` for a detection parser."""
+
+    def filled_size(batch: Any) -> tf.Tensor:
+        return covered_size((batch[1] if isinstance(batch, tuple) else batch)["image_info"])
+
+    arrival = options.arrival(filled_size)
+    return parser_by_rows(parse_row, reader.features, reader.image_key, options, arrival=arrival, **declared)

@@ -10,13 +10,14 @@ import tensorflow as tf
 from official_inputs.modes import Mode
 from official_inputs.ops import decoding, masks
 from official_inputs.ops.checks import require
-from official_inputs.ops.fitting import Placement
-from official_inputs.ops.imaging import PLAIN, Imaging
+from official_inputs.ops.fitting import Pending, Placement, fitted
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.marks import covered_size, segments_of
+from official_inputs.parsers.vision.pixels import features_of, parser_by_rows
 from official_inputs.parsers.vision.segmentation_options import IMAGE_KEYS, MASK_KEYS, SegmentationOptions
+from official_inputs.parsing.built_in import Context, Inputs
 from official_inputs.parsing.parser import Parser
 
 
@@ -59,29 +60,28 @@ def segmentation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] 
         key: tf.io.FixedLenFeature([], tf.string) for key in (image_key, *layer_keys, mask_key) if key
     }
 
-    @tf.autograph.experimental.do_not_convert
-    def parse(record: tf.Tensor, seed: tf.Tensor | None = None, *, oi_imaging: Imaging = PLAIN) -> Any:
-        example = tf.io.parse_single_example(record, features)
-        view = _View(example[image_key], options, mode, seed, oi_imaging)
-        image = view.image([example[key] for key in layer_keys])
+    def parse(one: Inputs, context: Context) -> Any:
+        example = features_of(one.records, features)
+        view = _View(example[image_key], options, mode, one.seeds if mode is Mode.TRAIN else None)
+        image = view.image([example[key] for key in layer_keys], context)
         if mask_key is None:
             return {"image": image, "image_info": view.image_info}
         labels = view.labels(example[mask_key])
         valid, labels = labels != options.ignore_label, tf.cast(labels, tf.float32)
         return image, {"masks": labels, "valid_masks": valid, "image_info": view.image_info}
 
-    @tf.autograph.experimental.do_not_convert
-    def augment(record: tf.Tensor, seed: tf.Tensor, *, oi_imaging: Imaging = PLAIN) -> Any:
-        return parse(record, seed, oi_imaging=oi_imaging)
-
     def filled(batch: Any) -> tf.Tensor:
         return covered_size((batch[1] if mask_key else batch)["image_info"])
 
     is_resized = mode is Mode.TRAIN or options.resize_eval_groundtruth
-    return Parser(
-        each=augment if mode is Mode.TRAIN else parse,
-        _preview=Preview(image=options.shown, segments=functools.partial(segments_of, is_resized=is_resized)),
-        _arrival=None if options.centered_crop or options.layers else options.arrival(filled),
+    return parser_by_rows(
+        parse,
+        features,
+        image_key,
+        options,
+        takes=("seed",) if mode is Mode.TRAIN else (),
+        preview=Preview(image=options.shown, segments=functools.partial(segments_of, is_resized=is_resized)),
+        arrival=None if options.centered_crop or options.layers else options.arrival(filled),
     )
 
 
@@ -96,13 +96,12 @@ class _View:
 
     def __init__(
         self,
-        encoded: tf.Tensor,
+        image: tf.Tensor | decoding.Pixels,
         options: SegmentationOptions,
         mode: Mode,
         seed: tf.Tensor | None,
-        imaging: Imaging,
     ) -> None:
-        self._options, self._mode, self._imaging = options, mode, imaging
+        self._options, self._mode, self._may_be_shrunk = options, mode, isinstance(image, decoding.Pixels)
         crop_size = options.crop_size if mode is Mode.TRAIN else None
         self._size = crop_size or options.output_size
         wanted = frame = tf.constant(self._size, tf.float32)
@@ -118,8 +117,7 @@ class _View:
             return tf.cast(tf.maximum(tf.round(size * tf.reduce_min(frame / size)), 1.0), tf.int32)
 
         needed = scaled_size if options.reduce_jpeg else None
-        self._pixels, _ = imaging.decoded(encoded, options.num_channels, None, needed)
-        self._stored = decoding.stored_size(encoded, self._pixels) if needed else tf.shape(self._pixels)[:2]
+        self._pixels, self._stored = decoding.pixels_of(image, options.num_channels, needed)
         self._placement = Placement(scaled=scaled_size(self._stored))
         scaled, offset = tf.cast(self._placement.scaled, tf.float32), tf.zeros([2])
         if jitter is not None:
@@ -151,12 +149,24 @@ class _View:
 
         return require(pixels, tf.reduce_all(size == self._stored), message)
 
-    def image(self, layers: Sequence[tf.Tensor]) -> tf.Tensor:
+    def _placement_of_pixels(self) -> Placement:
+        """The crop is in the stored image's pixels, of which a decoded cache may have kept fewer."""
+        if (box := self._placement.box) is None or not self._may_be_shrunk:
+            return self._placement
+        size = tf.shape(self._pixels)[:2]
+        edges = tf.cast(tf.round(tf.stack([box[:2], box[:2] + box[2:]]) * size / self._stored), tf.int32)
+        corner = tf.minimum(edges[0], size - 1)
+        return self._placement._replace(box=tf.concat([corner, tf.maximum(edges[1] - corner, 1)], 0))
+
+    def image(self, layers: Sequence[tf.Tensor], context: Context) -> Pending | tf.Tensor:
         options = self._options
-        parts = [options.finish(self._pixels, self._placement, self._imaging, self._size)]
+        pending = Pending(self._pixels, self._placement_of_pixels(), options.form(context, self._size))
+        if not layers and not options.centered_crop:
+            return pending
+        parts = [pending.fitted()]
         for layer, encoded in zip(options.layers, layers, strict=True):
             pixels = self._of_image_size(layer.decoded(encoded), f"The feature {layer.key}")
-            parts.append(layer.pixels.finish(pixels, self._placement, self._imaging, self._size))
+            parts.append(fitted(pixels, self._placement, layer.pixels.form(context, self._size)))
         image = tf.concat(parts, options.channel_axis) if layers else parts[0]
         if not options.centered_crop:
             return image
