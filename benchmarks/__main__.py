@@ -19,10 +19,12 @@ DATA = {
     "input": "A text file.",
     "target": "Its translation.",
     "loader_python": "The Python of an environment with JAX, PyTorch and torchvision.",
+    "peers_python": "That of one with FFCV, DALI and Grain. Without it, they are left out.",
 }
 # A module with its fixed arguments, and the flags that it needs.
 NEEDS = {
-    "classification": ["photos"],
+    "classification": ["photos", "peers_python"],
+    "decoded": ["photos", "peers_python"],
     "training": ["photos"],
     "prepared_accuracy": ["photos"],
     "detection": ["annotations", "images"],
@@ -44,6 +46,7 @@ NEEDS = {
     "predicting": ["photos"],
     "correctness": [],
     "failures": ["photos"],
+    "fixed_costs": [],
     "threads": ["photos"],
     "shuffling": [],
     "scale": [],
@@ -69,6 +72,8 @@ def main(_: list[str]) -> int:
     for command, needs in NEEDS.items():
         print(f"\n## {command}\n", flush=True)
         given = {need: flags.FLAGS[need].value for need in needs}
+        if not given.get("peers_python"):
+            given.pop("peers_python", None)
         if all(given.values()):
             start = time.perf_counter()
             failed = run(command, given) != 0

@@ -1,10 +1,9 @@
 """Training input for image classification: ours, the peers', and the limit.
 
-python -m benchmarks.classification --photos=FOLDER
+python -m benchmarks.classification --photos=FOLDER [--peers_python=PYTHON]
 """
 
 import contextlib
-import importlib.util
 import io
 import itertools
 import os
@@ -19,7 +18,7 @@ from official.vision.tasks.image_classification import ImageClassificationTask
 from PIL import Image
 
 import official_inputs as oi
-from benchmarks import peers, timing
+from benchmarks import peer_process, peers, timing
 from official_inputs.cli.main import run
 
 PHOTOS = flags.DEFINE_string(
@@ -31,6 +30,7 @@ TURNS = flags.DEFINE_integer("turns", 5, "How often each pipeline is timed.")
 SECONDS = flags.DEFINE_float("seconds", 1.5, "The length of one timing.")
 
 RANDAUGMENT = {"type": "randaug", "randaug": {"num_layers": 2, "magnitude": 9}}
+OTHER_LOADERS = ("FFCV", "DALI", "Grain with OpenCV")
 MAX_PHOTOS = 2000
 SHARDS = 8
 # Model Garden's default of 10,000 takes seconds to fill at each turn, and is no faster.
@@ -74,9 +74,7 @@ def model_garden(files: str, batch: int = 0, **options: object) -> tf.data.Datas
 
 def ours(files: str, batch: int = 0, **options: object) -> oi.InputFn:
     params = {"output_size": SIZE.value, "num_classes": 1000, **options}
-    return oi.InputFn(
-        files, "classification", oi.Mode.TRAIN, batch or BATCH.value, params=params, native=True
-    )
+    return oi.InputFn(files, "classification", oi.Mode.TRAIN, batch or BATCH.value, params=params)
 
 
 def crop_decode(photo: tf.Tensor) -> tf.Tensor:
@@ -150,23 +148,18 @@ def usual_photos(photos: list[bytes], files: str, folder: str) -> None:
         "Ours, plain graph": ours(files).replace(native=False),
         "Prepared, ours": ours(small),
         "Prepared, hand-written": lambda: peers.photos_by_hand(small, size, batch),
-        'Prepared, `cache="decoded"`, ours': lambda: filled(ours(small).replace(cache="decoded")),
-        "Prepared and decoded, hand-written": lambda: peers.decoded_photos_by_hand(small, size, batch),
         "Keras, with no augmentation": lambda: peers.photos_with_keras(many, f"{folder}/keras", size, batch),
     }
-    if importlib.util.find_spec("grain"):
-        pipelines["Grain, with Pillow in threads"] = lambda: peers.photos_with_grain(
-            files, f"{folder}/grain", size, batch
-        )
     by_hand = {
         "Ours": "Hand-written",
         "Ours, plain graph": "Hand-written",
         "Prepared, ours": "Prepared, hand-written",
-        'Prepared, `cache="decoded"`, ours': "Prepared and decoded, hand-written",
     }
-    rates = compare(f"Photos to {size}", pipelines, by_hand, batch, TURNS.value)
-    for limit in (name for name in rates if name.startswith("The limit")):
-        print(f"{limit}. Ours has {timing.ratio(rates['Ours'], rates[limit])} that rate.\n")
+    with peer_process.loaders(OTHER_LOADERS, photos, MIN_RECORDS, size, batch) as others:
+        first = dict(itertools.islice(pipelines.items(), 3))
+        rates = compare(f"Photos to {size}", first | others | pipelines, by_hand, batch, TURNS.value)
+    for name in (name for name in rates if name.startswith("The limit") or name in others):
+        print(f"{name}. Ours has {timing.ratio(rates['Ours'], rates[name])} that rate.\n")
 
 
 def main(_: list[str]) -> None:

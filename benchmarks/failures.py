@@ -1,4 +1,4 @@
-"""What it costs, on clean data, to be able to name or skip a bad record.
+"""What it costs to be able to name or skip a bad record, and what a batch with one costs.
 
 python -m benchmarks.failures --photos=FOLDER
 
@@ -56,6 +56,27 @@ def costs(title: str, idle: oi.InputFn, real: oi.InputFn, count: int) -> list[st
     return [title, f"{whole:.1f} ms", *(f"{extra:.2f} ms, {extra / whole:.1%}" for extra in extras)]
 
 
+def bad_batches(photos: list[bytes], folder: str) -> None:
+    """RetinaNet with RandAugment, where each batch has a record that is no image."""
+    box = {
+        f"image/object/bbox/{edge}": [at]
+        for edge, at in (("xmin", 0.1), ("ymin", 0.1), ("xmax", 0.6), ("ymax", 0.7))
+    }
+    params, timers = {"aug_type": {"type": "randaug"}}, []
+    for bad_share in (0, 1):
+        images = (b"no image" if n % 8 < bad_share else photos[n % len(photos)] for n in range(64))
+        rows = ({"image/encoded": image, "image/object/class/label": [1], **box} for image in images)
+        oi.write(rows, f"{folder}/bad{bad_share}", num_shards=1)
+        source = f"{folder}/bad{bad_share}-*"
+        fn = oi.InputFn(source, "retinanet", "train", 8, params=params, shuffle=False, on_error="skip")
+        timers.append(timer(fn, 16))
+    good, bad = zip(*([milliseconds() for milliseconds in timers] for _ in range(TURNS)), strict=True)
+    row = ["8 images for RetinaNet", *(f"{statistics.median(each):.0f} ms" for each in (good, bad))]
+    timing.print_table(
+        ["A batch of", "Good", "With a bad record", "Ratio"], [[*row, timing.ratio(bad, good)]]
+    )
+
+
 def main(_: list[str]) -> None:
     with timing.scratch_folder() as folder:
         photos = classification.write_records(classification.read_photos(classification.PHOTOS.value), folder)
@@ -66,10 +87,13 @@ def main(_: list[str]) -> None:
         idle = oi.InputFn(clicks, tf.strings.length, "train", 8, num_examples=10_000, cache=True)
         idle_batch = idle.replace(parser=oi.Parser(batch=tf.strings.length))
         rows = [
-            costs("64 photos", idle, oi.InputFn(photos, "classification", "train", 64, native=True), 10),
+            costs("64 photos", idle, oi.InputFn(photos, "classification", "train", 64), 10),
             costs("4,096 click-log rows", idle_batch, oi.InputFn(clicks, "click_logs", "train", 4096), 96),
         ]
     timing.print_table(["A batch of", "Processor time", "Of it, for naming", 'With `"skip"`'], rows)
+    print()
+    with timing.scratch_folder() as folder:
+        bad_batches(classification.read_photos(classification.PHOTOS.value), folder)
 
 
 if __name__ == "__main__":

@@ -85,9 +85,7 @@ def main(_: list[str]) -> None:
         )
         oi.write(examples, f"{folder}/train")
         params = {"output_size": SIZE.value, "num_classes": 1000}
-        fn = oi.InputFn(
-            f"{folder}/train-*", "classification", "train", BATCH.value, params=params, native=True
-        )
+        fn = oi.InputFn(f"{folder}/train-*", "classification", "train", BATCH.value, params=params)
         pipelines: dict[str, timing.Pipeline] = {
             "`Loader`, NumPy": lambda: oi.Loader(fn),
             "The bare dataset": fn,

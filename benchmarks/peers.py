@@ -1,25 +1,22 @@
 """Image pipelines that keep none of our promises, written to be as fast as we know how."""
 
 import contextlib
-import io
 import os
 import pathlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tf_keras
-from PIL import Image
 
 import official_inputs as oi
+from benchmarks.recipe import MEAN, STDDEV
 from official_inputs.input_fn import pipeline_of
 from official_inputs.ops.images import crop, resize
-from official_inputs.parsing.parser import Stage
+from official_inputs.parsing.chains import Stage
 
-MEAN = np.array([123.675, 116.28, 103.53], np.float32)
-STDDEV = np.array([58.395, 57.12, 57.375], np.float32)
 FEATURES = {
     "image/encoded": tf.io.FixedLenFeature([], tf.string),
     "image/class/label": tf.io.FixedLenFeature([], tf.int64),
@@ -104,31 +101,3 @@ def photos_with_keras(photos: list[bytes], folder: str, size: int, batch: int) -
             folder, image_size=(size, size), batch_size=batch
         )
     return dataset.take(len(photos) // batch).repeat()
-
-
-def photos_with_grain(files: str, path: str, size: int, batch: int) -> Iterable[Any]:
-    """The same records as an uncompressed ArrayRecord file, decoded by Pillow, which can't decode a crop."""
-    import grain
-    from array_record.python.array_record_module import ArrayRecordWriter
-
-    writer = ArrayRecordWriter(path, "group_size:1,uncompressed")
-    for record in tf.data.TFRecordDataset(tf.io.gfile.glob(files)).as_numpy_iterator():
-        writer.write(record)
-    writer.close()
-    mean, scale = np.tile(MEAN, size), np.tile(1 / STDDEV, size)
-
-    def parse(record: bytes, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-        features = tf.train.Example.FromString(record).features.feature
-        image = Image.open(io.BytesIO(features["image/encoded"].bytes_list.value[0]))
-        area, aspect = rng.uniform(0.08, 1) * image.width * image.height, rng.uniform(3 / 4, 4 / 3)
-        extent = np.minimum(np.sqrt([area * aspect, area / aspect]), image.size)
-        corner = rng.random(2) * (image.size - extent)
-        image = image.resize((size, size), Image.Resampling.BILINEAR, (*corner, *(corner + extent)))
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else image
-        rows = (np.asarray(image.convert("RGB")).reshape(size, -1) - mean) * scale
-        return rows.reshape(size, size, 3), features["image/class/label"].int64_list.value[0]
-
-    records = grain.MapDataset.source(grain.sources.ArrayRecordDataSource(path)).seed(0).shuffle().repeat()
-    # Pillow and NumPy let other threads run.
-    threads = grain.ReadOptions(num_threads=2 * (os.cpu_count() or 1), prefetch_buffer_size=2 * batch)
-    return records.random_map(parse).to_iter_dataset(threads).batch(batch)

@@ -57,7 +57,7 @@ def differences(files: str, options: dict[str, Any]) -> list[str]:
     options = options | {"output_size": [SIZE, SIZE]}
     decode, parse = segmentation_input.Decoder().decode, segmentation_input.Parser(**options).parse_fn(False)
     theirs = oi.InputFn(files, lambda record: parse(decode(record)), "eval", 1)
-    ours = oi.InputFn(files, "segmentation", "eval", 1, params=options, native=True)
+    ours = oi.InputFn(files, "segmentation", "eval", 1, params=options)
     largest, unequal = 0.0, 0
     for (image, labels), (their_image, their_labels) in zip(ours(), theirs(), strict=True):
         largest = max(largest, np.abs(image - their_image).max())

@@ -96,10 +96,13 @@ def by_hand(files: str, rows: int) -> tf.data.Dataset:
     )
 
 
-def ours(files: str, rows: int, *, native: bool = True) -> tf.data.Dataset:
-    return oi.InputFn(
-        oi.TFRecords(files, rows_per_record=rows), "click_logs", "train", BATCH[rows], native=native
-    )()
+def ours(files: str, rows: int, cache: str | bool = False) -> tf.data.Dataset:
+    fn = oi.InputFn(
+        oi.TFRecords(files, rows_per_record=rows), "click_logs", "train", BATCH[rows], cache=cache
+    )
+    for _ in fn().take(fn.steps_per_epoch) if cache else ():
+        pass
+    return fn()
 
 
 def main(_: list[str]) -> None:
@@ -110,7 +113,7 @@ def main(_: list[str]) -> None:
             ("Model Garden, a decoder for each record", 1): lambda: garden(single),
             ("Hand-written", 1): lambda: by_hand(single, 1),
             ("Ours", 1): lambda: ours(single, 1),
-            ("Ours, plain graph", 1): lambda: ours(single, 1, native=False),
+            ("Ours, decoded once", 1): lambda: ours(single, 1, "decoded"),
             ("Hand-written", 1000): lambda: by_hand(many, 1000),
             ("Ours", 1000): lambda: ours(many, 1000),
         }

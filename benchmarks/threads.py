@@ -59,9 +59,7 @@ def main(_: list[str]) -> None:
             ["64 photos", *serial_cost(classification.ours(photos).replace(threads=THREADS), 60)],
             [
                 "4,096 click-log rows",
-                *serial_cost(
-                    oi.InputFn(clicks, "click_logs", "train", 4096, native=True, threads=THREADS), 384
-                ),
+                *serial_cost(oi.InputFn(clicks, "click_logs", "train", 4096, threads=THREADS), 384),
             ],
         ]
     timing.print_table(

@@ -6,13 +6,18 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 Pipeline = Callable[[], Iterable[object]]
 Key = TypeVar("Key")
+
+
+class Elsewhere(NamedTuple):
+    """A pipeline of another process, which takes its own `batches_per_second` for the given seconds."""
+
+    batches_per_second: Callable[[float], tuple[float, float]]
 
 
 @contextlib.contextmanager
@@ -52,21 +57,25 @@ def wait_until_idle() -> None:
 
 def _kept_open(dataset: Iterable[object]) -> Iterable[object]:
     """One iterator for all turns, which saves time, unless pauses could mislead an autotuner."""
+    import tensorflow as tf  # The other loaders' environment lacks it.
+
     is_fixed = isinstance(dataset, tf.data.Dataset) and dataset.options().autotune.enabled is False
     return iter(dataset) if is_fixed else dataset
 
 
 def rates_in_turns(
-    pipelines: Mapping[Key, Pipeline], batch_size: int, *, turns: int, seconds: float
+    pipelines: Mapping[Key, Pipeline | Elsewhere], batch_size: int, *, turns: int, seconds: float
 ) -> tuple[dict[Key, list[float]], dict[Key, float]]:
     """Each pipeline's examples a second in each turn, and its median processor seconds for an example.
 
     Only one works at a time.
     """
-    datasets = {name: _kept_open(make()) for name, make in pipelines.items()}
+    datasets = {name: _kept_open(each()) if callable(each) else each for name, each in pipelines.items()}
 
-    def timed(dataset: Iterable[object]) -> tuple[float, float]:
+    def timed(dataset: Iterable[object] | Elsewhere) -> tuple[float, float]:
         wait_until_idle()
+        if isinstance(dataset, Elsewhere):
+            return dataset.batches_per_second(seconds)
         return batches_per_second(dataset, seconds)
 
     found = np.array([[timed(each) for each in datasets.values()] for _ in range(turns)])
@@ -110,3 +119,15 @@ def print_ratios(
     ]
     print_table([title, "Rate", "Processor time", "Against Model Garden", "Against hand-written"], rows)
     print()
+
+
+def print_against(
+    title: str, rates: Mapping[str, Sequence[float]], costs: Mapping[str, float], baselines: Sequence[str]
+) -> None:
+    """A row for each pipeline, and a column of ratios for each of `baselines`."""
+    rows = [
+        [name, rate(own), duration(costs[name])]
+        + ["1" if name == baseline else ratio(own, rates[baseline]) for baseline in baselines]
+        for name, own in rates.items()
+    ]
+    print_table([title, "Rate", "Processor time", *(f"Against: {name}" for name in baselines)], rows)

@@ -75,7 +75,7 @@ def main(_: list[str]) -> None:
     with timing.scratch_folder() as folder:
         files = write_records(photos, folder)
         params = {"output_size": SIZE.value, "num_classes": CLASSES}
-        ours = oi.InputFn(files, "classification", oi.Mode.TRAIN, BATCH.value, params=params, native=True)
+        ours = oi.InputFn(files, "classification", oi.Mode.TRAIN, BATCH.value, params=params)
         ready = tf.data.Dataset.from_tensors(next(iter(ours()))).repeat()
         inputs = {"garden": model_garden(files), "ours": ours, "limit": ready}
         rates: dict[str, list[float]] = {name: [] for name in inputs}
