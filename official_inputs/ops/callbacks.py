@@ -32,7 +32,7 @@ def in_python(
 ) -> list[tf.Tensor]:
     """The results of `function`, which takes and returns NumPy arrays, and may run in several threads.
 
-    If it `is_pure`, its results depend on the arguments alone, and an iterator can still be saved.
+    If it `is_pure`, its results depend on the arguments alone, and it is left out where they are not used.
     """
     if tf.executing_eagerly():
         results = function(*(argument.numpy() for argument in arguments))

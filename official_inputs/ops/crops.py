@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from official_inputs.ops.graphs import traced_once
+
 _TRIES = 10
 # How many numbers from 0 to 1 `random_boxes` takes for an image.
 CHANCES = 2 * _TRIES + 2
@@ -17,6 +19,7 @@ def centre_boxes(sizes: tf.Tensor, fraction: float) -> tf.Tensor:
     return tf.concat([corners, sides, sides], 1)
 
 
+@traced_once
 def random_boxes(
     sizes: tf.Tensor, chances: tf.Tensor, area: Sequence[float], aspect: Sequence[float], fallback: tf.Tensor
 ) -> tf.Tensor:
@@ -51,4 +54,4 @@ def random_boxes(
     is_found = (tf.reduce_min(extents, 1, keepdims=True) > 0) & tf.reduce_any(
         extents < whole, 1, keepdims=True
     )
-    return tf.where(is_found, boxes, fallback)
+    return tf.ensure_shape(tf.where(is_found, boxes, fallback), [None, 4])

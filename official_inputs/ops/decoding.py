@@ -10,6 +10,7 @@ import tensorflow as tf
 from official_inputs.compat.tensorflow import NOT_INLINED
 from official_inputs.ops import headers
 from official_inputs.ops.checks import rarely, require
+from official_inputs.ops.graphs import traced_once
 from official_inputs.ops.headers import replaced
 from official_inputs.ops.images import grey, shrunk
 from official_inputs.ops.limits import MAX_PIXELS
@@ -45,22 +46,23 @@ def decode_image(
         header: The file's row of `headers_of`, if that is at hand.
         box: The top, left, height and width to keep.
     """
-
-    def png() -> tf.Tensor:
-        checked = headers.checked_png(encoded) if header is None else encoded
-        return tf.io.decode_image(checked, channels=channels, expand_animations=False)
-
-    def other() -> tf.Tensor:
-        image = tf.cond(is_png(encoded), png, lambda: _with_channels(as_stored(encoded), channels))
-        if box is None:
-            return image
-        return tf.slice(image, tf.pad(box[:2], [[0, 1]]), tf.concat([box[2:], [-1]], 0))
-
     image = tf.cond(
-        is_jpeg(encoded), lambda: _decode_jpeg(encoded, channels, needed, header, box), rarely(other)
+        is_jpeg(encoded),
+        lambda: _decode_jpeg(encoded, channels, needed, header, box),
+        lambda: _decode_other(encoded, channels, header is None, box),
     )
     image.set_shape([None, None, channels])  # `tf.ensure_shape` would be one more op for each image.
     return image
+
+
+@functools.partial(traced_once, attributes=NOT_INLINED)
+def _decode_other(encoded: tf.Tensor, channels: int, checks_size: bool, box: tf.Tensor | None) -> tf.Tensor:
+    def png() -> tf.Tensor:
+        checked = headers.checked_png(encoded) if checks_size else encoded
+        return tf.io.decode_image(checked, channels=channels, expand_animations=False)
+
+    image = tf.cond(is_png(encoded), png, lambda: _with_channels(as_stored(encoded), channels))
+    return image if box is None else tf.slice(image, tf.pad(box[:2], [[0, 1]]), tf.concat([box[2:], [-1]], 0))
 
 
 def pixels_of(
@@ -69,20 +71,31 @@ def pixels_of(
     """`image`, decoded unless it is so already, and shrunk to `short_side`."""
     if isinstance(image, Pixels):
         return image
-    if short_side:  # Decoding at a half averages as shrinking does, and costs far less.
-        needed = lambda _: tf.constant([short_side, short_side])  # noqa: E731
+    if short_side:
+        return _shrunk_pixels(image, channels, short_side)
     values = decode_image(image, channels, needed)
     size = tf.shape(values)
     if needed:
         size = tf.cond(is_jpeg(image), lambda: tf.io.extract_jpeg_shape(image), lambda: size)
-    return Pixels(shrunk(values, short_side) if short_side else values, tf.ensure_shape(size[:2], [2]))
+    return Pixels(values, tf.ensure_shape(size[:2], [2]))
+
+
+@traced_once
+def _shrunk_pixels(encoded: tf.Tensor, channels: int, short_side: int) -> Pixels:
+    # Decoding at a half averages as shrinking does, and costs far less.
+    values, size = pixels_of(encoded, channels, lambda _: tf.constant([short_side, short_side]))
+    return Pixels(tf.ensure_shape(shrunk(values, short_side), [None, None, channels]), size)
 
 
 def headers_of(encoded: tf.Tensor) -> tf.Tensor:
     """For each file, its height and width, and a JPEG's channels. One over the limit is an error."""
+    return tf.ensure_shape(_headers(encoded, encoded.shape[0] == 1), [encoded.shape[0], 3])
 
+
+@traced_once
+def _headers(encoded: tf.Tensor, is_single: bool) -> tf.Tensor:
     def each_by_itself() -> tf.Tensor:
-        if encoded.shape[0] == 1:
+        if is_single:
             return _header(encoded[0])[None]
         function = _header.get_concrete_function()
         return tf.raw_ops.MapDefun(
@@ -94,7 +107,6 @@ def headers_of(encoded: tf.Tensor) -> tf.Tensor:
         lambda: tf.pad(headers.png_size(encoded), [[0, 0], [0, 1]]),
         each_by_itself,
     )
-    found.set_shape([encoded.shape[0], 3])
     pixels = tf.reduce_prod(tf.cast(found[:, :2], tf.int64), 1)
 
     def refuse() -> tf.Tensor:

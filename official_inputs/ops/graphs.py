@@ -96,12 +96,12 @@ def _matters(attribute: str) -> bool:
     return not attribute.startswith("_") and attribute not in _ATTRIBUTES_OF_THE_PROCESS
 
 
-def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
+def traced_once(function: Callable[..., Any], attributes: dict[str, Any] | None = None) -> Callable[..., Any]:
     """Traces `function` once in a process for tensors of any size, and not anew for each pipeline.
 
     It must take every tensor that it uses as an argument.
     """
-    traced = tf.function(function, autograph=False)
+    traced = tf.function(function, autograph=False, experimental_attributes=attributes)
 
     def any_size(value: Any) -> Any:
         return tf.TensorSpec([None] * value.shape.rank, value.dtype) if tf.is_tensor(value) else value

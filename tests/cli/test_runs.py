@@ -68,8 +68,19 @@ def command(capsys):
 
 @pytest.fixture
 def train(command):
-    def run(data, *flags, steps=1, changes="", folder="run", experiment="small_classifier", refusal=None):
-        overrides = f"{EAGER},{ONE_BY_ONE},trainer.train_steps={steps},{changes}".rstrip(",")
+    def run(
+        data,
+        *flags,
+        steps=1,
+        changes="",
+        folder="run",
+        experiment="small_classifier",
+        refusal=None,
+        cache="false",
+    ):
+        """With no decoded cache, each run has half as much to trace."""
+        changes = f"task.train_data.cache={cache},{changes}".rstrip(",")
+        overrides = f"{EAGER},{ONE_BY_ONE},trainer.train_steps={steps},{changes}"
         named = f"--experiment={experiment}", f"--train_data={data}", f"--model_dir={folder}"
         return command("train", *named, f"--params_override={overrides}", *flags, refusal=refusal)
 
@@ -131,7 +142,7 @@ def test_a_new_run_shrinks_and_so_does_its_model_but_an_earlier_one_does_not(tra
         )
         return images.numpy().std(), [data.cache_short_side for data in sides]
 
-    train("photos", changes=changes)
+    train("photos", changes=changes, cache="null")
     shrunk, short_sides = seen()
     assert short_sides == [12, 12]
     stored = yaml.safe_load((path := pathlib.Path("run/params.yaml")).read_text())
@@ -139,7 +150,7 @@ def test_a_new_run_shrinks_and_so_does_its_model_but_an_earlier_one_does_not(tra
         stored["task"][name]["cache"] = False
         del stored["task"][name]["cache_short_side"]
     path.write_text(yaml.safe_dump(stored))
-    train("photos", changes=changes, steps=2)
+    train("photos", changes=changes, steps=2, cache="null")
     whole, short_sides = seen()
     assert (short_sides, whole > 2 * shrunk) == ([None, None], True)
 

@@ -95,7 +95,8 @@ def test_a_folder_of_masks_is_scored_by_the_values_of_training(tmp_path, capsys,
     monkeypatch.setattr(SegmentationTask, "build_model", by_colour)
     # The new mask lacks the first colour, so by itself it would number its classes otherwise.
     for folder, mask in (("old", labels_of(0, 90, 200)), ("new", np.maximum(labels_of(1, 90, 200), 1))):
-        write_files(tmp_path / folder, dict.fromkeys(["images/a.png", "masks/a.png"], png(COLOURS[mask])))
+        reds = png(np.uint8((10 + 50 * mask)[..., None] * [1, 0, 0]))
+        write_files(tmp_path / folder, {"images/a.png": png(COLOURS[mask]), "masks/a.png": reds})
     data = "task.train_data.input_path=old,task.validation_data.input_path=new"
     untrained("run", "small_segmentation", f"{data},task.model.num_classes={len(NAMES)}")
     status, out, err = run_here(capsys, "predict", "new", "--model_dir=run", "--output=out")

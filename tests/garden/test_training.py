@@ -111,7 +111,7 @@ def test_model_gardens_augmentation_fields_reach_the_parser(tmp_path):
         each = tf.function(parser.each, autograph=False)  # Eagerly, each call would trace its branches.
         rows = map(each, map(tf.constant, oi.TFRecords(tmp_path / "a")), seeds)
         return tf.nest.map_structure(
-            np.asarray, parser.batch(*map(tf.stack, zip(*rows, strict=True)), seeds[0])
+            np.asarray, parser.batch(tuple(map(tf.stack, zip(*rows, strict=True))), seeds[0])
         )
 
     given = pipeline_of(LinearTask(config).input_fn(config.train_data)).parser

@@ -198,6 +198,7 @@ def test_a_graph_of_plain_ops_reports_cuts_once_and_names_a_bad_record(tmp_path,
     assert capfd.readouterr().err.count("inputs of more than max_seq_length=3 tokens are cut") == 1
     graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
     ops = {node.op for function in graph.library.function for node in function.node_def}
+    ops -= {function.signature.name for function in graph.library.function}
     assert "ParseExampleV2" in ops
     assert [op for op in ops if not hasattr(tf.raw_ops, op) or "Var" in op.replace("Variant", "")] == []
 
@@ -274,7 +275,8 @@ def test_a_bucket_tokenizes_once_to_the_same_batches(tmp_path):
     files = write_records(tmp_path / "a", [*records[:20], b"no example", *records[20:]])
     params = {"sentencepiece_model_path": write_model(tmp_path), "reserve_zero": True}
     parser = for_sample(oi.make_parser("language_model", params, "eval"), lambda: records[:1])
-    annotated = parser.batch.lengths.annotated(tf.constant(records))
+    records = tf.constant(records)
+    annotated = parser.batch.lengths.annotated(records)
     swapped = tf.strings.regex_replace(annotated, "one two", "two one")  # Only the ids are read now.
     np.testing.assert_equal(
         *(parser.batch(each, record_id=0)["inputs"].numpy() for each in (records, swapped))

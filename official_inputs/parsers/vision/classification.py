@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -16,6 +16,7 @@ from official_inputs.ops.autoaugment import AutoAugment, three_augment
 from official_inputs.ops.batch_fitting import fit_batch, map_and_fit
 from official_inputs.ops.checks import rarely, require
 from official_inputs.ops.fitting import Form, Pending, Placement
+from official_inputs.ops.graphs import traced_once
 from official_inputs.ops.mixup import MixupAndCutmix
 from official_inputs.ops.randaugment import RandAugment
 from official_inputs.ops.regions import RandomErasing
@@ -365,34 +366,52 @@ def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor
     return image
 
 
+class _LabelRule(NamedTuple):
+    key: str
+    label_offset: int
+    num_classes: int | None
+    is_multilabel: bool
+    is_one_hot: bool
+    one_hot_length: int | None
+
+
 def _labels(
     stored: tf.RaggedTensor, key: str, options: ClassificationOptions, is_one_hot: bool, length: int | None
 ) -> tf.Tensor:
     """A batch's class numbers, or with `is_multilabel` its vectors."""
+    rule = _LabelRule(
+        key, options.label_offset, options.num_classes, options.is_multilabel, is_one_hot, length
+    )
 
     def each_by_itself() -> tf.Tensor:
-        def label(own: tf.Tensor) -> tf.Tensor:
-            return _label(class_numbers(own, key, length) if is_one_hot else own, key, options)
-
-        spec = tf.TensorSpec([options.num_classes]) if options.is_multilabel else tf.TensorSpec([], tf.int32)
-        return tf.map_fn(label, stored, fn_output_signature=spec)
+        return _checked_labels(stored.values, stored.row_splits, rule)
 
     if is_one_hot or options.is_multilabel:
         return each_by_itself()
     labels = stored.values + options.label_offset
-    are_sound = tf.reduce_all(stored.row_lengths() == 1) & tf.reduce_all(_is_class(labels, options))
+    are_sound = tf.reduce_all(stored.row_lengths() == 1) & tf.reduce_all(_is_class(labels, rule))
     return tf.cond(are_sound, lambda: tf.cast(labels, tf.int32), rarely(each_by_itself))
 
 
-def _is_class(labels: tf.Tensor, options: ClassificationOptions) -> tf.Tensor:
-    return tf.cast(labels, tf.uint64) < (options.num_classes or 2**31)  # Negative numbers become huge.
+@traced_once
+def _checked_labels(values: tf.Tensor, splits: tf.Tensor, rule: _LabelRule) -> tf.Tensor:
+    def label(row: tf.Tensor) -> tf.Tensor:
+        own = values[splits[row] : splits[row + 1]]
+        return _label(class_numbers(own, rule.key, rule.one_hot_length) if rule.is_one_hot else own, rule)
+
+    spec = tf.TensorSpec([rule.num_classes]) if rule.is_multilabel else tf.TensorSpec([], tf.int32)
+    return tf.map_fn(label, tf.range(tf.size(splits) - 1), fn_output_signature=spec)
 
 
-def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Tensor:
-    labels, classes = stored + options.label_offset, options.num_classes
-    is_class = _is_class(labels, options)
+def _is_class(labels: tf.Tensor, rule: _LabelRule) -> tf.Tensor:
+    return tf.cast(labels, tf.uint64) < (rule.num_classes or 2**31)  # Negative numbers become huge.
+
+
+def _label(stored: tf.Tensor, rule: _LabelRule) -> tf.Tensor:
+    labels, classes = stored + rule.label_offset, rule.num_classes
+    is_class = _is_class(labels, rule)
     is_sound = tf.reduce_all(is_class)
-    if not options.is_multilabel:
+    if not rule.is_multilabel:
         is_sound &= tf.size(stored) == 1
 
     def message() -> list[Any]:
@@ -400,7 +419,7 @@ def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Te
         out_of_range = [
             "The label ",
             tf.strings.reduce_join(tf.as_string(tf.boolean_mask(stored, ~is_class)[:1])),
-            f" with label_offset={options.label_offset} is {allowed}. If the records count classes from 1, "
+            f" with label_offset={rule.label_offset} is {allowed}. If the records count classes from 1, "
             "as ImageNet records do, set label_offset=-1 or add one to num_classes.",
         ]
         is_vector = (tf.size(stored) > 1) & tf.reduce_all((stored == 0) | (stored == 1))
@@ -408,12 +427,12 @@ def _label(stored: tf.Tensor, key: str, options: ClassificationOptions) -> tf.Te
         miscounted = [
             "The record has ",
             tf.as_string(tf.size(stored)),
-            f" labels in {key}. Each record needs one, or set ",
+            f" labels in {rule.key}. Each record needs one, or set ",
             tf.where(is_vector, *ways_out),
         ]
         return [tf.where(tf.reduce_all(is_class), *map(tf.strings.join, (miscounted, out_of_range)))]
 
     labels = tf.cast(require(labels, is_sound, message), tf.int32)
-    if options.is_multilabel:
+    if rule.is_multilabel:
         return tf.minimum(tf.reduce_sum(tf.one_hot(labels, classes), 0), 1.0)
     return tf.reshape(labels, [])
