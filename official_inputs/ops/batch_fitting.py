@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,12 +22,13 @@ from official_inputs.ops.rows import Packed, Shaped, map_rows
 # A batch holds its images until the kernel has run. A larger one is fitted at once, by TensorFlow's ops.
 _MOST_HELD_BYTES = 2**21
 _ALIGNMENT = 64  # TensorFlow copies an array that has less.
-# New memory costs a page fault for each 4 KiB, so batches use it again. So much may wait for that.
-_MOST_SPARE_BYTES = 2**29
+# New memory costs a page fault for each 4 KiB, so batches use it again. So much is kept for that.
+_MOST_KEPT, _MOST_KEPT_BYTES = 32, 2**29
 _BYTES_A_THREAD = 2**22
 
 _LOG = logging.getLogger(__name__)
-_spare: dict[int, list[np.ndarray]] = {}
+_given: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []  # Memory, and the array that was last in it.
+_lock = threading.Lock()
 
 
 def map_and_fit(function: Callable[..., Any], *columns: Any, native: bool) -> Any:
@@ -138,22 +140,20 @@ def _threads() -> concurrent.futures.Executor:
 
 
 def _new_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-    """An array whose values are not set. When it is freed, its memory is kept for the next."""
-    size = math.prod(shape) * dtype.itemsize
-    try:
-        memory = _spare[size].pop()
-    except (KeyError, IndexError):
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-    # On a `memoryview`, since a view of a view would refer to `memory` alone, and not keep this one alive.
-    flat = np.frombuffer(memory.data, dtype, math.prod(shape), -memory.ctypes.data % _ALIGNMENT)
-    weakref.finalize(flat, _keep, size, memory)
+    """An array whose values are not set, in the memory of an earlier one if that is no longer used."""
+    size = math.prod(shape) * dtype.itemsize + _ALIGNMENT
+    with _lock:
+        # It asks the references, since a callback of theirs would swallow a Ctrl-C that falls into it.
+        free = next(
+            (n for n, (memory, user) in enumerate(_given) if len(memory) == size and user() is None), None
+        )
+        memory = np.empty(size, np.uint8) if free is None else _given.pop(free)[0]
+        # On a `memoryview`, since a view of a view would refer to `memory` alone, and not keep this one.
+        flat = np.frombuffer(memory.data, dtype, math.prod(shape), -memory.ctypes.data % _ALIGNMENT)
+        _given.append((memory, weakref.ref(flat)))
+        while len(_given) > _MOST_KEPT or sum(len(each) for each, _ in _given) > _MOST_KEPT_BYTES:
+            del _given[0]
     return flat.reshape(shape)
-
-
-def _keep(size: int, memory: np.ndarray) -> None:
-    if size + sum(each * len(kept) for each, kept in list(_spare.items())) > _MOST_SPARE_BYTES:
-        _spare.clear()  # Sizes that are no longer asked for must not keep the room.
-    _spare.setdefault(size, []).append(memory)
 
 
 @functools.cache

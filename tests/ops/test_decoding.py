@@ -5,7 +5,7 @@ import tensorflow as tf
 from PIL import Image
 
 from official_inputs.ops import headers
-from official_inputs.ops.decoding import decode_image
+from official_inputs.ops.decoding import decode_image, headers_of
 from tests.support import encode, picture
 
 decode = tf.function(lambda data: decode_image(data, 3), input_signature=[tf.TensorSpec([], tf.string)])
@@ -26,7 +26,8 @@ FORMATS = {
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_limit_is_exact_in_every_format(monkeypatch, name):
     assert decode(FORMATS[name]).shape == (259, 301, 3)
-    check = (lambda data: decode_image(data, 3)) if name in ("JPEG", "PNG") else headers.checked_other
+    checks = {"JPEG": lambda data: decode_image(data, 3), "PNG": headers.checked_png}
+    check = checks.get(name, headers.checked_other)
     monkeypatch.setattr(headers, "MAX_PIXELS", 259 * 301)
     check(tf.constant(FORMATS[name]))
     monkeypatch.setattr(headers, "MAX_PIXELS", 259 * 301 - 1)
@@ -62,3 +63,12 @@ def test_a_huge_image_is_refused_from_its_header(name, at, layout):
 def test_bytes_that_are_no_image(data, message):
     with pytest.raises(tf.errors.OpError, match=message):
         decode(data)
+
+
+@pytest.mark.parametrize("others", [[], ["PNG"], ["JPEG", "BMP"]])
+def test_a_huge_png_is_refused_alone_and_in_a_batch(others):
+    huge = FORMATS["PNG"][:16] + struct.pack(">ii", 60_000, 50_000) + FORMATS["PNG"][24:]
+    files = tf.constant([*map(FORMATS.get, others), huge])
+    for check in (lambda: headers_of(files), lambda: decode_image(files[-1], 3)):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="has 60000 by 50000 pixels"):
+            check()

@@ -10,7 +10,7 @@ from PIL import Image
 
 import official_inputs as oi
 from official_inputs.info.data_info import DataInfo, difference
-from tests.cli.support import run_here
+from tests.cli.support import EAGER, run_here
 from tests.image_files import write_files
 from tests.support import encode, example, picture, write_records
 
@@ -156,7 +156,7 @@ def test_a_model_knows_the_bits_and_the_classes_of_its_data(tmp_path, photos, co
     np.testing.assert_array_equal(fn.preprocess(files), next(iter(fn()))[0])
 
     train = ["train", "--experiment=small_classifier", "--model_dir=run", "--train_data=data/deep-*"]
-    train.append("--params_override=trainer.train_steps=1")
+    train.append(f"--params_override={EAGER},trainer.train_steps=1")
     status, _, err = run_here(capsys, *train, "--validation_data=other/val-*")
     assert (status, "label 1 is 'bee' in the first, and 'cow' in the second" in err) == (1, True)
     assert run_here(capsys, *train, "--mode=train")[0] == 0
