@@ -16,7 +16,7 @@ from official_inputs.batching.buckets import Bucket
 from official_inputs.compat import keras_data
 from official_inputs.compat.bases import Placeholder, inherit_once_imported
 from official_inputs.compat.devices import refuse_after_fork
-from official_inputs.compat.tensorflow import is_called_by_strategy
+from official_inputs.compat.tensorflow import is_called_by_strategy, safe_for_strategies
 from official_inputs.errors import as_int, as_mapping, as_member, suggestion
 from official_inputs.files.finding import Files
 from official_inputs.info.data_info import reads_alike
@@ -350,7 +350,7 @@ def dataset_from(
         dataset = batches(tf.constant(start_step, tf.int64))
     else:
         dataset = unoptimized(lambda: batches(tf.constant(start_step, tf.int64)))
-    return pipeline.finished(dataset, host, known_start)
+    return safe_for_strategies(pipeline.finished(dataset, host, known_start))
 
 
 def _check_for_parameter_server(fn: InputFn) -> None:

@@ -73,6 +73,23 @@ def is_called_by_strategy() -> bool:
     return caller.partition(".")[0] in ("tensorflow", "tf_keras", "orbit")
 
 
+def safe_for_strategies(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """`dataset`, with one cheap rewrite if a strategy may come to read it.
+
+    TensorFlow's iterator owns a dataset only if it has rewritten it. Otherwise a strategy's iterator that is
+    dropped while a batch is on its way frees the dataset too early, and the process crashes.
+    """
+    if not (tf.distribute.has_strategy() or is_called_by_strategy() or has_several_devices()):
+        return dataset
+    options = tf.data.Options()
+    options.experimental_optimization.noop_elimination = True
+    return dataset.with_options(options)
+
+
+def has_several_devices() -> bool:
+    return len(tf.config.list_logical_devices()) > 1
+
+
 def children_of(folder: str) -> list[str]:
     """The names in `folder`. `gfile.listdir` first asks `isdir`, which takes any failure for a no."""
     from tensorflow.python.lib.io import _pywrap_file_io

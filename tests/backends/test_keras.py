@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
+from official_inputs.input_fn import pipeline_of
 from tests.frameworks.either_keras import *  # noqa: F403
 from tests.processes import Process
 from tests.support import to_number, write_numbered, write_pictures
@@ -263,7 +264,10 @@ def train_in_process():
     others = [keras.callbacks.LearningRateScheduler(lambda _, rate: rate * 0.5)]
     others += [After(int(end[1]), ends[end[0]])] if end else []
     fn = oi.InputFn(data, features_and_class, "train", 8)
-    more = {"validation_data": fn.replace(mode="eval")(), "class_weight": {0: 1, 1: 3}}
+    more = {
+        "validation_data": fn.replace(mode="eval", parser=pipeline_of(fn).parser)(),
+        "class_weight": {0: 1, 1: 3},
+    }
     fit(model, fn, folder, *others, more=more, save_freq=4, save_before_preemption=True)
     np.savez(f"{folder}.npz", *(each.numpy() for each in (*model.variables, *model.optimizer.variables)))
 

@@ -10,7 +10,7 @@ from tests.support import write_pictures
 PROGRAM = """
 import sys
 
-hidden = "cv2 jax lxml matplotlib official orbit pyarrow pycocotools sentencepiece sklearn"
+hidden = "cv2 jax lxml matplotlib official orbit pycocotools sentencepiece sklearn"
 hidden += " tensorflow_datasets tensorflow_text tf_keras"
 sys.modules.update(dict.fromkeys(hidden.split()))
 

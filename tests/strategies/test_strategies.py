@@ -100,3 +100,23 @@ def test_keras_3(ten_records, two_replicas, mirrored):
         strategy.distribute_datasets_from_function(test), steps=3, verbose=0, return_dict=True
     )
     assert logs["mae"] == pytest.approx(4.5 * (1 - slope))
+
+
+DROPPING = """
+import sys, tensorflow as tf, official_inputs as oi
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+def slowly(records):
+    return tf.reduce_sum(tf.sort(tf.random.uniform([10**5]))) + tf.zeros_like(records, tf.float32)
+fn = oi.InputFn(sys.argv[1], oi.Parser(batch=slowly), "train", 2)
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+datasets = strategy.distribute_datasets_from_function(fn), strategy.experimental_distribute_dataset(fn())
+for dataset in datasets:
+    for _ in range(3):
+        next(iter(dataset))
+print("survived")
+"""
+
+
+def test_an_iterator_may_be_dropped_while_a_batch_is_on_its_way(ten_records):
+    assert Process("-c", DROPPING, ten_records).output() == "survived\n"
