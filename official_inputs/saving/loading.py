@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from official_inputs import cluster
 from official_inputs.compat import keras_data
-from official_inputs.compat.tensorflow import is_called_by_strategy
+from official_inputs.compat.tensorflow import is_called_by_strategy, safe_for_strategies
 from official_inputs.errors import as_int
 from official_inputs.files.storage import absolute
 from official_inputs.input_fn import HINT, KerasInput
@@ -87,7 +87,7 @@ class SavedInputFn(KerasInput):
                 f"{host.replicas}. Call it with an InputContext of num_replicas_in_sync={self.num_replicas}, "
                 f"or save it again with num_replicas={host.replicas}."
             )
-        dataset = self._module.dataset(host.index, host.count, self._start_step)
+        dataset = safe_for_strategies(self._module.dataset(host.index, host.count, self._start_step))
         if tf.executing_eagerly():
             keras_data.declare(dataset, keras_data.StepFacts(self.global_batch_size, hosts=host.count))
         return dataset
