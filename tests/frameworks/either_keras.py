@@ -137,6 +137,8 @@ def test_the_handler_of_sigterm_is_always_put_back(package, ten_records, tmp_pat
         fit(fn, "b")
     signal.raise_signal(signal.SIGTERM)
     assert (signal.getsignal(signal.SIGTERM), len(notices)) == (own, 2)
+    model = identity(package)  # On JAX, Keras loses the variables in a step that fails.
+    model.train_function = lambda *_: interrupt()
     with pytest.raises(KeyboardInterrupt) as kept:
         fit(fn, "c")
     del kept
