@@ -24,7 +24,7 @@ class _Recorder(keras.Model):
         row = keras.ops.one_hot(self.count.value, _STEPS)
         self.seen.assign_add(keras.ops.outer(row, keras.ops.cast(numbers, "float32")))
         self.count.assign_add(1)
-        return {}
+        return {"loss": 0.0}  # Keras 3.12 needs a result.
 
 
 class _PreemptedError(Exception):

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
+from official_inputs.compat import tensorflow as private
 from official_inputs.order import shuffles
 from official_inputs.parsing import parser
 from tests.fake_bucket import FakeBucket
@@ -32,6 +33,8 @@ def _tensorflow(request):
     as_for_users = any(item.get_closest_marker("grappler") for item in request.session.items)
     if not as_for_users:
         trace_quickly()
+        # There are two devices, but only a few tests have a strategy, which is noticed without this.
+        private.has_several_devices = lambda: False
     # Datasets keep the optimizer that TensorFlow started with. Models and other functions always go without.
     tf.zeros([])
     if not as_for_users:  # TensorFlow would wrap each eager op in a function, and run all passes on that.

@@ -11,8 +11,6 @@ import tensorflow.compat.v2 as tf  # The module that tf_keras looks its function
 from tensorflow.core.config import flags
 from tensorflow.python.framework import ops
 
-from official_inputs.compat import tensorflow as private
-
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.uncollected", "tensorflow", "tf_keras"])
 _TIMEOUT = 300
@@ -26,8 +24,6 @@ def trace_quickly():
     ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
     # This pass looks for XLA's clusters in all that a function calls, again for each function around it.
     flags.config().enable_skip_encapsulation_for_non_tpu_graphs.reset(True)
-    # The tests have two devices, but only a few have a strategy, which is noticed without this.
-    private.has_several_devices = lambda: False
     # tf_keras has AutoGraph rewrite each class of layer, which takes seconds, and ours need none of it.
     unconverted = tf.autograph.experimental.do_not_convert
     tf.__internal__.autograph.tf_convert = lambda call, *_, **__: unconverted(call)
