@@ -39,7 +39,7 @@ def write_sets(folder: pathlib.Path, count: int) -> dict[str, list[str]]:
         lines = (f"0 {x:.6f} {y:.6f} 0.2 0.2\n" for x, y in random.uniform(0.1, 0.9, (OBJECTS, 2)))
         (folder / f"labels/{number}.txt").write_text("".join(lines))
     for start in range(0, count, PER_TAR):
-        with tarfile.open(folder / f"tars/{start:09}.tar", "w") as archive:
+        with tarfile.open(folder / f"tars/{start // PER_TAR:06}.tar", "w") as archive:
             for number in range(start, min(start + PER_TAR, count)):
                 fields = {
                     "cls": b"%d" % (number % 10),
