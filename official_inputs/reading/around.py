@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.files.index import FileIndex
+from official_inputs.ops.datasets import no_rows
 from official_inputs.order.steps import Host, Share
 from official_inputs.reading.reader import Reader, ReadShare, Rows
 
@@ -53,21 +54,19 @@ class ReaderUntilFull(ReaderAround):
     def open_shares(self) -> ReadShare:
         from_files = self._inner.open_shares()
 
-        def joined(rows: Rows, records: tf.Tensor) -> Rows:
-            size = tf.size(rows.numbers)
-            return rows._replace(
-                records=tf.cond(tf.size(records) > 0, lambda: records, lambda: tf.fill([size], ""))
-            )
+        def joined(bare: Rows, from_file: Rows) -> Rows:
+            # Numbers and records come from one side: after a failed read, the two are out of step.
+            empty = bare._replace(records=tf.zeros_like(bare.numbers, tf.string))
+            return tf.cond(from_file.size() > 0, lambda: from_file, lambda: empty)
 
         def read(share: Share) -> tf.data.Dataset:
             size = self.run.batch_size // share.host.replicas
 
-            def records(_: tf.Tensor) -> tf.data.Dataset:
-                chunks = from_files(share).map(lambda rows: rows.records).rebatch(size)
-                return chunks.take_while(lambda _: ~self._is_full())
+            def until_full(_: tf.Tensor) -> tf.data.Dataset:
+                return from_files(share).rebatch(size).take_while(lambda _: ~self._is_full())
 
-            needed = tf.data.Dataset.range(1).filter(lambda _: ~self._is_full()).flat_map(records)
-            none = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)).repeat()
+            needed = tf.data.Dataset.range(1).filter(lambda _: ~self._is_full()).flat_map(until_full)
+            none = tf.data.Dataset.from_tensors(no_rows(needed)).repeat()
             numbers = self._inner.numbers_in(share).rebatch(size)
             return tf.data.Dataset.zip(numbers, needed.concatenate(none)).map(joined)
 

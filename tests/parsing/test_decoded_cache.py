@@ -13,7 +13,11 @@ from PIL import Image
 import official_inputs as oi
 from official_inputs.files import row_file
 from official_inputs.files.row_file import RowFile
+from official_inputs.input_fn import pipeline_of
+from official_inputs.ops.checks import asserted
+from official_inputs.order.steps import Host
 from official_inputs.parsing import decoded_cache
+from official_inputs.reading.around import ReaderUntilFull
 from tests.scenes import scene_record
 from tests.support import (
     assert_same_bytes,
@@ -26,6 +30,7 @@ from tests.support import (
     picture,
     steps,
     to_number,
+    write_numbered,
     write_pictures,
     write_records,
 )
@@ -269,3 +274,25 @@ def test_after_a_reboot_only_a_whole_flushed_file_counts(tmp_path, monkeypatch, 
     monkeypatch.setattr(row_file.psutil, "boot_time", lambda: 1)
     assert RowFile(tmp_path, 2, 2).missing == missing
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_rows_after_a_failed_read_are_kept_under_their_own_numbers(ten_records):
+    inner = pipeline_of(oi.InputFn(ten_records, None, "eval", 2)).reader
+    read = inner.open_shares()
+
+    def failing(share):
+        """One chunk of four rows fails, and tf.data pulls on."""
+        chunks = read(share).rebatch(4)
+        return chunks.map(lambda x: x._replace(records=asserted(x.records, x.positions[0] != 0, ["failed"])))
+
+    inner.open_shares = lambda: failing
+    reader = ReaderUntilFull(inner, lambda: tf.constant(False))
+    rows = reader.open(Host(0, 1, 1))(*tf.constant([0, 10], tf.int64)).ignore_errors()
+    pairs = [pair for each in batches(rows) for pair in zip(each.numbers, each.records, strict=True)]
+    assert [(number, int(record)) for number, record in pairs if record] == [(n, n) for n in range(4, 10)]
+
+
+@pytest.mark.parametrize("hosts", [3, 4])
+def test_it_gives_the_same_steps_as_it_fills_on_several_hosts(tmp_path, cache, hosts):
+    fn = oi.InputFn(write_numbered(tmp_path / "a", [20, 9]), to_number, "train", 12, start_step=1)
+    assert_same_bytes(steps(fn.replace(cache=cache), hosts, limit=20), steps(fn, hosts, limit=20))
