@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, JpegImagePlugin
+from PIL import ExifTags, Image, ImageFile, ImageOps, JpegImagePlugin
 
 from official_inputs.errors import StorageError
 from official_inputs.files.access import open_file
@@ -40,6 +40,9 @@ _UNREAD = {
 }
 # Of 16 bits the parsers keep the upper 8, so with so many, nothing is brighter than a quarter.
 _MOST_DARK_BITS = 14
+_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
+_USUAL_SEGMENT = re.compile(rb"\xff[\xc0\xc2\xc4\xda\xdb\xdd\xe0-\xef\xfe]")
+_END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
 _PNG_DEPTH = 24  # The byte of the file that gives it.
 
 
@@ -140,6 +143,29 @@ def for_tensorflow(encoded: bytes, picture: Image.Image, *, upright: bool, may_k
     if picture.format in _PHOTOS:
         return Stored(as_jpeg(pixels, quality=95, subsampling="4:4:4"), "jpeg", pixels.size)
     return Stored(as_png(pixels), "png", pixels.size)
+
+
+def is_sound_jpeg(encoded: bytes) -> bool:
+    """Whether libjpeg reads all of a usual JPEG file. TensorFlow has the same library, so it does too."""
+    if not _has_usual_segments(encoded):
+        return False
+    try:
+        picture = JpegImagePlugin.JpegImageFile(io.BytesIO(encoded))
+        picture.draft("L", (1, 1))  # All coded data is still read.
+        picture.load()
+    except Exception:
+        return False
+    return picture.mode == "L" and not ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+def _has_usual_segments(encoded: bytes) -> bool:
+    """Whether it is baseline or progressive, up to its end marker. Pillow alone forgives a lost end."""
+    at = 2 if encoded.startswith(b"\xff\xd8") else len(encoded)
+    while _USUAL_SEGMENT.match(marker := encoded[at : at + 2]):
+        at += 2 + max(2, int.from_bytes(encoded[at + 2 : at + 4], "big"))
+        if marker == _JPEG_SCAN:
+            at = end.start() if (end := _END_OF_SCAN.search(encoded, at)) else len(encoded)
+    return marker == _JPEG_END
 
 
 def orientation(picture: Image.Image) -> int:

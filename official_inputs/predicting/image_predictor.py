@@ -27,13 +27,13 @@ from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import Request
 from official_inputs.prepare.conversion import Conversion
 from official_inputs.prepare.images import Images as ImagesStep
-from official_inputs.prepare.probing import ImageFile
 from official_inputs.problems import Report, Unusable, as_flag
 from official_inputs.sources.images import worth_listing
 from official_inputs.sources.opening import IMAGES, RECORDS, Input
 
 _OF_LISTS = ("labels", "images", "path_column", "label_column")
 _BATCH_PIXELS, _LARGEST_BATCH = 2**20, 128
+_USUAL_PHOTO_BYTES = 2**17  # Asking for each file's size would take as long as reading it.
 
 
 class ImagePredictor(Predictor, abc.ABC):
@@ -151,7 +151,7 @@ class ImagePredictor(Predictor, abc.ABC):
     def _each_file(self, images: list[ListedImage]) -> Iterator[Example]:
         read = functools.partial(photos.read_photo, None if self.bits == 16 else self.bits)
         # Threads are enough, since most files are only read.
-        results = parallel_map(read, (image.path for image in images), 0, lambda x: ImageFile(x).num_bytes())
+        results = parallel_map(read, (image.path for image in images), 0, lambda _: _USUAL_PHOTO_BYTES)
         for number, (result, image) in enumerate(zip(results, images, strict=True)):
             if isinstance(result, Unusable):
                 yield Example(image.name, number, problem=result.at("").text(as_flag), labels=image.labels)

@@ -26,6 +26,8 @@ from official_inputs.sources.indexed import as_indexed, records_of
 from official_inputs.sources.opening import Input
 
 _FILES_TRIED = 20
+# Loading the kernel takes as long as it saves on so many images.
+_EXAMPLES_FOR_KERNEL = 20_000
 Outputs = dict[str, np.ndarray]
 
 
@@ -109,9 +111,8 @@ class Predictor(abc.ABC):
     def parse_function(self, examples: Examples) -> Callable[[tf.Tensor], Any]:
         """A function from a vector of payloads to the model's inputs."""
         parser = shrinking(self.parser_for(examples), self.short_side)
-        stacker = Stacker(
-            parser, self.rows_per_record(examples), weighted=False, context=Context(native=True)
-        )
+        context = Context(native=(examples.count or 0) >= _EXAMPLES_FOR_KERNEL)
+        stacker = Stacker(parser, self.rows_per_record(examples), weighted=False, context=context)
 
         def parse(records: tf.Tensor) -> Any:
             numbers = tf.range(tf.size(records, tf.int64))

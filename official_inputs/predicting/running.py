@@ -1,5 +1,6 @@
 """Takes examples through the parser and the model to the output, a batch at a time."""
 
+import gc
 import heapq
 import logging
 import os
@@ -39,6 +40,14 @@ class _Parsed(NamedTuple):
 
 
 def predict(request: Request) -> None:
+    gc.freeze()  # Or Python would walk all of TensorFlow's objects again and again.
+    try:
+        _predict(request)
+    finally:
+        gc.unfreeze()
+
+
+def _predict(request: Request) -> None:
     predictor, weights = open_model(request)
     output = destination_of(request, "predict", is_folder=predictor.writes_folder)
     sheet_file = _sheet_file(request, output, predictor)

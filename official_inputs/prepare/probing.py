@@ -77,18 +77,20 @@ class ImageInfo(NamedTuple):
         original_digest: A hash of the user's file if it was encoded anew, and otherwise empty.
         dark_bits: How many of its 16 bits it uses, if they are so few that it looks dark.
         may_be_turned: Whether EXIF data turns it, and nothing says which way it was annotated.
+        is_untried: Whether it keeps bytes that TensorFlow may fail on.
     """
 
     stored: Stored
     original_digest: str = ""
     dark_bits: int = 0
     may_be_turned: bool = False
+    is_untried: bool = False
 
 
 def probe_images(
     images: Iterable[ImageFile], treatment: Treatment, count: int | None, *, decodes: bool = True
 ) -> Iterator[ImageInfo | Unusable]:
-    """`probe_image` on all cores. TensorFlow decodes those that keep their bytes, so damage shows now.
+    """`probe_image` on all cores. Those that keep their bytes are decoded, so damage shows now.
 
     A caller that decodes them itself turns off `decodes`.
     """
@@ -103,9 +105,16 @@ def probe_images(
         is_sound = patiently(image.path or "An image", lambda: _decodes([result]), was_there=True)
         return result if is_sound else probe_image(treatment, image, may_keep=False)
 
-    return parallel_map(
-        functools.partial(probe_image, treatment), images, count, ImageFile.num_bytes, decoded
-    )
+    probe = functools.partial(_probe_and_try if decodes else probe_image, treatment)
+    return parallel_map(probe, images, count, ImageFile.num_bytes, decoded)
+
+
+def _probe_and_try(treatment: Treatment, image: ImageFile) -> ImageInfo | Unusable:
+    """Tries a JPEG here, so that a set of photos is converted without the seconds of TensorFlow's import."""
+    result = probe_image(treatment, image)
+    if isinstance(result, ImageInfo) and result.is_untried and pictures.is_sound_jpeg(result.stored.encoded):
+        return result._replace(is_untried=False)
+    return result
 
 
 def probe_image(treatment: Treatment, image: ImageFile, *, may_keep: bool = True) -> ImageInfo | Unusable:
@@ -136,6 +145,7 @@ def _probed(treatment: Treatment, image: ImageFile, may_keep: bool) -> ImageInfo
         "" if stored.encoded is original else hashlib.sha256(original).hexdigest()[:16],
         0 if treatment.bits else pictures.dark_bits(encoded, picture),
         turned is None and treatment.apply_exif is None,
+        stored.encoded is original,
     )
 
 
@@ -148,11 +158,11 @@ def was_turned(picture: Image.Image, annotated: Size | None) -> bool | None:
 
 
 def _decodes(results: Iterable[ImageInfo | Unusable]) -> bool:
+    kept = [each.stored.encoded for each in results if isinstance(each, ImageInfo) and each.is_untried]
+    if not kept:
+        return True
     import tensorflow as tf
 
-    kept = [
-        each.stored.encoded for each in results if isinstance(each, ImageInfo) and not each.original_digest
-    ]
     try:
         _decoder()(tf.constant(kept, tf.string))
     except tf.errors.ResourceExhaustedError as error:

@@ -7,6 +7,7 @@ import types
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image, ImageFile
 
 import official_inputs as oi
@@ -104,3 +105,25 @@ def test_a_verdict_that_an_earlier_release_stored_is_checked_again(tmp_path, mon
     with entry.open("wb") as file:
         np.savez(file, **arrays | {"files": np.frombuffer(json.dumps(files).encode(), np.uint8)})
     assert list(oi.Images(tmp_path / "in")) == expected
+
+
+def test_a_jpeg_that_passes_without_tensorflow_is_one_that_tensorflow_decodes():
+    rng, passed, files = np.random.default_rng(0), 0, []
+    for options in ({}, {"progressive": True}, {"restart_marker_blocks": 2}):
+        Image.fromarray(rng.integers(0, 256, (24, 32, 3), np.uint8)).save(
+            file := io.BytesIO(), "JPEG", **options
+        )
+        files.append(file.getvalue())
+    assert all(map(pictures.is_sound_jpeg, files))
+    for number in range(900):
+        file = files[number % 3]
+        at, marker = rng.integers(2, len(file)), bytes([255, rng.integers(0xC0, 256)])
+        for damaged in (
+            file[:at],
+            file[:at] + marker + file[at + 2 :],
+            file[:at] + bytes(40) + file[at + 40 :],
+        ):
+            if pictures.is_sound_jpeg(damaged):
+                passed += 1
+                tf.io.decode_jpeg(damaged, 3)
+    assert 100 < passed < 1800
