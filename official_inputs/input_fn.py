@@ -1,11 +1,12 @@
 """`InputFn`: the arguments, and what can be asked of a run. `pipeline` has the stages."""
 
 import copy
+import dataclasses
 import functools
 import hashlib
 import json
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +14,9 @@ import tensorflow as tf
 from official_inputs import cluster
 from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
+from official_inputs.changes.declaring import changed
+from official_inputs.changes.pipeline import ChangingPipeline
+from official_inputs.changes.timeline import Timeline
 from official_inputs.compat import keras_data
 from official_inputs.compat.bases import Placeholder, inherit_once_imported
 from official_inputs.compat.devices import refuse_after_fork
@@ -26,6 +30,7 @@ from official_inputs.parsing.decoder import Decoded
 from official_inputs.parsing.parser import Parser, as_parser, for_mode
 from official_inputs.parsing.preprocessing import preprocessor
 from official_inputs.pipeline import Pipeline
+from official_inputs.reading.reader import Reader
 from official_inputs.service import Service, jobs
 from official_inputs.settings import Settings
 from official_inputs.sources import Source, agreeing
@@ -147,10 +152,23 @@ class InputFn(KerasInput):
         given = as_parser(parser, params, settings.mode)
         source = as_source(source)
         self._pipeline = Pipeline(source, given, settings)
-        self._reader = self._pipeline.reader
+        self._first = self._pipeline
+        self._changes: tuple[tuple[int, dict[str, Any]], ...] = ()
+        self._resumed: Callable[[Timeline], Timeline] | None = None
+        self._timeline: Timeline | None = None
         if service and settings.training:
             self._reader.counted("Training through a Service")
         keras_data.declare(self, self._step_facts())
+
+    @property
+    def _reader(self) -> Reader:
+        return self._pipeline.reader
+
+    @functools.cached_property
+    def _declared(self) -> Timeline:
+        """The run as its code describes it."""
+        self._reader.counted("A change")
+        return Timeline(self._first)
 
     def __call__(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """This host's dataset, with one batch for each of its replicas at each step.
@@ -179,8 +197,7 @@ class InputFn(KerasInput):
         return dataset
 
     def _step_facts(self, input_context: tf.distribute.InputContext | None = None) -> keras_data.StepFacts:
-        run, schedule = self._reader.run, self._reader.schedule
-        short_rows = schedule.short_rows if schedule and not (run.training and run.epochs is None) else 0
+        run, schedule, short_rows = self._reader.run, self._reader.schedule, self._pipeline.short_rows
         is_uneven = not schedule or self._settings.batching is not None or run.skips
         return keras_data.StepFacts(
             self.global_batch_size,
@@ -202,7 +219,7 @@ class InputFn(KerasInput):
     @property
     def global_batch_size(self) -> int:
         """The rows of one step, over all replicas."""
-        return self._settings.global_batch_size
+        return self._pipeline.settings.global_batch_size
 
     @property
     def seed(self) -> int:
@@ -236,7 +253,7 @@ class InputFn(KerasInput):
         It covers the records, the seed, the batch size and the block size, and a `Bucket`'s lengths and
         window, also those that "auto" chose. It leaves out the parser, whose lengths matter with a `Bucket`.
         """
-        return hashlib.sha256(json.dumps(self._pipeline.facts(), sort_keys=True).encode()).hexdigest()[:16]
+        return fingerprint_of(self._pipeline)
 
     def replace(self, **changes: Any) -> "InputFn":
         """A copy with some arguments changed. The source is not indexed again.
@@ -255,7 +272,10 @@ class InputFn(KerasInput):
             ValueError: It leaves training with a function of your own that takes a `seed`, which may augment.
                 Give `parser` again.
         """
-        arguments = {"source": self.source, **vars(self._settings)}
+        stays = as_member("mode", changes.get("mode", self.mode), Mode) is self.mode
+        if is_changing(self) and stays:
+            return self._replaced_with_changes(changes)
+        arguments = {"source": self.source, **vars(self._pipeline.settings)}
         if unknown := sorted(changes.keys() - arguments.keys()):
             raise ValueError(f"InputFn has no argument {unknown[0]!r}. {suggestion(unknown[0], arguments)}")
         if (mode := as_member("mode", changes.get("mode", self.mode), Mode)) is not self.mode:
@@ -269,8 +289,71 @@ class InputFn(KerasInput):
             )
         return type(self)(**arguments | changes)
 
+    def _replaced_with_changes(self, changes: dict[str, Any]) -> "InputFn":
+        first = copy.copy(self)
+        first._pipeline, first._timeline = self._first, None
+        start_step = changes.get("start_step", self.start_step)
+        fn = first.replace(**changes | {"start_step": 0})
+        for step, change in self._changes:
+            fn = fn.changed_at(step, **change)
+        fn._settings = dataclasses.replace(fn._settings, start_step=start_step)
+        is_same_run = fn._first.facts() == self._first.facts()
+        follow(fn, self._resumed if is_same_run else None)
+        if not is_changing(fn):
+            return first.replace(**changes)
+        fn._pipeline.check_start(fn.start_step)
+        return fn
+
+    def changed_at(
+        self,
+        step: int,
+        *,
+        global_batch_size: int | None = None,
+        source: Source | Files | None = None,
+        without: Iterable[tuple[str, int]] = (),
+        params: Mapping[str, Any] | None = None,
+    ) -> "InputFn":
+        """The same run up to `step`, and changed from there on. Each source goes on from where it was.
+
+        Calls chain, in the order of their steps. A step's number is still the whole state, so `start_step`
+        and any number of hosts work as before. docs/guides/change-a-run.md has examples and the exact rules.
+
+        The result's `source`, `global_batch_size`, `num_examples` and `steps_per_epoch` are those after its
+        last change. Its `replace` changes the arguments of the run's start, and then makes the same changes.
+        With a new `mode` it takes the last arguments, and has no changes.
+
+        Args:
+            step: The first step that is changed. With a `Bucket`, the running window ends first, except
+                for `without`.
+            global_batch_size: The positions run on, with no gap.
+            source: The same records and more, or a `Mix` with other weights. A weight may be 0, and a source
+                may be new. A source that has grown ends its running epoch on the old records.
+            without: Records as `records_at` names them. Another record of their source fills each of their
+                rows, and no other example moves.
+            params: Options that take the place of the parser's, such as a larger `output_size`.
+
+        Raises:
+            ValueError: It is not for training, or reads a `Stream`. Or `source` lacks some of the earlier
+                records, or `without` names one that it doesn't have.
+        """
+        change: dict[str, Any] = {
+            "global_batch_size": global_batch_size,
+            "source": source,
+            "without": list(without),
+        }
+        change["params"] = copy.deepcopy(params)
+        if not self._settings.training:
+            raise ValueError(f"changed_at is for training, and the mode is {self.mode.value!r}. Use replace.")
+        fn = copy_of(self)
+        fn._declared = changed(self._declared, step, **change)
+        fn._changes = (*self._changes, (step, change))
+        follow(fn, self._resumed)
+        return fn
+
     def records_at(self, step: int) -> list[tuple[str, int]]:
-        """The records of a step, without reading any: what was in the step that made the loss NaN.
+        """The records of a step: what was in the step that made the loss NaN.
+
+        It reads no record, except that with a `Bucket` it reads the step's window.
 
         Args:
             step: Counted from 0, whatever `start_step` is.
@@ -279,8 +362,8 @@ class InputFn(KerasInput):
             A `(path, ordinal)` pair for each record. Ordinals count from 0 in each file. Padding is left out.
 
         Raises:
-            ValueError: A step has no fixed records that can be known ahead. That is so with a `Stream`, with
-                a `Bucket`, and in training through a `Service` that doesn't keep the order.
+            ValueError: A step has no fixed records that can be known ahead. That is so with a `Stream`, and
+                in training through a `Service` that doesn't keep the order.
         """
         step = as_int("step", step, minimum=0)
         if not jobs.keeps_order(self._settings):
@@ -290,7 +373,7 @@ class InputFn(KerasInput):
             )
         if self.num_steps is not None and step >= self.num_steps:
             raise ValueError(f"step={step} lies beyond the run, whose last step is {self.num_steps - 1}.")
-        return self._pipeline.batching._locate(self._reader, step)
+        return self._pipeline.records_at(step)
 
     def preprocess(self, encoded: Any) -> Any:
         """From image files' bytes to the batch that the model gets in prediction.
@@ -320,7 +403,7 @@ class InputFn(KerasInput):
 
     @functools.cached_property
     def _preprocessor(self) -> Callable[[tf.Tensor], Any]:
-        settings = self._settings
+        settings = self._pipeline.settings
         short_side = settings.decoded.short_side if settings.decoded else None
         return preprocessor(settings.parser, settings.params, self.mode, self.source.info.bits, short_side)
 
@@ -334,7 +417,8 @@ def dataset_from(
 ) -> tf.data.Dataset:
     """The dataset of the host that `input_context` describes, from `start_step` on."""
     refuse_after_fork()
-    pipeline, late_start = fn._pipeline, fn._late_start
+    late_start = fn._late_start
+    pipeline = fn._pipeline.from_step(earliest_start(fn) if late_start else start_step)
     if is_copied := cluster.under_parameter_server():
         _check_for_parameter_server(fn)
     host, known_start = pipeline.host(input_context), None if late_start else start_step
@@ -371,6 +455,57 @@ def _check_for_parameter_server(fn: InputFn) -> None:
 def datasets_of(fn: InputFn) -> dict[tf.data.Dataset, tf.distribute.InputContext | None]:
     """What calls of `fn` have returned and is still in use, with their argument."""
     return {dataset: context for dataset, (maker, context) in list(_given.items()) if maker is fn}
+
+
+def earliest_start(fn: InputFn) -> int:
+    """The first step that a dataset can give if it learns its start only after it is made."""
+    return (timeline_of(fn).resumed_at or fn.start_step) if is_changing(fn) else 0
+
+
+def follow(fn: InputFn, resumed: Callable[[Timeline], Timeline] | None) -> None:
+    """Makes `fn` give the run that `resumed` makes of the one that its code declares, or else that one."""
+    fn._resumed, fn._timeline = resumed, resumed(fn._declared) if resumed else fn._declared
+    fn._pipeline = ChangingPipeline(fn._timeline, fn._settings) if fn._timeline.has_changes else fn._first
+    keras_data.declare(fn, fn._step_facts())
+
+
+def copy_of(fn: InputFn) -> InputFn:
+    """Another object for the same run, which shares what `fn` has opened."""
+    other = copy.copy(fn)
+    KerasInput.__init__(other, other.__call__, fn.input_options)
+    vars(other).pop("_preprocessor", None)
+    other._late_start = None
+    return other
+
+
+def is_changing(fn: InputFn) -> bool:
+    return fn._pipeline is not fn._first
+
+
+def first_pipeline_of(fn: InputFn) -> Pipeline:
+    """That of `fn`'s arguments, with no change."""
+    return fn._first
+
+
+def fingerprint_of(pipeline: Pipeline) -> str:
+    return hashlib.sha256(json.dumps(pipeline.facts(), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def timeline_of(fn: InputFn) -> Timeline:
+    return fn._timeline or fn._declared
+
+
+def unchanging(fn: InputFn, step: int | None = None) -> InputFn:
+    """An `InputFn` with the arguments that `fn` has at `step`, or in the end, and no changes."""
+    if not is_changing(fn):
+        return fn
+    timeline = timeline_of(fn)
+    setup = timeline.setups[-1] if step is None else timeline.setup_at(step)
+    settings: dict[str, Any] = vars(setup.pipeline.settings) | {
+        "global_batch_size": setup.global_batch_size,
+        "start_step": 0,
+    }
+    return InputFn(setup.source, **settings)
 
 
 def pipeline_of(fn: InputFn) -> Pipeline:

@@ -1,5 +1,7 @@
 """The one place that joins the stages: a source is read, its rows are batched, and the batches are parsed."""
 
+import copy
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -8,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.batching import Batches
+from official_inputs.batching import Batches, Measure
 from official_inputs.batching.steps import Steps
 from official_inputs.compat.tensorflow import has_remote_workers
 from official_inputs.errors import counted
-from official_inputs.files.index import refuse_changed
-from official_inputs.files.record_set import Records
+from official_inputs.files.index import FileIndex, refuse_changed
+from official_inputs.files.record_set import Location, Records
 from official_inputs.modes import Mode
 from official_inputs.order.shuffles import ORDER_VERSION
 from official_inputs.order.steps import Count, Host
@@ -35,6 +37,12 @@ _MOST_HOSTS_TRACED_SINGLY = 8
 
 # Takes a function that chooses among a host's batches of `Rows` and numbers them. Gives those pairs, parsed.
 Numbered = Callable[[Callable[[Batches], tf.data.Dataset]], tf.data.Dataset]
+# Puts the readers that the parser needs around that of a source. The function gives one more to go among
+# them.
+Stack = Callable[[Reader, Callable[[Reader], Reader]], Reader]
+# Gives a host's batches of `Rows`. The bool says that only a few are needed, so that no cache is to be
+# filled.
+OpenRows = Callable[[Stack, Host, Measure, bool], Batches]
 
 
 class Pipeline:
@@ -43,12 +51,15 @@ class Pipeline:
     def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
         self.source, self.settings, self.rows_per_record = source, settings, source._rows_per_record()
         run = settings.run(self.rows_per_record)
-        self._opened = opened = source._open_uncached(run) if settings.decoded else source._open(run)
+        self.opened = opened = source._open_uncached(run) if settings.decoded else source._open(run)
+        given = parser
         if source._decoder and not isinstance(settings.parser, str | Parser):
             parser = Parser(each=source._decoder).then(each=parser.each)
-        self.parser = for_sample(parser, source._sample, self.rows_per_record)
+        self._given_parser, self.parser = given, for_sample(parser, source._sample, self.rows_per_record)
         self.images = image_function_of(self.parser)
-        self.reader = reader = self._for_parser(opened)
+        self.reader = reader = self.stack(opened)
+        self._open_rows: OpenRows | None = None
+        self._batch_size = run.batch_size
         self.batching = settings.batching or Steps()
         self.batching._check(reader, self.rows_per_record)
         self.num_steps = reader.schedule.num_steps if reader.schedule else None
@@ -67,11 +78,57 @@ class Pipeline:
         self.batching = self.batching._fitted(source, reader, self.parsing.measure, self._on_lengths)
         self._traced: dict[tuple[Count, int], Callable[..., tf.data.Dataset]] = {}
 
-    def _for_parser(self, reader: Reader) -> Reader:
-        return with_extra_rows(reader, self.images.repeats, self.images.partners) if self.images else reader
+    def stack(self, reader: Reader, then: Callable[[Reader], Reader] = lambda reader: reader) -> Reader:
+        images = self.images
+        return then(with_extra_rows(reader, images.repeats, images.partners) if images else reader)
+
+    def with_source(self, source: Source) -> "Pipeline":
+        batching = self.settings.batching and self.batching
+        return Pipeline(source, self._given_parser, dataclasses.replace(self.settings, batching=batching))
+
+    def with_rows(self, open_rows: OpenRows, batch_size: int) -> "Pipeline":
+        """A copy that parses other batches of its records, which have about `batch_size` each step."""
+        other = copy.copy(self)
+        other._open_rows, other._batch_size = open_rows, batch_size
+        return other
+
+    def from_step(self, step: int) -> "Pipeline":
+        """The pipeline for datasets that start at `step` or later."""
+        return self
+
+    def check_sources(self) -> None:
+        """Raises if some of the records that its first step needs can't be found."""
+
+    def _rows(self, stack: Stack, host: Host, measure: Measure, briefly: bool = False) -> Batches:
+        if self._open_rows:
+            return self._open_rows(stack, host, measure, briefly)
+        run = self.reader.run
+        opened = self.source._open_briefly(run) if briefly and run.caches else self.opened
+        return self.batching._open(stack(opened, lambda reader: reader), host, measure)
+
+    def indexes(self) -> list[FileIndex]:
+        return self.reader.indexes()
+
+    @property
+    def last_start(self) -> int:
+        """The highest start step. Without a schedule, only step 0 is known."""
+        return self.reader.schedule.last_start if self.reader.schedule else 0
+
+    @property
+    def short_rows(self) -> int:
+        """The records of a last step that is known to be short, or 0."""
+        run, schedule = self.reader.run, self.reader.schedule
+        return schedule.short_rows if schedule and not (run.training and run.epochs is None) else 0
+
+    def records_at(self, step: int) -> list[Location]:
+        run = self.reader.run
+        reads = self.batching._steps_together() and run.caches
+        reader = self.stack(self.source._open_briefly(run)) if reads else self.reader
+        return self.batching._locate(reader, step, self.parsing.measure)
 
     def check_start(self, step: int) -> None:
-        last = self.reader.counted(f"start_step={step}", "After a restart, give it another seed. ").last_start
+        self.reader.counted(f"start_step={step}", "After a restart, give it another seed. ")
+        last = self.last_start
         if step > last:
             raise ValueError(
                 f"start_step={step} lies beyond the run's {last} steps. Lower it, or raise epochs."
@@ -95,20 +152,17 @@ class Pipeline:
             Context(as_uint8=as_uint8), CacheInMemory(decoder, is_sent=is_sent) if decoder else None
         )
 
-    def _local_stages(self, *, native: bool) -> tuple[Reader, Parsing]:
-        """The reader and the parsing for a dataset that isn't saved or sent to a service."""
-        decoder, record_sets = self._decoder, self._opened.record_sets()
+    def _local_parsing(self, *, native: bool) -> Parsing:
+        """The parsing for a dataset that isn't saved or sent to a service."""
+        decoder, record_sets = self._decoder, self.opened.record_sets()
         if decoder and native and record_sets:
             cache = CacheOnDisk(decoder, record_sets, _described(record_sets))
-            reader = self._for_parser(ReaderUntilFull(self._opened, cache.is_full))
-            return reader, self._parsing_with(Context(native=True), cache)
+            return self._parsing_with(Context(native=True), cache)
         if decoder and record_sets and self.parser.each and not has_remote_workers():
             check_fits_in_memory(decoder, sum(map(len, record_sets)))
         if native and self.images:
-            return self.reader, self._parsing_with(
-                Context(native=True), CacheInMemory(decoder) if decoder else None
-            )
-        return self.reader, self._plain_parsing()
+            return self._parsing_with(Context(native=True), CacheInMemory(decoder) if decoder else None)
+        return self._plain_parsing()
 
     def batches(self, host: Host, around: Callable[[Batches], Batches] | None = None) -> Batches:
         """`host`'s parsed batches.
@@ -118,30 +172,33 @@ class Pipeline:
         """
         native = self.settings.native and around is None and not has_remote_workers()
         if around:
-            reader, parsing = self.reader, self._plain_parsing()
+            parsing = self._plain_parsing()
         else:  # Later datasets then find the traces, and what has been decoded.
-            reader, parsing = self.reader.cached(
-                ("stages", native), lambda: self._local_stages(native=native)
-            )
-        if self.settings.batching and self._lengths and self._lengths.annotated:
-            reader = AnnotatingReader(reader, self._lengths.annotated)
-        rows = self.batching._open(reader, host, parsing.measure)
-        rows, size = around(rows) if around else rows, self.reader.run.batch_size // host.replicas
+            parsing = self.reader.cached(("parsing", native), lambda: self._local_parsing(native=native))
+        cache, annotated = parsing.stacker.cache, self._lengths and self._lengths.annotated
+
+        def stack(reader: Reader, then: Callable[[Reader], Reader]) -> Reader:
+            if isinstance(cache, CacheOnDisk):
+                reader = ReaderUntilFull(reader, cache.is_full)
+            reader = self.stack(reader, then)
+            return AnnotatingReader(reader, annotated) if self.settings.batching and annotated else reader
+
+        rows = self._rows(stack, host, parsing.measure)
+        rows, size = around(rows) if around else rows, self._batch_size // host.replicas
         cores = os.cpu_count() if native else None  # A plain graph may run on another machine.
         return lambda start_step: parsing.apply(rows(start_step), size, cores)
 
     def numbered_batches(self, host: Host, *, as_uint8: bool) -> tuple[Numbered, Numbered]:
         """Plain graphs for a service: that of its workers, and that of a trainer which stands in for one."""
-        run, size = self.reader.run, self.reader.run.batch_size // host.replicas
+        size = self._batch_size // host.replicas
 
-        def numbered(reader: Reader, parsing: Parsing) -> Numbered:
-            rows = self.batching._open(reader, host, parsing.measure)
+        def numbered(parsing: Parsing, briefly: bool) -> Numbered:
+            rows = self._rows(self.stack, host, parsing.measure, briefly)
             return lambda choose: parsing.apply_numbered(choose(rows), size)
 
         sent = self._plain_parsing(as_uint8=as_uint8, is_sent=True)
-        own_reader = self._for_parser(self.source._open_briefly(run)) if run.caches else self.reader
-        own_parsing = self._plain_parsing(as_uint8=as_uint8) if self._decoder else sent
-        return numbered(self.reader, sent), numbered(own_reader, own_parsing)
+        own = self._plain_parsing(as_uint8=as_uint8) if self._decoder else sent
+        return numbered(sent, False), numbered(own, True)
 
     def normalised(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Finishes batches that were parsed `as_uint8`."""
@@ -157,7 +214,7 @@ class Pipeline:
         is_alike = self.reader.schedule and not self.settings.cache
         if host.count <= _MOST_HOSTS_TRACED_SINGLY or not is_alike or not tf.executing_eagerly():
             return self.batches(host)
-        refuse_changed(self.reader.indexes())
+        refuse_changed(self.indexes())
         traced, index = self._for_any_of(host.count, host.replicas), tf.constant(host.index, tf.int64)
         return lambda start_step: tf.data.Dataset.from_tensors((index, start_step)).flat_map(traced)
 

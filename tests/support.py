@@ -120,7 +120,7 @@ def _hosts_are_alike(fn):
 
 def _from_one_trace(fn, hosts, replicas, starts, limit):
     """The batches of every host from every start, by the trace that a large pod's hosts share."""
-    pipeline, cases = pipeline_of(fn), list(itertools.product(starts, range(hosts)))
+    pipeline, cases = pipeline_of(fn).from_step(min(starts)), list(itertools.product(starts, range(hosts)))
     traced = pipeline._for_any_of(hosts, replicas)
 
     @tf.autograph.experimental.do_not_convert

@@ -28,8 +28,8 @@ class Batching(abc.ABC):
         """`host`'s batches of `Rows`. The result may be called inside a dataset function."""
 
     @abc.abstractmethod
-    def _locate(self, reader: Reader, step: int) -> list[tuple[str, int]]:
-        """The file and the ordinal of each record of `step`, without reading any."""
+    def _locate(self, reader: Reader, step: int, measure: Measure) -> list[tuple[str, int]]:
+        """The file and the ordinal of each record of `step`."""
 
     def _check(self, reader: Reader, rows_per_record: int) -> None:  # noqa: B027
         """Raises a `ValueError` for a source that this policy can't batch."""
@@ -47,6 +47,14 @@ class Batching(abc.ABC):
     def _facts(self) -> dict[str, Any]:
         """The options that decide which records a step stands for."""
         return {}
+
+    def _as_in(self, facts: Mapping[str, Any]) -> "Batching":
+        """The policy of an earlier stage of the run, which had these `_facts`."""
+        return self
+
+    def _may_follow(self, facts: Mapping[str, Any]) -> bool:
+        """Whether a resume may go on with it by itself, after a policy that had these `_facts`."""
+        return facts == self._facts()
 
     def _parser_digest(self, reader: Reader, measure: Measure) -> str | None:
         """If the parser has a part in that, something that changes with the way it does."""

@@ -13,6 +13,8 @@ import tensorflow as tf
 from official_inputs.batching import Batches, Batching, Measure, slice_of, with_size
 from official_inputs.batching.steps import Steps, check_last_step
 from official_inputs.errors import as_int, is_int
+from official_inputs.files.record_set import locate_rows
+from official_inputs.ops.checks import asserted, rarely
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.order.steps import Host, Run
@@ -138,9 +140,10 @@ class Bucket(Batching):
     the next of ..., 256, 320, 384, 448, 512, 640, ..., and never beyond a text parser's `max_seq_length`.
 
     **What it gives up.** An example comes once in its window, not at its own position, and a window may span
-    two epochs. Evaluation is exact, but not in file order. `records_at` is refused. With `on_error="skip"`, a
-    bad record has no length, so its window is grouped otherwise than if it were sound. Every host reads and
-    measures the whole of each window. It takes an indexed source or a `Mix`, with one row a record.
+    two epochs. Evaluation is exact, but not in file order. `records_at` reads the step's window. With
+    `on_error="skip"`, a bad record has no length, so its window is grouped otherwise than if it were sound.
+    Every host reads and measures the whole of each window. It takes an indexed source or a `Mix`, with one
+    row a record.
 
     Args:
         lengths: Ascending lengths, or "auto" to have them chosen from the data. With your own, a sequence of
@@ -189,16 +192,20 @@ class Bucket(Batching):
         if isinstance(window, _Default):
             window = best_window(source, reader)
         _LOG.info("Chose Bucket(%s, window=%d) from %s examples.", lengths, window, f"{len(found):,}")
-        beyond = lengths_beyond(lengths[-1], options.get("max_seq_length"))
-        return _ChosenBucket(lengths, window=window, beyond=tuple(beyond))
+        return _ChosenBucket(lengths, window=window, limit=options.get("max_seq_length"))
 
     def _open(self, reader: Reader, host: Host, measure: Measure) -> Batches:
         return _Regrouping(self, reader, host, measure).batches
 
-    def _locate(self, reader: Reader, step: int) -> list[tuple[str, int]]:
-        raise ValueError(
-            "With Bucket, a step's records depend on their lengths, so they can't be listed without "
-            "reading. fn.replace(batching=None).records_at gives those of the steps of its window."
+    @tf.autograph.experimental.do_not_convert
+    def _locate(self, reader: Reader, step: int, measure: Measure) -> list[tuple[str, int]]:
+        with tf.init_scope():
+            rows = next(iter(self._open(reader, Host(0, 1, 1), measure)(tf.constant(step, tf.int64))))
+            return locate_rows(reader.record_sets(), rows.numbers[rows.positions != PADDING].numpy())
+
+    def _as_in(self, facts: Mapping[str, Any]) -> "Bucket":
+        return dataclasses.replace(
+            self, lengths=facts["the Bucket's lengths"], window=facts["the Bucket's window"]
         )
 
     def _check(self, reader: Reader, rows_per_record: int) -> None:
@@ -223,20 +230,24 @@ class Bucket(Batching):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _ChosenBucket(Bucket):
-    """Its lengths come from a sample, so `beyond` has more, for the few examples that are longer."""
+    """Its lengths come from a sample, so it has more, up to `limit`, for the few examples that are longer."""
 
-    beyond: tuple[int, ...]
+    limit: int | None
 
     @property
     def _all_lengths(self) -> tuple[int, ...]:
-        return super()._all_lengths + self.beyond
+        chosen = super()._all_lengths
+        return (*chosen, *lengths_beyond(chosen[-1], self.limit))
+
+    def _may_follow(self, facts: Mapping[str, Any]) -> bool:
+        return facts.keys() == self._facts().keys()  # Other records or steps lead to another choice.
 
 
 class _Regrouping:
     """Sorts each window of whole steps, and deals it anew. Part of the stored order format."""
 
     def __init__(self, bucket: Bucket, reader: Reader, host: Host, measure: Measure) -> None:
-        self._bucket, self._host, self._measure = bucket, host, measure
+        self._bucket, self._reader, self._host, self._measure = bucket, reader, host, measure
         self._schedule = schedule = reader.counted("Bucket")
         check_last_step(schedule, host)
         self._borrows = schedule.borrows(host.replicas)
@@ -303,8 +314,13 @@ class _Regrouping:
             key = derive(root_key(schedule.seed, Purpose.BUCKETS), first_step)
             order = tf.concat([permute(order[:moved], moved, key), order[moved:]], 0)
 
-        def batch(number: tf.Tensor, replica: tf.Tensor) -> Rows:
-            step = tf.nest.map_structure(lambda column: column[starts[number] : stops[number]], rows)
+        left_out_from = self._reader.left_out_from(rows.numbers)
+
+        def batch(turn: tf.Tensor, replica: tf.Tensor) -> Rows:
+            start, stop = starts[order[turn]], stops[order[turn]]
+            step = tf.nest.map_structure(lambda column: column[start:stop], rows)
+            if left_out_from is not None:
+                step = _refilled(step, start, rows, left_out_from <= first_step + turn)
             step_size = schedule.batch_size if schedule.pads else step.size()
             own = slice_of(step, replica, host.replicas, step_size)
             longest = tf.zeros_like(own.lengths) + tf.reduce_max(step.lengths)
@@ -312,8 +328,28 @@ class _Regrouping:
             return own if schedule.short_rows else with_size(own, schedule.batch_size // host.replicas)
 
         replicas = tf.range(host.local_replicas, dtype=tf.int64) * host.count + host.index
-        pairs = tf.repeat(order, host.local_replicas), tf.tile(replicas, [count])
+        pairs = tf.repeat(tf.range(count), host.local_replicas), tf.tile(replicas, [count])
         return tf.data.Dataset.from_tensor_slices(pairs).map(batch)
+
+
+def _refilled(step: Rows, start: tf.Tensor, window: Rows, is_out: tf.Tensor) -> Rows:
+    """`step`, which lies at `start` in the sorted `window`, with a filler for each row that `is_out`.
+
+    Fillers are the window's rows just before it, since those fit its length.
+    """
+    slots = start + tf.range(step.size())
+
+    def refill() -> Rows:
+        kept = tf.where(~is_out & (window.positions != PADDING))[:, 0]
+        advice = [
+            "All examples of a window of the Bucket are left out, so none can fill in. Raise its window."
+        ]
+        count = asserted(tf.size(kept, tf.int64), tf.size(kept) > 0, advice)
+        ranks = tf.searchsorted(kept, slots[:1], out_type=tf.int64) - 1 - (slots - start)
+        filled = window.at(tf.where(tf.gather(is_out, slots), tf.gather(kept, tf.abs(ranks) % count), slots))
+        return filled._replace(positions=step.positions, lengths=tf.maximum(filled.lengths, step.lengths))
+
+    return tf.cond(tf.reduce_any(tf.gather(is_out, slots)), rarely(refill), lambda: step)
 
 
 def _copy(rows: Rows) -> Rows:

@@ -20,7 +20,7 @@ class Steps(Batching):
         check_last_step(reader.schedule, host)
         return functools.partial(_scheduled, reader, reader.open(host), reader.schedule, host)
 
-    def _locate(self, reader: Reader, step: int) -> list[tuple[str, int]]:
+    def _locate(self, reader: Reader, step: int, measure: Measure) -> list[tuple[str, int]]:
         return reader.locate(reader.counted("records_at").positions(step))
 
 

@@ -154,6 +154,6 @@ def _input_and_output(values: flags.FlagValues, arguments: list[str]) -> tuple["
 
         from official_inputs.input_fn import pipeline_of
 
-        if not all(tf.io.gfile.exists(file.path) for file in pipeline_of(fn).reader.indexes()):
+        if not all(tf.io.gfile.exists(file.path) for file in pipeline_of(fn).indexes()):
             raise flags.Error("This experiment writes its own data. Give --model_dir, where that can stay")
     return fn, output

@@ -57,7 +57,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list("bucket_lengths", None, lengths, **here)
     define_image_flags(values)
     experiment_flags.define_flags(values)
-    folder = "The folder for an experiment that writes its own data. By default a temporary one."
+    folder = "A run's folder, to take its steps. With --experiment, where that writes its own data."
     define_path(values, "model_dir", folder)
 
 
@@ -71,6 +71,9 @@ def opened(
     needs no `--parser`. Without `--model_dir`, the data that an experiment writes for itself is removed at
     the end.
     """
+    if values.model_dir and not (values.experiment or arguments):
+        yield _of_run(values)
+        return
     if not values.experiment:
         _check_with_files(values, arguments, needs_parser=not finds_parser)
         require_matches(*arguments if needs_files else ())
@@ -100,8 +103,22 @@ def destination(
     return destinations.destination(values.output, command, settings, overwrite=values.overwrite, **options)
 
 
+def _of_run(values: flags.FlagValues) -> "PipelineSpec":
+    for name in (*experiment_flags.CHANGES, *_WITH_FILES):
+        if values[name].present:
+            raise flags.Error(f"--{name} would be ignored: --model_dir alone takes the run's own config")
+    _check_with_experiment(values, [])
+    experiment_flags.import_modules(values)
+    from official_inputs.inspection.experiments import ExperimentPipeline
+    from official_inputs.predicting.model_folder import stored_config
+
+    return ExperimentPipeline(
+        stored_config(values.model_dir), Mode(values.mode), values.model_dir, is_run=True
+    )
+
+
 def _check_with_files(values: flags.FlagValues, arguments: list[str], needs_parser: bool) -> None:
-    for name in (*experiment_flags.CHANGES, "model_dir"):
+    for name in experiment_flags.CHANGES:
         if values[name].present:
             raise flags.Error(f"--{name} goes with --experiment")
     if not arguments:
@@ -149,4 +166,5 @@ def _of_files(values: flags.FlagValues, files: list[str]) -> "FilePipeline":
         seed=values.seed,
         rows_per_record=rows,
         bucket_lengths=_bucket_lengths(values),
+        run_folder=values.model_dir,
     )

@@ -2,6 +2,7 @@
 
 Usage: official-inputs preview FILES...|FOLDER --parser=NAME [--step=N] [--output=FILE.png]
        official-inputs preview --experiment=NAME [--mode=eval]
+       official-inputs preview --model_dir=RUN --step=N
 
 Images are shown as they are after augmentation, with their labels, boxes and masks. Data that
 is no records, such as a folder of images or a COCO file, needs no --parser.
@@ -13,6 +14,10 @@ table of its examples, each with its file and record. With the run's batch size 
 examples and the augmentation of that step in training, on any number of hosts. [The
 promises](docs/promises.md) give the exceptions. If the step holds images, it also writes a contact sheet.
 That replaces an earlier sheet of `preview`, any other file only with `--overwrite`, and never an input.
+
+With `--model_dir` alone, it takes the config of that run of `train`, and [all its
+changes](docs/guides/change-a-run.md#find-the-cause-of-a-loss-spike). It then also prints the records as
+`without` takes them. For the folder of a `BackupAndResume`, name the files and the parser too.
 
 | Parser | Shown |
 | --- | --- |
@@ -32,7 +37,7 @@ That replaces an earlier sheet of `preview`, any other file only with `--overwri
 - Class names come from the parser's `label_map`, the records themselves, or for masks the converter's class
   list. `--class_names` overrules these, with a label map (`.pbtxt` or `.csv`) or a text file that has label
   n's name on line n + 1. Letters that no installed font has are drawn as code points.
-- Files and records are not shown with buckets, with `on_error="skip"`, or for a task that batches by itself,
+- Files and records are not shown with `on_error="skip"`, or for a task that batches by itself,
   since examples may have moved.
 """
 
@@ -67,7 +72,14 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         if values["output"].present:  # Otherwise there may be no sheet to write.
             output()
         width = shutil.get_terminal_size((120, 24)).columns
-        text, sheet = preview(pipeline, values.step, values.count, values.class_names, width)
+        text, sheet = preview(
+            pipeline,
+            values.step,
+            values.count,
+            values.class_names,
+            width,
+            prints_without=bool(values.model_dir),
+        )
     if sheet:
         output().write(sheet)
         text += f"\n\nWrote {quoted(values.output)}"

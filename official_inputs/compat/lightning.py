@@ -50,3 +50,26 @@ def reenters_finished_epoch() -> bool:
             done = epoch_loop.batch_progress.current.completed
             return caller.restarting and done >= caller.trainer.num_training_batches
     return False
+
+
+def _fit_loop() -> Any:
+    return next((caller for caller in _callers() if hasattr(caller, "epoch_loop")), None)
+
+
+def set_batches_done(count: int) -> None:
+    """Sets how many batches a resumed epoch has had, if any. Lightning ends it at the loader's length."""
+    if (loop := _fit_loop()) and (done := loop.epoch_loop.batch_progress.current).ready:
+        more = count - done.ready
+        for name in ("ready", "started", "processed", "completed"):
+            setattr(done, name, getattr(done, name) + more)
+
+
+def set_epoch_length(length: int) -> None:
+    """Lightning asks a loader for its length only once, and would end longer epochs early."""
+    loop = _fit_loop()
+    is_whole = loop and isinstance(limit := loop.trainer.limit_train_batches, float) and limit == 1
+    if not is_whole or len(loop._combined_loader.flattened) > 1:
+        return
+    if isinstance(share := loop.trainer.val_check_interval, float):
+        loop.trainer.val_check_batch = max(1, int(length * share))
+    loop.max_batches, loop._combined_loader.limits = length, [length]

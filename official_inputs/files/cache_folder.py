@@ -168,6 +168,11 @@ def _receipts(folder: Path) -> Iterator[Entry]:
             yield Entry("What predict, preview and export may replace", [file])
 
 
+def _inventories(folder: Path) -> Iterator[Entry]:
+    for file in _files(folder / "input_records", r"[0-9a-f]{16}\.json\.gz"):
+        yield Entry("Which records a Loader has had, to tell later whether some were only added", [file])
+
+
 KINDS: dict[str, Callable[[Path], Iterable[Entry]]] = {
     "decoded": _decoded,
     "converted": _converted,
@@ -176,4 +181,5 @@ KINDS: dict[str, Callable[[Path], Iterable[Entry]]] = {
     "indexes": _indexes,
     "columns": _columns,
     "receipts": _receipts,
+    "inventories": _inventories,
 }

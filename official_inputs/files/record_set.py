@@ -1,6 +1,7 @@
 """A set of records in indexed files: all of some files, or any part of them."""
 
 import abc
+import bisect
 import contextlib
 import dataclasses
 import functools
@@ -31,6 +32,8 @@ _FEW_RECORDS = 8
 _READ_RECORDS = 2**20
 
 SEEK_TABLE_VERSION = 1
+
+Location = tuple[str, int]  # A path, and an ordinal in that file.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -101,6 +104,15 @@ class Records(abc.ABC):
     @abc.abstractmethod
     def locate(self, numbers: np.ndarray) -> list[tuple[str, int]]:
         """The path of each record, and its ordinal in that file."""
+
+    def numbers_of(self, locations: Sequence[Location]) -> list[int | None]:
+        """The number that rows carry for the record at each location, or None if it is not among these."""
+        numbers = np.arange(len(self))
+        known = dict(zip(self.locate(numbers), numbers if self.places is None else self.places, strict=True))
+        return [int(known[each]) if each in known else None for each in locations]
+
+    def with_blocks(self, block_bytes: int) -> "Records":
+        return self
 
     @property
     @abc.abstractmethod
@@ -199,6 +211,20 @@ class RecordSet(Records):
             for i, index in zip(owners, numbers - self.starts[owners], strict=True)
         ]
 
+    def numbers_of(self, locations: Sequence[Location]) -> list[int | None]:
+        owners = {part.file.path: slot for slot, part in enumerate(self.parts)}
+
+        def number_of(path: str, ordinal: int) -> int | None:
+            ordinals = self.parts[owners[path]].ordinals if path in owners else ()
+            index = bisect.bisect_left(ordinals, ordinal)
+            is_held = index < len(ordinals) and ordinals[index] == ordinal
+            return int(self.starts[owners[path]]) + index if is_held else None
+
+        return list(itertools.starmap(number_of, locations))
+
+    def with_blocks(self, block_bytes: int) -> "RecordSet":
+        return RecordSet(self.parts, block_bytes, self.rows_per_record)
+
     @property
     def compressed_paths(self) -> list[str]:
         return [part.file.path for part in self.parts if part.file.compression]
@@ -225,6 +251,23 @@ class RecordSet(Records):
             if last - first >= len(part):
                 digest.update(np.asarray(part.ordinals, "<i8").tobytes())
         return digest.hexdigest()[:16]
+
+
+def first_numbers(record_sets: Sequence[Records]) -> list[int]:
+    """Rows' numbers run on from one set to the next. Returns the first of each."""
+    return list(itertools.accumulate(map(len, record_sets[:-1]), initial=0))
+
+
+def locate_rows(record_sets: Sequence[Records], numbers: np.ndarray) -> list[Location]:
+    """The location of the record of each number that a row carries."""
+    firsts, found = first_numbers(record_sets), dict[int, Location]()
+    owners = np.searchsorted(firsts, numbers, side="right") - 1
+    for owner in np.unique(owners):
+        records, slots = record_sets[owner].listed(), np.flatnonzero(owners == owner)
+        own = numbers[slots] - firsts[owner]
+        own = own if records.places is None else np.searchsorted(records.places, own)
+        found.update(zip(slots.tolist(), records.locate(own), strict=True))
+    return [found[slot] for slot in range(len(numbers))]
 
 
 def leading_sample(records: Iterable[bytes]) -> tuple[bytes, ...]:

@@ -1,5 +1,6 @@
 """`BackupAndResume`: one callback for both Keras packages. The model decides which does the work."""
 
+import contextlib
 import os
 import sys
 from typing import Any
@@ -8,9 +9,13 @@ import keras
 
 from official_inputs.compat.bases import inherit_once_imported
 from official_inputs.compat.keras import calling_callback_list
-from official_inputs.errors import as_int
+from official_inputs.errors import DataError, as_int
+from official_inputs.files.access import status_if_there
+from official_inputs.frameworks import resuming
+from official_inputs.frameworks.keras import BackupFile, KerasFit
 from official_inputs.frameworks.late_start import late_start_of
 from official_inputs.frameworks.resumed_fit import ResumedFit
+from official_inputs.frameworks.tf_keras import TfKerasFit, read_backup
 from official_inputs.input_fn import InputFn, pipeline_of
 
 
@@ -41,7 +46,9 @@ class BackupAndResume(_KerasCallback):
     `LearningRateScheduler`, `SwapEMAWeights`, `CSVLogger`, `TensorBoard` and `History`. Attributes that your
     own callbacks add are not saved.
 
-    - A backup of another input is refused before anything is loaded, written or deleted.
+    - A new batch size, new weights of a `Mix` and added records are [changes at the backup's
+      step](docs/guides/change-a-run.md#let-a-resume-make-the-change), which `fn` has from then on. A backup
+      of any other input is refused before anything is loaded, written or deleted.
     - A kill in mid-save leaves the backup before it, whole.
     - Of several processes, the first writes the backup. All of them need the callback.
     - With stages of your own, as in `train().map(...)`, make it before you call `train()`, or it raises.
@@ -62,8 +69,8 @@ class BackupAndResume(_KerasCallback):
         save_before_preemption: Whether to back up on SIGTERM, which is held back until the running step is
             done and saved. Processes that JAX, `torch.distributed`, `MultiWorkerMirroredStrategy` or Horovod
             has joined agree on a step about a second after any of them gets it, and then all get the signal.
-        allow_changed_input: Goes on from a backup although the input has changed, or can't be compared. In
-            the running epoch, some examples may then come twice and others not at all.
+        allow_changed_input: Goes on from a backup although the input has changed in another way, or can't be
+            compared. In the running epoch, some examples may then come twice and others not at all.
     """
 
     def __init__(
@@ -91,6 +98,10 @@ class BackupAndResume(_KerasCallback):
         self.allow_changed_input = allow_changed_input
         self._fn = fn
         self._fit: ResumedFit | None = None
+        # Keras has its dataset before it restores, so any change to the input has to be made now.
+        with contextlib.suppress(DataError, ValueError):  # `fit` names what is wrong.
+            if steps := _steps_of_backup(self.backup_dir):
+                resuming.resume(fn, self.backup_dir, steps, writes=False)
         late_start_of(fn)
 
     def set_model(self, model: Any) -> None:
@@ -100,15 +111,19 @@ class BackupAndResume(_KerasCallback):
         if sum(isinstance(each, BackupAndResume) for each in callback_list.callbacks) > 1:
             raise ValueError("There is more than one BackupAndResume among the callbacks. Keep one.")
         if isinstance(model, getattr(sys.modules.get("tf_keras"), "Model", ())):
-            from official_inputs.frameworks.tf_keras import TfKerasFit
-
             self._fit = TfKerasFit(self._fn, self, callback_list)
         else:
-            from official_inputs.frameworks.keras import KerasFit
-
             self._fit = KerasFit(self._fn, self, callback_list)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self._fit:
             raise ValueError("BackupAndResume works in fit's callbacks=, or in a CallbackList with a model.")
         self._fit.load()
+
+
+def _steps_of_backup(folder: str) -> int:
+    """The steps that the `fit` of either package's backup had taken, or 0 if there is none."""
+    if not status_if_there(resuming.path_in(folder)):
+        return 0
+    found = BackupFile(folder).read() or read_backup(folder)
+    return found[0].steps if found else 0

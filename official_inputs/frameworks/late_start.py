@@ -1,20 +1,21 @@
 """Datasets whose start step can be set after they are made, since Keras has its input before it restores."""
 
 import weakref
+from typing import Any
 
 import tensorflow as tf
 
 from official_inputs.batching import Batches
 from official_inputs.compat import keras_data
 from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE
-from official_inputs.input_fn import InputFn, dataset_from, datasets_of
+from official_inputs.input_fn import InputFn, dataset_from, datasets_of, earliest_start, is_changing
 from official_inputs.ops.unoptimized import unoptimized
 
 
 def late_start_of(fn: InputFn) -> "LateStart":
     """Makes `fn`'s datasets read their start step late, and returns the object that sets it."""
-    if not isinstance(fn._late_start, LateStart):
-        fn._late_start = LateStart()
+    if not isinstance(fn._late_start, LateStart) or not fn._late_start.is_for(fn):
+        fn._late_start = LateStart(fn)
         # In `fit(train(), callbacks=[BackupAndResume(train, ...)])`, the dataset is made first.
         for dataset, context in datasets_of(fn).items() if fn.num_steps is None else ():
             keras_data.substitute(dataset, dataset_from(fn, fn.start_step, context))
@@ -51,7 +52,8 @@ class _Cell:
 class LateStart:
     """Makes the datasets of one `InputFn`."""
 
-    def __init__(self) -> None:
+    def __init__(self, fn: InputFn) -> None:
+        self._run = _run_of(fn)
         self._cells: weakref.WeakKeyDictionary[tf.data.Dataset, _Cell] = weakref.WeakKeyDictionary()
 
     def __call__(self, batches: Batches, default: int) -> tf.data.Dataset:
@@ -61,6 +63,19 @@ class LateStart:
         self._cells[dataset] = cell
         return dataset
 
+    def is_for(self, fn: InputFn) -> bool:
+        """Whether its datasets still give `fn`'s steps, which a resume may have changed."""
+        return self._run == _run_of(fn)
+
+    def check(self, fn: InputFn, step: int) -> None:
+        """Raises unless its datasets can give `fn`'s steps from `step` on."""
+        if not self.is_for(fn) or step < earliest_start(fn):
+            raise ValueError(
+                "This run changes, and its backup is no longer the one that BackupAndResume found when it "
+                "was "
+                "made. Make the InputFn and the callback anew for this fit."
+            )
+
     def set(self, step: int) -> None:
         for cell in self._cells.values():
             cell.set(step)
@@ -69,6 +84,10 @@ class LateStart:
     def was_read(self) -> bool:
         """Whether an iterator has started since the step was set."""
         return any(cell.was_read for cell in self._cells.values())
+
+
+def _run_of(fn: InputFn) -> Any:
+    return is_changing(fn) and (fn.fingerprint, earliest_start(fn))
 
 
 def _assign(variable: tf.Tensor, value: int) -> tf.Operation | None:

@@ -1,5 +1,6 @@
 """`Loader`: an `InputFn`'s batches for a loop of one's own."""
 
+import contextlib
 import functools
 import types
 import weakref
@@ -9,6 +10,7 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from official_inputs import coexisting
+from official_inputs.changes import inventories
 from official_inputs.compat import lightning
 from official_inputs.compat.devices import refuse_after_fork
 from official_inputs.errors import as_int, check_bool, check_choice
@@ -18,8 +20,9 @@ from official_inputs.frameworks.fetching import Fetcher
 from official_inputs.frameworks.jax import ToJax
 from official_inputs.frameworks.loader_state import LoaderState
 from official_inputs.frameworks.waiting import WaitMeter
-from official_inputs.input_fn import InputFn, pipeline_of
+from official_inputs.input_fn import InputFn, copy_of, is_changing, pipeline_of, timeline_of
 from official_inputs.order.hashing import derive
+from official_inputs.order.stages import Stage
 from official_inputs.packages import needed_by
 from official_inputs.service import jobs
 from official_inputs.settings import EpochsOfEachLoop
@@ -108,6 +111,9 @@ class Loader:
         # Where steps have fixed records, one pipeline runs through all loops, and reads ahead into the next.
         self._runs_on = self._has_loops and fn.num_steps is not None and jobs.keeps_order(self._settings)
         self._meter = WaitMeter(fn)
+        self._first_steps: dict[
+            int, int
+        ] = {}  # Of a loop in which a state was loaded, in a run that changes.
         self._fetcher: Fetcher | None = None
         self._fetcher_is_for: tuple[tuple[int, int], int] | None = None  # The share, and the loop.
         self._epoch: int | None = None  # What `set_epoch` was last told.
@@ -125,7 +131,7 @@ class Loader:
 
     @property
     def _is_at_end(self) -> bool:
-        return self._has_ended or self._step == self._fn.num_steps
+        return self._has_ended or self._step == self._steps_in(self._loop)
 
     def __iter__(self) -> Iterator[Any]:
         refuse_after_fork()
@@ -184,8 +190,22 @@ class Loader:
             return self._fn.replace(**changes) if changes else self._fn
 
     @property
+    def _loops_vary(self) -> bool:
+        return self._runs_on and is_changing(self._fn)
+
+    def _first_step_of(self, loop: int) -> int:
+        if not self._loops_vary:
+            return loop * (self._fn.num_steps or 0)
+        return self._first_steps.get(loop, loop and timeline_of(self._fn).loop_end(loop - 1))
+
+    def _steps_in(self, loop: int) -> int | None:
+        if not self._loops_vary:
+            return self._fn.num_steps
+        return timeline_of(self._fn).loop_end(loop) - self._first_step_of(loop)
+
+    @property
     def _step_of_run(self) -> int:
-        return self._loop * (self._fn.num_steps or 0) + self._step
+        return self._first_step_of(self._loop) + self._step
 
     def __len__(self) -> int:
         """The steps of a whole loop, wherever the loader stands."""
@@ -195,7 +215,7 @@ class Loader:
                 "This run has no known end, so no length. Give the InputFn epochs=, or use steps_per_epoch. "
                 + _NO_WORKERS
             )
-        return self._fn.num_steps - (0 if self._settings.training else self._fn.start_step)
+        return (self._steps_in(self._loop) or 0) - (0 if self._settings.training else self._fn.start_step)
 
     def __bool__(self) -> bool:
         return True
@@ -223,6 +243,8 @@ class Loader:
         epoch, steps_done = as_int("epoch", epoch, minimum=0), self._step - self._held
         if self._has_loops:
             self._begin_epoch(epoch, steps_done)
+            if self._loops_vary:
+                lightning.set_epoch_length(len(self))
         elif self._settings.training and epoch and not steps_done:
             raise ValueError(
                 f"Epoch {epoch} begins, but this endless Loader is at step 0, and would repeat the first "
@@ -232,7 +254,8 @@ class Loader:
 
     def _begin_epoch(self, epoch: int, steps_done: int) -> None:
         if self._epoch is not None and self._fn.num_steps and lightning.reenters_finished_epoch():
-            self._go_to(self._loop if steps_done else self._loop - 1, self._fn.num_steps)
+            loop = self._loop if steps_done else self._loop - 1
+            self._go_to(loop, self._steps_in(loop) or 0)
             return
         last, self._epoch = self._epoch, epoch
         if last is not None and epoch > last:  # Not by its number, which a resumed Lightning may skip.
@@ -266,24 +289,38 @@ class Loader:
         is_in_loop = not self._has_ended and (not self._last_iterator or self._last_iterator() is not None)
         step = self._step_of_run - self._held
         ends_loop = is_in_loop and self._is_at_end and not self._held
-        return LoaderState(step, self._described, ends_loop, self._loop_size_at(step), self._epoch).as_dict()
+        described, stage = self._described, None
+        if self._settings.training:
+            timeline = timeline_of(self._fn)
+            stage = timeline.span_at(max(step - 1, timeline.spans[0].begin)).stage
+            described = described | {"stage": stage.as_json()}
+        return LoaderState(step, described, ends_loop, self._loop_size_at(step, stage), self._epoch).as_dict()
 
     @functools.cached_property
     def _described(self) -> dict[str, Any]:
         with tf.device("CPU"):
-            return resuming.described(self._without_cache)
+            described = resuming.described(self._without_cache)
+            if self._settings.training:
+                with contextlib.suppress(tf.errors.OpError):  # Added records may then be refused.
+                    inventories.store(timeline_of(self._fn).library, None)
+        return described
 
     @functools.cached_property
     def _without_cache(self) -> InputFn:
         """Describing a `Bucket` reads records, which must not fill a second cache."""
         return self._fn.replace(cache=False) if self._settings.cache and self._settings.batching else self._fn
 
-    def _loop_size_at(self, step: int) -> list[int] | None:
-        """What else decides the records of a step, once that lies beyond the first loop."""
-        schedule = pipeline_of(self._fn).reader.schedule
-        if self._has_loops and schedule and step > schedule.steps_per_pass:
-            return [schedule.pass_size, schedule.steps_per_pass]
-        return None
+    def _loop_size_at(self, step: int, stage: Stage | None) -> list[int] | None:
+        """What else decides the records of a step of `stage`, once that lies beyond the first loop."""
+        if not (self._has_loops and stage):
+            return None
+        pace = timeline_of(self._fn).pace
+        loops = stage.loops(pace)
+        return [loops.size, loops.steps] if step > stage.loop_end(0, pace) else None
+
+    def records_at(self, step: int) -> list[tuple[str, int]]:
+        """`InputFn.records_at` over all of this loader's loops, and with what a resume has changed."""
+        return self._input_of(0).records_at(step)
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changed_input: bool = False) -> None:
         """Continues at a saved step at once, on any number of processes.
@@ -291,13 +328,17 @@ class Loader:
         The next loop gives what the saved one had left. That is nothing if the state was taken inside the
         loop, at its last batch. If it was taken after the loop, the next is a whole one.
 
+        In training, a new batch size, new weights of a `Mix` and added records are [changes at the saved
+        step](docs/guides/change-a-run.md#let-a-resume-make-the-change). Later states hold them.
+
         Args:
             state: What `state_dict` returned.
             allow_changed_input: Goes on at that step although it now stands for other records.
 
         Raises:
-            ValueError: The data, the seed or the batch size has changed, and the message says which. Outside
-                training, a state at the start or the end of a loop stands for no records, and always loads.
+            ValueError: The input has changed in another way, and the message says how. Outside training,
+                any change counts, but a state at the start or the end of a loop stands for no records, and
+                always loads.
         """
         check_bool("allow_changed_input", allow_changed_input)
         saved, fn = LoaderState.from_dict(state), self._fn
@@ -306,26 +347,47 @@ class Loader:
             if saved.step in (0, fn.start_step, (steps_in_pass or 0) * (passes or 0)):
                 self._resume_at(0, fn.num_steps if saved.ends_loop and fn.num_steps else fn.start_step)
                 return
-        if not allow_changed_input:
-            self._refuse_change(saved)
-        if self._has_loops and fn.num_steps:
-            loop, step = divmod(saved.step, fn.num_steps)
-            if saved.ends_loop and loop and not step:
-                loop, step = loop - 1, fn.num_steps
-            self._resume_at(loop, step)
+        with tf.device("CPU"):
+            fn = copy_of(fn)
+            refusal = self._go_on(fn, saved)
+        if refusal and not allow_changed_input:
+            raise ValueError(f"{refusal} {_WAY_OUT}")
+        self._fn, self._first_steps, self._fetcher_is_for = fn, {}, None
+        if self._has_loops and fn.num_steps is not None:
+            self._resume_at(*self._place_of(saved))
             self._epoch = saved.epoch
+            if self._loops_vary:
+                lightning.set_batches_done(self._step or len(self))
         else:
             pipeline_of(fn).check_start(saved.step)
             self._resume_at(0, saved.step)
 
-    def _refuse_change(self, saved: LoaderState) -> None:
-        with tf.device("CPU"):
-            resuming.refuse_change(self._without_cache, saved.input, "the saved state", _WAY_OUT)
-        if saved.loop_size != self._loop_size_at(saved.step):
-            raise ValueError(
+    def _go_on(self, fn: InputFn, saved: LoaderState) -> str | None:
+        """Makes `fn` go on from the state, or returns why it can't."""
+        if not (self._settings.training and saved.step):
+            return resuming.change_between(saved.input, self._described, "the saved state")
+        stage = resuming.stage_in(saved.input)
+        if saved.loop_size != self._loop_size_at(saved.step, stage):
+            return (
                 f"The saved state's step {saved.step} lies beyond a first loop, and was counted with other "
-                f"epochs= or remainder=, so it would stand for other records. Undo that change. {_WAY_OUT}"
+                "epochs= or remainder=, so it would stand for other records. Undo that change."
             )
+        history = [(stage.step, saved.input)]
+        return resuming.go_on(fn, self._described, history, saved.step, None, "the saved state")
+
+    def _place_of(self, saved: LoaderState) -> tuple[int, int]:
+        """The loop of a state of finite training, and the steps that it has had."""
+        last = saved.step - 1 if saved.ends_loop and saved.step else saved.step
+        if not self._loops_vary:
+            loop = last // (self._fn.num_steps or 1)
+            return loop, saved.step - self._first_step_of(loop)
+        # The loop counts as if it had always had today's steps, so that it is as long as the next.
+        timeline = timeline_of(self._fn)
+        loop, stage = timeline.loop_at(last), timeline.span_at(saved.step).stage
+        is_begun = saved.step > timeline.loop_end(loop - 1) if loop else saved.step > 0
+        first = min(timeline.loop_end(loop) - stage.loops(timeline.pace).steps, saved.step - 1)
+        self._first_steps[loop] = first if is_begun else saved.step
+        return loop, saved.step - self._first_steps[loop]
 
 
 class _Iterator:

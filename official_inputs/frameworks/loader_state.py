@@ -11,7 +11,7 @@ from official_inputs.errors import as_int
 
 STATE_VERSION = 2
 # Orbax restores into a tree of the same shape, so different inputs have to give equally many numbers.
-_PACKED_BYTES = 384
+_PACKED_BYTES = 1024
 
 
 @dataclasses.dataclass(frozen=True)

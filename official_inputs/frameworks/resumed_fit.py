@@ -21,7 +21,7 @@ from official_inputs.frameworks import resuming
 from official_inputs.frameworks.callback_state import Callbacks, FitState
 from official_inputs.frameworks.late_start import late_start_of
 from official_inputs.frameworks.preemption import Preemption, gather_of
-from official_inputs.input_fn import InputFn, datasets_of
+from official_inputs.input_fn import InputFn, datasets_of, is_changing, timeline_of, unchanging
 
 # A hook of the list, which calls that of each callback.
 Others = Callable[..., None]
@@ -134,24 +134,36 @@ class ResumedFit(abc.ABC):
             per_update = getattr(model.optimizer, "gradient_accumulation_steps", None) or 1
             counted = int(model.optimizer.iterations.numpy()) * per_update
             at.first_step = resuming.first_step_of_fit(model, fn, counted)
-        if at.steps_in_epoch >= self._steps_per_epoch:  # The epochs have been made shorter.
-            at.epoch, at.steps_in_epoch = at.epoch + 1, 0
         step = resuming.resume(
             fn, self._folder, at.steps, at.first_step, writes=self._writes, allow_change=True
         )
-        at.first_step = step - at.steps
+        at.first_step, self._is_in_epoch = step - at.steps, at.steps_in_epoch > 0
+        if left := self._restored and self._steps_left_in_epoch(step):
+            at.steps_in_epoch = max(self._steps_per_epoch - left, 0)
+        elif at.steps_in_epoch >= self._steps_per_epoch:  # The epochs have been made shorter.
+            at.epoch, at.steps_in_epoch, self._is_in_epoch = at.epoch + 1, 0, False
+        self._late_start.check(fn, step)
         # A snapshot, taken before the iterator exists: a live counter would race with the first step.
         self._late_start.set(step)
+
+    def _steps_left_in_epoch(self, step: int) -> int | None:
+        """Where a change gives an epoch other steps, and `fit`'s epochs are the data's."""
+        fn, steps_done = self._fn, self._progress.steps_in_epoch
+        left = is_changing(fn) and timeline_of(fn).steps_left_in_epoch(step, steps_done)
+        return (
+            left if left and abs(unchanging(fn, step).steps_per_epoch - self._steps_per_epoch) <= 1 else None
+        )
 
     def on_epoch_begin(self, others: Others, epoch: int, logs: Any = None) -> None:
         at = self._progress
         self._begin_at(None)
         if epoch != at.epoch:
-            at.epoch, at.steps_in_epoch = epoch, 0
+            at.epoch, at.steps_in_epoch, self._is_in_epoch = epoch, 0, False
         # In mid-epoch, a scheduler has had its turn already.
-        rates = [(rate, rate.numpy()) for rate in _learning_rates(self._model)] if at.steps_in_epoch else []
-        if not at.steps_in_epoch:
+        rates = [(rate, rate.numpy()) for rate in _learning_rates(self._model)] if self._is_in_epoch else []
+        if not self._is_in_epoch:
             self._earlier_metrics = []
+        self._is_in_epoch = False
         others(epoch, logs)
         for rate, value in rates:
             rate.assign(value)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-import tf_keras
 
 from official_inputs.compat import tf_keras as private
 from official_inputs.errors import DataError
@@ -16,23 +15,27 @@ from official_inputs.frameworks.resumed_fit import Progress, ResumedFit
 _STATE_KEY = "official_inputs/.ATTRIBUTES/py_state"
 
 
+def read_backup(backup_dir: str) -> tuple[Progress, FitState] | None:
+    folder = posixpath.join(backup_dir, private.FOLDER)
+    if not status_if_there(posixpath.join(folder, "checkpoint")):
+        return None
+    try:
+        checkpoint = tf.train.load_checkpoint(folder)
+        steps, epoch, batch = private.counters_in(checkpoint)
+        content = checkpoint.has_tensor(_STATE_KEY) and checkpoint.get_tensor(_STATE_KEY)
+    except (ValueError, IndexError, RuntimeError, tf.errors.DataLossError) as error:
+        raise DataError(f"{folder} can't be read as a backup: {error}. Delete it to start anew.") from None
+    progress = Progress(0, steps, epoch, batch + 1) if batch >= 0 else Progress(0, steps, epoch + 1)
+    return progress, FitState.from_bytes(content) if content else FitState()
+
+
 class TfKerasFit(ResumedFit):
     def _read(self) -> tuple[Progress, FitState] | None:
-        folder = posixpath.join(self._folder, private.FOLDER)
-        if not status_if_there(posixpath.join(folder, "checkpoint")):
-            return None
-        try:
-            checkpoint = tf.train.load_checkpoint(folder)
-            steps, epoch, batch = private.counters_in(checkpoint)
-            content = checkpoint.has_tensor(_STATE_KEY) and checkpoint.get_tensor(_STATE_KEY)
-        except (ValueError, IndexError, RuntimeError, tf.errors.DataLossError) as error:
-            raise DataError(
-                f"{folder} can't be read as a backup: {error}. Delete it to start anew."
-            ) from None
-        progress = Progress(0, steps, epoch, batch + 1) if batch >= 0 else Progress(0, steps, epoch + 1)
-        return progress, FitState.from_bytes(content) if content else FitState()
+        return read_backup(self._folder)
 
     def _load(self) -> None:
+        import tf_keras
+
         model = self._model
         self._is_multi_worker = isinstance(
             model.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy

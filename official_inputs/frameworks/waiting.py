@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE, has_remote_workers
 from official_inputs.frameworks import bottleneck
-from official_inputs.input_fn import InputFn, dataset_from, pipeline_of
+from official_inputs.input_fn import InputFn, dataset_from, pipeline_of, unchanging
 
 Batch = TypeVar("Batch")
 
@@ -103,6 +103,7 @@ def _diagnose(fn: InputFn, hosts: int, steps_per_second: float) -> tuple[str | N
 
 
 def _copy_to_time(fn: InputFn, hosts: int) -> InputFn:
+    fn = unchanging(fn)
     size = fn.global_batch_size // hosts
     # With another seed it reads records that the system hasn't just cached.
     changes: dict[str, Any] = {"global_batch_size": size, "seed": fn.seed ^ 1, "start_step": 0}

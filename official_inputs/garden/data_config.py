@@ -61,6 +61,10 @@ class InputFields(config_definitions.DataConfig):
         max_left_out: As for `Images`, and for any other format.
         convert: For an `input_path` that is no records, the arguments of `Converted`, such as `format` and
             `label`. `like` is a path, and for validation by default the training data.
+        weights: With a dict as `input_path` or `tfds_name`, the weight of each key in a `Mix`.
+        balanced, balanced_power: In training, the `by` and `power` of each source's `balanced`.
+        changes: In training, a list of [changes](docs/guides/change-a-run.md#from-a-config). Each has a
+            `step`, and any of `global_batch_size`, `input_path`, `weights`, `without` and `params`.
     """
 
     params: ParserParams = dataclasses.field(default_factory=ParserParams)
@@ -93,6 +97,10 @@ class InputFields(config_definitions.DataConfig):
     allow_overlap: bool = False
     max_left_out: float | None = None
     convert: ConvertOptions = dataclasses.field(default_factory=ConvertOptions)
+    weights: Any = None
+    balanced: str | None = None
+    balanced_power: float = 0
+    changes: Sequence[Any] = ()
 
 
 @dataclasses.dataclass

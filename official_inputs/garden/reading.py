@@ -74,7 +74,7 @@ def source_of(config: DataConfig, narrow: Callable[[IndexedSource], IndexedSourc
     named, weights = config.input_path or config.tfds_name, config.get("weights")
     if not isinstance(named, hyperparams.Config):
         refuse(config, ("weights",), "they go with a dict of paths or TFDS names.")
-        return narrow(_side(config, _one_source(config, named)))
+        return _balanced(config, narrow(_side(config, _one_source(config, named))))
     names, weights = named.as_dict(), weights.as_dict() if weights else {}
     if names.keys() != weights.keys():
         raise ValueError(
@@ -82,7 +82,15 @@ def source_of(config: DataConfig, narrow: Callable[[IndexedSource], IndexedSourc
             f"not {sorted(weights)}."
         )
     keys = filter(weights.get, sorted(names))
-    return Mix([(narrow(_side(config, _one_source(config, names[key]))), weights[key]) for key in keys])
+    sources = {key: narrow(_side(config, _one_source(config, names[key]))) for key in keys}
+    return Mix([(_balanced(config, source), weights[key]) for key, source in sources.items()])
+
+
+def _balanced(config: DataConfig, source: IndexedSource) -> Any:
+    if not config.get("balanced"):
+        refuse(config, ("balanced_power",), "it goes with balanced.")
+        return source
+    return source.balanced(config.balanced, power=config.get("balanced_power") or 0)
 
 
 def input_of(config: DataConfig, files: Any = None) -> Input:

@@ -12,6 +12,7 @@ from official.modeling import hyperparams
 
 from official_inputs import cluster
 from official_inputs.batching.buckets import Bucket
+from official_inputs.garden.changes import with_changes
 from official_inputs.garden.data_config import InputFields
 from official_inputs.garden.reading import refuse, source_of
 from official_inputs.garden.takeover.start_step import dataset_of
@@ -57,7 +58,7 @@ def input_fn(
             ", ".join(superseded),
         )
     count = config.get("num_examples")
-    return InputFn(
+    fn = InputFn(
         source_of(config),
         parser,
         Mode.TRAIN if config.is_training else Mode.EVAL,
@@ -73,6 +74,7 @@ def input_fn(
         service=service,
         threads=config.get("threads"),
     )
+    return with_changes(fn, config)
 
 
 def _cache_of(config: DataConfig) -> bool | str | Decoded:
@@ -116,6 +118,8 @@ def dataset(
 ) -> tf.data.Dataset:
     """`fn`'s dataset. With `sharding=False`, each host goes through all the data in an order of its own."""
     host = Host.of(context, fn.global_batch_size)
+    if rebatched or not (config.sharding or host.count == 1):
+        refuse(config, ("changes",), "here the task's steps are not those of its input.")
     if rebatched:
         reason = "with transform_and_batch_fn the batches are made on the trainer. Turn it off."
         refuse(config, ("enable_tf_data_service",), reason)

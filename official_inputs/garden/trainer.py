@@ -16,8 +16,8 @@ from official_inputs.frameworks.waiting import FetchClock, WaitMeter
 from official_inputs.garden.held_out import Split
 from official_inputs.garden.reading import SIDES
 from official_inputs.garden.takeover import serving, steps
-from official_inputs.garden.takeover.start_step import TaskInput, starting_at
-from official_inputs.input_fn import InputFn
+from official_inputs.garden.takeover.start_step import TaskInput, follower_of, starting_at
+from official_inputs.input_fn import InputFn, timeline_of
 from official_inputs.sources import Source
 
 _LOG = logging.getLogger(__name__)
@@ -50,8 +50,9 @@ class Trainer(base_trainer.Trainer):
         *args, **kwargs: Those of Model Garden's `Trainer`.
         model_dir: The folder of the checkpoints, where it keeps the input's fingerprint and what is held out.
             By default the task's `logging_dir`.
-        allow_changed_input: Goes on from a checkpoint although the input has changed. It is still refused
-            to validate on records of a `holdout` that may have been trained on earlier.
+        allow_changed_input: Goes on from a checkpoint although the input has changed in a way that
+            [a resume can't make exact](docs/guides/change-a-run.md#let-a-resume-make-the-change). It is still
+            refused to validate on records of a `holdout` that may have been trained on earlier.
 
     Raises:
         ValueError: Validation has records of the training data, and the config has no `allow_overlap`. Or
@@ -92,12 +93,26 @@ class Trainer(base_trainer.Trainer):
         if step == self._checked_step:
             return
         folder, data = self._model_dir if step else None, self.config.task.get("train_data")
+        allows_change = self._allows_change
         if (fn := self.input_fn_of(data)) and folder:
-            resuming.resume(
-                fn, folder, step, writes=False, allow_change=self._allows_change, way_out=_WAY_OUT
-            )
-        self._split.check(folder, allow_change=self._allows_change, way_out=_WAY_OUT)
+            task_input = self._input_of(data)
+            self._resume(fn, folder, step, writes=False)
+            task_input.follow = follower_of(fn, folder, step)
+            # With added records, the held side may grow too. That it has none of the others is still checked.
+            allows_change |= bool(task_input.follow) and timeline_of(fn).has_grown_at(step)
+        self._split.check(folder, allow_change=allows_change, way_out=_WAY_OUT)
         self._checked_step = step
+
+    def _resume(self, fn: InputFn, folder: str, step: int, *, writes: bool) -> None:
+        data = self.config.task.train_data
+        # Otherwise the task's steps aren't those of `fn`.
+        is_in_step = not self._input_of(data).replays and (data.sharding or self._hosts == 1)
+        options: dict[str, Any] = {
+            "allow_change": self._allows_change,
+            "makes_changes": is_in_step,
+            "way_out": _WAY_OUT,
+        }
+        resuming.resume(fn, folder, step, writes=writes, **options)
 
     def distribute_dataset(
         self, dataset_or_fn: Callable[..., Any], *args: Any, start_step: int = 0, **kwargs: Any
@@ -172,7 +187,7 @@ class Trainer(base_trainer.Trainer):
         fn = self.input_fn_of(self.config.task.train_data)
         if fn and self._model_dir and self.strategy.extended.should_checkpoint:
             self._split.store(self._model_dir, is_resumed=step > 0)
-            resuming.resume(fn, self._model_dir, step, allow_change=True)
+            self._resume(fn, self._model_dir, step, writes=True)
         self._has_trained = True
 
     def evaluate(self, num_steps: tf.Tensor) -> Any:

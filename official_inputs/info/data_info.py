@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import itertools
 import json
 import posixpath
@@ -148,6 +149,13 @@ def difference(first: DataInfo, second: DataInfo) -> str | None:
         if name in second._columns and (found := _column_difference(column, second._columns[name])):
             return f"in the column {name!r}, {found}"
     return None
+
+
+def digest_of(info: DataInfo) -> str:
+    """A hash of all that `difference` compares."""
+    facts = [info.bits, info.class_names, info.vocabularies, info.scaling]
+    tokenizer = read_bytes(info.tokenizer) if info.tokenizer else b""
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode() + tokenizer).hexdigest()[:16]
 
 
 def refuse_difference(first: tuple[str, DataInfo], second: tuple[str, DataInfo]) -> None:

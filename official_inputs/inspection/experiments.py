@@ -8,6 +8,7 @@ from official.core import base_task, config_definitions
 from official.modeling import hyperparams
 
 from official_inputs.errors import as_mapping
+from official_inputs.frameworks import resuming
 from official_inputs.garden.configuration import stay_offline, task_of
 from official_inputs.garden.data_config import without_namesakes
 from official_inputs.garden.reading import input_of, like_training, source_of
@@ -30,7 +31,11 @@ class _Built(NamedTuple):
 class ExperimentPipeline:
     """The `PipelineSpec` of an experiment's training data, or in `Mode.EVAL`, of its validation data."""
 
-    def __init__(self, config: config_definitions.ExperimentConfig, mode: Mode, model_dir: str) -> None:
+    def __init__(
+        self, config: config_definitions.ExperimentConfig, mode: Mode, model_dir: str, *, is_run: bool = False
+    ) -> None:
+        """With `is_run`, training takes the changes of the run in `model_dir`."""
+        self._follows_run = is_run and mode is Mode.TRAIN
         self._config, self._model_dir, self.mode = config, model_dir, mode
         stay_offline(config, model_dir)
 
@@ -46,6 +51,8 @@ class ExperimentPipeline:
 
     def _build(self, start_step: int) -> _Built:
         task, task_input = self._task, TaskInput(start_step)
+        if self._follows_run:
+            task_input.follow = functools.partial(resuming.replay, folder=self._model_dir)
         dataset = serving.build(
             task.build_inputs, self._data, None, task_input, start_step=start_step, task=self._config.task
         )

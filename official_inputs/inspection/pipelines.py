@@ -10,6 +10,7 @@ import tensorflow as tf
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
 from official_inputs.files.image_keys import IMAGE_KEY, LABEL_KEY
+from official_inputs.frameworks import resuming
 from official_inputs.info.data_info import Suffix
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
@@ -77,6 +78,7 @@ class FilePipeline:
     seed: int
     rows_per_record: int
     bucket_lengths: list[int] | Literal["auto"]
+    run_folder: str | None = None  # That of a run whose changes it takes.
 
     rebatched = False
 
@@ -95,7 +97,7 @@ class FilePipeline:
     @functools.cached_property
     def input_fn(self) -> InputFn:
         recipe = self.recipe  # A wrong option is named before the files are indexed.
-        return InputFn(
+        fn = InputFn(
             self.input.open(rows_per_record=self.rows_per_record),
             recipe.name,
             self.mode,
@@ -104,6 +106,9 @@ class FilePipeline:
             seed=self.seed,
             batching=recipe.bucket,
         )
+        if self.run_folder:
+            resuming.replay(fn, self.run_folder)
+        return fn
 
     @functools.cached_property
     def input(self) -> Input:

@@ -1,6 +1,7 @@
 """What the model gets at one step, as text and as a picture."""
 
 import collections
+import json
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from official_inputs.errors import counted
 from official_inputs.files.record_set import Part
 from official_inputs.info.data_info import reads_alike
 from official_inputs.info.label_maps import read_class_names, read_label_map
-from official_inputs.input_fn import InputFn, pipeline_of
+from official_inputs.input_fn import InputFn, is_changing, pipeline_of, timeline_of
 from official_inputs.inspection.columns import tables_of
 from official_inputs.inspection.contact_sheet import contact_sheet, tiles_of
 from official_inputs.inspection.pipelines import PipelineSpec, Recipe
@@ -29,7 +30,13 @@ _TEXT_SHOWN = 200
 
 
 def preview(
-    pipeline: PipelineSpec, step: int, count: int, names_file: str | None, width: int
+    pipeline: PipelineSpec,
+    step: int,
+    count: int,
+    names_file: str | None,
+    width: int,
+    *,
+    prints_without: bool = False,
 ) -> tuple[str, bytes | None]:
     """Describes a step as text of about `width` columns, and as a PNG file's bytes if it holds images."""
     fn, recipe = pipeline.input_fn, pipeline.recipe
@@ -42,10 +49,11 @@ def preview(
     size = size_of(batch)
     examples = [example_at(batch, row) for row in range(min(count, size))]
     locations = _locations(fn, recipe, step, size)
+    parser = (timeline_of(fn).span_at(step).setup.pipeline if is_changing(fn) else pipeline_of(fn)).parser
 
     columns = [["Row", *map(str, range(len(examples)))]]
     if locations:
-        indexed = {file.path for file in pipeline_of(fn).reader.indexes()}
+        indexed = {file.path for file in pipeline_of(fn).from_step(step).indexes()}
         # An image has no ordinal, and often the same name as one in another class's folder.
         named = [
             f"{printable(posixpath.basename(path))}, {ordinal}"
@@ -56,7 +64,7 @@ def preview(
         columns.append(
             ["File, record" if indexed else "File", *[*named, *["padding"] * size][: len(examples)]]
         )
-    hints = preview_of(pipeline_of(fn).parser)
+    hints = preview_of(parser)
     shown = tiles_of(examples, hints, _names_in_records(fn, recipe, hints, locations) | given_names)
     if shown and hints.image:
         columns.append(["Labels", *(shortened(tile.caption, width // 2) for tile in shown)])
@@ -66,12 +74,16 @@ def preview(
         columns += columns_of(examples)
     heading = f"Step {step:,} has {counted(size, 'row')}:"
     lines = [heading, *aligned(layout_of(batch), "  "), "", *wrapped(columns, width)]
+    if locations and fn.mode == "train" and prints_without:
+        records = json.dumps(list(dict.fromkeys(locations[: len(examples)])), ensure_ascii=False)
+        lines += ["", "To go on without these records, keep the ones that you mean in this change:"]
+        lines += [printable(f"  {{step: {step}, without: {records}}}")]
     return "\n".join(lines), contact_sheet(shown) if shown else None
 
 
 def _locations(fn: InputFn, recipe: Recipe, step: int, size: int) -> list[tuple[str, int]]:
     """The path and ordinal of each row's record, without padding. Empty where rows may have moved."""
-    if recipe.bucket or recipe.rebatched or pipeline_of(fn).reader.run.skips:
+    if recipe.rebatched or pipeline_of(fn).reader.run.skips:
         return []
     locations = [location for location in fn.records_at(step) for _ in range(recipe.rows_per_record)]
     return locations if size in (len(locations), fn.global_batch_size) else []

@@ -28,6 +28,7 @@ class Purpose(enum.IntEnum):
     CLASSES = 10
     MEMBERS = 11
     CONTENTS = 12
+    FILLERS = 13
 
 
 def _u64(value: int) -> tf.Tensor:

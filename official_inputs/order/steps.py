@@ -250,3 +250,24 @@ class RotatingShare(Share):
         slices = positions % self.batch_size // (self.batch_size // self.host.replicas)
         first_host = derive(0, positions // self.batch_size) % self.host.count
         return (first_host + slices) % self.host.count == self.host.index
+
+
+@dataclasses.dataclass(frozen=True)
+class ShiftedShare(Share):
+    """The positions that lie `shift` beyond those of `outer`."""
+
+    outer: Share
+    shift: Count
+
+    @classmethod
+    def of(cls, outer: Share, shift: Count) -> "ShiftedShare":
+        return cls(outer.host, outer.start + shift, outer.stop + shift, outer, shift)
+
+    def takes(self, positions: tf.Tensor) -> tf.Tensor:
+        return self.outer.takes(positions - self.shift)
+
+    def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        return self.outer.between(low - self.shift, high - self.shift) + self.shift
+
+    def may_take(self, positions: tf.Tensor, period: int) -> tf.Tensor:
+        return self.outer.may_take(positions - self.shift, period)

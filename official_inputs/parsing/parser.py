@@ -140,6 +140,17 @@ def for_mode(parser: Any, earlier: Mode, mode: Mode) -> Any:
     return dataclasses.replace(origin, mode=mode).made() if origin else parser
 
 
+def with_options(parser: Parser, options: Mapping[str, Any]) -> Parser:
+    """A parser from `make_parser`, made anew with some options changed."""
+    if not parser._origins:
+        raise ValueError(
+            f"params={dict(options)!r} would be ignored: only a parser that is given by name, or that comes "
+            "from make_parser, takes them."
+        )
+    origin = parser._origins[0]
+    return dataclasses.replace(origin, options={**origin.options, **options}).made()
+
+
 def stages_of(parser: Parser) -> list[Stage]:
     return stages_in(parser.each) + stages_in(parser.batch)
 

@@ -211,8 +211,7 @@ def _earlier_description(model_dir: str) -> Description | None:
 def open_model(request: Request) -> tuple[Predictor, Weights]:
     """The folder's predictor, and its weights, to restore once its model has been traced."""
     folder = request.model_dir
-    if not status_if_there(posixpath.join(folder, PARAMS_FILE)):
-        raise DataError(f"{folder} has no {PARAMS_FILE}. Give the --model_dir of `official-inputs train`.")
+    _require_params(folder)
     stored = read_description(folder)
     unknown = f"predict knows {', '.join(KINDS)}, and {folder} holds another kind of model."
     if stored and not stored.parser:
@@ -232,6 +231,11 @@ def open_model(request: Request) -> tuple[Predictor, Weights]:
     return predictor, Weights(predictor.model, config, request.checkpoint or folder)
 
 
+def _require_params(folder: str) -> None:
+    if not status_if_there(posixpath.join(folder, PARAMS_FILE)):
+        raise DataError(f"{folder} has no {PARAMS_FILE}. Give the --model_dir of `official-inputs train`.")
+
+
 def _check_validation(task: config_definitions.TaskConfig, folder: str) -> None:
     source = source_of(like_training(task.validation_data, task.train_data))
     way_out = "To score other examples, name them in place of --validation."
@@ -246,6 +250,7 @@ def experiment_of(folder: str) -> str:
 
 def stored_config(folder: str, experiment: str | None = None) -> config_definitions.ExperimentConfig:
     """The config that the run in `folder` was trained with. `experiment` is in place of the stored one."""
+    _require_params(folder)
     stored, params, name = read_description(folder), read_params(folder), experiment or experiment_of(folder)
     try:
         config = configuration.load(name, [], "")

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.files.index import FileIndex
+from official_inputs.files.record_set import Records
 from official_inputs.ops.datasets import no_rows
 from official_inputs.order.steps import Host, Share
 from official_inputs.reading.reader import Reader, ReadShare, Rows
@@ -20,6 +21,12 @@ class ReaderAround(Reader):
 
     def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
         return self._inner.share(host, start, stop)
+
+    def record_sets(self) -> list[Records]:
+        return self._inner.record_sets()
+
+    def left_out_from(self, numbers: tf.Tensor) -> tf.Tensor | None:
+        return self._inner.left_out_from(numbers)
 
     def indexes(self) -> list[FileIndex]:
         return self._inner.indexes()

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from official_inputs.order.shuffles import ceil_div
-from official_inputs.order.steps import Share
+from official_inputs.order.steps import Share, ShiftedShare
 from official_inputs.reading.around import ReaderAround
 from official_inputs.reading.reader import Reader, ReadShare, Rows
 
@@ -75,23 +75,6 @@ class _Repeating(_Wrapper):
         return super().facts() | {"repeated_augment": self._count}
 
 
-@dataclasses.dataclass(frozen=True)
-class _ShiftedShare(Share):
-    """The positions that lie `shift` beyond those of `outer`."""
-
-    outer: Share
-    shift: int
-
-    def takes(self, positions: tf.Tensor) -> tf.Tensor:
-        return self.outer.takes(positions - self.shift)
-
-    def between(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-        return self.outer.between(low - self.shift, high - self.shift) + self.shift
-
-    def may_take(self, positions: tf.Tensor, period: int) -> tf.Tensor:
-        return self.outer.may_take(positions - self.shift, period)
-
-
 class _WithPartners(_Wrapper):
     """A row's partners are the records at fixed distances from its position, whichever host has it."""
 
@@ -106,7 +89,7 @@ class _WithPartners(_Wrapper):
 
         def read(share: Share) -> tf.data.Dataset:
             shifts = [distance * (number + 1) for number in range(self._count)]
-            shares = [_ShiftedShare(share.host, share.start + n, share.stop + n, share, n) for n in shifts]
+            shares = [ShiftedShare.of(share, shift) for shift in shifts]
             rows = self.run.batch_size // share.host.replicas
             own, others = read_alone(share), map(once_cached if self.run.caches else read_alone, shares)
             return tf.data.Dataset.zip(*(each.rebatch(rows) for each in (own, *others))).map(_joined)

@@ -85,6 +85,18 @@ class Reader(abc.ABC):
         """The indexed records that it gives. Rows' numbers run on from one set to the next."""
         return []
 
+    def of_sources(self) -> list[Any]:
+        """The reader of each single source that it reads."""
+        return [self]
+
+    def own_facts(self) -> dict[str, Any]:
+        """Those of a single source's `facts` that decide its order."""
+        return {name: value for name, value in self.facts().items() if name != "steps in each pass"}
+
+    def left_out_from(self, numbers: tf.Tensor) -> tf.Tensor | None:
+        """For each record, the first step that is to be without it. None if no record is left out."""
+        return None
+
     def share(self, host: Host, start: tf.Tensor, stop: tf.Tensor) -> Share:
         return self.run.share(host, start, stop)
 
@@ -217,8 +229,12 @@ class BlockReader(Reader):
 
     def read_from_memory(self, share: Share, records: tf.Tensor) -> tf.data.Dataset:
         """What `read` gives, from the vector of `all_records`."""
+        return self._picked(share, self._stretch_in_memory, functools.partial(tf.gather, records))
+
+    @property
+    def _stretch_in_memory(self) -> int:
         assert self._cache_plan
-        return self._picked(share, self._cache_plan.stretch_records, functools.partial(tf.gather, records))
+        return self._cache_plan.stretch_records
 
     def numbers_in(self, share: Share) -> tf.data.Dataset:
         return self._picked(share, _NUMBERS_IN_STRETCH, lambda _: ())

@@ -67,9 +67,9 @@ def save_pipeline(fn: InputFn, output: Destination, num_replicas: int) -> None:
     module.resources = [_owner(each) for each in traced.captured_inputs if each.dtype == tf.resource]
     header = _facts(fn) | {
         "num_replicas": replicas,
-        "last_start_step": _last_start(pipeline),
+        "last_start_step": pipeline.last_start,
         "added_ops": added_ops(graph),
-        "files": archive.describe_files(pipeline.reader.indexes()),
+        "files": archive.describe_files(pipeline.indexes()),
     }
     with tempfile.TemporaryDirectory() as folder, output.writing() as path:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -82,7 +82,7 @@ def save_graph(
 ) -> Any:
     """Writes one host's dataset as the `GraphDef` that `DatasetFromGraph` takes. Returns its element spec."""
     pipeline = _saveable(fn, output)
-    archive.check_start(start_step, _last_start(pipeline))
+    archive.check_start(start_step, pipeline.last_start)
     dataset = _dataset(pipeline, pipeline.host(context), tf.constant(start_step, tf.int64))
     graph = serialized(dataset)
     _refuse_python(graph)
@@ -116,16 +116,12 @@ def _embed_table(graph: tf.compat.v1.GraphDef, filling: tf.compat.v1.NodeDef) ->
         filling.input.append(constant.name)
 
 
-def _last_start(pipeline: Pipeline) -> int:
-    return pipeline.reader.schedule.last_start if pipeline.reader.schedule else 0
-
-
 @tf.autograph.experimental.do_not_convert
 def _dataset(pipeline: Pipeline, host: Host, start_step: tf.Tensor) -> tf.data.Dataset:
     """`host`'s dataset. It first checks the data files, since the saved offsets hold only for these."""
 
     def checked(rows: Batches) -> Batches:
-        if not (indexes := pipeline.reader.indexes()):
+        if not (indexes := pipeline.indexes()):
             return rows
         return lambda start: archive.files_unchanged(indexes).flat_map(lambda _: rows(start))
 
@@ -134,7 +130,7 @@ def _dataset(pipeline: Pipeline, host: Host, start_step: tf.Tensor) -> tf.data.D
 
 def _for_any_host(pipeline: Pipeline, replicas: int) -> Any:
     """A `tf.function` from the host and the start step to the dataset. One trace serves all."""
-    last = _last_start(pipeline)
+    last = pipeline.last_start
 
     def dataset(host: tf.Tensor, num_hosts: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
         count = require(
@@ -169,8 +165,8 @@ def _saveable(fn: InputFn, output: Destination) -> Pipeline:
             "A saved pipeline reads the files by itself, so it can't have a service. Save "
             "fn.replace(service=None), or turn enable_tf_data_service off in the config."
         )
-    output.refuse_inputs(file.path for file in pipeline.reader.indexes())
-    archive.compare_files(archive.describe_files(pipeline.reader.indexes()))
+    output.refuse_inputs(file.path for file in pipeline.indexes())
+    archive.compare_files(archive.describe_files(pipeline.indexes()))
     return pipeline
 
 

@@ -127,7 +127,7 @@ class Splits(NamedTuple):
             least_lead = min(least_lead, 2 * fitting)
         length = steps * replicas
         lead = 2 * max(length, _BATCHES_UNDER_WAY)
-        return cls(replicas, length, schedule.last_start * replicas, lead, least_lead)
+        return cls(replicas, length, pipeline.last_start * replicas, lead, least_lead)
 
     def handed_out(self, rows: Batches, start_step: tf.Tensor) -> tf.data.Dataset:
         """The numbered batches. Each split is an outermost element, which the dispatcher hands out once."""

@@ -9,9 +9,12 @@ from typing import Any
 
 from official_inputs.errors import InputWarning
 from official_inputs.files.record_set import Records
-from official_inputs.info.data_info import DataInfo, difference, refuse_difference, with_classes
+from official_inputs.info.data_info import DataInfo, difference, digest_of, refuse_difference, with_classes
+from official_inputs.order.stages import Cursor
 from official_inputs.order.steps import Run
+from official_inputs.reading.continued import Renumbering
 from official_inputs.reading.reader import Reader
+from official_inputs.sources import growth
 
 
 class Source(abc.ABC):
@@ -22,14 +25,17 @@ class Source(abc.ABC):
         _decoder: Turns a serialized record into what a plain parser function gets, as TFDS does.
         _originals: For each file that is a local copy, its original's path.
         _is_split_by_content: Whether a `holdout` or `folds` that goes by the records' content has led to it.
+        _is_mixed: Whether it is made of single sources, which `_weighted` gives.
         _takes_limit: Whether `num_examples` makes it hold only that many records in a cache.
+        _whole: The records before the first split that has led to it, if one has.
     """
 
     _record_sets: Sequence[Records] = ()
     _decoder: Callable[..., Any] | None = None
     _originals: Mapping[str, str] = {}
     _is_split_by_content = False
-    _takes_limit = False
+    _is_mixed = _takes_limit = False
+    _whole: Records | None = None
 
     @functools.cached_property
     def info(self) -> DataInfo:
@@ -56,6 +62,34 @@ class Source(abc.ABC):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # The run's own reader has said what applies to it.
             return self._open_uncached(run)
+
+    def _weighted(self) -> list[tuple["Source", float]]:
+        """The single sources that it is made of, with their weights."""
+        return [(self, 1.0)]
+
+    def _cursor(self, reader: Reader) -> Cursor:
+        """A single source at its start, given a reader of it."""
+        (records,) = reader.record_sets()
+        return Cursor(
+            reader.own_facts(), None, 0, self._info_digest, growth.inventory_key(records, self._whole)
+        )
+
+    @functools.cached_property
+    def _info_digest(self) -> str:
+        return digest_of(self.info)
+
+    def _inventory(self) -> dict[str, Any]:
+        """Which records a single source has, so that a later run can tell whether it has only gained some."""
+        return growth.inventory_of(self._record_sets[0], self._whole)
+
+    def _shares_records(self, inventory: Mapping[str, Any]) -> bool:
+        return growth.shares_records(self._record_sets[0], inventory)
+
+    def _earlier(
+        self, inventory: Mapping[str, Any] | None, count: int, block_bytes: int | None
+    ) -> tuple["Source", Renumbering] | None:
+        """The source of the inventory's `count` records, if this one has them all, and their numbers here."""
+        return None
 
     def _sample(self) -> Sequence[bytes]:
         """The first records, in which a parser can find keys or a schema."""

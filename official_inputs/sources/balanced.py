@@ -1,8 +1,8 @@
 """A source whose classes come at chosen shares. It is an order of its own, on one reader."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.info.data_info import DataInfo
 from official_inputs.order.balancing import BalancedOrder
 from official_inputs.order.steps import Run
+from official_inputs.reading.continued import Renumbering
 from official_inputs.reading.image_reader import ImageReader
 from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader
@@ -32,6 +33,7 @@ class Balanced(Source):
         self._source, self._classes, self._power = source, classes, power
         self._record_sets, self._decoder = source._record_sets, source._decoder
         self._originals, self._is_split_by_content = source._originals, source._is_split_by_content
+        self._whole, self._may_load = source._whole, True
 
     @property
     def info(self) -> DataInfo:
@@ -45,6 +47,17 @@ class Balanced(Source):
     def _reopen(self) -> Callable[..., "IndexedSource"] | None:
         return self._source._reopen
 
+    def _earlier(
+        self, inventory: Mapping[str, Any] | None, count: int, block_bytes: int | None
+    ) -> tuple["Balanced", Renumbering] | None:
+        if not (found := self._source._earlier(inventory, count, block_bytes)):
+            return None
+        classes = self._classes[found[1].new_numbers(np.arange(count)).numpy()]
+        _, firsts, dense = np.unique(classes, return_index=True, return_inverse=True)
+        earlier = Balanced(found[0], np.argsort(np.argsort(firsts))[dense], self._power)
+        earlier._may_load = False  # It is read in the same way as the source that it is part of.
+        return earlier, found[1]
+
     def _open(self, run: Run) -> BlockReader:
         if not run.training:
             raise ValueError(
@@ -52,7 +65,7 @@ class Balanced(Source):
                 "Evaluate the source that it was made from."
             )
         records = self._source._records_for(run)
-        reader = _reader_for_any_order(records, run)
+        reader = _reader_for_any_order(records, run, self._may_load)
         # Classes are numbered as they first appear, so the first records leave no number out.
         reader.order = BalancedOrder.of(self._classes[: len(records)], self._power, run.seed)
         return reader
@@ -66,14 +79,14 @@ class Balanced(Source):
         return f"<Balanced {self._source._name}: {sizes}, power={self._power:g}>"
 
 
-def _reader_for_any_order(records: Records, run: Run) -> BlockReader:
+def _reader_for_any_order(records: Records, run: Run, may_load: bool) -> BlockReader:
     """A reader that takes each record by itself: with a seek, or from memory."""
     if isinstance(records, ImageSet):
         return ImageReader(records, run)
     assert isinstance(records, RecordSet)
     extent, compressed = records.extent, records.compressed_paths
     # What fits in the pool is held whole by the usual readers too.
-    gains = compressed or records.is_on_gcs or extent.block_records > 1
+    gains = may_load and (compressed or records.is_on_gcs or extent.block_records > 1)
     if run.caches or (gains and len(records) <= extent.pool_records):
         kind = LongBlockReader if compressed or extent.has_long_blocks else ShortBlockReader
         return kind(records, dataclasses.replace(run, caches=True))

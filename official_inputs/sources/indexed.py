@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.info.data_info import DataInfo
 from official_inputs.order import shuffles
 from official_inputs.order.steps import Run
+from official_inputs.reading.continued import Renumbering
 from official_inputs.reading.image_reader import ImageReader
 from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader
@@ -21,6 +22,7 @@ from official_inputs.sources import Source
 from official_inputs.sources.balanced import Balanced
 from official_inputs.sources.columns import column_of
 from official_inputs.sources.given import Categories, Column, KeyOrValues, numbers_for
+from official_inputs.sources.growth import earlier_in
 from official_inputs.sources.predicates import matching
 from official_inputs.sources.splits import Depth, Splitter
 
@@ -51,7 +53,18 @@ class IndexedSource(Source):
             return self
         source = self._reopen(like=info)
         source._depth, source._is_split_by_content = self._depth, self._is_split_by_content
+        source._whole = self._whole and _root(self._reopen)(like=info)._records
         return source
+
+    def _earlier(
+        self, inventory: Mapping[str, Any] | None, count: int, block_bytes: int | None
+    ) -> tuple["IndexedSource", Renumbering] | None:
+        if not (found := earlier_in(self._records, inventory, count)):
+            return None
+        source = copy.copy(self)
+        source._records = found.records.with_blocks(block_bytes or self.block_bytes)
+        source._record_sets = [source._records]
+        return source, found.renumbering
 
     @property
     def _is_shuffled(self) -> bool:
@@ -245,7 +258,7 @@ class IndexedSource(Source):
     def _sides(self, is_held: np.ndarray, splitter: Splitter) -> tuple["IndexedSource", "IndexedSource"]:
         rest, held = (self._subset(np.flatnonzero(side)) for side in (~is_held, is_held))
         for side in (rest, held):
-            side._depth = splitter.next_depth
+            side._depth, side._whole = splitter.next_depth, self._whole or self._records
             side._is_split_by_content |= splitter.goes_by_content
         return rest, held
 
@@ -291,6 +304,12 @@ def _reopened_subset(
     if len(whole := reopen(like=like)) != count:
         raise DataError(f"{whole!r} had {count:,} records when a subset was taken. Make the source anew.")
     return whole._subset(numbers)
+
+
+def _root(reopen: Callable[..., IndexedSource]) -> Callable[..., IndexedSource]:
+    """What reopens the source of which `reopen` gives a subset."""
+    is_subset = isinstance(reopen, functools.partial) and reopen.func is _reopened_subset
+    return _root(reopen.args[0]) if is_subset else reopen  # type: ignore[attr-defined]
 
 
 def as_indexed(source: Source | None, refusal: str) -> IndexedSource:

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.order.mixing import Mixing
+from official_inputs.order.mixing import Mixing, shares_of
 from tests.support import (
     joined,
     numbered,
@@ -112,7 +112,7 @@ def test_a_saved_mixture_gives_its_steps_on_any_hosts(tmp_path):
 @pytest.mark.parametrize("weights", [[1], [0.1, 0.9], [1, 1, 1], [5, 1e-3, 2.7, np.pi, 1], [1e-12, 1]])
 @pytest.mark.parametrize("start", [0, 10**15])
 def test_every_stretch_keeps_the_weights(weights, start):
-    mixing, positions = Mixing(weights), tf.range(start, start + 20_000, dtype=tf.int64)
+    mixing, positions = Mixing(shares_of(weights)), tf.range(start, start + 20_000, dtype=tf.int64)
     sources = mixing.source_at(positions).numpy()
     forks = np.ceil(np.log2(len(weights)))
     for source, weight in enumerate(weights):

@@ -106,6 +106,7 @@ class InputReader:
         self._start_step = None if start_step is None else as_int("start_step", start_step, minimum=0)
         parser = pipeline_of(fn).parser.then(each=decoder_fn).then(each=parser_fn)
         if filter_fn:
+            reading.refuse(params, ("changes",), "the task filters its records.")
             fn = fn.replace(source=_filtered(params, parser, filter_fn))
         self._params, self._batch_fn, self._postprocess_fn = params, transform_and_batch_fn, postprocess_fn
         if transform_and_batch_fn is None:

@@ -15,7 +15,7 @@ from official.core.config_definitions import DataConfig
 
 from official_inputs.errors import warn
 from official_inputs.frameworks import resuming
-from official_inputs.input_fn import InputFn, dataset_from
+from official_inputs.input_fn import InputFn, dataset_from, is_changing, timeline_of
 
 Context: TypeAlias = tf.distribute.InputContext | None
 
@@ -42,6 +42,7 @@ class TaskInput:
     replays: bool = False  # Whether a step has no fixed records, so that a resume reads up to it.
     from_start: dict[int, tf.data.Dataset] = dataclasses.field(default_factory=dict)  # Then each host's.
     kept: dict[int, Any] = dataclasses.field(default_factory=dict)  # The records that each filter let pass.
+    follow: Callable[[InputFn], Any] | None = None  # Gives an input the changes that resumes have made.
     filters_met: int = 0  # So far in this call.
 
 
@@ -116,11 +117,20 @@ def local_replicas(context: Context) -> int:
 def dataset_of(fn: InputFn, input_context: Context, rebatched: bool) -> tf.data.Dataset:
     """`fn`'s dataset, from the step of the enclosing `starting_at`, or else as its trainer needs it."""
     if task_input := _current.get():
+        if task_input.follow:
+            task_input.follow(fn)
         task_input.input_fn, task_input.rebatched = task_input.input_fn or fn, rebatched
         return counted(dataset_from(fn, task_input.start_step, input_context))
     if fn.mode == "train":
         _watch_for_restart(fn)
     return dataset_from(fn, 0, input_context)
+
+
+def follower_of(fn: InputFn, folder: str | None, step: int) -> Callable[[InputFn], Any] | None:
+    """If `fn` goes on from a checkpoint with changes: what gives those to an input that is built again."""
+    if not (folder and is_changing(fn) and timeline_of(fn).resumed_at):
+        return None
+    return lambda again: again is fn or resuming.resume(again, folder, step, writes=False, quiet=True)
 
 
 def _watch_for_restart(fn: InputFn) -> None:
@@ -173,6 +183,7 @@ def _continue_at(step: int, trainer: Any, fn: InputFn) -> None:
         resuming.resume(fn, folder, step, writes=trainer.strategy.extended.should_checkpoint, way_out=way_out)
     if step:
         build_inputs, data, noted = trainer.task.build_inputs, trainer.config.task.train_data, TaskInput(step)
+        noted.follow = follower_of(fn, folder, step)
         trainer.train_dataset = trainer.distribute_dataset(
             lambda input_context: build_from(step, build_inputs, data, input_context, noted)
         )

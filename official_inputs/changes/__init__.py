@@ -1,0 +1,1 @@
+"""A run that changes: its stages, what a change or a resume makes of them, and their pipeline."""
