@@ -53,6 +53,7 @@ nav:
           - guides/train-with-lightning.md
           - guides/train-with-tf-keras-or-orbit.md
           - guides/resume-a-killed-run.md
+          - guides/change-a-run.md
           - guides/make-it-faster.md
           - guides/parse-on-other-machines.md
       - Use the result:

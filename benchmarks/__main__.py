@@ -18,6 +18,7 @@ DATA = {
     "images": "The folder of its images.",
     "input": "A text file.",
     "target": "Its translation.",
+    "fashion": "The folder of Fashion-MNIST's four .gz files.",
     "loader_python": "The Python of an environment with JAX, PyTorch and torchvision.",
     "peers_python": "That of one with FFCV, DALI and Grain. Without it, they are left out.",
 }
@@ -44,6 +45,7 @@ NEEDS = {
     "image_converters": [],
     "text_converter --rows": ["input", "target"],
     "predicting": ["photos"],
+    "changes --turns=3": ["photos", "fashion"],
     "correctness": [],
     "failures": ["photos"],
     "fixed_costs": [],

@@ -148,7 +148,7 @@ class InputFn(KerasInput):
         super().__init__(self.__call__, input_options)
         jobs.check(settings)
         # Set by a callback that learns the start step only after the dataset is made.
-        self._late_start: Callable[[Batches, int], tf.data.Dataset] | None = None
+        self._late_start: Callable[[Batches, int, int], tf.data.Dataset] | None = None
         given = as_parser(parser, params, settings.mode)
         source = as_source(source)
         self._pipeline = Pipeline(source, given, settings)
@@ -418,7 +418,7 @@ def dataset_from(
     """The dataset of the host that `input_context` describes, from `start_step` on."""
     refuse_after_fork()
     late_start = fn._late_start
-    pipeline = fn._pipeline.from_step(earliest_start(fn) if late_start else start_step)
+    pipeline = fn._pipeline.from_step(_earliest_start(fn) if late_start else start_step)
     if is_copied := cluster.under_parameter_server():
         _check_for_parameter_server(fn)
     host, known_start = pipeline.host(input_context), None if late_start else start_step
@@ -429,7 +429,7 @@ def dataset_from(
     else:
         batches = pipeline.local_batches(host)
     if late_start:
-        dataset = late_start(batches, start_step)
+        dataset = late_start(batches, start_step, _earliest_start(fn))
     elif pipeline.settings.service:  # It registers its dataset now.
         dataset = batches(tf.constant(start_step, tf.int64))
     else:
@@ -457,7 +457,7 @@ def datasets_of(fn: InputFn) -> dict[tf.data.Dataset, tf.distribute.InputContext
     return {dataset: context for dataset, (maker, context) in list(_given.items()) if maker is fn}
 
 
-def earliest_start(fn: InputFn) -> int:
+def _earliest_start(fn: InputFn) -> int:
     """The first step that a dataset can give if it learns its start only after it is made."""
     return (timeline_of(fn).resumed_at or fn.start_step) if is_changing(fn) else 0
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from official_inputs.batching import Batches
 from official_inputs.compat import keras_data
 from official_inputs.compat.tensorflow import ANONYMOUS_RESOURCE
-from official_inputs.input_fn import InputFn, dataset_from, datasets_of, earliest_start, is_changing
+from official_inputs.input_fn import InputFn, dataset_from, datasets_of, is_changing
 from official_inputs.ops.unoptimized import unoptimized
 
 
@@ -53,10 +53,12 @@ class LateStart:
     """Makes the datasets of one `InputFn`."""
 
     def __init__(self, fn: InputFn) -> None:
-        self._run = _run_of(fn)
+        self._run, self._earliest = _run_of(fn), 0
         self._cells: weakref.WeakKeyDictionary[tf.data.Dataset, _Cell] = weakref.WeakKeyDictionary()
 
-    def __call__(self, batches: Batches, default: int) -> tf.data.Dataset:
+    def __call__(self, batches: Batches, default: int, earliest: int) -> tf.data.Dataset:
+        """A dataset of `batches`, which have no step before `earliest`."""
+        self._earliest = max(self._earliest, earliest)
         cell = _Cell(default)
         # Only inside a dataset function is a variable read when the iterator starts.
         dataset = unoptimized(lambda: batches(cell.read()))
@@ -69,7 +71,7 @@ class LateStart:
 
     def check(self, fn: InputFn, step: int) -> None:
         """Raises unless its datasets can give `fn`'s steps from `step` on."""
-        if not self.is_for(fn) or step < earliest_start(fn):
+        if not self.is_for(fn) or step < self._earliest:
             raise ValueError(
                 "This run changes, and its backup is no longer the one that BackupAndResume found when it "
                 "was "
@@ -87,7 +89,7 @@ class LateStart:
 
 
 def _run_of(fn: InputFn) -> Any:
-    return is_changing(fn) and (fn.fingerprint, earliest_start(fn))
+    return is_changing(fn) and fn.fingerprint
 
 
 def _assign(variable: tf.Tensor, value: int) -> tf.Operation | None:

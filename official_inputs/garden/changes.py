@@ -34,7 +34,12 @@ def _checked(change: Any) -> dict[str, Any]:
         )
     for name in fields:
         check_choice("A change's key", name, _KEYS)
-    return dict(fields)
+    # Model Garden's configs take no list of lists.
+    without = [
+        (each.get("path"), each.get("ordinal", 0)) if isinstance(each, dict) else each
+        for each in fields.get("without", ())
+    ]
+    return fields | {"without": without}
 
 
 def _with_fields(config: DataConfig, fields: dict[str, Any]) -> DataConfig:

@@ -75,7 +75,8 @@ def preview(
     heading = f"Step {step:,} has {counted(size, 'row')}:"
     lines = [heading, *aligned(layout_of(batch), "  "), "", *wrapped(columns, width)]
     if locations and fn.mode == "train" and prints_without:
-        records = json.dumps(list(dict.fromkeys(locations[: len(examples)])), ensure_ascii=False)
+        distinct = dict.fromkeys(locations[: len(examples)])
+        records = json.dumps([{"path": path, "ordinal": n} for path, n in distinct], ensure_ascii=False)
         lines += ["", "To go on without these records, keep the ones that you mean in this change:"]
         lines += [printable(f"  {{step: {step}, without: {records}}}")]
     return "\n".join(lines), contact_sheet(shown) if shown else None

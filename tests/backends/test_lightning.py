@@ -86,6 +86,23 @@ def test_every_checkpoint_resumes_at_the_batch_that_was_due(data, tmp_path, epoc
         assert all(each == EVERY_RECORD for each in model.validations)
 
 
+@pytest.mark.parametrize("size", [3, 20])
+def test_every_checkpoint_resumes_at_another_batch_size(data, tmp_path, size):
+    saving, (train, test) = SaveEverywhere(tmp_path), loaders(data, epochs=1)
+    whole = fitted((train, test), callbacks=[saving], max_epochs=2).steps
+    for path, step in saving.saved:
+        other = oi.Loader(oi.InputFn(data, to_number, "train", size, epochs=1), to="torch")
+        model = fitted((other, test), path, num_sanity_val_steps=0, max_epochs=2)
+        found = [number for _, numbers in model.steps for number in numbers]
+        assert found == [number for _, numbers in whole[step:] for number in numbers], path.name
+
+
+def test_an_epoch_that_a_change_makes_longer_is_not_cut_short(data):
+    train = oi.InputFn(data, to_number, "train", BATCH, epochs=1).changed_at(8, global_batch_size=3)
+    model = fitted((oi.Loader(train, to="torch"), loaders(data)[1]), max_epochs=3, num_sanity_val_steps=0)
+    assert list(map(sorted, records_by_epoch(model.steps))) == model.validations == [EVERY_RECORD] * 3
+
+
 def test_a_loader_that_is_made_anew_for_each_epoch_gives_that_epoch(data):
     class Reloading(Model):
         def train_dataloader(self):

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import official_inputs as oi
 from official_inputs import coexisting
+from tests.frameworks.test_resuming import STAGE
 from tests.support import (
     batches,
     callbacks_in,
@@ -297,9 +298,9 @@ def test_it_warns_if_tensorflow_has_taken_a_gpu(monkeypatch):
 def test_the_state_is_pinned(ten_records):
     next(loader := oi.Loader(oi.InputFn(ten_records, to_number, "train", 4)))
     state = loader.state_dict()
-    packed = zlib.decompress(np.array(state.pop("input"), "<i8").reshape(48).tobytes())
+    packed = zlib.decompress(np.array(state.pop("input"), "<i8").reshape(128).tobytes())
     assert state == {"version": 2, "step": 1}
-    described = {"fingerprint": "b0c556579fd0202f", "facts": FACTS}
+    described = {"fingerprint": "b0c556579fd0202f", "facts": FACTS, "stage": STAGE}
     assert json.loads(packed) == {"input": described, "ends_loop": False, "loop_size": None, "epoch": None}
 
 

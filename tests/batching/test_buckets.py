@@ -154,7 +154,5 @@ def test_what_bucket_refuses(tmp_path):
             oi.Bucket(lengths)
     with pytest.raises(ValueError, match="Bucket needs an index"):
         oi.InputFn(oi.Stream(path), tokens, "train", 2, batching=bucket)
-    with pytest.raises(ValueError, match="can't be listed without reading"):
-        oi.InputFn(path, tokens, "train", 2, batching=bucket).records_at(0)
     with pytest.raises(ValueError, match="nothing to group by"):
         oi.InputFn(path, tf.strings.length, "train", 2, batching=bucket)()

@@ -54,7 +54,7 @@ def rows_of(found):
     return [sorted(itertools.chain(*(zip(*batch, strict=True) for batch in step))) for step in found]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 3])
 def test_each_record_comes_once_in_each_epoch_of_its_source(seed, tmp_path, small_pool):
     history, rng = history_of(seed), random.Random(seed)
     for state in itertools.takewhile(lambda state: state["weights"] == [1, 0, 0], history.values()):

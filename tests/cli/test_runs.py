@@ -96,6 +96,25 @@ def scores(output):
     return re.findall(r"^Validation (?:data|accuracy|loss): .*", output, re.MULTILINE)
 
 
+def test_a_config_has_changes_and_preview_shows_the_steps_of_its_run(train, command):
+    write_photos(range(12))
+    data = {"global_batch_size": 4, "balanced": "image/class/label", "holdout": 2}
+
+    def run(steps, **fields):
+        pathlib.Path("c.yaml").write_text(yaml.safe_dump({"task": {"train_data": data | fields}}))
+        return train("photos", "--config_file=c.yaml", steps=steps)
+
+    def change_at(step):
+        return yaml.safe_load(command("preview", "--model_dir=run", f"--step={step}").splitlines()[-3])
+
+    run(1)
+    assert "global_batch_size goes from 4 to 2" in run(2, global_batch_size=2)
+    assert [len(change_at(step)["without"]) for step in (0, 1)] == [4, 2]
+    spike = change_at(2)
+    run(3, global_batch_size=2, changes=[{"step": 3, "global_batch_size": 3}, spike])
+    assert not any(each in spike["without"] for each in change_at(2)["without"])
+
+
 def test_a_run_keeps_to_its_split_as_photos_are_added(train, command):
     write_photos(range(60))
     first = train("photos", changes="task.train_data.holdout=0.5")
@@ -110,14 +129,14 @@ def test_a_run_keeps_to_its_split_as_photos_are_added(train, command):
     assert 0 < len(new_held) < 10
     for arguments in (evaluate, predict):
         command(*arguments, refusal="not those that the run in run held out")
-    train("photos", changes="task.train_data.holdout=0.5", refusal="The input is not that of the run")
     for path in new_held:
         pathlib.Path(path).unlink()
     assert scores(command(*evaluate)) == scores(first)
     assert f"of {held})" in command(*predict)
 
     write_photos(range(60, 70))
-    more = train("photos", "--allow_changed_input", steps=2, changes="task.train_data.holdout=0.5")
+    more = train("photos", steps=2, changes="task.train_data.holdout=0.5")
+    assert f"{10 - len(new_held)} more examples from the next epoch on" in more
     assert f"Validation data: {held + len(new_held)} examples" in more
     changes = "task.train_data.holdout=0.7"
     train("photos", "--allow_changed_input", steps=3, changes=changes, refusal="may have trained on some")

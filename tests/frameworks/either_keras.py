@@ -1,5 +1,6 @@
 """Tests that hold for tf_keras and Keras 3 alike. A module that imports them has the fixture `package`."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -9,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from tests.support import to_number
+from tests.support import to_number, write_numbered
 
 _STEPS = 4
 SCORES = [5, 1, 3, 4, 2, 6, 7, 8]
@@ -75,6 +76,40 @@ def test_a_stale_backup_is_refused_before_anything_is_written(package, ten_recor
     (folder / "backup" / "input_fingerprint.json").unlink()
     with pytest.raises(ValueError, match="may be that of a run on other data"):
         fit(fn, 3)
+
+
+def test_after_a_change_at_a_resume_each_epoch_still_ends_where_the_data_does(package, tmp_path):
+    sizes = []
+
+    def fit(counts, batch_size, stop):
+        fn = oi.InputFn(write_numbered(tmp_path / "data", counts), pair, "train", batch_size)
+        model = identity(package)
+        counting = package.callbacks.LambdaCallback(
+            on_epoch_begin=lambda epoch, logs: sizes.append([]),
+            on_train_batch_begin=lambda batch, logs: sizes[-1].append(batch_size),
+        )
+        data = data_of(package, fn)
+        callbacks = [
+            counting,
+            oi.BackupAndResume(fn, tmp_path / "backup", 1),
+            at_step(package, stop, interrupt),
+        ]
+        with contextlib.suppress(KeyboardInterrupt):
+            model.fit(
+                data,
+                steps_per_epoch=fn.steps_per_epoch,
+                epochs=2,
+                callbacks=callbacks,
+                verbose=0,
+                shuffle=False,
+            )
+        return fn
+
+    fit([24], 2, stop=5)  # Its last step is not saved.
+    fn = fit([24, 16], 8, stop=None)
+    assert sizes == [[2] * 5, [8] * 2, [8] * 5]
+    epochs = [[each for step in steps for each in fn.records_at(step)] for steps in (range(6), range(6, 11))]
+    assert [(len(each), len(set(each))) for each in epochs] == [(24, 24), (40, 40)]
 
 
 def test_the_callbacks_of_keras_go_on_as_in_an_unbroken_run(package, ten_records, tmp_path):

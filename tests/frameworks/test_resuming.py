@@ -24,6 +24,23 @@ STORED = {
     },
     "first_step": 3,
 }
+CURSOR = {
+    "facts": {"records": "65d9e7ddb0022422", "num_examples": 10, "block_bytes": 2432},
+    "seed": 0,
+    "position": 0,
+    "info": "29a8d32dcfdd0592",
+    "inventory": "65d9e7ddb0022422",
+    "earlier": None,
+}
+STAGE = {
+    "step": 0,
+    "position": 0,
+    "batch_size": 4,
+    "origin": 0,
+    "cursors": [CURSOR],
+    "shares": None,
+    "batching": {},
+}
 
 
 @pytest.fixture
@@ -46,9 +63,20 @@ def refusal_of(fn, folder, steps_done):
 
 def test_the_stored_form_is_pinned(train, tmp_path):
     assert resume(train, str(tmp_path), 0, first_step=3) == 3
-    assert json.loads((tmp_path / "input_fingerprint.json").read_text()) == STORED
+    assert json.loads((tmp_path / "input_fingerprint.json").read_text()) == STORED | {"stage": STAGE}
+    (tmp_path / "input_fingerprint.json").write_text(json.dumps(STORED))
     assert refusal_of(train, tmp_path, 5) == ""
     assert resume(train, str(tmp_path), 5) == 8
+
+
+def test_a_file_of_an_earlier_release_takes_a_new_batch_size_but_no_new_records(train, ten_records, tmp_path):
+    (tmp_path / "input_fingerprint.json").write_text(json.dumps(STORED))
+    write_records(f"{ten_records}/part-999", [b"10"])
+    with pytest.raises(ValueError, match="the records are not the same"):
+        resume(train.replace(source=ten_records), str(tmp_path), 5)
+    assert resume(larger := train.replace(global_batch_size=8), str(tmp_path), 5) == 8
+    assert larger.records_at(8) == train.records_at(8) + train.records_at(9)
+    assert json.loads((tmp_path / "input_fingerprint.json").read_text())["version"] == 2
 
 
 def test_a_checkpoint_is_compared_with_the_input_that_made_it(train, tmp_path):
@@ -72,7 +100,7 @@ def test_a_checkpoint_is_compared_with_the_input_that_made_it(train, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(json.dumps(STORED)[:-9], "is damaged"), ("[]", "is damaged"), ('{"version": 2}', "newer release")],
+    [(json.dumps(STORED)[:-9], "is damaged"), ("[]", "is damaged"), ('{"version": 3}', "newer release")],
 )
 def test_a_file_that_cannot_be_read_is_refused(train, tmp_path, content, message):
     path = tmp_path / "input_fingerprint.json"

@@ -50,7 +50,8 @@ class SmallExperiment(config_definitions.ExperimentConfig):
 
 
 def one_source(data: config_definitions.DataConfig, experiment: str) -> IndexedSource:
-    return as_indexed(source_of(data), f"{experiment} takes one source for each split, not a dict of them.")
+    source = source_of(data.replace(balanced=None, balanced_power=0))
+    return as_indexed(source, f"{experiment} takes one source for each split, not a dict of them.")
 
 
 def highest_value(source: IndexedSource, key: str, on_error: str, batch_size: int) -> int:
