@@ -37,6 +37,7 @@ NEEDS = {
     "sources": [],
     "image_folders": ["photos"],
     "splits": [],
+    "own_data": ["photos", "loader_python"],
     "loader": ["photos", "loader_python"],
     "service scaling overhead coordination": ["photos"],
     "service faults --turns=5": [],

@@ -66,10 +66,10 @@ def _input_fn() -> Page:
 
 def _sources() -> Page:
     page = Page("Sources", "A source is a set of records, and the first argument of `InputFn`.")
-    for name in ("TFRecords", "Tfds", "Images", "Converted"):
+    for name in ("TFRecords", "Tfds", "Images", "Converted", "Arrays", "Indexable"):
         _class(page, f"oi.{name}", "source")
     page.heading(2, "Columns, subsets and splits")
-    page.add("`TFRecords`, `Tfds`, `Images`, `Converted` and their subsets all have these.")
+    page.add("The sources above and their subsets all have these.")
     page.docstring("IndexedSource", IndexedSource)
     page.members("source", IndexedSource)
     for name in ("Mix", "Stream"):

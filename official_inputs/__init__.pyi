@@ -16,8 +16,10 @@ from .prepare.writing import write as write
 from .saving.loading import load as load
 from .saving.writing import save as save
 from .service import Service as Service
+from .sources.arrays import Arrays as Arrays
 from .sources.converted import Converted as Converted
 from .sources.images import Images as Images
+from .sources.indexable import Indexable as Indexable
 from .sources.mix import Mix as Mix
 from .sources.stream import Stream as Stream
 from .sources.tfds import Tfds as Tfds

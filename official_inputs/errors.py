@@ -86,6 +86,8 @@ def graph_error_cause(message: str) -> str:
             set(map(graph_error_cause, parts)), key=lambda cause: ": the parser fails" not in cause
         )
         return "\nThe cause: ".join(causes)
+    if own := re.search(r"ExampleError: <<< (.*?) >>>", message, re.DOTALL):  # A user's own traceback.
+        return own[1]
     if own := re.search(r"assertion failed: \[(.*)\]\s*$", message, re.MULTILINE):
         return own[1]
     if request := re.search(

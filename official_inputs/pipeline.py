@@ -16,7 +16,9 @@ from official_inputs.compat.tensorflow import has_remote_workers
 from official_inputs.errors import counted
 from official_inputs.files.index import FileIndex, refuse_changed
 from official_inputs.files.record_set import Location, Records
+from official_inputs.files.workers import CORES
 from official_inputs.modes import Mode
+from official_inputs.ops.padding import ZEROS
 from official_inputs.order.shuffles import ORDER_VERSION
 from official_inputs.order.steps import Count, Host
 from official_inputs.parsing import Parsing
@@ -25,15 +27,18 @@ from official_inputs.parsing.decoded_cache import CacheInMemory, DecodedCache, c
 from official_inputs.parsing.decoder import Decoder
 from official_inputs.parsing.disk_cache import CacheOnDisk
 from official_inputs.parsing.parser import Parser, built_in_of, for_sample, image_function_of, wants_record_id
+from official_inputs.parsing.python import Fitting, fetches_by_number, with_python
 from official_inputs.parsing.stacking import Stacker
 from official_inputs.reading.around import AnnotatingReader, ReaderUntilFull
 from official_inputs.reading.extra_rows import with_extra_rows
 from official_inputs.reading.reader import Reader
 from official_inputs.settings import Settings
 from official_inputs.sources import Source
+from official_inputs.sources.held import has_data_set, has_held, held_examples
 
 # A trace that all hosts share takes one more function around it, which delays each host's first batch.
 _MOST_HOSTS_TRACED_SINGLY = 8
+_WAITING_THREADS = 4
 
 # Takes a function that chooses among a host's batches of `Rows` and numbers them. Gives those pairs, parsed.
 Numbered = Callable[[Callable[[Batches], tf.data.Dataset]], tf.data.Dataset]
@@ -50,18 +55,37 @@ class Pipeline:
 
     def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
         self.source, self.settings, self.rows_per_record = source, settings, source._rows_per_record()
-        run = settings.run(self.rows_per_record)
-        self.opened = opened = source._open_uncached(run) if settings.decoded else source._open(run)
-        given = parser
+        self._given_parser = parser
         if source._decoder and not isinstance(settings.parser, str | Parser):
             parser = Parser(each=source._decoder).then(each=parser.each)
-        self._given_parser, self.parser = given, for_sample(parser, source._sample, self.rows_per_record)
+        if has_held(source) and (settings.decoded or (settings.cache and has_data_set(source))):
+            raise ValueError(
+                f"cache={settings.cache!r} is for records in files. Arrays are in memory already, and an "
+                "Indexable's items may differ in each epoch. Leave it out."
+            )
+        held = held_examples(source)
+        parser = for_sample(parser, source._sample, self.rows_per_record) if held else parser
+        run = settings.run(self.rows_per_record)
+        run = dataclasses.replace(
+            run, takes_numbers=fetches_by_number(parser, held), caches=run.caches and not held
+        )
+        self.opened = opened = source._open_uncached(run) if settings.decoded else source._open(run)
+        parser = parser if held else for_sample(parser, source._sample, self.rows_per_record)
+        fitting = Fitting(
+            source._sample, held if run.takes_numbers else None, bool(settings.batching), settings.threads
+        )
+        self.parser = with_python(parser, fitting)
         self.images = image_function_of(self.parser)
         self.reader = reader = self.stack(opened)
         self._open_rows: OpenRows | None = None
         self._batch_size = run.batch_size
         self.batching = settings.batching or Steps()
         self.batching._check(reader, self.rows_per_record)
+        if self.batching._padding() != ZEROS and not self.parser.each:
+            raise ValueError(
+                "pad_value and with_mask are for a parser that gives one example at a time. The built-in "
+                "parsers have options of their own for that, and a `batch` function pads by itself."
+            )
         self.num_steps = reader.schedule.num_steps if reader.schedule else None
         if settings.start_step:
             self.check_start(settings.start_step)
@@ -140,7 +164,14 @@ class Pipeline:
     def _parsing_with(self, context: Context, cache: DecodedCache | None = None) -> Parsing:
         settings = self.settings
         weighted = self.reader.run.pads and settings.mode is not Mode.PREDICT
-        stacker = Stacker(self.parser, self.rows_per_record, weighted=weighted, context=context, cache=cache)
+        stacker = Stacker(
+            self.parser,
+            self.rows_per_record,
+            weighted=weighted,
+            context=context,
+            cache=cache,
+            padding=self.batching._padding(),
+        )
         return Parsing(stacker, self.reader, settings.seed, settings.threads)
 
     def _plain_parsing(self, *, as_uint8: bool = False, is_sent: bool = False) -> Parsing:
@@ -160,7 +191,7 @@ class Pipeline:
             return self._parsing_with(Context(native=True), cache)
         if decoder and record_sets and self.parser.each and not has_remote_workers():
             check_fits_in_memory(decoder, sum(map(len, record_sets)))
-        if native and self.images:
+        if native and (self.images or self.reader.run.takes_numbers):
             return self._parsing_with(Context(native=True), CacheInMemory(decoder) if decoder else None)
         return self._plain_parsing()
 
@@ -264,6 +295,8 @@ class Pipeline:
         options.threading.max_intra_op_parallelism = 1
         if self.settings.threads is not None:
             options.threading.private_threadpool_size = self.settings.threads
+        if self.parsing.stacker.waits:  # A thread that waits for the workers must not be one of the model's.
+            options.threading.private_threadpool_size = (self.settings.threads or CORES) + _WAITING_THREADS
         return options
 
     def facts(self) -> dict[str, Any]:

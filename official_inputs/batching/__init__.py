@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from official_inputs.ops.padding import ZEROS, Padding
 from official_inputs.order.shuffles import even_start
 from official_inputs.order.steps import Count, Host
 from official_inputs.reading.reader import Reader, Rows
@@ -39,6 +40,10 @@ class Batching(abc.ABC):
     ) -> "Batching":
         """The policy with all that it leaves to the data settled. `options` are the parser's on lengths."""
         return self
+
+    def _padding(self) -> Padding:
+        """How it fills up the examples of a parser that doesn't do so itself."""
+        return ZEROS
 
     def _steps_together(self) -> int | None:
         """How many steps are made at a time, if they aren't made singly."""

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import logging
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
 
@@ -12,9 +13,10 @@ import tensorflow as tf
 
 from official_inputs.batching import Batches, Batching, Measure, slice_of, with_size
 from official_inputs.batching.steps import Steps, check_last_step
-from official_inputs.errors import as_int, is_int
+from official_inputs.errors import as_int, check_bool, is_int
 from official_inputs.files.record_set import locate_rows
 from official_inputs.ops.checks import asserted, rarely
+from official_inputs.ops.padding import Padding
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.order.steps import Host, Run
@@ -47,6 +49,7 @@ def sampled_lengths(source: Source, run: Run, measure: Measure) -> np.ndarray:
     """The lengths of examples from all over the source, or of what `run` uses of it, without bad ones."""
     # The seed is not the run's. A damaged record is left for the run to name.
     sampling = Run(batch_size=_MEASURED_AT_ONCE, seed=0, limit=run.limit, caches=run.caches, skips=True)
+    sampling = dataclasses.replace(sampling, takes_numbers=run.takes_numbers)
     reader = source._open_briefly(sampling)
     affordable = max(_SAMPLE_BYTES // _record_bytes(source), _FEWEST_SAMPLED)
     count = min(_SAMPLE_EXAMPLES, affordable, reader.counted("Bucket").num_examples)
@@ -123,7 +126,7 @@ class Bucket(Batching):
     2. It sorts them by the first of `lengths` that holds them, and cuts them into steps again.
     3. In training, it shuffles those steps. Otherwise they go from short to long.
     4. Each variable dimension is padded to the length that holds the step's longest example. The text parsers
-       pad with their `pad_id`, and `features` with a column's `default`. All else gets zeros, or empty
+       pad with their `pad_id`, and `features` with a column's `default`. All else gets `pad_value`, or empty
        strings. Ragged and sparse tensors become dense.
 
     Each step keeps `global_batch_size` examples, and `remainder` works as usual. The result is the same on
@@ -150,13 +153,24 @@ class Bucket(Batching):
             exactly the last one fits, and a longer one is a bad record.
         window: How many steps' examples are regrouped at a time. Unless it is given, "auto" takes 128, or one
             epoch if that is less. Of large records it takes the steps that fit in 256 MiB, and at least 8.
+        pad_value: What fills up the examples of a parser of your own, in place of 0. A number is for the
+            tensors of floats, or if there are none, for all. A dict gives one for each key.
+        with_mask: For such a parser, adds an int32 `KEY_mask` to a dict for each variable tensor, which is 1
+            where that has values. Inputs that are no dict become `{"inputs": ..., "inputs_mask": ...}`.
     """
 
     lengths: Sequence[int] | Literal["auto"]
     _: dataclasses.KW_ONLY
     window: int = _Default(32)
+    pad_value: float | Mapping[str, Any] = 0
+    with_mask: bool = False
 
     def __post_init__(self) -> None:
+        check_bool("with_mask", self.with_mask)
+        if not isinstance(self.pad_value, numbers.Real | Mapping):
+            raise ValueError(
+                f"pad_value={self.pad_value!r} must be a number, or a dict with one for each key."
+            )
         window = as_int("window", self.window, minimum=1)
         if isinstance(self.lengths, str) and self.lengths == AUTO:
             if not isinstance(self.window, _Default):
@@ -192,7 +206,8 @@ class Bucket(Batching):
         if isinstance(window, _Default):
             window = best_window(source, reader)
         _LOG.info("Chose Bucket(%s, window=%d) from %s examples.", lengths, window, f"{len(found):,}")
-        return _ChosenBucket(lengths, window=window, limit=options.get("max_seq_length"))
+        fields: dict[str, Any] = vars(self) | {"lengths": lengths, "window": window}
+        return _ChosenBucket(**fields, limit=options.get("max_seq_length"))
 
     def _open(self, reader: Reader, host: Host, measure: Measure) -> Batches:
         return _Regrouping(self, reader, host, measure).batches
@@ -214,6 +229,9 @@ class Bucket(Batching):
                 f"Bucket can't regroup rows that share a record (rows_per_record={rows_per_record})."
             )
         reader.counted("Bucket", "Hosts that read different files can't agree on a length. ")
+
+    def _padding(self) -> Padding:
+        return Padding(self.pad_value, self.with_mask)
 
     def _steps_together(self) -> int:
         return self.window

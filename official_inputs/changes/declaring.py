@@ -56,6 +56,10 @@ def changed(
             raise ValueError(
                 f"{name} can't change within a run, and would go from {before[name]} to {after[name]}."
             )
+    if pipeline.reader.run.takes_numbers != last.pipeline.reader.run.takes_numbers:
+        raise ValueError(
+            "A Mix can't gain its first file source within a run. Give it one of weight 0 from the start."
+        )
     setup = Setup(step, pipeline, source, settings.global_batch_size)
     try:
         return timeline.changed(setup, _located(without, pipeline))

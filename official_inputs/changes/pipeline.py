@@ -79,7 +79,9 @@ class ChangingPipeline(Pipeline):
             last.pipeline.settings, global_batch_size=last.global_batch_size, start_step=settings.start_step
         )
         self.reader = ReaderAround(self.reader)
-        self.reader.run = self.settings.run(self.rows_per_record)
+        self.reader.run = dataclasses.replace(
+            self.reader.run, batch_size=last.global_batch_size // self.rows_per_record
+        )
         self.reader.schedule = self.reader.run.schedule(self.reader.counted("A change").num_examples)
         self.num_steps = None if not timeline.pace.epochs else timeline.loop_end(0)
         if self.reader.run.loops:
@@ -282,7 +284,7 @@ class ChangingPipeline(Pipeline):
                 for numbers, step in zip(found, timeline.left_out.values(), strict=True)
                 for number in numbers
             }
-            return Exclusions(record_sets, since) if since else None
+            return Exclusions(record_sets, since, pipeline.reader.run.takes_numbers) if since else None
 
         return self._once(("exclusions", pipeline), make) if self._timeline.left_out else None
 

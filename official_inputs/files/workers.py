@@ -56,7 +56,7 @@ class Processes:
 
     def _new_pool(self) -> concurrent.futures.Executor:
         count = max(1, CORES >> self._restarts)
-        return loky.ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),))
+        return loky.ProcessPoolExecutor(count, initializer=serve_parent, initargs=(os.getpid(),))
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """The result of the call in one of the processes. Several threads may wait here."""
@@ -83,7 +83,7 @@ class Processes:
         self._pool.shutdown()
 
 
-def _serve(parent: int) -> None:
+def serve_parent(parent: int) -> None:
     """Leaves Ctrl-C and the terminal to the parent, and ends with it. A full pipe would hold us for ever."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")

@@ -15,6 +15,7 @@ from official_inputs.order.hashing import example_seeds
 from official_inputs.order.shuffles import ceil_div
 from official_inputs.parsing.built_in import Inputs
 from official_inputs.parsing.parser import for_sample, make_parser
+from official_inputs.parsing.python import Fitting, with_python
 from official_inputs.parsing.stacking import Stacker, Work
 
 
@@ -28,7 +29,10 @@ class ParserCheck:
         parser = recipe.parser
         if recipe.name == "classification":  # A crop decodes only a part of a JPEG, and may miss damage.
             parser = make_parser(recipe.name, {**recipe.params, "aug_crop": False}, mode)
-        parser = for_sample(parser, lambda: sample, recipe.rows_per_record)
+        parser = with_python(
+            for_sample(parser, lambda: sample, recipe.rows_per_record),
+            Fitting(lambda: sample, None, bool(recipe.bucket)),
+        )
         self._recipe, self._stacker = (
             recipe,
             Stacker(parser, recipe.rows_per_record, weighted=False, singly=True),

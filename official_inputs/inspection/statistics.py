@@ -12,10 +12,10 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from official_inputs.errors import as_mapping, graph_error_cause
+from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.inspection.columns import Column, Table
 from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision import segmentation_options
-from official_inputs.parsers.vision.classification import IMAGE_KEYS
 from official_inputs.parsers.vision.segmentation_options import IGNORE_LABEL, MASK_KEYS
 
 # Keys of class numbers, and of the names that go with them. The first that the records have is used.

@@ -3,16 +3,14 @@
 import concurrent.futures
 import functools
 import logging
-import math
 import os
-import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from official_inputs.ops.buffers import new_array
 from official_inputs.ops.callbacks import in_python
 from official_inputs.ops.checks import rarely
 from official_inputs.ops.fitting import Form, Pending, Placement, fitted
@@ -21,14 +19,9 @@ from official_inputs.ops.rows import Packed, Shaped, map_rows
 
 # A batch holds its images until the kernel has run. A larger one is fitted at once, by TensorFlow's ops.
 _MOST_HELD_BYTES = 2**21
-_ALIGNMENT = 64  # TensorFlow copies an array that has less.
-# New memory costs a page fault for each 4 KiB, so batches use it again. So much is kept for that.
-_MOST_KEPT, _MOST_KEPT_BYTES = 32, 2**29
 _BYTES_A_THREAD = 2**22
 
 _LOG = logging.getLogger(__name__)
-_given: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []  # Memory, and the array that was last in it.
-_lock = threading.Lock()
 
 
 def map_and_fit(function: Callable[..., Any], *columns: Any, native: bool) -> Any:
@@ -121,7 +114,7 @@ class _BatchFitter:
     ) -> np.ndarray:
         source = source() if callable(source) else source
         table = self._kernel.table_of(starts, shapes[:, :2], placement, is_finished)
-        result = _new_array([len(table), *self._shape], self.stored_type)
+        result = new_array([len(table), *self._shape], self.stored_type)
         lines = result.reshape(len(table), self._shape[0], -1).view(np.uint8)
 
         def fit(part: slice) -> None:
@@ -137,23 +130,6 @@ class _BatchFitter:
 @functools.cache
 def _threads() -> concurrent.futures.Executor:
     return concurrent.futures.ThreadPoolExecutor(os.cpu_count())
-
-
-def _new_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-    """An array whose values are not set, in the memory of an earlier one if that is no longer used."""
-    size = math.prod(shape) * dtype.itemsize + _ALIGNMENT
-    with _lock:
-        # It asks the references, since a callback of theirs would swallow a Ctrl-C that falls into it.
-        free = next(
-            (n for n, (memory, user) in enumerate(_given) if len(memory) == size and user() is None), None
-        )
-        memory = np.empty(size, np.uint8) if free is None else _given.pop(free)[0]
-        # On a `memoryview`, since a view of a view would refer to `memory` alone, and not keep this one.
-        flat = np.frombuffer(memory.data, dtype, math.prod(shape), -memory.ctypes.data % _ALIGNMENT)
-        _given.append((memory, weakref.ref(flat)))
-        while len(_given) > _MOST_KEPT or sum(len(each) for each, _ in _given) > _MOST_KEPT_BYTES:
-            del _given[0]
-    return flat.reshape(shape)
 
 
 @functools.cache

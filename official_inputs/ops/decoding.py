@@ -61,7 +61,7 @@ def _decode_other(encoded: tf.Tensor, channels: int, checks_size: bool, box: tf.
         checked = headers.checked_png(encoded) if checks_size else encoded
         return tf.io.decode_image(checked, channels=channels, expand_animations=False)
 
-    image = tf.cond(is_png(encoded), png, lambda: _with_channels(as_stored(encoded), channels))
+    image = tf.cond(is_png(encoded), png, lambda: with_channels(as_stored(encoded), channels))
     return image if box is None else tf.slice(image, tf.pad(box[:2], [[0, 1]]), tf.concat([box[2:], [-1]], 0))
 
 
@@ -141,7 +141,7 @@ def decode_raw(pixels: tf.Tensor, shape: tuple[int, int, int], channels: int) ->
         pixels, ~tf.reduce_any(is_odd), lambda: ["The image has ", sizes[tf.argmax(is_odd)], advice]
     )
     tall = tf.reshape(tf.io.decode_raw(pixels, tf.uint8), [-1, *shape[1:]])
-    tall = tall if shape[2] == channels else _with_channels(tall, channels)
+    tall = tall if shape[2] == channels else with_channels(tall, channels)
     return tf.reshape(tall, [pixels.shape[0] or -1, *shape[:2], channels])
 
 
@@ -213,7 +213,7 @@ def _safe_webp(encoded: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _with_channels(image: tf.Tensor, channels: int) -> tf.Tensor:
+def with_channels(image: tf.Tensor, channels: int) -> tf.Tensor:
     """Converts grey or colour, with or without alpha."""
     stored = tf.shape(image)[2]
 

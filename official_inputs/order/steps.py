@@ -35,6 +35,7 @@ class Run:
         limit: Only so many of the first records are used.
         skips: Whether bad records are skipped.
         loops: Whether finite training goes on, with a pass over as many further epochs after each pass.
+        takes_numbers: Whether the parser fetches the examples itself, so that rows need no records.
     """
 
     batch_size: int
@@ -46,6 +47,7 @@ class Run:
     caches: bool = False
     skips: bool = False
     loops: bool = False
+    takes_numbers: bool = False
 
     @property
     def pads(self) -> bool:

@@ -26,14 +26,16 @@ class Parsing:
 
     def apply(self, batches: tf.data.Dataset, size: int, cores: int | None = None) -> tf.data.Dataset:
         """Parses each batch. A whole one has `size` records. `cores` are the running machine's, if known."""
-        if not (self.stacker.parses or self._run.skips):
-            return batches.map(lambda rows: self.stacker.at_once(self.work(rows, size)))
+        if not (self.stacker.can_fail or self._run.skips):
+            # Gathering large rows is worth a second thread.
+            threads = 2 if self.stacker.parses else None
+            return batches.map(lambda rows: self.stacker.at_once(self.work(rows, size)), threads)
         parsed = self._side_by_side(batches, self._guard(size), size, cores)
         return skipping.logged(parsed, size, self._run.training) if self._run.skips else parsed
 
     def apply_numbered(self, pairs: tf.data.Dataset, size: int) -> tf.data.Dataset:
         """`apply` for pairs of a number and a batch. Each keeps its number."""
-        if not (self.stacker.parses or self._run.skips):
+        if not (self.stacker.can_fail or self._run.skips):
             return pairs.map(lambda number, rows: (number, self.stacker.at_once(self.work(rows, size))))
         guarded = self._guard(size)
 
@@ -54,7 +56,7 @@ class Parsing:
     ) -> tf.data.Dataset:
         if self.stacker.each:
             rows = 2 * self._threads if self._threads else max(2 * (cores or 0), _ROWS_IN_FLIGHT)
-            in_flight = max(2, rows // size)
+            in_flight = max(3 if self.stacker.waits else 2, rows // size)
         else:  # With autotuning off, AUTOTUNE is a number that goes by the cores of the machine that runs it.
             in_flight = self._threads or tf.data.AUTOTUNE
         return batches.interleave(parse, cycle_length=in_flight, num_parallel_calls=in_flight)
@@ -106,6 +108,7 @@ class Parsing:
 
         once = tf.data.Dataset.from_tensors(rows)
         found = once.flat_map(singly)
-        if lengths_of := self.stacker.lengths_at_once:  # Far cheaper, and it fails only if a record is bad.
-            found = once.map(lambda rows: lengths_of(rows.records)).ignore_errors().concatenate(found)
+        if lengths_of := self.stacker.lengths_of():  # Far cheaper, and it fails only if a record is bad.
+            at_once = once.map(lambda rows: lengths_of(Inputs.of(rows, self._seed)))
+            found = at_once.ignore_errors().concatenate(found)
         return found.take(1)

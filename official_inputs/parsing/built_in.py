@@ -67,12 +67,21 @@ class BuiltIn:
         takes: Which of "seed" and "record_id" it needs.
         lengths: What it can tell a `Bucket`.
         preview: A `parsers.previews.Preview`, which says how `preview` shows the examples.
+        on_columns: Given the specs of the rows of `Arrays`, by name: the names that it needs, and what makes
+            its `records` of those columns. Or None, and it gets the rows serialized.
+        fetches: Whether it takes its examples by their numbers, and needs no records.
+        python_stages: How many calls of the worker processes it has.
     """
 
     parse: Callable[[Inputs, Context], Any]
     takes: tuple[str, ...] = ()
     lengths: Lengths | None = None
     preview: Any = None
+    on_columns: (
+        Callable[[Mapping[str, tf.TensorSpec]], tuple[list[str], Callable[..., Any]] | None] | None
+    ) = None
+    fetches: bool = False
+    python_stages: int = 0
 
     @tf.autograph.experimental.do_not_convert
     def __call__(
@@ -84,8 +93,32 @@ class BuiltIn:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class ImageFunction(BuiltIn):
-    """A built-in image parser's first function. It is its `each`, but the pipeline gives it whole batches.
+class RowsFunction(BuiltIn):
+    """A parser's first `each`, which the pipeline gives whole batches. No row depends on another.
+
+    Attributes:
+        is_stacked: Whether all its results have fixed shapes. Any other column is `Shaped`.
+        longest: From a batch's inputs to each row's longest variable size, if that is quicker than parsing.
+        never_fails: Whether no example can make it fail.
+    """
+
+    is_stacked: bool = True
+    longest: Callable[[Inputs], tf.Tensor] | None = None
+    never_fails: bool = False
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(
+        self, records: Any, seed: Any = None, record_id: Any = None, context: Context = PLAIN
+    ) -> Any:
+        """Parses one record."""
+        seed = None if seed is None else tf.cast(seed, tf.int64)
+        inputs = Inputs(records, seed, tf.cast(0 if record_id is None else record_id, tf.int64))
+        return only_row(self.parse(inputs.as_batch(), context))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class ImageFunction(RowsFunction):
+    """A built-in image parser's first function.
 
     Attributes:
         decode: From a serialized record and a short side, or None, to all that `parse` needs of the record,
@@ -99,15 +132,6 @@ class ImageFunction(BuiltIn):
     arrival: Callable[[Any, Context], Any] | None = None
     repeats: int = 1
     partners: int = 0
-
-    @tf.autograph.experimental.do_not_convert
-    def __call__(
-        self, records: Any, seed: Any = None, record_id: Any = None, context: Context = PLAIN
-    ) -> Any:
-        """Parses one record."""
-        seed = None if seed is None else tf.cast(seed, tf.int64)
-        inputs = Inputs(records, seed, tf.cast(0 if record_id is None else record_id, tf.int64))
-        return only_row(self.parse(inputs.as_batch(), context))
 
     def shrinking_to(self, short_side: int) -> "ImageFunction":
         """The function that gives what a decoded cache with that `short_side` leads to, with no cache."""

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from official_inputs.parsing.built_in import PLAIN, BuiltIn, Context
 Function = Callable[..., Any]
 
 _EXTRAS = ("seed", "record_id")
+# What libraries say when they get a tensor that has no values yet.
+_WANTS_VALUES = re.compile(
+    r"[Ss]ymbolic ?(tf\.|`tf\.)?Tensor|(?i:numpy (array|call))|not 'Tensor'|np\.ndarray"
+)
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -63,7 +68,16 @@ class Stage:
             return function(value, seed, record_id, context)
         arguments = value if self._spreads and type(value) is tuple else (value,)
         extras = {"seed": seed, "record_id": record_id}
-        result = function(*arguments, **{name: extras[name] for name in self.takes})
+        try:
+            result = function(*arguments, **{name: extras[name] for name in self.takes})
+        except Exception as error:
+            if tf.executing_eagerly() or not _WANTS_VALUES.search(str(error)):
+                raise
+            raise ValueError(
+                f"The parser's function {self.function!r} can't be traced into TensorFlow's graph: {error}\n"
+                "If it is plain Python, such as NumPy, Pillow or Albumentations, give it as "
+                "oi.Parser(python=...) or parser.then(python=...)."
+            ) from error
         if result is None:
             raise ValueError(f"The parser's function {self.function!r} returned None. Return the example.")
         return tuple(result) if isinstance(result, list) else result  # As `Dataset.map` does.

@@ -14,7 +14,7 @@ from official_inputs.errors import as_int
 from official_inputs.files.storage import is_remote
 from official_inputs.ops.datasets import as_element, as_tensor
 from official_inputs.ops.graphs import computation_digest, impure_ops
-from official_inputs.parsing.parser import Parser, image_function_of, stages_of
+from official_inputs.parsing.parser import Parser, built_in_of, image_function_of, stages_of
 from official_inputs.reading.reader import Reader
 
 _WAY_OUT = "Move that into a later function, with Parser.then, or use cache=True."
@@ -80,6 +80,11 @@ class Decoder:
             )
         if options.short_side and not images:
             raise ValueError("short_side needs a built-in image parser, which Parser.then may extend.")
+        if not images and (first := built_in_of(parser)) and first.python_stages:
+            raise ValueError(
+                "Before a python= function, a decoded cache keeps only a built-in image parser's pixels. Use "
+                "cache=True."
+            )
         if not images and "seed" in stages[0].takes:
             raise ValueError(f"The parser's first function takes a seed, so it can't be cached. {_WAY_OUT}")
         self.options, self._reader, self._rows = options, reader, rows_per_record

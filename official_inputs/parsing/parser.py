@@ -40,7 +40,7 @@ class _Origin:
     name: str
     options: Mapping[str, Any]
     mode: Mode
-    added: tuple[tuple[Function | None, Function | None], ...] = ()
+    added: tuple[Mapping[str, Function | None], ...] = ()
 
     def source_parameters(self) -> list[Any]:
         found = parameters_of(self.factory)
@@ -58,15 +58,15 @@ class _Origin:
             raise ValueError(
                 f"The factory of {self.name!r} returned {parser!r}. Return oi.Parser(each=..., batch=...)."
             )
-        for each, batch in self.added:
-            parser = parser.then(each=each, batch=batch)
+        for functions in self.added:
+            parser = parser.then(**functions)
         # A factory may return what `make_parser` gave it, which is then the one to fit to a source.
         return dataclasses.replace(parser, _origins=(self, *parser._origins))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parser:
-    """Turns serialized records into what a model takes. It holds up to two functions.
+    """Turns serialized records into what a model takes. It holds `each`, `python` and `batch`, in that order.
 
     For small records, `Parser(batch=f)` is many times faster than `each`, because one op parses them all. To
     name a bad record, a `batch` function is also run on each record of a failed batch alone.
@@ -78,41 +78,68 @@ class Parser:
       a resume. `batch` gets the seed of its first row, so its randomness differs on another topology.
     - `record_id`: the record's number in the source. `batch` gets those of all its rows.
 
+    **Plain Python.** `python` gets each example as NumPy arrays and Python values, and runs in worker
+    processes. Its random draws are seeded for each example, and a parameter `rng` gets a
+    `numpy.random.Generator`. It gives up *plain graph*, and no other promise. docs/guides/use-python.md has
+    examples and the exact rules.
+
     **Several rows a record.** With `rows_per_record=R`, `each` returns tensors of shape `[R, ...]` or
     `[R * width]`. They come out as `[batch, ...]` and `[batch, width]`, and that is what a `batch` function
     after it gets. A `batch` function alone gets the serialized records, and returns R rows for each.
 
     Attributes:
-        each: Gets one serialized record.
+        each: Gets one serialized record, or one example of `Arrays` or an `Indexable`.
+        python: Gets what `each` returned, or else a record's features as a dict, or the source's own example.
         batch: Gets a replica's rows stacked: what `each` returned, or else the serialized records.
     """
 
     each: Function | None = None
+    python: dataclasses.InitVar[Function | None] = None
     batch: Function | None = None
     # From each `make_parser` that has led to it, the outermost first.
     _origins: tuple[_Origin, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
-    def __post_init__(self) -> None:
-        _check_functions(self.each, self.batch)
+    def __post_init__(self, python: Function | None) -> None:
+        _check_functions(each=self.each, python=python, batch=self.batch)
+        if python is not None:
+            object.__setattr__(self, "each", PythonStage(Parser(each=self.each), python))
 
-    def then(self, *, each: Function | None = None, batch: Function | None = None) -> "Parser":
-        """This parser, followed by `each` and `batch`.
+    def then(
+        self, *, each: Function | None = None, python: Function | None = None, batch: Function | None = None
+    ) -> "Parser":
+        """This parser, followed by `each`, `python` and `batch`.
 
         A tuple is spread over a function's parameters, unless it has just one. However long the chain, every
         function that takes a seed gets its own, so two random flips are independent.
 
         Args:
             each: Gets each example. It can't follow a parser that has a `batch` function.
+            python: Gets each example, in plain Python.
             batch: Gets a replica's rows stacked.
         """
-        _check_functions(each, batch)
+        added = {"each": each, "python": python, "batch": batch}
+        _check_functions(**added)
         if each is not None and self.batch is not None:
             raise ValueError(
                 "then(each=...) can't follow this parser, whose rows are already stacked by its `batch` "
                 "function. Use then(batch=...)."
             )
-        origins = tuple(dataclasses.replace(own, added=(*own.added, (each, batch))) for own in self._origins)
-        return Parser(each=chained(self.each, each), batch=chained(self.batch, batch), _origins=origins)
+        origins = tuple(dataclasses.replace(own, added=(*own.added, added)) for own in self._origins)
+        each, earlier = chained(self.each, each), self.batch
+        if python is not None:
+            each, earlier = PythonStage(Parser(each=each, batch=earlier), python), None
+        return Parser(each=each, batch=chained(earlier, batch), _origins=origins)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PythonStage:
+    """A parser's first `each`: all of `before`, and then `function`. `with_python` makes it ready."""
+
+    before: Parser
+    function: Function
+
+    def __call__(self, record: Any, seed: Any) -> Any:
+        raise ValueError("A parser with a python= function runs only in a pipeline. Hand it to oi.InputFn.")
 
 
 def for_sample(parser: Parser, sample: Sample, rows_per_record: int = 1) -> Parser:
@@ -131,11 +158,15 @@ def for_mode(parser: Any, earlier: Mode, mode: Mode) -> Any:
         return parser
     made = parser if isinstance(parser, Parser) else Parser(each=parser)
     origin = made._origins[0] if made._origins else None
-    own = origin.added if origin else [(made.each, made.batch)]
-    if earlier is Mode.TRAIN and any("seed" in s.takes for pair in own for f in pair for s in stages_in(f)):
+    own = origin.added if origin else [{"each": made.each, "batch": made.batch}]
+    stages = (stage for added in own for function in added.values() for stage in stages_in(function))
+    if earlier is Mode.TRAIN and (
+        any(a.get("python") for a in own) or any("seed" in s.takes for s in stages)
+    ):
         raise ValueError(
-            "The parser has a function of yours that takes a seed, so it would go on augmenting in the mode "
-            f"{mode.value!r}. Give replace the parser= for that mode, which may be the same one."
+            "The parser has a function of yours that takes a seed or is python=, so it could go on "
+            "augmenting "
+            f"in the mode {mode.value!r}. Give replace the parser= for that mode, which may be the same one."
         )
     return dataclasses.replace(origin, mode=mode).made() if origin else parser
 
@@ -180,8 +211,8 @@ def shrinking(parser: Parser, short_side: int | None) -> Parser:
     return Parser(each=each, batch=parser.batch)
 
 
-def _check_functions(each: Any, batch: Any) -> None:
-    for name, function in (("each", each), ("batch", batch)):
+def _check_functions(**functions: Any) -> None:
+    for name, function in functions.items():
         if function is not None and not callable(function):
             raise ValueError(f"{name}={function!r} must be a function, or None.")
 

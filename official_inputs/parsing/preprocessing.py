@@ -61,8 +61,12 @@ def preprocessor(
 
 
 def params_for_files(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the options that say how records hold their image."""
-    options = {name: value for name, value in params.items() if name not in ("image_field_key", "raw_shape")}
+    """Without the options that say how records hold their image, or that augment in prediction."""
+    options = {
+        name: value
+        for name, value in params.items()
+        if name not in ("image_field_key", "raw_shape", "augment")
+    }
     if feature := options.get("image_feature"):
         options["image_feature"] = {**as_mapping("image_feature", feature), "feature_name": IMAGE_KEY}
     return options

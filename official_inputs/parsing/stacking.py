@@ -2,19 +2,19 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from official_inputs.ops import padding
 from official_inputs.ops.checks import require
 from official_inputs.ops.datasets import as_element, stacked
+from official_inputs.ops.padding import ZEROS, Padding, longest, padded, variable_tensors
 from official_inputs.ops.rows import only_row, opened
-from official_inputs.parsing.built_in import PLAIN, Context, Inputs
+from official_inputs.parsing.built_in import PLAIN, Context, Inputs, RowsFunction
 from official_inputs.parsing.chains import Chain, Function, Stage
 from official_inputs.parsing.decoded_cache import DecodedCache
-from official_inputs.parsing.parser import Parser, built_in_of, image_function_of
+from official_inputs.parsing.parser import Parser, built_in_of
 from official_inputs.reading.reader import PADDING, Rows
 
 WEIGHT_KEY = "sample_weight"
@@ -57,6 +57,7 @@ class Stacker:
         context: What a built-in parser is told.
         cache: Keeps what the first function gives, or of an image parser's, what it decodes.
         singly: Whether it will only get single records, for which an image parser then has a leaner graph.
+        padding: How a `Bucket` fills up what `each` gives.
     """
 
     def __init__(
@@ -68,16 +69,19 @@ class Stacker:
         context: Context = PLAIN,
         cache: DecodedCache | None = None,
         singly: bool = False,
+        padding: Padding = ZEROS,
     ) -> None:
         self.each, self.batch = Chain.of(parser.each), Chain.of(parser.batch)
-        self.parses, self._images = bool(self.each or self.batch), image_function_of(parser)
-        self._lengths = first.lengths if (first := built_in_of(parser)) else None
+        self.parses, first = bool(self.each or self.batch), built_in_of(parser)
+        self._by_batch = first if isinstance(first, RowsFunction) else None
+        self._lengths, self._padding = first.lengths if first else None, padding
         self._pads_itself = bool(self._lengths and self._lengths.pads)
+        self.waits = bool(first and first.python_stages)  # For other processes.
         self.rows_per_record, self._weighted = rows_per_record, weighted
         self._context, self.cache, self._singly = context, cache, singly
         # As functions they are traced once, for both the first try and those after a failure.
         self.whole = tf.function(self.dataset_of, autograph=False)
-        self._traced_images = tf.function(self._parse_images, autograph=False)
+        self._traced_first = tf.function(self._parse_first, autograph=False)
 
     def dataset_of(self, work: Work) -> tf.data.Dataset:
         """A dataset of the one parsed batch."""
@@ -94,7 +98,7 @@ class Stacker:
             after_first = functools.partial(self._after_first, length=length)
             return stacked(rows, lambda *row: after_first(*row_of(row)), size)
 
-        if self._images or self.cache:
+        if self._by_batch or self.cache:
             whole = tf.data.Dataset.from_tensors(inputs).map(work.in_rows).flat_map(from_first)
         else:
             singly = tf.data.Dataset.from_tensor_slices(inputs)
@@ -109,8 +113,14 @@ class Stacker:
 
     def is_at_once(self, length: tf.Tensor | None = None) -> bool:
         """Whether no function of the parser has to be called on each row."""
-        gives_batches = self._images or (self.cache and self.cache.decoder.is_stacked)
+        first = self._by_batch or (self.cache and self.cache.decoder)
+        gives_batches = first and first.is_stacked
         return self.each is None or bool(gives_batches and not self.each.later and length is None)
+
+    @property
+    def can_fail(self) -> bool:
+        is_bare = self._by_batch and self._by_batch.never_fails and self.is_at_once() and not self.batch
+        return self.parses and not is_bare
 
     def at_once(self, work: Work) -> Any:
         """The parsed batch, if `is_at_once`."""
@@ -119,41 +129,41 @@ class Stacker:
         return self._finish(self._unflattened(self._first(work.in_rows(work.inputs))), work)
 
     def _first(self, inputs: Inputs) -> Any:
-        """What the first `each` function gives for a batch: an image parser's, or one that is cached."""
-        if self._images is None:
+        """What the first `each` function gives for a batch: a `RowsFunction`, or one that is cached."""
+        if self._by_batch is None:
             assert self.cache
             return self.cache.columns(inputs.records, inputs.numbers)
-        if self._singly:
-            return self._parse_images(inputs)
+        if self._singly or not self._by_batch.is_stacked or self._by_batch.never_fails:
+            return self._parse_first(inputs)
         any_size = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), inputs)
-        batch = self._traced_images.get_concrete_function(any_size)(inputs)
+        batch = self._traced_first.get_concrete_function(any_size)(inputs)
         for column in tf.nest.flatten(batch):
             column.set_shape([inputs.numbers.shape[0], *column.shape[1:]])
         return batch
 
-    def _parse_images(self, inputs: Inputs) -> Any:
-        assert self._images
+    def _parse_first(self, inputs: Inputs) -> Any:
+        assert self._by_batch
         if cache := self.cache:
             partners = tuple(
                 (cache.decoder.unflattened(cache.columns(*pair)), pair[1]) for pair in inputs.partners
             )
             decoded = cache.decoder.unflattened(cache.columns(inputs.records, inputs.numbers))
             inputs = inputs._replace(records=decoded, partners=partners)
-        return self._images.parse(inputs, self._context)
+        return self._by_batch.parse(inputs, self._context)
 
     def _unflattened(self, first: Any) -> Any:
-        return self.cache.decoder.unflattened(first) if self.cache and not self._images else first
+        return self.cache.decoder.unflattened(first) if self.cache and not self._by_batch else first
 
     def _after_first(self, first: Any, seed: tf.Tensor, number: tf.Tensor, length: tf.Tensor | None) -> Any:
         assert self.each
         value = self.each.after_first(self._unflattened(first), seed, number)
-        return value if length is None else padding.padded(value, length, first_axis=0)
+        return value if length is None else self._padding.apply(value, length)
 
     def example(self, one: Inputs, length: tf.Tensor | None = None) -> Any:
         """What `each` makes of one record, padded to `length`. With no `each`, that is the record."""
         if self.each is None:
             return one.records
-        if self._images or self.cache:
+        if self._by_batch or self.cache:
             first = only_row(self._first(one.as_batch()))
         else:
             first = self.each.first(one.records, one.seeds, one.numbers)
@@ -172,12 +182,12 @@ class Stacker:
             value = self.cache.decoder.unflattened(self.cache.columns(value, numbers))
             value = self.batch.after_first(value, inputs.seeds[0], numbers)
         elif self.batch:
-            value = self.batch(value, inputs.seeds[0], numbers, Context(length=length))
+            value = self.batch(value, inputs.seeds[0], numbers, self._context._replace(length=length))
         if self.batch and not self.each:
             if rows > 1:
                 value = _counted(value, is_real, rows)
             if length is not None and not self._pads_itself:
-                value = padding.padded(value, length, first_axis=1)
+                value = padded(value, length, first_axis=1)
         return _with_weights(value, is_real) if self._weighted else value
 
     def length_of(self, one: Inputs) -> tf.Tensor:
@@ -186,8 +196,15 @@ class Stacker:
             return self.lengths_at_once(one.records[None])[0]
         if self.batch and not self.each:
             alone = _repeated(one, 1)
-            return padding.longest(self.batch(alone.records, seed=one.seeds, record_id=alone.numbers), 1)
-        return padding.longest(self.example(one), 0)
+            return longest(self.batch(alone.records, seed=one.seeds, record_id=alone.numbers), 1)
+        return longest(self.example(one), 0)
+
+    def lengths_of(self) -> Callable[[Inputs], tf.Tensor] | None:
+        """A way to measure many records in one call, if there is one."""
+        if self._by_batch and self.each and not self.each.later and not self.cache:
+            return self._by_batch.longest
+        measure = self.lengths_at_once
+        return measure and (lambda inputs: measure(inputs.records))
 
     @functools.cached_property
     def lengths_at_once(self) -> Function | None:
@@ -229,7 +246,7 @@ def _only_rearrange(first: Stage, *later: Stage) -> bool:
         try:
             for stage in later:
                 after = stage.inline(after, **extras)
-            is_same = padding.variable_tensors(before, 1) == padding.variable_tensors(after, 1)
+            is_same = variable_tensors(before, 1) == variable_tensors(after, 1)
         except Exception:  # It needs AutoGraph or a batch size, so it does compute.
             return False
         return is_same and len(graph.get_operations()) == count

@@ -13,7 +13,7 @@ from official_inputs.files.image_keys import CLASS_NAME_KEY
 from official_inputs.garden.classification import ClassificationTask
 from official_inputs.info.class_lists import some_classes
 from official_inputs.inspection.contact_sheet import Tile
-from official_inputs.parsers.vision.classification import LABEL_KEYS, one_hot_length
+from official_inputs.parsers.vision.class_labels import LABEL_KEYS, one_hot_length
 from official_inputs.predicting.class_names import stored_names
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples

@@ -183,6 +183,7 @@ class ImagePredictor(Predictor, abc.ABC):
         if examples.files:
             return params_for_files(self.description.params)
         params, keys = dict(self.description.params), examples.keys.kinds
+        params.pop("augment", None)
         if params.get("image_field_key") not in keys:
             params.pop("image_field_key", None)
         if "image/format" in keys and examples.keys.values("image/format")[0] != [b"raw"]:

@@ -18,6 +18,7 @@ from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.modes import Mode
 from official_inputs.parsing.built_in import Context, Inputs
 from official_inputs.parsing.parser import Parser, for_sample, make_parser, shrinking
+from official_inputs.parsing.python import Fitting, with_python
 from official_inputs.parsing.stacking import Stacker, Work
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_records
@@ -110,7 +111,8 @@ class Predictor(abc.ABC):
 
     def parse_function(self, examples: Examples) -> Callable[[tf.Tensor], Any]:
         """A function from a vector of payloads to the model's inputs."""
-        parser = shrinking(self.parser_for(examples), self.short_side)
+        parser = with_python(self.parser_for(examples), Fitting(lambda: examples.sample))
+        parser = shrinking(parser, self.short_side)
         context = Context(native=(examples.count or 0) >= _EXAMPLES_FOR_KERNEL)
         stacker = Stacker(parser, self.rows_per_record(examples), weighted=False, context=context)
 

@@ -27,12 +27,18 @@ class Exclusions:
     Args:
         record_sets: The sources' records. Rows' numbers run on from one set to the next.
         since: For the number of each record that is left out, the first step and position without it.
+        takes_numbers: Whether rows need no records.
     """
 
-    def __init__(self, record_sets: Sequence[Records], since: Mapping[int, tuple[int, int]]) -> None:
+    def __init__(
+        self, record_sets: Sequence[Records], since: Mapping[int, tuple[int, int]], takes_numbers: bool
+    ) -> None:
         self.record_sets, firsts = record_sets, first_numbers(record_sets)
         owners = {bisect.bisect(firsts, number) - 1 for number in since}
-        pools = [_fillers_of(each) if slot in owners else {} for slot, each in enumerate(record_sets)]
+        pools = [
+            _fillers_of(each, takes_numbers) if slot in owners else {}
+            for slot, each in enumerate(record_sets)
+        ]
         for slot in owners:
             if all(firsts[slot] + number in since for number in pools[slot]):
                 raise ValueError(
@@ -88,7 +94,7 @@ class Exclusions:
         return tf.cond(tf.size(rows) > 0, rarely(fill), lambda: (numbers, records))
 
 
-def _fillers_of(records: Records) -> dict[int, bytes]:
+def _fillers_of(records: Records, takes_numbers: bool) -> dict[int, bytes]:
     """Sound records from all over the set, by the numbers that rows carry."""
     size, extent = len(records), records.extent
     count = min(size, _FILLERS, max(extent.records_in(_FILLER_BYTES), _RUNS_IF_SEEKS_ARE_DEAR))
@@ -96,7 +102,8 @@ def _fillers_of(records: Records) -> dict[int, bytes]:
     run, slot = np.divmod(np.arange(count), max(count // runs, 1))
     numbers = np.unique(np.minimum(run * size // runs + slot, size - 1))
     places = numbers if records.places is None else records.places[numbers]
-    return {int(places[slot]): record for slot, record in records.take(numbers).undamaged()}
+    found = enumerate([b""] * len(numbers)) if takes_numbers else records.take(numbers).undamaged()
+    return {int(places[slot]): record for slot, record in found}
 
 
 class ReaderWithout(ReaderAround):

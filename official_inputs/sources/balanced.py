@@ -13,6 +13,7 @@ from official_inputs.info.data_info import DataInfo
 from official_inputs.order.balancing import BalancedOrder
 from official_inputs.order.steps import Run
 from official_inputs.reading.continued import Renumbering
+from official_inputs.reading.held import HeldReader, HeldRecords
 from official_inputs.reading.image_reader import ImageReader
 from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader
@@ -83,6 +84,8 @@ def _reader_for_any_order(records: Records, run: Run, may_load: bool) -> BlockRe
     """A reader that takes each record by itself: with a seek, or from memory."""
     if isinstance(records, ImageSet):
         return ImageReader(records, run)
+    if isinstance(records, HeldRecords):
+        return HeldReader(records, dataclasses.replace(run, caches=False))
     assert isinstance(records, RecordSet)
     extent, compressed = records.extent, records.compressed_paths
     # What fits in the pool is held whole by the usual readers too.

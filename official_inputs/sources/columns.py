@@ -20,6 +20,7 @@ from official_inputs.files.index import refuse_changed
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.files.rights import Rights, narrow, rights_of
 from official_inputs.progress import progress_bar
+from official_inputs.reading.held import HeldRecords
 from official_inputs.reading.in_bulk import in_lists, read_in_bulk
 
 COLUMN_VERSION = 1
@@ -39,8 +40,10 @@ class Feature(NamedTuple):
     lengths: np.ndarray  # How many each record has.
 
 
-def column_of(records: Records, key: str) -> np.ndarray:
+def column_of(records: Records, key: str | int) -> np.ndarray:
     """See `IndexedSource.column`."""
+    if isinstance(records, HeldRecords):
+        return records.holder.column(key, records.indices)
     if not isinstance(key, str):
         raise ValueError(f"key={key!r} must be the name of a feature, such as 'image/class/label'.")
     if not len(records):

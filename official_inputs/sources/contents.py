@@ -11,6 +11,7 @@ from official_inputs.files.image_set import ImageSet, checksum
 from official_inputs.files.record_set import Records
 from official_inputs.order.hashing import derive
 from official_inputs.progress import progress_bar
+from official_inputs.reading.held import HeldRecords
 from official_inputs.reading.in_bulk import in_lists, read_in_bulk
 from official_inputs.sources.columns import Feature, features_of, kept_with_index
 
@@ -25,7 +26,10 @@ def contents_of(records: Records) -> np.ndarray:
     if isinstance(records, ImageSet):
         return records.table.contents
     try:
-        hashes = kept_with_index(records, _STORED_AS, lambda: _read(records)).values
+        if isinstance(records, HeldRecords):
+            hashes = records.holder.hashes(records.indices)
+        else:
+            hashes = kept_with_index(records, _STORED_AS, lambda: _read(records)).values
     except StorageError:
         raise
     except DataError:

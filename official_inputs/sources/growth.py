@@ -12,6 +12,7 @@ import numpy as np
 from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import Part, Records, RecordSet
 from official_inputs.reading.continued import Renumbering
+from official_inputs.reading.held import HeldRecords
 
 INVENTORY_VERSION = 1
 
@@ -38,9 +39,7 @@ def earlier_in(records: Records, inventory: Mapping[str, Any] | None, count: int
 
     With no inventory it takes the first. Either way, the caller has to compare their digest.
     """
-    if not inventory or inventory["records"] is None:
-        if inventory and inventory["whole"] is not None:
-            return None
+    if not inventory:
         return Earlier(records.head(count), Renumbering.of([range(count)]))
     found = _found(records, inventory["records"])
     if not found or len(found.records) != count:
@@ -50,12 +49,14 @@ def earlier_in(records: Records, inventory: Mapping[str, Any] | None, count: int
 
 
 def shares_records(records: Records, inventory: Mapping[str, Any]) -> bool:
-    return _found(records, inventory["records"]) is not None
+    return not isinstance(records, HeldRecords) and _found(records, inventory["records"]) is not None
 
 
 def _listed(records: Records) -> Any:
     if isinstance(records, RecordSet):
         return [[part.file.digest, _packed(part.ordinals)] for part in records.parts]
+    if isinstance(records, HeldRecords):
+        return {"name": records.holder.name, "end": int(records.indices[-1]) + 1}
     return _as_text(records.table.identities) if isinstance(records, ImageSet) else None
 
 
@@ -64,6 +65,13 @@ def _found(records: Records, listed: Any) -> Earlier | None:
     if isinstance(records, ImageSet) and isinstance(listed, str):
         numbers = np.flatnonzero(np.isin(records.table.identities, _from_text(listed)))
         return Earlier(records.take(numbers), Renumbering.of([numbers])) if len(numbers) else None
+    if (
+        isinstance(records, HeldRecords)
+        and isinstance(listed, dict)
+        and listed["name"] == records.holder.name
+    ):
+        count = int(np.searchsorted(records.indices, listed["end"]))
+        return Earlier(records.head(count), Renumbering.of([range(count)])) if count else None
     if not isinstance(records, RecordSet) or not isinstance(listed, list):
         return None
     by_digest = collections.defaultdict(collections.deque)  # type: ignore[var-annotated]

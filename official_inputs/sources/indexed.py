@@ -1,6 +1,7 @@
 """Sources whose records can be counted and reached by number, and their subsets."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from official_inputs.info.data_info import DataInfo
 from official_inputs.order import shuffles
 from official_inputs.order.steps import Run
 from official_inputs.reading.continued import Renumbering
+from official_inputs.reading.held import HeldReader, HeldRecords
 from official_inputs.reading.image_reader import ImageReader
 from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader
@@ -28,7 +30,7 @@ from official_inputs.sources.splits import Depth, Splitter
 
 
 class IndexedSource(Source):
-    """What `TFRecords`, `Tfds`, `Images` and their subsets have in common.
+    """What the sources that can be counted, and their subsets, have in common.
 
     Their records are numbered from 0 across the files. `len(source)` counts them, `source[i]` is one
     serialized record, and iterating gives them all in order.
@@ -104,7 +106,7 @@ class IndexedSource(Source):
     def __repr__(self) -> str:
         return f"<{self._name}: {len(self):,} records, block_bytes={self.block_bytes}>"
 
-    def column(self, key: str) -> np.ndarray:
+    def column(self, key: str | int) -> np.ndarray:
         """One feature of every record, in the order of evaluation, so that it lines up with predictions.
 
         | The N records have | The array |
@@ -118,7 +120,8 @@ class IndexedSource(Source):
         them again. That puts its values, such as patients' ids, into the index folder.
 
         Args:
-            key: The feature's name in the records, which have to be `tf.train.Example`s.
+            key: The feature's name in the records, which have to be `tf.train.Example`s. For `Arrays` and an
+                `Indexable` it is a key or a tuple's position, and the values keep their types.
 
         Raises:
             DataError: A record is damaged, also if training would skip it. Or some records have one value and
@@ -333,6 +336,8 @@ def block_reader(records: Records, run: Run) -> BlockReader:
     """The reader that suits the records, and the size of their blocks."""
     if isinstance(records, ImageSet):
         return ImageReader(records, run)
+    if isinstance(records, HeldRecords):
+        return HeldReader(records, dataclasses.replace(run, caches=False))
     assert isinstance(records, RecordSet)
     compressed = records.compressed_paths
     if compressed and run.seed is not None:

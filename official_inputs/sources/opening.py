@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from official_inputs.errors import DataError, InputWarning, StorageError
 from official_inputs.files.finding import Files, find_files
 from official_inputs.files.storage import is_remote
@@ -159,6 +161,20 @@ def as_source(files: Source | Files) -> Source:
     """A bare path stands for `TFRecords`. For another format, the error names the source that reads it."""
     if isinstance(files, Source):
         return files
+    is_table = (
+        isinstance(files, Mapping)
+        or (isinstance(files, np.ndarray) and files.dtype.kind not in "USO")
+        or hasattr(files, "columns")
+    )
+    is_list = isinstance(files, list | tuple) and not all(
+        isinstance(each, str | os.PathLike) for each in files
+    )
+    is_data_set = hasattr(files, "__getitem__") and not isinstance(
+        files, str | bytes | list | tuple | np.ndarray
+    )
+    if is_table or is_data_set or (is_list and hasattr(files[0], "shape")):  # type: ignore[index]
+        kind = "Arrays" if is_table or is_list else "Indexable"
+        raise ValueError(f"A {type(files).__name__} is no source by itself. Pass oi.{kind}(data).")
     try:
         return TFRecords(files)
     except StorageError:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from official.core import exp_factory
 
 from official_inputs.files.access import atomic_path
+from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.garden.classification import (
     ClassificationDataConfig,
     ClassificationTaskConfig,
@@ -26,7 +27,7 @@ from official_inputs.garden.experiments.small import (
 from official_inputs.garden.reading import is_multilabel, like_training, names_data
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.vision.classification import IMAGE_KEYS, LABEL_KEYS, one_hot_length
+from official_inputs.parsers.vision.class_labels import LABEL_KEYS, one_hot_length
 from official_inputs.prepare.writing import record_of
 from official_inputs.sources.indexed import records_of
 

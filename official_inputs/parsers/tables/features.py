@@ -15,7 +15,7 @@ from official_inputs.ops import padding
 from official_inputs.parsers.options import options_from
 from official_inputs.parsers.tables.columns import Column, schema_from
 from official_inputs.parsers.tables.sampled_columns import SampledColumns
-from official_inputs.parsers.tables.table import parse_table
+from official_inputs.parsers.tables.table import from_columns, parse_table, takes_column
 from official_inputs.parsing.built_in import BuiltIn, Context, Inputs, Lengths
 from official_inputs.parsing.parser import Parser
 
@@ -62,6 +62,8 @@ class FeaturesOptions:
         weight: The name of the column of sample weights.
         with_mask: Adds an int32 input `NAME_mask` for each column with a `-1`, labels too. It is 1 where the
             record has a value, and its shape ends with the column's last `-1`.
+        stack: Gives the inputs as one float32 matrix, for a plain MLP. They lie side by side, in the order of
+            `columns`, and have to be numbers of a fixed shape.
     """
 
     schema: Any = None
@@ -69,8 +71,10 @@ class FeaturesOptions:
     label: str | Sequence[str] | None = None
     weight: str | None = None
     with_mask: bool = False
+    stack: bool = False
 
     def __post_init__(self) -> None:
+        check_bool("stack", self.stack)
         check_bool("with_mask", self.with_mask)
         for option, value in (("columns", self.columns), ("label", self.label)):
             is_list = isinstance(value, list | tuple) and value and all(isinstance(x, str) for x in value)
@@ -157,14 +161,19 @@ def features(
     pads = any(column.padding for column in measured)  # Otherwise a Bucket's zeros will do.
 
     def parse(given: Inputs, context: Context) -> Any:
-        records = tf.convert_to_tensor(given.records)
-        rows, count = parse_table(records, columns, rows_per_record), records.shape[0]
+        if isinstance(given.records, Mapping):
+            rows, count = from_columns(given.records, columns), None
+        else:
+            records = tf.convert_to_tensor(given.records)
+            rows, count = parse_table(records, columns, rows_per_record), records.shape[0]
         table = {each.name: padded(each, rows[each.name], count) for each in columns}
         masks = {each.name + _MASK: mask_of(each, rows[each.name], count) for each in masked}
         if pads and context.length is not None:
             fills = {each.name: each.padding for each in columns}, dict.fromkeys(masks, 0)
             table, masks = padding.padded((table, masks), context.length, first_axis=1, fills=fills)
         x = {name: table[name] for name in inputs} | masks
+        if options.stack:
+            x = _side_by_side(list(x.values()))
         if not labelled:
             return x
         label = options.label
@@ -178,7 +187,28 @@ def features(
         with tf.control_dependencies(tf.nest.flatten(rows, expand_composites=True)):
             return tf.reduce_max(lengths, axis=0)
 
-    return Parser(batch=BuiltIn(parse=parse, lengths=Lengths(measure, {}, pads) if measured else None))
+    def on_columns(specs: Mapping[str, tf.TensorSpec]) -> Any:
+        fits = (each.name in specs and takes_column(each, specs[each.name]) for each in columns)
+        return ([each.name for each in columns], dict) if all(fits) else None
+
+    for column in columns if options.stack else ():
+        if column.name in inputs and (
+            column.dtype == tf.string or column.ragged or None in column.padded_shape
+        ):
+            raise ValueError(
+                f"stack=True takes numbers of a fixed shape, and the column {column.name!r} is none. Leave "
+                f"it "
+                "out of columns, or turn it into numbers first, as pandas.get_dummies does."
+            )
+    lengths = Lengths(measure, {}, pads) if measured else None
+    return Parser(batch=BuiltIn(parse=parse, lengths=lengths, on_columns=on_columns))
+
+
+def _side_by_side(columns: Sequence[tf.Tensor]) -> tf.Tensor:
+    floats = [tf.cast(column, tf.float32) for column in columns]
+    if all(column.shape.rank == 1 for column in floats):
+        return tf.transpose(tf.stack(floats))  # Quicker than stacking along the last axis.
+    return tf.concat([tf.reshape(x, [x.shape[0] or -1, x.shape[1:].num_elements()]) for x in floats], 1)
 
 
 def _masked(columns: Sequence[Column], options: FeaturesOptions, mode: Mode) -> list[Column]:

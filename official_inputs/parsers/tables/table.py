@@ -1,7 +1,7 @@
 """Parses a batch of a table's records at once, and casts and shapes its columns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,34 @@ def parse_table(records: tf.Tensor, columns: Sequence[Column], rows_per_record: 
         return _fixed(column, parsed[column.name], rows_per_record)
 
     return {column.name: rows_of(column) for column in columns}
+
+
+def takes_column(column: Column, spec: tf.TensorSpec) -> bool:
+    """Whether `from_columns` gives what parsing would, for an array whose rows have `spec`."""
+    kind = (
+        "bytes_list" if spec.dtype == tf.string else "float_list" if spec.dtype.is_floating else "int64_list"
+    )
+    return (
+        not column.is_variable
+        and not column.is_raw
+        and (kind, spec.shape.num_elements()) == (column.stored, column.size)
+    )
+
+
+def from_columns(batch: Mapping[str, tf.Tensor], columns: Sequence[Column]) -> dict[str, tf.Tensor]:
+    def rows_of(column: Column, values: tf.Tensor) -> tf.Tensor:
+        values = (
+            values
+            if values.dtype == column.dtype
+            else _cast(column, tf.cast(values, _STORED_TYPES[column.stored]))
+        )
+        return (
+            values
+            if values.shape[1:] == column.shape
+            else tf.reshape(values, [values.shape[0] or -1, *column.shape])
+        )
+
+    return {column.name: rows_of(column, batch[column.name]) for column in columns}
 
 
 def _feature(column: Column, rows: int) -> Any:

@@ -2,176 +2,29 @@
 
 import dataclasses
 import enum
-import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
-from official_inputs.errors import as_int, as_number, check_bool, check_choice
 from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.modes import Mode
 from official_inputs.ops import colours, crops, decoding, images
-from official_inputs.ops.autoaugment import AutoAugment, three_augment
+from official_inputs.ops.autoaugment import three_augment
 from official_inputs.ops.batch_fitting import fit_batch, map_and_fit
-from official_inputs.ops.checks import rarely, require
 from official_inputs.ops.fitting import Form, Pending, Placement
-from official_inputs.ops.graphs import traced_once
-from official_inputs.ops.mixup import MixupAndCutmix
-from official_inputs.ops.randaugment import RandAugment
-from official_inputs.ops.regions import RandomErasing
-from official_inputs.ops.rows import Shaped, only_row
+from official_inputs.ops.rows import Shaped, map_rows, only_row
 from official_inputs.order.hashing import chances, derive
 from official_inputs.parsers.options import (
-    as_height_and_width,
-    as_interval,
-    as_sizes,
-    augmenter_from,
     options_from,
 )
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.vision.pixels import PixelOptions
+from official_inputs.parsers.vision.class_labels import LABEL_KEYS, labels_of, stored_form
+from official_inputs.parsers.vision.classification_options import ClassificationOptions
 from official_inputs.parsing.built_in import BuiltIn, Context, ImageFunction, Inputs
 from official_inputs.parsing.parser import Parser
-
-# Model Garden's, then TensorFlow Datasets'.
-LABEL_KEYS = ("image/class/label", "label")
-
-
-def one_hot_length(labels: Sequence[Sequence[int]]) -> int | None:
-    """The number of classes if a sample's `labels` are such vectors, and otherwise None.
-
-    Lists of class numbers vary in length, or hold more than 0 and 1. Only `[0, 1]` could be either, where
-    a record may have several labels.
-    """
-    vectors = [tuple(each) for each in labels if len(each) > 1 and set(each) <= {0, 1}]
-    length = statistics.mode(list(map(len, vectors)) or [0])
-    alike = [each for each in vectors if len(each) == length]
-    is_usual = len(alike) > 0.9 * len(labels)  # An odd record is named when it is parsed.
-    return length if is_usual else None
-
-
-def class_numbers(stored: tf.Tensor, key: str, length: int | None) -> tf.Tensor:
-    """The places of the 1s in the vector `stored`."""
-    is_sound = tf.reduce_all((stored == 0) | (stored == 1))
-    if length:
-        is_sound &= tf.size(stored) == length
-    advice = (
-        f"], which is not a 0 or a 1 for each of {length or 'the'} classes. If the records hold the classes' "
-        "numbers, set stored_one_hot=False."
-    )
-
-    def message() -> list[tf.Tensor | str]:
-        return [f"{key} is [", tf.strings.reduce_join(tf.as_string(stored[:20]), separator=", "), advice]
-
-    return tf.where(require(stored, is_sound, message) == 1)[:, 0]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassificationOptions(PixelOptions):
-    """The options of `classification`. Where Model Garden has a name and a default, they are the same.
-
-    Attributes:
-        output_size: A side, or `[height, width]`.
-        image_field_key: The feature that holds the image. By default `"image/encoded"` or `"image"`.
-        raw_shape: `[height, width]` or `[height, width, channels]`, if that feature holds raw uint8 pixels.
-        decode_jpeg_only: Accepted for Model Garden's configs. Either way, each JPEG takes the fast path.
-        label_field_key: The feature that holds the label. By default `"image/class/label"` or `"label"`.
-        num_classes: A label from this up is an error. One below 0 always is.
-        label_offset: Added to each label. -1 suits records that count from 1.
-        one_hot: Gives a float32 vector in place of an int32 label. It needs `num_classes`.
-        is_multilabel: Gives any number of labels, as a float32 vector of 0 and 1. It needs `num_classes`.
-        stored_one_hot: Whether the records hold a 0 or a 1 for each class, and not the classes' numbers. By
-            default they are read so if the first records look so. With `is_multilabel`, labels that are all
-            `[0, 1]` could be either, so it has to be set.
-        aug_crop: Takes a random crop in training, and a centre crop otherwise. False resizes the whole image.
-        aug_rand_hflip: Mirrors half the images. Turn it off for digits and text.
-        crop_area_range: The random crop's share of the area.
-        crop_aspect_ratio_range: The random crop's width over its height.
-        center_crop_fraction: The centre crop's share of the short side.
-        tf_resize_method: `"bilinear"` or `"bicubic"`.
-        color_jitter: Scales brightness, contrast and saturation, each by a random factor within this of 1.
-        aug_type: `{"type": "randaug", "randaug": {...}}` with the options of `RandAugment`, or
-            `{"type": "autoaug", "autoaug": {...}}` with those of `AutoAugment`.
-        three_augment: Makes the image grey, solarises it or blurs it, as in DeiT III.
-        repeated_augment: In training, each record gives so many examples in a row, each augmented in its own
-            way. An epoch still draws each record once, so with 3, `num_examples` and `steps_per_epoch`
-            triple. For DeiT's length of training, keep your number of steps. The copies are the same on any
-            number of hosts, and the batch size needn't divide by 3. A `Stream` can't do it.
-        random_erasing: A dict with the options of `RandomErasing`. An empty one takes their defaults.
-        mixup_and_cutmix: A dict with the options of `MixupAndCutmix`. An empty one takes their defaults. It
-            needs `num_classes`, and training labels become float32 vectors. For the same form in evaluation,
-            set `one_hot`.
-    """
-
-    output_size: Any = 224
-    image_field_key: str | None = None
-    raw_shape: Any = None
-    decode_jpeg_only: bool = True
-
-    label_field_key: str | None = None
-    num_classes: int | None = None
-    label_offset: int = 0
-    one_hot: bool = False
-    is_multilabel: bool = False
-    stored_one_hot: bool | None = None
-
-    aug_crop: bool = True
-    aug_rand_hflip: bool = True
-    crop_area_range: Sequence[float] = (0.08, 1.0)
-    crop_aspect_ratio_range: Sequence[float] = (3 / 4, 4 / 3)
-    center_crop_fraction: float = 0.875
-    tf_resize_method: str = "bilinear"
-
-    color_jitter: float = 0.0
-    aug_type: Any = None
-    three_augment: bool = False
-    repeated_augment: int | None = None
-    random_erasing: Any = None
-    mixup_and_cutmix: Any = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        augmentations = "aug_crop", "aug_rand_hflip", "three_augment"
-        for name in ("decode_jpeg_only", "one_hot", "is_multilabel", *augmentations):
-            check_bool(name, getattr(self, name))
-        if self.repeated_augment is not None:
-            self._set("repeated_augment", as_int("repeated_augment", self.repeated_augment, minimum=1))
-        if self.stored_one_hot is not None:
-            check_bool("stored_one_hot", self.stored_one_hot)
-        self._set("output_size", as_height_and_width("output_size", self.output_size))
-        if self.raw_shape is not None:
-            shape = as_sizes(
-                "raw_shape", self.raw_shape, (2, 3), "[height, width] or [height, width, channels]"
-            )
-            self._set("raw_shape", (*shape, 1)[:3])
-            if self.raw_shape[2] > 4:
-                raise ValueError(
-                    f"raw_shape={list(shape)} must end with the channels, of which there are 1 to 4."
-                )
-            if self.reduce_jpeg:
-                raise ValueError(
-                    "reduce_jpeg would be ignored: with raw_shape nothing is decoded. Drop one of them."
-                )
-        as_int("label_offset", self.label_offset)
-        if self.num_classes is not None:
-            as_int("num_classes", self.num_classes, minimum=1)
-        elif self.one_hot or self.is_multilabel or self.mixup_and_cutmix is not None:
-            raise ValueError(
-                "one_hot, is_multilabel and mixup_and_cutmix need num_classes, the length of a label."
-            )
-        self._set("crop_area_range", as_interval("crop_area_range", self.crop_area_range, 1))
-        self._set(
-            "crop_aspect_ratio_range", as_interval("crop_aspect_ratio_range", self.crop_aspect_ratio_range)
-        )
-        as_number("center_crop_fraction", self.center_crop_fraction, 0, 1, above=True)
-        check_choice("tf_resize_method", self.tf_resize_method, images.RESIZE_METHODS)
-        as_number("color_jitter", self.color_jitter, 0)
-        self._set("aug_type", augmenter_from(self.aug_type, {"randaug": RandAugment, "autoaug": AutoAugment}))
-        for name, kind in (("random_erasing", RandomErasing), ("mixup_and_cutmix", MixupAndCutmix)):
-            if getattr(self, name) is not None:
-                self._set(name, options_from(kind, getattr(self, name), name))
+from official_inputs.python.records import looks_like_pixels
 
 
 class _Draws(enum.IntEnum):
@@ -182,6 +35,7 @@ class _Draws(enum.IntEnum):
     ERASING = 3
     MIXING = 4
     THREE_AUGMENT = 5
+    VIEWS = 6
 
 
 def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] = ()) -> Parser:
@@ -195,8 +49,8 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     It decodes JPEG, PNG, BMP, GIF and WebP by their content, whether grey, colour or CMYK. Alpha is dropped,
     and an animation gives its first frame. TIFF can't be read, and EXIF orientation is not applied.
 
-    **Augmentation** acts in training only, in this order: the random crop, the flip, `color_jitter`,
-    `aug_type`, `three_augment`, `random_erasing` and `mixup_and_cutmix`.
+    **Augmentation** acts in training, or as `augment` says, in this order: the random crop, the flip,
+    `color_jitter`, `aug_type`, `three_augment`, `random_erasing` and `mixup_and_cutmix`.
 
     **Where it differs from Model Garden's parser:**
 
@@ -219,9 +73,11 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     image_key = keys.find("image_field_key", options.image_field_key, IMAGE_KEYS, "bytes_list")
     features = {image_key: tf.io.FixedLenFeature([], tf.string)}
     label_key, is_number, is_one_hot, length = None, False, False, None
-    if mode is not Mode.PREDICT:
-        advice = ", or use Mode.PREDICT, which needs no labels"
-        usual = [options.label_field_key] if options.label_field_key else LABEL_KEYS
+    usual = [options.label_field_key] if options.label_field_key else LABEL_KEYS
+    lacks_labels = options.views and not options.label_field_key and not any(map(keys.kinds.get, usual))
+    augments = mode is Mode.TRAIN if options.augment is None else options.augment
+    if mode is not Mode.PREDICT and options.with_label and not lacks_labels:
+        advice = ", or for images alone set with_label=False"
         has_floats = keys.kinds.get(next(filter(keys.kinds.get, usual), "")) == {"float_list"}
         is_number = has_floats and options.num_classes in (None, 1) and not options.is_multilabel
         kind = "float_list" if is_number else "int64_list"
@@ -235,18 +91,46 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
         features[label_key] = tf.io.FixedLenFeature([], tf.float32)
     elif label_key:
         features[label_key] = tf.io.RaggedFeature(tf.int64)
-        is_one_hot, length = _stored_form(options, label_key, keys)
+        is_one_hot, length = stored_form(options, label_key, keys)
 
     def read(records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The images, raw or encoded, and the labels."""
         batch = tf.io.parse_example(records, features)
-        stored, labels = batch[image_key], batch.get(label_key)
-        if label_key and not is_number:
-            labels = _labels(labels, label_key, options, is_one_hot, length)
-            labels.set_shape(records.shape.concatenate(labels.shape[1:]))
+        stored = batch[image_key]
         if options.raw_shape:
             stored = decoding.decode_raw(stored, options.raw_shape, options.num_channels)
-        return stored, labels
+        return stored, checked(batch.get(label_key), records.shape[0])
+
+    def checked(labels: Any, count: int | None) -> tf.Tensor | None:
+        if label_key and not is_number:
+            labels = labels_of(labels, label_key, options, is_one_hot, length)
+            labels.set_shape([count, *labels.shape[1:]])
+        return labels
+
+    def on_columns(specs: Mapping[str, tf.TensorSpec]) -> Any:
+        names, spec = [image_key, label_key] if label_key else [image_key], specs.get(image_key)
+        has_pixels = spec and looks_like_pixels(spec.dtype.as_numpy_dtype, spec.shape.as_list())
+        if (
+            not spec
+            or not has_pixels
+            or not all(name in specs and specs[name].shape.is_fully_defined() for name in names)
+        ):
+            return None
+
+        def as_records(columns: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor | None]:
+            pixels, labels = columns[image_key], columns.get(label_key or "")
+            if is_number:
+                labels = tf.cast(tf.reshape(labels, [-1]), tf.float32)
+            elif label_key:
+                width = specs[label_key].shape.num_elements()
+                labels = tf.RaggedTensor.from_tensor(tf.cast(tf.reshape(labels, [-1, width]), tf.int64))
+            (height, width), channels = spec.shape[:2], options.num_channels
+            lines = tf.reshape(pixels, [-1, width, spec.shape[2:].num_elements()])
+            lines = lines if lines.shape[2] == channels else decoding.with_channels(lines, channels)
+            count = pixels.shape[0]
+            return tf.reshape(lines, [count or -1, height, width, channels]), checked(labels, count)
+
+        return names, as_records
 
     def decode(record: tf.Tensor, short_side: int | None) -> tuple[tf.Tensor, tf.Tensor | None]:
         stored, label = only_row(read(record[None]))
@@ -258,7 +142,9 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
 
     def parse(inputs: Inputs, context: Context) -> Any:
         stored, labels = read(inputs.records) if tf.is_tensor(inputs.records) else inputs.records
-        pixels = _images(stored, options, inputs.seeds if mode is Mode.TRAIN else None, context)
+        pixels = (_views if options.views else _images)(
+            stored, options, inputs.seeds if augments else None, context
+        )
         if labels is None:
             return pixels
         is_vector = options.one_hot and not options.is_multilabel
@@ -272,30 +158,34 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
         )
 
     preview = Preview(image=options.shown, labels_objects=False, label_offset=options.label_offset)
-    function = ImageFunction(parse=parse, decode=decode, preview=preview, arrival=options.arrival())
+    # Erasing leaves the range of uint8.
+    arrival = None if options.views or (augments and options.random_erasing) else options.arrival()
+    function = ImageFunction(
+        parse=parse,
+        decode=decode,
+        preview=preview,
+        on_columns=on_columns,
+        takes=("seed",) if augments else (),
+        arrival=arrival,
+    )
     if mode is not Mode.TRAIN:
         return Parser(each=function)
-    arrival = None if options.random_erasing else function.arrival  # Erasing leaves the range of uint8.
+    if options.mixup_and_cutmix and not label_key:
+        raise ValueError("mixup_and_cutmix mixes labels, and there are none. Leave it out.")
     return Parser(
-        each=dataclasses.replace(
-            function, takes=("seed",), repeats=options.repeated_augment or 1, arrival=arrival
-        ),
+        each=dataclasses.replace(function, repeats=options.repeated_augment or 1),
         batch=BuiltIn(parse=mix, takes=("seed",)) if options.mixup_and_cutmix else None,
     )
 
 
-def _stored_form(options: ClassificationOptions, key: str, keys: SampleKeys) -> tuple[bool, int | None]:
-    """Whether the labels are stored as vectors of 0 and 1, and their length if the sample shows it."""
-    labels = keys.values(key)
-    length = one_hot_length(labels)
-    if options.stored_one_hot is not None:
-        return options.stored_one_hot, length
-    if options.is_multilabel and length and all(each == [0, 1] for each in labels):
-        raise ValueError(
-            f"The first records all have [0, 1] in {key}. If that is a 0 or a 1 for each of two classes, set "
-            "stored_one_hot=True. If it means both class 0 and class 1, set stored_one_hot=False."
-        )
-    return bool(length), length
+def _views(
+    stored: Any, options: ClassificationOptions, seeds: tf.Tensor | None, context: Context
+) -> tf.Tensor:
+    """`_images` several times, side by side along the second axis."""
+    if tf.is_tensor(stored) and stored.dtype == tf.string and not options.reduce_jpeg:
+        stored = map_rows(lambda encoded: decoding.decode_image(encoded, options.num_channels), stored)
+    own = [None if seeds is None else derive(seeds, _Draws.VIEWS, view) for view in range(options.views or 1)]
+    return tf.stack([_images(stored, options, each, context) for each in own], 1)
 
 
 def _images(
@@ -309,6 +199,9 @@ def _images(
     else:
         sizes = tf.tile(tf.shape(stored)[None, 1:3], [tf.shape(stored)[0], 1])
     placement = _placement(sizes, options, seeds)
+    if options.pad_crop and seeds is not None:
+        stored, placement = _padded(stored, placement, options, seeds, native)
+        is_encoded = False
     takes_uint8 = options.color_jitter or options.aug_type or options.three_augment
     goes_on = seeds is not None and (takes_uint8 or options.random_erasing)
     form = (
@@ -333,13 +226,29 @@ def _images(
     return map_and_fit(augmented, batch, seeds, native=native) if goes_on else batch
 
 
+def _padded(
+    stored: Any, placement: Placement, options: ClassificationOptions, seeds: tf.Tensor, native: bool
+) -> tuple[tf.Tensor, Placement]:
+    """The whole images at their size with a black border, and where each is then cropped and flipped."""
+    size, border = options.output_size, options.pad_crop
+    if tf.is_tensor(stored) and stored.dtype == tf.string:
+        stored = map_rows(lambda encoded: decoding.decode_image(encoded, options.num_channels), stored)
+    if isinstance(stored, Shaped) or stored.shape[1:3] != size:
+        stored = fit_batch(stored, placement._replace(flips_after=None), Form("uint8"), native=native)
+    corners = tf.cast(chances(seeds, 2) * (2 * border + 1), tf.int32)
+    boxes = tf.concat([corners, tf.zeros_like(corners) + size], 1)
+    padded = tf.pad(stored, [[0, 0], [border, border], [border, border], [0, 0]])
+    return padded, placement._replace(box=boxes)
+
+
 def _placement(sizes: tf.Tensor, options: ClassificationOptions, seeds: tf.Tensor | None) -> Placement:
     """The crops and flips of a batch. Each depends on its own seed and size alone."""
-    boxes = crops.centre_boxes(sizes, options.center_crop_fraction) if options.aug_crop else None
+    is_cropped = options.aug_crop and not options.pad_crop
+    boxes = crops.centre_boxes(sizes, options.center_crop_fraction) if is_cropped else None
     placement = Placement(box=boxes, scaled=options.output_size, method=options.tf_resize_method)
     if seeds is None:
         return placement
-    if options.aug_crop:
+    if is_cropped:
         ranges = options.crop_area_range, options.crop_aspect_ratio_range
         placement = placement._replace(
             box=crops.random_boxes(sizes, chances(seeds, crops.CHANCES), *ranges, boxes)
@@ -364,75 +273,3 @@ def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor
             tf.cast(image, tf.float32), derive(seed, _Draws.ERASING), *options.mean_and_stddev()
         )
     return image
-
-
-class _LabelRule(NamedTuple):
-    key: str
-    label_offset: int
-    num_classes: int | None
-    is_multilabel: bool
-    is_one_hot: bool
-    one_hot_length: int | None
-
-
-def _labels(
-    stored: tf.RaggedTensor, key: str, options: ClassificationOptions, is_one_hot: bool, length: int | None
-) -> tf.Tensor:
-    """A batch's class numbers, or with `is_multilabel` its vectors."""
-    rule = _LabelRule(
-        key, options.label_offset, options.num_classes, options.is_multilabel, is_one_hot, length
-    )
-
-    def each_by_itself() -> tf.Tensor:
-        return _checked_labels(stored.values, stored.row_splits, rule)
-
-    if is_one_hot or options.is_multilabel:
-        return each_by_itself()
-    labels = stored.values + options.label_offset
-    are_sound = tf.reduce_all(stored.row_lengths() == 1) & tf.reduce_all(_is_class(labels, rule))
-    return tf.cond(are_sound, lambda: tf.cast(labels, tf.int32), rarely(each_by_itself))
-
-
-@traced_once
-def _checked_labels(values: tf.Tensor, splits: tf.Tensor, rule: _LabelRule) -> tf.Tensor:
-    def label(row: tf.Tensor) -> tf.Tensor:
-        own = values[splits[row] : splits[row + 1]]
-        return _label(class_numbers(own, rule.key, rule.one_hot_length) if rule.is_one_hot else own, rule)
-
-    spec = tf.TensorSpec([rule.num_classes]) if rule.is_multilabel else tf.TensorSpec([], tf.int32)
-    return tf.map_fn(label, tf.range(tf.size(splits) - 1), fn_output_signature=spec)
-
-
-def _is_class(labels: tf.Tensor, rule: _LabelRule) -> tf.Tensor:
-    return tf.cast(labels, tf.uint64) < (rule.num_classes or 2**31)  # Negative numbers become huge.
-
-
-def _label(stored: tf.Tensor, rule: _LabelRule) -> tf.Tensor:
-    labels, classes = stored + rule.label_offset, rule.num_classes
-    is_class = _is_class(labels, rule)
-    is_sound = tf.reduce_all(is_class)
-    if not rule.is_multilabel:
-        is_sound &= tf.size(stored) == 1
-
-    def message() -> list[Any]:
-        allowed = f"outside 0 to {classes - 1} (num_classes={classes})" if classes else "no class number"
-        out_of_range = [
-            "The label ",
-            tf.strings.reduce_join(tf.as_string(tf.boolean_mask(stored, ~is_class)[:1])),
-            f" with label_offset={rule.label_offset} is {allowed}. If the records count classes from 1, "
-            "as ImageNet records do, set label_offset=-1 or add one to num_classes.",
-        ]
-        is_vector = (tf.size(stored) > 1) & tf.reduce_all((stored == 0) | (stored == 1))
-        ways_out = "stored_one_hot=True for a 0 or a 1 for each class.", "is_multilabel=True for any number."
-        miscounted = [
-            "The record has ",
-            tf.as_string(tf.size(stored)),
-            f" labels in {rule.key}. Each record needs one, or set ",
-            tf.where(is_vector, *ways_out),
-        ]
-        return [tf.where(tf.reduce_all(is_class), *map(tf.strings.join, (miscounted, out_of_range)))]
-
-    labels = tf.cast(require(labels, is_sound, message), tf.int32)
-    if rule.is_multilabel:
-        return tf.minimum(tf.reduce_sum(tf.one_hot(labels, classes), 0), 1.0)
-    return tf.reshape(labels, [])

@@ -122,7 +122,8 @@ class PixelOptions:
         """An example's image with its `form` undone, for a preview."""
         inputs = example[0] if isinstance(example, tuple) else example
         image = inputs["image"] if isinstance(inputs, Mapping) else inputs
-        image = image if self.data_format == "channels_last" else np.moveaxis(image, 0, -1)
+        image = image if self.data_format == "channels_last" else np.moveaxis(image, -3, -1)
+        image = np.hstack(list(image)) if image.ndim == 4 else image  # Several views.
         mean, stddev = (0, 1) if self.dtype == "uint8" else self.mean_and_stddev()
         return image * np.array(stddev, float) + mean
 
