@@ -72,7 +72,7 @@ BUILD_INPUTS := setup.cfg setup.py
 
 .venvs/backends/.installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(@D)
-	$(LEAN_INSTALL) jax torch==2.13.0 torchvision lightning orbax-checkpoint albumentations datasets
+	$(LEAN_INSTALL) jax torch==2.13.0 lightning orbax-checkpoint albumentations datasets
 	@touch $@
 
 # The oldest that we allow, to be put in front of .venv's. The newest TensorFlow wants a newer Keras.

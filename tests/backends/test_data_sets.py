@@ -1,4 +1,4 @@
-"""Hugging Face's and PyTorch's data sets, with Albumentations and torchvision."""
+"""Hugging Face's and PyTorch's data sets, with Albumentations."""
 
 import os
 
@@ -42,15 +42,15 @@ def test_hugging_face_with_albumentations():
     assert_exact_and_fresh(oi.InputFn(oi.Indexable(inside), lambda row: (row["n"], row["x"]), "train", 6))
 
 
-def test_torchvision_inside_a_data_set(tmp_path):
-    from torchvision import datasets
-    from torchvision.transforms import v2
+def test_a_data_set_that_draws_from_pytorch():
+    class Noisy(torch.utils.data.Dataset):
+        def __len__(self):
+            return 6
 
-    for number in range(6):
-        (tmp_path / str(number)).mkdir()
-        picture(number).save(tmp_path / f"{number}/a.jpg")
-    transform = v2.Compose([v2.RandomResizedCrop(16), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
-    source = oi.Indexable(datasets.ImageFolder(tmp_path, transform))
-    assert_exact_and_fresh(oi.InputFn(source, lambda image, label: (label, image), "train", 6))
-    images, _ = next(oi.Loader(oi.InputFn(source, None, "train", 6), to="torch"))
-    assert (images.shape, images.dtype) == ((6, 3, 16, 16), torch.float32)
+        def __getitem__(self, index):
+            return index, torch.rand(3, 4, 4)
+
+    fn = oi.InputFn(oi.Indexable(torch.utils.data.Subset(Noisy(), range(6))), None, "train", 6)
+    assert_exact_and_fresh(fn)
+    _, images = next(oi.Loader(fn, to="torch"))
+    assert (images.shape, images.dtype) == ((6, 3, 4, 4), torch.float32)
