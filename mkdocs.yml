@@ -28,6 +28,7 @@ nav:
       - Bring your data:
           - guides/read-images.md
           - guides/read-records.md
+          - guides/use-python.md
           - guides/convert-data.md
           - guides/read-parquet-and-jsonl.md
           - guides/read-webdataset.md

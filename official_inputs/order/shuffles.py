@@ -169,6 +169,8 @@ class ShortBlockOrder(Order):
         whole_blocks = size // block
         if not tf.is_tensor(whole_blocks) and whole_blocks == 0:
             return depth
+        if not any(map(tf.is_tensor, (count, block))) and count == block == 1:  # The same, in fewer ops.
+            return self._blocks_at(epoch, depth, tf.convert_to_tensor(size, tf.int64))
         # What doesn't make a whole block for every lane is shared out, and joins the last windows.
         body = whole_blocks // count * block
         in_rest = count * body + even_start(lane, size - count * body, count) + depth - body

@@ -28,7 +28,7 @@ class Parsing:
         """Parses each batch. A whole one has `size` records. `cores` are the running machine's, if known."""
         if not (self.stacker.can_fail or self._run.skips):
             # Gathering large rows is worth a second thread.
-            threads = 2 if self.stacker.parses else None
+            threads = 4 if self.stacker.parses else None
             return batches.map(lambda rows: self.stacker.at_once(self.work(rows, size)), threads)
         parsed = self._side_by_side(batches, self._guard(size), size, cores)
         return skipping.logged(parsed, size, self._run.training) if self._run.skips else parsed

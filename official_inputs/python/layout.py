@@ -1,6 +1,7 @@
 """The structure, types and shapes of what a function or a data set gives, and its examples as columns."""
 
 import itertools
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,11 @@ class Leaf(NamedTuple):
     @property
     def is_fixed(self) -> bool:
         return None not in self.shape
+
+    @property
+    def row_bytes(self) -> int:
+        """0 unless it is numbers of a fixed shape."""
+        return math.prod(self.shape) * self.dtype.itemsize if self.is_fixed and self.dtype != TEXT else 0  # type: ignore[arg-type]
 
 
 class Layout(NamedTuple):
@@ -85,6 +91,8 @@ def as_array(value: Any) -> np.ndarray:
     """Text becomes bytes, and Python's floats float32. Pillow's and PyTorch's values keep their types."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
+    if type(value) is int:
+        return np.array(value, np.int64)
     if isinstance(value, str | bytes):
         return np.array(value.encode() if isinstance(value, str) else bytes(value), object)
     array = np.asarray(value.detach() if hasattr(value, "detach") else value)

@@ -1,12 +1,13 @@
 """The worker processes that all of a program's functions and data sets share.
 
-A library's pool would pickle each result and pass it through one thread. Here it goes straight from a socket
-into the batch, which for images is several times quicker.
+A library's pool would pickle each result and pass it through one thread. Here workers write straight into
+the batch, which for images is several times quicker.
 """
 
 import atexit
 import concurrent.futures
 import contextlib
+import itertools
 import os
 import pickle
 import queue
@@ -22,10 +23,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from official_inputs.files.workers import CORES
-from official_inputs.ops.buffers import new_array
-from official_inputs.python.layout import TEXT, Layout, Leaf
+from official_inputs.ops.buffers import ALIGNMENT, new_shared
+from official_inputs.python.layout import Layout
 from official_inputs.python.shipping import Shipped
-from official_inputs.python.worker import Failure, Request, bytes_of, fill, receive, send
+from official_inputs.python.worker import Column, Failure, Request, Room, receive, send
 
 Result = TypeVar("Result")
 
@@ -52,7 +53,6 @@ class _Process:
         package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
         program = f"import sys; sys.path.append({package!r}); import {Request.__module__} as w; w.main()"
         with theirs:
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**22)
             self.process = subprocess.Popen(
                 [sys.executable, "-c", program, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
@@ -129,13 +129,6 @@ class Examples(NamedTuple):
         return Examples(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
 
 
-class Column(NamedTuple):
-    """A leaf's values for some examples. If their `shapes` differ, they lie end to end in a vector."""
-
-    values: np.ndarray
-    shapes: np.ndarray | None
-
-
 class Program:
     """Takes each example from one of `datasets`, if there are any, and calls `functions` on it in turn."""
 
@@ -145,33 +138,32 @@ class Program:
         self._datasets, self._functions = datasets, functions
         self._size, self._seconds = workers or USUAL_WORKERS, 1.0  # For each example, as last seen.
 
-    def _ask(
-        self, examples: Examples, finish: Any, read: Callable[..., Result], **more: Any
-    ) -> Result | None:
+    def _ask(self, examples: Examples, finish: Any, files: Sequence[int] = (), **more: Any) -> Any:
+        """A worker's answer, or None if it is killed again and again."""
         places = examples.places and [(self._datasets[n].note.key, index) for n, index in examples.places]
         keys = [each.note.key for each in self._functions]
         values = pickle.dumps(examples.values, 4) if examples.values else None
         request = Request(examples.seeds, examples.numbers, places, values, keys, finish, **more)
 
-        def talk(connection: socket.socket) -> Result:
+        def talk(connection: socket.socket) -> Any:
             began = time.perf_counter()
-            send(connection, request)
-            result = read(receive(connection)[0], connection)
+            send(connection, request, files)
+            answer, _ = receive(connection)
             self._seconds = (time.perf_counter() - began) / len(examples.seeds)
-            return result
+            return answer
 
         return _pool(self._size).exchange([*self._datasets, *self._functions], talk)
 
     def _in_chunks(self, count: int, work: Callable[[slice], Result]) -> list[Result]:
         size = max(-(-count // self._size), int(_SHORTEST_CHUNK_SECONDS / self._seconds), 1)
         chunks = [slice(start, min(start + size, count)) for start in range(0, count, size)]
-        return list(_pool(self._size).threads.map(work, chunks))
+        return list((_pool(self._size).threads.map if chunks[1:] else map)(work, chunks))
 
     def each(self, examples: Examples, finish: Callable[[Any], Any]) -> list[Any]:
         """What `finish` makes of each example in the worker, or its `Failure`."""
 
         def work(rows: slice) -> list[Any]:
-            if (found := self._ask(examples.part(rows), finish, lambda reply, _: reply)) is not None:
+            if (found := self._ask(examples.part(rows), finish)) is not None:
                 return found
             if rows.stop - rows.start == 1:
                 return [Failure(_KILLED.format(_TRIES))]
@@ -181,39 +173,32 @@ class Program:
 
     def columns(self, examples: Examples, layout: Layout, *, with_values: bool = True) -> list[Column]:
         """The examples' leaves. Raises `ExampleError` if one fails."""
-        count = len(examples.seeds)
-        stacked = [
-            _room_for(leaf, count) if leaf.is_fixed and with_values else None for leaf in layout.leaves
-        ]
+        count, size, starts = len(examples.seeds), 0, {}
+        for slot, leaf in enumerate(layout.leaves):
+            if with_values and leaf.row_bytes:
+                starts[slot], size = size, size + -(-count * leaf.row_bytes // ALIGNMENT) * ALIGNMENT
+        memory, flat = new_shared(size) if size else (None, None)
 
-        def work(rows: slice) -> list[Any]:
-            def read(reply: Any, connection: socket.socket) -> Any:
-                if isinstance(reply, Failure):
-                    return reply
-                found = []
-                for leaf, whole, shapes, texts in zip(layout.leaves, stacked, *reply, strict=True):
-                    sizes = shapes and np.array(shapes, np.int32)
-                    size = int(sizes.prod(1, np.int64).sum()) if shapes and with_values else 0
-                    own = np.empty(size, leaf.dtype) if whole is None else whole[rows].reshape(-1)
-                    if texts:
-                        own[:] = np.concatenate(texts, axis=None)
-                    elif len(own):
-                        fill(connection, bytes_of(own))
-                    found.append((own, sizes))
-                return found
+        def work(rows: slice) -> Any:
+            offsets = {
+                slot: start + rows.start * layout.leaves[slot].row_bytes for slot, start in starts.items()
+            }
+            room, files = (Room(memory.key, offsets), [memory.file.fileno()]) if memory else (None, [])
+            found = self._ask(examples.part(rows), layout, files, sends_values=with_values, room=room)
+            return found or Failure(_KILLED.format(_TRIES))
 
-            found = self._ask(examples.part(rows), layout, read, sends_values=with_values)
-            if found is None or isinstance(found, Failure):
-                raise ExampleError(found or Failure(_KILLED.format(_TRIES)))
-            return found
+        # Only once all chunks are done, or a worker could go on writing to memory that is used again.
+        chunks = self._in_chunks(count, work)
+        if failure := next((each for each in chunks if isinstance(each, Failure)), None):
+            raise ExampleError(failure)
 
-        by_leaf = zip(*self._in_chunks(count, work), strict=True)
-        return [
-            Column(whole, None) if leaf.is_fixed else Column(*map(np.concatenate, zip(*chunks, strict=True)))  # type: ignore[arg-type]
-            for leaf, whole, chunks in zip(layout.leaves, stacked, by_leaf, strict=True)
-        ]
+        def column(slot: int, leaf: Any) -> Column:
+            if flat is not None and slot in starts:
+                values = flat[starts[slot] :][: count * leaf.row_bytes].view(leaf.dtype)
+            else:
+                values, shapes = map(np.concatenate, zip(*(chunk[slot] for chunk in chunks), strict=True))
+                if not leaf.is_fixed or not with_values:
+                    return Column(values, shapes)
+            return Column(values.reshape(count, *leaf.shape), None)
 
-
-def _room_for(leaf: Leaf, count: int) -> np.ndarray:
-    shape: Any = (count, *leaf.shape)
-    return np.empty(shape, TEXT) if leaf.dtype == TEXT else new_array(shape, leaf.dtype)
+        return list(itertools.starmap(column, enumerate(layout.leaves)))

@@ -1,37 +1,54 @@
 """The generators that ordinary code draws from: Python's, NumPy's, PyTorch's, and Albumentations' own."""
 
 import functools
-import random
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 # What holds a transform is near the function or the data set, and small.
 _DEEPEST, _MOST_ITEMS = 8, 256
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
-def seed_all(seed: int, transforms: Sequence[Any]) -> None:
-    """`seed` has 128 bits."""
-    random.seed(seed)
-    np.random.seed(seed >> 32 & 2**32 - 1)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed >> 64 & 2**63 - 1)
-    if cv2 := sys.modules.get("cv2"):
-        cv2.setRNGSeed(seed & 2**31 - 1)
+class Generator(NamedTuple):
+    """A global generator, of a module that may not be loaded. `seed` takes 128 bits."""
+
+    module: str
+    seed: Callable[[Any, int], Any]
+    state: Callable[[Any], Any]
+
+
+GENERATORS = (
+    Generator("random", lambda module, seed: module.seed(seed), lambda module: module.getstate()),
+    Generator(
+        "numpy.random",
+        lambda module, seed: module.seed(seed >> 32 & 2**32 - 1),
+        lambda module: (lambda state: (state[1].tobytes(), state[2:]))(module.get_state()),
+    ),
+    Generator(
+        "torch",
+        lambda module, seed: module.default_generator.manual_seed(seed >> 64 & 2**63 - 1),
+        lambda module: module.default_generator.get_state().numpy().tobytes(),
+    ),
+)
+
+
+def states() -> dict[Generator, Any]:
+    """One is equal before and after any code that draws nothing from it."""
+    return {each: each.state(sys.modules[each.module]) for each in GENERATORS if each.module in sys.modules}
+
+
+def drawn_since(before: dict[Generator, Any]) -> set[Generator]:
+    return {each for each, state in states().items() if before.get(each) != state}
+
+
+def seed_all(seed: int, generators: Iterable[Generator], transforms: Sequence[Any]) -> None:
+    for each in generators:
+        each.seed(sys.modules[each.module], seed)
     for number, transform in enumerate(transforms):
         transform.set_random_seed((seed + number * 0x9E3779B9) % 2**32)
-
-
-def global_state() -> Any:
-    """It is equal before and after any code that draws nothing from the global generators."""
-    numpy, torch = np.random.get_state(), sys.modules.get("torch")
-    of_torch = torch and torch.default_generator.get_state().numpy().tobytes()
-    return random.getstate(), numpy[1].tobytes(), numpy[2:], of_torch  # type: ignore[index]
 
 
 def transforms_in(holder: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import mmap
 import os
 import pickle
 import socket
@@ -14,12 +15,25 @@ import numpy as np
 
 from official_inputs.files.workers import serve_parent
 from official_inputs.python import seeding
-from official_inputs.python.layout import TEXT, Layout
+from official_inputs.python.layout import Layout
 from official_inputs.python.shipping import Note, loaded
 
 _EXTRAS = ("rng", "record_id")
-# Smaller rows are joined before they are sent, since a call into the kernel costs more than the copy.
-_SENT_SINGLY_BYTES = 2**15
+_MOST_MAPPED = 12
+
+
+class Room(NamedTuple):
+    """Where in some shared memory the rows of each leaf go, by its slot. The memory's file comes with it."""
+
+    key: int
+    offsets: dict[int, int]
+
+
+class Column(NamedTuple):
+    """A leaf's values for some examples. If they have `shapes`, they lie end to end in a vector."""
+
+    values: np.ndarray
+    shapes: np.ndarray | None
 
 
 class Request(NamedTuple):
@@ -40,6 +54,7 @@ class Request(NamedTuple):
     functions: Sequence[int]
     finish: Callable[[Any], Any] | Layout
     sends_values: bool = True
+    room: Room | None = None
 
 
 class Failure(NamedTuple):
@@ -66,58 +81,54 @@ def receive(connection: socket.socket) -> tuple[Any, list[int]]:
     head, descriptors, _, _ = socket.recv_fds(connection, 8, 1)
     if len(head) < 8:
         raise EOFError
-    fill(connection, content := bytearray(int.from_bytes(head, "little")))
-    return pickle.loads(content), descriptors
-
-
-def fill(connection: socket.socket, memory: Any) -> None:
-    view = memoryview(memory)
+    view = memoryview(content := bytearray(int.from_bytes(head, "little")))
     while len(view):
         if not (count := connection.recv_into(view, 0, socket.MSG_WAITALL)):
             raise EOFError
         view = view[count:]
-
-
-def bytes_of(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return pickle.loads(content), descriptors
 
 
 class _Loaded:
     """A data set or a function.
 
     Attributes:
-        draws: Whether it is known to draw random numbers. Until then it runs unseeded, which is quicker.
+        generators: Those that it is known to draw from. Seeding the others would only cost time.
+        transforms: What it holds that has a generator of its own.
+        takes_batches: Whether its `__getitems__` may be used.
     """
 
     def __init__(self, value: Any) -> None:
         self.value, self.transforms = value, seeding.transforms_in(value)
+        self.generators: set[seeding.Generator] = set()
+        self.takes_batches = hasattr(value, "__getitems__") and not self.transforms
         parameters: Any = {}
         with contextlib.suppress(TypeError, ValueError):  # A data set, or a function with no signature.
             parameters = inspect.signature(value).parameters
         self._extras = [name for name in _EXTRAS if name in parameters]
         needed = [p for name, p in parameters.items() if name not in _EXTRAS and p.default is p.empty]
         self._spreads = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in needed) > 1
-        self.draws = bool(self.transforms) or "rng" in self._extras
 
-    def seed(self, seed: int, stage: int) -> int:
-        seed = (seed + stage * 0x9E3779B97F4A7C15F39CC0605CEDC835) % 2**128
-        seeding.seed_all(seed, self.transforms)
-        return seed
-
-    def call(self, example: Any, seed: int, number: int) -> Any:
-        extras = {name: np.random.default_rng(seed) if name == "rng" else number for name in self._extras}
-        return self.value(*(example if self._spreads and isinstance(example, tuple) else [example]), **extras)
+    def call(self, example: Any, seed: int, stage: int, number: int) -> Any:
+        arguments = example if self._spreads and isinstance(example, tuple) else (example,)
+        if not self._extras:
+            return self.value(*arguments)
+        extras = {
+            name: np.random.default_rng([seed, stage]) if name == "rng" else number for name in self._extras
+        }
+        return self.value(*arguments, **extras)
 
 
 class _Worker:
     def __init__(self, connection: socket.socket) -> None:
         self._connection, self._loaded = connection, dict[int, _Loaded]()
+        self._memories: dict[int, mmap.mmap] = {}
 
     def serve(self) -> None:
         while True:
             message, descriptors = receive(self._connection)
             if isinstance(message, Request):
-                self._answer(message)
+                self._answer(message, descriptors)
             elif isinstance(message, Note):
                 send(self._connection, self._load(message, descriptors[0]))
             else:  # The keys of what is no longer needed.
@@ -132,69 +143,91 @@ class _Worker:
             os.close(descriptor)
         return None
 
-    def _answer(self, request: Request) -> None:
-        layout = request.finish if isinstance(request.finish, Layout) else None
-        finish: Any = layout.arrays_of if layout else request.finish
+    def _answer(self, request: Request, descriptors: list[int]) -> None:
+        memory = self._memory(request.room.key, descriptors[0]) if request.room else None
         keys = {*request.functions, *(key for key, _ in request.places or ())}
-        used, rows = [self._loaded[key] for key in keys], None
-        if not any(each.draws for each in used):
-            before = seeding.global_state()
-            rows = self._rows(request, finish, is_seeded=False)
-            if seeding.global_state() != before:
-                rows = None
-                for each in used:
-                    each.draws = True
-        had_torch = "torch" in sys.modules
-        rows = rows or self._rows(request, finish, is_seeded=True)
-        if not had_torch and "torch" in sys.modules:  # The first example has drawn before that was seeded.
-            rows = self._rows(request, finish, is_seeded=True)
+        used = [self._loaded[key] for key in keys]
+        while True:
+            columns = _Columns(request, memory) if isinstance(request.finish, Layout) else None
+            generators, before = set().union(*(each.generators for each in used)), seeding.states()
+            rows = self._rows(request, columns.add if columns else request.finish, generators)  # type: ignore[arg-type]
+            if not (unseeded := seeding.drawn_since(before) - generators):
+                break
+            for each in used:
+                each.generators |= unseeded
         failure = next((row for row in rows if isinstance(row, Failure)), None)
-        if layout is None or failure:
-            send(self._connection, failure if layout else rows)
-        else:
-            self._send_columns(layout, list(zip(*rows, strict=True)), request.sends_values)
+        send(self._connection, (failure or columns.others()) if columns else rows)
 
-    def _rows(self, request: Request, finish: Callable[[Any], Any], *, is_seeded: bool) -> list[Any]:
+    def _memory(self, key: int, descriptor: int) -> mmap.mmap:
+        """Mapping it anew would cost a page fault for each 4 KiB."""
+        self._memories[key] = self._memories.pop(key) if key in self._memories else mmap.mmap(descriptor, 0)
+        os.close(descriptor)
+        if len(self._memories) > _MOST_MAPPED:
+            del self._memories[next(iter(self._memories))]
+        return self._memories[key]
+
+    def _rows(self, request: Request, finish: Callable[[Any], Any], generators: Any) -> list[Any]:
         # A function may write to what it gets, and this may be run twice.
-        values = pickle.loads(request.values) if request.values else None
-        values = values or (None if is_seeded else self._at_once(request.places or []))
-        rows = []
+        values = pickle.loads(request.values) if request.values else self._at_once(request.places or [])
+        functions = [self._loaded[key] for key in request.functions]
+        held, rows = [transform for each in functions for transform in each.transforms], []
         for slot, (seed, number) in enumerate(zip(request.seeds, request.numbers, strict=True)):
             try:
                 if values:
+                    seeding.seed_all(seed, generators, held)
                     example = values[slot]
                 else:
                     key, index = request.places[slot]  # type: ignore[index]
-                    if is_seeded:
-                        self._loaded[key].seed(seed, 0)
-                    example = self._loaded[key].value[index]
-                for stage, key in enumerate(request.functions, 1):
-                    function = self._loaded[key]
-                    example = function.call(example, function.seed(seed, stage) if is_seeded else 0, number)
+                    dataset = self._loaded[key]
+                    seeding.seed_all(seed, generators, held + dataset.transforms)
+                    example = dataset.value[index]
+                for stage, function in enumerate(functions):
+                    example = function.call(example, seed, stage, number)
                 rows.append(finish(example))
             except Exception as error:
                 rows.append(Failure.of(error))
         return rows
 
     def _at_once(self, places: list[tuple[int, int]]) -> list[Any] | None:
-        """The items by `__getitems__`, if they are of one data set that has it. A failure shows singly."""
+        """The items by `__getitems__`, if they are of one data set, and it draws nothing."""
         keys, indices = zip(*places, strict=True)
-        with contextlib.suppress(Exception):
-            items = self._loaded[keys[0]].value.__getitems__(list(indices)) if len(set(keys)) == 1 else None
-            return items if isinstance(items, list) and len(items) == len(indices) else None
-        return None
+        if not (dataset := self._loaded[keys[0]]).takes_batches or len(set(keys)) > 1:
+            return None
+        before, items = seeding.states(), None
+        with contextlib.suppress(Exception):  # The failure then shows singly.
+            items = dataset.value.__getitems__(list(indices))
+        dataset.takes_batches = not seeding.drawn_since(before)
+        return (
+            items
+            if dataset.takes_batches and isinstance(items, list) and len(items) == len(indices)
+            else None
+        )
 
-    def _send_columns(self, layout: Layout, columns: list[Sequence[np.ndarray]], sends_values: bool) -> None:
-        """First the shapes and the texts, and then the numbers' bytes, which the parent receives in place."""
-        pairs = list(zip(layout.leaves, columns, strict=True))
-        shapes = [None if leaf.is_fixed else [row.shape for row in rows] for leaf, rows in pairs]
-        texts = [rows if leaf.dtype == TEXT and sends_values else None for leaf, rows in pairs]
-        send(self._connection, (shapes, texts))
-        for leaf, rows in pairs if sends_values else ():
-            if leaf.dtype != TEXT:
-                is_large = rows[0].nbytes >= _SENT_SINGLY_BYTES
-                for part in rows if is_large else [np.concatenate(rows, axis=None)]:
-                    self._connection.sendall(bytes_of(part))  # type: ignore[arg-type]
+
+class _Columns:
+    """Writes numbers of a fixed shape straight into the batch, and collects the others."""
+
+    def __init__(self, request: Request, memory: mmap.mmap | None) -> None:
+        assert isinstance(request.finish, Layout)
+        self._layout, self._sends_values, self._row = request.finish, request.sends_values, 0
+        offsets, count = request.room.offsets if request.room else {}, len(request.seeds)
+        shapes: list[Any] = [(count, *leaf.shape) for leaf in self._layout.leaves]
+        self._columns: list[Any] = [
+            np.ndarray(shapes[slot], leaf.dtype, memory, offsets[slot]) if slot in offsets else [None] * count
+            for slot, leaf in enumerate(self._layout.leaves)
+        ]
+
+    def add(self, example: Any) -> None:
+        for column, array in zip(self._columns, self._layout.arrays_of(example), strict=True):
+            column[self._row] = array
+        self._row += 1
+
+    def others(self) -> list[Column | None]:
+        def joined(rows: list[np.ndarray]) -> Column:
+            values = np.concatenate(rows, axis=None) if self._sends_values else np.zeros(0)
+            return Column(values, np.array([row.shape for row in rows], np.int32))
+
+        return [joined(each) if isinstance(each, list) else None for each in self._columns]
 
 
 def main() -> None:

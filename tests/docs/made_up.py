@@ -1,9 +1,11 @@
 """The files and the variables that the manual's examples take for granted."""
 
+import io
 import json
 import pathlib
 import re
 import string
+import wave
 
 import keras
 import orbit
@@ -40,6 +42,12 @@ def write_raw_files():
     files |= {name.replace("pets/", "pets/val/"): each for name, each in files.items() if "pets/" in name}
     files["pets/data.yaml"] = files.pop("pets/val/data.yaml") + "val: val/images\n"
     files["train.csv"] = files["validation.csv"] = "city,age,bought\nRome,30,yes\nLima,40,no\n"
+    files["flats.csv"] = "rooms,area,price\n" + "".join(f"{n % 5},{n + 20.5},{n * 3}\n" for n in range(50))
+    for n in range(6):
+        with wave.open(clip := io.BytesIO(), "wb") as writer:
+            writer.setparams((1, 2, 16_000, 0, "NONE", ""))
+            writer.writeframes(bytes(range(200)) * (10 + 3 * n))
+        files[f"clips/{n}.wav"] = clip.getvalue()
     files["new_photos/a.jpg"] = encode(picture(0))
     for name in ("train.en", "train.de", "val.en", "val.de"):
         files[name] = "".join(f"{name} has a line with the number {n * n}\n" for n in range(40))
