@@ -55,6 +55,7 @@ def _input_fn() -> Page:
     page.heading(2, "DataError", oi.DataError)
     page.docstring("DataError", oi.DataError)
     _class(page, "oi.Bucket", "bucket")
+    _class(page, "oi.Pack", "pack")
     _class(page, "oi.Decoded", "decoded")
     _class(page, "oi.Service", "service")
     page.function("oi.save", oi.save)

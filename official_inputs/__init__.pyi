@@ -2,6 +2,7 @@ from . import cluster as cluster
 from . import garden as garden
 from . import legacy as legacy
 from .batching.buckets import Bucket as Bucket
+from .batching.pack import Pack as Pack
 from .errors import DataError as DataError
 from .frameworks.backup import BackupAndResume as BackupAndResume
 from .frameworks.input_timer import InputTimer as InputTimer

@@ -14,6 +14,7 @@ import tensorflow as tf
 from official_inputs import cluster
 from official_inputs.batching import Batches
 from official_inputs.batching.buckets import Bucket
+from official_inputs.batching.pack import Pack
 from official_inputs.changes.declaring import changed
 from official_inputs.changes.pipeline import ChangingPipeline
 from official_inputs.changes.timeline import Timeline
@@ -91,7 +92,7 @@ class InputFn(KerasInput):
         native: Lets the dataset call our compiled kernel and the decoded cache's file, so that it runs only
             in this process. False gives a plain graph with the same batches, which `tf.data`'s own service
             functions and a SavedModel need. `save`, a `Service` and remote workers get that by themselves.
-        batching: A `Bucket`, which groups sequences by length.
+        batching: A `Bucket`, which groups sequences by length, or a `Pack`, which fills rows with documents.
         service: A `Service`, whose workers then read and parse.
         threads: The size of a private thread pool. A parser with only a `batch` function runs on this many
             batches at once. By default that goes by the cores of the machine that runs the graph, also for a
@@ -120,7 +121,7 @@ class InputFn(KerasInput):
         on_error: str = "raise",
         cache: bool | str | Decoded = False,
         native: bool = True,
-        batching: Bucket | None = None,
+        batching: Bucket | Pack | None = None,
         service: Service | None = None,
         threads: int | None = None,
         input_options: tf.distribute.InputOptions | None = None,
@@ -198,7 +199,7 @@ class InputFn(KerasInput):
 
     def _step_facts(self, input_context: tf.distribute.InputContext | None = None) -> keras_data.StepFacts:
         run, schedule, short_rows = self._reader.run, self._reader.schedule, self._pipeline.short_rows
-        is_uneven = not schedule or self._settings.batching is not None or run.skips
+        is_uneven = not schedule or self._settings.bucket is not None or run.skips
         return keras_data.StepFacts(
             self.global_batch_size,
             hosts=getattr(input_context, "num_input_pipelines", 1),
@@ -209,7 +210,7 @@ class InputFn(KerasInput):
     @property
     def source(self) -> Source:
         """The source. If files were given, it is the `TFRecords` that was made of them."""
-        return self._pipeline.source
+        return self._pipeline.source._unpacked or self._pipeline.source
 
     @property
     def mode(self) -> Mode:
@@ -312,6 +313,7 @@ class InputFn(KerasInput):
         source: Source | Files | None = None,
         without: Iterable[tuple[str, int]] = (),
         params: Mapping[str, Any] | None = None,
+        batching: Pack | None = None,
     ) -> "InputFn":
         """The same run up to `step`, and changed from there on. Each source goes on from where it was.
 
@@ -331,6 +333,7 @@ class InputFn(KerasInput):
             without: Records as `records_at` names them. Another record of their source fills each of their
                 rows, and no other example moves.
             params: Options that take the place of the parser's, such as a larger `output_size`.
+            batching: A `Pack` of a greater length. As many of the running epoch's rows as fit make one row.
 
         Raises:
             ValueError: It is not for training, or reads a `Stream`. Or `source` lacks some of the earlier
@@ -341,7 +344,7 @@ class InputFn(KerasInput):
             "source": source,
             "without": list(without),
         }
-        change["params"] = copy.deepcopy(params)
+        change |= {"params": copy.deepcopy(params), "batching": batching}
         if not self._settings.training:
             raise ValueError(f"changed_at is for training, and the mode is {self.mode.value!r}. Use replace.")
         fn = copy_of(self)
@@ -505,7 +508,7 @@ def unchanging(fn: InputFn, step: int | None = None) -> InputFn:
         "global_batch_size": setup.global_batch_size,
         "start_step": 0,
     }
-    return InputFn(setup.source, **settings)
+    return InputFn(setup.source._unpacked or setup.source, **settings)
 
 
 def pipeline_of(fn: InputFn) -> Pipeline:

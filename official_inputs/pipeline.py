@@ -19,14 +19,24 @@ from official_inputs.files.record_set import Location, Records
 from official_inputs.files.workers import CORES
 from official_inputs.modes import Mode
 from official_inputs.ops.padding import ZEROS
+from official_inputs.ops.rows import map_rows
 from official_inputs.order.shuffles import ORDER_VERSION
 from official_inputs.order.steps import Count, Host
 from official_inputs.parsing import Parsing
 from official_inputs.parsing.built_in import PLAIN, Context
+from official_inputs.parsing.chains import Chain
 from official_inputs.parsing.decoded_cache import CacheInMemory, DecodedCache, check_fits_in_memory
 from official_inputs.parsing.decoder import Decoder
 from official_inputs.parsing.disk_cache import CacheOnDisk
-from official_inputs.parsing.parser import Parser, built_in_of, for_sample, image_function_of, wants_record_id
+from official_inputs.parsing.parser import (
+    Parser,
+    built_in_of,
+    for_sample,
+    image_function_of,
+    make_parser,
+    stages_of,
+    wants_record_id,
+)
 from official_inputs.parsing.python import Fitting, fetches_by_number, with_python
 from official_inputs.parsing.stacking import Stacker
 from official_inputs.reading.around import AnnotatingReader, ReaderUntilFull
@@ -54,9 +64,12 @@ class Pipeline:
     """Builds datasets for local runs, the service and export alike. Call it with AutoGraph off."""
 
     def __init__(self, source: Source, parser: Parser, settings: Settings) -> None:
+        source = source_for(source, parser, settings)
         self.source, self.settings, self.rows_per_record = source, settings, source._rows_per_record()
         self._given_parser = parser
-        if source._decoder and not isinstance(settings.parser, str | Parser):
+        if source._unpacked:
+            parser = _for_packed_rows(parser, settings)
+        elif source._decoder and not isinstance(settings.parser, str | Parser):
             parser = Parser(each=source._decoder).then(each=parser.each)
         if has_held(source) and (settings.decoded or (settings.cache and has_data_set(source))):
             raise ValueError(
@@ -72,7 +85,7 @@ class Pipeline:
         self.opened = opened = source._open_uncached(run) if settings.decoded else source._open(run)
         parser = parser if held else for_sample(parser, source._sample, self.rows_per_record)
         fitting = Fitting(
-            source._sample, held if run.takes_numbers else None, bool(settings.batching), settings.threads
+            source._sample, held if run.takes_numbers else None, bool(settings.bucket), settings.threads
         )
         self.parser = with_python(parser, fitting)
         self.images = image_function_of(self.parser)
@@ -212,9 +225,9 @@ class Pipeline:
             if isinstance(cache, CacheOnDisk):
                 reader = ReaderUntilFull(reader, cache.is_full)
             reader = self.stack(reader, then)
-            return AnnotatingReader(reader, annotated) if self.settings.batching and annotated else reader
+            return AnnotatingReader(reader, annotated) if self.settings.bucket and annotated else reader
 
-        rows = self._rows(stack, host, parsing.measure)
+        rows = self._rows(stack, dataclasses.replace(host, is_native=native), parsing.measure)
         rows, size = around(rows) if around else rows, self._batch_size // host.replicas
         cores = os.cpu_count() if native else None  # A plain graph may run on another machine.
         return lambda start_step: parsing.apply(rows(start_step), size, cores)
@@ -315,6 +328,32 @@ class Pipeline:
         if not (digest := self.batching._parser_digest(self.reader, self.parsing.measure)):
             return {}
         return {**self._on_lengths, "buckets": digest}
+
+
+def source_for(source: Source, parser: Parser, settings: Settings) -> Source:
+    """The source whose rows are batched: with a `Pack`, one of packed rows."""
+    options = parser._origins[-1].options if parser._origins else {}
+    return settings.batching._source_for(source, options) if settings.batching else source
+
+
+def _for_packed_rows(parser: Parser, settings: Settings) -> Parser:
+    if settings.decoded:
+        raise ValueError(
+            "Packed rows differ in each epoch, so no decoded cache can keep them. Use cache=True."
+        )
+    if "language_model" in [origin.name for origin in parser._origins]:
+        return parser
+    if stages_of(parser) and (built_in_of(parser) or isinstance(settings.parser, str | Parser)):
+        raise ValueError(
+            "Pack goes with the parser language_model. To go on from its batches, use "
+            "oi.make_parser('language_model', params, mode).then(batch=...)."
+        )
+    rows, own = make_parser("language_model", None, settings.mode), Chain.of(parser.each)
+    if not own:
+        return rows
+    if own.takes:
+        raise ValueError("With Pack, a function that takes a seed or a record_id has to follow Parser.then.")
+    return rows.then(batch=tf.autograph.experimental.do_not_convert(lambda batch: map_rows(own, batch)))
 
 
 def _described(record_sets: Sequence[Records]) -> str:

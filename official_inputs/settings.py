@@ -66,7 +66,9 @@ class Settings:
         check_bool("native", self.native)
         check_choice("on_error", self.on_error, ["raise", "skip"])
         if not isinstance(self.batching, Batching | None):
-            raise ValueError(f"batching={self.batching!r} must be an oi.Bucket(lengths), or None.")
+            raise ValueError(
+                f"batching={self.batching!r} must be an oi.Bucket(lengths), an oi.Pack(length), or None."
+            )
         if self.epochs not in (None, math.inf) and not (is_int(self.epochs) and self.epochs > 0):
             raise ValueError(
                 f"epochs={self.epochs!r} must be a whole number of at least 1, math.inf or None."
@@ -79,6 +81,11 @@ class Settings:
     @property
     def training(self) -> bool:
         return self.mode is Mode.TRAIN
+
+    @property
+    def bucket(self) -> Any:
+        """`batching`, if that regroups and pads the parser's examples."""
+        return self.batching if self.batching and self.batching._steps_together() else None
 
     @property
     def decoded(self) -> Decoded | None:

@@ -32,6 +32,10 @@ class Batching(abc.ABC):
     def _locate(self, reader: Reader, step: int, measure: Measure) -> list[tuple[str, int]]:
         """The file and the ordinal of each record of `step`."""
 
+    def _source_for(self, source: Source, options: Mapping[str, Any]) -> Source:
+        """The source whose rows it batches. `options` are the parser's."""
+        return source
+
     def _check(self, reader: Reader, rows_per_record: int) -> None:  # noqa: B027
         """Raises a `ValueError` for a source that this policy can't batch."""
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from official_inputs.batching.pack import Pack
 from official_inputs.changes.sources import OtherRecords
 from official_inputs.changes.timeline import Setup, Timeline, facts_of_every_stage
 from official_inputs.errors import as_int, as_mapping, is_int
@@ -12,7 +13,7 @@ from official_inputs.files.record_set import Location
 from official_inputs.files.storage import absolute
 from official_inputs.info.data_info import reads_alike
 from official_inputs.parsing.parser import Parser, as_parser, with_options
-from official_inputs.pipeline import Pipeline
+from official_inputs.pipeline import Pipeline, source_for
 from official_inputs.reading.without import numbers_of
 from official_inputs.sources import Source, agreeing
 from official_inputs.sources.opening import as_source
@@ -26,6 +27,7 @@ def changed(
     source: Any,
     without: Sequence[Any],
     params: Mapping[str, Any] | None,
+    batching: Any,
 ) -> Timeline:
     """`timeline` with one more change. The arguments are those of `InputFn.changed_at`."""
     step, last = as_int("step", step, minimum=0), timeline.setups[-1]
@@ -40,17 +42,27 @@ def changed(
     )
     settings = dataclasses.replace(pipeline.settings, global_batch_size=batch_size, start_step=0)
     if source is None:
-        source = last.source
+        source = last.source._unpacked or last.source
     else:
         options = as_mapping("params", settings.params or {})
         source = agreeing(as_source(source), last.source, compares_classes=reads_alike(options, options))
     settings.run(pipeline.rows_per_record)
     if params:
         settings = _with_params(settings, as_mapping("params", params), timeline.setups[0])
-    elif settings.batching:  # What "auto" has chosen stays.
+    elif settings.bucket:  # What "auto" has chosen stays.
         settings = dataclasses.replace(settings, batching=pipeline.batching)
+    if batching is not None:
+        if not all(isinstance(each, Pack) for each in (batching, settings.batching)):
+            raise ValueError(f"batching={batching!r} must be a longer oi.Pack, for a run that has one.")
+        if batching.length < settings.batching.length or batching.join != settings.batching.join:
+            raise ValueError(
+                f"{batching!r} can't follow {settings.batching!r}. Only the length can change, and grow."
+            )
+        settings = dataclasses.replace(settings, batching=batching)
+    parser = as_parser(settings.parser, settings.params, settings.mode)
+    source = source_for(source, parser, settings)
     if params or _read_by(source) != _read_by(pipeline.source):
-        pipeline = Pipeline(source, as_parser(settings.parser, settings.params, settings.mode), settings)
+        pipeline = Pipeline(source, parser, settings)
         before, after = (facts_of_every_stage(each.facts()) for each in (last.pipeline, pipeline))
         if name := next((name for name in before if before[name] != after[name]), None):
             raise ValueError(
@@ -78,7 +90,8 @@ def _with_params(settings: Any, params: dict[str, Any], first: Setup) -> Any:
         parser = settings.parser if isinstance(settings.parser, Parser) else Parser()
         changes = {"parser": with_options(parser, params)}  # type: ignore[dict-item]
     # Examples may now have other lengths, so "auto" chooses again.
-    return dataclasses.replace(settings, batching=first.pipeline.settings.batching, **changes)
+    batching = first.pipeline.settings.bucket or settings.batching
+    return dataclasses.replace(settings, batching=batching, **changes)
 
 
 def _read_by(source: Source) -> Any:

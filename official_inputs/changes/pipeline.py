@@ -55,16 +55,22 @@ class _Piece(NamedTuple):
     pipeline: Pipeline
     sources: Sequence[Source]
     cursors: Sequence[Cursor]
+    without: Sequence[Location]  # The documents that its packed rows lack.
 
     def readers_key(self) -> Any:
         versions = [[c.facts, c.seed, c.earlier and dataclasses.asdict(c.earlier)] for c in self.cursors]
-        return self.pipeline, json.dumps(versions, sort_keys=True), len(self.numbers.offsets)
+        return (
+            self.pipeline,
+            json.dumps(versions, sort_keys=True),
+            len(self.numbers.offsets),
+            len(self.without),
+        )
 
     def parser_key(self) -> Any:
         return self.pipeline, self.schedule.pads and self.schedule.epochs and self.schedule.batch_size
 
     def graph_key(self) -> Any:
-        takes_any_size = not self.schedule.epochs and not self.pipeline.settings.batching
+        takes_any_size = not self.schedule.epochs and not self.pipeline.settings.bucket
         return self.readers_key(), None if takes_any_size else (self.schedule, self.batching._facts())
 
 
@@ -107,7 +113,13 @@ class ChangingPipeline(Pipeline):
         """Those that have a step from `first_step` on. At the run's end, the last."""
         first_step = max(min(self._first_step if first_step is None else first_step, self.last_start - 1), 0)
         self._timeline.span_at(first_step)
-        spans = self._timeline.spans
+        timeline = self._timeline
+        # A packed row keeps its other documents, so its reader leaves one out, and another reader takes over.
+        cuts = set(timeline.left_out.values()) if self.opened.has_several_records else set()
+        begins = sorted(
+            {each for each in cuts if each > timeline.spans[0].begin} | {s.begin for s in timeline.spans}
+        )
+        spans = [timeline.span_at(begin)._replace(begin=begin) for begin in begins]
         for span, end in zip(spans, [*(span.begin for span in spans[1:]), _ALL_STEPS], strict=True):
             if max(span.begin, first_step) < (end := min(end, self.last_start)):
                 pieces = self._pieces_of(span, end, max(span.begin, first_step))
@@ -122,6 +134,8 @@ class ChangingPipeline(Pipeline):
         cursors = [dataclasses.replace(c, earlier=now.earlier) for c, now in zip(stage.active, running)]  # noqa: B905
         pipeline, sources = self._pipeline_for(span, cursors)
         run = dataclasses.replace(self.reader.run, batch_size=stage.batch_size)
+        left_out = self._timeline.left_out if self.opened.has_several_records else {}
+        without = [location for location, step in left_out.items() if step <= span.begin]
 
         def piece(begin: int, end: int, origin: Stage, size: int | None, loops: bool = False) -> _Piece:
             offsets = [cursor.position for cursor in cursors] if stage.shares else []
@@ -131,7 +145,7 @@ class ChangingPipeline(Pipeline):
                 begin, end, origin.step, origin.position, stage.batch_size, shift, offsets, table
             )
             schedule = dataclasses.replace(run, epochs=size and 1, loops=loops).schedule(size or 1)
-            return _Piece(numbers, schedule, batching, pipeline, sources, cursors)
+            return _Piece(numbers, schedule, batching, pipeline, sources, cursors, without)
 
         if not pace.epochs or end < (middle := stage.step + stage.loops(pace).rest_steps):
             yield piece(span.begin, end, stage, None)
@@ -161,7 +175,8 @@ class ChangingPipeline(Pipeline):
                 f"source "
                 "has left a Mix, keep it there with the weight 0"
             )
-        source = Mix([(each, 1) for each in sources]) if span.stage.shares else sources[0]
+        given = [each._unpacked or each for each in sources]
+        source = Mix([(each, 1) for each in given]) if span.stage.shares else given[0]
         return self._once((setup.pipeline, *sources), lambda: setup.pipeline.with_source(source)), sources
 
     def check_sources(self) -> None:
@@ -241,7 +256,9 @@ class ChangingPipeline(Pipeline):
             skips = piece.schedule.skips or bool(self._exclusions(piece.pipeline))
             is_brief = briefly or bool(self.settings.decoded)
             readers = [
-                self._timeline.library.reader(source, cursor, skips=skips, briefly=is_brief)
+                self._timeline.library.reader(
+                    source, cursor, skips=skips, briefly=is_brief, without=piece.without
+                )
                 for source, cursor in zip(piece.sources, piece.cursors, strict=True)
             ]
             opened: Any = piece.pipeline.opened
@@ -286,7 +303,8 @@ class ChangingPipeline(Pipeline):
             }
             return Exclusions(record_sets, since, pipeline.reader.run.takes_numbers) if since else None
 
-        return self._once(("exclusions", pipeline), make) if self._timeline.left_out else None
+        has_fillers = self._timeline.left_out and not self.opened.has_several_records
+        return self._once(("exclusions", pipeline), make) if has_fillers else None
 
     def records_at(self, step: int) -> list[Location]:
         piece = next(self._pieces(step))

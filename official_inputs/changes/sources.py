@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from official_inputs.errors import InputWarning
+from official_inputs.files.record_set import Location
 from official_inputs.order.mixing import source_seeds
-from official_inputs.order.stages import Cursor
+from official_inputs.order.stages import ROW_LENGTH, Cursor
 from official_inputs.order.steps import Remainder, Run
 from official_inputs.reading.continued import GrownReader
 from official_inputs.reading.reader import BlockReader
@@ -66,12 +67,12 @@ class Library:
     def earlier(self, source: Source, cursor: Cursor) -> tuple[Source, Any] | None:
         """What `source` was at `cursor`, and the numbers' way from there, if it has only grown since."""
         now = self.cursor_of(source)
-        if now.size <= cursor.size or cursor.info != now.info or self._run.limit:
+        if cursor.info != now.info or self._run.limit:
             return None
         inventory = self.inventory_of(cursor)
         if not inventory and cursor.inventory != cursor.facts["records"]:
             return None  # Nothing shows that each record has kept its side.
-        found = source._earlier(inventory, cursor.size, cursor.facts["block_bytes"])
+        found = source._earlier(inventory, cursor.facts)
         if not found:
             return None
         with warnings.catch_warnings():
@@ -90,12 +91,15 @@ class Library:
                     return source
         return None
 
-    def reader(self, holder: Source, cursor: Cursor, *, skips: bool, briefly: bool) -> BlockReader:
-        """Gives the cursor's positions, with the numbers of its `holder`."""
+    def reader(
+        self, holder: Source, cursor: Cursor, *, skips: bool, briefly: bool, without: Sequence[Location]
+    ) -> BlockReader:
+        """Gives the cursor's positions, with the numbers of its `holder`. Packed rows are `without` some."""
         versions = [(cursor, None)] if self.cursor_of(holder).facts != cursor.facts else []
         versions += [(cursor.earlier, cursor.earlier.position)] if cursor.earlier else []  # type: ignore[list-item]
 
         def opened(source: Source, reader: BlockReader, versions: list[Any]) -> BlockReader:
+            reader = reader.without(without)
             if not versions:
                 return reader
             (older, end), *oldest = versions
@@ -130,6 +134,9 @@ class Library:
             if slot not in found and (old := next(grown, None)) is not None:
                 found[slot] = left.pop(old).grown_to(self.cursor_of(source))
         new = [slot for slot in range(len(sources)) if slot not in found]
+        lengths = [each.facts.get(ROW_LENGTH, 0) for each in (cursors[0], self.cursor_of(sources[0]))]
+        if lengths[0] > lengths[1] or bool(lengths[0]) != bool(lengths[1]):
+            raise OtherRecords("packed rows can only become longer")
         for number, gone in left.items() if new else ():
             inventory = self.inventory_of(gone)
             is_missing = number < active and not self.holder_of(gone, ())

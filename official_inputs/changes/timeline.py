@@ -9,12 +9,12 @@ from official_inputs.changes.sources import Inventories, Library, OtherRecords
 from official_inputs.errors import counted
 from official_inputs.files.record_set import Location
 from official_inputs.order.mixing import shares_of, source_seeds, weights_of
-from official_inputs.order.stages import Cursor, Pace, Stage
+from official_inputs.order.stages import DOCUMENTS, ROW_LENGTH, Cursor, Pace, Stage
 from official_inputs.order.steps import Remainder
 from official_inputs.pipeline import Pipeline
 from official_inputs.sources import Source
 
-_OF_BATCHING = ("the Bucket's", "the Pack's")
+_OF_BATCHING = "the Bucket's"
 _OF_EVERY_STAGE = ("order version", "seed", "rows_per_record", "repeated_augment", "steps in each pass")
 
 
@@ -96,9 +96,8 @@ class Timeline:
         )
 
     def _noted(self, setup: Setup) -> Setup:
-        if setup.source is setup.pipeline.source:
-            for source, reader in zip(setup.sources, setup.pipeline.opened.of_sources(), strict=True):
-                self.library.add(source, reader)
+        for source, reader in zip(setup.sources, setup.pipeline.opened.of_sources(), strict=True):
+            self.library.add(source, reader)
         for source, _ in setup.source._weighted():
             self.library.cursor_of(source)
         return setup
@@ -230,10 +229,13 @@ def in_words(before: Stage, after: Stage, rows_per_record: int) -> list[str]:
     if before.batch_size != after.batch_size:
         sizes = [f"{stage.batch_size * rows_per_record:,}" for stage in (before, after)]
         found.append(f"global_batch_size goes from {sizes[0]} to {sizes[1]}")
-    earlier = {cursor.seed: cursor.size for cursor in before.cursors}
-    added = sum(cursor.size - earlier.get(cursor.seed, cursor.size) for cursor in after.active)
+    earlier = {cursor.seed: cursor for cursor in before.cursors}
+    pairs = [(earlier[cursor.seed], cursor) for cursor in after.active if cursor.seed in earlier]
+    added = sum(new.facts.get(DOCUMENTS, new.size) - old.facts.get(DOCUMENTS, old.size) for old, new in pairs)
     if added > 0:
         found.append(f"there are {counted(added * rows_per_record, 'more example')} from the next epoch on")
+    if (length := after.active[0].facts.get(ROW_LENGTH)) != before.active[0].facts.get(ROW_LENGTH):
+        found.append(f"the rows have {length:,} tokens")
     if (before.shares, [each.seed for each in before.active]) != (
         after.shares,
         [c.seed for c in after.active],

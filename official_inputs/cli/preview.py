@@ -26,7 +26,7 @@ changes](docs/guides/change-a-run.md#find-the-cause-of-a-loss-spike). It then al
 | `retinanet` | In training, the boxes that the anchors' targets decode to. Otherwise the ground truth |
 | `segmentation` | Each class but 0 in a tint, with its name and share. What is ignored or padded is hatched |
 | `features`, `click_logs` | The values |
-| `translation`, `language_model`, `text_classification` | The ids, and with `tokenizer` the text |
+| `translation`, `language_model`, `text_classification` | The ids and the text, with « » around what counts |
 | Your own | The values, and any input with 1 or 3 channels as an image |
 
 - Your own parser's image is stretched to fit, if its values leave 0 to 255. Of a video, `[frames, height,

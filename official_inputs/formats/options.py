@@ -196,6 +196,21 @@ class TextColumnOptions:
     ids: Names = described((), "In place of --tokenize: a column that holds token ids already, or two.")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChatOptions:
+    chat: str | None = described(
+        None, "A column of conversations, as lists of role and content. It needs --tokenizer."
+    )
+    chat_template: str | None = described(
+        None, "A Jinja file, in place of the tokenizer's own chat template.", path=True
+    )
+    loss: str = described(
+        "assistant",
+        "Which tokens count: the assistant's turns, only its last, or all.",
+        choices=("assistant", "last", "all"),
+    )
+
+
 def options_from(cls: Any, values: Mapping[str, Any], owner: str) -> Any:
     """`cls(**values)`, with a message for a name that `owner` doesn't have."""
     known = [field.name for field in dataclasses.fields(cls)]

@@ -56,8 +56,12 @@ class Plan:
         """Whether the records are token ids."""
         options = self.options
         if isinstance(options, TextColumnOptions):
-            return bool(options.tokenize or options.ids)
+            return bool(options.tokenize or options.ids) or self.is_chat
         return isinstance(options, TokenOptions)
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(getattr(self.options, "chat", None))
 
     @property
     def classifies_text(self) -> bool:

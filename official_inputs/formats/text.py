@@ -53,14 +53,22 @@ stored whole, so any length can be chosen later.
 
 **Packing.** With `--pack=LENGTH` a record holds several examples end to end, in up to `LENGTH` tokens on each
 side. A text that is longer than that is split into several examples. A pair is cut, and keeps any end token.
-Both are reported. Choosing what fits together takes far longer than tokenizing, so for a large corpus of
-single texts, prefer `--join`.
+Both are reported. A pair takes the room of its longer side. Single texts need neither `--pack` nor `--join`,
+since `oi.Pack` does both while reading.
 
 **Joining.** With `--join=LENGTH` all texts are put end to end, each with its end token, and cut into rows of
 exactly `LENGTH` tokens. So nothing is padding, and a text may go on in the next row. The last tokens, which
 fill no row, are left out and reported. Positions and segments start anew with each text and each row. With a
 tokenizer that adds no token, name an `--end_token`, or pass `--end_token=''` for none. Neither
 `--pack` nor `--join` goes with `--label`, `--classes` or `--columns`.
+
+**Conversations.** `--chat=COLUMN` of `convert jsonl` and `parquet` takes lists of `role` and `content`, and
+gives the ids of `transformers`' `apply_chat_template`.
+
+- The template is in the `chat_template.jinja` or `tokenizer_config.json` beside `--tokenizer`. It runs in
+  Jinja's sandbox, and is stored as `PREFIX_tokenizer_config.json`.
+- The records' `loss_mask` is 1 on the assistant's turns, each with the special token that ends it.
+- A conversation that the template fails on, that has no such turn, or that has tool calls is left out.
 
 **Tokenizers.** The kind is told by the file's content, not its name. The tokenizer is stored beside the
 records: a SentencePiece model as `PREFIX.model`, and any other as `PREFIX_tokenizer.json`, with any

@@ -40,6 +40,7 @@ class Options(
     shared.LabelOptions,
     shared.DepthOptions,
     shared.ShrinkOptions,
+    shared.ChatOptions,
     shared.TokenOptions,
     shared.TextColumnOptions,
     shared.ColumnOptions,
@@ -90,7 +91,7 @@ class Selection:
         self.as_text = {*options.text, *(each.name for each in self.encodings if each.kind == "text")}
         self.passed_over: dict[str, None] = {}
         self._dropped = set(options.drop)
-        self._kept = {*options.tokenize, *options.ids, *options.columns}
+        self._kept = {*options.tokenize, *options.ids, *options.columns, *filter(None, [options.chat])}
         self._kept.update(ID_MASKS[name] for name in options.ids if name in ID_MASKS)
         if self._kept:
             self._kept.update(options.label or (), options.categorical, options.scale, options.text)
@@ -260,6 +261,10 @@ def plan_table(
 def _chosen(options: Options, found: Collection[str], selection: Selection, report: Report) -> list[str]:
     names = list(filter(selection.needs, found))
     known = {each for name in (*found, *selection.passed_over) for each in with_outer(name)}
+    if options.chat and options.chat not in known:
+        raise Refusal(
+            "", f"{option('chat', options.chat)} is unknown", suggestion(options.chat, sorted(known))
+        )
     for flag in ("tokenize", "ids", "columns", "drop", "label"):
         # Another split may lack what the training data had.
         if flag in ("drop", "label") and options.vocabulary:

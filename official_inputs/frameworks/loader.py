@@ -308,7 +308,7 @@ class Loader:
     @functools.cached_property
     def _without_cache(self) -> InputFn:
         """Describing a `Bucket` reads records, which must not fill a second cache."""
-        return self._fn.replace(cache=False) if self._settings.cache and self._settings.batching else self._fn
+        return self._fn.replace(cache=False) if self._settings.cache and self._settings.bucket else self._fn
 
     def _loop_size_at(self, step: int, stage: Stage | None) -> list[int] | None:
         """What else decides the records of a step of `stage`, once that lies beyond the first loop."""

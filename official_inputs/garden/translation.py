@@ -19,7 +19,7 @@ from official_inputs.modes import Mode
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.translation import TranslationOptions
 from official_inputs.sources.indexed import IndexedSource
-from official_inputs.tokens.text_records import SEGMENTATION, TEXT
+from official_inputs.tokens.text_records import TEXT, is_packed
 from official_inputs.tokens.tokenizer_files import read_sentence_piece, read_tokenizer
 
 
@@ -124,7 +124,7 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
         if data.is_training and data.get("batch_in_tokens", True):
             data = data.replace(global_batch_size=self._pairs_in(data))
         fn = exact_input_fn(data, self.parser_of(data), self._options(data))
-        if any(key.endswith(SEGMENTATION) for key in SampleKeys(fn.source._sample()).kinds):
+        if is_packed(SampleKeys(fn.source._sample()).kinds):
             raise ValueError(
                 "The records are packed, but Model Garden's Transformer would let a row's examples attend "
                 "to each other. Convert the text without --pack or --join."

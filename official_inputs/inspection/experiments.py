@@ -92,7 +92,7 @@ class ExperimentPipeline:
             global_batch_size=settings.global_batch_size,
             seed=settings.seed,
             rows_per_record=pipeline.rows_per_record,
-            bucket=settings.batching,
+            bucket=settings.bucket,
             rebatched=self.rebatched,
         )
 

@@ -97,12 +97,15 @@ class FilePipeline:
     @functools.cached_property
     def input_fn(self) -> InputFn:
         recipe = self.recipe  # A wrong option is named before the files are indexed.
+        source, params = self.input.open(rows_per_record=self.rows_per_record), self.params
+        if recipe.name == "language_model" and "sentencepiece_model_path" not in params:
+            params = {"tokenizer": source.info.tokenizer} | params  # So that its ids show as text.
         fn = InputFn(
-            self.input.open(rows_per_record=self.rows_per_record),
+            source,
             recipe.name,
             self.mode,
             self.global_batch_size,
-            params=self.params,
+            params=params,
             seed=self.seed,
             batching=recipe.bucket,
         )

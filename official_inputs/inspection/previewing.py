@@ -84,7 +84,7 @@ def preview(
 
 def _locations(fn: InputFn, recipe: Recipe, step: int, size: int) -> list[tuple[str, int]]:
     """The path and ordinal of each row's record, without padding. Empty where rows may have moved."""
-    if recipe.rebatched or pipeline_of(fn).reader.run.skips:
+    if recipe.rebatched or pipeline_of(fn).reader.run.skips or pipeline_of(fn).opened.has_several_records:
         return []
     locations = [location for location in fn.records_at(step) for _ in range(recipe.rows_per_record)]
     return locations if size in (len(locations), fn.global_batch_size) else []

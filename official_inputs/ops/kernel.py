@@ -15,6 +15,8 @@ from numba import float32, int32, uint32, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from official_inputs.ops.compiling import compiled_once
+
 FLOAT32, BFLOAT16, FLOAT16, UINT8 = range(4)
 # The columns of an image's row in the table. START is where its first pixel is in the source.
 START, SIZE, BOX, FLIPS_BEFORE, SCALED, FLIPS_AFTER, CORNER, MOST, IS_FINISHED = 0, 1, 3, 7, 8, 10, 11, 13, 15
@@ -202,16 +204,12 @@ def _fit_one(
             padding[index] = 0
 
 
-def _compiled_once(function: Any) -> Any:
-    table, scaling, out = numba.int64[:, ::1], float32[:, ::1], numba.uint8[:, :, ::1]
-    signature = numba.void(_BYTES, table, numba.int64, scaling, numba.int64, out)
-    try:
-        return numba.njit(signature, **_OPTIONS, cache=True)(function)
-    except (RuntimeError, OSError):  # Numba finds no folder that it may write to, or the disk is full.
-        return numba.njit(signature, **_OPTIONS)(function)
-
-
-@_compiled_once
+@compiled_once(
+    numba.void(
+        _BYTES, numba.int64[:, ::1], numba.int64, float32[:, ::1], numba.int64, numba.uint8[:, :, ::1]
+    ),
+    **_OPTIONS,
+)
 def fit(
     source: np.ndarray, table: np.ndarray, channels: int, scaling: np.ndarray, kind: int, out: np.ndarray
 ) -> None:

@@ -6,7 +6,7 @@ from official_inputs.ops.checks import rarely
 
 
 def padded(rows: tf.RaggedTensor, length: int | None = None, pad_id: int = 0) -> tf.Tensor:
-    """The rows filled with `pad_id`, up to `length` or else to the longest."""
+    """The rows filled with `pad_id`, up to `length` or else to the longest. A longer one is cut."""
     # `to_tensor` adds a dozen ops for the shape, which count when the batch is small.
     dense = tf.raw_ops.RaggedTensorToTensor(
         shape=tf.constant([-1, length or -1], tf.int64),

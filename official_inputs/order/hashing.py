@@ -29,6 +29,7 @@ class Purpose(enum.IntEnum):
     MEMBERS = 11
     CONTENTS = 12
     FILLERS = 13
+    DOCUMENTS = 14
 
 
 def _u64(value: int) -> tf.Tensor:

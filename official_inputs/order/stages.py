@@ -11,6 +11,10 @@ from typing import Any, NamedTuple
 from official_inputs.order.mixing import Shares, counts_before
 from official_inputs.order.shuffles import ceil_div
 
+# Among the facts of a packed source: its documents, its rows' length, and how an epoch goes on in longer
+# ones.
+DOCUMENTS, ROW_LENGTH, CARRY = "documents", "the Pack's length", "carry"
+
 
 @dataclasses.dataclass(frozen=True)
 class Cursor:
@@ -48,9 +52,16 @@ class Cursor:
 
     def grown_to(self, larger: "Cursor") -> "Cursor":
         """The cursor of a source that ends the running epoch, and then has the records of `larger`."""
-        epochs = ceil_div(self.position, self.size)
+        epochs = self.first_position // self.size if self.earlier else ceil_div(self.position, self.size)
         left = epochs * self.size - self.position
         running = self.earlier or dataclasses.replace(self, position=epochs * self.size)
+        if left and larger.facts.get(ROW_LENGTH) != self.facts.get(ROW_LENGTH):
+            # As many of the rows that are left as fit make one of the longer rows.
+            together, first = running.facts.get(CARRY, (1, 0))
+            first = max(first, running.size - left * together)
+            together = max(larger.facts[ROW_LENGTH] // running.facts[ROW_LENGTH], together)
+            left = ceil_div(running.size - first, together)
+            running = dataclasses.replace(running, facts={**running.facts, CARRY: [together, first]})
         return dataclasses.replace(
             larger, seed=self.seed, position=epochs * larger.size - left, earlier=running if left else None
         )
@@ -95,7 +106,7 @@ class Stage:
         batch_size: In records.
         cursors: As they stood after `origin` records. Those that are read come first, and then any that rest.
         shares: Those of the sources that are read, if they are mixed.
-        batching: The facts of its `Bucket` or `Pack`.
+        batching: The facts of its `Bucket`.
     """
 
     step: int
@@ -115,9 +126,11 @@ class Stage:
         assert pace.epochs
         size = pace.epochs * self.cursors[0].size * pace.repeats
         own = self.position + (self.cursors[0].position - self.origin) * pace.repeats
-        rest = size - own % size
+        # What an earlier plan of packed rows has left may be more than a whole epoch of today's.
+        number = max(own, (self.cursors[0].first_position - 1) * pace.repeats) // size
+        rest = (number + 1) * size - own
         steps = [pace.steps_in(positions, self.batch_size) for positions in (rest, size)]
-        return Loops(own // size, rest, steps[0], size, steps[1])
+        return Loops(number, rest, steps[0], size, steps[1])
 
     def loop_end(self, number: int, pace: Pace) -> int:
         """The step after the last of loop `number`."""

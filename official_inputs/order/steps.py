@@ -144,11 +144,12 @@ def is_one(count: Count) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Host:
-    """One of `count` hosts, which together feed `replicas` replicas."""
+    """One of `count` hosts, which together feed `replicas` replicas. A native one's graph may call Python."""
 
     index: Count
     count: Count
     replicas: int
+    is_native: bool = False
 
     @classmethod
     def of(

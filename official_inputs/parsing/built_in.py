@@ -38,11 +38,13 @@ class Context(NamedTuple):
         native: Whether the kernel may be used.
         as_uint8: Whether to stop before normalising, which `ImageFunction.arrival` does later.
         length: What a `Bucket` pads to.
+        is_real: If the batch may have rows of padding, False for each of those.
     """
 
     native: bool = False
     as_uint8: bool = False
     length: tf.Tensor | None = None
+    is_real: tf.Tensor | None = None
 
 
 PLAIN = Context()

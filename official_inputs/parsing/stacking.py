@@ -182,7 +182,12 @@ class Stacker:
             value = self.cache.decoder.unflattened(self.cache.columns(value, numbers))
             value = self.batch.after_first(value, inputs.seeds[0], numbers)
         elif self.batch:
-            value = self.batch(value, inputs.seeds[0], numbers, self._context._replace(length=length))
+            value = self.batch(
+                value,
+                inputs.seeds[0],
+                numbers,
+                self._context._replace(length=length, is_real=is_real if self._weighted else None),
+            )
         if self.batch and not self.each:
             if rows > 1:
                 value = _counted(value, is_real, rows)

@@ -17,7 +17,7 @@ from official_inputs.predicting.outputs import text_file
 from official_inputs.predicting.predictor import Outputs, Predictor
 from official_inputs.predicting.request import Request
 from official_inputs.prepare.writing import record_of
-from official_inputs.tokens.text_records import SEGMENTATION, TEXT
+from official_inputs.tokens.text_records import TEXT, is_packed
 
 _BATCH_SIZE = 32
 
@@ -45,7 +45,7 @@ class TranslationPredictor(Predictor):
     def examples(self) -> Examples:
         if self.request.validation or self.are_records():
             examples = super().examples()
-            if any(key.endswith(SEGMENTATION) for key in examples.keys.kinds):
+            if is_packed(examples.keys.kinds):
                 raise ValueError(
                     "The records are packed, so each holds several sentences. Give the text file."
                 )

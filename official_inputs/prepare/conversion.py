@@ -18,6 +18,7 @@ from official_inputs.formats.plan import Plan
 from official_inputs.formats.registry import format_named, recognised
 from official_inputs.info.data_info import INFO_SUFFIX, info_text
 from official_inputs.prepare.boxes import Boxes
+from official_inputs.prepare.chat import Chat
 from official_inputs.prepare.clicks import Clicks
 from official_inputs.prepare.columns import Columns, Features, ListColumns
 from official_inputs.prepare.images import Images
@@ -43,6 +44,7 @@ STEPS: tuple[type[Step], ...] = (
     Boxes,
     Masks,
     Tokens,
+    Chat,
     Rewriting,
 )
 # So few may always be left out, since in a small set they are a large share.

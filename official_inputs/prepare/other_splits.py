@@ -59,7 +59,7 @@ def options_like(options: Any, info: DataInfo, *, wholly: bool) -> Any:
         if key in fields and not fields[key].get("of_split") and (wholly or key in _OF_MEANING)
     }
     chosen = taken | own
-    if "tokenizer" in fields and ("tokenize" not in fields or "tokenize" in chosen or "ids" in chosen):
+    if "tokenizer" in fields and ("tokenize" not in fields or chosen.keys() & {"tokenize", "ids", "chat"}):
         ids = {"tokenizer": info.tokenizer, "classes": _classes(info) if "label" in chosen else None}
         if info.tokenizer and "tokenizer" not in own:  # None is trained, whatever size is asked for.
             own["vocab_size"] = type(options).vocab_size

@@ -18,7 +18,7 @@ from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import made_equal
 from official_inputs.prepare.cells import Column
 from official_inputs.prepare.labels import listed
-from official_inputs.prepare.packing import Features, Joiner, Packer, Sequences, as_lists
+from official_inputs.prepare.packing import Features, Joiner, Packer, Sequences, as_lists, ids_feature
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
 from official_inputs.terminal import quoted
@@ -33,7 +33,7 @@ MOST_IDS = 2**31
 # Enough that Python's share of the work is small, and little enough for a core's cache.
 _PIECE_BYTES = 2**19
 # The libraries spread each piece over all cores themselves. These threads keep them busy meanwhile.
-_THREADS = min(CORES, 8)
+THREADS = min(CORES, 8)
 
 
 def texts_in(batch: pa.RecordBatch, name: str) -> pa.Array:
@@ -137,7 +137,7 @@ class Tokens(Step):
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
-        return plan.is_text
+        return plan.is_text and not plan.is_chat
 
     def __init__(self, plan: Plan, report: Report, earlier: Sequence[Step] = ()) -> None:
         super().__init__(plan, report, earlier)
@@ -220,8 +220,7 @@ class Tokens(Step):
                 f"No token would stand between the texts that {option('join')} puts together",
                 f"Name one with {_likely_end(tokenizer)}, or pass {option('end_token', '')} for none.",
             )
-        stamp = keys.stamp_for(tokenizer, pad_id, self._end_id, packed=not self.keeps_count)
-        self._stamp = {key: pa.array([values]) for key, values in stamp.features().items()}
+        self._stamp = keys.stamp_for(tokenizer, pad_id, self._end_id, packed=not self.keeps_count)
         self._packer, self._joiner = Packer(options.pack, self._end_id), Joiner(options.join)
 
     def _to_learn(self, batch: pa.RecordBatch) -> list[pa.Array]:
@@ -230,27 +229,20 @@ class Tokens(Step):
         return [side.filter(are_whole) for side in sides]
 
     def apply(self, batches: Batches) -> Batches:
-        pieces = self._reported(in_parallel(self._tokenized, _in_pieces(batches), _THREADS))
+        pieces = self._reported(in_parallel(self._tokenized, in_pieces(batches), THREADS))
         records: Batches
         if self.keeps_count:
-            records = in_parallel(self._one_each, pieces, _THREADS, ahead=1)
+            records = in_parallel(self._one_each, pieces, THREADS, ahead=1)
         else:
             records = self._shared_rows(piece.sequences for piece in pieces)
+        has_lists = self.keeps_count and (self.plan.classifies_text or self._sides[1:])
         for batch in records:
-            for key in (
-                (keys.WORD_IDS,) if self.plan.classifies_text else keys.SEQUENCE_KEYS[: len(self._sides)]
-            ):
-                lengths = np.diff(batch[key].offsets.to_numpy())
+            for lengths in _lengths_in(batch):
                 self._tokens, self._longest = (
                     self._tokens + int(lengths.sum()),
                     max(self._longest, lengths.max()),
                 )
-            zeros = pa.array(np.zeros(len(batch), np.int32))
-            yield changed(
-                batch,
-                [],
-                {key: pa.DictionaryArray.from_arrays(zeros, one) for key, one in self._stamp.items()},
-            )
+            yield with_stamp(batch, self._stamp, keys.VERSION_OF_LISTS if has_lists else keys.VERSION)
 
     def _tokenized(self, rows: pa.RecordBatch) -> _Piece:
         texts, ids = [], []
@@ -315,6 +307,8 @@ class Tokens(Step):
                 keys.SPANS: pa.FixedSizeListArray.from_arrays(spans.ravel(), spans.shape[1]),
                 **dict(zip(keys.CLASSIFIER_TEXTS, texts, strict=False)),
             }
+        elif not ids[1:]:
+            features = ids_feature(keys.SEQUENCE_KEYS[0], ids[0])
         else:
             features = dict(zip(keys.SEQUENCE_KEYS, map(as_lists, ids), strict=False))
             features |= {key + keys.TEXT: side for key, side in zip(keys.SEQUENCE_KEYS, texts, strict=False)}
@@ -327,7 +321,7 @@ class Tokens(Step):
     def _shared_rows(self, chunks: Iterator[Sequences]) -> Batches:
         done = 0
         for features in (self._packer if self.options.pack else self._joiner).rows(chunks):
-            numbers = np.arange(done, done := done + len(features[keys.SEQUENCE_KEYS[0]]))
+            numbers = np.arange(done, done := done + len(next(iter(features.values()))))
             yield pa.record_batch({PLACE: places(f"{self.options.path}, sequence", numbers), **features})
 
     def companions(self) -> Mapping[str, str | bytes]:
@@ -356,7 +350,25 @@ class Tokens(Step):
         return lines
 
 
-def _in_pieces(batches: Batches) -> Batches:
+def _lengths_in(records: pa.RecordBatch) -> Iterator[np.ndarray]:
+    """For each sequence that the records have, its tokens in each."""
+    for name, column in zip(records.schema.names, records.columns, strict=True):
+        if (raw := keys.raw_type_in(name)) and name.partition(":")[0] in keys.SEQUENCE_KEYS:
+            yield pc.binary_length(column).to_numpy() // np.dtype(raw).itemsize
+        elif name in (keys.WORD_IDS, *keys.SEQUENCE_KEYS) and pa.types.is_nested(column.type):
+            yield np.diff(column.offsets.to_numpy())
+
+
+def with_stamp(records: pa.RecordBatch, stamp: keys.Stamp, version: int = keys.VERSION) -> pa.RecordBatch:
+    zeros, features = pa.array(np.zeros(len(records), np.int32)), stamp.features(version)
+    return changed(
+        records,
+        [],
+        {key: pa.DictionaryArray.from_arrays(zeros, pa.array([features[key]])) for key in features},
+    )
+
+
+def in_pieces(batches: Batches) -> Batches:
     for batch in batches:
         step = -(-len(batch) // max(batch.nbytes // _PIECE_BYTES, 1))
         yield from (batch[start : start + step] for start in range(0, len(batch), step))

@@ -46,8 +46,11 @@ class GrownReader(BlockReader):
     def __init__(self, old: BlockReader, new: BlockReader, renumbering: Renumbering, end: int | None) -> None:
         super().__init__(new.records, new.run)
         self._old, self._new, self._renumbering, self._caches = old, new, renumbering, new._caches
+        self.schedule, self.has_several_records = new.schedule, new.has_several_records
         self._has_places = new.records.places is not None  # A part of such records keeps their numbers.
-        self._cut = ENDLESS + 2**61 if end is None else end // len(old.records) * len(new.records)
+        self._cut = (
+            ENDLESS + 2**61 if end is None else end // old.schedule.num_examples * new.schedule.num_examples
+        )
         self._shift = 0 if end is None else end - self._cut
 
     def _both(self, share: Share, read: Callable[[BlockReader, Share], tf.data.Dataset]) -> tf.data.Dataset:

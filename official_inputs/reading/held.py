@@ -16,7 +16,7 @@ from official_inputs.ops.callbacks import in_python
 from official_inputs.ops.checks import asserted
 from official_inputs.order.hashing import example_seeds
 from official_inputs.order.shuffles import Extent, Lanes, ShortBlockOrder, ceil_div
-from official_inputs.order.steps import Run, Share
+from official_inputs.order.steps import Host, Run, Share
 from official_inputs.python.shipping import Shipped
 from official_inputs.python.worker import Failure
 from official_inputs.reading.reader import NUM_SPARES, PADDING, BlockReader, Rows
@@ -156,6 +156,10 @@ class HeldReader(BlockReader):
             return Rows(positions, numbers, serialize(positions, numbers))
 
         return self._ahead(self._stretches(share, length, ceil_div(self._size, length)).map(read_stretch))
+
+    def records_at(self, numbers: tf.Tensor, host: Host) -> tf.Tensor:
+        assert self._serialize
+        return self._serialize(numbers, numbers)
 
     def _reopened(self, run: Run) -> BlockReader:
         return HeldReader(self.records, run)

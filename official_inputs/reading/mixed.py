@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,7 +64,8 @@ class MixedReader(Reader):
         self._first_numbers = np.array(first_numbers(record_sets), np.int64)[np.flatnonzero(weights)]
         for reader in readers:
             reader.reads_ahead = len(readers) <= _MOST_READING_AHEAD
-        self.schedule = run.schedule(sum(len(reader.records) for reader in readers))
+        self.schedule = run.schedule(sum(reader.schedule.num_examples for reader in readers))
+        self.has_several_records = readers[0].has_several_records
 
     def with_readers(self, readers: list[BlockReader]) -> "MixedReader":
         return MixedReader(self.run, readers, self._weights, self._record_sets)
@@ -176,10 +178,12 @@ class MixedReader(Reader):
             )
             for source, reader in enumerate(self._readers)
         ]
+        if self.has_several_records:
+            return list(itertools.chain(*located))
         return [next(located[source]) for source in self._mixing.source_at(tf.range(*ends)).numpy()]
 
     def facts(self) -> dict[str, Any]:
-        own = [{"block_bytes": each.records.block_bytes} | each.order.facts() for each in self._readers]
+        own = [{"block_bytes": each.records.block_bytes} | each.order_facts() for each in self._readers]
         return {
             "records": [reader.records.digest for reader in self._readers],
             "num_examples": [len(reader.records) for reader in self._readers],

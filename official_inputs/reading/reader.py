@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files.index import FileIndex, refuse_changed
-from official_inputs.files.record_set import Records, RecordSet
+from official_inputs.files.record_set import Location, Records, RecordSet
 from official_inputs.order.shuffles import Order, ceil_div
 from official_inputs.order.steps import Host, Run, Schedule, Share, StridedShare
 from official_inputs.reading.replacement import Witnesses, unless_replaced
@@ -59,10 +59,11 @@ class Reader(abc.ABC):
     Attributes:
         schedule: The run's steps, or None if the records can't be counted ahead.
         knows_numbers: Whether rows carry the numbers of their records.
+        has_several_records: Whether a position is a packed row, which has any number of them.
     """
 
     schedule: Schedule | None = None
-    knows_numbers = True
+    knows_numbers, has_several_records = True, False
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -292,7 +293,18 @@ class BlockReader(Reader):
             "num_examples": len(self.records),
             "block_bytes": None if self.run.seed is None else self.records.block_bytes,
             "steps in each pass": None if self.run.training else self.schedule.steps_per_pass,
-        } | self.order.facts()
+        } | self.order_facts()
+
+    def order_facts(self) -> dict[str, Any]:
+        return self.order.facts()
+
+    def records_at(self, numbers: tf.Tensor, host: Host) -> tf.Tensor:
+        """Any records, from the files. Only a reader that takes each by itself has it."""
+        raise NotImplementedError
+
+    def without(self, locations: Sequence[Location]) -> "BlockReader":
+        """If its rows have several records, one that leaves these out of them."""
+        return self
 
     @functools.cached_property
     def filler(self) -> Rows:

@@ -6,9 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.files.record_set import Part, RecordSet, seek_table
+from official_inputs.files.storage import is_remote
+from official_inputs.ops.callbacks import in_python
+from official_inputs.ops.checks import rarely
 from official_inputs.ops.graphs import traced_once
 from official_inputs.order.shuffles import Lanes, ShortBlockOrder, ceil_div
-from official_inputs.order.steps import Run, Share
+from official_inputs.order.steps import Host, Run, Share
 from official_inputs.reading.long_blocks import LongBlockReader
 from official_inputs.reading.reader import BlockReader, RecordFileReader, Rows
 from official_inputs.reading.recovery import first_or_second, read_whole
@@ -44,7 +47,14 @@ class _Piece(NamedTuple):
 class ShortBlockReader(RecordFileReader):
     """Reads any block with one seek, from a table of their offsets."""
 
-    graph_inputs = (*RecordFileReader.graph_inputs, "_block", "_is_single", "_block_offsets", "_stretch_rows")
+    graph_inputs = (
+        *RecordFileReader.graph_inputs,
+        "_block",
+        "_is_single",
+        "_block_offsets",
+        "_stretch_rows",
+        "_scattered",
+    )
 
     def __init__(self, records: RecordSet, run: Run, *, singly: bool = False) -> None:
         """With `singly`, each record is a block, so that `order` may be replaced by any other."""
@@ -52,6 +62,7 @@ class ShortBlockReader(RecordFileReader):
         extent = records.extent
         self._block = 1 if singly else extent.block_records
         self._is_single = self._block == 1
+        self._scattered = None if any(is_remote(path) for path in records.record_files) else scattered_records
         lanes = Lanes.even(len(records), 1, 1) if singly else extent.short_block_lanes()
         self.order = ShortBlockOrder(lanes, run.seed, self._block)
         self.segments = Segments.of(records, f"runs with gaps of {self._block}", self._segment_beginnings)
@@ -62,6 +73,28 @@ class ShortBlockReader(RecordFileReader):
     def _reopened(self, run: Run) -> BlockReader:
         kind = LongBlockReader if self.records.is_on_gcs else ShortBlockReader
         return kind(self.records, run)
+
+    def records_at(self, numbers: tf.Tensor, host: Host) -> tf.Tensor:
+        blocks = _Blocks(self.segments, self._block_offsets, tf.ones([], tf.int64))
+
+        def by_seeking() -> tf.Tensor:
+            return _read_singly(blocks, numbers, numbers, self.run.skips).get_single_element().records
+
+        def by_any_means() -> tf.Tensor:
+            if not (host.is_native and self._scattered):
+                return by_seeking()
+            segment, starts, ends = _bytes_of(blocks, numbers)
+            (found,) = in_python(
+                self._scattered,
+                [blocks.segments.path(segment), starts, ends],
+                [tf.TensorSpec([None], tf.string)],
+            )
+            # Only the graph's own way tells damage from storage that fails.
+            return tf.cond(tf.size(found) > 0, lambda: found, rarely(by_seeking))
+
+        return tf.ensure_shape(
+            tf.cond(tf.size(numbers) > 0, by_any_means, lambda: tf.zeros([0], tf.string)), [None]
+        )
 
     def _offsets(self) -> np.ndarray:
         offsets = [
@@ -94,17 +127,30 @@ class ShortBlockReader(RecordFileReader):
         return found if self._is_single else found.flat_map(_picked)
 
 
+def scattered_records(paths: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
+    from official_inputs.files.scattered import read_scattered  # Numba takes most of a second to load.
+
+    return [np.array(read_scattered(paths, starts, ends), object)]
+
+
+def _bytes_of(blocks: _Blocks, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """For blocks of one record: each one's segment, its offset, and one at which it has surely ended."""
+    segments = blocks.segments
+    segment = segments.segment_of(numbers)
+    is_last = numbers + 1 == segments.start(segment + 1)
+    ends = tf.where(is_last, segments.end(segment), tf.gather(blocks.offsets, numbers + 1))
+    return segment, tf.gather(blocks.offsets, numbers), ends
+
+
 @traced_once
 def _read_singly(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skips: bool) -> tf.data.Dataset:
     """The stretch's `Rows`, with a seek for each record. All other work is done once, for all of them."""
     segments = blocks.segments
-    segment, offsets = segments.segment_of(numbers), tf.gather(blocks.offsets, numbers)
+    segment, offsets, ends = _bytes_of(blocks, numbers)
     ones, zeros = tf.ones_like(numbers), tf.zeros_like(numbers)
     pieces = _Piece(segments.path(segment)[:, None], offsets[:, None], ones, zeros)
 
     def again() -> tf.Tensor:
-        is_last = numbers + 1 == segments.start(segment + 1)
-        ends = tf.where(is_last, segments.end(segment), tf.gather(blocks.offsets, numbers + 1))
         records = _read_again(segments.block(segment, offsets, ends, zeros), ones)
         return records if skips else segments.unless_lost(records, records, numbers)
 

@@ -136,7 +136,7 @@ def input_digest(pipeline: Pipeline, replicas: int) -> str:
         size = run.batch_size // replicas
         zeros, records = tf.zeros([size], tf.int64), tf.zeros([size], tf.string)
         # Without these, a parser would leave its padding or its mosaic out of the graph.
-        lengths = tf.zeros([size], tf.int32) if pipeline.settings.batching else ()
+        lengths = tf.zeros([size], tf.int32) if pipeline.settings.bucket else ()
         partners = ((records, zeros),) * (pipeline.images.partners if pipeline.images else 0)
         work = parsing.work(Rows(zeros, zeros, records, lengths=lengths, partners=partners), size)
         # Not through a `tf.function`, whose graph would depend on this process's optimizer.

@@ -28,6 +28,7 @@ class Source(abc.ABC):
         _is_mixed: Whether it is made of single sources, which `_weighted` gives.
         _takes_limit: Whether `num_examples` makes it hold only that many records in a cache.
         _whole: The records before the first split that has led to it, if one has.
+        _unpacked: If it gives packed rows, the source of their documents.
     """
 
     _record_sets: Sequence[Records] = ()
@@ -36,6 +37,7 @@ class Source(abc.ABC):
     _is_split_by_content = False
     _is_mixed = _takes_limit = False
     _whole: Records | None = None
+    _unpacked: "Source | None" = None
 
     @functools.cached_property
     def info(self) -> DataInfo:
@@ -86,9 +88,9 @@ class Source(abc.ABC):
         return growth.shares_records(self._record_sets[0], inventory)
 
     def _earlier(
-        self, inventory: Mapping[str, Any] | None, count: int, block_bytes: int | None
+        self, inventory: Mapping[str, Any] | None, facts: Mapping[str, Any]
     ) -> tuple["Source", Renumbering] | None:
-        """The source of the inventory's `count` records, if this one has them all, and their numbers here."""
+        """The source that a cursor's `facts` describe, if this has grown from it, and its numbers here."""
         return None
 
     def _sample(self) -> Sequence[bytes]:

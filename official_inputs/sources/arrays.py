@@ -95,6 +95,8 @@ class Table(Holder):
         return Shipped(Rows(self.structure), self.name)
 
     def serialized(self, indices: np.ndarray, seeds: Sequence[int]) -> list[bytes]:
+        if not len(indices):
+            return []
         features = {}
         for name, column in zip(self.names, self.columns, strict=True):
             rows, first = column[indices], np.asarray(column[0])

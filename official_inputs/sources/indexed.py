@@ -59,12 +59,13 @@ class IndexedSource(Source):
         return source
 
     def _earlier(
-        self, inventory: Mapping[str, Any] | None, count: int, block_bytes: int | None
+        self, inventory: Mapping[str, Any] | None, facts: Mapping[str, Any]
     ) -> tuple["IndexedSource", Renumbering] | None:
-        if not (found := earlier_in(self._records, inventory, count)):
+        count = facts["num_examples"]
+        if count >= len(self) or not (found := earlier_in(self._records, inventory, count)):
             return None
         source = copy.copy(self)
-        source._records = found.records.with_blocks(block_bytes or self.block_bytes)
+        source._records = found.records.with_blocks(facts["block_bytes"] or self.block_bytes)
         source._record_sets = [source._records]
         return source, found.renumbering
 

@@ -1,12 +1,13 @@
 """Several sources in fixed proportions."""
 
+import copy
 import dataclasses
 import functools
 import itertools
 import math
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -85,7 +86,7 @@ class Mix(Source):
 
     def _sample(self) -> list[bytes]:
         count = max(_SAMPLED_RECORDS // len(self.sources), _FEWEST_SAMPLED)
-        return [record for records in self._record_sets for record in records.sample[:count]]
+        return [record for source in self.sources for record in source._sample()[:count]]
 
     def _like(self, info: DataInfo) -> "Mix":
         sources = [each._like(info) if difference(info, each.info) else each for each in self.sources]
@@ -103,6 +104,12 @@ class Mix(Source):
             each._open(dataclasses.replace(run, seed=seed)) for each, seed in zip(read, seeds, strict=True)
         ]
         return MixedReader(run, readers, self.weights, self._record_sets)  # type: ignore[arg-type]
+
+    def _with_sources(self, sources: Sequence[Any], weights: Sequence[float]) -> "Mix":
+        """A copy that reads the same records through other `sources`."""
+        other = copy.copy(self)
+        other.sources, other.weights, other._unpacked = tuple(sources), tuple(weights), self
+        return other
 
     def _weighted(self) -> list[tuple[Source, float]]:
         return list(zip(self.sources, self.weights, strict=True))

@@ -67,8 +67,8 @@ class Tokenizer(abc.ABC):
         """The texts' ids without any template. Other threads run meanwhile."""
 
     @abc.abstractmethod
-    def decode(self, ids: Iterable[int]) -> str:
-        """The text, without special tokens."""
+    def decode(self, ids: Iterable[int], *, with_special: bool = False) -> str:
+        """The text. Only a Hugging Face tokenizer spells its special tokens, if it is asked to."""
 
     @abc.abstractmethod
     def id_of(self, token: str) -> int | None: ...
@@ -169,7 +169,7 @@ class SentencePiece(Tokenizer):
             "▁" in self.token_of(n).lstrip("▁") for n in range(self.size)
         )
 
-    def decode(self, ids: Iterable[int]) -> str:
+    def decode(self, ids: Iterable[int], *, with_special: bool = False) -> str:
         return self._processor.Decode(list(map(int, ids)))
 
     def id_of(self, token: str) -> int | None:
@@ -257,8 +257,8 @@ class HuggingFace(Tokenizer):
         is_mark = values == self._mark
         return Ids(values[~is_mark], np.diff(np.flatnonzero(is_mark), prepend=-1) - 1)
 
-    def decode(self, ids: Iterable[int]) -> str:
-        return self._library.decode(list(map(int, ids)))
+    def decode(self, ids: Iterable[int], *, with_special: bool = False) -> str:
+        return self._library.decode(list(map(int, ids)), skip_special_tokens=not with_special)
 
     def id_of(self, token: str) -> int | None:
         return self._ids.get(token)

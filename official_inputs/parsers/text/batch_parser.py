@@ -10,6 +10,7 @@ from official_inputs.ops import padding
 from official_inputs.parsers.previews import Preview
 from official_inputs.parsing.built_in import BuiltIn, Context, Inputs, Lengths
 from official_inputs.parsing.parser import Parser
+from official_inputs.tokens.text_records import LABELS
 
 Batch = dict[str, tf.Tensor]
 
@@ -40,6 +41,8 @@ def parser_for(
         batch = read(inputs.records)
         if context.length is not None and pads:
             batch = padding.padded(batch, context.length, 1, {key: fills.get(key, 0) for key in batch})
+        if fills.get(LABELS) and context.is_real is not None:
+            batch[LABELS] = tf.where(context.is_real[:, None], batch[LABELS], fills[LABELS])
         return batch if mode is Mode.TRAIN else batch | {"unique_id": tf.cast(inputs.numbers, tf.int32)}
 
     function = BuiltIn(

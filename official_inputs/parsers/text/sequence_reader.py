@@ -8,13 +8,26 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import check_bool
-from official_inputs.ops import sequences
-from official_inputs.ops.checks import assert_all
+from official_inputs.ops import sequences, token_lists
+from official_inputs.ops.checks import assert_all, rarely
 from official_inputs.ops.examples import example_with
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.text.batch_parser import Batch
 from official_inputs.parsers.text.token_ids import RAGGED_IDS, TextOptions, TokenIds, check_path
-from official_inputs.tokens.text_records import NO_ID, POSITION, SEGMENTATION, SPANS
+from official_inputs.tokens.text_records import (
+    LABELS,
+    LENGTHS,
+    LOSS_MASK,
+    NO_ID,
+    NO_LABEL,
+    POSITION,
+    ROW_LENGTH,
+    SEGMENTATION,
+    SPANS,
+    default_of,
+    is_packed,
+    raw_type_in,
+)
 from official_inputs.tokens.tokenizer import SentencePiece, Tokenizer
 from official_inputs.tokens.tokenizer_files import read_sentence_piece
 
@@ -72,7 +85,10 @@ def find_key(keys: SampleKeys, option: str, given: Any, usual: tuple[str, ...]) 
     if not given and SPANS in keys.kinds:
         raise ValueError("The records were converted with --label. Their parser is text_classification.")
     candidates = (given,) if given else usual
-    kinds = next((keys.kinds[key] for key in candidates if key in keys.kinds), set())
+    raw = {name.rpartition(":")[0] for name in keys.kinds if raw_type_in(name)}
+    if (first := next((key for key in candidates if key in raw or key in keys.kinds), None)) in raw:
+        return first
+    kinds = keys.kinds.get(first or "", set())
     return keys.find(option, given or None, usual, "bytes_list" if "bytes_list" in kinds else "int64_list")
 
 
@@ -86,11 +102,41 @@ def _from_text(texts: tf.Tensor) -> tf.RaggedTensor:
     return characters.with_values(characters.values - _FIRST_CHARACTER)
 
 
+def _segments(parsed: Mapping[str, Any], key: str, ids: tf.RaggedTensor) -> list[tf.RaggedTensor]:
+    """Packed rows' positions and segments: from their examples' lengths, or as older records store them."""
+    examples, lengths = token_lists.rows_of(parsed, key + LENGTHS, [tf.int32]), ids.row_lengths()
+    sizes = tf.cast(examples.values, tf.int64)
+    ends = tf.gather(tf.pad(tf.cumsum(sizes), [[1, 0]]), examples.row_splits)
+    stored = [parsed[key + suffix] for suffix in (POSITION, SEGMENTATION)]
+    listed = lengths - (ends[1:] - ends[:-1])
+    for suffix, rows in zip((POSITION, SEGMENTATION), stored, strict=True):
+        assert_all(
+            rows.row_lengths() == listed, f"The feature {key}{suffix} is missing, or not as long as {key}."
+        )
+    numbers = tf.ragged.range(1, tf.cast(examples.row_lengths(), tf.int32) + 1).values
+    # Each example's number at its first token, and a running sum: `tf.repeat` takes ten times as long.
+    steps = numbers - tf.pad(numbers, [[1, 0]])[:-1]
+    found = [
+        tf.ragged.range(examples.values).values,
+        tf.cumsum(tf.math.unsorted_segment_sum(steps, tf.cumsum(sizes, exclusive=True), ends[-1] + 1))[:-1],
+    ]
+
+    def merged() -> list[tf.Tensor]:
+        own = (tf.RaggedTensor.from_row_splits(each, ends, validate=False) for each in found)
+        return [
+            tf.concat([new, tf.cast(old, tf.int32)], 1).values for new, old in zip(own, stored, strict=True)
+        ]
+
+    both = tf.cond(tf.size(stored[0].values) == 0, lambda: found, rarely(merged))
+    return [ids.with_values(tf.ensure_shape(each, [None])) for each in both]
+
+
 class SequenceReader:
     """Parses a batch of records in one op.
 
     Args:
         stored: For each sequence of the result, its key in the records.
+        with_others: Whether to give the features that run alongside the one sequence, such as a loss mask.
 
     Attributes:
         pad_id: What the batches are padded with.
@@ -99,7 +145,14 @@ class SequenceReader:
         tokenized: If it tokenizes, a function that adds the ids to records, so that it needn't again.
     """
 
-    def __init__(self, options: SequenceOptions, keys: SampleKeys, stored: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        options: SequenceOptions,
+        keys: SampleKeys,
+        stored: Mapping[str, str],
+        *,
+        with_others: bool = False,
+    ) -> None:
         self.options, self._stored = options, stored
         pad_id = 0 if options.sentencepiece_model_path and options.pad_id is None else options.pad_id
         self._ids = ids = TokenIds(options, keys, pad_id, options.end_id)
@@ -108,20 +161,38 @@ class SequenceReader:
         self.pad_id = 0 if options.reserve_zero else ids.pad_id or 0
         self.fills = dict.fromkeys(_SEQUENCES, self.pad_id)
         self._features: dict[str, Any] = dict(ids.features)
+        raw = {
+            name.rpartition(":")[0]: tf.as_dtype(kind) for name in keys.kinds if (kind := raw_type_in(name))
+        }
+        self._is_packed = is_packed(keys.kinds)
         for key in stored.values():
-            self._features |= self._features_of(key, keys)
+            self._features |= self._features_of(key, keys, key in raw)
+        own = {key + end for key in (*stored.values(), *_SEQUENCES) for end in ("", LENGTHS)}
+        if LOSS_MASK in keys.kinds:
+            raw.setdefault(LOSS_MASK, tf.uint8)
+        self._others = {name: dtype for name, dtype in raw.items() if with_others and name not in own}
+        for name, dtype in self._others.items():
+            self._features |= token_lists.features_of(name, [dtype])
+        self.fills[LABELS] = NO_LABEL if LABELS in self._others else 0
+        self._row_length = next((values[0] for values in keys.values(ROW_LENGTH)), None)
+        if self._row_length and (options.max_seq_length or self._row_length) < self._row_length:
+            raise ValueError(
+                f"max_seq_length={options.max_seq_length} is less than Pack's length. Leave it out."
+            )
         self._texts = [key for key in stored.values() if self._features[key].dtype == tf.string]
         self._features |= {key + _IDS: tf.io.FixedLenFeature([], tf.string, "") for key in self._texts}
         self.tokenized = self._with_ids if self._texts else None
-        is_marked = any(key + SEGMENTATION in self._features for key in stored.values())
-        needs_mask = ids.is_padding_ambiguous and not options.reserve_zero and not is_marked
+        needs_mask = ids.is_padding_ambiguous and not options.reserve_zero and not self._is_packed
         self.with_mask = needs_mask if options.with_mask is None else options.with_mask
 
-    def _features_of(self, key: str, keys: SampleKeys) -> dict[str, Any]:
+    def _features_of(self, key: str, keys: SampleKeys, is_raw: bool) -> dict[str, Any]:
         in_graph = isinstance(self._ids.tokenizer, SentencePiece)
-        if "bytes_list" not in keys.kinds.get(key, ["bytes_list"] if in_graph else []):
-            packing = [key + suffix for suffix in (POSITION, SEGMENTATION) if key + suffix in keys.kinds]
-            return dict.fromkeys([key, *packing], RAGGED_IDS)
+        if is_raw or "bytes_list" not in keys.kinds.get(key, ["bytes_list"] if in_graph else []):
+            features = token_lists.features_of(key, token_lists.ID_TYPES)
+            if self._is_packed:
+                features |= token_lists.features_of(key + LENGTHS, [tf.int32])
+                features |= dict.fromkeys([key + POSITION, key + SEGMENTATION], RAGGED_IDS)
+            return features
         if not in_graph:
             raise ValueError(
                 f"The feature {key!r} holds text. Set sentencepiece_model_path to tokenize it. Other "
@@ -136,20 +207,21 @@ class SequenceReader:
         limit = self.options.max_seq_length
         for name, key in self._stored.items():
             ids = self._ids_in(parsed, key)
-            packing = {end: parsed[key + end] for end in (POSITION, SEGMENTATION) if key + end in parsed}
-            if limit and packing:  # A cut would lose whole examples, and not the same ones on both sides.
-                assert_all(
-                    ids.row_lengths() <= limit,
-                    f"The packed row of {key} is longer than max_seq_length={limit}. Raise that, or convert "
-                    f"with --pack={limit} or --join={limit}.",
-                )
             batch[name] = ids
-            for suffix, rows in packing.items():
-                assert_all(
-                    rows.row_splits == ids.row_splits,
-                    f"The feature {key}{suffix} is missing, or not as long as {key}.",
-                )
-                batch[name + suffix] = tf.cast(rows, tf.int32)
+            if key + POSITION in parsed:
+                if limit:  # A cut would lose whole examples, and not the same ones on both sides.
+                    assert_all(
+                        ids.row_lengths() <= limit,
+                        f"The packed row of {key} is longer than max_seq_length={limit}. Raise that, or "
+                        f"convert "
+                        f"with --pack={limit} or --join={limit}.",
+                    )
+                batch[name + POSITION], batch[name + SEGMENTATION] = _segments(parsed, key, ids)
+        for name, dtype in self._others.items():
+            rows = token_lists.rows_of(parsed, name, [dtype])
+            batch[name] = ids.with_values(
+                token_lists.alongside(rows, ids.row_lengths(), default_of(name), name)
+            )
         return batch
 
     def _with_ids(self, records: tf.Tensor) -> tf.Tensor:
@@ -171,16 +243,19 @@ class SequenceReader:
                 lambda: self._tokenizer.in_graph(parsed[key]),
             )
         else:
-            ids = self._ids.checked(parsed[key], key, self._offset)
+            rows = token_lists.rows_of(parsed, key, token_lists.ID_TYPES)
+            ids = self._ids.checked(rows, key, self._offset, may_be_empty=bool(self._row_length))
         return ids.with_values(ids.values + 1) if self._offset else ids
 
     def __call__(self, records: tf.Tensor, *, masks: bool = False) -> Batch:
         """With `masks`, it gives them whatever the options say."""
         limit, static = self.options.max_seq_length, self.options.static_batch
-        length, checked, batch = limit if static else None, self._checked(records), {}
+        length, checked, batch = self._row_length or (limit if static else None), self._checked(records), {}
         for name, rows in checked.items():
             if name not in self._stored:
-                batch[name] = sequences.padded(rows, length)
+                batch[name] = sequences.padded(rows, length, self.fills.get(name, 0))
+                if limit and not length:
+                    batch[name] = batch[name][:, :limit]
             elif limit and not {name + POSITION, name + SEGMENTATION} & checked.keys():
                 batch[name] = sequences.truncated(rows, limit, self._end_id, self.pad_id, name, fill=static)
             else:
@@ -203,9 +278,13 @@ class SequenceReader:
         if not self._ids.tokenizer or not isinstance(example, Mapping):
             return {}
 
+        keys = [key for key in _SEQUENCES if key in example]
+
         def text(key: str) -> str:
             before_padding = np.logical_or.accumulate(example[key][::-1] != self.pad_id)[::-1]
             segments = example.get(key + SEGMENTATION, example.get(key + MASK, before_padding))
-            return self._ids.text_of(example[key] - self._offset, segments)
+            return self._ids.text_of(
+                example[key] - self._offset, segments, example.get(LOSS_MASK) if key == keys[-1] else None
+            )
 
-        return {key: text(key) for key in _SEQUENCES if key in example}
+        return {key: text(key) for key in keys}

@@ -1,6 +1,7 @@
 """What the ids in a source's records mean, by their stamp and by a parser's options."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -114,17 +115,35 @@ class TokenIds:
                 "of them with --pack or --join. Convert all files alike, or leave some out.",
             )
 
-    def checked(self, rows: tf.RaggedTensor, key: str, room: int = 0) -> tf.RaggedTensor:
+    def checked(
+        self, rows: tf.RaggedTensor, key: str, room: int = 0, *, may_be_empty: bool = False
+    ) -> tf.RaggedTensor:
         """Stored ids as int32, in which there has to be `room` to add to them."""
         end = self.tokenizer.size if self.tokenizer else _MOST_IDS - room
-        assert_all(rows.row_splits[1:] > rows.row_splits[:-1], f"The feature {key} is missing or empty.")
-        assert_all(
-            (rows.values >= 0) & (rows.values < end), f"The feature {key} holds an id outside 0 to {end - 1}."
-        )
+        if not may_be_empty:
+            assert_all(rows.row_splits[1:] > rows.row_splits[:-1], f"The feature {key} is missing or empty.")
+        is_inside = (tf.reduce_min(rows.values) >= 0) & (tf.reduce_max(rows.values) <= end - 1)
+        assert_all(is_inside, f"The feature {key} holds an id outside 0 to {end - 1}.")
         return tf.cast(rows, tf.int32)
 
-    def text_of(self, ids: np.ndarray, segments: np.ndarray) -> str:
-        """The text of a row, with a bar between its `segments`. Segment 0 is padding."""
-        assert self.tokenizer
-        parts = (ids[(segments == each) & (ids >= 0)] for each in np.unique(segments[segments > 0]))
-        return " | ".join(map(self.tokenizer.decode, parts))
+    def text_of(self, ids: np.ndarray, segments: np.ndarray, counts: np.ndarray | None = None) -> str:
+        """The text of a row, with a bar between its `segments`. Segment 0 is padding.
+
+        With `counts`, special tokens show too, and what counts for the loss stands in «guillemets».
+        """
+        tokenizer = self.tokenizer
+        assert tokenizer
+
+        def text(is_own: np.ndarray) -> str:
+            if counts is None:
+                return tokenizer.decode(ids[is_own])
+            runs = itertools.groupby(
+                zip(ids[is_own], counts[is_own], strict=True), lambda pair: bool(pair[1])
+            )
+            parts = (
+                (is_marked, tokenizer.decode((n for n, _ in run), with_special=True))
+                for is_marked, run in runs
+            )
+            return "".join(f"«{part}»" if is_marked else part for is_marked, part in parts)
+
+        return " | ".join(text((segments == each) & (ids >= 0)) for each in np.unique(segments[segments > 0]))
