@@ -43,6 +43,7 @@ nav:
           - guides/read-tables.md
           - guides/classify-text.md
           - guides/translate-and-model-text.md
+          - guides/train-a-language-model.md
           - guides/use-a-tokenizer.md
           - guides/read-sequences.md
           - guides/group-by-length.md

@@ -117,7 +117,8 @@ def test_no_token_is_lost_or_repeated_through_changes_and_a_resume(tmp_path):
     resume(first := run(0), str(tmp_path), 0)
     found = batches(first(), 45)
     assert [batch["inputs"].shape[1] for batch in found[5:7]] == [16, 40]
-    assert resume(second := run(7), str(tmp_path), 7) == 7
+    second = run(7)
+    assert resume(second, str(tmp_path), 7) == 7
     later = [sorted(rows_of(step)) for step in steps(second, 3, limit=5)]
     assert later == [sorted(rows_of([batch])) for batch in found[7:12]]
     for number, (_, every) in enumerate(made):

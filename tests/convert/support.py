@@ -39,15 +39,24 @@ def stored(files, key):
 
 
 def features(files):
-    """Each record as a dict of lists."""
+    """Each record as a dict of lists. Raw numbers and packed rows are spelled out, by docs/formats.md."""
     examples = (tf.train.Example.FromString(record).features.feature for record in records(files))
-    return [
-        {
-            key: [*each.bytes_list.value, *each.int64_list.value, *each.float_list.value]
-            for key, each in found.items()
-        }
-        for found in examples
-    ]
+    return [_spelled_out(found) for found in examples]
+
+
+def _spelled_out(example):
+    found = {}
+    for key, each in example.items():
+        values = [*each.bytes_list.value, *each.int64_list.value, *each.float_list.value]
+        name, _, kind = key.partition(":")
+        if kind in ("uint8", "uint16", "int32"):
+            key, values = name, np.frombuffer(values[0], kind).tolist()
+        found[key] = values
+    for side in ("inputs", "targets"):
+        if lengths := found.pop(f"{side}_lengths", None):
+            found[f"{side}_position"] = [place for length in lengths for place in range(length)]
+            found[f"{side}_segmentation"] = [n for n, length in enumerate(lengths, 1) for _ in range(length)]
+    return found
 
 
 def write_files(folder, files):

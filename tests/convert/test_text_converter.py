@@ -2,6 +2,7 @@ import gzip
 import pathlib
 import random
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import sentencepiece
@@ -11,11 +12,12 @@ import official_inputs as oi
 from official_inputs import limits
 from official_inputs.files import text as line_reader
 from official_inputs.prepare import writer
-from official_inputs.prepare.packing import packed
+from official_inputs.prepare.packing import Packer, Sequences
 from official_inputs.tokens import tokenizer_files
+from official_inputs.tokens.templates import Ids
 from tests.cli.support import run_here
+from tests.convert.support import features, write_files
 from tests.convert.support import records as records_in
-from tests.convert.support import write_files
 from tests.sentences import as_file, convert, convert_pairs, ids_of, model_bytes, pairs, write_model
 from tests.support import write_records
 
@@ -24,18 +26,19 @@ MISSING = "--blank_lines=missing"
 
 
 def stored(folder, name="train"):
-    records = tf.data.TFRecordDataset(sorted(map(str, folder.glob(f"{name}-*")))).as_numpy_iterator()
     return [
         {
-            key: [*feature.int64_list.value, *map(bytes.decode, feature.bytes_list.value)]
-            for key, feature in tf.train.Example.FromString(record).features.feature.items()
+            key: [each.decode() if isinstance(each, bytes) else each for each in own]
+            for key, own in record.items()
         }
-        for record in records
+        for record in features(sorted(map(str, folder.glob(f"{name}-*"))))
     ]
 
 
 def texts(folder, key="inputs"):
-    return [line for record in stored(folder) for line in record[f"{key}_pretokenized"]]
+    """Single texts are stored only as ids, which the model spells."""
+    model = sentencepiece.SentencePieceProcessor(f"{folder}/train.model")
+    return [record.get(f"{key}_pretokenized", [model.decode(record[key])])[0] for record in stored(folder)]
 
 
 def test_a_trained_model_spells_any_text_and_serves_other_splits(capsys, tmp_path, monkeypatch):
@@ -261,9 +264,14 @@ def test_what_no_row_has_room_for_is_split_or_cut_and_reported(capsys, tmp_path)
 def test_packing_loses_nothing_and_fills_rows(sides, limit):
     draw = random.Random(limit)
     bases = [draw.randint(6, 30) for _ in range(2000)]
-    examples = [(n, [base + draw.randint(-4, 4) for _ in range(sides)]) for n, base in enumerate(bases)]
-    rows = list(packed(examples, lambda example: example[1], limit))
-    assert sorted(example for row in rows for example in row) == examples
-    sums = [sum(lengths[side] for _, lengths in row) for row in rows for side in range(sides)]
-    assert max(sums) <= limit
-    assert sum(sums) / len(sums) / limit > 0.95
+    lengths = np.array([[base + draw.randint(-4, 4) for base in bases] for _ in range(sides)])
+    ids = [Ids(np.repeat(np.arange(len(bases)), own), own) for own in lengths]
+    (packed,) = Packer(limit, None).rows([Sequences(ids, [])])
+    orders = []
+    for key, own in zip(("inputs", "targets"), ids, strict=False):
+        rows = [np.frombuffer(row, np.uint16) for row in packed[f"{key}:uint16"].to_pylist()]
+        assert sorted(np.concatenate(rows)) == own.values.tolist()
+        assert max(map(len, rows)) <= limit
+        assert len(own.values) / len(rows) / limit > (0.99 if sides == 1 else 0.9)
+        orders.append([list(dict.fromkeys(row)) for row in rows])
+    assert orders[0] == orders[-1]

@@ -83,7 +83,7 @@ def test_ids_are_the_librarys(convert, tmp_path, monkeypatch, document, special_
     monkeypatch.setattr(tokenizer_module, "_TEXTS_JOINED", 7)
     records, _ = convert("text", f"--tokenizer={write_tokenizer(tmp_path, document)}")
     assert column(records) == library_ids(document, LINES)
-    assert (records[0]["text_format"][0], records[0]["text_special_ids"]) == (2, special_ids)
+    assert (records[0]["text_format"][0], records[0]["text_special_ids"]) == (3, special_ids)
     assert json.loads((tmp_path / "train_tokenizer.json").read_bytes()) == document
 
 
@@ -148,7 +148,7 @@ def test_a_file_of_the_newer_format_may_name_its_end_and_padding(tmp_path):
 def test_a_sentencepiece_model_keeps_its_ids_and_its_own_padding(convert, tmp_path):
     records, _ = convert("text", f"--tokenizer={write_model(tmp_path)}")
     assert (column(records), records[0]["text_special_ids"]) == (ids_of(LINES), [0, 1])
-    assert records[0]["text_format"][0] == 2
+    assert records[0]["text_format"][0] == 3
     other = write_model(tmp_path, unk_id=0, pad_id=2)
     assert convert("text", f"--tokenizer={other}")[0][0]["text_special_ids"] == [2, 1]
     endless = write_model(tmp_path, eos_id=-1, unk_id=1)
@@ -195,7 +195,6 @@ def test_documents_come_from_a_column_exactly_as_they_are(convert, kind):
     write_table(kind, body=[*DOCUMENTS, " "], author=list("abcde"), other=range(5))
     records, said = convert(kind, "--tokenize=body", "--columns=author", "--tokenizer=gpt2.json")
     assert column(records) == library_ids(like_gpt2(), DOCUMENTS)
-    assert column(records, "inputs_pretokenized") == [[text.encode()] for text in DOCUMENTS]
     assert column(records, "author") == [[b"a"], [b"b"], [b"c"], [b"d"]]
     assert ": it has no text" in said
     assert "Did you mean 'body'" in convert(kind, "--tokenize=bdy", "--tokenizer=gpt2.json", fails=True)
@@ -211,7 +210,7 @@ def test_a_kept_column_of_a_csv_file_has_one_spelling(convert):
     write_table("csv", body=[" one", "two ", "six"], author=["Zoë", " Zoë ", "Zoe\u0308"])
     records, _ = convert("csv", "--tokenize=body", "--columns=author", "--tokenizer=gpt2.json")
     assert column(records, "author") == [["Zoë".encode()]] * 3
-    assert column(records, "inputs_pretokenized") == [[b" one"], [b"two "], [b"six"]]
+    assert column(records) == library_ids(like_gpt2(), [" one", "two ", "six"])
 
 
 @pytest.mark.parametrize("classes", [["1.0", "2.0", "0.5"], ["01", "02", "10"], ["+1", "-1", "0"]])
