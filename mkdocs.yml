@@ -34,6 +34,7 @@ nav:
           - guides/read-webdataset.md
           - guides/write-your-own-records.md
           - guides/read-from-a-bucket.md
+          - guides/prepare-on-many-machines.md
           - guides/split-without-leaks.md
           - guides/check-and-preview.md
           - guides/find-a-bad-record.md

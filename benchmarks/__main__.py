@@ -18,8 +18,10 @@ DATA = {
     "images": "The folder of its images.",
     "input": "A text file.",
     "target": "Its translation.",
+    "documents": "JSON Lines files with documents under `text`, with commas between them.",
+    "tokenizer": "A tokenizer.json that has <|endoftext|>.",
     "fashion": "The folder of Fashion-MNIST's four .gz files.",
-    "loader_python": "The Python of an environment with JAX, PyTorch and torchvision.",
+    "loader_python": "The Python of an environment with JAX, PyTorch, torchvision and Grain.",
     "peers_python": "That of one with FFCV, DALI and Grain. Without it, they are left out.",
 }
 # A module with its fixed arguments, and the flags that it needs.
@@ -45,6 +47,8 @@ NEEDS = {
     "converters --formats=parquet,parquet_images,jsonl,write": [],
     "image_converters": [],
     "text_converter --rows": ["input", "target"],
+    "packing": ["documents", "tokenizer", "loader_python"],
+    "cluster --parts=100": [],
     "predicting": ["photos"],
     "changes --turns=3": ["photos", "fashion"],
     "correctness": [],

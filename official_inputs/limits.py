@@ -27,3 +27,7 @@ CLASSES = Limit(1_000_000, "classes")
 CLASS_LINE = Limit(1000, "characters in a line")  # Of a table of mask values.
 YAML_VALUES = Limit(1_000_000, "values, with its aliases written out")
 TOKENS = Limit(2**22, "tokens")  # In a tokenizer.
+
+# Of a conversion's input, for one task. A billion photos then make about as many parts as there may be
+# shards.
+PART_MEBIBYTES = 1024

@@ -12,6 +12,7 @@ _OPTIONAL = {
     "tf_keras": ("tf-keras", _SAME_VERSION),
     "tensorflow_text": ("tensorflow-text", _SAME_VERSION),
     "tensorflow_datasets": ("tensorflow-datasets importlib_resources", ""),
+    "distributed": ("distributed", "which is Dask's"),
     "cv2": ("opencv-python-headless", ""),
     "sklearn": ("scikit-learn", ""),
     **{name: (name, "") for name in _SAME_NAME},

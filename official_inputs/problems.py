@@ -4,11 +4,13 @@ import collections
 import dataclasses
 import json
 import logging
+import operator
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 from official_inputs.errors import DataError, warn
+from official_inputs.sums import Rules, add_totals, added_counts, by_key, earliest
 from official_inputs.terminal import quoted
 
 _LOG = logging.getLogger(__name__)
@@ -100,6 +102,13 @@ class Report:
         first_lost: For each unit, the first problem that counts as a loss.
     """
 
+    sums: ClassVar[Rules] = {
+        "left_out": operator.iadd,
+        "lost": added_counts,
+        "kept": added_counts,
+        "first_lost": by_key(earliest),
+    }
+
     def __init__(self, spelling: Spelling = as_argument, *, quiet: bool = False) -> None:
         self.spelling, self._quiet = spelling, quiet
         self.notes: list[str] = []
@@ -133,3 +142,25 @@ class Report:
         """Lists what never was an example, such as a README among photos or a blank line."""
         if not self._quiet:
             self.left_out.append(problem)
+
+    def add(self, totals: Mapping[str, Any]) -> None:
+        """Takes over what a task's `PartReport` has heard."""
+        add_totals(self, Report.sums, totals)
+        for is_warning, text in totals["remarks"]:
+            (self.warn if is_warning else self.note)(text)
+
+
+class PartReport(Report):
+    """That of a task, which keeps its remarks for the command to make."""
+
+    sums: ClassVar[Rules] = {**Report.sums, "remarks": operator.ior}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.remarks: dict[tuple[bool, str], None] = {}
+
+    def note(self, text: str) -> None:
+        self.remarks[False, text] = None
+
+    def warn(self, text: str) -> None:
+        self.remarks[True, text] = None

@@ -17,10 +17,11 @@ class _Lines:
             print(line, file=sys.stderr, flush=True)
 
 
-def progress_bar(description: str, **options: Any) -> tqdm.tqdm:
-    """With a `delay`, it shows only if the work takes long."""
+def progress_bar(description: str, delay: float = 1, **options: Any) -> tqdm.tqdm:
+    """It shows only if the work takes longer than `delay` seconds, or in a log, half a minute."""
+    options["delay"] = delay
     if sys.stderr.isatty():
         return tqdm.tqdm(desc=description, maxinterval=60, dynamic_ncols=True, **options)
-    options |= {"delay": options.get("delay", 0) and _LOG_SECONDS, "mininterval": _LOG_SECONDS}
+    options |= {"delay": delay and _LOG_SECONDS, "mininterval": _LOG_SECONDS}
     form = _WITH_TOTAL if options.get("total") or hasattr(options.get("iterable"), "__len__") else None
     return tqdm.tqdm(desc=description, maxinterval=60, file=_Lines(), ncols=None, bar_format=form, **options)

@@ -87,7 +87,7 @@ import tqdm
 from absl import flags
 
 from official_inputs.cli import pipeline_flags
-from official_inputs.cli.common_flags import define_paths
+from official_inputs.cli.common_flags import define_cluster, define_paths
 from official_inputs.terminal import printable
 
 if TYPE_CHECKING:
@@ -102,6 +102,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     define_paths(values, "against", against)
     flags.DEFINE_bool("json", False, "Prints the damage and the summary as JSON.", flag_values=values)
+    define_cluster(values)
     pipeline_flags.define_flags(values)
 
 
@@ -120,9 +121,11 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
     # What is missing is listed with the rest, unless there is nothing else to check.
     is_alone = len(arguments) == 1 and "," not in arguments[0] and not values.json
     with pipeline_flags.opened(values, arguments, needs_files=is_alone) as pipeline:
+        from official_inputs.files.spreading import on_cluster
         from official_inputs.inspection.checking import check, has_failed, report_text
 
-        summary = check(pipeline, values.against, report)
+        with on_cluster(values.cluster):
+            summary = check(pipeline, values.against, report)
     if values.json:
         print(json.dumps({"version": JSON_VERSION, "damage": kept, **summary}, indent=2))
     else:

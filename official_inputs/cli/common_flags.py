@@ -32,6 +32,11 @@ def define_convert(values: flags.FlagValues) -> None:
     define_path(values, "convert", meaning)
 
 
+def define_cluster(values: flags.FlagValues) -> None:
+    meaning = "The address of a Dask scheduler, such as tcp://10.0.0.1:8786, whose workers then do the work."
+    flags.DEFINE_string("cluster", None, meaning, flag_values=values)
+
+
 def define_overwrite(values: flags.FlagValues) -> None:
     meaning = "Also replaces a file that this command didn't write, or that has changed. Never an input."
     flags.DEFINE_bool("overwrite", False, meaning, flag_values=values)

@@ -47,6 +47,8 @@ ones renamed.
 
 - If the run fails, or gets Ctrl-C or SIGTERM, its hidden files are removed, and the earlier set stays.
 - If it is killed, the earlier set stays. The next run on a local prefix removes the hidden files.
+- An input of several parts keeps the finished ones either way, and the same command does only the rest. See
+  [Prepare on many machines](docs/guides/prepare-on-many-machines.md).
 - If it is stopped during the last renames, shards are missing, so readers refuse the set. Old and new shards
   never mix. Run it again.
 - Of two runs with one prefix, the second fails. A bucket has no locks, so there the one that ends second
@@ -101,7 +103,13 @@ from typing import Any
 from absl import flags
 
 from official_inputs import limits
-from official_inputs.cli.common_flags import define_path, refuse_arguments, require_flags, require_matches
+from official_inputs.cli.common_flags import (
+    define_cluster,
+    define_path,
+    refuse_arguments,
+    require_flags,
+    require_matches,
+)
 from official_inputs.formats.options import Names, types_of
 from official_inputs.formats.registry import NAMES, format_named, recognised
 from official_inputs.problems import Refusal, Report, as_flag, spelled
@@ -137,8 +145,13 @@ class Subcommand:
         shards = "The number of record files. By default one for each 128 MiB."
         flags.DEFINE_integer("num_shards", None, shards, 1, limits.SHARDS.most, flag_values=values)
         flags.DEFINE_bool("overwrite", False, "Replace the files of an earlier run.", flag_values=values)
+        size = "About how many MiB of the input make a part. A stopped run keeps the finished ones."
+        flags.DEFINE_float("part_size", limits.PART_MEBIBYTES, size, 0, flag_values=values)
+        define_cluster(values)
 
     def run(self, values: flags.FlagValues, arguments: list[str]) -> None:
+        from official_inputs.files.spreading import on_cluster
+        from official_inputs.prepare.cache import with_absolute_paths
         from official_inputs.prepare.conversion import Conversion
         from official_inputs.prepare.other_splits import like_training_set
 
@@ -150,8 +163,17 @@ class Subcommand:
         options = like_training_set(
             options_in(values, self._format.Options), values.output, values.like, report
         )
-        conversion = Conversion(self.name, options, report)
-        conversion.write(values.output, num_shards=values.num_shards, overwrite=values.overwrite)
+        with on_cluster(values.cluster):
+            # A worker has another working folder.
+            conversion = Conversion(
+                self.name, with_absolute_paths(options) if values.cluster else options, report
+            )
+            conversion.write(
+                values.output,
+                num_shards=values.num_shards,
+                overwrite=values.overwrite,
+                part_size=values.part_size,
+            )
         say(*(spelled(line, as_flag) for line in conversion.summary(values.output)))
 
 

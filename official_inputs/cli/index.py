@@ -15,6 +15,7 @@ TFRecord file. Any other format is converted into the cache, as by `oi.Converted
 from absl import flags
 
 from official_inputs.cli.common_flags import (
+    define_cluster,
     define_convert,
     define_path,
     define_split,
@@ -30,6 +31,7 @@ def define_flags(values: flags.FlagValues) -> None:
     define_path(values, "index", folder)
     define_split(values)
     define_convert(values)
+    define_cluster(values)
 
 
 def run(values: flags.FlagValues, arguments: list[str]) -> None:
@@ -38,6 +40,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     require_matches(*arguments)
     from official_inputs.files.finding import find_files
     from official_inputs.files.index import IndexFolder
+    from official_inputs.files.spreading import on_cluster
     from official_inputs.sources.opening import IMAGES, Input
     from official_inputs.sources.tfrecords import store_seek_tables
 
@@ -45,11 +48,14 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     if not given.is_records:
         if values.index:
             raise flags.Error("--index goes with records. For other data, set OFFICIAL_INPUTS_CACHE")
+        if values.cluster:
+            raise flags.Error("--cluster indexes records. For other data, use `convert --cluster`")
         count = counted(len(given.open()), "image" if given.format == IMAGES else "record")
         say(f"Indexed {count}, into {folder.folder}")
         return
     given.check_records()
-    indexes = folder.indexes(find_files(arguments, values.split or "all"))
+    with on_cluster(values.cluster):
+        indexes = folder.indexes(find_files(arguments, values.split or "all"))
     if folder.write_failure:
         raise ValueError(f"{folder.write_failure} Give --index a folder that you can write to.")
     store_seek_tables(indexes)

@@ -45,6 +45,10 @@ def is_folder(path: str) -> bool:
 
 
 def _mode_of(path: str) -> int:
+    if is_remote(path):
+        status = status_if_there(path)
+        return 0 if status is None else stat.S_IFDIR if status.is_folder else stat.S_IFREG
+
     def mode() -> int:
         try:
             return os.stat(path).st_mode
@@ -181,29 +185,36 @@ def decompressed(file: BinaryIO, compression: str) -> BinaryIO:
     return io.BufferedReader(_Inflating(file, compression), _CHUNK_BYTES) if compression else file
 
 
-# These three leave TensorFlow unloaded for a local path. Its import takes longer than many a conversion.
+# These leave TensorFlow unloaded for a local path. Its import takes longer than many a conversion.
 def created(path: str) -> BinaryIO:
-    return gfile().GFile(path, "wb") if is_remote(path) else open(path, "wb")
+    return storage_of(path).open(path, "wb")
 
 
-def remove(path: str) -> None:
-    (gfile().remove if is_remote(path) else os.remove)(path)
+def write_whole(path: str, data: bytes | str) -> None:
+    with created(path) as file:
+        file.write(data.encode() if isinstance(data, str) else data)
+
+
+def remove(path: str, *, is_folder: bool = False) -> None:
+    storage_of(path).remove(path, is_folder=is_folder)
 
 
 def move(path: str, target: str) -> None:
-    if is_remote(target):
-        gfile().rename(path, target, overwrite=True)
-    else:
-        os.replace(path, target)
+    storage_of(target).move(path, target)
+
+
+def make_folder(folder: str) -> None:
+    storage_of(folder).make_folder(folder)
 
 
 @contextlib.contextmanager
 def scratch_path(path: str) -> Iterator[str]:
     """Yields a hidden name beside `path`, and at the end removes the file if it is still there."""
     folder, name = posixpath.split(path)
-    # A bucket needs no folders, and to make one takes more rights.
-    if folder and not is_on_gcs(folder) and not os.path.isdir(folder):
-        gfile().makedirs(folder)
+    if is_remote(folder):
+        make_folder(folder)
+    elif folder and not os.path.isdir(folder):
+        gfile().makedirs(folder)  # Its callers expect TensorFlow's errors.
     temporary = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}")
     try:
         yield temporary

@@ -16,20 +16,20 @@ import random
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
-import tensorflow as tf
 
-from official_inputs.errors import DataError, StorageError, counted, warn
+from official_inputs.errors import DataError, StorageError, counted, tensorflow_errors, warn
 from official_inputs.files import framing
-from official_inputs.files.access import open_file, status_if_there, write_atomically
+from official_inputs.files.access import open_file, read_bytes, status_if_there, write_atomically
 from official_inputs.files.cache_folder import chosen_folder, home_folder
-from official_inputs.files.finding import INDEX_SUFFIX
+from official_inputs.files.finding import INDEX_SUFFIX, SHARD_NAME
 from official_inputs.files.framing import FRAMING_BYTES
 from official_inputs.files.retrying import is_missing
 from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
+from official_inputs.files.spreading import has_cluster, spread
 from official_inputs.files.stamps import Stamp, is_unchanged, stamp_of
 from official_inputs.files.storage import absolute, is_on_gcs, is_remote
 from official_inputs.files.workers import in_threads, in_threads_if_slow
@@ -139,6 +139,18 @@ class FileIndex:
             archive.writestr("header.json", json.dumps(header))
         return cls(path, stored.getvalue())
 
+    def moved(self, path: str, stamp: Stamp) -> "FileIndex":
+        """The index of the same bytes at another path."""
+        with self._archive() as old, zipfile.ZipFile(stored := io.BytesIO(), "w") as new:
+            for name in old.namelist():
+                content: bytes | str = old.read(name)
+                if name == "header.json":
+                    content = json.dumps(
+                        json.loads(content) | {"path": path, "stamp": stamp[:2], "changed": stamp[2:]}
+                    )
+                new.writestr(name, content)
+        return FileIndex(path, stored.getvalue())
+
     def _offsets_in(self, archive: zipfile.ZipFile, chunk: int) -> np.ndarray:
         """Where each record of `chunk` begins, and the last one ends."""
         lengths = np.frombuffer(zlib.decompress(archive.read(f"lengths/{chunk}")), _LENGTH_TYPE)
@@ -173,6 +185,30 @@ class FileIndex:
             if offset < end:
                 cuts.append(chunk * CHUNK_RECORDS + fits)
         return cuts
+
+
+def index_beside(path: str) -> str:
+    """Where a conversion in parts leaves the index of a shard. It is hidden, so no pattern matches it."""
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, f".{name}{INDEX_SUFFIX}")
+
+
+def _from_converter(path: str) -> FileIndex | None:
+    """The index that was written with the shard, if that is still as it was."""
+    if not SHARD_NAME.fullmatch(path) or not status_if_there(beside := index_beside(path)):
+        return None
+    with contextlib.suppress(DamagedIndexError, NewerIndexError):
+        index = FileIndex(path, read_bytes(beside))
+        return index if is_unchanged(index.stamp, stamp_of(path), beside) else None
+    return None
+
+
+def _scanned(file: tuple[str, Stamp]) -> bytes | str:
+    path, stamp = file
+    with framing.open_records(path) as (records, compression):
+        return FileIndex.build(
+            path, stamp, compression, framing.scan(path, records, compression, CHUNK_RECORDS)
+        ).entry
 
 
 def local_cache_folder() -> str:
@@ -225,12 +261,27 @@ class IndexFolder:
     def entry_path(self, path: str) -> str:
         return posixpath.join(self.folder, hashlib.sha256(os.fsencode(path)).hexdigest()[:32] + INDEX_SUFFIX)
 
-    def indexes(self, paths: Sequence[str]) -> list[FileIndex]:
-        """The index of each of `paths`. Raises `DataError` for a file that is not whole."""
+    def indexes(self, paths: Sequence[str], originals: Mapping[str, str] | None = None) -> list[FileIndex]:
+        """The index of each of `paths`, which may be copies of `originals`.
+
+        Raises:
+            DataError: A file is not whole.
+        """
         self._held_bytes = _HELD_BYTES // max(len(paths), 1)
         stamps = dict(zip(paths, in_threads_if_slow(stamp_of, paths), strict=True))
         loaded = in_threads_if_slow(lambda path: self._load(path, stamps[path]), paths)
         found = {index.path: index for index in loaded if index is not None}
+
+        def adopted(path: str) -> FileIndex | None:
+            index = _from_converter((originals or {}).get(path, path))
+            return (
+                self._kept(index.moved(path, stamps[path]))
+                if index and index.num_bytes == stamps[path][0]
+                else None
+            )
+
+        written = in_threads_if_slow(adopted, [path for path in paths if path not in found])
+        found |= {index.path: index for index in written if index is not None}
         if missing := [path for path in paths if path not in found]:
             found |= {index.path: index for index in self._build_all(missing, stamps)}
         if self._problems:
@@ -288,11 +339,15 @@ class IndexFolder:
         for path in self._confirmations(index, stamp):
             try:
                 return write_atomically(path, b"")
-            except tf.errors.OpError as error:
-                message = error.message
+            except tensorflow_errors("OpError") as error:
+                message = error.message  # type: ignore[attr-defined]
         self.write_failure = f"The index can't be written to {self.folder} ({message})."
 
     def _build_all(self, paths: list[str], stamps: dict[str, Stamp]) -> list[FileIndex]:
+        if has_cluster():
+            entries = zip(paths, spread(_scanned, ((path, stamps[path]) for path in paths)), strict=True)
+            shown = progress_bar("Indexing", iterable=entries, total=len(paths), unit="file")
+            return [self._kept(FileIndex(path, entry)) for path, entry in shown]
         # Looking at every file's start first names a stray file at once, however long the others take.
         # In a bucket it would fetch 64 MiB of each.
         in_threads(framing.detect_compression, [path for path in paths if not is_on_gcs(path)])
@@ -323,32 +378,38 @@ class IndexFolder:
         index = self._load(path, stamp)  # Another host may have got here first.
         if index is None:
             with framing.open_records(path) as (file, compression):
-                index = FileIndex.build(path, stamp, compression, chunks(file, compression))
-            earlier = self._doubted.get(path)
-            if earlier and (earlier.digest, earlier.compression) == (index.digest, compression):
-                self._confirm(earlier, stamp)
-                if rights := _rights_of_index(path):
-                    narrow(self.entry_path(path), rights)
-                index, earlier.stamp = earlier, stamp
-            elif self._store(index) and len(index.entry) > self._held_bytes:
-                index = FileIndex(path, self.entry_path(path))
+                index = self._kept(FileIndex.build(path, stamp, compression, chunks(file, compression)))
         advance(unreported)
         return index
+
+    def _kept(self, index: FileIndex) -> FileIndex:
+        """Stores a new index, or confirms the equal one that is there."""
+        path, earlier = index.path, self._doubted.get(index.path)
+        if earlier and (earlier.digest, earlier.compression) == (index.digest, index.compression):
+            self._confirm(earlier, index.stamp)
+            if rights := _rights_of_index(path):
+                narrow(self.entry_path(path), rights)
+            earlier.stamp = index.stamp
+            return earlier
+        is_large = self._store(index) and len(index.entry) > self._held_bytes
+        return FileIndex(path, self.entry_path(path)) if is_large else index
 
     def _store(self, index: FileIndex) -> bool:
         if index.path in self._newer or self.write_failure:
             return False
         try:
             write_atomically(self.entry_path(index.path), index.entry, _rights_of_index(index.path))
-        except tf.errors.OpError as error:
-            self.write_failure = f"The index can't be written to {self.folder} ({error.message})."
+        except tensorflow_errors("OpError") as error:
+            self.write_failure = f"The index can't be written to {self.folder} ({error.message})."  # type: ignore[attr-defined]
         return not self.write_failure
 
 
-def load_indexes(paths: list[str], folder: str | os.PathLike[str] | None) -> list[FileIndex]:
+def load_indexes(
+    paths: list[str], folder: str | os.PathLike[str] | None, originals: Mapping[str, str] | None = None
+) -> list[FileIndex]:
     """The index of each of `paths`, with a warning if it can't be stored in `folder`."""
     store = IndexFolder(folder)
-    indexes = store.indexes(paths)
+    indexes = store.indexes(paths, originals)
     if store.write_failure:
         warn(
             f"{store.write_failure} The files will be scanned again in each run. To avoid that, set "

@@ -1,12 +1,14 @@
-"""Lists local folders of images and annotations, without what systems hide in them."""
+"""Lists folders of images and annotations, without what systems hide in them."""
 
 import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from typing import NamedTuple, TypeAlias
 
 from official_inputs.files.retrying import patiently
+from official_inputs.files.storage import is_remote, storage_of
 
 # What macOS, Windows and Synology's servers leave in folders of photos.
 _HIDDEN = re.compile(r"\..*|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|@eaDir", re.IGNORECASE)
@@ -19,13 +21,37 @@ def looks_like_image(name: str) -> bool:
     return _IS_IMAGE.search(name) is not None
 
 
-def entries(folder: str) -> list[os.DirEntry[str]]:
-    found = patiently(folder, lambda: list(os.scandir(folder)), was_there=False, verb="listed")
+class _RemoteEntry(NamedTuple):
+    name: str
+    path: str
+    is_folder: bool
+
+    def is_dir(self) -> bool:
+        return self.is_folder
+
+    def is_file(self) -> bool:
+        return not self.is_folder
+
+
+Entry: TypeAlias = os.DirEntry[str] | _RemoteEntry
+
+
+def _scanned(folder: str) -> Generator[Entry, None, None]:
+    if is_remote(folder):
+        found = storage_of(folder).entries(folder)
+        yield from (_RemoteEntry(name, os.path.join(folder, name), found[name]) for name in found if name)
+    else:
+        with os.scandir(folder) as listing:
+            yield from listing
+
+
+def entries(folder: str) -> list[Entry]:
+    found = patiently(folder, lambda: list(_scanned(folder)), was_there=False, verb="listed")
     visible = (entry for entry in found if not _HIDDEN.fullmatch(entry.name))
     return sorted(visible, key=lambda entry: entry.name)
 
 
-def entries_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[os.DirEntry[str]]:
+def entries_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[Entry]:
     """All files below `folder`. It follows links, except those to a folder `above`."""
     if (real := os.path.realpath(folder)) not in above:
         for entry in entries(folder):
@@ -37,10 +63,10 @@ def files_below(folder: str, above: frozenset[str] = frozenset()) -> Iterator[st
 
 
 def sample_below(folder: str) -> Iterator[str]:
-    """A few files of each of the nearest folders, to recognise a dataset by. It lists no folder whole."""
+    """A few files of the nearest folders, to recognise a dataset by. It lists no local one whole."""
     folders = [folder]
     for each in itertools.islice(folders, _FOLDERS_SAMPLED):  # It grows meanwhile.
-        with contextlib.suppress(OSError), os.scandir(each) as listing:
+        with contextlib.suppress(OSError), contextlib.closing(_scanned(each)) as listing:
             for entry in itertools.islice(listing, _ENTRIES_SAMPLED):
                 if _HIDDEN.fullmatch(entry.name):
                     continue

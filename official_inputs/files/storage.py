@@ -6,10 +6,13 @@ imported only for remote paths, so that a command can name a wrong local one at 
 
 import abc
 import contextlib
+import glob
 import io
 import os
 import posixpath
+import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -33,7 +36,11 @@ def is_on_gcs(path: str) -> bool:
 
 def needs_copy(path: str) -> bool:
     """Whether `path` has a scheme that TensorFlow lacks, so that no graph can read it."""
-    return is_remote(path) and path.partition("://")[0] not in gfile().get_registered_schemes()
+    if not is_remote(path):
+        return False
+    # No plugin can have added a scheme before TensorFlow's import, which a converter does without.
+    known = gfile().get_registered_schemes() if "tensorflow" in sys.modules else ("file", "gs", "ram")
+    return path.partition("://")[0] not in known
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -60,7 +67,16 @@ class Storage(abc.ABC):
         """The names in `folder`, each with whether it is a folder."""
 
     @abc.abstractmethod
-    def open(self, path: str) -> BinaryIO: ...
+    def open(self, path: str, mode: str = "rb") -> BinaryIO: ...
+
+    @abc.abstractmethod
+    def move(self, path: str, target: str) -> None: ...
+
+    @abc.abstractmethod
+    def remove(self, path: str, *, is_folder: bool = False) -> None: ...
+
+    @abc.abstractmethod
+    def make_folder(self, folder: str) -> None: ...
 
 
 class _Local(Storage):
@@ -73,8 +89,17 @@ class _Local(Storage):
             # A link that can't be followed must not hide its neighbours.
             return {e.name: os.path.isdir(e) if e.is_symlink() else e.is_dir() for e in found}
 
-    def open(self, path: str) -> BinaryIO:
-        return io.FileIO(path)
+    def open(self, path: str, mode: str = "rb") -> BinaryIO:
+        return io.FileIO(path) if mode == "rb" else open(path, "wb")
+
+    def move(self, path: str, target: str) -> None:
+        os.replace(path, target)
+
+    def remove(self, path: str, *, is_folder: bool = False) -> None:
+        (shutil.rmtree if is_folder else os.remove)(path)
+
+    def make_folder(self, folder: str) -> None:
+        os.makedirs(folder, exist_ok=True)
 
 
 class _TensorFlow(Storage):
@@ -93,8 +118,18 @@ class _TensorFlow(Storage):
             return {name.rstrip("/"): name.endswith("/") for name in names}
         return {name.rstrip("/"): self.status(posixpath.join(folder, name)).is_folder for name in names}
 
-    def open(self, path: str) -> BinaryIO:
-        return gfile().GFile(path, "rb")
+    def open(self, path: str, mode: str = "rb") -> BinaryIO:
+        return gfile().GFile(path, mode)
+
+    def move(self, path: str, target: str) -> None:
+        gfile().rename(path, target, overwrite=True)
+
+    def remove(self, path: str, *, is_folder: bool = False) -> None:
+        (gfile().rmtree if is_folder else gfile().remove)(path)
+
+    def make_folder(self, folder: str) -> None:
+        if not is_on_gcs(folder):  # A bucket needs no folders, and to make one takes more rights.
+            gfile().makedirs(folder)
 
 
 class _Fsspec(Storage):
@@ -132,8 +167,26 @@ class _Fsspec(Storage):
             if not (entry["name"].endswith("/") and own.endswith(entry["name"]))
         }
 
-    def open(self, path: str) -> BinaryIO:
-        return self._files.open(path, "rb")
+    def open(self, path: str, mode: str = "rb") -> BinaryIO:
+        with as_os_errors():
+            return self._files.open(path, mode)
+
+    def move(self, path: str, target: str) -> None:
+        with as_os_errors():  # `mv` would take brackets in a name for a pattern.
+            self._files.cp_file(path, target)
+            self._files.rm_file(path)
+
+    def remove(self, path: str, *, is_folder: bool = False) -> None:
+        with as_os_errors():
+            if is_folder:
+                self._files.rm(glob.escape(path), recursive=True)
+            else:
+                self._files.rm_file(path)
+
+    def make_folder(self, folder: str) -> None:
+        if not folder.startswith("s3"):  # There it would make a bucket whose name is only misspelt.
+            with as_os_errors():
+                self._files.makedirs(folder, exist_ok=True)
 
 
 @contextlib.contextmanager

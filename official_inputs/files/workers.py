@@ -3,6 +3,8 @@
 import collections
 import concurrent.futures
 import contextlib
+import contextvars
+import functools
 import itertools
 import os
 import signal
@@ -13,6 +15,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import loky
+
+from official_inputs.files.spreading import has_cluster, is_cluster_task, spread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -83,6 +87,20 @@ class Processes:
         self._pool.shutdown()
 
 
+_kept = contextvars.ContextVar[Processes | None]("kept", default=None)
+
+
+@contextlib.contextmanager
+def keeping_processes() -> Iterator[None]:
+    """Within it, one `parallel_map` after another uses the same processes, which start on first use."""
+    with Processes() as pool:
+        token = _kept.set(pool)
+        try:
+            yield
+        finally:
+            _kept.reset(token)
+
+
 def serve_parent(parent: int) -> None:
     """Leaves Ctrl-C and the terminal to the parent, and ends with it. A full pipe would hold us for ever."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -112,11 +130,18 @@ def parallel_map(
         size_of: An item's bytes.
         finish: Goes over each chunk's results in a thread of this process, as TensorFlow has to.
     """
+    if has_cluster():
+        for chunk, results in spread(functools.partial(_with_results, function), _chunks(items, size_of)):
+            yield from finish(chunk, results)
+        return
+    if is_cluster_task.get():  # The cluster has a worker for each core, and those may start no processes.
+        count = 0
     if count is None:
         items = iter(items)
         first = list(itertools.islice(_chunks(items, size_of), _CHUNKS_TO_COUNT))
         count, items = sum(map(len, first)), itertools.chain(*first, items)
-    with Processes() if count >= _ITEMS_FOR_PROCESSES else contextlib.nullcontext() as pool:
+    kept = _kept.get() if count >= _ITEMS_FOR_PROCESSES else None
+    with Processes() if count >= _ITEMS_FOR_PROCESSES and not kept else contextlib.nullcontext(kept) as pool:
 
         def work(chunk: list[Item]) -> list[Result]:
             return finish(chunk, pool.run(_each, function, chunk) if pool else _each(function, chunk))
@@ -129,6 +154,10 @@ def parallel_map(
 
 def _each(function: Callable[[Item], Result], items: list[Item]) -> list[Result]:
     return list(map(function, items))
+
+
+def _with_results(function: Callable[[Item], Result], items: list[Item]) -> tuple[list[Item], list[Result]]:
+    return items, _each(function, items)
 
 
 def _chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:

@@ -42,6 +42,7 @@ from typing import Any
 import numpy as np
 
 from official_inputs.errors import DataError
+from official_inputs.files import anywhere
 from official_inputs.files.documents import read_json
 from official_inputs.files.listing import entries
 from official_inputs.files.split_names import holds_annotations, split_of, telling_words
@@ -71,17 +72,17 @@ class Options(objects.PixelOptions):
 
 def recognises(path: str) -> bool:
     try:
-        return bool(_files_in(path)) if os.path.isdir(path) else _is_coco(path)
+        return bool(_files_in(path)) if anywhere.isdir(path) else _is_coco(path)
     except DataError:  # Reading it names the cause.
         return False
 
 
 def splits(path: str) -> list[str]:
-    return split_words(_files_in(path)) if os.path.isdir(path) and recognises(path) else []
+    return split_words(_files_in(path)) if anywhere.isdir(path) and recognises(path) else []
 
 
 def _is_coco(path: str) -> bool:
-    if not os.path.isfile(path) or re.search(r"\.(jsonl|ndjson)\b", os.path.basename(path)):
+    if not anywhere.isfile(path) or re.search(r"\.(jsonl|ndjson)\b", os.path.basename(path)):
         return False
     head = "".join(first_lines(path, "latin-1")).replace("\0", "").lstrip("\xef\xbb\xbf\xfe\xff \t\r\n")
     has_lists = re.search(r'"(images|annotations|categories)"\s*:\s*\[\s*\{\s*"', head)
@@ -115,14 +116,14 @@ def _folder_of_images(path: str, names: list[str]) -> str:
     """Returns the folder near the annotation file that has the most of these images."""
 
     def count_in(folder: str) -> int:
-        return sum(os.path.isfile(os.path.join(folder, name)) for name in names)
+        return sum(anywhere.isfile(os.path.join(folder, name)) for name in names)
 
     root = here = os.path.dirname(path) or "."
     if count_in(here) == len(names):
         return here
-    own_folder = os.path.basename(os.path.abspath(here))
+    own_folder = os.path.basename(anywhere.abspath(here))
     if holds_annotations(own_folder):
-        root = os.path.normpath(os.path.join(here, os.pardir))
+        root = anywhere.normpath(os.path.join(here, os.pardir))
     split = split_of(os.path.basename(path)) or split_of(own_folder)
     folders = {*_folders_in(root), *(entry.path for entry in entries(root) if entry.is_dir())}
     fits = {}
@@ -131,7 +132,7 @@ def _folder_of_images(path: str, names: list[str]) -> str:
         if (count := count_in(folder)) and (not split or its_split in (None, split)):
             fits[folder] = count, its_split == split
     best = [folder for folder, fit in fits.items() if fit == max(fits.values())]
-    if len(set(map(os.path.realpath, best))) > 1:
+    if len(set(map(anywhere.realpath, best))) > 1:
         way_out = f"Give the right folder as {option('images')}."
         raise Refusal(path, f"its images may be in {best[0]} or {best[1]}", way_out)
     return best[0] if best else root
@@ -154,7 +155,7 @@ def plan(options: Options, report: Report) -> ObjectPlan:
         _annotate(path, document, listed, objects.merge_names(names, own), options.angles, report)
         images += _located(listed.values(), folder, report)
     if not paths[1:]:
-        annotations = paths[0] if os.path.isdir(options.path) else options.annotations
+        annotations = paths[0] if anywhere.isdir(options.path) else options.annotations
         options = dataclasses.replace(options, annotations=annotations, images=folder)
     elif len({image.source_id for image in images}) < len(images):  # Each file counts from its own start.
         images = [image._replace(source_id=str(number)) for number, image in enumerate(images, 1)]
@@ -163,7 +164,7 @@ def plan(options: Options, report: Report) -> ObjectPlan:
 
 
 def _chosen_files(options: Options) -> list[str]:
-    if not os.path.isdir(path := options.path):
+    if not anywhere.isdir(path := options.path):
         if not options.input or not options.annotations:  # With both, `split` is of the input.
             refuse_other_split(path, options.split)
         return [path]

@@ -18,10 +18,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from official_inputs.errors import StorageError, counted
+from official_inputs.files import anywhere
 from official_inputs.files.access import entries_of, is_file, is_folder
+from official_inputs.files.folders import Folders
 from official_inputs.files.listing import files_below, looks_like_image
 from official_inputs.files.retrying import leads_nowhere
 from official_inputs.files.split_names import holds_annotations, split_of
+from official_inputs.files.storage import is_remote
 from official_inputs.problems import Report, Unusable, option
 
 _IS_ANNOTATION = re.compile(r"\.(xml|json|txt|csv)$", re.IGNORECASE)
@@ -50,16 +53,22 @@ class ImageFiles:
     """The images in a folder and below it."""
 
     def __init__(self, folder: str) -> None:
-        self.folder, self._listing = folder, functools.cache(_listing)
+        self.folder, self._listing, self._folders = folder, functools.cache(_listing), Folders()
+
+    def _is_file(self, path: str) -> bool:
+        if not is_remote(path):
+            return is_file(path)
+        folder, name = os.path.split(path)  # One request lists a thousand.
+        return self._folders.listing(folder).get(name) is False
 
     def find(self, name: str) -> Found | Unusable:
         """Returns the one file that `name` stands for, or why there is none. A `StorageError` is raised."""
         written = name.replace("\\", "/")
-        path = os.path.normpath(os.path.join(self.folder, written))
+        path = anywhere.normpath(anywhere.join(self.folder, written))
         paths, fit, denial = [], _IN_PLACE, None
         try:
-            for each in (path, os.path.join(self.folder, written)):  # They differ where ".." follows a link.
-                if is_file(each):
+            for each in (path, anywhere.join(self.folder, written)):  # They differ where ".." follows a link.
+                if self._is_file(each):
                     return Found(name, each, is_as_written=True)
             paths = self._spellings(path)
         except StorageError as error:
@@ -101,7 +110,7 @@ class ImageFiles:
             for each in (each for each in members if not each.is_in_place):
                 place, rivals = os.path.dirname(each.path), by_file[each.path][:2]
                 sibling = posixpath.join(posixpath.dirname(folder), os.path.basename(place))
-                has_other_folder = each.fit == 1 and folder and place != os.path.normpath(self.folder)
+                has_other_folder = each.fit == 1 and folder and place != anywhere.normpath(self.folder)
                 if rival := next((x for x in rivals if x.name != each.name and x.fit >= each.fit), None):
                     causes[each] = f"which {rival.name} fits too"
                 elif not each.fit:  # The format found it by a second name, so it has not moved.
@@ -123,7 +132,7 @@ class ImageFiles:
         if is_wanted(path):
             return [path]
         near = (
-            os.path.normpath(os.path.join(each, real))
+            anywhere.normpath(os.path.join(each, real))
             for each in (self._spellings(folder or ".", is_folder) if name else [])
             for real in self._listing(each).get(loose(name), ())
         )
@@ -132,9 +141,9 @@ class ImageFiles:
     def _by_ending(self, parts: list[str], *, is_absolute: bool) -> tuple[list[str], int]:
         """Returns the files that fit the most of a path's last `parts`, and how many they fit."""
         # A path from another machine may be of the time before the images were split.
-        own = [] if is_absolute else [os.path.basename(os.path.abspath(self.folder))]
+        own = [] if is_absolute else [os.path.basename(anywhere.abspath(self.folder))]
         for start in range(len(parts)):  # These need no walk through all folders.
-            found = self._spellings(os.path.normpath(os.path.join(self.folder, *parts[start:])))
+            found = self._spellings(anywhere.normpath(os.path.join(self.folder, *parts[start:])))
             fit = len(parts) - start
             if found and (is_absolute or self._is_plausible(parts, own + parts[start:-1], fit)):
                 return found, fit
@@ -164,7 +173,7 @@ class ImageFiles:
         paths, start = [], len(os.path.join(self.folder, ""))
         with _unless_forbidden():  # With a folder unseen, no file is known to be the only one.
             paths = list(files_below(self.folder))
-        return {os.path.normpath(path): path[start:].split(os.sep) for path in paths}
+        return {anywhere.normpath(path): path[start:].split(os.sep) for path in paths}
 
     @functools.cached_property
     def _folders_of_images(self) -> set[str]:

@@ -79,7 +79,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from official_inputs.errors import DataError
-from official_inputs.files import delimited, listing
+from official_inputs.files import anywhere, delimited, listing
 from official_inputs.files.finding import has_word, is_companion
 from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_FEATURES, LABEL_KEY
 from official_inputs.files.listing import IMAGE_SUFFIX, looks_like_image
@@ -160,10 +160,10 @@ class ImagePlan(Plan):
 
 def recognises(path: str) -> bool:
     try:
-        if os.path.isdir(path):
-            is_jsonl = os.path.exists(os.path.join(path, "metadata.jsonl"))
+        if anywhere.isdir(path):
+            is_jsonl = anywhere.exists(os.path.join(path, "metadata.jsonl"))
             return not is_jsonl and any(map(looks_like_image, _some_files(path)))
-        lines = first_lines(path, "latin-1") if _LIST.search(path) and os.path.isfile(path) else []
+        lines = first_lines(path, "latin-1") if _LIST.search(path) and anywhere.isfile(path) else []
         naming = [line for line in lines if _NAMES_AN_IMAGE.search(line) and "://" not in line]
         if not lines or 2 * len(naming) >= len(lines):
             return bool(lines)
@@ -182,10 +182,10 @@ def _some_files(folder: str) -> Iterator[str]:
 
 
 def plan(options: Options, report: Report) -> ImagePlan:
-    if not os.path.exists(path := options.path):
-        raise Refusal(path, "it is no local folder or file", "Give one folder or list, and no pattern.")
+    if not anywhere.exists(path := options.path):
+        raise Refusal(path, "it is no folder or file", "Give one folder or list, and no pattern.")
     known = class_list_of(options.classes)
-    if os.path.isdir(path):
+    if anywhere.isdir(path):
         return _Folder(options, known, report).plan(path, options.split)
     files = ImageFiles(options.images or os.path.dirname(path) or ".")
     return _plan_list(path, files, options, known, report)
@@ -235,8 +235,8 @@ def _plan_of(
         label=label,
         classes=classes,
         labels_are_names=True,
-        are_cells=not os.path.isdir(source),
-        has_strays=os.path.isdir(source),
+        are_cells=not anywhere.isdir(source),
+        has_strays=anywhere.isdir(source),
         is_shuffled=True,
     )
 
@@ -302,7 +302,7 @@ def _merged(table: ImageList, first: Entry, entry: Entry, options: Options, repo
 def _name_in(folder: str, path: str) -> str:
     """`os.path.relpath`, which is slow."""
     name = path.removeprefix(folder + os.sep)
-    return name if name != path and name == os.path.normpath(name) else os.path.relpath(path, folder)
+    return name if name != path and name == anywhere.normpath(name) else os.path.relpath(path, folder)
 
 
 def lost_classes(path: str, names: Iterable[str], report: Report) -> Refusal:
@@ -364,9 +364,7 @@ class _Folder:
             raise Refusal(root, f"{found[0]} and {found[1]} are both for the split {split!r}", "Give one.")
         return os.path.join(root, found[0]) if found else None
 
-    def _plan_by_list(
-        self, entries: list[os.DirEntry[str]], folder: str, split: str | None
-    ) -> ImagePlan | None:
+    def _plan_by_list(self, entries: list[listing.Entry], folder: str, split: str | None) -> ImagePlan | None:
         """Returns the plan for a list among `entries`, if the folders don't tell the same labels."""
         wanted = (None, split_of(split)) if split not in (None, ALL) else None
         lists = [
@@ -423,7 +421,7 @@ class _Folder:
             raise Refusal(path, f"it has other labels than the folders in {files.folder} tell", way_out)
         return True
 
-    def _add_classes(self, root: str, entries: list[os.DirEntry[str]], unknown: list[str]) -> set[str]:
+    def _add_classes(self, root: str, entries: list[listing.Entry], unknown: list[str]) -> set[str]:
         """Adds the images of each folder among `entries`. Returns their classes."""
         folders = [entry for entry in entries if entry.is_dir()]
         if self._options.labels != "none" and (unknown or not folders):
@@ -441,7 +439,7 @@ class _Folder:
                 raise Refusal("", cause, "Rename the folder.")
         is_several = self._options.labels == "several"
         labels = several_labels(root, set(names), self._known, self._report) if is_several else names
-        above = frozenset([os.path.realpath(root)])
+        above = frozenset([anywhere.realpath(root)])
         for folder in folders:
             self._add(root, listing.entries_below(folder.path, above), labels[folder.name])
         return {name for each in labels.values() for name in each}
@@ -457,7 +455,7 @@ class _Folder:
         # Hugging Face's folders may keep their labels in such files.
         inner = [os.path.join(each, name) for each in folders for name in ("metadata.csv", "metadata.jsonl")]
         for path in (os.path.join(root, name) for name in ["metadata.jsonl", *inner]):
-            if not (lines := first_lines(path) if os.path.isfile(path) else []):
+            if not (lines := first_lines(path) if anywhere.isfile(path) else []):
                 continue
             way_out = f"Read it with `official-inputs convert {'jsonl' if path.endswith('l') else 'images'}`."
             if (_are_batches(folders) or _are_numbered(folders)) and re.search(
@@ -467,7 +465,7 @@ class _Folder:
             self._report.note(f"{path} is not read. {way_out}")
             return
 
-    def _add(self, root: str, files: Iterable[os.DirEntry[str]], labels: tuple[str, ...] | None) -> None:
+    def _add(self, root: str, files: Iterable[listing.Entry], labels: tuple[str, ...] | None) -> None:
         start = len(os.path.join(root, ""))
         for file in files:
             if file.is_file():
@@ -475,11 +473,11 @@ class _Folder:
             else:
                 self._leave_out(root, file, "it is a broken link, or no ordinary file")
 
-    def _leave_out(self, root: str, file: os.DirEntry[str], cause: str) -> None:
+    def _leave_out(self, root: str, file: listing.Entry, cause: str) -> None:
         problem = Problem(_name_in(root, file.path), cause)
         if looks_like_image(file.name):
             self._report.leave_out(problem)
-        elif os.path.exists(file.path) or is_companion(file.name) or self._options.max_left_out == 1:
+        elif anywhere.exists(file.path) or is_companion(file.name) or self._options.max_left_out == 1:
             self._report.pass_over(problem)
         else:  # It may stand for any number of images, and for a class.
             way_out = f"Mount its disk, or to go on without it, pass {option('max_left_out', 1)}."
@@ -503,7 +501,7 @@ class _Folder:
         if (
             not chosen
             and split_of(split)
-            and split_of(os.path.basename(os.path.abspath(root))) == split_of(split)
+            and split_of(os.path.basename(anywhere.abspath(root))) == split_of(split)
         ):
             return folders
         if not chosen:

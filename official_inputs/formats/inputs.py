@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from official_inputs.files import anywhere
 from official_inputs.files.finding import check_one_set, find_files, of_split
 from official_inputs.files.folders import matches
 from official_inputs.files.listing import files_below
 from official_inputs.files.split_names import ALL, split_of
-from official_inputs.files.storage import is_remote
+from official_inputs.files.spreading import spread
 from official_inputs.formats.plan import Plan
 from official_inputs.problems import Refusal, Report, option
 
@@ -31,9 +32,9 @@ _IS_VALID = {"true": "validation", "1": "validation", "false": "train", "0": "tr
 def first_file(path: str, names: re.Pattern[str] = _ANY) -> str | None:
     """A file to recognise a format by: `path`, its first match, or a folder's first with such `names`."""
     try:
-        if os.path.isdir(path):
+        if anywhere.isdir(path):
             return next(_named(path, itertools.islice(files_below(path), _FILES_TRIED), names), None)
-        return find_files(path, any_format=True, allow_gaps=True)[0]
+        return find_files(path, any_format=True, allow_gaps=True, to_copy=True)[0]
     except (ValueError, OSError):  # Reading it names the cause.
         return None
 
@@ -50,7 +51,7 @@ def _named(folder: str, paths: Iterable[str], names: re.Pattern[str]) -> Iterato
 def splits_below(path: str, names: re.Pattern[str]) -> list[str]:
     """The splits for which a folder's files with such `names`, or their folders, are named."""
     try:
-        paths = list(_named(path, files_below(path), names)) if os.path.isdir(path) else []
+        paths = list(_named(path, files_below(path), names)) if anywhere.isdir(path) else []
     except (ValueError, OSError):  # Reading it names the cause.
         return []
     return sorted({split for each in paths if (split := split_of(os.path.relpath(each, path)))})
@@ -62,11 +63,9 @@ def input_files(options: Any, names: re.Pattern[str], given: str | None = None) 
     If no file is named for the split, it gives them all, for `with_split_column`.
     """
     given = given or options.path
-    if is_remote(given):
-        raise Refusal(given, "it is not a local file", "Copy it here first.")
-    below = list(_named(given, files_below(given), names)) if os.path.isdir(given) else []
-    paths = find_files(below or given, any_format=True, allow_gaps=True)
-    return one_split(given, paths, options.split, "*" if os.path.isdir(given) else os.path.basename(given))
+    below = list(_named(given, files_below(given), names)) if anywhere.isdir(given) else []
+    paths = find_files(below or given, any_format=True, allow_gaps=True, to_copy=True)
+    return one_split(given, paths, options.split, "*" if anywhere.isdir(given) else os.path.basename(given))
 
 
 def one_split(given: str, paths: list[str], split: str | None, pattern: str) -> list[str]:
@@ -87,6 +86,14 @@ def may_tell_splits(column: str) -> bool:
     return _word_of(column) in SPLIT_COLUMNS
 
 
+def _values_in(read: Callable[..., Iterator[pa.RecordBatch]], column: str, plan: Plan) -> set[str]:
+    values: set[str] = set()
+    for batch in read(plan, plan.parts[0], [column], Report(quiet=True)):
+        if not pa.types.is_nested(batch[column].type) and len(values) < _FILES_TRIED:
+            values.update(pc.unique(batch[column].cast(pa.string())).drop_null().to_pylist())
+    return values
+
+
 def with_split_column(
     plan: AnyPlan, read: Callable[..., Iterator[pa.RecordBatch]], given: str | None = None
 ) -> AnyPlan:
@@ -98,10 +105,10 @@ def with_split_column(
         if (column := words.get(word)) is None or column in labels:
             continue
         values: set[str] = set()
-        for part in plan.parts:
-            for batch in read(plan, part, [column], Report(quiet=True)):
-                if not pa.types.is_nested(batch[column].type) and len(values) < _FILES_TRIED:
-                    values.update(pc.unique(batch[column].cast(pa.string())).drop_null().to_pylist())
+        for own in spread(
+            functools.partial(_values_in, read, column), (plan.narrowed([each]) for each in plan.parts)
+        ):
+            values |= own if len(values) < _FILES_TRIED else set()
         named = {value: value.strip() for value in values if value.strip()}
         if word == "isvalid":
             named = {value: _IS_VALID.get(name.lower(), name) for value, name in named.items()}

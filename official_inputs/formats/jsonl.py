@@ -23,6 +23,7 @@ It has the flags of `convert parquet`, and its rules for columns and images.
 
 import bisect
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -37,6 +38,7 @@ from pyarrow import json as arrow_json
 
 from official_inputs import limits
 from official_inputs.files.documents import without_repeats
+from official_inputs.files.spreading import spread
 from official_inputs.files.text import first_lines, open_text, text_blocks, unpacked_name
 from official_inputs.formats import typed_tables
 from official_inputs.formats.inputs import first_file, input_files, may_tell_splits, splits_below
@@ -82,6 +84,15 @@ class _Lines(NamedTuple):
         return max(map(len, self.texts)) > _LONG_LINE
 
 
+class _Survey(NamedTuple):
+    """What one file holds. `last` has the numbers of its last lines, for messages."""
+
+    schema: pa.Schema
+    keys: int
+    count: int  # type: ignore[assignment]
+    last: _Lines | None
+
+
 class _Outline(NamedTuple):
     """What JSON text shows without being parsed."""
 
@@ -113,18 +124,33 @@ def splits(path: str) -> list[str]:
 
 def plan(options: Options, report: Report) -> TablePlan:
     paths, selection = input_files(options, _NAME), Selection(options, "jsonl")
-    for path in paths:
-        _refuse_whole_table(path, is_alone=len(paths) == 1)
-    parser, schema, count = _Parser(selection), pa.schema([]), 0
-    with progress_bar("Finding types", unit="line", unit_scale=True, delay=1) as bar:
-        for lines in itertools.chain.from_iterable(map(_chunks, paths)):
-            count += len(lines.texts)
-            if (wider := parser.widened(schema, lines)) != schema:
-                schema = wider
-                _check_keys(len(typed_tables.outer_names(lines.path, schema)), parser.keys, count, lines)
-            bar.update(len(lines.texts))
+    schema, keys, count = pa.schema([]), 0, 0
+    surveys = spread(functools.partial(_surveyed, selection, is_alone=len(paths) == 1), paths)
+    for path, own in zip(paths, surveys, strict=True):
+        try:
+            schema = pa.unify_schemas([schema, own.schema], promote_options="permissive")
+        except pa.ArrowException:  # Held to the earlier types, the parser names the line, or mends it.
+            schema = _surveyed(selection, path, schema).schema
+        keys, count = keys + own.keys, count + own.count
+        if own.last:
+            _check_keys(len(typed_tables.outer_names(path, schema)), keys, count, own.last)
     parts = [JsonFile(path, schema) for path in paths]
     return typed_tables.plan_table(options, parts, count, selection, read, report)
+
+
+def _surveyed(
+    selection: Selection, path: str, known: pa.Schema | None = None, *, is_alone: bool = False
+) -> _Survey:
+    _refuse_whole_table(path, is_alone=is_alone)
+    parser, schema, count, last = _Parser(selection), known or pa.schema([]), 0, None
+    with progress_bar("Finding types", unit="line", unit_scale=True) as bar:
+        for lines in _chunks(path):
+            count, last = count + len(lines.texts), lines._replace(texts=[])
+            if (wider := parser.widened(schema, lines)) != schema:
+                schema = wider
+                _check_keys(len(typed_tables.outer_names(path, schema)), parser.keys, count, lines)
+            bar.update(len(lines.texts))
+    return _Survey(schema, parser.keys, count, last)
 
 
 def _refuse_whole_table(path: str, *, is_alone: bool) -> None:

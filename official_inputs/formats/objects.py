@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from official_inputs.errors import counted
+from official_inputs.files import anywhere
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import IMAGE, OBJECTS, PLACE, SIZE, SIZE_TYPE, image_files, named_places
 from official_inputs.formats.options import described
@@ -221,5 +222,5 @@ def note_counts(counts: Mapping[str, int], report: Report) -> None:
 
 
 def require_folder(name: str, path: str | None) -> None:
-    if path and not os.path.isdir(path):
+    if path and not anywhere.isdir(path):
         raise Refusal("", f"{option(name, path)} is not a folder", "Check the path.")

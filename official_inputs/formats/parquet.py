@@ -44,11 +44,11 @@ a record and numbers that float32 can't tell apart hold here too. `--label`, `--
 """
 
 import contextlib
-import glob
+import itertools
 import os
 import re
 import urllib.parse
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +57,11 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from official_inputs.errors import StorageError
+from official_inputs.files import anywhere
+from official_inputs.files.access import open_file
 from official_inputs.files.folders import WILDCARD
+from official_inputs.files.spreading import spread
+from official_inputs.files.storage import is_remote
 from official_inputs.files.text import HEAD_BYTES, refuse_other_format
 from official_inputs.formats import typed_tables
 from official_inputs.formats.inputs import first_file, input_files, splits_below
@@ -69,6 +73,7 @@ ALSO_READS = ("images", "webdataset")
 _NAME = re.compile(r"\.(parquet|parq|pq|feather)$|^(?!cache-).*\.arrow$", re.IGNORECASE)
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 _PROBED_ROWS = 16
+_RUN_BYTES = 2**27  # A large file is divided into runs of row groups. Each reads the footer anew.
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 # By their logs, which alone say which files count.
 _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
@@ -81,12 +86,15 @@ class TableFile(NamedTuple):
     schema: pa.Schema
     num_rows: int
     unstored: dict[str, pa.Scalar | range]
+    row_groups: range = range(0)  # Those of a Parquet file that the part has.
+    first_row: int = 0
+    num_bytes: int = 0
 
 
 def recognises(path: str) -> bool:
     if not (file := first_file(path, _NAME)):
         return False
-    if os.path.isdir(path) and os.path.exists(os.path.splitext(file)[0] + ".tar"):  # As img2dataset writes.
+    if anywhere.isdir(path) and anywhere.exists(os.path.splitext(file)[0] + ".tar"):  # As img2dataset writes.
         return False
     with contextlib.suppress(Refusal, OSError):
         return bool(_start_of(file))
@@ -99,18 +107,18 @@ def splits(path: str) -> list[str]:
 
 def plan(options: Options, report: Report) -> TablePlan:
     for log, kind in _VERSIONED.items():
-        if glob.glob(log, root_dir=options.path):
+        if anywhere.glob(options.path, log):
             cause = f"{options.path} is a table of {kind}, whose files also hold deleted and replaced rows"
             raise Refusal("", cause, "Export its current rows as plain Parquet.")
     paths = input_files(options, _NAME)
-    files = [_described(*each) for each in _partitions(options.path, paths).items()]
+    files = list(itertools.chain.from_iterable(spread(_described, _partitions(options.path, paths).items())))
     count, parts = sum(each.num_rows for each in files), [each for each in files if each.num_rows]
     return typed_tables.plan_table(options, parts, count, Selection(options, "parquet"), read, report)
 
 
 def _partitions(given: str, paths: list[str]) -> dict[str, dict[str, pa.Scalar]]:
     """For each file, the columns that its folders' names give. pyarrow's own reading makes 7 of `zip=007`."""
-    fixed = os.path.abspath(given if os.path.isdir(given) else os.path.dirname(WILDCARD.split(given)[0]))
+    fixed = anywhere.abspath(given if anywhere.isdir(given) else os.path.dirname(WILDCARD.split(given)[0]))
     found = {
         path: {
             urllib.parse.unquote(name): None if text == _NO_VALUE else urllib.parse.unquote(text)
@@ -133,14 +141,20 @@ def _partitions(given: str, paths: list[str]) -> dict[str, dict[str, pa.Scalar]]
     }
 
 
-def _described(path: str, partitions: dict[str, pa.Scalar]) -> TableFile:
+def _opened(path: str, locally: Callable[[str], pa.NativeFile] = pa.OSFile) -> pa.NativeFile:
+    return pa.PythonFile(open_file(path, was_there=True), "r") if is_remote(path) else locally(path)
+
+
+def _described(found: tuple[str, dict[str, pa.Scalar]]) -> list[TableFile]:
+    (path, partitions), groups = found, []
     with _naming_damage(path):
         if _start_of(path) == _PARQUET:
-            with parquet.ParquetFile(path) as file:
+            with _opened(path) as stored, parquet.ParquetFile(stored) as file:
+                groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
                 # Some writers leave the footer's own count at 0.
-                schema, count = file.schema_arrow, sum(each.num_rows for each in _row_groups(file))
+                schema, count = file.schema_arrow, sum(each.num_rows for each in groups)
         else:
-            with pa.memory_map(path) as mapped:  # So counting reads no values.
+            with _opened(path, pa.memory_map) as mapped:  # So counting reads no values.
                 reader = _arrow_reader(path, mapped)
                 schema, count = reader.schema, sum(map(len, reader))
     unstored = {name: value for name, value in partitions.items() if name not in schema.names}
@@ -151,16 +165,24 @@ def _described(path: str, partitions: dict[str, pa.Scalar]) -> TableFile:
                 unstored[str(index["name"])] = numbers
     for name, value in unstored.items():
         schema = schema.append(pa.field(name, pa.int64() if isinstance(value, range) else value.type))
-    return TableFile(path, schema, count, unstored)
+    parts, start, first_row, rows, size = [], 0, 0, 0, 0
+    for stop, group in enumerate(groups, 1):
+        rows, size = rows + group.num_rows, size + group.total_byte_size
+        if size >= _RUN_BYTES or stop == len(groups):
+            parts.append(TableFile(path, schema, rows, unstored, range(start, stop), first_row, size))
+            start, first_row, rows, size = stop, first_row + rows, 0, 0
+    return parts or [TableFile(path, schema, count, unstored)]
 
 
 def read(
     plan: TablePlan, part: TableFile, columns: Collection[str], report: Report
 ) -> Iterator[pa.RecordBatch]:
-    wanted, path, done = plan.stored(columns), part.path, 0
+    wanted, path, done = plan.stored(columns), part.path, part.first_row
     stored = [name for name in part.schema.names if name in wanted and name not in part.unstored]
     with _naming_damage(path):
-        for count, flat in (_parquet_rows if _start_of(path) == _PARQUET else _arrow_rows)(path, stored):
+        for count, flat in (
+            _parquet_rows(path, part.row_groups, stored) if part.row_groups else _arrow_rows(path, stored)
+        ):
             for name in wanted & part.unstored.keys():
                 value = part.unstored[name]
                 is_index = isinstance(value, range)
@@ -186,7 +208,7 @@ def _naming_damage(path: str) -> Iterator[None]:
 
 
 def _start_of(path: str) -> bytes:
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         head = file.read(HEAD_BYTES)
     for start in (_PARQUET, _ARROW_FILE, _ARROW_STREAM):
         if head.startswith(start):
@@ -205,37 +227,35 @@ def _arrow_reader(path: str, file: pa.NativeFile) -> pa.RecordBatchReader:
 
 
 def _arrow_rows(path: str, columns: list[str]) -> Iterator[tuple[int, dict[str, pa.Array]]]:
-    with pa.OSFile(path) as file:
+    with _opened(path) as file:
         for batch in _arrow_reader(path, file):
             size = _rows_at_once(batch.nbytes / max(len(batch), 1))
             for start in range(0, len(batch), size):
                 yield min(size, len(batch) - start), flattened(batch.select(columns).slice(start, size))
 
 
-def _row_groups(file: parquet.ParquetFile) -> Iterator[parquet.RowGroupMetaData]:
-    return map(file.metadata.row_group, range(file.num_row_groups))
-
-
-def _parquet_rows(path: str, columns: list[str]) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+def _parquet_rows(path: str, groups: range, columns: list[str]) -> Iterator[tuple[int, dict[str, pa.Array]]]:
     # With a buffer it reads page by page, and not a row group at once, which may be the whole file.
     settings = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
     with (
-        parquet.ParquetFile(path, **settings) as file,
+        _opened(path) as stored,
+        parquet.ParquetFile(stored, **settings) as file,
         parquet.ParquetFile(
-            path, metadata=file.metadata, coerce_int96_timestamp_unit="us", **settings
+            stored, metadata=file.metadata, coerce_int96_timestamp_unit="us", **settings
         ) as wide,
     ):
-        row_bytes = max(each.total_byte_size / each.num_rows for each in _row_groups(file) if each.num_rows)
+        described = map(file.metadata.row_group, groups)
+        row_bytes = max(each.total_byte_size / each.num_rows for each in described if each.num_rows)
         # A value that repeats is stored once, so the file's own sizes may be far too small.
-        for first in file.iter_batches(_PROBED_ROWS, columns=columns):
+        for first in file.iter_batches(_PROBED_ROWS, groups, columns=columns):
             row_bytes = max(row_bytes, first.nbytes / max(len(first), 1))
             break
         size = _rows_at_once(row_bytes)
         # Spark's INT96 times are read twice: nanoseconds end in 2262, and microseconds lack three digits.
         pairs = zip(file.schema_arrow, wide.schema_arrow, strict=True)
         times = [field.name for field, other in pairs if field != other and field.name in columns]
-        coarse = wide.iter_batches(size, columns=times, use_threads=False)
-        for batch in file.iter_batches(size, columns=columns, use_threads=False):
+        coarse = wide.iter_batches(size, groups, columns=times, use_threads=False)
+        for batch in file.iter_batches(size, groups, columns=columns, use_threads=False):
             flat = flattened(batch)
             for name, column in flattened(next(coarse)).items() if times else ():
                 flat[name] = _true_times(flat[name], column)

@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
 from official_inputs.formats.batches import MASK, OBJECTS
 from official_inputs.formats.options import TextColumnOptions, TokenOptions
 from official_inputs.problems import Report
+
+Own = TypeVar("Own", bound="Plan")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,11 @@ class Plan:
     is_shuffled: bool = False
     rows: tuple[str, tuple[str, ...]] | None = None
     format: str = ""
+    is_narrowed: bool = False
+
+    def narrowed(self: "Own", parts: Sequence[Any]) -> "Own":
+        """The plan of a task that reads only some of the `parts`."""
+        return dataclasses.replace(self, parts=parts, files=(), count=None, is_narrowed=True)
 
     @property
     def is_text(self) -> bool:

@@ -37,6 +37,7 @@ then count as small, and the scores can't be compared with published ones.
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -47,15 +48,21 @@ from google.protobuf.message import DecodeError
 from official_inputs.files.examples import Example
 from official_inputs.files.finding import find_files
 from official_inputs.files.framing import begins_like_records, read_file
+from official_inputs.files.listing import IMAGE_SUFFIX
 from official_inputs.files.storage import is_remote
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import PLACE, RECORD, place_of, places
+from official_inputs.formats.inputs import first_file
 from official_inputs.formats.options import Names, described
 from official_inputs.formats.plan import Plan
 from official_inputs.problems import Refusal, Report, WrongOptions, option
 
 ALSO_READS = ("jsonl", "text")  # As the files beside damaged records may look.
 _BATCH_BYTES, _BATCH_RECORDS = 2**22, 2**13
+_OTHER_DATA = re.compile(
+    rf"({IMAGE_SUFFIX}|\.(parquet|arrow|feather|jsonl?|ndjson|[ct]sv|txt|xml|ya?ml|tar|tgz))(\.\w{{2,3}})?$",
+    re.IGNORECASE,
+)
 _FILES_TRIED = 8  # A shard may be empty.
 _TYPES = {"bytes_list": pa.large_binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
 
@@ -81,15 +88,15 @@ class RecordsPlan(Plan):
 
 def recognises(path: str) -> bool:
     try:
-        return is_remote(path) or any(
-            map(begins_like_records, find_files(path, allow_gaps=True)[:_FILES_TRIED])
-        )
+        if is_remote(path):  # Each look inside a file there may fetch 64 MiB.
+            return not _OTHER_DATA.search(first_file(path) or "")
+        return any(map(begins_like_records, find_files(path, allow_gaps=True)[:_FILES_TRIED]))
     except (ValueError, OSError):  # Reading it names the cause.
         return False
 
 
 def plan(options: Options, report: Report) -> Plan:
-    paths = find_files(options.path, options.split)
+    paths = find_files(options.path, options.split, to_copy=True)
     first = next(itertools.chain.from_iterable(map(_chunks, paths)), None)
     if first is None:
         raise Refusal(options.path, "its files hold no record", "Check the path.")

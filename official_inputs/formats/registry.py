@@ -1,9 +1,9 @@
 """The formats that there are, and which of them a path has."""
 
 import importlib
-import os
 from typing import cast
 
+from official_inputs.files import anywhere
 from official_inputs.files.listing import entries
 from official_inputs.files.split_names import split_of, splits_among
 from official_inputs.formats.plan import Format
@@ -39,7 +39,7 @@ def splits_of(name: str, path: str) -> list[str]:
     """The values for the option `split` that the names in `path` show. A format may know better."""
     if own := getattr(format_named(name), "splits", None):
         return list(own(path))
-    names = splits_among(entry.name for entry in entries(path)) if os.path.isdir(path) else []
+    names = splits_among(entry.name for entry in entries(path)) if anywhere.isdir(path) else []
     return sorted({str(split_of(each)) for each in names})
 
 

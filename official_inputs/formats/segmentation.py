@@ -67,7 +67,7 @@ import pyarrow as pa
 from PIL import Image
 
 from official_inputs.errors import DataError
-from official_inputs.files import pictures
+from official_inputs.files import anywhere, pictures
 from official_inputs.files.listing import entries, files_below, looks_like_image
 from official_inputs.files.split_names import (
     holds_annotations,
@@ -141,7 +141,7 @@ class Pair(NamedTuple):
 
 def recognises(path: str) -> bool:
     try:
-        return os.path.isdir(path) and bool(_folders_in(path))
+        return anywhere.isdir(path) and bool(_folders_in(path))
     except DataError:  # Reading it names the cause.
         return False
 
@@ -178,7 +178,7 @@ def plan(options: Options, report: Report) -> Plan:
         options = dataclasses.replace(options, apply_exif=True)
     if not options.masks and options.classes is None:
         tables = (os.path.join(each, name) for each in (chosen[0].masks, options.path) for name in _TABLES)
-        options = dataclasses.replace(options, classes=next(filter(os.path.isfile, tables), None))
+        options = dataclasses.replace(options, classes=next(filter(anywhere.isfile, tables), None))
     if not chosen[1:] and not options.masks:
         options = dataclasses.replace(options, images=chosen[0].images, masks=chosen[0].masks)
     files = [path for pair in pairs for path in (pair.image, pair.mask)]
@@ -260,7 +260,7 @@ def _by_split(folders: Folders) -> list[Folders]:
 
 def _chosen_folders(options: Options) -> list[Folders]:
     for path in (options.path, options.images or options.path):
-        if not os.path.isdir(path):
+        if not anywhere.isdir(path):
             raise Refusal(path, "it is not a folder", "Check the path.")
     way_out = f"Name the two folders with {option('images')} and {option('masks')}."
     if options.images:
@@ -283,7 +283,7 @@ def _chosen_folders(options: Options) -> list[Folders]:
 
 def _own_splits(folders: Folders) -> list[str | None]:
     """The split that each of the two paths names, after the part that they share."""
-    places = [os.path.abspath(each) for each in (folders.images, folders.masks)]
+    places = [anywhere.abspath(each) for each in (folders.images, folders.masks)]
     ends = (os.path.relpath(each, os.path.commonpath(places)).split(os.sep)[-2:] for each in places)
     return [split_of(" ".join(each)) for each in ends]
 
@@ -340,7 +340,7 @@ def _stems_in(folders: Folders, options: Options) -> tuple[dict[str, str], dict[
     """The images and the masks, each with its stem, by its path within its folder."""
     images = _stems_below(folders.images, folders.masks, "image_suffix", options.image_suffix)
     masks = _stems_below(folders.masks, folders.images, "mask_suffix", options.mask_suffix)
-    if not os.path.samefile(folders.images, folders.masks):
+    if not anywhere.samefile(folders.images, folders.masks):
         return images, masks
     if options.mask_suffix:
         chosen = set(masks)

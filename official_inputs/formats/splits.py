@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from official_inputs.errors import suggestion
+from official_inputs.files import anywhere
 from official_inputs.files.listing import IMAGE_SUFFIX
 from official_inputs.files.split_names import ALL, split_of, words_of
 from official_inputs.files.text import text_lines
@@ -37,14 +38,14 @@ def chosen_splits(place: str, names: Collection[str], split: str | None) -> list
 
 def refuse_other_split(path: str, split: str | None) -> None:
     """For an input that is one set, `split` may only repeat what the end of its path says."""
-    own = {split_of(part) for part in pathlib.Path(os.path.abspath(path)).parts[-2:]} - {None}
+    own = {split_of(part) for part in pathlib.Path(anywhere.abspath(path)).parts[-2:]} - {None}
     if split not in (None, ALL) and split_of(str(split)) not in own:
         raise Refusal(path, f"it is one set, with no split {split!r}", f"Leave out {option('split')}.")
 
 
 def image_sets(annotations: str, images: str, task: str = "Main") -> dict[str, str]:
     """Returns the path of each list by its name, from an `ImageSets` in or beside one of the two folders."""
-    places = [pathlib.Path(os.path.abspath(each)) for each in (annotations, images)]
+    places = [pathlib.Path(anywhere.abspath(each)) for each in (annotations, images)]
     for root in (*places, *(place.parent for place in places)):
         for folder in (f"ImageSets/{task}", "ImageSets/Main", "ImageSets", "ImageSets/Segmentation"):
             if found := {path.stem: str(path) for path in sorted(root.glob(f"{folder}/[!.]*.txt"))}:
@@ -61,7 +62,7 @@ def chosen_set(sets: dict[str, str], image_set: str | None, split: str | None) -
     """Returns the list that the options `image_set` or `split` name, or None if all images are taken."""
     names = whole_sets(sets)
     if image_set is not None:
-        if os.path.isfile(path := sets.get(image_set.removesuffix(".txt"), image_set)):
+        if anywhere.isfile(path := sets.get(image_set.removesuffix(".txt"), image_set)):
             return path
         way_out = suggestion(image_set, names) if sets else "No ImageSets lies beside the annotations."
         raise Refusal("", f"{option('image_set', image_set)} is no image set, and no file", way_out)

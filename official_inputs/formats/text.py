@@ -100,7 +100,6 @@ A special token that a text spells out, such as `[SEP]`, gets its id, as in the 
 """
 
 import dataclasses
-import os
 import re
 from collections.abc import Collection, Iterator
 
@@ -109,6 +108,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from official_inputs.errors import counted
+from official_inputs.files import anywhere
 from official_inputs.files.text import first_lines, line_blocks, unpacked_name
 from official_inputs.formats import jsonl
 from official_inputs.formats.batches import PLACE, TEXTS, is_filled, places
@@ -143,7 +143,7 @@ def recognises(path: str) -> bool:
     lines = first_lines(file)
     if lines and all(re.fullmatch(r'\s*\{\s*".*\}\s*', line) for line in lines[:2]):  # JSON Lines.
         return False
-    return bool(_NAME.search(file)) or (bool(lines) and "\0" not in lines[0] and not os.path.isdir(path))
+    return bool(_NAME.search(file)) or (bool(lines) and "\0" not in lines[0] and not anywhere.isdir(path))
 
 
 def plan(options: Options, report: Report) -> Plan:
@@ -167,11 +167,11 @@ def plan(options: Options, report: Report) -> Plan:
 
 
 def _files(options: Options, given: str) -> list[str]:
-    if os.path.exists(given) and not (os.path.isfile(given) or os.path.isdir(given)):
+    if anywhere.exists(given) and not (anywhere.isfile(given) or anywhere.isdir(given)):
         raise Refusal(given, "it is not a regular file, and may be read twice", "Save the text to a file.")
     paths = input_files(options, _NAME, given)
     stems: dict[str, str] = {}
-    for path in paths if os.path.isdir(given) else ():
+    for path in paths if anywhere.isdir(given) else ():
         stem, count = re.subn(rf"{_LANGUAGE}(?=(\.txt)?$)", "", unpacked_name(path))
         if count and (other := stems.setdefault(stem, path)) != path:
             raise Refusal(

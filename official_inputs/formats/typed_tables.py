@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from official_inputs import limits
 from official_inputs.errors import suggestion
-from official_inputs.files import pictures
+from official_inputs.files import anywhere, pictures
 from official_inputs.files.access import is_file
 from official_inputs.files.listing import looks_like_image
 from official_inputs.formats import options as shared
@@ -367,7 +367,7 @@ def _holds_images(name: str, declared: str, first: Mapping[str, pa.Array], path:
     is_declared = name == "file_name" or len(columns) > 1
     images = _images_in(columns, path)
     for file, encoded in zip(_files_of(images), images.field("bytes").to_pylist(), strict=True):
-        if file and looks_like_image(file) and (is_declared or os.path.isfile(file)):
+        if file and looks_like_image(file) and (is_declared or anywhere.isfile(file)):
             return True
         with contextlib.suppress(Unusable):
             if encoded and pictures.opened(encoded):
@@ -408,8 +408,8 @@ def _images_in(columns: Sequence[pa.Array], table: str) -> pa.StructArray:
             contents = column.cast(pa.large_binary())
     files = []
     for name, has_bytes in zip(names, contents.is_valid().to_pylist(), strict=True):
-        file = os.path.join(folder, name)
-        if not has_bytes and "\\" in name and not os.path.exists(file):  # As Windows writes it.
+        file = anywhere.join(folder, name)
+        if not has_bytes and "\\" in name and not anywhere.exists(file):  # As Windows writes it.
             file = os.path.join(folder, name.replace("\\", "/"))
         files.append(os.fsencode(file) if name and not has_bytes else None)
     parts = pa.array(names, pa.binary()), pa.array(files, pa.binary()), contents

@@ -28,6 +28,7 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
+from official_inputs.files import anywhere
 from official_inputs.files.access import read_bytes
 from official_inputs.files.listing import entries, files_below, looks_like_image, sample_below
 from official_inputs.files.split_names import ALL, holds_annotations, is_split, split_of, splits_among
@@ -74,13 +75,13 @@ class _OtherXml(Refusal):
 
 
 def recognises(path: str) -> bool:
-    files = filter(_is_xml, sample_below(path) if os.path.isdir(path) else filter(os.path.isfile, [path]))
+    files = filter(_is_xml, sample_below(path) if anywhere.isdir(path) else filter(anywhere.isfile, [path]))
     heads = ("".join(first_lines(each, "latin-1")) for each in itertools.islice(files, _FILES_TRIED))
     return any(re.search(r"<(\w+:)?annotation[\s>]", head.replace("\0", "")) for head in heads)
 
 
 def splits(path: str) -> list[str]:
-    if not os.path.isdir(path) or not recognises(path):
+    if not anywhere.isdir(path) or not recognises(path):
         return []
     annotations = _annotations_in(path)
     sets = _image_sets(annotations, _images_near(annotations))
@@ -93,7 +94,7 @@ def _is_xml(path: str) -> bool:
 
 def _annotations_in(folder: str) -> str:
     """Returns the one folder in a dataset that has all its XML files, such as VOC2012/Annotations."""
-    found = entries(folder) if os.path.isdir(folder) else []
+    found = entries(folder) if anywhere.isdir(folder) else []
     if any(_is_xml(entry.name) for entry in found):
         return folder
     holders = [entry for entry in found if entry.is_dir() and any(map(_is_xml, sample_below(entry.path)))]
@@ -105,25 +106,25 @@ def _annotations_in(folder: str) -> str:
 
 def _images_near(annotations: str) -> str:
     """Returns the annotations' own folder if it has images, or else its counterpart among the images."""
-    folder = annotations if os.path.isdir(annotations) else os.path.dirname(annotations) or "."
+    folder = annotations if anywhere.isdir(annotations) else os.path.dirname(annotations) or "."
     if any(map(looks_like_image, sample_below(folder))):
         return folder
-    name = os.path.basename(os.path.abspath(folder))
+    name = os.path.basename(anywhere.abspath(folder))
     for up in ([os.pardir], [os.pardir] * 2)[: 1 + bool(split_of(name))]:
-        above = os.path.normpath(os.path.join(folder, *up))
+        above = anywhere.normpath(os.path.join(folder, *up))
         beside = {entry.name.lower(): entry.path for entry in entries(above) if entry.is_dir()}
         if images := next((beside[each] for each in _IMAGE_FOLDERS if each in beside), None):
             return _inner(images, name)
-    return os.path.normpath(os.path.join(folder, os.pardir)) if holds_annotations(name) else folder
+    return anywhere.normpath(os.path.join(folder, os.pardir)) if holds_annotations(name) else folder
 
 
 def _inner(folder: str, name: str) -> str:
-    return path if os.path.isdir(path := os.path.join(folder, name)) else folder
+    return path if anywhere.isdir(path := os.path.join(folder, name)) else folder
 
 
 def _image_sets(annotations: str, images: str) -> dict[str, str]:
     """Returns the lists that divide these annotations. One file, or a split's own folder, has none."""
-    is_whole = os.path.isdir(annotations) and not is_split(os.path.basename(os.path.abspath(annotations)))
+    is_whole = anywhere.isdir(annotations) and not is_split(os.path.basename(anywhere.abspath(annotations)))
     return choosing.image_sets(annotations, images) if is_whole else {}
 
 
@@ -149,7 +150,7 @@ def plan(options: Options, report: Report) -> ObjectPlan:
     images = options.images or _images_near(annotations)
     sets = choosing.image_sets(annotations, images) if options.image_set else _image_sets(annotations, images)
     listed = choosing.chosen_set(sets, options.image_set, options.split)
-    if os.path.isdir(annotations):
+    if anywhere.isdir(annotations):
         folder, names = annotations, _xml_names(annotations)
     else:
         folder, names = os.path.dirname(annotations), [pathlib.PurePath(os.path.basename(annotations))]

@@ -54,7 +54,9 @@ import numpy as np
 import pyarrow as pa
 
 from official_inputs import limits
-from official_inputs.errors import counted, suggestion
+from official_inputs.errors import StorageError, counted, suggestion
+from official_inputs.files import anywhere
+from official_inputs.files.access import open_file
 from official_inputs.files.finding import find_files
 from official_inputs.files.folders import matches
 from official_inputs.files.listing import files_below, looks_like_image
@@ -133,10 +135,15 @@ class TarPlan(Plan):
     label_type: pa.DataType
     surveyed: Mapping[str, pa.RecordBatch] = dataclasses.field(default_factory=dict)
 
+    def narrowed(self, parts: Sequence[Any]) -> "TarPlan":
+        return dataclasses.replace(
+            super().narrowed(parts), surveyed={each: self.surveyed[each] for each in parts}
+        )
+
 
 def recognises(path: str) -> bool:
     file = first_file(path, TAR_NAME) or path
-    with contextlib.suppress(OSError), open(file, "rb") as stored:
+    with contextlib.suppress(OSError, StorageError), open_file(file) as stored:
         head = stored.read(HEAD_BYTES)
         return is_tar(head) or bool(TAR_NAME.search(file) and b"\0" in head)  # Text has no zeros.
     return bool(TAR_NAME.search(file))
@@ -149,7 +156,7 @@ def splits(path: str) -> list[str]:
 def plan(options: Options, report: Report) -> TarPlan:
     pattern, shards = _shards(options)
     survey = _Survey(_key_of(options.label_field) if options.label_field else None)
-    with progress_bar("Reading shards", unit="sample", delay=1) as bar:
+    with progress_bar("Reading shards", unit="sample") as bar:
         for shard in shards:
             survey.add_shard(shard, bar)
     if not survey.count:
@@ -191,7 +198,7 @@ def _shards(options: Options) -> tuple[str, list[str]]:
     names = [name for given in options.input for name in _expanded(os.path.expanduser(given))]
     found = []
     for name in names:
-        below = list(filter(TAR_NAME.search, files_below(name))) if os.path.isdir(name) else [name]
+        below = list(filter(TAR_NAME.search, files_below(name))) if anywhere.isdir(name) else [name]
         if not below:
             raise Refusal(name, "it holds no .tar file", "Check the path.")
         found += below
@@ -201,7 +208,7 @@ def _shards(options: Options) -> tuple[str, list[str]]:
         folders = zip(*(path.split("/")[:-1] for path in paths), strict=False)
         pattern = "/".join(each[0] if len(set(each)) == 1 else "*" for each in folders) + "/*"
         return pattern, one_split(pattern, paths, options.split, "")
-    wanted = "*" if os.path.isdir(names[0]) else os.path.basename(names[0])
+    wanted = "*" if anywhere.isdir(names[0]) else os.path.basename(names[0])
     paths = one_split(names[0], paths, options.split, wanted)
     _refuse_gap(paths, wanted)
     return names[0], paths

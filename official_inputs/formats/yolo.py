@@ -41,16 +41,16 @@ classes are joined by name. `--classes` gives one list for all.
 import collections
 import dataclasses
 import functools
-import glob
 import itertools
 import os
-import pathlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from official_inputs import limits
 from official_inputs.errors import DataError, counted
+from official_inputs.files import anywhere
+from official_inputs.files.access import entries_of
 from official_inputs.files.listing import looks_like_image, sample_below
 from official_inputs.files.split_names import is_split, split_of
 from official_inputs.files.text import first_lines, text_lines
@@ -112,11 +112,11 @@ def recognises(path: str) -> bool:
         description = yolo_layouts.description_at(path)
     except DataError:  # It has two, and reading it says so.
         return True
-    if description and os.path.isfile(description) and re.search(r"(?i)\.(ya?ml|data)$", description):
+    if description and anywhere.isfile(description) and re.search(r"(?i)\.(ya?ml|data)$", description):
         head = "".join(first_lines(description, "latin-1"))
         if re.search(r"(?m)^\W*(names|nc|classes|train|val|test)\W*[:=]", head.removeprefix("\xef\xbb\xbf")):
             return True
-    files = list(sample_below(path)) if os.path.isdir(path) else []
+    files = list(sample_below(path)) if anywhere.isdir(path) else []
     texts = itertools.islice((each for each in files if each.lower().endswith(".txt")), _FILES_TRIED)
     lines = (line for each in texts for line in first_lines(each)[:1])
     is_label = re.compile(r"\d+(\s+(0?\.\d+|[01]\.?0*)){4,}\s*").fullmatch
@@ -162,7 +162,7 @@ def _check_unlabelled(pairs: Pairs, layout: Layout, options: Options, report: Re
     ends = (part for source in layout.sources for part in source.removesuffix(".txt").split(os.sep)[-2:])
     is_test = any(is_split(part) and split_of(part) == "test" for part in ends)
     if len(bare) == total:
-        if options.max_unlabelled < 1 and not is_test and (not options.labels or os.listdir(options.labels)):
+        if options.max_unlabelled < 1 and not is_test and (not options.labels or entries_of(options.labels)):
             raise Refusal(
                 "",
                 f"No image in {pairs.base} has a label file, beside it or with `labels` in place of `images` "
@@ -183,16 +183,22 @@ def _check_unlabelled(pairs: Pairs, layout: Layout, options: Options, report: Re
 
 def _own_lists(pairs: Pairs, layout: Layout) -> dict[str, str]:
     """Returns the nearest list of names below the dataset's root, for each folder of label files."""
-    root = pathlib.Path(os.path.abspath(layout.root))
-    list_in = functools.cache(lambda folder: yolo_layouts.only_file(str(folder), NAME_LISTS, "classes"))
+    root = os.path.join(anywhere.abspath(layout.root), "")
+    list_in = functools.cache(lambda folder: yolo_layouts.only_file(folder, NAME_LISTS, "classes"))
     folders = {os.path.dirname(label): os.path.dirname(path) for path, label in pairs.labels.items() if label}
     lists = {}
     for folder, of_images in folders.items():
-        own = [pathlib.Path(os.path.abspath(each)) for each in (folder, of_images)]
-        above = (each for place in own for each in place.parents if root in each.parents)
+        own = [anywhere.abspath(each) for each in (folder, of_images)]
+        above = (each for place in own for each in _folders_between(root, place))
         if path := next(filter(None, map(list_in, [*own, *above])), None):
             lists[folder] = path
     return lists
+
+
+def _folders_between(root: str, folder: str) -> Iterator[str]:
+    """Those above `folder` and below `root`, which ends with a slash. The nearest comes first."""
+    while (folder := os.path.dirname(folder)).startswith(root) and folder != root:
+        yield folder
 
 
 def _renumbering(
@@ -200,7 +206,7 @@ def _renumbering(
 ) -> dict[str, dict[int, int]]:
     """Adds the classes of the folders' `lists` to `names`. Returns the numbers of those that differ."""
     own = {path: read_names(path, report) for path in sorted(lists)}
-    if names and os.path.abspath(layout.files[-1]) not in own:
+    if names and anywhere.abspath(layout.files[-1]) not in own:
         # The dataset's names may be a translation, so only a name with another number shows another order.
         known = set(names.values())
         own = {
@@ -219,10 +225,8 @@ def _renumbering(
 
 def _refuse_stale_list(path: str, lists: set[str], layout: Layout, report: Report) -> None:
     """If all folders have one list, it may be from before their labels were given the dataset's numbers."""
-    patterns = (
-        os.path.join(glob.escape(layout.root), up, name) for up in ("*", "*/*") for name in NAME_LISTS
-    )
-    everywhere = lists.union(*map(glob.glob, patterns))
+    found = (anywhere.glob(layout.root, f"{up}/{name}") for up in ("*", "*/*") for name in NAME_LISTS)
+    everywhere = lists.union(*found)
     if len({tuple(read_names(each, report).values()) for each in everywhere}) == 1:
         raise Refusal(
             path,
@@ -256,7 +260,7 @@ class _LabelReader:
     def images(self, pairs: Pairs, numbers: dict[str, dict[int, int]]) -> Iterator[AnnotatedImage]:
         """`numbers` has the plan's class numbers for the folders that count in their own way."""
         start, owners = len(os.path.join(pairs.base, "")), collections.Counter(pairs.labels.values())
-        listed = progress_bar("Reading labels", iterable=pairs.labels.items(), unit="image", delay=1)
+        listed = progress_bar("Reading labels", iterable=pairs.labels.items(), unit="image")
         for source_id, (path, label) in enumerate(listed, 1):
             if label and owners[label] > 1:
                 way_out = "If they are different photos, rename one, and if not, remove one."

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import glob
 import itertools
 import os
 import re
@@ -13,6 +12,7 @@ import yaml
 
 from official_inputs import limits
 from official_inputs.errors import counted
+from official_inputs.files import anywhere
 from official_inputs.files.access import is_folder
 from official_inputs.files.documents import read_yaml, without_repeats
 from official_inputs.files.listing import entries, files_below, looks_like_image
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
 
 def description_at(path: str) -> str | None:
     """Returns the YAML or `.data` file that `path` is or holds."""
-    if os.path.isdir(path):
+    if anywhere.isdir(path):
         return only_file(path, _DESCRIPTIONS, "input", _describes)
     return None if path.lower().endswith(".txt") else path
 
@@ -55,11 +55,11 @@ def _describes(path: str) -> bool:
 
 
 def only_file(
-    folder: str, patterns: Iterable[str], name: str, fits: Callable[[str], bool] = os.path.isfile
+    folder: str, patterns: Iterable[str], name: str, fits: Callable[[str], bool] = anywhere.isfile
 ) -> str | None:
     """Returns the file of the first pattern that has one. Among several, the option `name` has to choose."""
     for pattern in patterns:
-        if found := sorted(filter(fits, glob.glob(os.path.join(glob.escape(folder), pattern)))):
+        if found := sorted(filter(fits, anywhere.glob(folder, pattern))):
             if found[1:]:
                 way_out = f"Give the right one as {option(name)}."
                 raise Refusal("", f"There are both {found[0]} and {found[1]}", way_out)
@@ -70,7 +70,7 @@ def only_file(
 def split_names(path: str) -> list[str]:
     """Returns the names of the splits that have images of their own."""
     if not (description := description_at(path)):
-        return list(_split_folders(path)[1]) if os.path.isdir(path) else []
+        return list(_split_folders(path)[1]) if anywhere.isdir(path) else []
     document, found = _description(description), []
     for key in filter(re.compile(_SPLIT_KEY).match, document):
         sources = _sources(description, document, key, Report(quiet=True), must_exist=False)
@@ -85,7 +85,7 @@ def read_layout(path: str, split: str | None, classes: str | None, report: Repor
         if description != path:
             report.note(f"Reading {description}")
         layout = _of_description(description, split, report, wants_names=not classes)
-    elif os.path.isdir(path):
+    elif anywhere.isdir(path):
         place, folders = _split_folders(path)
         if not folders:
             refuse_other_split(path, split)
@@ -94,7 +94,7 @@ def read_layout(path: str, split: str | None, classes: str | None, report: Repor
     else:
         refuse_other_split(path, split)
         layout = Layout(os.path.dirname(path) or ".", [path], {}, [])
-    for place in () if classes or layout.names else (*filter(os.path.isdir, layout.sources), layout.root):
+    for place in () if classes or layout.names else (*filter(anywhere.isdir, layout.sources), layout.root):
         if classes := only_file(place, (*NAME_LISTS, "labels/classes.txt"), "classes"):
             report.note(f"The classes' names are from {classes}")
             break
@@ -110,7 +110,7 @@ def _split_folders(folder: str) -> tuple[str, dict[str, str]]:
     for place in dict.fromkeys([folder, images]):
         found = {
             entry.name.removesuffix(".txt"): entry.path
-            for entry in sorted(entries(place), key=os.DirEntry.is_dir)
+            for entry in sorted(entries(place), key=lambda entry: entry.is_dir())
             if (entry.is_dir() or entry.name.endswith(".txt"))
             and is_split(entry.name.removesuffix(".txt"))
             and (entry.is_dir() or any(looks_like_image(line.strip()) for line in text_lines(entry.path)))
@@ -161,8 +161,8 @@ def _of_description(path: str, split: str | None, report: Report, *, wants_names
     except Unusable as problem:
         raise Refusal(path, f"in `kpt_shape`, {problem.args[0]}", "Correct it.") from None
     here = os.path.dirname(path) or "."
-    root = os.path.normpath(os.path.join(here, document.get("path", "")))
-    return Layout(root if os.path.isdir(root) else here, sources, names, [path, origin], keypoint_values)
+    root = anywhere.normpath(os.path.join(here, document.get("path", "")))
+    return Layout(root if anywhere.isdir(root) else here, sources, names, [path, origin], keypoint_values)
 
 
 def _sources(
@@ -174,9 +174,9 @@ def _sources(
         cause = f"`path` has to be a path, and `{key}` a path or a list of them"
         raise Refusal(path, cause, "Correct it.")
     places = [_located(path, key, top, each, report) for each in written]
-    if must_exist and (missing := [place for place in places if not os.path.exists(place)]):
+    if must_exist and (missing := [place for place in places if not anywhere.exists(place)]):
         raise Refusal(path, f"`{key}` is at {missing[0]}, which doesn't exist", "Correct the path.")
-    return list(filter(os.path.exists, places))
+    return list(filter(anywhere.exists, places))
 
 
 def _is_trained_on(path: str, document: dict[str, Any], key: str, sources: list[str]) -> bool:
@@ -184,9 +184,9 @@ def _is_trained_on(path: str, document: dict[str, Any], key: str, sources: list[
     if "train" not in document or split_of(key) == "train":
         return False
     trained = _sources(path, document, "train", Report(quiet=True), must_exist=False)
-    own, theirs = ([os.path.realpath(place) for place in places] for places in (sources, trained))
+    own, theirs = ([anywhere.realpath(place) for place in places] for places in (sources, trained))
     for pair in itertools.product(own, theirs):
-        if os.path.isdir(pair[0]) == os.path.isdir(pair[1]) and os.path.commonpath(pair) in pair:
+        if anywhere.isdir(pair[0]) == anywhere.isdir(pair[1]) and anywhere.commonpath(pair) in pair:
             return True
     if not (lines := _lines_in(own)):
         return False
@@ -194,7 +194,7 @@ def _is_trained_on(path: str, document: dict[str, Any], key: str, sources: list[
 
 
 def _lines_in(sources: list[str]) -> set[str]:
-    lists = filter(os.path.isfile, sources)
+    lists = filter(anywhere.isfile, sources)
     return {os.path.join(os.path.dirname(path), name) for path in lists for name in _names_listed(path)}
 
 
@@ -202,12 +202,12 @@ def _located(description: str, key: str, top: str, entry: str, report: Report) -
     """Returns the file or folder that `entry` means, which is often written as another machine saw it."""
     here = os.path.dirname(description) or "."
     top, entry = (os.path.expanduser(each.replace("\\", "/")) for each in (top, entry))
-    written = os.path.normpath(os.path.join(top, entry))
-    exact = os.path.normpath(os.path.join(here, written))
+    written = anywhere.normpath(os.path.join(top, entry))
+    exact = anywhere.normpath(os.path.join(here, written))
     # Roboflow writes ../train/images for what lies beside the file.
-    beside = os.path.normpath(os.path.join(here, top, entry.removeprefix("../")))
-    if os.path.exists(exact):
-        if os.path.exists(beside) and not os.path.samefile(exact, beside):
+    beside = anywhere.normpath(os.path.join(here, top, entry.removeprefix("../")))
+    if anywhere.exists(exact):
+        if anywhere.exists(beside) and not anywhere.samefile(exact, beside):
             raise Refusal(description, f"`{key}` may be {exact} or {beside}", "Write its whole path.")
         return exact
     parts = [part for part in written.split("/") if part.strip(".")]
@@ -215,7 +215,7 @@ def _located(description: str, key: str, top: str, entry: str, report: Report) -
     last = max((n for n, part in enumerate(parts) if is_split(part)), default=len(parts) - 1)
     places = [beside, *(os.path.join(here, *parts[start:]) for start in range(last + 1))]
     places += [os.path.join(here, up, written) for up in ("..", "datasets", "../datasets")] + [written]
-    for place in filter(os.path.exists, map(os.path.normpath, places)):
+    for place in filter(anywhere.exists, map(anywhere.normpath, places)):
         if place != beside:
             report.note(f"Found {written} at {place}")
         return place
@@ -232,7 +232,7 @@ def _names_in(path: str, document: dict[str, Any], report: Report) -> tuple[dict
             return {number: str(number) for number in range(count)}, path
         if isinstance(given, str):
             is_path = path.lower().endswith(".data") or re.search(r"\.(names|txt|labels|ya?ml)$", given)
-            if os.path.isfile(place := _located(path, "names", "", given, report)):
+            if anywhere.isfile(place := _located(path, "names", "", given, report)):
                 is_yaml = place.lower().endswith((".yaml", ".yml"))
                 given, origin = _description(place).get("names", []) if is_yaml else _lines_of(place), place
             elif is_path:
@@ -279,22 +279,22 @@ class Pairs(NamedTuple):
 def find_pairs(layout: Layout, label_folder: str | None, report: Report) -> Pairs:
     paths: list[str] = []
     for source in layout.sources:
-        if os.path.isdir(source):
+        if anywhere.isdir(source):
             paths += filter(looks_like_image, files_below(source))
         else:
             paths += _listed(source, layout.root, report)
-    if not (images := dict.fromkeys(map(os.path.abspath, paths))):
+    if not (images := dict.fromkeys(map(anywhere.abspath, paths))):
         way_out = f"Give {option('input')} the dataset's data.yaml, or the folder of its images."
         if report.left_out:
             way_out += f" The first entry: {report.left_out[0].text(option)}"
         raise Refusal("", f"There is no image in {' or '.join(layout.sources)}", way_out)
     if repeats := len(paths) - len(images):
         report.note(f"{counted(repeats, 'image')} listed more than once will be converted once.")
-    base = os.path.commonpath(list({os.path.dirname(path) for path in images}))
+    base = anywhere.commonpath(list({os.path.dirname(path) for path in images}))
     folders = _LabelFolders(base, label_folder)
     labels, unused = _paired(images, folders, report)
     # The labels of a list share their folder with other splits', and those in a given folder may.
-    for path in unused if all(map(os.path.isdir, layout.sources)) else ():
+    for path in unused if all(map(anywhere.isdir, layout.sources)) else ():
         (report.pass_over if label_folder else report.leave_out)(Problem(path, "no image has its name"))
     return Pairs(base, labels, list(folders.texts))
 
@@ -307,7 +307,7 @@ def _listed(path: str, root: str, report: Report) -> list[str]:
     names, here = _names_listed(path), os.path.dirname(path) or "."
 
     def found_from(folder: str) -> int:
-        return sum(os.path.isfile(os.path.join(folder, name)) for name in names[:_ENTRIES_TRIED])
+        return sum(anywhere.isfile(os.path.join(folder, name)) for name in names[:_ENTRIES_TRIED])
 
     # Ultralytics' paths start at the list, and Darknet's at the program.
     start = max([here, root, os.path.join(here, os.pardir), os.curdir], key=found_from)
@@ -330,7 +330,7 @@ class _LabelFolders:
 
     def _of(self, folder: str) -> list[str]:
         if self._given:
-            places = [os.path.normpath(os.path.join(self._given, os.path.relpath(folder, self._base)))]
+            places = [anywhere.normpath(os.path.join(self._given, os.path.relpath(folder, self._base)))]
         else:
             places = [*_mirrors(folder), folder]
         places = list(filter(is_folder, places))

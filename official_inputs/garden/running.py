@@ -69,7 +69,9 @@ class Report:
         else:
             _LOG.info("Checkpoints and TensorBoard summaries go to %s.", model_dir)
         total = trainer.config.trainer.train_steps
-        self._bar = progress_bar("Training", initial=step, total=total, unit="step", disable=not training)
+        self._bar = progress_bar(
+            "Training", initial=step, total=total, unit="step", delay=0, disable=not training
+        )
         self._validation_bar: tqdm.tqdm | None = None
 
     def _step(self) -> int:
@@ -89,7 +91,7 @@ class Report:
     def validating(self, total: int | None) -> None:
         """Counts one step of a validation that has `total`, if that is known."""
         if self._validation_bar is None:
-            self._validation_bar = progress_bar("Validating", total=total, unit="step", delay=1, leave=False)
+            self._validation_bar = progress_bar("Validating", total=total, unit="step", leave=False)
         self._validation_bar.update()
 
     def _end_validation(self) -> None:

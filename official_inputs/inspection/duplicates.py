@@ -46,6 +46,14 @@ class Digests:
         digests[np.subtract(chunk.ordinals, known)] = np.frombuffer(joined, np.uint64)
         self._digests += digests.tobytes()
 
+    def extended(self, later: "Digests") -> "Digests":
+        """Itself, with the records of further files."""
+        self._starts += [start + len(self._digests) // 8 for start in later._starts]
+        self._paths += later._paths
+        self._are_images += later._are_images
+        self._digests += later._digests
+        return self
+
     def _identity(self, record: bytes) -> bytes:
         try:
             example = tf.train.Example.FromString(record)

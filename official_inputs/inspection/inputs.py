@@ -105,7 +105,7 @@ def _missing_shards(paths: Sequence[str]) -> Iterator[str]:
 
 
 def read_chunks(paths: Sequence[str], report: OnDamage) -> Iterator[Chunk]:
-    with progress_bar("Checking", unit=" records", delay=1, leave=False) as bar:
+    with progress_bar("Checking", unit=" records", leave=False) as bar:
         for done, path in enumerate(paths):
             bar.set_postfix_str(f"file {done + 1:,} of {len(paths):,}", refresh=False)
             for chunk in _chunks_of(path, report):

@@ -41,7 +41,7 @@ class ParserCheck:
         # For lengths that are chosen, no example is too long.
         has_limit = recipe.bucket and recipe.bucket.lengths != AUTO
         self._length = tf.constant(recipe.bucket.lengths[-1]) if recipe.bucket and has_limit else None
-        self._usual_shapes: bytes | None = None
+        self.usual_shapes: bytes | None = None
         scalars = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)]
         self._alone = tf.function(self._try_alone, scalars, autograph=False)
         self._sieve = _sieve(self._alone, [])
@@ -59,8 +59,8 @@ class ParserCheck:
             return
         ids, shapes = self._sieve(tf.gather(stacked, suspects), suspects + first_id)
         passed = dict(zip((ids.numpy() - first_id).tolist(), shapes.numpy(), strict=True))
-        if passed and self._usual_shapes is None:
-            self._usual_shapes = collections.Counter(passed.values()).most_common(1)[0][0]
+        if passed and self.usual_shapes is None:
+            self.usual_shapes = collections.Counter(passed.values()).most_common(1)[0][0]
         for index in suspects.tolist():
             if index not in passed:
                 yield index, self._cause(records[index], first_id + index)
@@ -76,9 +76,9 @@ class ParserCheck:
 
     def _misfit(self, shapes: bytes) -> Exception | None:
         recipe = self._recipe
-        if self._usual_shapes in (None, shapes) or recipe.rebatched or recipe.bucket or self._size == 1:
+        if self.usual_shapes in (None, shapes) or recipe.rebatched or recipe.bucket or self._size == 1:
             return None
-        found, usual = (bytes(each or b"").decode().strip() for each in (shapes, self._usual_shapes))
+        found, usual = (bytes(each or b"").decode().strip() for each in (shapes, self.usual_shapes))
         return ValueError(
             f"The parser gives the shapes {found}, and for other records {usual}, so they can't be stacked. "
             "Resize or pad in the parser, or use buckets."

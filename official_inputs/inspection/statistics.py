@@ -3,8 +3,9 @@
 import collections
 import io
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,7 @@ from official_inputs.inspection.columns import Column, Table
 from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision import segmentation_options
 from official_inputs.parsers.vision.segmentation_options import IGNORE_LABEL, MASK_KEYS
+from official_inputs.sums import Rules, Summed, added_counts, by_key, earliest, summed
 
 # Keys of class numbers, and of the names that go with them. The first that the records have is used.
 _USUAL_KEYS = {
@@ -33,8 +35,13 @@ _TFDS_BOX_KEY = "objects/bbox"
 _ROUNDING = 1e-3  # A box that ends at the image's edge is often stored as a little beyond it.
 
 
-class Spread:
+class Spread(Summed):
     """The least, the mean and the greatest of many numbers, in constant memory."""
+
+    sums: ClassVar[Rules] = dict.fromkeys(["count", "total", "not_finite"], operator.add) | {
+        "_least": min,
+        "_greatest": max,
+    }
 
     def __init__(self) -> None:
         self.count, self.total, self.not_finite = 0, 0.0, 0
@@ -55,7 +62,9 @@ class Spread:
         return {"min": self._least, "mean": self.total / self.count, "max": self._greatest}
 
 
-class _Feature:
+class _Feature(Summed):
+    sums: ClassVar[Rules] = dict.fromkeys(["lengths", "values", "frames"], summed)
+
     def __init__(self) -> None:
         self.lengths, self.values, self.frames = Spread(), Spread(), Spread()
 
@@ -72,12 +81,19 @@ class _Feature:
         }
 
 
-class Schema:
+class Schema(Summed):
     """Statistics of each feature and feature list of the records. One is present where it has a value.
 
     Attributes:
         examples: How many records have any of them.
     """
+
+    sums: ClassVar[Rules] = {
+        "examples": operator.add,
+        "feature_lists": operator.ior,
+        "_features": by_key(summed),
+        "_lists": by_key(summed),
+    }
 
     def __init__(self) -> None:
         self.examples = 0
@@ -117,8 +133,15 @@ class Schema:
         ]
 
 
-class Classes:
+def _still_classes(whole: dict[str, Any], part: Mapping[str, Any]) -> dict[str, Any]:
+    both = {key: added_counts(own, part[key]) for key, own in whole.items() if key in part}
+    return {key: own for key, own in both.items() if len(own) <= _MAX_CLASSES}
+
+
+class Classes(Summed):
     """Counts the classes and collects their names. The parser's `params` may name the label's key."""
+
+    sums: ClassVar[Rules] = {"_counts": _still_classes, "_names": by_key(operator.ior)}
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         given = params.get("label_field_key") or params.get("label")
@@ -179,8 +202,10 @@ def header_of(encoded: bytes) -> Image.Image | None:
         return None
 
 
-class ImageStatistics:
+class ImageStatistics(Summed):
     """Statistics of the images' formats and sizes. It reads their headers, and decodes none."""
+
+    sums: ClassVar[Rules] = {"_heights": summed, "_widths": summed, "_formats": added_counts}
 
     def __init__(self, keys: tuple[str, ...]) -> None:
         self._keys, self._heights, self._widths = keys, Spread(), Spread()
@@ -207,8 +232,12 @@ class ImageStatistics:
         }
 
 
-class BoxStatistics:
+class BoxStatistics(Summed):
     """Statistics of the boxes. Their sizes are as stored, which should be as fractions of the image's."""
+
+    sums: ClassVar[Rules] = dict.fromkeys(["_per_record", "_heights", "_widths"], summed) | dict.fromkeys(
+        ["_empty", "_outside"], operator.add
+    )
 
     def __init__(self) -> None:
         self._per_record, self._heights, self._widths = Spread(), Spread(), Spread()
@@ -249,13 +278,20 @@ def _boxes_in(table: Table) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([edge.values[np.repeat(fits, edge.lengths)] for edge in edges], 1), edges[0].lengths[fits]
 
 
-class MaskStatistics:
+class MaskStatistics(Summed):
     """Decodes each mask as the parser does.
 
     Args:
         params: The parser's options, which may name keys and say what the values mean.
         class_names: Gives the names that the converter has found. It is called only if there are masks.
     """
+
+    sums: ClassVar[Rules] = {
+        "_key": earliest,
+        "_totals": added_counts,
+        "_pixels": operator.add,
+        "_masks_with": operator.add,
+    }
 
     def __init__(self, params: Mapping[str, Any], class_names: Callable[[], list[str]]) -> None:
         self._class_names = class_names

@@ -107,7 +107,7 @@ def _write_all(
 ) -> tuple[int, int]:
     """Returns how many examples were good, and how many bad."""
     good = bad = 0
-    with progress_bar("Predicting", total=count, unit=predictor.noun, delay=1) as bar:
+    with progress_bar("Predicting", total=count, unit=predictor.noun) as bar:
         for examples, inputs in parts:
             columns = {} if inputs is None else {name: x.numpy() for name, x in forward(inputs).items()}
             row = 0

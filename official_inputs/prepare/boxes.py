@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from official_inputs.info.label_maps import id_offset_in, label_map_text, read_l
 from official_inputs.ops.limits import OVERHANG
 from official_inputs.prepare.step import Batches, Step
 from official_inputs.problems import Problem, Report, Unusable, option
+from official_inputs.sums import Rules, added_counts
 from official_inputs.terminal import quoted
 
 _CLASS_IDS = range(1, 2**31)
@@ -89,6 +90,7 @@ class _Checked(NamedTuple):
 class Boxes(Step):
     option_groups, purpose = (BoxOptions,), "annotated objects, and the input has none"
     suffixes, reads = (Suffix.LABEL_MAP,), (OBJECTS, SOURCE_ID)
+    sums: ClassVar[Rules] = {"_most_objects": max, "_without_shape": added_counts}
     plan: ObjectPlan
 
     @classmethod
@@ -115,6 +117,8 @@ class Boxes(Step):
         with contextlib.closing(masks) as results:  # type: ignore[type-var]
             for each in behind:
                 yield self._with_features(each, self._settled(each, results))
+
+    def finish(self) -> None:
         if count := self._without_shape.total():
             first = next(iter(self._without_shape))
             self.report.note(

@@ -231,3 +231,9 @@ class _Numbers(Cells):
         if wholes.dtype == np.uint64:
             self.refuse(wholes >= 2**63, "is too large for int64", way_out)
         return wholes.astype(np.int64, copy=False)
+
+
+def joined_shape(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    """The shape that fits the columns of two results of `Column.shape_with`."""
+    pairs = itertools.zip_longest(first, second, fillvalue=0)
+    return [a or b if 0 in (a, b) or a == b else -1 for a, b in pairs]

@@ -2,7 +2,9 @@
 
 import datetime
 import json
+import operator
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from official_inputs.prepare.packing import as_raw, ids_feature
 from official_inputs.prepare.step import Batches, Step
 from official_inputs.prepare.tokens import THREADS, in_pieces, kept_column, with_stamp
 from official_inputs.problems import Problem, Refusal, Report, Unusable, WrongOptions, option
+from official_inputs.sums import Rules
 from official_inputs.tokens import text_records as keys
 from official_inputs.tokens.chat import ChatTemplate, Conversation, read_config
 from official_inputs.tokens.tokenizer_files import read_tokenizer
@@ -30,6 +33,7 @@ class Chat(Step):
     option_groups = (TokenOptions, ChatOptions)
     purpose = f"conversations, which {option('chat')} names"
     suffixes = (Suffix.TOKENIZER, _CONFIG_SUFFIX)
+    sums: ClassVar[Rules] = {"_tokens": operator.add, "_counting": operator.add, "_longest": max}
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:

@@ -25,6 +25,7 @@ from official_inputs.prepare.labels import Labels, check_class_names, listed
 from official_inputs.prepare.learning import IF_NO_NUMBERS, Categories, Learner, OwnKind, PlainKind, Scaled
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
+from official_inputs.sums import Rules, added_counts
 from official_inputs.terminal import quoted
 
 BLANK_SUFFIX = "_is_blank"
@@ -48,6 +49,10 @@ class Columns(Step):
     option_groups: ClassVar[tuple[type, ...]] = (ColumnOptions, VocabularyOptions, LabelOptions)
     purpose = "a table's columns, and not for text as tokens"
     suffixes: ClassVar[tuple[str, ...]] = (Suffix.VOCABULARY, Suffix.SCHEMA, Suffix.CLASSES)
+    sums_of_learning: ClassVar[Rules] = {
+        "_learners": lambda own, others: [a.merged(b) for a, b in zip(own, others, strict=True)]
+    }
+    sums: ClassVar[Rules] = {"_zeroed": added_counts}
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
@@ -127,7 +132,7 @@ class Columns(Step):
 
     def fit(self, read: Read) -> None:
         if self._learners:
-            self.encodings = list(map(self.learned, self._learners))
+            self.encodings, self._learners = list(map(self.learned, self._learners)), []
         present = (
             {name.casefold() for name in self.plan.columns} if self.plan.are_cells else set(self.plan.columns)
         )

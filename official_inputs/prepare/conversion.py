@@ -2,21 +2,24 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from official_inputs import limits
 from official_inputs.errors import counted
 from official_inputs.files.finding import refuse_unmatched
+from official_inputs.files.spreading import has_cluster
 from official_inputs.files.storage import is_remote
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats.batches import PLACE
 from official_inputs.formats.options import given
-from official_inputs.formats.plan import Plan
+from official_inputs.formats.plan import Format, Plan
 from official_inputs.formats.registry import format_named, recognised
 from official_inputs.info.data_info import INFO_SUFFIX, info_text
+from official_inputs.prepare import parts
 from official_inputs.prepare.boxes import Boxes
 from official_inputs.prepare.chat import Chat
 from official_inputs.prepare.clicks import Clicks
@@ -61,7 +64,7 @@ class Conversion:
     """
 
     def __init__(self, name: str, options: Any, report: Report) -> None:
-        self.name, self.report, self._format, self._given = name, report, format_named(name), given(options)
+        self.name, self.report, self._given = name, report, given(options)
         _refuse_missing_paths(options)
         other = None if self._format.recognises(options.path) else recognised(options.path)
         if other and other not in self._format.ALSO_READS:
@@ -78,6 +81,10 @@ class Conversion:
         for step in STEPS:
             self.steps += [step(self.plan, report, tuple(self.steps))] if step.is_needed(self.plan) else []
 
+    @property
+    def _format(self) -> Format:
+        return format_named(self.name)
+
     def _refuse_unused(self) -> None:
         groups = (group for step in STEPS if step.is_needed(self.plan) for group in step.option_groups)
         needed = _names_in(groups, self.plan.options)
@@ -88,7 +95,9 @@ class Conversion:
     def read(self, columns: Collection[str], title: str, report: Report | None = None) -> Batches:
         """One pass over the input. Only the last has the `report`, so that no problem is listed twice."""
         plan, report, wanted = self.plan, report or Report(quiet=True), {PLACE, *columns}
-        with progress_bar(title, total=plan.count, unit=plan.noun, unit_scale=True, delay=1) as bar:
+        with progress_bar(
+            title, total=plan.count, unit=plan.noun, unit_scale=True, disable=plan.is_narrowed
+        ) as bar:
             for part in plan.parts:
                 for batch in self._format.read(plan, part, {*columns, *(plan.rows or ())[:1]}, report):
                     bar.update(len(batch))
@@ -98,11 +107,19 @@ class Conversion:
                     if len(batch):
                         yield batch.select([n for n, name in enumerate(batch.schema.names) if name in wanted])
 
-    def fit(self) -> None:
-        if learners := [step for step in self.steps if step.learns]:
-            for batch in self.read({name for step in learners for name in step.learns}, "Learning"):
-                for step in learners:
-                    step.learn(batch)
+    def learn(self) -> None:
+        learners = [step for step in self.steps if step.learns]
+        for batch in self.read({name for step in learners for name in step.learns}, "Learning"):
+            for step in learners:
+                step.learn(batch)
+
+    def fit(self, runs: Sequence[slice] = ()) -> None:
+        """With `runs` of the plan's parts, each is learned from by a task."""
+        if any(step.learns for step in self.steps):
+            if runs:
+                parts.learn_in_parts(self, runs)
+            else:
+                self.learn()
         for step in self.steps:
             step.fit(self.read)
 
@@ -111,14 +128,17 @@ class Conversion:
         batches = self.read({name for step in steps for name in step.reads}, title, self.report)
         for step in steps:
             batches = filter(len, step.apply(batches))
-        return batches
+        yield from batches
+        for step in () if self.plan.is_narrowed else steps:
+            step.finish()
 
     def batches(self) -> Batches:
         """The features of all records, with `PLACE`. At the end it raises if too many were lost."""
         for batch in self.apply(self.steps, "Converting"):
             self.report.kept["record"] += len(batch)
             yield batch
-        self.refuse_loss()
+        if not self.plan.is_narrowed:
+            self.refuse_loss()
 
     def records(self) -> Iterator[tuple[bytes, str, int | None]]:
         """Each serialized record, with where its row came from: a name, and perhaps a number."""
@@ -144,15 +164,43 @@ class Conversion:
                     f"The first: {report.first_lost[unit].text(option)}",
                 )
 
-    def write(self, prefix: str, *, num_shards: int | None = None, overwrite: bool = False) -> list[str]:
+    def write(
+        self,
+        prefix: str,
+        *,
+        num_shards: int | None = None,
+        overwrite: bool = False,
+        part_size: float = limits.PART_MEBIBYTES,
+    ) -> list[str]:
         """Writes the records and their companions. Returns the shards' paths."""
         suffixes = [INFO_SUFFIX, *(suffix for step in self.steps for suffix in step.suffixes)]
         output = Output(prefix, suffixes, overwrite=overwrite, inputs=self.plan.files)
-        self.fit()
-        count = self.plan.count if all(step.keeps_count for step in self.steps) else None
-        return output.write(self._framed(), self._companions, num_shards=num_shards, count=count)
+        keeps_count = all(step.keeps_count for step in self.steps)
+        runs = parts.divided(self.plan, part_size) if keeps_count and not num_shards else []
+        if has_cluster() and not runs and self.plan.parts:
+            name = next(filter(self._given.get, ("pack", "join", "rows_per_record")), "num_shards")
+            way_out = "oi.Pack packs while reading." if name in ("pack", "join") else "Leave one out."
+            raise WrongOptions(
+                f"{option(name)} needs all rows in one process, so it doesn't go with {option('cluster')}",
+                way_out,
+            )
+        if len(runs) < (1 if has_cluster() else 2):
+            self.fit()
+            count = self.plan.count if keeps_count else None
+            return output.write(self.framed(), self._companions, num_shards=num_shards, count=count)
+        limits.SHARDS.check(len(runs), prefix, f"Raise {option('part_size')}, since each part has a shard.")
+        self.fit(runs)
 
-    def _framed(self) -> Iterator[Framed]:
+        def in_parts(folder: str) -> list[str]:
+            shards = parts.write_in_parts(self, runs, folder)
+            for step in self.steps:
+                step.finish()
+            self.refuse_loss()
+            return shards
+
+        return output.collect(in_parts, self._companions)
+
+    def framed(self) -> Iterator[Framed]:
         # A plain table's features keep the order of its columns.
         is_table = all(isinstance(step, Columns) for step in self.steps)
         batches = self.batches() if is_table else map(in_key_order, self.batches())

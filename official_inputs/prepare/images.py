@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import operator
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +22,9 @@ from official_inputs.formats.options import DepthOptions, ShrinkOptions, TurnOpt
 from official_inputs.formats.plan import Plan
 from official_inputs.prepare import probing
 from official_inputs.prepare.probing import ImageFile, ImageInfo, Treatment
-from official_inputs.prepare.step import Batches, Read, Step
+from official_inputs.prepare.step import Batches, NeedsAllParts, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, Unusable, option
+from official_inputs.sums import Rules
 
 _BATCH_BYTES = 4 * 2**20
 
@@ -30,6 +33,9 @@ class Images(Step):
     option_groups = (DepthOptions, ShrinkOptions, TurnOptions)
     purpose = "images, and the input has none"
     decodes = True  # `predict` turns it off, since its parser finds the damage.
+    sums: ClassVar[Rules] = dict.fromkeys(["_count", "_encoded_anew"], operator.add) | dict.fromkeys(
+        ["_dark_bits", "_kept_classes", "_lost_classes"], operator.ior
+    )
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
@@ -61,6 +67,11 @@ class Images(Step):
                         yield (finished := _with_features(batch, kept))
                         self._kept_classes.update(self._classes_in(finished))
                         kept, size = {}, 0
+
+    def look_at_all(self) -> None:
+        _ = self._usual
+
+    def finish(self) -> None:
         check_classes(self.plan, self._lost_classes - self._kept_classes, self._count, self.report)
         check_depth(self._dark_bits, self._count, self.report)
 
@@ -100,6 +111,8 @@ class Images(Step):
     @functools.cached_property
     def _usual(self) -> bool | None:
         """Whether the photos that lie on their side were annotated turned, or None unless they all agree."""
+        if self.plan.is_narrowed:
+            raise NeedsAllParts
         readings = set()
         for image in itertools.chain.from_iterable(map(files_in, self._read(self.reads, "Comparing sizes"))):
             picture = pictures.header_at(image.path) if image.path and image.size else None

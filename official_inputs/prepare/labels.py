@@ -1,8 +1,10 @@
 """A classifier's labels, for images and for text: classes, or numbers to predict."""
 
 import collections
+import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +25,10 @@ from official_inputs.info.class_lists import (
 )
 from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import Encoding, read_vocabulary
-from official_inputs.prepare.cells import Cells, Column
+from official_inputs.prepare.cells import Cells, Column, joined_shape
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
+from official_inputs.sums import Rules, added_counts, earliest
 from official_inputs.terminal import quoted
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,18}")
@@ -49,6 +52,14 @@ class Labels(Step):
     option_groups = (LabelOptions,)
     purpose = "images or text with labels"
     suffixes = (Suffix.CLASSES,)
+    sums_of_learning: ClassVar[Rules] = {
+        "_counts": added_counts,
+        "_first_word": earliest,
+        "_shape": joined_shape,
+        **dict.fromkeys(["_numbers", "_words"], operator.add),
+        **dict.fromkeys(["_blanks", "_has_fractions"], operator.ior),
+    }
+    sums: ClassVar[Rules] = dict.fromkeys(["_used", "_is_several"], operator.ior)
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:

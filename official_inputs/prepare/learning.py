@@ -1,16 +1,18 @@
 """Learns each column's `Encoding` in one pass over the training data, in bounded memory."""
 
 import dataclasses
+import operator
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from official_inputs.info.vocabulary import Encoding, made_equal
-from official_inputs.prepare.cells import Cells, Column
+from official_inputs.prepare.cells import Cells, Column, joined_shape
 from official_inputs.problems import Refusal, option
+from official_inputs.sums import Rules, Summed, by_key, earliest, summed
 
 IF_NO_NUMBERS = (
     "Correct it, or if the column isn't numbers, convert the training data with it under "
@@ -20,8 +22,10 @@ _ALWAYS_COUNTED = 100_000
 _LAST_WHOLE_IN_FLOAT32 = 2**24
 
 
-class Learner:
+class Learner(Summed):
     """Sees a column batch by batch, and then says how to store it. This one keeps it as text."""
+
+    sums: ClassVar[Rules] = {"_shape": joined_shape}
 
     def __init__(self, name: str, options: Any, *, are_cells: bool, label: bool = False) -> None:
         self.encoding = Encoding(name=name, kind="text", label=label)
@@ -32,6 +36,12 @@ class Learner:
     def add(self, column: Column) -> None:
         self._shape = column.shape_with(self._shape)
         self._add(column)
+
+    def merged(self, later: Any) -> "Learner":
+        """Itself, once it has also learned what its copy has from a later part of the input."""
+        self.encoding.marks_blanks |= later.encoding.marks_blanks
+        summed(self, later)
+        return self
 
     def finish(self) -> Encoding:
         return dataclasses.replace(
@@ -53,7 +63,15 @@ class _Counter:
         self._counted: list[pa.Table] = []
 
     def add(self, cells: Cells) -> None:
-        self._counted.append(pa.table({"text": cells.texts, "count": cells.counts}))
+        self._add(pa.table({"text": cells.texts, "count": cells.counts}))
+
+    def merged(self, later: "_Counter") -> "_Counter":
+        for table in later._counted:
+            self._add(table)
+        return self
+
+    def _add(self, table: pa.Table) -> None:
+        self._counted.append(table)
         # Merging only when as much has come as there is keeps the work linear.
         if sum(map(len, self._counted[1:])) > len(self._counted[0]):
             merged, most = self._merged(), max(self._most, _ALWAYS_COUNTED)
@@ -75,9 +93,14 @@ class _Counter:
         return counted.take(pc.sort_indices(counted, [("count", "descending"), ("text", "ascending")])[:most])
 
 
+def _both(earlier: _Counter | None, later: _Counter | None) -> _Counter | None:
+    return earlier.merged(later) if earlier and later else earlier or later
+
+
 class Categories(Learner):
     """Learns a column's most frequent texts."""
 
+    sums: ClassVar[Rules] = {**Learner.sums, "_counter": _both}
     _counter: _Counter | None = None
 
     def _add(self, column: Column) -> None:
@@ -99,11 +122,19 @@ class Scaled(Learner):
         cells.refuse(np.isinf(cells.numbers), "can't be scaled", "Correct it, or leave it blank.")
         self.encoding.marks_blanks |= bool(np.isnan(numbers).any())
         if len(numbers := numbers[~np.isnan(numbers)]):
-            # Moments are merged, since a sum of plain squares loses a small spread around a large mean.
-            before, shift = self._count, numbers.mean() - self._mean
-            self._count += len(numbers)
-            self._mean += shift * len(numbers) / self._count
-            self._squares += len(numbers) * (numbers.var() + shift**2 * before / self._count)
+            self._add_moments(len(numbers), numbers.mean(), numbers.var())
+
+    def merged(self, later: "Scaled") -> Learner:
+        if later._count:
+            self._add_moments(later._count, later._mean, later._squares / later._count)
+        return super().merged(later)
+
+    def _add_moments(self, count: int, mean: float, variance: float) -> None:
+        # A sum of plain squares would lose a small spread around a large mean.
+        before, shift = self._count, mean - self._mean
+        self._count += count
+        self._mean += shift * count / self._count
+        self._squares += count * (variance + shift**2 * before / self._count)
 
     def _found(self) -> dict[str, Any]:
         deviation = float(np.sqrt(self._squares / max(self._count, 1)))
@@ -114,6 +145,7 @@ class Scaled(Learner):
 class Counts(Learner):
     """Learns the largest logarithm of a column of counts, by which they are then divided."""
 
+    sums: ClassVar[Rules] = {**Learner.sums, "_largest": max}
     _largest = 0.0
 
     def _add(self, column: Column) -> None:
@@ -129,6 +161,17 @@ class OwnKind(Learner):
 
     `finish` refuses a column that is mostly numbers but not all, or that float32 can't hold.
     """
+
+    sums: ClassVar[Rules] = {
+        **Learner.sums,
+        "_classes": _both,
+        "_kinds": by_key(earliest),
+        "_largest": max,
+        **dict.fromkeys(["_filled", "_like_numbers"], operator.add),
+        **dict.fromkeys(
+            ["_has_blanks", "_has_points", "_has_fractions", "_has_codes", "_odd", "_blur"], earliest
+        ),
+    }
 
     def __init__(self, name: str, options: Any, *, are_cells: bool, label: bool = False) -> None:
         super().__init__(name, options, are_cells=are_cells, label=label)
@@ -212,6 +255,10 @@ class PlainKind(OwnKind):
     So codes such as +49, 1E5 and those too long for 64 bits stay text.
     """
 
+    sums: ClassVar[Rules] = {
+        **OwnKind.sums,
+        **dict.fromkeys(["has_decimal_commas", "_is_text", "_has_exponents", "_has_other_points"], earliest),
+    }
     has_decimal_commas = _is_text = _has_exponents = _has_other_points = False
 
     def _add_cells(self, cells: Cells) -> None:

@@ -13,6 +13,7 @@ from PIL import Image
 from official_inputs.files import pictures
 from official_inputs.files.pictures import Stored
 from official_inputs.files.retrying import patiently
+from official_inputs.files.storage import is_remote
 from official_inputs.files.workers import parallel_map
 from official_inputs.problems import Unusable
 
@@ -21,6 +22,7 @@ Size = tuple[int, int]  # Width and height.
 _DEFAULT_QUALITY = 90
 # Colour at full resolution takes about a sixth longer too.
 _SUBSAMPLING = "4:2:0"
+USUAL_IMAGE_BYTES = 2**17  # In a bucket, to ask each for its size would take a request.
 
 
 class ImageFile(NamedTuple):
@@ -31,6 +33,8 @@ class ImageFile(NamedTuple):
     size: Size | None = None
 
     def num_bytes(self) -> int:
+        if self.encoded is None and is_remote(self.path or ""):
+            return USUAL_IMAGE_BYTES
         with contextlib.suppress(OSError):
             return (
                 os.path.getsize(self.path) if self.encoded is None and self.path else len(self.encoded or b"")

@@ -4,8 +4,9 @@ import contextlib
 import glob
 import hashlib
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ from official_inputs.info.data_info import INFO_SUFFIX, DataInfo, Suffix, info_a
 from official_inputs.prepare.probing import Size, Treatment
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, Unusable, option
+from official_inputs.sums import Rules
 
 # A normalised box may overhang a little, but one that reaches this far is in pixels.
 _NORMALISED_LIMIT = 2
@@ -41,6 +43,7 @@ class Rewriting(Step):
     purpose = "images, and the input has none"
     suffixes = Suffix.ALL
     reads = (RECORD,)
+    sums: ClassVar[Rules] = dict.fromkeys(["_unchanged", "_images"], operator.iadd)
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
@@ -72,7 +75,6 @@ class Rewriting(Step):
     def _shrunk(self, batches: Batches) -> Batches:
         ahead, behind = itertools.tee(batches)
         results = in_parallel(self._attempt, (each.as_py() for batch in ahead for each in batch[RECORD]))
-        count = 0
         with contextlib.closing(results):
             for batch in behind:
                 records = []
@@ -81,9 +83,10 @@ class Rewriting(Step):
                         self._unchanged.append(result.at(place_of(batch, row)))
                     self._images += isinstance(result, bytes)
                     records.append(result if isinstance(result, bytes) else batch[RECORD][row].as_py())
-                count += len(batch)
                 yield changed(batch, [RECORD], {RECORD: pa.array(records, pa.large_binary())})
-        if len(self._unchanged) == count:
+
+    def finish(self) -> None:
+        if 0 < len(self._unchanged) == self.report.kept["record"]:
             raise Refusal(
                 "", "No image could be written anew", f"The first: {self._unchanged[0].text(option)}"
             )
@@ -102,7 +105,7 @@ class Rewriting(Step):
         return self._files | {INFO_SUFFIX: info_text(self._files, plan, is_shuffled=self._info.is_shuffled)}
 
     def summary(self, prefix: str) -> list[str]:
-        written = find_files(glob.escape(absolute(prefix)) + "-?????-of-?????.tfrecord")
+        written = find_files(glob.escape(absolute(prefix)) + "-?????-of-?????.tfrecord", to_copy=True)
         lines = [f"Copied as it is: {problem.text(option)}" for problem in self._unchanged]
         if self._shrinks:
             lines.append(f"Encoded anew: {counted(self._images, 'image')}.")
@@ -112,7 +115,7 @@ class Rewriting(Step):
                 "A COCO annotation file for the old sizes doesn't fit these images. To score against one, "
                 "evaluate on the old records."
             )
-        if set(written) & set(find_files(self.options.path, allow_gaps=True)):
+        if set(written) & set(find_files(self.options.path, allow_gaps=True, to_copy=True)):
             lines.append(
                 f"{self.options.path} now names the new files too. Move them, or each record comes twice."
             )

@@ -8,10 +8,15 @@ import pyarrow as pa
 
 from official_inputs.formats.plan import Plan
 from official_inputs.problems import Report
+from official_inputs.sums import Rules
 
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 # Starts another pass over the input. It takes the columns, and a title for the progress bar.
 Read: TypeAlias = Callable[[Collection[str], str], Batches]
+
+
+class NeedsAllParts(Exception):
+    """A step has met a row that it can't judge by one part of the input."""
 
 
 class Step(abc.ABC):
@@ -24,6 +29,8 @@ class Step(abc.ABC):
         reads: The columns of the input that `apply` needs.
         learns: Those that `learn` needs. One pass serves all steps, and there is none if none needs it.
         keeps_count: Whether each row gives one record, unless it is left out.
+        sums_of_learning, sums: How to add up the attributes that `learn` and `apply` change, when each part
+            of the input has a copy of the step.
     """
 
     option_groups: ClassVar[tuple[type, ...]] = ()
@@ -32,6 +39,8 @@ class Step(abc.ABC):
     reads: Collection[str] = ()
     learns: Collection[str] = ()
     keeps_count = True
+    sums_of_learning: ClassVar[Rules] = {}
+    sums: ClassVar[Rules] = {}
 
     def __init__(self, plan: Plan, report: Report, earlier: Sequence["Step"] = ()) -> None:
         """`earlier` are the steps that work before this one."""
@@ -50,6 +59,12 @@ class Step(abc.ABC):
     @abc.abstractmethod
     def apply(self, batches: Batches) -> Batches:
         """Gives features: bytes, text, integers or floats, or lists of those. A null is no key."""
+
+    def look_at_all(self) -> None:  # noqa: B027
+        """Settles what a part's `apply` has raised `NeedsAllParts` for."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Judges the whole, after `apply` has seen all parts."""
 
     def companions(self) -> Mapping[str, str | bytes]:
         """The content of the files to write beside the records, by suffix. It is called after `apply`."""

@@ -1,9 +1,10 @@
 """Texts, or lists of ids, become records of token ids. `formats/text.py` has the rules."""
 
 import collections
+import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from official_inputs.prepare.labels import listed
 from official_inputs.prepare.packing import Features, Joiner, Packer, Sequences, as_lists, ids_feature
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
+from official_inputs.sums import Rules
 from official_inputs.terminal import quoted
 from official_inputs.tokens import text_records as keys
 from official_inputs.tokens.templates import BARE_TEXT, Ids
@@ -134,6 +136,7 @@ class Tokens(Step):
     option_groups = (TokenOptions,)
     purpose = f"text, which {option('tokenize')} names"
     suffixes = (Suffix.SENTENCE_PIECE, Suffix.TOKENIZER)
+    sums: ClassVar[Rules] = {"_tokens": operator.add, "_longest": max}
 
     @classmethod
     def is_needed(cls, plan: Plan) -> bool:
@@ -238,10 +241,8 @@ class Tokens(Step):
         has_lists = self.keeps_count and (self.plan.classifies_text or self._sides[1:])
         for batch in records:
             for lengths in _lengths_in(batch):
-                self._tokens, self._longest = (
-                    self._tokens + int(lengths.sum()),
-                    max(self._longest, lengths.max()),
-                )
+                self._tokens += int(lengths.sum())
+                self._longest = max(self._longest, int(lengths.max()))
             yield with_stamp(batch, self._stamp, keys.VERSION_OF_LISTS if has_lists else keys.VERSION)
 
     def _tokenized(self, rows: pa.RecordBatch) -> _Piece:

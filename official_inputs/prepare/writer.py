@@ -1,28 +1,38 @@
 """The one writer: records become a set of shards, which appears whole or not at all."""
 
+import collections
 import contextlib
 import itertools
 import os
 import posixpath
 import re
 import struct
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import filelock
 import numpy as np
 
+from official_inputs import limits
 from official_inputs.files.access import (
     created,
     is_scratch_of,
+    make_folder,
     move,
     open_file,
+    read_bytes,
     remove,
     scratch_path,
+    status_if_there,
     status_of,
+    write_whole,
 )
 from official_inputs.files.folders import Folders
-from official_inputs.files.framing import FRAMING_BYTES
+from official_inputs.files.framing import CHECKSUM_BYTES, FRAMING_BYTES
+from official_inputs.files.index import CHUNK_RECORDS, FileIndex, index_beside
+from official_inputs.files.spreading import spread
+from official_inputs.files.stamps import stamp_of
 from official_inputs.files.storage import Status, absolute, is_remote
 from official_inputs.info.data_info import companions_listed
 from official_inputs.prepare.serializer import Framed
@@ -30,6 +40,7 @@ from official_inputs.problems import Refusal, option
 
 _SHARD_BYTES = 128 * 2**20
 _SHARD = r"-\d{5}-of-\d{5}\.tfrecord"
+_ABOUT_PARTS = "These are the finished parts of a conversion. Run it again to go on, or delete this folder.\n"
 
 
 class _Stretch(NamedTuple):
@@ -73,7 +84,10 @@ class Output:
         self._earlier = self._present()
         if self._earlier and (read := _same_files(self._earlier, inputs)):
             raise Refusal(min(read), "it is read, and would be replaced", f"Choose {self._another}.")
-        if self._earlier and not overwrite:
+        self._parts = posixpath.join(self._folder, f".{self._name}.parts")
+        # What is there may be of this very command, if it was stopped during its last renames.
+        self._renaming = posixpath.join(self._parts, "renaming")
+        if self._earlier and not overwrite and not status_if_there(self._renaming):
             way_out = f"Pass {option('overwrite', True)} to replace it, or choose {self._another}."
             raise Refusal("", f"{min(self._earlier)} exists", way_out)
 
@@ -106,22 +120,51 @@ class Output:
                 shards = _written(_by_size(chunks), new_path)
                 if num_shards or even:
                     shards = _evened(shards, num_shards or len(shards), new_path)
-            staged = {}
-            for suffix, content in companions().items():
-                staged[suffix] = new_path()
-                with created(staged[suffix]) as file:
-                    file.write(content.encode() if isinstance(content, str) else content)
-            named = {f"-{n:05}-of-{len(shards):05}.tfrecord": path for n, path in enumerate(shards)}
-            self._publish(staged | named)
-        return [self.prefix + suffix for suffix in named]
+            staged = _staged(companions(), new_path)
+            named = dict(zip(self._names(len(shards)), shards, strict=True))
+            self._make_room(staged)
+            for path, hidden_path in named.items():
+                move(hidden_path, path)
+            self._clear_parts()
+        return list(named)
 
-    def _publish(self, staged: dict[str, str]) -> None:
+    def collect(
+        self, write_parts: Callable[[str], list[str]], companions: Callable[[], Mapping[str, str | bytes]]
+    ) -> list[str]:
+        """As `write`, for shards that tasks write with `write_part`, into the folder that they are given.
+
+        That folder stays until the set is whole, so that a stopped run can go on.
+        """
+        with self._alone():
+            make_folder(self._parts)
+            write_whole(posixpath.join(self._parts, "README"), _ABOUT_PARTS)
+            shards = write_parts(self._parts)
+            limits.SHARDS.check(len(shards), self.prefix, "Convert it as several sets.")
+            staged = _staged(companions(), lambda: posixpath.join(self._parts, uuid.uuid4().hex))
+            self._refuse_other_run()
+            write_whole(self._renaming, "")
+            self._make_room(staged)
+            paths = self._names(len(shards))
+            collections.deque(spread(_publish_shard, zip(shards, paths, strict=True)), 0)
+            self._clear_parts()
+        return paths
+
+    def _names(self, count: int) -> list[str]:
+        return [f"{self.prefix}-{n:05}-of-{count:05}.tfrecord" for n in range(count)]
+
+    def _make_room(self, staged: dict[str, str]) -> None:
         """Old shards go first and new ones come last, so a kill leaves a gap, which readers refuse."""
         self._refuse_other_run()
         for path in sorted(self._earlier, key=lambda path: not re.search(f"{_SHARD}$", path)):
             remove(path)
+            if re.search(f"{_SHARD}$", path) and status_if_there(index_beside(path)):
+                remove(index_beside(path))
         for suffix, path in staged.items():
             move(path, self.prefix + suffix)
+
+    def _clear_parts(self) -> None:
+        if status_if_there(self._parts):
+            remove(self._parts, is_folder=True)
 
     def _present(self) -> dict[str, Status]:
         names = filter(self._ours.fullmatch, Folders().listing(self._folder))
@@ -155,6 +198,44 @@ class Output:
             with contextlib.suppress(OSError):
                 os.remove(lock.lock_file)
             lock.release()
+
+
+def write_part(chunks: Iterable[Framed], folder: str) -> list[str]:
+    """Writes shards, each with its index, under new names in `folder`. Returns the names."""
+    names = []
+    for _, shard in itertools.groupby(_by_size(chunks), lambda part: part[0]):
+        names.append(uuid.uuid4().hex)
+        lengths, checksums = [], []
+        with created(path := posixpath.join(folder, names[-1])) as file:
+            for _, (data, edges) in shard:
+                file.write(bytes(data[edges[0] : edges[-1]]))
+                lengths.append(np.diff(edges) - FRAMING_BYTES)
+                checksums.append(
+                    np.frombuffer(data, np.uint8)[edges[1:, None] + np.arange(-CHECKSUM_BYTES, 0)]
+                )
+        starts = range(CHUNK_RECORDS, sum(map(len, lengths)), CHUNK_RECORDS)
+        in_chunks = (np.split(np.concatenate(each), starts) for each in (lengths, checksums))
+        index = FileIndex.build(
+            path, [0, 0], "", ((own, sums.tobytes()) for own, sums in zip(*in_chunks, strict=True))
+        )
+        write_whole(index_beside(path), index.entry)
+    return names
+
+
+def _publish_shard(paths: tuple[str, str]) -> None:
+    """It may run again after a kill."""
+    hidden, path = paths
+    if status_if_there(hidden):
+        move(hidden, path)
+    index = FileIndex(path, read_bytes(index_beside(hidden)))
+    write_whole(index_beside(path), index.moved(path, stamp_of(path, was_there=True)).entry)
+
+
+def _staged(companions: Mapping[str, str | bytes], new_path: Callable[[], str]) -> dict[str, str]:
+    staged = {suffix: new_path() for suffix in companions}
+    for suffix, path in staged.items():
+        write_whole(path, companions[suffix])
+    return staged
 
 
 def _same_files(ours: Iterable[str], others: Iterable[str]) -> set[str]:

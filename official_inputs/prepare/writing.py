@@ -15,7 +15,6 @@ from official_inputs import limits
 from official_inputs.errors import as_int, check_bool
 from official_inputs.files import pictures
 from official_inputs.files.image_keys import IMAGE_KEYS
-from official_inputs.files.storage import absolute, needs_copy
 from official_inputs.files.values import values_of
 from official_inputs.formats.batches import RESERVED
 from official_inputs.info.vocabulary import made_equal
@@ -101,11 +100,6 @@ def write(
         if num_shards > limits.SHARDS.most:
             raise ValueError(f"num_shards={num_shards} must be at most {limits.SHARDS.most:,}.")
     check_bool("overwrite", overwrite)
-    if needs_copy(path := absolute(prefix)):
-        raise ValueError(
-            f"prefix={path!r}: TensorFlow can't write to {path.partition('://')[0]}://. Write to this "
-            "machine, and copy the files there."
-        )
     output = Output(os.fspath(prefix), [], overwrite=overwrite, argument="prefix")
     # Only a list's length is sure to be right. That of anything else may be a guess.
     count = len(examples) if isinstance(examples, list | tuple) else None
@@ -136,9 +130,7 @@ def _dicts(examples: Any) -> Generator[Mapping[str, Any], None, None]:
     total, number = None, -1
     with contextlib.suppress(TypeError):  # A dataset of tf.data has a length only sometimes.
         total = len(examples)
-    with progress_bar(
-        "Writing", iterable=(each for each in remaining), total=total, unit="example", delay=1
-    ) as shown:
+    with progress_bar("Writing", iterable=(each for each in remaining), total=total, unit="example") as shown:
         for number, example in enumerate(shown):
             if not isinstance(example, Mapping):
                 raise ValueError(

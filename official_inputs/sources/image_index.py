@@ -149,7 +149,7 @@ def _probed(
     files = (probing.ImageFile(paths[number]) for number in numbers)
     results = probing.probe_images(files, probing.Treatment(bits=bits), len(numbers))
     pairs = zip(results, numbers, strict=True)
-    with progress_bar("Indexing images", total=len(numbers), unit="image", delay=1) as bar:
+    with progress_bar("Indexing images", total=len(numbers), unit="image") as bar:
         while some := list(itertools.islice(pairs, _CHECKSUMS_AT_ONCE)):
             contents = [b"" if isinstance(info, Unusable) else info.stored.encoded for info, _ in some]
             with tf.init_scope():

@@ -118,7 +118,7 @@ class TFRecords(IndexedSource):
             info_of_files(paths)  # It raises if the sets' ids differ, before anything is copied or indexed.
         if local_copy is not None:
             self._originals = dict(zip(local_copies(paths, local_copy), paths, strict=True))
-        indexes = load_indexes(list(self._originals) or paths, index)
+        indexes = load_indexes(list(self._originals) or paths, index, self._originals)
         for file in indexes:
             found = file.compression.lower() or "none"
             if file.num_records and expected not in ("auto", found):

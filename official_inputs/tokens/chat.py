@@ -67,6 +67,9 @@ class ChatTemplate:
         with needed_by("A chat template"):
             import jinja2.sandbox
 
+        # A stopped conversion goes on another day only if the date doesn't matter.
+        self._arguments = config, tokenizer, today if "strftime_now" in config["chat_template"] else today.min
+
         def fail(message: str) -> NoReturn:
             raise jinja2.TemplateError(message)
 
@@ -98,6 +101,9 @@ class ChatTemplate:
         self._special_ids = np.array(list(map(tokenizer.id_of, specials)), np.int64)
         pattern = "|".join(map(re.escape, specials)) or "(?!)"
         self._special, self._ending = re.compile(pattern), re.compile(rf"\s*(?:{pattern})")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChatTemplate, self._arguments
 
     def _text(self, messages: Conversation) -> str:
         try:

@@ -235,6 +235,11 @@ class HuggingFace(Tokenizer):
         # Some, such as Llama's, treat the start of the whole input differently.
         self._joins = self._joined(_PROBES).tolist() == self._singly(_PROBES).tolist()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The library can't be pickled, and lists its tokens in another order each time.
+        state = {name: value for name, value in vars(self).items() if name not in ("_library", "_ids")}
+        return HuggingFace, (self.content,), state
+
     def _template_of(self, marks: str | tuple[str, str]) -> Template:
         (encoding,), places = self._library.encode_batch([marks]), iter((FIRST, SECOND))
         ids = tuple(next(places) if each == self._mark else each for each in encoding.ids)

@@ -16,6 +16,7 @@ from official.core import base_task, config_definitions, train_lib, train_utils
 import official_inputs as oi
 from official_inputs.garden.experiments.small import adam_trainer
 from tests.convert.support import image_sets_of_the_manual, write_files
+from tests.small_tokenizers import END, like_gpt2
 from tests.support import encode, example, picture, write_pictures, write_records
 
 
@@ -48,6 +49,13 @@ def write_raw_files():
             writer.setparams((1, 2, 16_000, 0, "NONE", ""))
             writer.writeframes(bytes(range(200)) * (10 + 3 * n))
         files[f"clips/{n}.wav"] = clip.getvalue()
+    template = "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}{{ eos_token }}{% endfor %}"
+    files["model/tokenizer.json"] = json.dumps(like_gpt2())
+    files["model/tokenizer_config.json"] = json.dumps({"eos_token": END, "chat_template": template})
+    for name in ("web", "books", "code"):
+        files[f"{name}.jsonl"] = "".join(
+            json.dumps({"text": f"{name} " * n * 20}) + "\n" for n in range(1, 30)
+        )
     files["new_photos/a.jpg"] = encode(picture(0))
     for name in ("train.en", "train.de", "val.en", "val.de"):
         files[name] = "".join(f"{name} has a line with the number {n * n}\n" for n in range(40))
