@@ -28,6 +28,5 @@ CLASS_LINE = Limit(1000, "characters in a line")  # Of a table of mask values.
 YAML_VALUES = Limit(1_000_000, "values, with its aliases written out")
 TOKENS = Limit(2**22, "tokens")  # In a tokenizer.
 
-# Of a conversion's input, for one task. A billion photos then make about as many parts as there may be
-# shards.
+# Of a conversion's input, for one task. Each part ends with a short shard, so it should fill several.
 PART_MEBIBYTES = 1024

@@ -5,7 +5,7 @@ from benchmarks.network import enter_own_network
 
 enter_own_network()  # Where that is allowed, no test can reach another machine, or be reached.
 
-os.environ["NO_GCE_CHECK"] = "true"
+os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 # TensorFlow reads these as it is imported. It then retries at once, and fetches 1 MiB at a time.
 os.environ.update(GCS_RETRY_CONFIG_INIT_DELAY_TIME_US="0", GCS_READ_CACHE_BLOCK_SIZE_MB="1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

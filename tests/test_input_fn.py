@@ -84,7 +84,9 @@ def test_a_new_mode_remakes_the_parser(ten_records):
     assert listed(test := train.replace(mode="eval")) == [list(range(-9, 1))]
     assert listed(test.replace(mode="train"), 1) == [list(range(-109, -99))]
     for own in (parser.then(batch=lambda rows, seed: rows), lambda record, seed: record):
-        with pytest.raises(ValueError, match="takes a seed, so it would go on augmenting.*parser="):
+        with pytest.raises(
+            ValueError, match="takes a seed or is python=, so it could go on augmenting.*parser="
+        ):
             train.replace(parser=own).replace(mode="eval")
         assert train.replace(parser=own).replace(mode="eval", parser=own).num_steps == 1
 

@@ -31,8 +31,8 @@ def isfile(path: str) -> bool:
 
 
 def normpath(path: str) -> str:
-    scheme, is_url, rest = path.partition("://")
-    return f"{scheme}://{posixpath.normpath(rest)}" if is_url else os.path.normpath(path)
+    scheme, _, rest = path.partition("://")
+    return f"{scheme}://{posixpath.normpath(rest)}" if is_remote(path) else os.path.normpath(path)
 
 
 def abspath(path: str) -> str:
@@ -52,11 +52,12 @@ def samefile(path: str, other: str) -> bool:
     return realpath(path) == realpath(other) if is_remote(path + other) else os.path.samefile(path, other)
 
 
-def join(folder: str, *names: str) -> str:
-    """A name that is a whole address replaces what stands before it, as an absolute path does."""
-    for name in names:
-        folder = name if is_remote(name) else os.path.join(folder, name)
-    return normpath(folder) if is_remote(folder) else folder
+def join(folder: str, name: str) -> str:
+    """`name` may be a whole address in the folder's own kind of store. Data can't send us to any other."""
+    if not is_remote(folder):
+        return os.path.join(folder, name)
+    is_whole = name.startswith(folder.partition("://")[0] + "://")
+    return normpath(name if is_whole else os.path.join(folder, name))
 
 
 def glob(folder: str, pattern: str) -> list[str]:

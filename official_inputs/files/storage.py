@@ -26,7 +26,7 @@ def gfile() -> Any:
 
 
 def is_remote(path: str) -> bool:
-    return "://" in path
+    return "://" in path and "/" not in path.partition("://")[0]
 
 
 def is_on_gcs(path: str) -> bool:

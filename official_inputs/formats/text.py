@@ -63,7 +63,7 @@ tokenizer that adds no token, name an `--end_token`, or pass `--end_token=''` fo
 `--pack` nor `--join` goes with `--label`, `--classes` or `--columns`.
 
 **Conversations.** `--chat=COLUMN` of `convert jsonl` and `parquet` takes lists of `role` and `content`, and
-gives the ids of `transformers`' `apply_chat_template`.
+gives the ids that `transformers` makes with the same template.
 
 - The template is in the `chat_template.jinja` or `tokenizer_config.json` beside `--tokenizer`. It runs in
   Jinja's sandbox, and is stored as `PREFIX_tokenizer_config.json`.

@@ -319,7 +319,11 @@ class Loader:
         return [loops.size, loops.steps] if step > stage.loop_end(0, pace) else None
 
     def records_at(self, step: int) -> list[tuple[str, int]]:
-        """`InputFn.records_at` over all of this loader's loops, and with what a resume has changed."""
+        """`InputFn.records_at` over all of this loader's loops, and with what a resume has changed.
+
+        Args:
+            step: It counts from the first loop's start.
+        """
         return self._input_of(0).records_at(step)
 
     def load_state_dict(self, state: Mapping[str, Any], allow_changed_input: bool = False) -> None:

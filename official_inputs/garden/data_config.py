@@ -155,7 +155,7 @@ def without_namesakes(data: config_definitions.DataConfig, **changes: Any) -> co
 
     A config's own `split` or `num_examples` is its task's business, as in video classification.
     """
-    same = {"enable_round_robin_tf_data_service"}
+    same = {"enable_round_robin_tf_data_service", "weights"}
     if isinstance(data, maskrcnn.DataConfig):
         same.add("num_examples")
     namesakes = set() if isinstance(data, InputFields) else _declared_by(data) - same

@@ -1,4 +1,7 @@
-"""A record's list of numbers, one for each token: as a list, or as raw bytes under `KEY:TYPE`."""
+"""A record's list of numbers, one for each token: as a list, or as raw bytes under `KEY:TYPE`.
+
+A parser is also traced in a plain graph, where `==` would compare the tensors themselves.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,7 +36,7 @@ def rows_of(parsed: Mapping[str, Any], key: str, raw_types: Sequence[tf.DType]) 
     listed = parsed[key].values
     if listed.dtype == tf.int64:
         narrow = tf.cast(listed, tf.int32)
-        listed = tf.where(tf.cast(narrow, tf.int64) == listed, narrow, tf.int32.min)
+        listed = tf.where(tf.equal(tf.cast(narrow, tf.int64), listed), narrow, tf.int32.min)
     raw = (tf.io.decode_raw(tf.strings.reduce_join(parsed[raw_key(key, each)]), each) for each in raw_types)
     values = tf.concat([listed, *(tf.cast(each, listed.dtype) for each in raw)], 0)
     lengths = tf.stack(lengths_of(parsed, key, raw_types))
@@ -44,7 +47,7 @@ def rows_of(parsed: Mapping[str, Any], key: str, raw_types: Sequence[tf.DType]) 
         return tf.gather(values, tf.ragged.range(starts, starts + counts).values)
 
     totals = tf.reduce_sum(lengths, 1)
-    values = tf.cond(tf.reduce_max(totals) == tf.reduce_sum(totals), lambda: values, rarely(in_order))
+    values = tf.cond(tf.equal(tf.reduce_max(totals), tf.reduce_sum(totals)), lambda: values, rarely(in_order))
     splits = tf.pad(tf.cumsum(tf.reduce_sum(lengths, 0)), [[1, 0]])
     return tf.RaggedTensor.from_row_splits(tf.ensure_shape(values, [None]), splits, validate=False)
 
@@ -56,14 +59,14 @@ def alongside(rows: tf.RaggedTensor, lengths: tf.Tensor, default: int, key: str)
     def filled() -> tf.Tensor:
         message = f"The feature {key} does not have a value for each token."
         with tf.control_dependencies(
-            [tf.raw_ops.Assert(condition=tf.reduce_all((own == lengths) | (own == 0)), data=[message])]
+            [tf.raw_ops.Assert(condition=tf.reduce_all(tf.equal(own, lengths) | (own < 1)), data=[message])]
         ):
             places = tf.where(tf.repeat(own > 0, lengths))
         blank = tf.fill([tf.reduce_sum(lengths)], tf.cast(default, rows.dtype))
         return tf.tensor_scatter_nd_update(blank, places, rows.values)
 
     return tf.ensure_shape(
-        tf.cond(tf.reduce_all(own == lengths), lambda: rows.values, rarely(filled)), [None]
+        tf.cond(tf.reduce_all(tf.equal(own, lengths)), lambda: rows.values, rarely(filled)), [None]
     )
 
 

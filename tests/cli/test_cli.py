@@ -51,7 +51,8 @@ def test_help_usage_errors_and_wrong_paths_import_no_tensorflow(tmp_path):
         assert expected in done.stderr
 
 
-def test_index_builds_ahead_of_time(tmp_path, ten_records, capsys):
+def test_index_builds_ahead_of_time(tmp_path, ten_records, capsys, monkeypatch):
+    monkeypatch.setattr("official_inputs.progress._LOG_SECONDS", 0)
     status, out, err = run_here(capsys, "index", ten_records, f"--index={tmp_path}/index")
     assert (status, out) == (0, f"Indexed 10 records in 3 files, into {tmp_path}/index\n")
     assert "Indexing 3 files" in err

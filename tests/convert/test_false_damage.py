@@ -41,10 +41,10 @@ def fail(tmp_path, monkeypatch):
     write_files(tmp_path, FILES)
     left, load = {"EIO": [], "memory": []}, ImageFile.ImageFile.load
 
-    def opened(path, *_):
+    def opened(path, mode="rb"):
         if str(path).endswith(".tif") and left["EIO"] and left["EIO"].pop():
             raise OSError(errno.EIO, "Input/output error")
-        return io.FileIO(path)
+        return io.FileIO(path, mode)
 
     def loaded(image):
         if image.format == "TIFF" and left["memory"] and left["memory"].pop():

@@ -207,6 +207,17 @@ def test_a_stopped_run_keeps_the_parts_whose_input_is_as_it_was(tmp_path, capsys
     assert contents(tmp_path / "out") == contents(tmp_path / "clean")
 
 
+def test_data_names_no_other_store(data, bucket, tmp_path, capsys):
+    line = json.dumps({"file_name": "s3://parts/in/photos/a/0.jpg"})
+    write_files(tmp_path, {"a.jsonl": line})
+    bucket.pipe("parts/named/a.jsonl", line.encode())
+    assert run_here(capsys, "convert", f"{tmp_path}/a.jsonl", f"--output={tmp_path}/here")[0]
+    assert run_here(capsys, "convert", "s3://parts/named/a.jsonl", f"--output={tmp_path}/there")[0] == 0
+    assert (data / "photos/a/0.jpg").read_bytes() in records(f"{tmp_path}/there-*")[0]
+    assert oi.write([{"x": 1}], "s3://parts/own/a") == ["s3://parts/own/a-00000-of-00001.tfrecord"]
+    assert len(oi.TFRecords("s3://parts/own/a-*", local_copy=tmp_path / "copy")) == 1
+
+
 def test_a_receipt_runs_no_code(tmp_path):
     class Call:
         def __reduce__(self):

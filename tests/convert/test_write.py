@@ -197,7 +197,6 @@ def test_what_cannot_be_written_is_named_and_the_earlier_set_stays(tmp_path, val
             "prefix='data/' is a folder. Add a name, as in prefix='data/train'",
         ),
         ([{"x": 1}], {"prefix": None}, "prefix=None must be"),
-        ([{"x": 1}], {"prefix": "s3://bucket/train"}, "TensorFlow can't write to s3://"),
     ],
 )
 def test_wrong_arguments(tmp_path, examples, options, message):

@@ -16,6 +16,7 @@ from official.core import train_utils
 
 import official_inputs as oi
 from official_inputs.garden import running
+from official_inputs.input_fn import is_changing
 from tests.cli.support import run_here
 
 
@@ -31,7 +32,9 @@ def check_batch(batch, rows):
 
 def check_first_batch(fn, taken=None):
     """Tracing is the dear part, so a batch that the example has `taken` itself will do."""
-    if taken is None:
+    if is_changing(fn):  # Its own batch size is that after the last change.
+        taken = next(iter(fn.replace(start_step=10**6)()))
+    elif taken is None:
         fn = fn.replace(global_batch_size=4)
         taken = next(iter(fn()))
     size = fn.global_batch_size

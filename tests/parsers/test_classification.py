@@ -279,7 +279,7 @@ def test_keys_are_found_or_asked_for(tmp_path):
         ValueError, match="no feature 'image/encoded' or 'image'. Set image_field_key to one of 'x', 'y'"
     ):
         labels(x=jpeg, y=5)
-    with pytest.raises(ValueError, match="Mode.PREDICT, which needs no labels"):
+    with pytest.raises(ValueError, match="for images alone set with_label=False"):
         labels(image=jpeg)
     with pytest.raises(ValueError, match="'label' is stored as bytes_list"):
         labels(image=jpeg, label=b"cat")

@@ -37,7 +37,7 @@ def scanned(monkeypatch):
 def test_only_new_and_changed_files_are_scanned(tmp_path, scanned, remote, capsys):
     folder = write_numbered(f"ram://{tmp_path.name}" if remote else tmp_path, [2, 2, 2])
     oi.TFRecords(folder)
-    assert "Indexing 3 files" in capsys.readouterr().err
+    assert len(scanned) == 3
     scanned.clear()
     assert len(oi.TFRecords(f"{folder}/part-00[01]")) == 4
     assert (scanned, capsys.readouterr().err) == ([], "")

@@ -31,7 +31,7 @@ def large(bucket, remote, tmp_path):
 
 def test_it_gives_what_a_local_source_would_and_fetches_once(bucket, files, tmp_path, capsys):
     local, copied = oi.TFRecords(tmp_path / "data"), oi.TFRecords(files, local_copy=tmp_path / "copy")
-    assert "Copying 3 files" in capsys.readouterr().err
+    assert bucket.fetched_bytes
     assert (list(copied), copied.block_bytes) == (list(local), local.block_bytes)
     assert len({oi.InputFn(each, None, "train", 10).fingerprint for each in (local, copied)}) == 1
     bucket.reset()

@@ -48,7 +48,7 @@ def test_where_calls_a_python_predicate_once_for_each_record(thousand, capsys):
     subset = thousand.where(lambda record: seen.append(record) or int(record) % 100 == 7)
     assert numbers(subset) == list(range(7, 1000, 100))
     assert seen == list(thousand)
-    assert "Selecting: 100%" in capsys.readouterr().err
+    assert not capsys.readouterr().err  # It was too quick for a progress bar.
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,8 @@ def _segments(parsed: Mapping[str, Any], key: str, ids: tf.RaggedTensor) -> list
     listed = lengths - (ends[1:] - ends[:-1])
     for suffix, rows in zip((POSITION, SEGMENTATION), stored, strict=True):
         assert_all(
-            rows.row_lengths() == listed, f"The feature {key}{suffix} is missing, or not as long as {key}."
+            tf.equal(rows.row_lengths(), listed),
+            f"The feature {key}{suffix} is missing, or not as long as {key}.",
         )
     numbers = tf.ragged.range(1, tf.cast(examples.row_lengths(), tf.int32) + 1).values
     # Each example's number at its first token, and a running sum: `tf.repeat` takes ten times as long.
@@ -127,7 +128,7 @@ def _segments(parsed: Mapping[str, Any], key: str, ids: tf.RaggedTensor) -> list
             tf.concat([new, tf.cast(old, tf.int32)], 1).values for new, old in zip(own, stored, strict=True)
         ]
 
-    both = tf.cond(tf.size(stored[0].values) == 0, lambda: found, rarely(merged))
+    both = tf.cond(tf.size(stored[0].values) < 1, lambda: found, rarely(merged))
     return [ids.with_values(tf.ensure_shape(each, [None])) for each in both]
 
 
