@@ -15,7 +15,7 @@ import official_inputs as oi
 from benchmarks.recipe import MEAN, STDDEV
 from official_inputs.input_fn import pipeline_of
 from official_inputs.ops.images import crop, resize
-from official_inputs.parsing.chains import Stage
+from official_inputs.parsing.chains import ChainLink
 
 FEATURES = {
     "image/encoded": tf.io.FixedLenFeature([], tf.string),
@@ -41,7 +41,7 @@ def chain_by_hand(files: str | list[str], parse: Callable[[tf.Tensor], Any], bat
 def parser_by_hand(fn: oi.InputFn) -> tf.data.Dataset:
     """That chain around the plain ops of `fn`'s parser, for work that we couldn't write faster."""
     each, files = (
-        Stage(pipeline_of(fn).parser.each),
+        ChainLink(pipeline_of(fn).parser.each),
         [index.path for index in pipeline_of(fn).reader.indexes()],
     )
 

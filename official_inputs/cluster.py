@@ -23,7 +23,7 @@ _LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Process:
+class _Ranks:
     """A process's ranks, of which `local_rank` may be unknown. A `bystander` doesn't train."""
 
     launcher: str
@@ -41,7 +41,7 @@ class _Variables:
     size: str
     local_ranks: tuple[str, ...]
 
-    def read(self) -> _Process | None:
+    def read(self) -> _Ranks | None:
         rank, size = _number(self.rank), _number(self.size)
         if rank is None and size is None:
             return None
@@ -51,7 +51,7 @@ class _Variables:
                 f"{present} is set, but {absent} is not. {self.launcher} sets both: set both or neither."
             )
         if size == 1 and rank == 0:
-            return _Process(self.launcher)
+            return _Ranks(self.launcher)
         local = next((name for name in self.local_ranks if os.environ.get(name)), self.local_ranks[0])
         # MindSpore's local rank is a device's number, which a job on part of a machine may exceed.
         for name in {self.rank, local} - {"DEVICE_ID"}:
@@ -59,7 +59,7 @@ class _Variables:
                 raise ValueError(
                     f"{name}={_number(name)} is not below {self.size}={size}. Ranks count from 0."
                 )
-        return _Process(self.launcher, rank, size, _number(local), local)
+        return _Ranks(self.launcher, rank, size, _number(local), local)
 
 
 def _number(name: str) -> int | None:
@@ -69,7 +69,7 @@ def _number(name: str) -> int | None:
     return int(text) if text else None
 
 
-def _tf_config() -> _Process | None:
+def _tf_config() -> _Ranks | None:
     text = os.environ.get("TF_CONFIG", "").strip()
     try:
         config = json.loads(text or "{}")
@@ -91,17 +91,17 @@ def _tf_config() -> _Process | None:
             f"TF_CONFIG={text!r} must be JSON with a cluster and a task, such as {example}"
         ) from None
     if task[0] in ("evaluator", "ps"):
-        return _Process("TF_CONFIG", bystander=True)
+        return _Ranks("TF_CONFIG", bystander=True)
     machines = dict(tasks)
     if task not in machines:
         raise ValueError(
             f"TF_CONFIG's task is {task[0]} {task[1]}, which its cluster doesn't list. Correct one of them."
         )
     rank = list(machines).index(task)
-    return _Process("TF_CONFIG", rank, len(machines), list(machines.values())[:rank].count(machines[task]))
+    return _Ranks("TF_CONFIG", rank, len(machines), list(machines.values())[:rank].count(machines[task]))
 
 
-def _slurm() -> _Process | None:
+def _slurm() -> _Ranks | None:
     # A batch script has SLURM_PROCID=0 and no step. It is one process, however many tasks the job has.
     if (_number("SLURM_PROCID") == 0 and _number("SLURM_STEP_NUM_TASKS") is None) or _is_in_slurm_shell():
         return None
@@ -117,7 +117,7 @@ def _is_in_slurm_shell() -> bool:
     return not task or not psutil.pid_exists(task) or psutil.Process(task).terminal() is not None
 
 
-def _torchrun_or_lightning() -> _Process | None:
+def _torchrun_or_lightning() -> _Ranks | None:
     """Lightning's own launcher sets torchrun's variables, with NODE_RANK in place of RANK."""
     size, node, local = map(_number, ("WORLD_SIZE", "NODE_RANK", "LOCAL_RANK"))
     if _number("RANK") is not None or size is None or node is None or local is None:
@@ -131,7 +131,7 @@ def _torchrun_or_lightning() -> _Process | None:
     rank = node * (_number("LOCAL_WORLD_SIZE") or 0) + local
     if rank >= size:
         raise ValueError(f"NODE_RANK={node} and LOCAL_RANK={local} are beyond WORLD_SIZE={size}.")
-    return _Process("Lightning", rank, size, local, "LOCAL_RANK")
+    return _Ranks("Lightning", rank, size, local, "LOCAL_RANK")
 
 
 _HOROVOD = _Variables("Horovod", "HOROVOD_RANK", "HOROVOD_SIZE", ("HOROVOD_LOCAL_RANK",))
@@ -148,18 +148,18 @@ _MPI_LAUNCHERS = (_HOROVOD.read, _OPEN_MPI.read, _PMI.read)
 _OTHER_LAUNCHERS = (_torchrun_or_lightning, _MINDSPORE.read, _tf_config)
 
 
-def _first(*launchers: Callable[[], _Process | None]) -> _Process | None:
+def _first(*launchers: Callable[[], _Ranks | None]) -> _Ranks | None:
     return next(filter(None, (read() for read in launchers)), None)
 
 
-def _by_launcher() -> _Process:
+def _by_launcher() -> _Ranks:
     """What the innermost launcher says. A process inherits the variables of all those around it."""
     # Only torchrun itself sets this, and what it starts is the program.
     if os.environ.get("TORCHELASTIC_RUN_ID") and (process := _TORCHRUN.read()):
         return process
     mpi = _first(*_MPI_LAUNCHERS)
     if mpi is None or (_is_from_srun(mpi) and _is_in_slurm_shell()):
-        return _first(*_OTHER_LAUNCHERS, _slurm) or _Process("no launcher")
+        return _first(*_OTHER_LAUNCHERS, _slurm) or _Ranks("no launcher")
     for read in _OTHER_LAUNCHERS:
         with contextlib.suppress(ValueError):  # A job's script often exports WORLD_SIZE alone.
             # An inner launcher starts several processes for each of the outer's, and srun is never inner.
@@ -169,33 +169,33 @@ def _by_launcher() -> _Process:
     return mpi
 
 
-def _is_from_srun(mpi: _Process) -> bool:
+def _is_from_srun(mpi: _Ranks) -> bool:
     """Whether these are the variables of `srun --mpi=pmi2`."""
     of_slurm = _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS")
     return mpi.launcher == _PMI.launcher and (mpi.rank, mpi.size) == of_slurm
 
 
-def _by_horovod() -> _Process | None:
+def _by_horovod() -> _Ranks | None:
     """What Horovod says after `hvd.init()`. When an elastic job changes, `os.environ` doesn't."""
     for name in ("horovod.tensorflow", "horovod.torch"):  # Its Keras modules import the first.
         hvd = sys.modules.get(name)
         # Started by another's launcher, it takes each process for the only one.
         if hvd and getattr(hvd, "is_initialized", bool)() and (hvd.size() > 1 or _HOROVOD.rank in os.environ):
-            return _Process(_HOROVOD.launcher, hvd.rank(), hvd.size(), hvd.local_rank())
+            return _Ranks(_HOROVOD.launcher, hvd.rank(), hvd.size(), hvd.local_rank())
     return None
 
 
-def _by_framework() -> _Process | None:
+def _by_framework() -> _Ranks | None:
     """What JAX or PyTorch says, once the program has joined its processes. It imports and starts neither."""
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch.distributed")
     if jax and getattr(jax.distributed, "is_initialized", bool)():
-        return _Process("JAX", jax.process_index(), jax.process_count(), None, "LOCAL_RANK")
+        return _Ranks("JAX", jax.process_index(), jax.process_count(), None, "LOCAL_RANK")
     if torch and torch.is_available() and torch.is_initialized():
-        return _Process("torch.distributed", torch.get_rank(), torch.get_world_size(), None, "LOCAL_RANK")
+        return _Ranks("torch.distributed", torch.get_rank(), torch.get_world_size(), None, "LOCAL_RANK")
     return None
 
 
-def _this_process() -> _Process:
+def _this_process() -> _Ranks:
     joined = _by_framework()
     if joined is None or joined.size == 1:
         return _by_horovod() or _by_launcher()
@@ -246,7 +246,7 @@ def input_context() -> "tf.distribute.InputContext":
 
 
 @functools.cache  # So that it logs once.
-def _log_share(process: _Process) -> None:
+def _log_share(process: _Ranks) -> None:
     # At this level Python shows it by default, and a variable that was left over is noticed.
     message = "By the variables of %s, this is rank %d of %d processes, so it reads that share of each step."
     _LOG.warning(message, process.launcher, process.rank, process.size)

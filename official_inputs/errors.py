@@ -100,7 +100,7 @@ def graph_error_cause(message: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' if count != 1 else ''}"
 
 
 def guess(value: Any, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ _LOG_SECONDS = 30
 _WITH_TOTAL = "{desc}: {percentage:.0f}%, {n_fmt} of {total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
 
 
-class _Lines:
+class _LogWriter:
     """Takes what tqdm writes, and prints each state as a line, without the moves of the cursor."""
 
     def write(self, text: str) -> None:
@@ -24,4 +24,6 @@ def progress_bar(description: str, delay: float = 1, **options: Any) -> tqdm.tqd
         return tqdm.tqdm(desc=description, maxinterval=60, dynamic_ncols=True, **options)
     options |= {"delay": delay and _LOG_SECONDS, "mininterval": _LOG_SECONDS}
     form = _WITH_TOTAL if options.get("total") or hasattr(options.get("iterable"), "__len__") else None
-    return tqdm.tqdm(desc=description, maxinterval=60, file=_Lines(), ncols=None, bar_format=form, **options)
+    return tqdm.tqdm(
+        desc=description, maxinterval=60, file=_LogWriter(), ncols=None, bar_format=form, **options
+    )

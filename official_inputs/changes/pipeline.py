@@ -33,7 +33,7 @@ from official_inputs.sources.mix import Mix
 _ALL_STEPS = 2**46
 
 
-class _Numbers(NamedTuple):
+class _GraphInputs(NamedTuple):
     """All in which the pieces of one graph differ. They are tensors there."""
 
     begin: Any
@@ -46,10 +46,10 @@ class _Numbers(NamedTuple):
     table: Any  # Its `Mixing`.
 
 
-class _Piece(NamedTuple):
+class _SameSchedule(NamedTuple):
     """The steps of a span that have one schedule."""
 
-    numbers: _Numbers
+    numbers: _GraphInputs
     schedule: Schedule
     batching: Batching
     pipeline: Pipeline
@@ -109,7 +109,7 @@ class ChangingPipeline(Pipeline):
                 self._made[key] = make()
         return self._made[key]
 
-    def _pieces(self, first_step: int | None = None) -> Iterator[_Piece]:
+    def _pieces(self, first_step: int | None = None) -> Iterator[_SameSchedule]:
         """Those that have a step from `first_step` on. At the run's end, the last."""
         first_step = max(min(self._first_step if first_step is None else first_step, self.last_start - 1), 0)
         self._timeline.span_at(first_step)
@@ -125,7 +125,7 @@ class ChangingPipeline(Pipeline):
                 pieces = self._pieces_of(span, end, max(span.begin, first_step))
                 yield from (each for each in pieces if max(each.numbers.begin, first_step) < each.numbers.end)
 
-    def _pieces_of(self, span: Span, end: int, first_step: int) -> Iterator[_Piece]:
+    def _pieces_of(self, span: Span, end: int, first_step: int) -> Iterator[_SameSchedule]:
         stage, pace = span.stage, self._timeline.pace
         batching = span.setup.pipeline.batching._as_in(stage.batching)
         start = stage.window_at(first_step, batching._steps_together() or 1, pace).start
@@ -137,15 +137,17 @@ class ChangingPipeline(Pipeline):
         left_out = self._timeline.left_out if self.opened.has_several_records else {}
         without = [location for location, step in left_out.items() if step <= span.begin]
 
-        def piece(begin: int, end: int, origin: Stage, size: int | None, loops: bool = False) -> _Piece:
+        def piece(
+            begin: int, end: int, origin: Stage, size: int | None, loops: bool = False
+        ) -> _SameSchedule:
             offsets = [cursor.position for cursor in cursors] if stage.shares else []
             shift = (0 if stage.shares else cursors[0].position) - stage.origin
             table = Mixing(stage.shares).table if stage.shares else 0
-            numbers = _Numbers(
+            numbers = _GraphInputs(
                 begin, end, origin.step, origin.position, stage.batch_size, shift, offsets, table
             )
             schedule = dataclasses.replace(run, epochs=size and 1, loops=loops).schedule(size or 1)
-            return _Piece(numbers, schedule, batching, pipeline, sources, cursors, without)
+            return _SameSchedule(numbers, schedule, batching, pipeline, sources, cursors, without)
 
         if not pace.epochs or end < (middle := stage.step + stage.loops(pace).rest_steps):
             yield piece(span.begin, end, stage, None)
@@ -194,10 +196,10 @@ class ChangingPipeline(Pipeline):
     def short_rows(self) -> int:
         return 0 if self.num_steps is None else list(self._pieces(self.last_start))[-1].schedule.short_rows
 
-    def _sections(self) -> list[list[_Piece]]:
-        return [list(pieces) for _, pieces in itertools.groupby(self._pieces(), _Piece.parser_key)]
+    def _sections(self) -> list[list[_SameSchedule]]:
+        return [list(pieces) for _, pieces in itertools.groupby(self._pieces(), _SameSchedule.parser_key)]
 
-    def _of_section(self, pieces: list[_Piece]) -> Pipeline:
+    def _of_section(self, pieces: list[_SameSchedule]) -> Pipeline:
         return pieces[0].pipeline.with_rows(
             functools.partial(self._rows_of, pieces), pieces[0].schedule.batch_size
         )
@@ -216,24 +218,24 @@ class ChangingPipeline(Pipeline):
         return self._of_section(first).numbered_batches(host, as_uint8=as_uint8)
 
     def _rows_of(
-        self, pieces: list[_Piece], stack: Stack, host: Host, measure: Measure, briefly: bool
+        self, pieces: list[_SameSchedule], stack: Stack, host: Host, measure: Measure, briefly: bool
     ) -> Batches:
-        groups = [list(group) for _, group in itertools.groupby(pieces, _Piece.graph_key)]
+        groups = [list(group) for _, group in itertools.groupby(pieces, _SameSchedule.graph_key)]
         opened = [self._rows_of_group(group, stack, host, measure, briefly) for group in groups]
         return lambda start_step: _joined([rows(start_step) for rows in opened])
 
     def _rows_of_group(
-        self, pieces: list[_Piece], stack: Stack, host: Host, measure: Measure, briefly: bool
+        self, pieces: list[_SameSchedule], stack: Stack, host: Host, measure: Measure, briefly: bool
     ) -> Batches:
         first, exclusions = pieces[0], self._exclusions(pieces[0].pipeline)
         inner = self._inner(first, briefly)
         read = inner.open_shares()
-        columns = _Numbers(
+        columns = _GraphInputs(
             *(np.array(each, np.int64) for each in zip(*(p.numbers for p in pieces), strict=True))
         )
 
         def rows(slot: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
-            own = _Numbers(*(tf.gather(column, slot) for column in columns))
+            own = _GraphInputs(*(tf.gather(column, slot) for column in columns))
             reader = self._reader(first, own, inner, read, stack, exclusions)
             begin = tf.maximum(start_step, own.begin)
             if len(set(columns.batch_size)) == 1:
@@ -249,7 +251,7 @@ class ChangingPipeline(Pipeline):
 
         return from_step
 
-    def _inner(self, piece: _Piece, briefly: bool) -> Reader:
+    def _inner(self, piece: _SameSchedule, briefly: bool) -> Reader:
         """The reader of the piece's source or mixture, in its own positions."""
 
         def make() -> Reader:
@@ -268,8 +270,8 @@ class ChangingPipeline(Pipeline):
 
     def _reader(
         self,
-        piece: _Piece,
-        own: _Numbers,
+        piece: _SameSchedule,
+        own: _GraphInputs,
         inner: Reader,
         read: Any,
         stack: Stack,

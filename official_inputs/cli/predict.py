@@ -183,7 +183,9 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
     require_flags(values, "model_dir", "output")
     arguments = list(map(os.path.expanduser, arguments))  # A pattern in quotes keeps its ~.
     if bool(arguments) == values.validation:
-        raise flags.Error("Name the input, or give --validation" + ", and not both" * values.validation)
+        raise flags.Error(
+            "Name the input, or give --validation" + (", and not both" if values.validation else "")
+        )
     if values.validation and values.split:
         raise flags.Error("--split goes with a folder, and --validation takes the run's own data")
     if values.sheet and not values.sheet.lower().endswith(".png"):

@@ -29,7 +29,7 @@ _DISPATCHER_PORT = 5050
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-class Dispatcher:
+class DispatcherCommand:
     """The dispatcher, which hands out the work. A service has one.
 
     Usage: official-inputs serve dispatcher --open_to_network [--port=5050] [--journal=FOLDER]
@@ -63,7 +63,7 @@ class Dispatcher:
             _announce_and_wait("dispatcher", f"{socket.gethostname()}:{port_of(dispatcher)}")
 
 
-class Worker:
+class WorkerCommand:
     """A worker, which reads and parses. Start one on each machine that has CPUs to spare.
 
     Usage: official-inputs serve worker --open_to_network --dispatcher=HOST:PORT [--host=NAME] [--port=PORT]
@@ -97,7 +97,7 @@ class Worker:
             _announce_and_wait("worker", f"{host}:{port_of(worker)}")
 
 
-class Local:
+class LocalCommand:
     """A dispatcher and a worker in one process, which are open to the network like any other.
 
     Usage: official-inputs serve local --open_to_network [--port=5050]
@@ -122,7 +122,7 @@ class Local:
             _announce_and_wait("service", address)
 
 
-SUBCOMMANDS = {"dispatcher": Dispatcher(), "worker": Worker(), "local": Local()}
+SUBCOMMANDS = {"dispatcher": DispatcherCommand(), "worker": WorkerCommand(), "local": LocalCommand()}
 
 
 class _Stop(BaseException):

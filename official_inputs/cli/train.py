@@ -167,7 +167,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         imports = "".join(f" --import={quoted(module)}" for module in values["import"].value)
         same = f"--model_dir={quoted(values.model_dir)}{imports}"
         if names_data(config.task.validation_data):
-            sheet = " --sheet=mistakes.png" * ("sheet" in kind.options)
+            sheet = " --sheet=mistakes.png" if "sheet" in kind.options else ""
             outputs = f"--output=validation_{kind.result}{sheet}"
             _LOG.info("Validation in detail: official-inputs predict --validation %s %s", same, outputs)
         _LOG.info(

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from official_inputs.errors import StorageError, tensorflow_errors
-from official_inputs.files.retrying import is_missing, leads_nowhere, patiently
+from official_inputs.files.retrying import is_missing, leads_nowhere, retry_io
 from official_inputs.files.rights import Rights, create_empty
 from official_inputs.files.storage import Status, as_os_errors, gfile, is_on_gcs, is_remote, storage_of
 
@@ -21,7 +21,7 @@ _CHUNK_BYTES = 2**18
 
 
 def status_of(path: str, *, was_there: bool = False) -> Status:
-    return patiently(path, lambda: storage_of(path).status(path), was_there=was_there)
+    return retry_io(path, lambda: storage_of(path).status(path), was_there=was_there)
 
 
 def status_if_there(path: str) -> Status | None:
@@ -57,12 +57,12 @@ def _mode_of(path: str) -> int:
                 return 0
             raise
 
-    return patiently(path, mode, was_there=False)
+    return retry_io(path, mode, was_there=False)
 
 
 def entries_of(folder: str, *, was_there: bool = False) -> dict[str, bool]:
     """The names in `folder`, each with whether it is a folder."""
-    return patiently(folder, lambda: storage_of(folder).entries(folder), was_there=was_there, verb="listed")
+    return retry_io(folder, lambda: storage_of(folder).entries(folder), was_there=was_there, verb="listed")
 
 
 class _ResumingFile(io.RawIOBase):
@@ -87,7 +87,7 @@ class _ResumingFile(io.RawIOBase):
         try:
             data = self._read(len(buffer))
         except Exception:  # Kept apart, since indexing comes here for each record.
-            data = patiently(self._path, lambda: self._read_anew(len(buffer)), was_there=True)
+            data = retry_io(self._path, lambda: self._read_anew(len(buffer)), was_there=True)
         buffer[: len(data)] = data
         self._file_position = self._position = self._position + len(data)
         return len(data)

@@ -286,7 +286,7 @@ class IndexFolder:
             found |= {index.path: index for index in self._build_all(missing, stamps)}
         if self._problems:
             first, *others = self._problems.values()
-            warn(first + f" {len(others)} more entries are unusable." * bool(others))
+            warn(first + (f" {len(others)} more entries are unusable." if others else ""))
         for index in found.values():
             index.folder = self.folder
         return [found[path] for path in paths]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Generator, Iterator
 from typing import NamedTuple, TypeAlias
 
-from official_inputs.files.retrying import patiently
+from official_inputs.files.retrying import retry_io
 from official_inputs.files.storage import is_remote, storage_of
 
 # What macOS, Windows and Synology's servers leave in folders of photos.
@@ -46,7 +46,7 @@ def _scanned(folder: str) -> Generator[Entry, None, None]:
 
 
 def entries(folder: str) -> list[Entry]:
-    found = patiently(folder, lambda: list(_scanned(folder)), was_there=False, verb="listed")
+    found = retry_io(folder, lambda: list(_scanned(folder)), was_there=False, verb="listed")
     visible = (entry for entry in found if not _HIDDEN.fullmatch(entry.name))
     return sorted(visible, key=lambda entry: entry.name)
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from official_inputs.files import pictures
-from official_inputs.files.retrying import patiently
+from official_inputs.files.retrying import retry_io
 from official_inputs.problems import Unusable
 
 COLOUR = 1 << 24  # Is added to a colour's three bytes.
@@ -40,7 +40,7 @@ class Mask(NamedTuple):
 
 def read_mask(path: str, threshold: int | None, *, upright: bool) -> Mask:
     """Returns the mask, or raises `Unusable`. With a `threshold`, its codes are 0 and 1."""
-    return patiently(path, lambda: _decoded(pictures.read_file(path), threshold, upright), was_there=True)
+    return retry_io(path, lambda: _decoded(pictures.read_file(path), threshold, upright), was_there=True)
 
 
 def _decoded(encoded: bytes, threshold: int | None, upright: bool) -> Mask:

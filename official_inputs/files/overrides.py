@@ -19,11 +19,11 @@ _PAIR = re.compile(
 )
 
 
-class _Loader(yaml.FullLoader):
+class _NumberLoader(yaml.FullLoader):
     """Takes 1e-3 for a number. YAML 1.1 asks for a point."""
 
 
-_Loader.add_implicit_resolver(
+_NumberLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d[\d_]*[eE][-+]?\d+$"), list("-+0123456789")
 )
 
@@ -62,8 +62,8 @@ def _naming(origin: str, form: str) -> Iterator[None]:
 
 def _load(text: str | bytes, prefix: str = "") -> Any:
     check_yaml(text, prefix.removesuffix("."))
-    _refuse_repeats(yaml.compose(text, _Loader), prefix, set())
-    return yaml.load(text, _Loader)
+    _refuse_repeats(yaml.compose(text, _NumberLoader), prefix, set())
+    return yaml.load(text, _NumberLoader)
 
 
 def _refuse_repeats(node: yaml.Node | None, prefix: str, seen: set[yaml.Node | None]) -> None:

@@ -22,7 +22,7 @@ _FREE_MEMORY = "Free some, or set LOKY_MAX_CPU_COUNT to work on fewer cores."
 Result = TypeVar("Result")
 
 
-def patiently(path: str, call: Callable[[], Result], *, was_there: bool, verb: str = "read") -> Result:
+def retry_io(path: str, call: Callable[[], Result], *, was_there: bool, verb: str = "read") -> Result:
     """The result of `call`, which reaches `path`. It is tried again for as long as `WAITS` add up to.
 
     A missing path is only waited for if it `was_there` before. A lack of memory is waited for too.

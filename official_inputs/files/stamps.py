@@ -5,7 +5,7 @@ import zlib
 from typing import Any
 
 from official_inputs.files.access import open_file, status_of
-from official_inputs.files.retrying import patiently
+from official_inputs.files.retrying import retry_io
 from official_inputs.files.storage import is_remote
 
 Stamp = list[Any]
@@ -18,7 +18,7 @@ def stamp_of(path: str, *, was_there: bool = False) -> Stamp:
     (`ctime`). That also moves with `chmod` and differs in a copy, so it only casts doubt.
     """
     if not is_remote(path):
-        found = patiently(path, lambda: os.stat(path), was_there=was_there)
+        found = retry_io(path, lambda: os.stat(path), was_there=was_there)
         return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
     _, size, version = status_of(path, was_there=True)
     if version:

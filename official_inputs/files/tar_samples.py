@@ -71,7 +71,7 @@ def _strict_header() -> type[tarfile.TarInfo]:
     """A header that fails where it is damaged or missing. `tarfile` would take that for the archive's end."""
     has_ended = False
 
-    class Header(tarfile.TarInfo):
+    class StrictTarInfo(tarfile.TarInfo):
         @classmethod
         def fromtarfile(cls, archive: Any) -> Any:
             nonlocal has_ended
@@ -87,7 +87,7 @@ def _strict_header() -> type[tarfile.TarInfo]:
             has_ended = False
             return member
 
-    return Header
+    return StrictTarInfo
 
 
 @contextlib.contextmanager

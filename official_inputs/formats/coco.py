@@ -64,7 +64,7 @@ _DEGREES = {"degrees": 1, "radians": 180 / math.pi, "ignore": 0}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(objects.PixelOptions):
+class Options(objects.PixelBoxOptions):
     angles: str | None = described(
         None, "The unit of an annotation's `angle` or `rotation`, which turns its box.", choices=(*_DEGREES,)
     )

@@ -48,7 +48,7 @@ _MINUS_ONE = ("-1", "-1.0")
 _ROWS_TRIED = 50
 
 
-class Entry(NamedTuple):
+class ListRow(NamedTuple):
     """One row. `labels` is None if the list has none."""
 
     line: int
@@ -386,7 +386,7 @@ class ImageList:
                 way_out = f"If it is, {if_several}. If it is one class, list all in {option('classes')}."
                 raise Refusal(self.path, f"{name!r} looks like several labels", way_out)
 
-    def _entry(self, row: Row) -> Entry | None:
+    def _entry(self, row: Row) -> ListRow | None:
         """Returns None for a row that is left out."""
         cells, name = row.cells, row.cells[self.paths]
         try:
@@ -397,7 +397,7 @@ class ImageList:
             self._report.leave_out(problem.at(self.place(row.line)))
             return None
         if name and (labels != () or self._several):
-            return Entry(row.line, name, labels, cells)
+            return ListRow(row.line, name, labels, cells)
         self._report.pass_over(Problem(self.place(row.line), "it has no label" if name else "it has no path"))
         return None
 

@@ -96,7 +96,7 @@ from official_inputs.files.text import first_lines
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import IMAGE, LABEL, PLACE, RESERVED, image_files, named_places
 from official_inputs.formats.image_files import Found, ImageFiles
-from official_inputs.formats.image_lists import Entry, ImageList, names_paths, names_people
+from official_inputs.formats.image_lists import ImageList, ListRow, names_paths, names_people
 from official_inputs.formats.options import described
 from official_inputs.formats.plan import Plan
 from official_inputs.info.class_lists import class_list_of, class_name, several_labels, some_classes
@@ -243,7 +243,7 @@ def _plan_of(
 
 def _plan_list(path: str, files: ImageFiles, options: Options, known: list[str], report: Report) -> ImagePlan:
     table = ImageList(path, options, files, known, report)
-    entries, missing = dict[str, Entry](), list[Entry]()
+    entries, missing = dict[str, ListRow](), list[ListRow]()
     matches = files.settled([files.find(entry.name) for entry in table.entries], report)
     for entry, found in zip(table.entries, matches, strict=True):
         if not isinstance(found, Found):
@@ -281,7 +281,7 @@ def _plan_list(path: str, files: ImageFiles, options: Options, known: list[str],
     return _plan_of(path, options, images, table.classes, [files.folder], list(columns))
 
 
-def _merged(table: ImageList, first: Entry, entry: Entry, options: Options, report: Report) -> Entry:
+def _merged(table: ImageList, first: ListRow, entry: ListRow, options: Options, report: Report) -> ListRow:
     """Returns one entry for two rows that name the same image."""
     if first.labels == entry.labels:
         report.pass_over(Problem(table.place(entry.line), f"it repeats line {first.line}"))

@@ -69,7 +69,7 @@ class JsonFile(NamedTuple):
     schema: pa.Schema
 
 
-class _Lines(NamedTuple):
+class _JsonLines(NamedTuple):
     """Some objects of a file. Messages call each by the `unit` and its number."""
 
     path: str
@@ -84,13 +84,13 @@ class _Lines(NamedTuple):
         return max(map(len, self.texts)) > _LONG_LINE
 
 
-class _Survey(NamedTuple):
+class _FileSurvey(NamedTuple):
     """What one file holds. `last` has the numbers of its last lines, for messages."""
 
     schema: pa.Schema
     keys: int
     count: int  # type: ignore[assignment]
-    last: _Lines | None
+    last: _JsonLines | None
 
 
 class _Outline(NamedTuple):
@@ -140,9 +140,9 @@ def plan(options: Options, report: Report) -> TablePlan:
 
 def _surveyed(
     selection: Selection, path: str, known: pa.Schema | None = None, *, is_alone: bool = False
-) -> _Survey:
+) -> _FileSurvey:
     _refuse_whole_table(path, is_alone=is_alone)
-    parser, schema, count, last = _Parser(selection), known or pa.schema([]), 0, None
+    parser, schema, count, last = _JsonParser(selection), known or pa.schema([]), 0, None
     with progress_bar("Finding types", unit="line", unit_scale=True) as bar:
         for lines in _chunks(path):
             count, last = count + len(lines.texts), lines._replace(texts=[])
@@ -150,7 +150,7 @@ def _surveyed(
                 schema = wider
                 _check_keys(len(typed_tables.outer_names(path, schema)), parser.keys, count, lines)
             bar.update(len(lines.texts))
-    return _Survey(schema, parser.keys, count, last)
+    return _FileSurvey(schema, parser.keys, count, last)
 
 
 def _refuse_whole_table(path: str, *, is_alone: bool) -> None:
@@ -169,7 +169,7 @@ def _refuse_whole_table(path: str, *, is_alone: bool) -> None:
 def read(
     plan: TablePlan, part: JsonFile, columns: Collection[str], report: Report
 ) -> Iterator[pa.RecordBatch]:
-    wanted, parser = plan.stored(columns), _Parser(Selection(plan.options, "jsonl"))
+    wanted, parser = plan.stored(columns), _JsonParser(Selection(plan.options, "jsonl"))
     schema = pa.schema([field for field in part.schema if field.name in wanted])
     for lines in _chunks(part.path, _BATCH_CELLS // len(plan.outer)):
         flat = flattened(parser.parsed(lines, schema))
@@ -178,7 +178,7 @@ def read(
         )
 
 
-class _Parser:
+class _JsonParser:
     """Parses with pyarrow. Python's slow parser comes in only to mend lines first, or to name a fault.
 
     Attributes:
@@ -188,7 +188,7 @@ class _Parser:
     def __init__(self, selection: Selection) -> None:
         self._selection, self._as_text, self.keys = selection, set(selection.as_text), 0
 
-    def widened(self, schema: pa.Schema, lines: _Lines) -> pa.Schema:
+    def widened(self, schema: pa.Schema, lines: _JsonLines) -> pa.Schema:
         """The schema that also fits `lines`."""
         found = pa.schema(self._kept("", self._inferred(lines).schema))
         try:
@@ -199,7 +199,7 @@ class _Parser:
                     self.parsed(lines, pa.schema([schema.field(at)]))
             raise _refusal(lines, str(error)) from None
 
-    def _inferred(self, lines: _Lines) -> pa.Table:
+    def _inferred(self, lines: _JsonLines) -> pa.Table:
         # pyarrow would crash on deep nesting, and fill the memory with the nulls of ever new keys.
         data, count = _joined(lines.texts), len(lines.texts)
         outline = _outline(data)
@@ -215,7 +215,7 @@ class _Parser:
         _check_keys(outline.distinct_keys, outline.keys, count, lines)
         return _read_or_refuse(lines, None)
 
-    def parsed(self, lines: _Lines, schema: pa.Schema) -> pa.Table:
+    def parsed(self, lines: _JsonLines, schema: pa.Schema) -> pa.Table:
         if not lines.has_long_one():
             with contextlib.suppress(pa.ArrowInvalid):
                 return _read(_joined(lines.texts), schema)
@@ -251,7 +251,7 @@ class _Parser:
             return pa.string()  # pyarrow takes text for dates.
         return pa.struct(self._kept(f"{name}/", given)) if pa.types.is_struct(given) else given
 
-    def _mended(self, lines: _Lines) -> _Lines:
+    def _mended(self, lines: _JsonLines) -> _JsonLines:
         texts = []
         for at, text in enumerate(lines.texts):
             try:
@@ -315,7 +315,7 @@ def _are_few(distinct: int, keys: int, lines: int) -> bool:
     return distinct <= (limits.RARE_KEYS if distinct * lines > 100 * keys else limits.COLUMNS).most
 
 
-def _check_keys(distinct: int, keys: int, count: int, lines: _Lines) -> None:
+def _check_keys(distinct: int, keys: int, count: int, lines: _JsonLines) -> None:
     if not _are_few(distinct, keys, count):
         way_out = (
             f"If ids or words are an object's keys, name the object with {option('text')} or "
@@ -337,7 +337,7 @@ def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:
     )
 
 
-def _read_or_refuse(lines: _Lines, schema: pa.Schema | None) -> pa.Table:
+def _read_or_refuse(lines: _JsonLines, schema: pa.Schema | None) -> pa.Table:
     if lines.has_long_one():
         return _read_long(lines, schema)
     try:
@@ -346,7 +346,7 @@ def _read_or_refuse(lines: _Lines, schema: pa.Schema | None) -> pa.Table:
         raise _refusal(lines, str(error)) from None
 
 
-def _read_long(lines: _Lines, schema: pa.Schema | None) -> pa.Table:
+def _read_long(lines: _JsonLines, schema: pa.Schema | None) -> pa.Table:
     """Mended lines by way of Python's values."""
     rows, given = list(map(json.loads, lines.texts)), None if schema is None else pa.struct(schema)
 
@@ -364,7 +364,7 @@ def _read_long(lines: _Lines, schema: pa.Schema | None) -> pa.Table:
     raise Refusal(lines.place(at), f"a value doesn't fit its key's others ({fault(at)})", way_out)
 
 
-def _refusal(lines: _Lines, message: str) -> Refusal:
+def _refusal(lines: _JsonLines, message: str) -> Refusal:
     """For pyarrow's `message` about the lines."""
 
     def fails(last: int) -> bool:
@@ -386,7 +386,7 @@ def _refusal(lines: _Lines, message: str) -> Refusal:
     return Refusal(lines.place(at), message[: row.start() if row else None].rstrip("."), "Correct it.")
 
 
-def _chunks(path: str, most: int = _BATCH_CELLS) -> Iterator[_Lines]:
+def _chunks(path: str, most: int = _BATCH_CELLS) -> Iterator[_JsonLines]:
     """The file's objects, some megabytes and at `most` so many at a time."""
     is_array = "".join(first_lines(path)).lstrip().startswith("[")
     most, done = min(most, typed_tables.BATCH_ROWS), 0
@@ -395,7 +395,7 @@ def _chunks(path: str, most: int = _BATCH_CELLS) -> Iterator[_Lines]:
         done, texts = done + len(texts), list(filter(None, texts))
         for start in range(0, len(texts), most):
             run = slice(start, start + most)
-            lines = _Lines(path, "item" if is_array else "line", numbers[run], texts[run])
+            lines = _JsonLines(path, "item" if is_array else "line", numbers[run], texts[run])
             if wrong := [text for text in lines.texts if text[0] != "{" or text[-1] != "}"]:
                 raise Refusal(lines.place(lines.texts.index(wrong[0])), *_fault_of(wrong[0]))
             yield lines

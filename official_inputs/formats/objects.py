@@ -60,12 +60,12 @@ class AnnotatedImage(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ObjectOptions(shared.DepthOptions, shared.TurnOptions, shared.BoxOptions, shared.CommonOptions):
+class AnnotationOptions(shared.DepthOptions, shared.TurnOptions, shared.BoxOptions, shared.CommonOptions):
     pass
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PixelOptions(ObjectOptions):
+class PixelBoxOptions(AnnotationOptions):
     """Of the formats whose annotations name their images, and give boxes in pixels."""
 
     annotations: str | None = described(
@@ -154,7 +154,7 @@ def read(
 
 
 def pixel_plan(
-    options: PixelOptions,
+    options: PixelBoxOptions,
     images: Sequence[AnnotatedImage],
     names: Mapping[int, str],
     files: Iterable[str],

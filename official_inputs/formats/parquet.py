@@ -247,9 +247,8 @@ def _parquet_rows(path: str, groups: range, columns: list[str]) -> Iterator[tupl
         described = map(file.metadata.row_group, groups)
         row_bytes = max(each.total_byte_size / each.num_rows for each in described if each.num_rows)
         # A value that repeats is stored once, so the file's own sizes may be far too small.
-        for first in file.iter_batches(_PROBED_ROWS, groups, columns=columns):
-            row_bytes = max(row_bytes, first.nbytes / max(len(first), 1))
-            break
+        if first := next(file.iter_batches(_PROBED_ROWS, groups, columns=columns), None):
+            row_bytes = max(row_bytes, first.nbytes / len(first))
         size = _rows_at_once(row_bytes)
         # Spark's INT96 times are read twice: nanoseconds end in 2262, and microseconds lack three digits.
         pairs = zip(file.schema_arrow, wide.schema_arrow, strict=True)

@@ -126,7 +126,7 @@ class Options(DepthOptions, TurnOptions, LabelOptions, CommonOptions):
         return self.masks or super().path
 
 
-class Folders(NamedTuple):
+class PairedFolders(NamedTuple):
     images: str
     masks: str
     split: str = ""
@@ -206,7 +206,7 @@ def _orientation(header: Image.Image) -> int:
         return 1
 
 
-def _image_sets(folders: Folders) -> dict[str, str]:
+def _image_sets(folders: PairedFolders) -> dict[str, str]:
     return named_splits.image_sets(folders.masks, folders.images, "Segmentation")
 
 
@@ -218,7 +218,7 @@ def _some_images(folder: str) -> list[str]:
     return list(filter(looks_like_image, itertools.islice(files_below(folder), _FILES_TRIED)))
 
 
-def _folders_in(root: str, *, may_descend: bool = True) -> list[Folders]:
+def _folders_in(root: str, *, may_descend: bool = True) -> list[PairedFolders]:
     """Where the images and masks of each split lie."""
     names = _subfolders(root)
     known = [(images, masks) for masks, images in _KNOWN_FOLDERS.items() if {images, masks} <= set(names)]
@@ -226,7 +226,7 @@ def _folders_in(root: str, *, may_descend: bool = True) -> list[Folders]:
     found = []
     for images, masks in known or filter(None, named):
         is_one_split = len({split_of(images), split_of(masks)} - {None}) < 2
-        folders = Folders(os.path.join(root, images), os.path.join(root, masks), split_of(images) or "")
+        folders = PairedFolders(os.path.join(root, images), os.path.join(root, masks), split_of(images) or "")
         if is_one_split and _some_images(folders.masks):
             found += _by_split(folders)
     if not found and may_descend:
@@ -234,7 +234,7 @@ def _folders_in(root: str, *, may_descend: bool = True) -> list[Folders]:
             inner = _folders_in(os.path.join(root, name), may_descend=False)
             found += [each._replace(split=name) for each in inner]
     if not found and _has_both(root):
-        found.append(Folders(root, root))
+        found.append(PairedFolders(root, root))
     return found
 
 
@@ -245,7 +245,7 @@ def _has_both(folder: str) -> bool:
     return len(names) < 3 * len(masks) <= 2 * len(names)
 
 
-def _by_split(folders: Folders) -> list[Folders]:
+def _by_split(folders: PairedFolders) -> list[PairedFolders]:
     """Each split that has a folder among the images, unless only the others have one among the masks."""
     inner, of_masks = splits_among(_subfolders(folders.images)), _subfolders(folders.masks)
     found = []
@@ -253,18 +253,18 @@ def _by_split(folders: Folders) -> list[Folders]:
         alike = [each for each in of_masks if is_split(each) and split_of(each) == split_of(name)]
         if name in of_masks or alike:
             masks = os.path.join(folders.masks, name if name in of_masks else alike[0])
-            found.append(Folders(os.path.join(folders.images, name), masks, name))
-    flat = [Folders(os.path.join(folders.images, name), folders.masks, name) for name in inner]
+            found.append(PairedFolders(os.path.join(folders.images, name), masks, name))
+    flat = [PairedFolders(os.path.join(folders.images, name), folders.masks, name) for name in inner]
     return found or flat or [folders]
 
 
-def _chosen_folders(options: Options) -> list[Folders]:
+def _chosen_folders(options: Options) -> list[PairedFolders]:
     for path in (options.path, options.images or options.path):
         if not anywhere.isdir(path):
             raise Refusal(path, "it is not a folder", "Check the path.")
     way_out = f"Name the two folders with {option('images')} and {option('masks')}."
     if options.images:
-        given = Folders(options.images, options.path)
+        given = PairedFolders(options.images, options.path)
         if len(set(_own_splits(given)) - {None}) > 1:
             both = f"{option('images', given.images)} and {option('masks', given.masks)}"
             raise Refusal("", f"{both} are of different splits", "Correct one.")
@@ -281,7 +281,7 @@ def _chosen_folders(options: Options) -> list[Folders]:
     return found
 
 
-def _own_splits(folders: Folders) -> list[str | None]:
+def _own_splits(folders: PairedFolders) -> list[str | None]:
     """The split that each of the two paths names, after the part that they share."""
     places = [anywhere.abspath(each) for each in (folders.images, folders.masks)]
     ends = (os.path.relpath(each, os.path.commonpath(places)).split(os.sep)[-2:] for each in places)
@@ -289,7 +289,7 @@ def _own_splits(folders: Folders) -> list[str | None]:
 
 
 def _pairs_in(
-    folders: Folders, options: Options, listed: str | None, report: Report, *, has_sets: bool
+    folders: PairedFolders, options: Options, listed: str | None, report: Report, *, has_sets: bool
 ) -> list[Pair]:
     """Gives each image its mask. `listed` is the image set, if only that is taken."""
     images, masks = _stems_in(folders, options)
@@ -336,7 +336,7 @@ def _stem(name: str) -> str:
     return loose(os.path.splitext(stem)[0] if looks_like_image(stem) else stem)
 
 
-def _stems_in(folders: Folders, options: Options) -> tuple[dict[str, str], dict[str, str]]:
+def _stems_in(folders: PairedFolders, options: Options) -> tuple[dict[str, str], dict[str, str]]:
     """The images and the masks, each with its stem, by its path within its folder."""
     images = _stems_below(folders.images, folders.masks, "image_suffix", options.image_suffix)
     masks = _stems_below(folders.masks, folders.images, "mask_suffix", options.mask_suffix)

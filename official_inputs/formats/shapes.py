@@ -70,14 +70,14 @@ class ImageShapes(NamedTuple):
         return self.height * self.width * (len(self.runs) + 1) // 16
 
 
-class Mask(NamedTuple):
+class EncodedMask(NamedTuple):
     encoded: bytes  # As a PNG.
     pixels: int
 
 
-def encoded_masks(image: ImageShapes, *, in_fractions: bool) -> list[Mask | Unusable | None]:
+def encoded_masks(image: ImageShapes, *, in_fractions: bool) -> list[EncodedMask | Unusable | None]:
     """Returns each object's mask, why its shape makes none, or None if it has no shape."""
-    height, width, masks = image.height, image.width, list[Mask | Unusable | None]()
+    height, width, masks = image.height, image.width, list[EncodedMask | Unusable | None]()
     for polygons, runs in zip(image.polygons, image.runs, strict=True):
         if polygons and in_fractions:
             polygons = [(np.reshape(each, (-1, 2)) * [width, height]).ravel().tolist() for each in polygons]
@@ -86,7 +86,7 @@ def encoded_masks(image: ImageShapes, *, in_fractions: bool) -> list[Mask | Unus
             continue
         try:
             mask = mask_of(json.loads(runs) if runs else polygons, height, width)
-            masks.append(Mask(as_png(Image.fromarray(mask)), int(np.count_nonzero(mask))))
+            masks.append(EncodedMask(as_png(Image.fromarray(mask)), int(np.count_nonzero(mask))))
         except Unusable as problem:
             masks.append(problem.with_traceback(None))
     return masks

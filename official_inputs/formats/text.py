@@ -187,7 +187,7 @@ def read(
     plan: Plan, part: tuple[str, ...], columns: Collection[str], report: Report
 ) -> Iterator[pa.RecordBatch]:
     are_strays = plan.options.blank_lines == "stray" and len(part) > 1
-    files = [_Lines(path, drops_blanks=are_strays) for path in part]
+    files = [_LineReader(path, drops_blanks=are_strays) for path in part]
     done = kept = first_blank = 0
     first_alone = [0] * len(part)  # For each file, its first blank line opposite a text.
     while count := min(filter(None, (file.waiting() for file in files)), default=0):
@@ -212,7 +212,7 @@ def _first(mask: np.ndarray, done: int) -> int:
     return done + int(mask.argmax()) + 1 if mask.any() else 0
 
 
-class _Lines:
+class _LineReader:
     """One file's lines, of which any number can be taken.
 
     Attributes:
@@ -248,7 +248,7 @@ class _Lines:
         return lines, filled, numbers
 
 
-def _check_pairing(files: list[_Lines], first_alone: list[int], options: Options) -> None:
+def _check_pairing(files: list[_LineReader], first_alone: list[int], options: Options) -> None:
     one, other = files
     if_strays = f"If blank lines are strays, which count as no lines, pass {option('blank_lines', 'stray')}."
     if one.count != other.count and one.last_text != other.last_text:

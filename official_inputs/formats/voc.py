@@ -52,7 +52,7 @@ _FILES_TRIED = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(objects.PixelOptions):
+class Options(objects.PixelBoxOptions):
     image_set: str | None = described(
         None,
         "In place of --split: a set of ImageSets/Main, or a file that lists the images to take.",

@@ -155,7 +155,7 @@ def splits(path: str) -> list[str]:
 
 def plan(options: Options, report: Report) -> TarPlan:
     pattern, shards = _shards(options)
-    survey = _Survey(_key_of(options.label_field) if options.label_field else None)
+    survey = _SampleSurvey(_key_of(options.label_field) if options.label_field else None)
     with progress_bar("Reading shards", unit="sample") as bar:
         for shard in shards:
             survey.add_shard(shard, bar)
@@ -283,7 +283,7 @@ def _split_in(sample: Sample, values: Mapping[str, Any], key: str) -> str | None
     return value.decode(errors="replace") if isinstance(value, bytes) else None
 
 
-class _Survey:
+class _SampleSurvey:
     """Sees all samples once, without their images. `named_label` is the key that `label_field` gives.
 
     Attributes:

@@ -77,7 +77,7 @@ _FILES_TRIED = 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(objects.ObjectOptions):
+class Options(objects.AnnotationOptions):
     classes: str | None = described(
         None,
         "A file with a class's name on each line, where the dataset's own is not found or is wrong.",

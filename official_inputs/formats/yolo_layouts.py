@@ -215,11 +215,10 @@ def _located(description: str, key: str, top: str, entry: str, report: Report) -
     last = max((n for n, part in enumerate(parts) if is_split(part)), default=len(parts) - 1)
     places = [beside, *(os.path.join(here, *parts[start:]) for start in range(last + 1))]
     places += [os.path.join(here, up, written) for up in ("..", "datasets", "../datasets")] + [written]
-    for place in filter(anywhere.exists, map(anywhere.normpath, places)):
-        if place != beside:
-            report.note(f"Found {written} at {place}")
-        return place
-    return exact
+    place = next(filter(anywhere.exists, map(anywhere.normpath, places)), None)
+    if place not in (None, beside):
+        report.note(f"Found {written} at {place}")
+    return place or exact
 
 
 def _names_in(path: str, document: dict[str, Any], report: Report) -> tuple[dict[int, str], str]:

@@ -19,14 +19,14 @@ from official_inputs.frameworks.tf_keras import TfKerasFit, read_backup
 from official_inputs.input_fn import InputFn, pipeline_of
 
 
-class _KerasCallback(keras.callbacks.Callback):
+class _BackupBase(keras.callbacks.Callback):
     """Gives the hooks that do nothing. tf_keras's class also serves Keras 3, but not the other way round."""
 
 
-inherit_once_imported(_KerasCallback, "tf_keras.callbacks.Callback")
+inherit_once_imported(_BackupBase, "tf_keras.callbacks.Callback")
 
 
-class BackupAndResume(_KerasCallback):
+class BackupAndResume(_BackupBase):
     """Backs up a model while it trains, and after a restart continues it and `fn` at that very step.
 
     It takes the place of Keras's `BackupAndRestore`, in tf_keras and in Keras 3 on TensorFlow, JAX and

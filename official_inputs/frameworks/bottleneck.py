@@ -21,7 +21,7 @@ _IDLE_CORES = 0.25
 _SMALL_EXAMPLE = 1e-4
 
 
-class Stage(NamedTuple):
+class TimedStage(NamedTuple):
     """A pipeline up to the end of the stage `name`."""
 
     name: str
@@ -37,7 +37,7 @@ class Timing(NamedTuple):
     cpu: float  # Seconds for each example, over all cores.
 
 
-def stages_of(fn: InputFn, parser: Parser, whole: tf.data.Dataset, rows_per_record: int) -> list[Stage]:
+def stages_of(fn: InputFn, parser: Parser, whole: tf.data.Dataset, rows_per_record: int) -> list[TimedStage]:
     """The stages of `whole`, which is made of `fn`'s records by `parser`."""
     settings = pipeline_of(fn).settings
 
@@ -53,14 +53,14 @@ def stages_of(fn: InputFn, parser: Parser, whole: tf.data.Dataset, rows_per_reco
         return tf.fill([rows_per_record], tf.reduce_sum(tf.concat(numbers, 0)))
 
     # A decoded cache takes the place of reading.
-    stages = [] if settings.decoded else [Stage("reading", ending_with(Parser()), rows_per_record)]
+    stages = [] if settings.decoded else [TimedStage("reading", ending_with(Parser()), rows_per_record)]
     if parser.each or parser.batch:
         unstacked = Parser(each=parser.each).then(each=reduced) if parser.each else parser
-        stages += [Stage("parsing", ending_with(unstacked), 1), Stage("batching", whole, 1)]
+        stages += [TimedStage("parsing", ending_with(unstacked), 1), TimedStage("batching", whole, 1)]
     return stages
 
 
-def time_stage(stage: Stage, seconds: float) -> Timing:
+def time_stage(stage: TimedStage, seconds: float) -> Timing:
     batches = iter(stage.dataset.repeat())
     # Warming up also empties the buffers that fill during the first batch.
     next(batches)

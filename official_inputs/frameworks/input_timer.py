@@ -18,14 +18,14 @@ from official_inputs.input_fn import InputFn, datasets_of
 _SECONDS_BETWEEN_READINGS = 1.0
 
 
-class _KerasCallback(keras.callbacks.Callback):
+class _TimerBase(keras.callbacks.Callback):
     """Gives the hooks that do nothing. tf_keras's class also serves Keras 3, but not the other way round."""
 
 
-inherit_once_imported(_KerasCallback, "tf_keras.callbacks.Callback")
+inherit_once_imported(_TimerBase, "tf_keras.callbacks.Callback")
 
 
-class InputTimer(_KerasCallback):
+class InputTimer(_TimerBase):
     """Measures how much of its time `fit` waits for training batches, and says once what would help.
 
     It works with tf_keras, and with Keras 3 on TensorFlow, JAX and PyTorch. Each epoch's share goes into its
@@ -79,13 +79,15 @@ class InputTimer(_KerasCallback):
         self.model.train_function = self._steps.original
 
 
-class _Steps:
+class _TimedSteps:
     """Stands in for a model's `train_function`. Hooks for each batch would make Keras wait for each step."""
 
     def __init__(self, model: Any, meter: WaitMeter) -> None:
         function = model.train_function
         # A `fit` that raised has left its stand-in there.
-        self.original: Callable[..., Any] = function.original if isinstance(function, _Steps) else function
+        self.original: Callable[..., Any] = (
+            function.original if isinstance(function, _TimedSteps) else function
+        )
         self._meter, self._clock, self._uncounted = meter, FetchClock(), UNCOUNTED_STEPS
         self.resume()
 
@@ -131,7 +133,7 @@ class _TimedIterator(_TimedFields, tf.distribute.DistributedIterator):
         return self.steps.timed(self.iterator.get_next_as_optional)
 
 
-class _TensorFlowSteps(_Steps):
+class _TensorFlowSteps(_TimedSteps):
     """The step fetches its own batch, often inside its graph."""
 
     def __init__(self, model: Any, meter: WaitMeter) -> None:
@@ -145,7 +147,7 @@ class _TensorFlowSteps(_Steps):
         return self._clock.timed(fetch, after=self._optimizer and (lambda: self._optimizer.iterations))
 
 
-class _TorchSteps(_Steps):
+class _TorchSteps(_TimedSteps):
     """`fit` fetches each batch in Python."""
 
     def __init__(self, model: Any, meter: WaitMeter) -> None:
@@ -192,7 +194,7 @@ def _time_when_ready(arrays: Any) -> float:
     return time.perf_counter()
 
 
-_STEPS_OF_BACKEND: dict[str, type[_Steps]] = {
+_STEPS_OF_BACKEND: dict[str, type[_TimedSteps]] = {
     "tensorflow": _TensorFlowSteps,
     "torch": _TorchSteps,
     "jax": _JaxSteps,

@@ -227,11 +227,11 @@ def _follow_changed_data(task: TaskConfig, keys: set[str]) -> None:
         validation.override({name: train.get(name) for name in SOURCE_FIELDS if name not in given})
 
 
-class _Loader(yaml.SafeLoader):
+class _TupleLoader(yaml.SafeLoader):
     """Also reads the tuples that Model Garden's own writer tags."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+_TupleLoader.add_constructor("tag:yaml.org,2002:python/tuple", _TupleLoader.construct_sequence)
 
 
 def write_params(config: config_definitions.ExperimentConfig, model_dir: str) -> None:
@@ -244,7 +244,7 @@ def read_params(model_dir: str) -> dict[str, Any]:
     path = posixpath.join(model_dir, PARAMS_FILE)
     advice = "Restore it, or run the same `official-inputs train` again for one more step."
     try:
-        params = load_yaml(read_bytes(path), path, _Loader)
+        params = load_yaml(read_bytes(path), path, _TupleLoader)
     except yaml.YAMLError as error:
         raise DataError(f"{path} is not plain YAML: {' '.join(str(error).split())}. {advice}") from None
     if not isinstance(params, dict) or not isinstance(params.get("task"), dict):

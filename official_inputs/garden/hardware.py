@@ -11,7 +11,7 @@ from official_inputs.errors import as_int, counted
 
 
 @dataclasses.dataclass(frozen=True)
-class Found:
+class Hardware:
     """What this process can see.
 
     Attributes:
@@ -27,7 +27,7 @@ class Found:
     has_parameter_servers: bool = False
 
     @classmethod
-    def here(cls) -> "Found":
+    def here(cls) -> "Hardware":
         """Looks, but starts no device."""
         resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
         try:
@@ -55,7 +55,7 @@ class Devices:
     def is_local(self) -> bool:
         return str(self.strategy).lower() in ("mirrored", "one_device", "off")
 
-    def describe(self, found: Found) -> str:
+    def describe(self, found: Hardware) -> str:
         """The line that tells the user."""
         if self.strategy == "tpu":
             return f"Running on the TPU {self.tpu or 'of this machine'}."
@@ -70,7 +70,7 @@ class Devices:
 
 
 def choose_devices(
-    runtime: RuntimeConfig, found: Found, num_cpus: int | None = None, batch_sizes: Sequence[int] = ()
+    runtime: RuntimeConfig, found: Hardware, num_cpus: int | None = None, batch_sizes: Sequence[int] = ()
 ) -> Devices:
     """Returns the devices to take. A `distribution_strategy` or `num_gpus` of None is left open.
 

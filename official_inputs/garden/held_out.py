@@ -28,7 +28,7 @@ _VERSION = 1
 
 
 @dataclasses.dataclass
-class _Stored:
+class _StoredSplit:
     """The file's content. Each field is None if it is not known.
 
     Attributes:
@@ -93,7 +93,7 @@ class Split:
         earlier = _read(model_dir) if is_resumed else None
         if earlier and self._allows_overlap:
             return  # What the run once held out is still all that it can vouch for.
-        now = _Stored(self._trained, rule=self._rule)
+        now = _StoredSplit(self._trained, rule=self._rule)
         if self._held_source and not self._allows_overlap:
             now.held, now.place = self._held, reading.place_of(self._validation)
         elif earlier and earlier.trained == now.trained:
@@ -115,7 +115,7 @@ class Split:
             )
         _LOG.info("The config has %s, so the scores don't show how the model does on new data.", found)
 
-    def _differs_from(self, stored: _Stored) -> bool:
+    def _differs_from(self, stored: _StoredSplit) -> bool:
         """Whether the run's own validation data has changed. Other data, such as a test set, is no change."""
         if set(self._held) & set(stored.trained or ()):
             return True
@@ -124,7 +124,7 @@ class Split:
         is_own = self._is_a_side or reading.place_of(self._validation) == stored.place
         return is_own and self._held != stored.held
 
-    def _may_have_been_trained_on(self, stored: _Stored) -> bool:
+    def _may_have_been_trained_on(self, stored: _StoredSplit) -> bool:
         if set(self._held) & set(stored.trained or ()):
             return True
         if not self._is_a_side or self._trained == stored.trained:
@@ -176,7 +176,7 @@ def _digests(source: Source | None, data: DataConfig) -> list[str]:
     return [records.digest for records in reading.used_records(source, data)] if source else []
 
 
-def _read(model_dir: str) -> _Stored | None:
+def _read(model_dir: str) -> _StoredSplit | None:
     path = posixpath.join(model_dir, SPLIT_FILE)
     if not status_if_there(path):
         return _from_fingerprint(model_dir)
@@ -184,17 +184,19 @@ def _read(model_dir: str) -> _Stored | None:
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
         fields = json.loads(content)
         if fields.pop("version") == _VERSION:
-            return _Stored(**fields)
+            return _StoredSplit(**fields)
     raise DataError(f"{path} is damaged, or from a newer release. Restore it, or upgrade, or remove it.")
 
 
-def _from_fingerprint(model_dir: str) -> _Stored | None:
+def _from_fingerprint(model_dir: str) -> _StoredSplit | None:
     """Earlier releases stored no split. But while the training side is the same, so is what it leaves."""
     with contextlib.suppress(ValueError, KeyError, TypeError):  # Resuming refuses a damaged one.
         if status_if_there(path := posixpath.join(model_dir, "input_fingerprint.json")):
             first = json.loads(read_bytes(path))
             digests = [each["facts"]["records"] for each in (first, *first.get("changes", []))]
             if digests.count(digests[0]) < len(digests):
-                return _Stored(trained=[])  # It went on with other records, so no side is sure to be unseen.
-            return _Stored(digests[0] if isinstance(digests[0], list) else digests[:1])
+                return _StoredSplit(
+                    trained=[]
+                )  # It went on with other records, so no side is sure to be unseen.
+            return _StoredSplit(digests[0] if isinstance(digests[0], list) else digests[:1])
     return None

@@ -36,7 +36,7 @@ from official_inputs.progress import progress_bar
 _LOG = logging.getLogger(__name__)
 
 
-class Report:
+class RunDisplay:
     """Shows a run's progress as a few lines and a bar. `trained` and `evaluated` are Orbit actions.
 
     Attributes:
@@ -134,7 +134,7 @@ def run(
     """
     runtime = config.runtime
     stay_offline(config, model_dir)
-    found = hardware.Found.here()
+    found = hardware.Hardware.here()
     devices = hardware.choose_devices(runtime, found, num_cpus)
     # A strategy of several machines has to be made before any other op runs.
     strategy = None if devices.is_local else hardware.strategy_on(devices, runtime)
@@ -161,7 +161,7 @@ def run(
 
     if mode == "train_and_eval" and step >= config.trainer.train_steps:
         mode = "eval"  # Orbit would do nothing at all.
-    report = Report(trainer, step, model_dir, training="train" in mode)
+    report = RunDisplay(trainer, step, model_dir, training="train" in mode)
     trainer.on_validation_step = report.validating
     # Orbit prints each loop's numbers, which the progress bar shows too.
     with contextlib.redirect_stdout(sys.stderr if verbose else io.StringIO()), contextlib.closing(report):

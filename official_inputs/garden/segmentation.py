@@ -95,7 +95,7 @@ class SegmentationTask(OwnInputs, SemanticSegmentationTask):
             self.iou_metric = validation_iou  # Model Garden's drops it, if it was built first.
         # The trainer's own loss is a mean over batches, which gives a short one too much weight.
         has_loss = not training and self.task_config.validation_data.resize_eval_groundtruth
-        return metrics + [tf_keras.metrics.Mean("validation_loss")] * has_loss
+        return metrics + ([tf_keras.metrics.Mean("validation_loss")] if has_loss else [])
 
     def train_step(self, inputs: tuple[Any, ...], *args: Any, **kwargs: Any) -> Any:
         return super().train_step(inputs[:2], *args, **kwargs)  # Endless training is never padded.

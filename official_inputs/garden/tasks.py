@@ -150,7 +150,7 @@ def exact_input_fn(config: DataConfig, parser: str, options: dict[str, Any]) -> 
 def with_params(options: dict[str, Any], config: DataConfig, training: DataConfig) -> dict[str, Any]:
     """A task's `options` with the config's `params`, and those that validation inherits from training."""
     own, inherited = (each.get("params", hyperparams.Config()).as_dict() for each in (config, training))
-    for name in own.keys() & options.keys():
+    if name := min(own.keys() & options.keys(), default=None):
         raise ValueError(
             f"params.{name} is given by the task's config already, as {options[name]}. Remove it."
         )

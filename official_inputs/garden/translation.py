@@ -52,7 +52,7 @@ class ModelTokenizer:
         if len(given) != 1:
             raise ValueError(
                 "Set task.sentencepiece_model_path to the SentencePiece model's file, or else task.tokenizer "
-                f"to any tokenizer's{', but not both' * bool(given)}."
+                f"to any tokenizer's{', but not both' if given else ''}."
             )
         return cls(*given.popitem())
 

@@ -65,8 +65,8 @@ def _read_pairs(path: str) -> list[tuple[str, int]]:
             f'{path} is no label map: {error}. Write it like item {{ id: 1 name: "cat" }}, '
             "or as a .csv with rows like 1,cat."
         ) from None
-    for item in (item for item in items if not item.name and not item.display_name):
-        raise DataError(f"{path} gives the id {item.id} no name. Add one.")
+    if nameless := [item.id for item in items if not item.name and not item.display_name]:
+        raise DataError(f"{path} gives the id {nameless[0]} no name. Add one.")
     return [(name, item.id) for item in items for name in (item.name, item.display_name) if name]
 
 
@@ -104,4 +104,6 @@ def id_offset_in(path: str) -> int:
 
 def label_map_text(names: Mapping[int, str], id_offset: int = 0) -> str:
     items = [{"id": number, "name": name} for number, name in sorted(names.items())]
-    return f"{_MOVED_UP}\n" * id_offset + text_format.MessageToString(_LabelMap(item=items), as_utf8=True)
+    return (f"{_MOVED_UP}\n" if id_offset else "") + text_format.MessageToString(
+        _LabelMap(item=items), as_utf8=True
+    )

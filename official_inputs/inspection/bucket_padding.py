@@ -113,7 +113,7 @@ def _steps(
 
 
 def bucket_text(summary: Mapping[str, Any]) -> Iterator[str]:
-    chosen = ", chosen from the data" * summary["chosen"]
+    chosen = ", chosen from the data" if summary["chosen"] else ""
     yield f"Bucket lengths{chosen}: {_listed(summary['lengths'])}"
     rows, window = counted(summary["global_batch_size"], "row"), counted(summary["window"], "step")
     yield (

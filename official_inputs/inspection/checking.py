@@ -31,7 +31,7 @@ from official_inputs.inspection.statistics import (
     Classes,
     ImageStatistics,
     MaskStatistics,
-    Schema,
+    SchemaStatistics,
     Spread,
     image_keys,
 )
@@ -227,7 +227,7 @@ class _Contents(Summed):
     def __init__(self, params: Mapping[str, Any]) -> None:
         self.image_keys = image_keys(params)
         self.sizes, self.digests = Spread(), Digests(self.image_keys)
-        self._schema, self._classes = Schema(), Classes(params)
+        self._schema, self._classes = SchemaStatistics(), Classes(params)
         self._images, self._boxes = ImageStatistics(self.image_keys), BoxStatistics()
 
     def add(self, chunk: Chunk) -> None:

@@ -15,7 +15,7 @@ from official_inputs.parsers.tables.columns import parse_feature_lists
 _TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 
 
-class Column(NamedTuple):
+class ParsedColumn(NamedTuple):
     kind: str  # "bytes", "float" or "int64".
     values: np.ndarray  # Those of all records, joined.
     lengths: np.ndarray  # How many each record has.
@@ -25,24 +25,24 @@ class Frames(NamedTuple):
     """A `SequenceExample`'s feature list."""
 
     key: str
-    column: Column  # With a length for each frame.
+    column: ParsedColumn  # With a length for each frame.
     counts: np.ndarray  # How many frames each record has.
     numbers: np.ndarray  # Of those records, in the table.
 
 
 @dataclasses.dataclass
-class Table:
-    columns: dict[str, Column]
+class ParsedTable:
+    columns: dict[str, ParsedColumn]
     feature_lists: list[str]  # A `SequenceExample`'s.
     frames: list[Frames]  # Those of them that have values. One whose type varies comes several times.
 
-    def of_kind(self, key: str, kind: str) -> Column | None:
+    def of_kind(self, key: str, kind: str) -> ParsedColumn | None:
         column = self.columns.get(key)
         return column if column and column.kind == kind else None
 
 
-def tables_of(records: Sequence[bytes]) -> Iterator[Table]:
-    """The records' features as one `Table`, or as several if a key has several types.
+def tables_of(records: Sequence[bytes]) -> Iterator[ParsedTable]:
+    """The records' features as one `ParsedTable`, or as several if a key has several types.
 
     Records that are no Examples are passed over.
     """
@@ -62,7 +62,7 @@ def _kinds(example: tf.train.SequenceExample) -> dict[str, str | None]:
     return {key: feature.WhichOneof("kind") for key, feature in example.context.feature.items()}
 
 
-def _table(records: Sequence[bytes]) -> Table:
+def _table(records: Sequence[bytes]) -> ParsedTable:
     # Joined messages are read as one that has all their keys, and an Example as a SequenceExample's context.
     merged = tf.train.SequenceExample.FromString(b"".join(records))
     kinds = {key: kind or "bytes_list" for key, kind in _kinds(merged).items()}
@@ -82,9 +82,11 @@ def _table(records: Sequence[bytes]) -> Table:
             dense_shapes=[],
         )
         for key, values, splits in zip(kinds, parsed.ragged_values, parsed.ragged_row_splits, strict=True):
-            columns[key] = Column(kinds[key].removesuffix("_list"), values.numpy(), np.diff(splits.numpy()))
+            columns[key] = ParsedColumn(
+                kinds[key].removesuffix("_list"), values.numpy(), np.diff(splits.numpy())
+            )
     keys = list(merged.feature_lists.feature_list)
-    return Table(
+    return ParsedTable(
         columns, keys, [frames for key in keys for frames in _frames(records, key, _list_kind(merged, key))]
     )
 
@@ -98,7 +100,9 @@ def _frames(records: Sequence[bytes], key: str, likely_kind: str) -> Iterator[Fr
     def parsed(numbers: Sequence[int], kind: str) -> Iterator[Frames]:
         serialized = tf.constant([records[number] for number in numbers])
         frames, counts = parse_feature_lists(serialized, {key: _TYPES[kind]})[key]
-        column = Column(kind.removesuffix("_list"), frames.values.numpy(), np.diff(frames.row_splits.numpy()))
+        column = ParsedColumn(
+            kind.removesuffix("_list"), frames.values.numpy(), np.diff(frames.row_splits.numpy())
+        )
         if len(column.values):
             yield Frames(key, column, counts.numpy(), np.array(numbers))
 

@@ -32,13 +32,13 @@ _COARSE = 4  # Names are placed on every fourth pixel.
 _USUAL_FONT = os.path.join(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 
 
-class Segments(NamedTuple):
+class LabelOverlay(NamedTuple):
     labels: np.ndarray  # int32, one for each pixel.
     names: dict[int, str]  # Of the classes that occur, the largest first.
     caption: str
 
     @classmethod
-    def of(cls, labels: np.ndarray, names: Mapping[int, str]) -> "Segments":
+    def of(cls, labels: np.ndarray, names: Mapping[int, str]) -> "LabelOverlay":
         found, counts = np.unique(labels[labels != IGNORED], return_counts=True)
         shares = collections.Counter(
             dict(zip(found.tolist(), counts / counts.sum(), strict=True))
@@ -54,7 +54,7 @@ class Tile(NamedTuple):
     pixels: np.ndarray  # uint8, `[height, width, 3]`.
     caption: str
     marks: list[tuple[Mark, str]]  # With their classes' names.
-    segments: Segments | None = None
+    segments: LabelOverlay | None = None
 
 
 def tiles_of(examples: Sequence[Any], preview: Preview, names: Mapping[int, str]) -> list[Tile]:
@@ -65,7 +65,7 @@ def tiles_of(examples: Sequence[Any], preview: Preview, names: Mapping[int, str]
         found = preview.marks(labels, pixels.shape[:2]) if isinstance(labels, Mapping) else []
         marks = [(mark, printable(names.get(mark.label, str(mark.label)))) for mark in found]
         by_pixel = preview.segments(labels, pixels.shape[:2]) if isinstance(labels, Mapping) else None
-        segments = None if by_pixel is None else Segments.of(by_pixel, names)
+        segments = None if by_pixel is None else LabelOverlay.of(by_pixel, names)
         if segments:
             caption = segments.caption
         elif isinstance(labels, np.ndarray):
@@ -204,7 +204,7 @@ def _colour(label: int) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.6, 1))
 
 
-def _draw_segments(picture: Image.Image, segments: Segments) -> None:
+def _draw_segments(picture: Image.Image, segments: LabelOverlay) -> None:
     """Label 0, which is mostly the background, gets no tint. Ignored pixels are hatched."""
     labels = np.asarray(Image.fromarray(segments.labels).resize(picture.size, Image.Resampling.NEAREST))
     stripes = np.add(*np.indices(labels.shape)) % _HATCH == 0

@@ -129,7 +129,7 @@ def _chunks_of(path: str, report: OnDamage) -> Iterator[Chunk]:
     except DataError as error:
         kind = "unreadable" if isinstance(error, StorageError) else "file"
         hides_more = ordinal >= 0 and kind == "file"
-        end = without_pointer(error) + " Nothing after it in this file can be read." * hides_more
+        end = without_pointer(error) + (" Nothing after it in this file can be read." if hides_more else "")
     if chunk.records:
         yield chunk
     if end:

@@ -166,7 +166,7 @@ def _cell(values: np.ndarray) -> str:
     if values.ndim > 1 and 0 < values.size <= _VALUES_SHOWN:
         return f"[{' '.join(map(_cell, values))}]"
     text = " ".join(map(_value, values.ravel()[:_VALUES_SHOWN].tolist()))
-    return f"[{text}{' ...' * (values.size > _VALUES_SHOWN)}]" if values.ndim else text
+    return f"[{text}{' ...' if values.size > _VALUES_SHOWN else ''}]" if values.ndim else text
 
 
 def _range(values: np.ndarray) -> str:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from official_inputs.errors import as_mapping, graph_error_cause
 from official_inputs.files.image_keys import IMAGE_KEYS
-from official_inputs.inspection.columns import Column, Table
+from official_inputs.inspection.columns import ParsedColumn, ParsedTable
 from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision import segmentation_options
 from official_inputs.parsers.vision.segmentation_options import IGNORE_LABEL, MASK_KEYS
@@ -62,13 +62,13 @@ class Spread(Summed):
         return {"min": self._least, "mean": self.total / self.count, "max": self._greatest}
 
 
-class _Feature(Summed):
+class _FeatureStatistics(Summed):
     sums: ClassVar[Rules] = dict.fromkeys(["lengths", "values", "frames"], summed)
 
     def __init__(self) -> None:
         self.lengths, self.values, self.frames = Spread(), Spread(), Spread()
 
-    def add(self, column: Column, lengths: np.ndarray) -> None:
+    def add(self, column: ParsedColumn, lengths: np.ndarray) -> None:
         self.lengths.add(lengths)
         values = column.values
         self.values.add(np.fromiter(map(len, values), np.int64) if column.kind == "bytes" else values)
@@ -81,7 +81,7 @@ class _Feature(Summed):
         }
 
 
-class Schema(Summed):
+class SchemaStatistics(Summed):
     """Statistics of each feature and feature list of the records. One is present where it has a value.
 
     Attributes:
@@ -98,10 +98,12 @@ class Schema(Summed):
     def __init__(self) -> None:
         self.examples = 0
         self.feature_lists: set[str] = set()
-        self._features: dict[tuple[str, str], _Feature] = collections.defaultdict(_Feature)
-        self._lists: dict[tuple[str, str], _Feature] = collections.defaultdict(_Feature)
+        self._features: dict[tuple[str, str], _FeatureStatistics] = collections.defaultdict(
+            _FeatureStatistics
+        )
+        self._lists: dict[tuple[str, str], _FeatureStatistics] = collections.defaultdict(_FeatureStatistics)
 
-    def add(self, table: Table) -> None:
+    def add(self, table: ParsedTable) -> None:
         self.feature_lists.update(table.feature_lists)
         present = [np.flatnonzero(sum(column.lengths for column in table.columns.values()))]
         for key, column in table.columns.items():
@@ -149,7 +151,7 @@ class Classes(Summed):
         self._counts: dict[str, collections.Counter[Any]] = {key: collections.Counter() for key in self._keys}
         self._names: dict[str, dict[int, str]] = {key: {} for key in self._keys}
 
-    def add(self, table: Table) -> None:
+    def add(self, table: ParsedTable) -> None:
         for key in self._counts.keys() & table.columns.keys():
             column, counts = table.columns[key], self._counts[key]
             if column.kind == "float" and not np.isin(column.values, (-1, 0, 1)).all():
@@ -180,7 +182,7 @@ class Classes(Summed):
         return {"label": int(label), "name": self._names[key].get(label), "count": count}
 
 
-def _paired(labels: Column, names: Column) -> dict[int, str]:
+def _paired(labels: ParsedColumn, names: ParsedColumn) -> dict[int, str]:
     fits = labels.lengths == names.lengths
     pairs = (column.values[np.repeat(fits, column.lengths)].tolist() for column in (labels, names))
     return {label: _decoded(name) for label, name in dict(zip(*pairs, strict=True)).items()}
@@ -211,7 +213,7 @@ class ImageStatistics(Summed):
         self._keys, self._heights, self._widths = keys, Spread(), Spread()
         self._formats: collections.Counter[str] = collections.Counter()
 
-    def add(self, table: Table) -> None:
+    def add(self, table: ParsedTable) -> None:
         column = next(filter(None, (table.of_kind(key, "bytes") for key in self._keys)), None)
         sizes = []
         for encoded in column.values if column else ():
@@ -243,7 +245,7 @@ class BoxStatistics(Summed):
         self._per_record, self._heights, self._widths = Spread(), Spread(), Spread()
         self._empty = self._outside = 0
 
-    def add(self, table: Table) -> None:
+    def add(self, table: ParsedTable) -> None:
         boxes, counts = _boxes_in(table)
         sides = boxes[:, 2:] - boxes[:, :2]
         self._per_record.add(counts[counts > 0])
@@ -266,7 +268,7 @@ class BoxStatistics(Summed):
         }
 
 
-def _boxes_in(table: Table) -> tuple[np.ndarray, np.ndarray]:
+def _boxes_in(table: ParsedTable) -> tuple[np.ndarray, np.ndarray]:
     """The boxes, and how many each record has. Lists that can't be paired are left to the parser to name."""
     if joined := table.of_kind(_TFDS_BOX_KEY, "float"):
         fits = joined.lengths % 4 == 0

@@ -24,7 +24,9 @@ def _range(spread: Mapping[str, float] | None, *, mean: bool = True) -> str:
         return ""
     if spread["min"] == spread["max"]:
         return number(spread["min"])
-    return f"{number(spread['min'])} to {number(spread['max'])}" + f" (mean {number(spread['mean'])})" * mean
+    return f"{number(spread['min'])} to {number(spread['max'])}" + (
+        f" (mean {number(spread['mean'])})" if mean else ""
+    )
 
 
 def _records(summary: Summary) -> Iterator[str]:
@@ -51,7 +53,7 @@ def _sequences(summary: Summary) -> Iterator[str]:
 def _feature_table(features: list[Summary], heading: str, spreads: Mapping[str, str]) -> list[str]:
     rows = [[heading, "Type", "Records", *spreads.values(), "Values"]]
     for each in features:
-        values = _range(each["values"], mean=False) + " bytes" * (each["type"] == "bytes")
+        values = _range(each["values"], mean=False) + (" bytes" if each["type"] == "bytes" else "")
         odd = f"{each['not_finite']:,} NaN or infinite" if each["not_finite"] else ""
         counts = [number(each["records"]), *(_range(each[key], mean=False) for key in spreads)]
         rows.append([printable(each["key"]), each["type"], *counts, ", ".join(filter(None, [values, odd]))])
@@ -121,10 +123,14 @@ def _masks(summary: Summary) -> Iterator[str]:
 def _equals(summary: Summary) -> Iterator[str]:
     for key, heading in (("duplicates", "Duplicates"), ("shared", "Shared with --against")):
         if matches := summary[key]:
-            yield f"{heading}: {matches['count']:,}" + ", such as" * (matches["count"] > _MATCHES_SHOWN)
+            yield f"{heading}: {matches['count']:,}" + (
+                ", such as" if matches["count"] > _MATCHES_SHOWN else ""
+            )
             for each in matches["first"][:_MATCHES_SHOWN]:
                 yield f"{_INDENT}{_location(each)} is the same as {_location(each['same_as'])}"
 
 
 def _location(location: Mapping[str, Any]) -> str:
-    return printable(location["file"]) + f", record {location['record']}" * (location["record"] is not None)
+    return printable(location["file"]) + (
+        f", record {location['record']}" if location["record"] is not None else ""
+    )

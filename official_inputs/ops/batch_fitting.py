@@ -15,7 +15,7 @@ from official_inputs.ops.callbacks import in_python
 from official_inputs.ops.checks import rarely
 from official_inputs.ops.fitting import Form, Pending, Placement, fitted
 from official_inputs.ops.mapped import Mapped
-from official_inputs.ops.rows import Packed, Shaped, map_rows
+from official_inputs.ops.rows import FlatRows, Shaped, map_rows
 
 # A batch holds its images until the kernel has run. A larger one is fitted at once, by TensorFlow's ops.
 _MOST_HELD_BYTES = 2**21
@@ -74,7 +74,7 @@ def _held(image: Pending) -> tuple[tf.Tensor, Placement, tf.Tensor]:
 
 def _by_kernel(images: Any, placement: Placement, is_finished: Any, form: Form) -> tf.Tensor:
     """The output's size has to be fixed: by the form, or else by the placement or the images."""
-    rows = images if isinstance(images, Shaped) else Packed.of(images)
+    rows = images if isinstance(images, Shaped) else FlatRows.of(images)
     count = (rows.shapes if images is rows else images).shape[0]
     size = form.padded_size or placement.scaled or rows.spec.shape[:2]
     shape, dtype = [*size, rows.spec.shape[2]], tf.as_dtype(form.dtype)

@@ -13,7 +13,7 @@ from official_inputs.ops.randaugment import WARPS, Draw, Operation
 from official_inputs.order.hashing import derive
 
 
-class Boxed(NamedTuple):
+class ImageWithBoxes(NamedTuple):
     """A uint8 image or mask with its normalised boxes. A box that leaves the image stays, and is empty."""
 
     image: tf.Tensor
@@ -24,7 +24,7 @@ class Boxed(NamedTuple):
 
 
 def _warping(warp_of: Callable[[tf.Tensor, Draw], regions.Warp]) -> Operation:
-    def operation(boxed: Boxed, draw: Draw) -> Boxed:
+    def operation(boxed: ImageWithBoxes, draw: Draw) -> ImageWithBoxes:
         warp, sides = warp_of(boxed.image, draw), box_ops.twice(boxed.size())
         # By box, corner, and y or x. A warp counts from the first pixel's centre, and a box from its edge.
         corners = tf.gather(boxed.boxes * sides, [[0, 1], [0, 3], [2, 1], [2, 3]], axis=1) - 0.5
@@ -33,12 +33,12 @@ def _warping(warp_of: Callable[[tf.Tensor, Draw], regions.Warp]) -> Operation:
         moved = tf.stack([xx * y - yx * x, yy * x - xy * y], 2) / (xx * yy - xy * yx) + 0.5
         around = tf.concat([tf.reduce_min(moved, 1), tf.reduce_max(moved, 1)], 1) / sides
         boxes = tf.where(box_ops.are_filled(boxed.boxes)[:, None], tf.clip_by_value(around, 0.0, 1.0), 0.0)
-        return Boxed(regions.warped(boxed.image, warp), boxes)
+        return ImageWithBoxes(regions.warped(boxed.image, warp), boxes)
 
     return operation
 
 
-def _shifted_in_boxes(boxed: Boxed, draw: Draw) -> Boxed:
+def _shifted_in_boxes(boxed: ImageWithBoxes, draw: Draw) -> ImageWithBoxes:
     """Moves the pixels in some boxes up or down, with Model Garden's probability and distance."""
     seed = tf.cast([draw.fraction * 2**24, 0], tf.int32)
     is_chosen = tf.random.stateless_uniform(tf.shape(boxed.boxes)[:1], seed) < draw.probability / 3
@@ -119,13 +119,13 @@ class SsdRandomCrop:
     aspect_ratio_range: tuple[float, float] = (0.5, 2.0)
     area_range: tuple[float, float] = (0.1, 1.0)
 
-    def __call__(self, boxed: Boxed, seed: tf.Tensor, operations: Any = None) -> Boxed:
+    def __call__(self, boxed: ImageWithBoxes, seed: tf.Tensor, operations: Any = None) -> ImageWithBoxes:
         """It takes a policy's arguments, but treats images and masks alike."""
         cases = tf.constant(list(map(dataclasses.astuple, self.ssd_random_crop_params)), tf.float32)
         choice, chance = tf.unstack(tf.random.stateless_uniform([2], seed))
         covered, overlap, probability = tf.unstack(cases[tf.cast(choice * cases.shape[0], tf.int32)])
 
-        def cropped() -> Boxed:
+        def cropped() -> ImageWithBoxes:
             corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
                 tf.shape(boxed.image),
                 boxed.boxes[None],
@@ -141,7 +141,9 @@ class SsdRandomCrop:
             whole = shifted / box_ops.twice(extent)
             visible = tf.clip_by_value(whole, 0.0, 1.0)
             stays = box_ops.areas(visible) >= overlap * box_ops.areas(whole)
-            return Boxed(images.crop(boxed.image, corner, extent), tf.where(stays[:, None], visible, 0.0))
+            return ImageWithBoxes(
+                images.crop(boxed.image, corner, extent), tf.where(stays[:, None], visible, 0.0)
+            )
 
         return tf.cond(chance < probability, cropped, lambda: boxed)
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from official_inputs.ops.buffers import new_array
 from official_inputs.ops.callbacks import in_python
-from official_inputs.ops.rows import Packed
+from official_inputs.ops.rows import FlatRows
 
 # Up to this, columns are copied into tensors, since a gather in the graph needs no Python.
 _MOST_COPIED_BYTES = 2**30
@@ -48,7 +48,7 @@ class Gatherer:
         return list(map(row_spec, self._columns))
 
     def rows(self, indices: tf.Tensor, slots: Sequence[int], *, native: bool) -> list[Any]:
-        """A tensor or a `Packed` for each column in `slots`. A graph that isn't `native` holds a copy."""
+        """A tensor or a `FlatRows` for each column in `slots`. A graph that isn't `native` holds a copy."""
         in_place = [slot for slot in slots if native and slot in self._left_in_place]
         found = dict(zip(in_place, self._from_python(indices, in_place), strict=True))
         # Single numbers lie side by side in one matrix, so a row is one read from memory, and not a hundred.
@@ -76,7 +76,7 @@ class Gatherer:
         first, *others = self._tensors[group]
         if others:
             shapes, starts = (tf.gather(each, indices) for each in others)
-            return [Packed(self.specs[group[0]], shapes, first, starts)]
+            return [FlatRows(self.specs[group[0]], shapes, first, starts)]
         rows = tf.gather(first, indices)
         return tf.unstack(tf.transpose(rows), len(group)) if group[1:] else [rows]
 

@@ -54,7 +54,7 @@ def replaced(data: tf.Tensor, start: tf.Tensor | int, new: bytes) -> tf.Tensor:
     return tf.strings.join([part(data, 0, start), new, part(data, start + len(new), -1)])
 
 
-class _Header(NamedTuple):
+class _SizeField(NamedTuple):
     """Where an image format keeps its size.
 
     `marks` are the bytes that identify it, by offset. Width and height are little-endian fields of `bits`
@@ -68,11 +68,11 @@ class _Header(NamedTuple):
 
 
 _HEADERS = (
-    _Header({0: b"GIF8"}, (6 * 8, 8 * 8), 16),
-    _Header({0: b"BM"}, (18 * 8, 22 * 8), 32),
-    _Header({0: b"RIFF", 8: b"WEBPVP8 "}, (26 * 8, 28 * 8), 14),
-    _Header({0: b"RIFF", 8: b"WEBPVP8L"}, (21 * 8, 21 * 8 + 14), 14, bias=1),
-    _Header({0: b"RIFF", 8: b"WEBPVP8X"}, (24 * 8, 27 * 8), 24, bias=1),
+    _SizeField({0: b"GIF8"}, (6 * 8, 8 * 8), 16),
+    _SizeField({0: b"BM"}, (18 * 8, 22 * 8), 32),
+    _SizeField({0: b"RIFF", 8: b"WEBPVP8 "}, (26 * 8, 28 * 8), 14),
+    _SizeField({0: b"RIFF", 8: b"WEBPVP8L"}, (21 * 8, 21 * 8 + 14), 14, bias=1),
+    _SizeField({0: b"RIFF", 8: b"WEBPVP8X"}, (24 * 8, 27 * 8), 24, bias=1),
 )
 
 

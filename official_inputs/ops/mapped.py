@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.ops.callbacks import in_python
-from official_inputs.ops.rows import Packed, Shaped
+from official_inputs.ops.rows import FlatRows, Shaped
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Mapped(Shaped):
     def opened(self) -> tuple[Any, Callable[[Any], tf.Tensor]]:
         return self.packed().opened()
 
-    def packed(self) -> Packed:
+    def packed(self) -> FlatRows:
         content, dtype = self.content, self.spec.dtype
 
         def decoded_cache(offsets: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
@@ -31,4 +31,4 @@ class Mapped(Shaped):
 
         sizes = tf.reduce_prod(tf.cast(self.shapes, tf.int64), 1)
         (values,) = in_python(decoded_cache, [self.offsets, sizes], [tf.TensorSpec([None], dtype)])
-        return Packed(self.spec, self.shapes, values, tf.cumsum(sizes, exclusive=True))
+        return FlatRows(self.spec, self.shapes, values, tf.cumsum(sizes, exclusive=True))

@@ -28,19 +28,19 @@ class Shaped(Uneven):
     shapes: tf.Tensor
 
     @abc.abstractmethod
-    def packed(self) -> "Packed":
+    def packed(self) -> "FlatRows":
         """The same rows in one vector."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Packed(Shaped):
+class FlatRows(Shaped):
     """Rows that lie in the vector `values`, each from its place in `starts` on."""
 
     values: tf.Tensor
     starts: tf.Tensor
 
     @classmethod
-    def of(cls, batch: tf.Tensor) -> "Packed":
+    def of(cls, batch: tf.Tensor) -> "FlatRows":
         """The rows of an ordinary batch, with no copy."""
         shape = tf.shape(batch)
         starts = tf.range(tf.cast(shape[0], tf.int64)) * tf.cast(tf.reduce_prod(shape[1:]), tf.int64)
@@ -55,12 +55,12 @@ class Packed(Shaped):
 
         return (self.starts, self.shapes), row
 
-    def packed(self) -> "Packed":
+    def packed(self) -> "FlatRows":
         return self
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Boxed(Shaped):
+class SharedRows(Shaped):
     """Rows in a vector of optionals, which share their tensors' memory."""
 
     optionals: tf.Tensor
@@ -74,7 +74,7 @@ class Boxed(Shaped):
         row.set_shape(self.spec.shape)
         return row
 
-    def packed(self) -> Packed:
+    def packed(self) -> FlatRows:
         count = tf.size(self.optionals)
         _, parts = tf.while_loop(
             lambda n, _: n < count,
@@ -82,7 +82,7 @@ class Boxed(Shaped):
             (0, tf.TensorArray(self.spec.dtype, count, infer_shape=False, element_shape=[None])),
         )
         sizes = tf.reduce_prod(tf.cast(self.shapes, tf.int64), 1)
-        return Packed(self.spec, self.shapes, parts.concat(), tf.cumsum(sizes, exclusive=True))
+        return FlatRows(self.spec, self.shapes, parts.concat(), tf.cumsum(sizes, exclusive=True))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -147,7 +147,7 @@ def map_rows(function: Callable[..., Any], *columns: Any) -> Any:
         part = next(parts)
         for tensor in tf.nest.flatten(part):
             tensor.set_shape(first.shape[:1].concatenate(tensor.shape[1:]))
-        return Boxed(tf.TensorSpec(leaf.shape, leaf.dtype), *part) if isinstance(part, tuple) else part
+        return SharedRows(tf.TensorSpec(leaf.shape, leaf.dtype), *part) if isinstance(part, tuple) else part
 
     return tf.nest.map_structure(column, traced[0])
 
@@ -156,7 +156,7 @@ def _as_column(value: Any) -> Any:
     if not tf.is_tensor(value):
         return value
     batch = tf.expand_dims(value, 0)
-    return batch if value.shape.is_fully_defined() else Packed.of(batch)
+    return batch if value.shape.is_fully_defined() else FlatRows.of(batch)
 
 
 def _stackable(value: tf.Tensor) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.order.hashing import Purpose, derive, permute, root_key
-from official_inputs.order.packing import BestFit, Joined, Lengths
+from official_inputs.order.packing import BestFit, Joined, LengthClasses
 from official_inputs.order.shuffles import Lanes, ShortBlockOrder
 
 
@@ -51,7 +51,9 @@ class PackedOrder(ShortBlockOrder):
             else self._fitted(self.plan, epoch, rows)
         )
 
-    def _dealt(self, pieces: Lengths, epoch: tf.Tensor, classes: tf.Tensor, ranks: tf.Tensor) -> tf.Tensor:
+    def _dealt(
+        self, pieces: LengthClasses, epoch: tf.Tensor, classes: tf.Tensor, ranks: tf.Tensor
+    ) -> tf.Tensor:
         """The document that has each rank of each class in `epoch`."""
         firsts = tf.gather(pieces.edges, classes)
         if self.seed is not None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Lengths(NamedTuple):
+class LengthClasses(NamedTuple):
     """Pieces of documents, sorted by their length. Those of one length are a *class*.
 
     Attributes:
@@ -24,7 +24,7 @@ class Lengths(NamedTuple):
     edges: np.ndarray
 
     @classmethod
-    def of(cls, lengths: np.ndarray) -> "Lengths":
+    def of(cls, lengths: np.ndarray) -> "LengthClasses":
         """Documents of length 0 are left out."""
         # NumPy sorts numbers of up to 16 bits in linear time.
         members = np.argsort(lengths.astype(np.min_scalar_type(lengths.max())), kind="stable")
@@ -50,7 +50,7 @@ class BestFit(NamedTuple):
         classes, copies, ranks: For each entry. Its pieces have the ranks from `ranks` on, within their class.
     """
 
-    pieces: Lengths
+    pieces: LengthClasses
     long_documents: np.ndarray
     long_edges: np.ndarray
     group_rows: np.ndarray
@@ -66,7 +66,7 @@ class BestFit(NamedTuple):
     @classmethod
     def of(cls, lengths: np.ndarray, row_length: int) -> "BestFit":
         whole, rests = np.divmod(lengths, row_length)
-        pieces, long_documents = Lengths.of(rests), np.flatnonzero(whole)
+        pieces, long_documents = LengthClasses.of(rests), np.flatnonzero(whole)
         long_edges = np.append(0, np.cumsum(whole[long_documents], dtype=np.int64))
         groups = _groups(pieces.sizes.tolist(), np.diff(pieces.edges).tolist(), row_length)
         entries, taken = [], [0] * len(pieces.sizes)
@@ -140,14 +140,14 @@ class Joined(NamedTuple):
         slots: Each document's place in `pieces.members`.
     """
 
-    pieces: Lengths
+    pieces: LengthClasses
     starts: np.ndarray
     slots: np.ndarray
     num_rows: int
 
     @classmethod
     def of(cls, lengths: np.ndarray, row_length: int) -> "Joined":
-        pieces, starts = Lengths.of(lengths), np.append(0, np.cumsum(lengths, dtype=np.int64))
+        pieces, starts = LengthClasses.of(lengths), np.append(0, np.cumsum(lengths, dtype=np.int64))
         slots = np.empty_like(pieces.members)
         slots[pieces.members] = np.arange(len(slots))
         return cls(pieces, starts, slots, -(-int(starts[-1]) // row_length))

@@ -83,7 +83,7 @@ def folds_by_both(groups: np.ndarray, classes: np.ndarray, k: int, seed: int) ->
     With groups and classes numbered in sorted order, these are the folds of scikit-learn's
     `StratifiedGroupKFold`. That isn't called, since its choices change between releases.
     """
-    table, sizes = _Table(groups, classes), np.bincount(classes)
+    table, sizes = _GroupCounts(groups, classes), np.bincount(classes)
     counts, spreads = np.zeros((k, len(sizes))), np.zeros(len(sizes))
     totals, folds = [0] * k, np.zeros(table.num_groups, np.int32)
     one_fold_each = np.eye(k)[:, :, None]
@@ -108,7 +108,7 @@ def holdout_by_both(groups: np.ndarray, classes: np.ndarray, fraction: float, se
     k = round(1 / fraction)
     if math.isclose(k * fraction, 1) and 2 <= k <= min(_MOST_FOLDS_FOR_A_HOLDOUT, groups.max() + 1):
         return np.minimum(folds_by_both(groups, classes, k, seed), 1)
-    table = _Table(groups, classes)
+    table = _GroupCounts(groups, classes)
     excess, folds = [0.0] * (table.num_classes + 1), np.zeros(table.num_groups, np.int32)
     for group, own, added in table.most_uneven_first(seed):
         cells = [*zip(own.tolist(), added.tolist(), strict=True), (-1, int(added.sum()))]
@@ -137,7 +137,7 @@ def _best(scores: list[float], totals: list[int]) -> int:
     return best
 
 
-class _Table:
+class _GroupCounts:
     """How many records each group has of each class. Only the cells that aren't 0 are held."""
 
     def __init__(self, groups: np.ndarray, classes: np.ndarray) -> None:

@@ -30,7 +30,7 @@ def parameters_of(function: Function) -> dict[str, inspect.Parameter]:
         return {}
 
 
-class Stage:
+class ChainLink:
     """One of a parser's functions, called with the arguments that it asks for.
 
     Attributes:
@@ -86,13 +86,13 @@ class Stage:
 class Chain:
     """Several stages as one function, in which each that takes a seed gets its own."""
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[ChainLink]) -> None:
         self.first, *self.later = self.stages = stages
         self.takes = [name for name in _EXTRAS if any(name in stage.takes for stage in stages)]
 
     @classmethod
     def of(cls, function: Function | None) -> "Chain | None":
-        return function if function is None or isinstance(function, Chain) else cls([Stage(function)])
+        return function if function is None or isinstance(function, Chain) else cls([ChainLink(function)])
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, value: Any, seed: Any = None, record_id: Any = None, context: Context = PLAIN) -> Any:
@@ -108,7 +108,7 @@ class Chain:
         return value
 
 
-def stages_in(function: Function | None) -> list[Stage]:
+def stages_in(function: Function | None) -> list[ChainLink]:
     chain = Chain.of(function)
     return list(chain.stages) if chain else []
 
@@ -116,4 +116,4 @@ def stages_in(function: Function | None) -> list[Stage]:
 def chained(first: Function | None, second: Function | None) -> Function | None:
     if first is None or second is None:
         return second if first is None else first
-    return Chain([*stages_in(first), Stage(second)])
+    return Chain([*stages_in(first), ChainLink(second)])

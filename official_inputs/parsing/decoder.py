@@ -99,7 +99,9 @@ class Decoder:
             parts = [x for x in tf.nest.flatten(value, expand_composites=True) if x is not None]
             return [self._by_record(x, record) for x in parts] if self.is_batched else parts
 
-        self._inputs = [tf.TensorSpec([None] * self.is_batched, kind) for kind in (tf.string, tf.int64)]
+        self._inputs = [
+            tf.TensorSpec([None] if self.is_batched else [], kind) for kind in (tf.string, tf.int64)
+        ]
         with tf.init_scope():
             self.function = tf.function(flat, autograph=False).get_concrete_function(*self._inputs)
         self.specs = [tf.TensorSpec(x.shape[self.is_batched :], x.dtype) for x in self.function.outputs]
@@ -140,7 +142,7 @@ class Decoder:
     def digest(self) -> str:
         """A hash of the function's ops, constants and tables."""
         with tf.init_scope():
-            blank = tuple(tf.zeros([1] * self.is_batched, spec.dtype) for spec in self._inputs)
+            blank = tuple(tf.zeros([1] if self.is_batched else [], spec.dtype) for spec in self._inputs)
             inputs = tf.data.Dataset.from_tensors(blank)
             try:
                 return computation_digest(inputs.map(lambda *pair: tuple(self.function(*pair))))

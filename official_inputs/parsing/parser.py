@@ -9,7 +9,7 @@ from official_inputs.errors import as_mapping, as_member, check_choice
 from official_inputs.modes import Mode
 from official_inputs.packages import needed_by
 from official_inputs.parsing.built_in import BuiltIn, ImageFunction
-from official_inputs.parsing.chains import Function, Stage, chained, parameters_of, stages_in
+from official_inputs.parsing.chains import ChainLink, Function, chained, parameters_of, stages_in
 
 # Reads a source's first records.
 Sample = Callable[[], Sequence[bytes]]
@@ -182,7 +182,7 @@ def with_options(parser: Parser, options: Mapping[str, Any]) -> Parser:
     return dataclasses.replace(origin, options={**origin.options, **options}).made()
 
 
-def stages_of(parser: Parser) -> list[Stage]:
+def stages_of(parser: Parser) -> list[ChainLink]:
     return stages_in(parser.each) + stages_in(parser.batch)
 
 

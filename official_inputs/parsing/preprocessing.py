@@ -10,7 +10,7 @@ from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.modes import Mode
 from official_inputs.ops.as_converted import as_converted, stretched
 from official_inputs.ops.examples import example_with
-from official_inputs.parsing.chains import Chain, Stage
+from official_inputs.parsing.chains import Chain, ChainLink
 from official_inputs.parsing.parser import Parser, for_sample, image_function_of, make_parser, shrinking
 from official_inputs.prepare.writing import record_of
 
@@ -40,7 +40,7 @@ def preprocessor(
         )
     parser = shrinking(for_sample(parser, lambda: [record_of({IMAGE_KEY: b""})]), short_side)
     assert parser.each
-    each, batch = Stage(parser.each), Chain.of(parser.batch)
+    each, batch = ChainLink(parser.each), Chain.of(parser.batch)
 
     @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)], autograph=False)
     def one(encoded: tf.Tensor, number: tf.Tensor) -> Any:

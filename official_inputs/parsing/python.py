@@ -13,14 +13,14 @@ from google.protobuf.message import DecodeError
 from official_inputs.errors import DataError
 from official_inputs.ops.callbacks import in_python
 from official_inputs.ops.datasets import as_tensor
-from official_inputs.ops.rows import Packed, Shaped, map_rows
+from official_inputs.ops.rows import FlatRows, Shaped, map_rows
 from official_inputs.order.hashing import derive, example_seeds
 from official_inputs.parsing.built_in import BuiltIn, Context, Inputs, RowsFunction
 from official_inputs.parsing.chains import chained, parameters_of, stages_in
 from official_inputs.parsing.parser import Parser, PythonStage, built_in_of, image_function_of, stages_of
 from official_inputs.parsing.stacking import Stacker, Work
-from official_inputs.python.layout import Layout, leaves_of, plain, rebuilt
-from official_inputs.python.pool import Examples, Program
+from official_inputs.python.layout import ExampleLayout, leaves_of, plain, rebuilt
+from official_inputs.python.pool import Program, WantedExamples
 from official_inputs.python.records import as_value
 from official_inputs.python.shipping import Shipped
 from official_inputs.python.worker import Failure
@@ -151,7 +151,7 @@ class _Python:
             raise ValueError(
                 f"{self._what}{' or the data set' if functions and self._held else ''} {_NOT_REPEATABLE}"
             )
-        self._layout = Layout.of(sound, has_sequences=fitting.has_sequences)
+        self._layout = ExampleLayout.of(sound, has_sequences=fitting.has_sequences)
 
     def function(self) -> RowsFunction:
         is_stacked = all(leaf.is_fixed for leaf in self._layout.leaves)
@@ -196,16 +196,18 @@ class _Python:
                 )
         return values
 
-    def _arguments(self, inputs: Inputs, context: Context) -> tuple[list[tf.Tensor], Callable[..., Examples]]:
-        """The tensors for a call into Python, and what makes `Examples` of their values there."""
+    def _arguments(
+        self, inputs: Inputs, context: Context
+    ) -> tuple[list[tf.Tensor], Callable[..., WantedExamples]]:
+        """The tensors for a call into Python, and what makes `WantedExamples` of their values there."""
         values = self._values(inputs, context)
         leaves = [] if values is None else leaves_of(values)
         packed = [each.packed() if isinstance(each, Shaped) else each for each in leaves]
-        parts = [[x.shapes, x.values, x.starts] if isinstance(x, Packed) else [x] for x in packed]
+        parts = [[x.shapes, x.values, x.starts] if isinstance(x, FlatRows) else [x] for x in packed]
         template, counts = rebuilt(values, itertools.repeat(None)), list(map(len, parts))
 
-        def examples(seeds: np.ndarray, numbers: np.ndarray, *arrays: np.ndarray) -> Examples:
-            found = Examples(as_seeds(seeds), numbers.tolist())
+        def examples(seeds: np.ndarray, numbers: np.ndarray, *arrays: np.ndarray) -> WantedExamples:
+            found = WantedExamples(as_seeds(seeds), numbers.tolist())
             if self._held:
                 return found._replace(places=self._held.places(numbers))
             each = iter(arrays)
@@ -216,9 +218,9 @@ class _Python:
         seeds = derive(inputs.seeds, _SEEDS_OF_PYTHON + self._depth)
         return [seeds, inputs.numbers, *itertools.chain(*parts)], examples
 
-    def _first_examples(self, inputs: Inputs) -> Examples:
+    def _first_examples(self, inputs: Inputs) -> WantedExamples:
         """Those of `inputs` that the stages before can parse."""
-        made: list[Callable[..., Examples]] = []
+        made: list[Callable[..., WantedExamples]] = []
         partners = getattr(image_function_of(self._before), "partners", 0)
 
         def arguments(one: Inputs) -> list[tf.Tensor]:
@@ -242,7 +244,7 @@ class _Python:
                 "The parser fails on each of the first records, before its python= function."
             ) from failure
         columns: Any = (own[0] and list(itertools.chain(*own)) for own in zip(*found, strict=True))
-        return Examples(*columns)
+        return WantedExamples(*columns)
 
     def _parse(self, inputs: Inputs, context: Context) -> Any:
         (arguments, examples), count = self._arguments(inputs, context), inputs.numbers.shape[0]
@@ -262,7 +264,7 @@ class _Python:
                 return next(results)
             values, shapes = next(results), next(results)
             starts = tf.cumsum(tf.reduce_prod(tf.cast(shapes, tf.int64), 1), exclusive=True)
-            return Packed(tf.TensorSpec(leaf.shape, leaf.dtype), shapes, values, starts)
+            return FlatRows(tf.TensorSpec(leaf.shape, leaf.dtype), shapes, values, starts)
 
         return rebuilt(self._layout.template, map(column, self._layout.leaves))
 
@@ -283,7 +285,7 @@ class _Python:
 
 
 def _rows_of(first: np.ndarray, values: np.ndarray | None = None, starts: Any = None) -> list[Any]:
-    """Each row of a column, or of a `Packed`'s shapes, values and starts."""
+    """Each row of a column, or of a `FlatRows`'s shapes, values and starts."""
     if values is None:
         return list(map(as_value, first)) if first.ndim == 1 else list(first)
     spans = zip(starts.tolist(), first.prod(1, np.int64).tolist(), first.tolist(), strict=True)

@@ -12,7 +12,7 @@ from official_inputs.ops.datasets import as_element, stacked
 from official_inputs.ops.padding import ZEROS, Padding, longest, padded, variable_tensors
 from official_inputs.ops.rows import only_row, opened
 from official_inputs.parsing.built_in import PLAIN, Context, Inputs, RowsFunction
-from official_inputs.parsing.chains import Chain, Function, Stage
+from official_inputs.parsing.chains import Chain, ChainLink, Function
 from official_inputs.parsing.decoded_cache import DecodedCache
 from official_inputs.parsing.parser import Parser, built_in_of
 from official_inputs.reading.reader import PADDING, Rows
@@ -241,7 +241,7 @@ class Stacker:
         return tf.add_n(sizes), shapes
 
 
-def _only_rearrange(first: Stage, *later: Stage) -> bool:
+def _only_rearrange(first: ChainLink, *later: ChainLink) -> bool:
     """Whether the `later` stages compute nothing, and pass on all the sequences that `first` gives."""
     with tf.Graph().as_default() as graph:
         numbers = tf.raw_ops.Placeholder(dtype=tf.int64, shape=[None])

@@ -88,7 +88,7 @@ class ClickPredictor(Predictor):
     def writing(self, examples: Examples, path: str) -> Iterator[None]:
         self._has_labels, self._are_records = "label" in examples.keys.kinds, examples.count is not None
         self._confusions, self._loss = Confusions(["no click", "click"].__getitem__, "Rows"), 0.0
-        header = ["file", "row", "probability", *["label", "loss"] * self._has_labels]
+        header = ["file", "row", "probability", *(["label", "loss"] if self._has_labels else [])]
         with csv_file(path, header) as self._add_row:
             yield
 

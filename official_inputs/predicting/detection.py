@@ -155,7 +155,7 @@ class DetectionPredictor(ImagePredictor):
                 "file_name": example.name,
                 "category_name": self.description.name_of(label),
             }
-            self._append(f"{',' * bool(self._boxes)}\n{json.dumps(entry | next(masks, {}))}")
+            self._append(f"{',' if self._boxes else ''}\n{json.dumps(entry | next(masks, {}))}")
             self._boxes += 1
         pairs = self._pairs(example, outputs)
         for true, predicted in pairs:
@@ -200,7 +200,7 @@ class DetectionPredictor(ImagePredictor):
             lines.insert(0, f"Boxes with a score from {self._sure:g}, matched where they overlap by half:")
             if unknown:
                 lines.append(f"The model lacks {some_classes(unknown)}, so it finds none of those objects.")
-        empty = f", and none in {counted(self._empty, 'image')}" * bool(self._empty)
+        empty = f", and none in {counted(self._empty, 'image')}" if self._empty else ""
         lines.append(f"Found {counted(self._boxes, 'object')}{empty}.")
         if unsure := self._boxes - self._sure_boxes:
             lines.append(

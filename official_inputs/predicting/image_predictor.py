@@ -26,7 +26,7 @@ from official_inputs.predicting.examples import Example, Examples, of_conversion
 from official_inputs.predicting.predictor import Predictor
 from official_inputs.predicting.request import Request
 from official_inputs.prepare.conversion import Conversion
-from official_inputs.prepare.images import Images as ImagesStep
+from official_inputs.prepare.images import ImageStep
 from official_inputs.problems import Report, Unusable, as_flag
 from official_inputs.sources.images import worth_listing
 from official_inputs.sources.opening import IMAGES, RECORDS, Input
@@ -126,7 +126,7 @@ class ImagePredictor(Predictor, abc.ABC):
             raise DataError(f"{self.input.path} holds no images, and the model takes those. Check the path.")
         for each in self.destinations:
             each.refuse_inputs(listed=filter(os.path.isfile, conversion.plan.files))
-        next(step for step in conversion.steps if isinstance(step, ImagesStep)).decodes = False
+        next(step for step in conversion.steps if isinstance(step, ImageStep)).decodes = False
         conversion.fit()
         return conversion
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from official_inputs.errors import counted
 from official_inputs.garden.segmentation import SegmentationTask
 from official_inputs.info.data_info import Suffix, info_of_files
-from official_inputs.inspection.contact_sheet import Segments, Tile
+from official_inputs.inspection.contact_sheet import LabelOverlay, Tile
 from official_inputs.inspection.text_tables import aligned
 from official_inputs.ops import images
 from official_inputs.ops.masks import padded_mask
@@ -172,7 +172,7 @@ class SegmentationPredictor(ImagePredictor):
         labels = tf.argmax(self._covered(outputs["logits"], outputs["image_info"]), 2, tf.int32)
         labels = padded_mask(labels, pixels.shape[:2], IGNORED, centred=self._options.centered_crop)
         names = {label: self._name_of(label) for label in range(len(self._values))}
-        segments = Segments.of(labels.numpy()[:, :, 0], names)
+        segments = LabelOverlay.of(labels.numpy()[:, :, 0], names)
         first = segments.caption if self._last_iou is None else f"mean IoU {self._last_iou:.2f}"
         return Tile(pixels, f"{first}\n{example.short_name}", [], segments)
 

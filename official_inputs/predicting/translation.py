@@ -91,13 +91,10 @@ class TranslationPredictor(Predictor):
             yield
 
     def _text(self, example: Example, key: str) -> str | None:
-        for values in filter(None, map(example.values, (key + TEXT, key))):
-            return (
-                values[0].decode(errors="replace")
-                if isinstance(values[0], bytes)
-                else self._tokenizer.decode(values)
-            )
-        return None
+        if not (values := example.values(key + TEXT) or example.values(key)):
+            return None
+        is_text = isinstance(values[0], bytes)
+        return values[0].decode(errors="replace") if is_text else self._tokenizer.decode(values)
 
     def write(self, example: Example, outputs: Outputs) -> float:
         source = self._text(example, self._source_key) or ""

@@ -17,7 +17,7 @@ from official_inputs.formats.batches import OBJECTS, changed, place_of
 from official_inputs.formats.objects import SOURCE_ID, ObjectPlan
 from official_inputs.formats.options import BoxOptions
 from official_inputs.formats.plan import Plan
-from official_inputs.formats.shapes import ImageShapes, Mask, encoded_masks
+from official_inputs.formats.shapes import EncodedMask, ImageShapes, encoded_masks
 from official_inputs.info.class_lists import class_name
 from official_inputs.info.data_info import Suffix
 from official_inputs.info.label_maps import id_offset_in, label_map_text, read_label_map
@@ -158,9 +158,11 @@ class Boxes(Step):
         cause = f"its category has the id {number}, which no class can have"
         return Problem(place, cause, f"Pass a {option('label_map')}.")
 
-    def _settled(self, checked: _Checked, results: Iterator[list[Mask | Unusable | None]]) -> list[Mask]:
+    def _settled(
+        self, checked: _Checked, results: Iterator[list[EncodedMask | Unusable | None]]
+    ) -> list[EncodedMask]:
         """Returns each object's mask. An empty one is no loss: a parser that needs it refuses the record."""
-        masks: list[Mask] = []
+        masks: list[EncodedMask] = []
         for row, drawn in zip(range(len(checked.batch)), results, strict=False):
             for mask in drawn:
                 if isinstance(mask, Unusable):
@@ -168,10 +170,10 @@ class Boxes(Step):
                     self.report.pass_over(mask.at(f"{place_of(checked.batch, row)}: the mask of {name}"))
                 elif mask is None:
                     self._without_shape[place_of(checked.batch, row)] += 1
-                masks.append(mask if isinstance(mask, Mask) else Mask(b"", 0))
+                masks.append(mask if isinstance(mask, EncodedMask) else EncodedMask(b"", 0))
         return masks
 
-    def _with_features(self, checked: _Checked, masks: Sequence[Mask] | None = None) -> pa.RecordBatch:
+    def _with_features(self, checked: _Checked, masks: Sequence[EncodedMask] | None = None) -> pa.RecordBatch:
         objects, (left, top, right, bottom) = checked.objects, checked.boxes.T
         values = {
             "bbox/xmin": left,

@@ -157,7 +157,8 @@ def _convert(conversion: Conversion, folder: str, files: list[str]) -> str:
     narrow(folder, rights_of(files))
     conversion.write(os.path.join(folder, _PREFIX))
     write_atomically(os.path.join(folder, _READERS), "")
-    for unit, count in report.lost.most_common(1):
+    if report.lost:
+        unit, count = report.lost.most_common(1)[0]
         lost = counted(count, conversion.plan.noun if unit == "example" else unit)
         first = report.first_lost[unit].text()
         return f"Left out {lost} of {path}. `official-inputs check` lists all. The first: {first}"

@@ -34,7 +34,7 @@ _KINDS = {"categorical": "category", "scale": "scaled", "text": "text"}
 _COMPARED, _SHOWN = 1000, 60
 
 
-class Feature(NamedTuple):
+class SchemaEntry(NamedTuple):
     """What the schema says of a stored feature, and what its numbers mean."""
 
     name: str
@@ -256,14 +256,16 @@ class Columns(Step):
                 Problem("", cause, f"{option('rows_per_record', fitting)} would keep all {rows:,}.")
             )
 
-    def _features(self) -> list[Feature]:
-        features = [Feature(*each) for each in IMAGE_FEATURES.items()] if IMAGE in self.plan.columns else []
+    def _features(self) -> list[SchemaEntry]:
+        features = (
+            [SchemaEntry(*each) for each in IMAGE_FEATURES.items()] if IMAGE in self.plan.columns else []
+        )
         features += [feature for each in self.stored for feature in _features_of(each)]
         if self._labels and self._labels.are_there:
             label = _features_of(self._labels.encoding)[0]
             features.append(label._replace(name=LABEL_KEY) if self._labels.classes else label)
             if self._labels.has_names:
-                features.append(Feature(CLASS_NAME_KEY, "string", label.shape))
+                features.append(SchemaEntry(CLASS_NAME_KEY, "string", label.shape))
         return features
 
     def _classes(self) -> list[str]:
@@ -419,7 +421,7 @@ def _length_names(encoding: Encoding) -> dict[int, str]:
     return {depth: encoding.name + ("_lengths" if depth == 1 else f"_lengths_{depth}") for depth in depths}
 
 
-def _features_of(encoding: Encoding) -> list[Feature]:
+def _features_of(encoding: Encoding) -> list[SchemaEntry]:
     meaning = ""
     if encoding.kind == "category":
         meaning = f"ids below {len(encoding.values) + 1:,}"
@@ -428,8 +430,9 @@ def _features_of(encoding: Encoding) -> list[Feature]:
     elif encoding.kind == "scaled":
         meaning = f"mean {encoding.offset:.4g}, standard deviation {encoding.scale:.4g}"
     lengths = [
-        Feature(name, "int64", [-1], "the inner lists' lengths") for name in _length_names(encoding).values()
+        SchemaEntry(name, "int64", [-1], "the inner lists' lengths")
+        for name in _length_names(encoding).values()
     ]
     shape = [-1] if lengths else encoding.shape or []  # In a schema, only the first length varies.
-    blanks = [Feature(encoding.name + BLANK_SUFFIX, "int32", shape)] if encoding.marks_blanks else []
-    return [Feature(encoding.name, TYPES[encoding.kind], shape, meaning), *blanks, *lengths]
+    blanks = [SchemaEntry(encoding.name + BLANK_SUFFIX, "int32", shape)] if encoding.marks_blanks else []
+    return [SchemaEntry(encoding.name, TYPES[encoding.kind], shape, meaning), *blanks, *lengths]

@@ -24,7 +24,7 @@ from official_inputs.prepare.boxes import Boxes
 from official_inputs.prepare.chat import Chat
 from official_inputs.prepare.clicks import Clicks
 from official_inputs.prepare.columns import Columns, Features, ListColumns
-from official_inputs.prepare.images import Images
+from official_inputs.prepare.images import ImageStep
 from official_inputs.prepare.labels import Labels
 from official_inputs.prepare.masks import Masks
 from official_inputs.prepare.rewriting import Rewriting
@@ -43,7 +43,7 @@ STEPS: tuple[type[Step], ...] = (
     ListColumns,
     Features,
     Clicks,
-    Images,
+    ImageStep,
     Boxes,
     Masks,
     Tokens,

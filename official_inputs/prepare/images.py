@@ -29,7 +29,7 @@ from official_inputs.sums import Rules
 _BATCH_BYTES = 4 * 2**20
 
 
-class Images(Step):
+class ImageStep(Step):
     option_groups = (DepthOptions, ShrinkOptions, TurnOptions)
     purpose = "images, and the input has none"
     decodes = True  # `predict` turns it off, since its parser finds the damage.

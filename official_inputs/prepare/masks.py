@@ -96,7 +96,7 @@ class CodeCounts:
         return f"{shown} and {more:,} more" if more else shown
 
 
-class MaskStatistics:
+class MaskSurvey:
     """What all masks hold. `values` counts a palette's indexes, and `colours` its colours."""
 
     def __init__(self, masks: Iterable[MaskContents]) -> None:
@@ -145,7 +145,7 @@ class Masks(Step):
         paths = itertools.chain.from_iterable(map(_paths_in, read(self.reads, "Reading masks")))
         look = functools.partial(_contents, self.options.threshold, self._upright)
         found = parallel_map(look, paths, self.plan.count, lambda _: 2**15)  # Decoded, each is large.
-        self._found = MaskStatistics(filter(None, found))
+        self._found = MaskSurvey(filter(None, found))
         if self._found.lossy:
             raise Refusal(
                 "",

@@ -169,11 +169,11 @@ class _PlainValues(pickle.Unpickler):
 def _shipped(conversion: "Conversion") -> bytes:
     """Without the plan and the report, since each task has its own."""
 
-    class Pickler(pickle.Pickler):
+    class StepPickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:
             return "plan" if isinstance(value, Plan) else "report" if isinstance(value, Report) else None
 
-    Pickler(stored := io.BytesIO()).dump(conversion)
+    StepPickler(stored := io.BytesIO()).dump(conversion)
     return stored.getvalue()
 
 
@@ -193,13 +193,13 @@ def _digest(value: Any, conversion: "Conversion | None" = None) -> str:
         {id(each) for each in (conversion, conversion.plan, conversion.report)} if conversion else ()
     )
 
-    class Pickler(pickle.Pickler):
+    class StablePickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> str | None:
             if isinstance(value, set | frozenset):  # Their order differs between processes.
                 return repr(sorted(map(repr, value)))
             return "" if id(value) in passed_over else None
 
-    pickler = Pickler(stored := io.BytesIO())
+    pickler = StablePickler(stored := io.BytesIO())
     pickler.fast = True  # Or it would matter which equal strings are one object.
     pickler.dump(value)
     return hashlib.sha256(stored.getvalue()).hexdigest()[:32]

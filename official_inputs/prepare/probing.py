@@ -12,7 +12,7 @@ from PIL import Image
 
 from official_inputs.files import pictures
 from official_inputs.files.pictures import Stored
-from official_inputs.files.retrying import patiently
+from official_inputs.files.retrying import retry_io
 from official_inputs.files.storage import is_remote
 from official_inputs.files.workers import parallel_map
 from official_inputs.problems import Unusable
@@ -106,7 +106,7 @@ def probe_images(
         return list(map(alone, chunk, results))
 
     def alone(image: ImageFile, result: ImageInfo | Unusable) -> ImageInfo | Unusable:
-        is_sound = patiently(image.path or "An image", lambda: _decodes([result]), was_there=True)
+        is_sound = retry_io(image.path or "An image", lambda: _decodes([result]), was_there=True)
         return result if is_sound else probe_image(treatment, image, may_keep=False)
 
     probe = functools.partial(_probe_and_try if decodes else probe_image, treatment)
@@ -124,9 +124,7 @@ def _probe_and_try(treatment: Treatment, image: ImageFile) -> ImageInfo | Unusab
 def probe_image(treatment: Treatment, image: ImageFile, *, may_keep: bool = True) -> ImageInfo | Unusable:
     """A failure to read, or a lack of memory, is tried again and then raises `StorageError`."""
     try:
-        return patiently(
-            image.path or "An image", lambda: _probed(treatment, image, may_keep), was_there=True
-        )
+        return retry_io(image.path or "An image", lambda: _probed(treatment, image, may_keep), was_there=True)
     except Unusable as problem:
         return problem.with_traceback(None)
 

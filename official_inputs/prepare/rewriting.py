@@ -20,7 +20,7 @@ from official_inputs.files.access import read_bytes, status_of
 from official_inputs.files.examples import Example
 from official_inputs.files.finding import find_files
 from official_inputs.files.image_keys import IMAGE_KEYS
-from official_inputs.files.retrying import patiently
+from official_inputs.files.retrying import retry_io
 from official_inputs.files.storage import absolute
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats.batches import RECORD, changed, place_of
@@ -93,7 +93,7 @@ class Rewriting(Step):
 
     def _attempt(self, record: bytes) -> bytes | Unusable | None:
         try:
-            return patiently("A record", lambda: shrunk(record, self._treatment), was_there=True)
+            return retry_io("A record", lambda: shrunk(record, self._treatment), was_there=True)
         except Unusable as problem:
             return problem.with_traceback(None)
 

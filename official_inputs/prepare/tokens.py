@@ -123,7 +123,7 @@ class _Reason(NamedTuple):
     is_loss: bool
 
 
-class _Piece(NamedTuple):
+class _TokenizedRows(NamedTuple):
     """Some rows, of which `kept` are examples. `dropped` has a mask of the others for each reason."""
 
     rows: pa.RecordBatch
@@ -245,7 +245,7 @@ class Tokens(Step):
                 self._longest = max(self._longest, int(lengths.max()))
             yield with_stamp(batch, self._stamp, keys.VERSION_OF_LISTS if has_lists else keys.VERSION)
 
-    def _tokenized(self, rows: pa.RecordBatch) -> _Piece:
+    def _tokenized(self, rows: pa.RecordBatch) -> _TokenizedRows:
         texts, ids = [], []
         if self._are_ids:
             size = self._tokenizer.size if self._tokenizer else None
@@ -275,9 +275,9 @@ class Tokens(Step):
             ids = [side.ended(self._end_id) for side in ids]
         if not self.plan.classifies_text:
             ids = list(map(self._template.around, ids))
-        return _Piece(rows, dropped, kept, Sequences(ids, texts))
+        return _TokenizedRows(rows, dropped, kept, Sequences(ids, texts))
 
-    def _reported(self, pieces: Iterator[_Piece]) -> Iterator[_Piece]:
+    def _reported(self, pieces: Iterator[_TokenizedRows]) -> Iterator[_TokenizedRows]:
         """Those that have examples. A corpus may drop millions of rows, so each reason is listed once."""
         counts, first_places = collections.Counter[_Reason](), dict[_Reason, str]()
         for piece in pieces:
@@ -297,7 +297,7 @@ class Tokens(Step):
             else:
                 self.report.pass_over(problem)
 
-    def _one_each(self, piece: _Piece) -> pa.RecordBatch:
+    def _one_each(self, piece: _TokenizedRows) -> pa.RecordBatch:
         ids, texts = piece.sequences
         features: Features
         if self.plan.classifies_text:  # A pair is one sequence. The texts' spans let a parser shorten each.

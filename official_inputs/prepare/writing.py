@@ -146,13 +146,13 @@ def _dicts(examples: Any) -> Generator[Mapping[str, Any], None, None]:
 
 def _records(examples: Iterable[Mapping[str, Any]]) -> Iterator[pa.Array]:
     """The serialized examples, some megabytes at a time."""
-    columns: dict[str, _Column] = {}
+    columns: dict[str, _KeyValues] = {}
     rows = size = 0
     for number, example in enumerate(examples):
         try:
             for key, value in _with_shown_image(_flattened(example)).items():
                 try:
-                    size += (columns.get(key) or columns.setdefault(key, _Column(key))).add(rows, value)
+                    size += (columns.get(key) or columns.setdefault(key, _KeyValues(key))).add(rows, value)
                 except (ValueError, OverflowError) as error:
                     raise ValueError(f"key {key!r}: {error}") from None
         except ValueError as error:
@@ -167,12 +167,12 @@ def _records(examples: Iterable[Mapping[str, Any]]) -> Iterator[pa.Array]:
         column.compare_floats()
 
 
-def _serialized(columns: Mapping[str, "_Column"], rows: int) -> pa.Array:
+def _serialized(columns: Mapping[str, "_KeyValues"], rows: int) -> pa.Array:
     arrays = {key: column.taken(rows) for key, column in columns.items() if column.rows}
     return serialized(in_key_order(pa.record_batch(arrays or {"": pa.nulls(rows)})))
 
 
-class _Column:
+class _KeyValues:
     """One key's values in the examples of a batch. They are copies, since a generator may reuse an array."""
 
     def __init__(self, key: str) -> None:

@@ -27,14 +27,14 @@ class Leaf(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize if self.is_fixed and self.dtype != TEXT else 0  # type: ignore[arg-type]
 
 
-class Layout(NamedTuple):
+class ExampleLayout(NamedTuple):
     """`template` is an example with None for each of the `leaves`."""
 
     template: Any
     leaves: list[Leaf]
 
     @classmethod
-    def of(cls, examples: Sequence[Any], *, has_sequences: bool = False) -> "Layout":
+    def of(cls, examples: Sequence[Any], *, has_sequences: bool = False) -> "ExampleLayout":
         """What `plain` examples have in common. With `has_sequences`, some size is taken to vary."""
         template = rebuilt(examples[0], itertools.repeat(None))
         leaves = []

@@ -24,9 +24,9 @@ import numpy as np
 
 from official_inputs.files.workers import CORES
 from official_inputs.ops.buffers import ALIGNMENT, new_shared
-from official_inputs.python.layout import Layout
+from official_inputs.python.layout import ExampleLayout
 from official_inputs.python.shipping import Shipped
-from official_inputs.python.worker import Column, Failure, Request, Room, receive, send
+from official_inputs.python.worker import Failure, LeafValues, Room, WorkOrder, receive, send
 
 Result = TypeVar("Result")
 
@@ -47,11 +47,11 @@ class ExampleError(Exception):
         super().__init__(failure.text.join(FAILURE_MARKS))
 
 
-class _Process:
+class _WorkerProcess:
     def __init__(self) -> None:
         self.connection, theirs = socket.socketpair()
         package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-        program = f"import sys; sys.path.append({package!r}); import {Request.__module__} as w; w.main()"
+        program = f"import sys; sys.path.append({package!r}); import {WorkOrder.__module__} as w; w.main()"
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", program, str(theirs.fileno()), str(os.getpid())],
@@ -79,8 +79,8 @@ class _Process:
 
 class _Pool:
     def __init__(self, size: int) -> None:
-        self.size, self._idle = size, queue.LifoQueue[_Process]()
-        self._all = [_Process() for _ in range(size)]
+        self.size, self._idle = size, queue.LifoQueue[_WorkerProcess]()
+        self._all = [_WorkerProcess() for _ in range(size)]
         for process in self._all:
             self._idle.put(process)
         self.threads = concurrent.futures.ThreadPoolExecutor(size, "oi.python")
@@ -100,7 +100,7 @@ class _Pool:
                     process.load(needed)
                     return talk(process.connection)
                 process.end()
-                self._all[self._all.index(process)] = process = _Process()
+                self._all[self._all.index(process)] = process = _WorkerProcess()
             return None
         finally:
             self._idle.put(process)
@@ -117,16 +117,16 @@ def _pool(size: int) -> _Pool:
         return _pools[key]
 
 
-class Examples(NamedTuple):
-    """As in a `Request`, but `places` name a data set by its slot in the `Program`."""
+class WantedExamples(NamedTuple):
+    """As in a `WorkOrder`, but `places` name a data set by its slot in the `Program`."""
 
     seeds: list[int]
     numbers: list[int]
     places: list[tuple[int, int]] | None = None
     values: list[Any] | None = None
 
-    def part(self, rows: slice) -> "Examples":
-        return Examples(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
+    def part(self, rows: slice) -> "WantedExamples":
+        return WantedExamples(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
 
 
 class Program:
@@ -138,12 +138,12 @@ class Program:
         self._datasets, self._functions = datasets, functions
         self._size, self._seconds = workers or USUAL_WORKERS, 1.0  # For each example, as last seen.
 
-    def _ask(self, examples: Examples, finish: Any, files: Sequence[int] = (), **more: Any) -> Any:
+    def _ask(self, examples: WantedExamples, finish: Any, files: Sequence[int] = (), **more: Any) -> Any:
         """A worker's answer, or None if it is killed again and again."""
         places = examples.places and [(self._datasets[n].note.key, index) for n, index in examples.places]
         keys = [each.note.key for each in self._functions]
         values = pickle.dumps(examples.values, 4) if examples.values else None
-        request = Request(examples.seeds, examples.numbers, places, values, keys, finish, **more)
+        request = WorkOrder(examples.seeds, examples.numbers, places, values, keys, finish, **more)
 
         def talk(connection: socket.socket) -> Any:
             began = time.perf_counter()
@@ -159,7 +159,7 @@ class Program:
         chunks = [slice(start, min(start + size, count)) for start in range(0, count, size)]
         return list((_pool(self._size).threads.map if chunks[1:] else map)(work, chunks))
 
-    def each(self, examples: Examples, finish: Callable[[Any], Any]) -> list[Any]:
+    def each(self, examples: WantedExamples, finish: Callable[[Any], Any]) -> list[Any]:
         """What `finish` makes of each example in the worker, or its `Failure`."""
 
         def work(rows: slice) -> list[Any]:
@@ -171,7 +171,9 @@ class Program:
 
         return [row for chunk in self._in_chunks(len(examples.seeds), work) for row in chunk]
 
-    def columns(self, examples: Examples, layout: Layout, *, with_values: bool = True) -> list[Column]:
+    def columns(
+        self, examples: WantedExamples, layout: ExampleLayout, *, with_values: bool = True
+    ) -> list[LeafValues]:
         """The examples' leaves. Raises `ExampleError` if one fails."""
         count, size, starts = len(examples.seeds), 0, {}
         for slot, leaf in enumerate(layout.leaves):
@@ -192,13 +194,13 @@ class Program:
         if failure := next((each for each in chunks if isinstance(each, Failure)), None):
             raise ExampleError(failure)
 
-        def column(slot: int, leaf: Any) -> Column:
+        def column(slot: int, leaf: Any) -> LeafValues:
             if flat is not None and slot in starts:
                 values = flat[starts[slot] :][: count * leaf.row_bytes].view(leaf.dtype)
             else:
                 values, shapes = map(np.concatenate, zip(*(chunk[slot] for chunk in chunks), strict=True))
                 if not leaf.is_fixed or not with_values:
-                    return Column(values, shapes)
-            return Column(values.reshape(count, *leaf.shape), None)
+                    return LeafValues(values, shapes)
+            return LeafValues(values.reshape(count, *leaf.shape), None)
 
         return list(itertools.starmap(column, enumerate(layout.leaves)))

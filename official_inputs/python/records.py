@@ -67,7 +67,7 @@ def marks_of(example: Any) -> list[Any]:
     return marks
 
 
-class Rows:
+class ColumnDataset:
     """Columns as a data set."""
 
     def __init__(self, structure: Any) -> None:

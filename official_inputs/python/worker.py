@@ -15,7 +15,7 @@ import numpy as np
 
 from official_inputs.files.workers import serve_parent
 from official_inputs.python import seeding
-from official_inputs.python.layout import Layout
+from official_inputs.python.layout import ExampleLayout
 from official_inputs.python.shipping import Note, loaded
 
 _EXTRAS = ("rng", "record_id")
@@ -29,22 +29,22 @@ class Room(NamedTuple):
     offsets: dict[int, int]
 
 
-class Column(NamedTuple):
+class LeafValues(NamedTuple):
     """A leaf's values for some examples. If they have `shapes`, they lie end to end in a vector."""
 
     values: np.ndarray
     shapes: np.ndarray | None
 
 
-class Request(NamedTuple):
+class WorkOrder(NamedTuple):
     """Some examples to make. Each has a seed and a number, and either a place in a data set or a value.
 
     Attributes:
         places: Pairs of the key of a shipped data set, and an index into it.
         values: A pickled list.
         functions: The keys of shipped functions, which are called in turn.
-        finish: Makes what is sent back of each example, or is a `Layout`, to send columns.
-        sends_values: With a `Layout`, False sends only the shapes.
+        finish: Makes what is sent back of each example, or is a `ExampleLayout`, to send columns.
+        sends_values: With a `ExampleLayout`, False sends only the shapes.
     """
 
     seeds: list[int]
@@ -52,7 +52,7 @@ class Request(NamedTuple):
     places: list[tuple[int, int]] | None
     values: bytes | None
     functions: Sequence[int]
-    finish: Callable[[Any], Any] | Layout
+    finish: Callable[[Any], Any] | ExampleLayout
     sends_values: bool = True
     room: Room | None = None
 
@@ -127,7 +127,7 @@ class _Worker:
     def serve(self) -> None:
         while True:
             message, descriptors = receive(self._connection)
-            if isinstance(message, Request):
+            if isinstance(message, WorkOrder):
                 self._answer(message, descriptors)
             elif isinstance(message, Note):
                 send(self._connection, self._load(message, descriptors[0]))
@@ -143,12 +143,12 @@ class _Worker:
             os.close(descriptor)
         return None
 
-    def _answer(self, request: Request, descriptors: list[int]) -> None:
+    def _answer(self, request: WorkOrder, descriptors: list[int]) -> None:
         memory = self._memory(request.room.key, descriptors[0]) if request.room else None
         keys = {*request.functions, *(key for key, _ in request.places or ())}
         used = [self._loaded[key] for key in keys]
         while True:
-            columns = _Columns(request, memory) if isinstance(request.finish, Layout) else None
+            columns = _BatchWriter(request, memory) if isinstance(request.finish, ExampleLayout) else None
             generators, before = set().union(*(each.generators for each in used)), seeding.states()
             rows = self._rows(request, columns.add if columns else request.finish, generators)  # type: ignore[arg-type]
             if not (unseeded := seeding.drawn_since(before) - generators):
@@ -166,7 +166,7 @@ class _Worker:
             del self._memories[next(iter(self._memories))]
         return self._memories[key]
 
-    def _rows(self, request: Request, finish: Callable[[Any], Any], generators: Any) -> list[Any]:
+    def _rows(self, request: WorkOrder, finish: Callable[[Any], Any], generators: Any) -> list[Any]:
         # A function may write to what it gets, and this may be run twice.
         values = pickle.loads(request.values) if request.values else self._at_once(request.places or [])
         functions = [self._loaded[key] for key in request.functions]
@@ -204,11 +204,11 @@ class _Worker:
         )
 
 
-class _Columns:
+class _BatchWriter:
     """Writes numbers of a fixed shape straight into the batch, and collects the others."""
 
-    def __init__(self, request: Request, memory: mmap.mmap | None) -> None:
-        assert isinstance(request.finish, Layout)
+    def __init__(self, request: WorkOrder, memory: mmap.mmap | None) -> None:
+        assert isinstance(request.finish, ExampleLayout)
         self._layout, self._sends_values, self._row = request.finish, request.sends_values, 0
         offsets, count = request.room.offsets if request.room else {}, len(request.seeds)
         shapes: list[Any] = [(count, *leaf.shape) for leaf in self._layout.leaves]
@@ -222,10 +222,10 @@ class _Columns:
             column[self._row] = array
         self._row += 1
 
-    def others(self) -> list[Column | None]:
-        def joined(rows: list[np.ndarray]) -> Column:
+    def others(self) -> list[LeafValues | None]:
+        def joined(rows: list[np.ndarray]) -> LeafValues:
             values = np.concatenate(rows, axis=None) if self._sends_values else np.zeros(0)
-            return Column(values, np.array([row.shape for row in rows], np.int32))
+            return LeafValues(values, np.array([row.shape for row in rows], np.int32))
 
         return [joined(each) if isinstance(each, list) else None for each in self._columns]
 

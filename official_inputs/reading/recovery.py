@@ -110,7 +110,7 @@ def read_through(block: Block, start: tf.Tensor, stop: tf.Tensor, chunk: tf.Tens
 
     They come in vectors of up to `chunk`, each after the index of its first. A failure reopens the file.
     """
-    progress = _Progress(start)
+    progress = _NextRecord(start)
 
     def turn(number: tf.Tensor) -> tf.data.Dataset:
         """Even turns read until a failure. The first odd one waits for the file, and later ones examine."""
@@ -141,7 +141,7 @@ def read_whole(block: Block, count: tf.Tensor) -> tf.Tensor:
     return chunks.rebatch(count).get_single_element()
 
 
-class _Progress:
+class _NextRecord:
     """The index of the next record, by which one turn tells the next where to begin."""
 
     def __init__(self, start: tf.Tensor) -> None:

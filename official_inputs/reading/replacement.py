@@ -55,8 +55,8 @@ class Witnesses(NamedTuple):
                 return []
             # No seek reaches a compressed file's last record, and a huge source's lengths stay on disk.
             if file.compression or (is_local and isinstance(file.entry, str)):
-                return [(file, 0)] * is_local
-            return [(file, 0)] * is_local + [(file, file.last_offset())]
+                return [(file, 0)] if is_local else []
+            return ([(file, 0)] if is_local else []) + [(file, file.last_offset())]
 
         count = min(len(files), _MOST_FILES)
         spread = [files[number * len(files) // count] for number in range(count)]

@@ -32,7 +32,7 @@ class _Blocks(NamedTuple):
     size: tf.Tensor  # In records.
 
 
-class _Piece(NamedTuple):
+class _BlockRead(NamedTuple):
     """No more of a `Block` than a first try needs, in the shapes that its op takes."""
 
     path: tf.Tensor
@@ -148,13 +148,13 @@ def _read_singly(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
     segments = blocks.segments
     segment, offsets, ends = _bytes_of(blocks, numbers)
     ones, zeros = tf.ones_like(numbers), tf.zeros_like(numbers)
-    pieces = _Piece(segments.path(segment)[:, None], offsets[:, None], ones, zeros)
+    pieces = _BlockRead(segments.path(segment)[:, None], offsets[:, None], ones, zeros)
 
     def again() -> tf.Tensor:
         records = _read_again(segments.block(segment, offsets, ends, zeros), ones)
         return records if skips else segments.unless_lost(records, records, numbers)
 
-    def read(piece: _Piece) -> tf.Tensor:
+    def read(piece: _BlockRead) -> tf.Tensor:
         return piece.open().take(1).get_single_element()
 
     pool = first_or_second(pieces, read, again, _READS_IN_FLIGHT)
@@ -180,12 +180,12 @@ def _read_blocks(blocks: _Blocks, positions: tf.Tensor, numbers: tf.Tensor, skip
     counts = segments.ordinal(segment, lasts) + 1 - first_ordinals
     # A buffer of just the piece's size: the default reads many times too much.
     buffers = tf.minimum(ends - offsets, MAX_BUFFER_BYTES)
-    pieces = _Piece(segments.path(segment)[:, None], offsets[:, None], counts, buffers)
+    pieces = _BlockRead(segments.path(segment)[:, None], offsets[:, None], counts, buffers)
     # Pieces of one length can be stacked, which moves their records where joining would copy them.
     width, slots = tf.reduce_max(lasts - firsts) + 1, tf.cast(piece_of_row, tf.int64)
     cells = slots * width + numbers - tf.gather(firsts, slots)
 
-    def read(piece: _Piece, *span: tf.Tensor) -> tf.Tensor:
+    def read(piece: _BlockRead, *span: tf.Tensor) -> tf.Tensor:
         # `get_single_element` in a parallel map costs a third less than `interleave` does.
         records = piece.open().batch(piece.num_records, drop_remainder=True).take(1).get_single_element()
         if not span:

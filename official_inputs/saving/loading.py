@@ -94,8 +94,10 @@ class SavedInputFn(KerasInput):
 
     def replace(self, **changes: Any) -> "SavedInputFn":
         """A copy with another `start_step`."""
-        for name in changes.keys() - {"start_step"}:
-            raise ValueError(f"Of a saved pipeline only start_step can be changed, not {name}. Save it anew.")
+        if others := ", ".join(sorted(changes.keys() - {"start_step"})):
+            raise ValueError(
+                f"Of a saved pipeline only start_step can be changed, not {others}. Save it anew."
+            )
         start_step = as_int("start_step", changes.get("start_step", self._start_step), minimum=0)
         archive.check_start(start_step, self._header["last_start_step"])
         return SavedInputFn(self._path, self._header, self._module, start_step)

@@ -12,9 +12,9 @@ from official_inputs.ops.datasets import ticks
 from official_inputs.order.steps import ENDLESS
 from official_inputs.service import Service
 from official_inputs.service.ledger import Ledger, Rules, Verdict, enter
-from official_inputs.service.splits import NO_BATCH, NO_WORKER, Header, boxed
+from official_inputs.service.splits import NO_BATCH, NO_WORKER, MessageHeader, boxed
 
-Event = tuple[tf.Tensor, tf.Tensor]  # A stacked `Header`, and the boxed batch.
+Event = tuple[tf.Tensor, tf.Tensor]  # A stacked `MessageHeader`, and the boxed batch.
 
 _LONGEST_TICK_SECONDS = 0.25
 
@@ -43,7 +43,7 @@ def events(job: tf.data.Dataset, reopen: Callable[[], tf.data.Dataset], service:
 
     Call it inside a dataset function. `reopen` fails if the dispatcher doesn't know the job's dataset.
     """
-    nothing = tf.constant(Header(), tf.int64), tf.raw_ops.OptionalNone()
+    nothing = tf.constant(MessageHeader(), tf.int64), tf.raw_ops.OptionalNone()
     once = tf.data.Dataset.from_tensors(0)
 
     def if_known(then: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
@@ -123,7 +123,7 @@ class Delivery:
 
         def note(state: tuple[Ledger, tf.Tensor], event: Event) -> tuple[Any, Any]:
             (ledger, was_over), (stacked, box) = state, event
-            header = Header(*tf.unstack(stacked, len(Header._fields)))
+            header = MessageHeader(*tf.unstack(stacked, len(MessageHeader._fields)))
             ledger, verdict = enter(ledger, header, self.rules)
             boxes = _exchanged(held, tf.where(verdict.keeps, header.number, NO_BATCH), box, verdict.gives)
             makes = self._checked(verdict, ledger, header, was_over)
@@ -146,7 +146,9 @@ class Delivery:
         with tf.control_dependencies([tf.raw_ops.PrintV2(input=text)]):
             return self.make(tf.identity(start), stop)
 
-    def _checked(self, verdict: Verdict, ledger: Ledger, header: Header, was_over: tf.Tensor) -> tf.Tensor:
+    def _checked(
+        self, verdict: Verdict, ledger: Ledger, header: MessageHeader, was_over: tf.Tensor
+    ) -> tf.Tensor:
         """`verdict.makes`, or an error."""
         # Without its journal a dispatcher gives out the same ids again, and so may join us to another job.
         is_ours = (header.job == self.job) | (header.worker == NO_WORKER)

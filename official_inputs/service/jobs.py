@@ -19,7 +19,7 @@ from official_inputs.service import Service
 from official_inputs.service.delivery import Delivery, events, patience
 from official_inputs.service.health import wait_for_a_worker
 from official_inputs.service.ledger import Ledger, Rules
-from official_inputs.service.splits import MESSAGE_VERSION, Packing, Splits, between, boxed, messages
+from official_inputs.service.splits import MESSAGE_VERSION, BatchCodec, Splits, between, boxed, messages
 from official_inputs.settings import Settings
 
 
@@ -92,7 +92,7 @@ class Job:
     def batches(self, start_step: tf.Tensor) -> tf.data.Dataset:
         """Hands the pipeline to the dispatcher. The job starts with the first iterator."""
         _, spec = self._make.structured_outputs.element_spec
-        packing = Packing(spec)
+        packing = BatchCodec(spec)
         splits = Splits.of(self._pipeline, self._host, spec if self._is_ordered else None)
         work = messages(self._on_workers(lambda rows: splits.handed_out(rows, start_step)), packing, self._id)
         if any(map(calls_python, graphs_in(work))):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from official_inputs.ops.graphs import traced_once
-from official_inputs.service.splits import NO_BATCH, NO_WORKER, Header
+from official_inputs.service.splits import NO_BATCH, NO_WORKER, MessageHeader
 
 # A worker counts as gone after so many batches from others.
 _SILENCE = 1024
@@ -49,14 +49,14 @@ class Workers(NamedTuple):
     heard_at: tf.Tensor  # In arrivals.
     totals: tf.Tensor  # The batches that it sent, once it is at rest. Until then -1.
 
-    def after(self, header: Header, arrivals: tf.Tensor) -> "Workers":
+    def after(self, header: MessageHeader, arrivals: tf.Tensor) -> "Workers":
         total = tf.where(header.number == NO_BATCH, header.sent, -1)
         own = tf.stack([header.worker, header.serial + 1, arrivals, total])[:, None]
         table = tf.concat([tf.stack(self), own], 1)
         kept = tf.concat([self.ids != header.worker, [header.worker != NO_WORKER]], 0)
         return Workers(*tf.unstack(tf.gather(table, tf.where(kept)[:, 0], axis=1), len(self)))
 
-    def skips_one(self, header: Header) -> tf.Tensor:
+    def skips_one(self, header: MessageHeader) -> tf.Tensor:
         """Whether a message before this one went elsewhere."""
         return header.serial != tf.reduce_sum(self.next_serials * _count(self.ids == header.worker))
 
@@ -113,7 +113,7 @@ class Verdict(NamedTuple):
 
 
 @traced_once
-def enter(ledger: Ledger, header: Header, rules: Rules) -> tuple[Ledger, Verdict]:
+def enter(ledger: Ledger, header: MessageHeader, rules: Rules) -> tuple[Ledger, Verdict]:
     """Notes one message or tick."""
     ledger, keeps = _with_message(ledger, header, rules)
     # Past the last gap stands an empty one, so that there is always a first.
@@ -138,7 +138,7 @@ def enter(ledger: Ledger, header: Header, rules: Rules) -> tuple[Ledger, Verdict
     return ledger, Verdict(keeps, gives, tf.stack([low, end]), is_over)
 
 
-def _with_message(ledger: Ledger, header: Header, rules: Rules) -> tuple[Ledger, tf.Tensor]:
+def _with_message(ledger: Ledger, header: MessageHeader, rules: Rules) -> tuple[Ledger, tf.Tensor]:
     """The ledger with the message in it, and whether that holds a batch which is still wanted."""
     number, is_batch, is_tick = header.number, header.number != NO_BATCH, header.worker == NO_WORKER
     arrivals, ticks = ledger.arrivals + _count(is_batch), ledger.ticks + _count(is_tick)

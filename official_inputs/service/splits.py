@@ -34,7 +34,7 @@ _BATCHES_UNDER_WAY = 8
 _LEAST_LEAD = 256
 
 
-class Header(NamedTuple):
+class MessageHeader(NamedTuple):
     """A message's int64 scalars. One with `NO_BATCH` is a *notice*, and one with `NO_WORKER` a *tick*.
 
     Attributes:
@@ -52,7 +52,7 @@ class Header(NamedTuple):
     number: Any = NO_BATCH
 
 
-class Packing:
+class BatchCodec:
     """Turns batches of `spec` into plain tensors, which travel with the fewest copies, and back."""
 
     def __init__(self, spec: Any) -> None:
@@ -73,8 +73,8 @@ def boxed(parts: tuple[tf.Tensor, ...]) -> tf.Tensor:
     return tf.raw_ops.OptionalFromValue(components=list(parts))
 
 
-def messages(numbered: tf.data.Dataset, packing: Packing, job: int) -> tf.data.Dataset:
-    """Endless pairs of a stacked `Header` and a batch's parts, from pairs of a number and a batch.
+def messages(numbered: tf.data.Dataset, packing: BatchCodec, job: int) -> tf.data.Dataset:
+    """Endless pairs of a stacked `MessageHeader` and a batch's parts, from pairs of a number and a batch.
 
     A dispatcher would end the job only when every worker that it ever had is done, even a dead one. So the
     trainers end it, and since each of them needs the notice, it is repeated.
@@ -89,7 +89,7 @@ def messages(numbered: tf.data.Dataset, packing: Packing, job: int) -> tf.data.D
         is_batch = tf.cast(number >= 0, tf.int64)
         # No other worker gets the split that this one began with, so its first number will do for a name.
         worker, sent = tf.where(serial == 0, number + is_batch, worker), sent + is_batch
-        header = Header(tf.constant(job, tf.int64), worker, serial, sent, tf.maximum(number, NO_BATCH))
+        header = MessageHeader(tf.constant(job, tf.int64), worker, serial, sent, tf.maximum(number, NO_BATCH))
         return (worker, serial + 1, sent), (tf.stack(header), parts)
 
     batches = numbered.map(lambda number, batch: (number, packing.parts(batch)))

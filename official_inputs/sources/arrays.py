@@ -15,7 +15,13 @@ from official_inputs.files.image_set import checksum
 from official_inputs.ops.gathering import Gatherer, has_uneven_rows, row_spec
 from official_inputs.prepare.serializer import in_key_order, serialized
 from official_inputs.python.layout import as_array, leaves_of, rebuilt
-from official_inputs.python.records import Rows, as_image_file, is_pixels, looks_like_pixels, names_of_tuple
+from official_inputs.python.records import (
+    ColumnDataset,
+    as_image_file,
+    is_pixels,
+    looks_like_pixels,
+    names_of_tuple,
+)
 from official_inputs.python.shipping import Shipped
 from official_inputs.reading.held import HeldRecords, Holder
 from official_inputs.sources.indexed import IndexedSource
@@ -92,7 +98,7 @@ class Table(Holder):
 
     @functools.cached_property
     def shipped(self) -> Shipped:
-        return Shipped(Rows(self.structure), self.name)
+        return Shipped(ColumnDataset(self.structure), self.name)
 
     def serialized(self, indices: np.ndarray, seeds: Sequence[int]) -> list[bytes]:
         if not len(indices):

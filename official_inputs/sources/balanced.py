@@ -67,5 +67,5 @@ class Balanced(Source):
 
     def __repr__(self) -> str:
         classes = int(self._classes.max(initial=-1)) + 1
-        sizes = f"{counted(len(self), 'record')} in {classes:,} class{'es' * (classes != 1)}"
+        sizes = f"{counted(len(self), 'record')} in {classes:,} class{'es' if classes != 1 else ''}"
         return f"<Balanced {self._source._name}: {sizes}, power={self._power:g}>"

@@ -27,7 +27,7 @@ NAME_KEY = "image/filename"
 _FEWEST_NAMES, _MOST_NAMES = 5, 8
 
 
-class Column(np.ndarray):
+class RecordValues(np.ndarray):
     """A feature's values, which know their records. So does what NumPy works out from them."""
 
     digest: str | None = None
@@ -147,7 +147,7 @@ def _as_array(name: str, given: Any) -> np.ndarray:
 
 
 def _is_from(records: Records, given: Any) -> bool:
-    return isinstance(given, Column) and given.digest == records.digest
+    return isinstance(given, RecordValues) and given.digest == records.digest
 
 
 def _is_a_feature(records: Records, values: np.ndarray) -> bool:
@@ -211,14 +211,14 @@ def _numbers_of_files(records: Records, names: list[Any]) -> np.ndarray:
     return np.flatnonzero([key is not None for key in keys])
 
 
-class Categories(NamedTuple):
+class ValueGroups(NamedTuple):
     """Records that have the same value, numbered in the order in which the values first appear."""
 
     numbers: np.ndarray  # For each record.
     values: np.ndarray  # For each number: all whole numbers, all floats or all bytes.
 
     @classmethod
-    def of(cls, records: Records, name: str, given: KeyOrValues, is_shuffled: bool) -> "Categories":
+    def of(cls, records: Records, name: str, given: KeyOrValues, is_shuffled: bool) -> "ValueGroups":
         """`name` is the argument's, for errors."""
         argument = f"{name}={given!r}" if isinstance(given, str) else name
         values = values_for(records, name, given, is_shuffled)

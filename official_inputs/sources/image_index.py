@@ -26,7 +26,7 @@ from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_KEY, LABEL_KE
 from official_inputs.files.image_set import ImageSet, ImageTable, checksum
 from official_inputs.files.index import IndexFolder
 from official_inputs.files.pictures import Stored
-from official_inputs.files.retrying import patiently
+from official_inputs.files.retrying import retry_io
 from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
 from official_inputs.files.split_names import ALL
 from official_inputs.files.storage import is_remote
@@ -81,7 +81,7 @@ def index_images(
     # Each split and depth has an entry of its own, or each would push out the others.
     variant = [] if plan.options.split in (None, ALL) else [f"split={plan.options.split}"]
     variant += [f"bits={bits}"] if bits else []
-    entry, stamps = _Entry(plan.source, variant, paths, IndexFolder().folder), _stamps_of(paths)
+    entry, stamps = _StoredIndex(plan.source, variant, paths, IndexFolder().folder), _stamps_of(paths)
     facts = [entry.facts_of(image.path, stamp) for image, stamp in zip(images, stamps, strict=True)]
     unknown = [number for number, each in enumerate(facts) if each is None]
     values = _values_of(features)
@@ -135,7 +135,7 @@ def _stamps_of(paths: list[str]) -> list[str]:
         try:
             found = os.stat(path)
         except OSError:
-            found = patiently(path, lambda: os.stat(path), was_there=True)
+            found = retry_io(path, lambda: os.stat(path), was_there=True)
         return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
     parts = [paths[start : start + _STAMPS_AT_ONCE] for start in range(0, len(paths), _STAMPS_AT_ONCE)]
@@ -143,7 +143,7 @@ def _stamps_of(paths: list[str]) -> list[str]:
 
 
 def _probed(
-    entry: "_Entry", paths: list[str], stamps: list[str], numbers: list[int], bits: int | None
+    entry: "_StoredIndex", paths: list[str], stamps: list[str], numbers: list[int], bits: int | None
 ) -> Iterator[Facts]:
     """Decodes the images with these `numbers` as the converter does, and keeps those that it encodes anew."""
     files = (probing.ImageFile(paths[number]) for number in numbers)
@@ -203,7 +203,7 @@ def _wrappings(
     return _Wrappings(heads.to_pylist(), tails.to_pylist(), np.frombuffer(identities, "<i8"))
 
 
-class _Entry:
+class _StoredIndex:
     """What the index folder holds for one folder or list: an archive, and the copies."""
 
     def __init__(self, path: str, variant: list[str], images: list[str], folder: str) -> None:

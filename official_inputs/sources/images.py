@@ -172,7 +172,7 @@ def read_images(
     conversion.fit()
     plan: Any = conversion.plan
     # The index stands in for the step that reads the files.
-    steps = [step for step in conversion.steps if not isinstance(step, images_step.Images)]
+    steps = [step for step in conversion.steps if not isinstance(step, images_step.ImageStep)]
     if not (batches := list(conversion.apply(steps, "Listing"))):
         conversion.refuse_loss()
     features, listed = pa.Table.from_batches(batches).combine_chunks().to_batches()[0], plan.images

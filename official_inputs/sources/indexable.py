@@ -12,7 +12,7 @@ from official_inputs.errors import DataError
 from official_inputs.info.data_info import DataInfo
 from official_inputs.progress import progress_bar
 from official_inputs.python.layout import as_array
-from official_inputs.python.pool import Examples, Program
+from official_inputs.python.pool import Program, WantedExamples
 from official_inputs.python.records import as_record, marks_of, value_of
 from official_inputs.python.shipping import Shipped
 from official_inputs.python.worker import Failure
@@ -88,7 +88,9 @@ class Items(Holder):
         self, indices: np.ndarray, finish: Callable[[Any], Any], seeds: Sequence[int] = ()
     ) -> list[Any]:
         listed = indices.tolist()
-        return self._program.each(Examples(list(seeds or listed), listed, [(0, n) for n in listed]), finish)
+        return self._program.each(
+            WantedExamples(list(seeds or listed), listed, [(0, n) for n in listed]), finish
+        )
 
     def serialized(self, indices: np.ndarray, seeds: Sequence[int]) -> list[bytes | Failure]:
         return self._each(indices, as_record, seeds)

@@ -23,7 +23,7 @@ from official_inputs.reading.short_blocks import ShortBlockReader
 from official_inputs.sources import Source
 from official_inputs.sources.balanced import Balanced
 from official_inputs.sources.columns import column_of
-from official_inputs.sources.given import Categories, Column, KeyOrValues, numbers_for
+from official_inputs.sources.given import KeyOrValues, RecordValues, ValueGroups, numbers_for
 from official_inputs.sources.growth import earlier_in
 from official_inputs.sources.predicates import matching
 from official_inputs.sources.splits import Depth, Splitter
@@ -129,7 +129,7 @@ class IndexedSource(Source):
                 others none: it names the first of those, and `where` can leave them out.
         """
         values = column_of(self._records.listed(), key)
-        return Column.of(values, self._records.digest) if self._why_numbers_differ() else values
+        return RecordValues.of(values, self._records.digest) if self._why_numbers_differ() else values
 
     def _why_numbers_differ(self) -> str | None:
         """Why the records' numbers are not those of the rows in the user's own table, if they are not."""
@@ -299,7 +299,9 @@ class IndexedSource(Source):
                 f"power={power!r} must be a number from 0, which gives the classes equal shares, to 1, which "
                 "leaves their shares as they are."
             )
-        return Balanced(self, Categories.of(self._records, "by", by, self._is_shuffled).numbers, float(power))
+        return Balanced(
+            self, ValueGroups.of(self._records, "by", by, self._is_shuffled).numbers, float(power)
+        )
 
 
 def _reopened_subset(

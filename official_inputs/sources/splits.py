@@ -13,7 +13,7 @@ from official_inputs.order import splitting
 from official_inputs.sources import Source
 from official_inputs.sources.columns import column_of, features_of
 from official_inputs.sources.contents import contents_of
-from official_inputs.sources.given import Categories, KeyOrValues
+from official_inputs.sources.given import KeyOrValues, ValueGroups
 
 # A fold with so many times its due, or that part of it, gets a warning.
 _FAR_OFF = 2
@@ -104,7 +104,7 @@ class Splitter:
             return splitting.stratified_folds(classes.numbers, k, self._seed)
         return splitting.scattered(total, self._seed, [(fold + 1) * total // k for fold in range(k)])
 
-    def _categories(self) -> tuple[Categories | None, Categories | None]:
+    def _categories(self) -> tuple[ValueGroups | None, ValueGroups | None]:
         key = _key_of_people(self._records) if self._asks_for_group else None
         if key and not (isinstance(self._stratify, str) and self._stratify == key):
             raise ValueError(
@@ -113,7 +113,7 @@ class Splitter:
                 "that did, pass group=False."
             )
         groups, classes = (
-            None if given is None else Categories.of(self._records, name, given, self._is_shuffled)
+            None if given is None else ValueGroups.of(self._records, name, given, self._is_shuffled)
             for name, given in (("group", self._group), ("stratify", self._stratify))
         )
         if groups and len(groups.values) == 1:
@@ -150,7 +150,7 @@ class Splitter:
         return folds
 
     def _by_hash(
-        self, groups: Categories | None, fold_at: Callable[[np.ndarray], np.ndarray], shares: list[float]
+        self, groups: ValueGroups | None, fold_at: Callable[[np.ndarray], np.ndarray], shares: list[float]
     ) -> np.ndarray:
         if groups is None:
             folds = fold_at(self._content_points()).astype(np.int32)
@@ -199,7 +199,7 @@ def _makes_groups(records: Records, key: str) -> bool:
     return bool(np.ndim(values[0])) or 1 < len(set(values.tolist())) < len(values)
 
 
-def _with_both_sides(folds: np.ndarray, groups: Categories) -> np.ndarray:
+def _with_both_sides(folds: np.ndarray, groups: ValueGroups) -> np.ndarray:
     """`folds`. If all groups are too large for one side, the smallest goes there all the same."""
     if folds.min() < folds.max():
         return folds
@@ -208,7 +208,7 @@ def _with_both_sides(folds: np.ndarray, groups: Categories) -> np.ndarray:
 
 def _checked(
     folds: np.ndarray,
-    groups: Categories,
+    groups: ValueGroups,
     shares: list[float],
     way_out: Callable[[], str] = lambda: "Use larger parts, or smaller groups.",
     error: type[ValueError] = ValueError,
@@ -227,7 +227,7 @@ def _checked(
     return folds
 
 
-def _sorted(groups: Categories, classes: Categories | None) -> tuple[np.ndarray, np.ndarray]:
+def _sorted(groups: ValueGroups, classes: ValueGroups | None) -> tuple[np.ndarray, np.ndarray]:
     """Each record's group and class. With no classes, all are of one."""
     return groups.in_sorted_order(), classes.in_sorted_order() if classes else np.zeros_like(groups.numbers)
 

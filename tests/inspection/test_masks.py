@@ -86,4 +86,4 @@ def test_preview_names_the_classes(tmp_path):
     fn = oi.InputFn(path, None, "eval", 1)
     recipe = types.SimpleNamespace(name="segmentation", params={"mask_values": [1, 0]})
     names = previewing._names_in_records(fn, recipe, None, [])
-    assert sheets.Segments.of(np.int32([[0, 0, 0, 1, -1]]), names).caption == "road 75%, ground 25%"
+    assert sheets.LabelOverlay.of(np.int32([[0, 0, 0, 1, -1]]), names).caption == "road 75%, ground 25%"

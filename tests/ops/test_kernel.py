@@ -11,7 +11,7 @@ from PIL import Image
 from official_inputs.ops import batch_fitting, images, kernel
 from official_inputs.ops.batch_fitting import fit_batch, map_and_fit
 from official_inputs.ops.fitting import Form, Pending, Placement, fitted
-from official_inputs.ops.rows import Packed
+from official_inputs.ops.rows import FlatRows
 from tests.support import assert_same_bytes, picture
 
 TYPES = ["float32", "bfloat16", "float16", "uint8"]
@@ -49,7 +49,7 @@ def random_batch(rng, dtype):
 def by_kernel(rows, form):
     pixels, placements = zip(*rows, strict=True)
     starts = np.cumsum([0, *(each.shape.num_elements() for each in pixels[:-1])])
-    packed = Packed(
+    packed = FlatRows(
         tf.TensorSpec([None, None, pixels[0].shape[2]], tf.uint8),
         tf.constant([each.shape for each in pixels]),
         tf.concat([tf.reshape(each, [-1]) for each in pixels], 0),

@@ -114,7 +114,7 @@ def test_a_box_moves_as_in_model_garden(name):
     draw = Draw(tf.constant(0.8), tf.constant(1.0), None, 0, 50)
     amount = {"Rot": 24.0, "She": 0.24, "Tra": 40}[name[:3]]
     _, expected = augment.NAME_TO_FUNC[f"{name}_BBox"](image, boxes, amount, [128] * 3)
-    moved = box_augment.FOR_IMAGES[name](box_augment.Boxed(image, boxes), draw)
+    moved = box_augment.FOR_IMAGES[name](box_augment.ImageWithBoxes(image, boxes), draw)
     np.testing.assert_allclose(moved.boxes, expected, atol=0.01)  # It cuts to whole pixels.
 
 
@@ -122,14 +122,14 @@ def test_pixels_shift_inside_a_box_as_in_model_garden():
     image, boxes = tf.constant(np.asarray(picture(0, 64, 64))), tf.constant([[0.25, 0.25, 1.0, 1.0]])
     draw = Draw(tf.constant(0.1), tf.constant(1.0), None, 0, 0, probability=3.0)
     expected, _ = augment.translate_y_only_bboxes(image, boxes, 3.0, 12, [128] * 3)
-    shifted = box_augment.FOR_IMAGES["TranslateY_Only_BBoxes"](box_augment.Boxed(image, boxes), draw)
+    shifted = box_augment.FOR_IMAGES["TranslateY_Only_BBoxes"](box_augment.ImageWithBoxes(image, boxes), draw)
     np.testing.assert_array_equal(shifted.image[:52], expected[:52])  # Below, it mirrors and we fill.
 
 
 def test_operations_give_the_same_where_the_size_is_known_only_later():
     def changed(image):
         draw = Draw(tf.constant(0.6), tf.constant(-1.0), tf.constant([5, 9]), 8, 10)
-        boxed = box_augment.Boxed(image, tf.zeros([0, 4]))
+        boxed = box_augment.ImageWithBoxes(image, tf.zeros([0, 4]))
         return {
             name: each(boxed, draw).image for name, each in box_augment.FOR_IMAGES.items() if "_B" not in name
         }

@@ -6,7 +6,7 @@ import tensorflow as tf
 from official.nlp.data.wmt_dataloader import WMTDataConfig, WMTDataLoader
 
 import official_inputs as oi
-from official_inputs.parsing.chains import Stage
+from official_inputs.parsing.chains import ChainLink
 from official_inputs.parsing.parser import for_sample
 from tests.sentences import convert_pairs, ids_of, pairs, write_model
 from tests.small_tokenizers import like_bert
@@ -18,7 +18,9 @@ PACKED = example(inputs=[5, 1, 6, 7, 1], inputs_position=[0, 1, 0, 1, 2], inputs
 
 def parse(name, records, mode="train", sample=None, **params):
     parser = for_sample(oi.make_parser(name, params, mode), lambda: sample or records[:1])
-    batch = Stage(parser.batch)(tf.constant(records), record_id=tf.range(len(records), dtype=tf.int64) + 7)
+    batch = ChainLink(parser.batch)(
+        tf.constant(records), record_id=tf.range(len(records), dtype=tf.int64) + 7
+    )
     assert {value.dtype for value in batch.values()} == {tf.int32}
     return {key: value.numpy().tolist() for key, value in batch.items()}
 

@@ -10,12 +10,12 @@ import official_inputs as oi
 from official_inputs.order.steps import ENDLESS
 from official_inputs.service.delivery import Delivery
 from official_inputs.service.ledger import Ledger, Rules
-from official_inputs.service.splits import NO_BATCH, Header, Packing, boxed
+from official_inputs.service.splits import NO_BATCH, BatchCodec, MessageHeader, boxed
 
 JOB = 7
-TICK = Header()
+TICK = MessageHeader()
 SERVICE = oi.Service("localhost:5050", timeout=5)  # Twenty ticks. Nothing connects to it.
-PACKING = Packing(tf.TensorSpec([2], tf.int64))
+PACKING = BatchCodec(tf.TensorSpec([2], tf.int64))
 
 
 @tf.function(input_signature=[tf.TensorSpec([None] * n, tf.int64) for n in (2, 1)], autograph=False)
@@ -47,8 +47,12 @@ def delivered(headers, stop, *, first=0, split=4, lead=4, ordered=False, named=F
 
 def sent(worker, numbers, notices=1):
     """A worker's messages."""
-    headers = [Header(JOB, worker, serial, serial + 1, number) for serial, number in enumerate(numbers)]
-    return headers + [Header(JOB, worker, len(headers) + n, len(headers), NO_BATCH) for n in range(notices)]
+    headers = [
+        MessageHeader(JOB, worker, serial, serial + 1, number) for serial, number in enumerate(numbers)
+    ]
+    return headers + [
+        MessageHeader(JOB, worker, len(headers) + n, len(headers), NO_BATCH) for n in range(notices)
+    ]
 
 
 def with_faults(rng, first, stop):
@@ -124,13 +128,13 @@ def test_silence_and_another_jobs_batches_are_errors():
     pauses = [each for header in sent(1, range(3)) for each in (*[TICK] * 19, header)]
     assert delivered(pauses, 3) == ([0, 1, 2], [])
     with pytest.raises(tf.errors.OpError, match="restarted without its journal"):
-        delivered([Header(JOB + 1, 1, 0, 1, 0)], 8)
+        delivered([MessageHeader(JOB + 1, 1, 0, 1, 0)], 8)
 
 
 def test_any_structure_can_be_sent():
     batch = {"ragged": tf.ragged.constant([[1], []]), "sparse": tf.sparse.eye(2)}, None, tf.zeros([2, 0])
     dataset = tf.data.Dataset.from_tensors(batch)
-    packing = Packing(dataset.element_spec)
+    packing = BatchCodec(dataset.element_spec)
     again = dataset.map(lambda *batch: boxed(packing.parts(batch))).map(packing.unboxed)
     assert again.element_spec == dataset.element_spec
     ((features, nothing, empty),) = again

@@ -100,14 +100,14 @@ class SmallClassifierExperiment(SmallExperiment):
         if not names_data(validation):
             self.validate_on_training_source(_HELD_OUT)
 
-        records = _Records(train)
+        records = _LabelFacts(train)
         if records.class_names:  # So the run's folder keeps what each label stands for.
             train.classes = records.class_names
         if not is_multilabel(train) and (train.labels == "several" or records.have_several_labels()):
             _LOG.info("The images have no label or several, so each class is predicted by itself.")
             train.is_multilabel = True
         if not model.num_classes:
-            held = _Records(like_training(validation, train), train)
+            held = _LabelFacts(like_training(validation, train), train)
             model.num_classes = 1 + max(records.highest_label(), held.highest_label())
         side = records.short_side()
         if not model.input_size:
@@ -129,7 +129,7 @@ class SmallClassifierExperiment(SmallExperiment):
         super().prepare(model_dir)
 
 
-class _Records:
+class _LabelFacts:
     """What a data config's records hold. Keys are named in the training data's config, as in Model Garden."""
 
     def __init__(self, data: ClassificationDataConfig, train: ClassificationDataConfig | None = None) -> None:

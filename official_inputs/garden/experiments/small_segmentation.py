@@ -39,11 +39,11 @@ class SmallSegmentationExperiment(SmallExperiment):
         self.require_data("small_segmentation")
         if not names_data(validation):
             self.validate_on_training_source(_HELD_OUT)
-        records = _Records(train, self.task)
+        records = _MaskFacts(train, self.task)
         if not model.input_size:
             model.input_size = [*_input_size(records.usual_size()), 3]
         if not model.num_classes:
-            model.num_classes = max(2, records.num_classes(), _Records(validation, self.task).num_classes())
+            model.num_classes = max(2, records.num_classes(), _MaskFacts(validation, self.task).num_classes())
         if not self.trainer.train_steps:
             steps = _EPOCHS * len(records.source) // train.global_batch_size
             self.trainer.train_steps = int(np.clip(steps, _MIN_STEPS, _MAX_STEPS))
@@ -60,7 +60,7 @@ def _input_size(stored: np.ndarray) -> list[int]:
     return [_STRIDE * max(round(side * scale / _STRIDE), 2) for side in stored.tolist()]
 
 
-class _Records:
+class _MaskFacts:
     def __init__(self, data: SegmentationDataConfig, task: SegmentationTaskConfig) -> None:
         self.source, self._losses = one_source(data, "small_segmentation"), task.losses
         self._params = task.train_data.params.as_dict() | data.params.as_dict()

@@ -116,7 +116,7 @@ class WideAndDeepExperiment(SmallExperiment):
         if not names_data(validation):
             self.validate_on_training_source(_HELD_OUT)
 
-        records, held = _Records(train), _Records(validation)
+        records, held = _ClickFacts(train), _ClickFacts(validation)
         model.num_fields = model.num_fields or records.num_fields
         model.num_ids = model.num_ids or 1 + max(records.highest_id(), held.highest_id())
         batch = min(max(records.num_rows // _STEPS_AN_EPOCH, _SMALLEST_BATCH), _LARGEST_BATCH)
@@ -134,7 +134,7 @@ class WideAndDeepExperiment(SmallExperiment):
         super().prepare(model_dir)
 
 
-class _Records:
+class _ClickFacts:
     """What a data config's records hold."""
 
     def __init__(self, data: DataConfig) -> None:

@@ -11,7 +11,7 @@ from official_inputs.errors import as_int, check_choice
 from official_inputs.modes import Mode
 from official_inputs.ops.checks import require
 from official_inputs.parsers.options import as_sizes, options_from
-from official_inputs.parsers.tables.columns import Column
+from official_inputs.parsers.tables.columns import TableColumn
 from official_inputs.parsers.tables.sampled_columns import SampledColumns
 from official_inputs.parsers.tables.table import parse_table
 from official_inputs.parsing.built_in import BuiltIn, Context, Inputs
@@ -80,11 +80,11 @@ def click_logs(
     options = options_from(ClickLogOptions, params, "The click_logs parser")
     fields, limit = (options.num_fields,), options.num_ids or _MOST_IDS
     columns = [
-        Column(name="feat_ids", dtype=tf.int32, stored="int64_list", shape=fields, limit=limit),
-        Column(name="feat_vals", dtype=tf.float32, stored="float_list", shape=fields),
+        TableColumn(name="feat_ids", dtype=tf.int32, stored="int64_list", shape=fields, limit=limit),
+        TableColumn(name="feat_vals", dtype=tf.float32, stored="float_list", shape=fields),
     ]
     if mode is not Mode.PREDICT:
-        columns.append(Column(name="label", dtype=tf.float32, stored="float_list", shape=(1,)))
+        columns.append(TableColumn(name="label", dtype=tf.float32, stored="float_list", shape=(1,)))
     sampled = SampledColumns(sample, rows_per_record)
     try:
         columns = [sampled.fitted(column) for column in columns]

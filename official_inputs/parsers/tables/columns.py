@@ -96,7 +96,7 @@ def parse_feature_lists(records: tf.Tensor, types: Mapping[str, tf.DType]) -> di
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Column:
+class TableColumn:
     """One feature of a table. The `features` parser describes the attributes that a schema sets.
 
     Attributes:
@@ -146,7 +146,7 @@ class Column:
         return self.default.flat[0]
 
     @property
-    def frame(self) -> "Column":
+    def frame(self) -> "TableColumn":
         """One frame of a feature list, as if it were a row."""
         shape, default = self.shape[1:], self.default
         if default is not None:
@@ -155,7 +155,7 @@ class Column:
         return dataclasses.replace(self, shape=shape, default=default, pad_to=pad_to, feature_list=False)
 
 
-def column_from(name: str, given: Any) -> Column:
+def column_from(name: str, given: Any) -> TableColumn:
     """The column that a schema describes by a type's name, or by a dict."""
     try:
         return _column(name, given if isinstance(given, Mapping) else {"type": given})
@@ -167,7 +167,7 @@ def whole_range(dtype: tf.DType) -> tuple[int, int]:
     return (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
 
 
-def _column(name: str, given: Mapping[str, Any]) -> Column:
+def _column(name: str, given: Mapping[str, Any]) -> TableColumn:
     for key in given:
         if key not in _KEYS + _MINDSPORE_KEYS:
             raise ValueError(f"there is no key {key!r}. {suggestion(key, _KEYS)}")
@@ -188,7 +188,7 @@ def _column(name: str, given: Mapping[str, Any]) -> Column:
     if ragged and (pad_to is not None or given.get("default") is not None):
         raise ValueError("a ragged column is not padded, so it takes no pad_to or default. Remove one.")
     numbers = "float_list" if dtype.is_floating else "int64_list"
-    return Column(
+    return TableColumn(
         name=name,
         dtype=dtype,
         stored="bytes_list" if raw or dtype == tf.string else numbers,
@@ -246,7 +246,7 @@ def _holds(dtype: tf.DType, value: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    columns: dict[str, Column]
+    columns: dict[str, TableColumn]
     num_rows: int | None = None  # MindSpore's limit on the rows that are read.
 
 
@@ -282,7 +282,7 @@ def _schema(document: Any) -> Schema:
     return Schema(_columns(inner), num_rows if is_int(num_rows) else None)
 
 
-def _columns(described: Mapping[str, Any]) -> dict[str, Column]:
+def _columns(described: Mapping[str, Any]) -> dict[str, TableColumn]:
     if not described:
         raise ValueError("The schema has no columns. List them, or leave it out to have them found.")
     return {str(name): column_from(str(name), each) for name, each in described.items()}

@@ -13,7 +13,7 @@ from official_inputs.errors import check_bool, check_choice, warn
 from official_inputs.modes import Mode
 from official_inputs.ops import padding
 from official_inputs.parsers.options import options_from
-from official_inputs.parsers.tables.columns import Column, schema_from
+from official_inputs.parsers.tables.columns import TableColumn, schema_from
 from official_inputs.parsers.tables.sampled_columns import SampledColumns
 from official_inputs.parsers.tables.table import from_columns, parse_table, takes_column
 from official_inputs.parsing.built_in import BuiltIn, Context, Inputs, Lengths
@@ -22,20 +22,20 @@ from official_inputs.parsing.parser import Parser
 _MASK = "_mask"
 
 
-def padded(column: Column, rows: Any, count: int | None) -> Any:
+def padded(column: TableColumn, rows: Any, count: int | None) -> Any:
     """The `count` rows that `parse_table` gave, as the schema asks for them."""
     if column.ragged or not column.is_variable:
         return rows
     return _dense(rows, [count, *column.padded_shape], column.padding)
 
 
-def mask_of(column: Column, rows: tf.RaggedTensor, count: int | None) -> tf.Tensor | tf.RaggedTensor:
+def mask_of(column: TableColumn, rows: tf.RaggedTensor, count: int | None) -> tf.Tensor | tf.RaggedTensor:
     """1 where `padded` has the record's own values, else 0. Its shape ends with the column's last -1."""
     mask = rows.with_flat_values(tf.ones(tf.shape(rows.flat_values)[:1], tf.int32))
     return mask if column.ragged else _dense(mask, [count, *column.padded_shape[: rows.ragged_rank]], 0)
 
 
-def lengths_of(column: Column, rows: Any) -> list[tf.Tensor]:
+def lengths_of(column: TableColumn, rows: Any) -> list[tf.Tensor]:
     """Each row's length, along each axis that has no static size once it is padded."""
     found = []
     for axis, size in enumerate(column.padded_shape, 1):
@@ -211,18 +211,22 @@ def _side_by_side(columns: Sequence[tf.Tensor]) -> tf.Tensor:
     return tf.concat([tf.reshape(x, [x.shape[0] or -1, x.shape[1:].num_elements()]) for x in floats], 1)
 
 
-def _masked(columns: Sequence[Column], options: FeaturesOptions, mode: Mode) -> list[Column]:
+def _masked(columns: Sequence[TableColumn], options: FeaturesOptions, mode: Mode) -> list[TableColumn]:
     masked = [column for column in columns if column.is_variable and column.name != options.weight]
     if not masked and not (options.label and mode is Mode.PREDICT):  # The label may have one.
         raise ValueError(
             "with_mask=True would be ignored, since no column has a -1 in its shape. Leave it out."
         )
-    for name in {column.name + _MASK for column in masked} & {column.name for column in columns}:
-        raise ValueError(f"with_mask=True would replace the column {name!r}. Leave that out of columns.")
+    if taken := {column.name + _MASK for column in masked} & {column.name for column in columns}:
+        raise ValueError(
+            f"with_mask=True would replace the column {min(taken)!r}. Leave that out of columns."
+        )
     return masked
 
 
-def _columns(options: FeaturesOptions, sample: Sequence[bytes], rows: int, *, labelled: bool) -> list[Column]:
+def _columns(
+    options: FeaturesOptions, sample: Sequence[bytes], rows: int, *, labelled: bool
+) -> list[TableColumn]:
     sampled, given = SampledColumns(sample, rows), options.schema
     if given is None:
         given = sampled.found(options.wanted(sampled.names(), labelled=labelled))
@@ -239,7 +243,7 @@ def _columns(options: FeaturesOptions, sample: Sequence[bytes], rows: int, *, la
     return [sampled.fitted(schema.columns[name]) for name in wanted]
 
 
-def _check_weight(column: Column) -> None:
+def _check_weight(column: TableColumn) -> None:
     if column.ragged or column.dtype in (tf.string, tf.bool):
         raise ValueError(f"weight={column.name!r} must be a column of numbers that is not ragged.")
 

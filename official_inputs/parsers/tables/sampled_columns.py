@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from official_inputs.errors import counted, suggestion, warn
 from official_inputs.parsers.sample import SampleKeys
-from official_inputs.parsers.tables.columns import Column, SampleLists
+from official_inputs.parsers.tables.columns import SampleLists, TableColumn
 
 _TYPE_OF = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
 _KIND_OF = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
@@ -66,7 +66,7 @@ class SampledColumns:
             )
         return type_name if width == 1 else {"type": type_name, "shape": [width]}
 
-    def fitted(self, column: Column) -> Column:
+    def fitted(self, column: TableColumn) -> TableColumn:
         """`column`, adjusted to how the sample stores it. Raises if it could read none of those records."""
         if column.feature_list is None:
             column = dataclasses.replace(column, feature_list=self._is_list(column.name))
@@ -86,7 +86,7 @@ class SampledColumns:
         self._check_length(column)
         return column
 
-    def _fitted_list(self, column: Column) -> Column:
+    def _fitted_list(self, column: TableColumn) -> TableColumn:
         name, frames = column.name, self._lists.lengths.get(column.name)
         if self._rows > 1:
             raise ValueError(
@@ -109,12 +109,13 @@ class SampledColumns:
         if not any(n % needed == 0 if column.frame.is_variable else n == needed for n in lengths):
             raise ValueError(
                 f"The column {name!r} has {counted(lengths[0], unit)} a frame, but the shape "
-                f"{list(column.shape)} needs {'a multiple of ' * column.frame.is_variable}{needed:,}. "
+                f"{list(column.shape)} needs "
+                f"{'a multiple of ' if column.frame.is_variable else ''}{needed:,}. "
                 "Correct the shape: it is the frames, and then the shape of one."
             )
         return column
 
-    def _check_present(self, column: Column) -> None:
+    def _check_present(self, column: TableColumn) -> None:
         name = column.name
         own, other = (self._lists, self._keys) if column.feature_list else (self._keys, self._lists)
         if name in other.kinds and name not in own.kinds:
@@ -127,7 +128,7 @@ class SampledColumns:
                 f"The first records have no column {name!r}. {suggestion(name, own.kinds | other.kinds)}"
             )
 
-    def _check_length(self, column: Column) -> None:
+    def _check_length(self, column: TableColumn) -> None:
         lengths, unit, row = _sizes(self._keys, column)
         if any(n % row == 0 if column.is_variable else n == row * self._rows for n in lengths):
             return
@@ -135,8 +136,8 @@ class SampledColumns:
         advice = f", or if a record holds {counted(rows, 'row')}, set rows_per_record={rows}"
         raise ValueError(
             f"The column {column.name!r} has {counted(lengths[0], unit)} a record, but the shape "
-            f"{list(column.shape)}{f' with rows_per_record={self._rows}' * (self._rows > 1)} needs "
-            f"{'a multiple of ' * column.is_variable}{row * self._rows:,}. "
+            f"{list(column.shape)}{f' with rows_per_record={self._rows}' if self._rows > 1 else ''} needs "
+            f"{'a multiple of ' if column.is_variable else ''}{row * self._rows:,}. "
             f"Correct the shape{advice if rows and not left_over else ''}."
         )
 
@@ -146,7 +147,7 @@ def _kind(keys: SampleKeys | SampleLists, name: str) -> str:
     return collections.Counter(kinds or sorted(keys.kinds[name])).most_common(1)[0][0]
 
 
-def _stored(keys: SampleKeys | SampleLists, column: Column) -> str:
+def _stored(keys: SampleKeys | SampleLists, column: TableColumn) -> str:
     kind, dtype = _kind(keys, column.name), column.dtype
     is_byte = dtype in (tf.uint8, tf.int8)
     casts = kind == "int64_list" and (column.stored == "float_list" or is_byte)
@@ -155,11 +156,11 @@ def _stored(keys: SampleKeys | SampleLists, column: Column) -> str:
     raw = ", or if it holds raw numbers, set raw" if kind == "bytes_list" else ""
     raise ValueError(
         f"The column {column.name!r} is stored as {kind}, which can't be read as "
-        f"{'raw ' * column.is_raw}{dtype.name}. Give it the type {_TYPE_OF[kind]}{raw}."
+        f"{'raw ' if column.is_raw else ''}{dtype.name}. Give it the type {_TYPE_OF[kind]}{raw}."
     )
 
 
-def _sizes(keys: SampleKeys | SampleLists, column: Column) -> tuple[list[int], str, int]:
+def _sizes(keys: SampleKeys | SampleLists, column: TableColumn) -> tuple[list[int], str, int]:
     """How much each record or frame holds, in which unit, and how much of that the shape takes."""
     stored = keys.values(column.name)
     if not column.is_raw:

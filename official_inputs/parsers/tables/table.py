@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.ops.checks import require
-from official_inputs.parsers.tables.columns import Column, FeatureList, parse_feature_lists, whole_range
+from official_inputs.parsers.tables.columns import FeatureList, TableColumn, parse_feature_lists, whole_range
 
 _STORED_TYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
 # `decode_raw` lacks the first of each pair.
 _DECODED_AS = {tf.uint32: tf.int32, tf.uint64: tf.int64}
 
 
-def parse_table(records: tf.Tensor, columns: Sequence[Column], rows_per_record: int) -> dict[str, Any]:
+def parse_table(records: tf.Tensor, columns: Sequence[TableColumn], rows_per_record: int) -> dict[str, Any]:
     """Parses a vector of records into a tensor `[rows, *shape]` for each column, ragged at each -1."""
     records = tf.convert_to_tensor(records, tf.string)
     # A SequenceExample's context is stored as an Example's features are.
@@ -25,7 +25,7 @@ def parse_table(records: tf.Tensor, columns: Sequence[Column], rows_per_record: 
         records, {each.name: _STORED_TYPES[each.stored] for each in columns if each.feature_list}
     )
 
-    def rows_of(column: Column) -> Any:
+    def rows_of(column: TableColumn) -> Any:
         if column.feature_list:
             return _sequences(column, lists[column.name], records.shape[0])
         if column.is_variable:
@@ -35,7 +35,7 @@ def parse_table(records: tf.Tensor, columns: Sequence[Column], rows_per_record: 
     return {column.name: rows_of(column) for column in columns}
 
 
-def takes_column(column: Column, spec: tf.TensorSpec) -> bool:
+def takes_column(column: TableColumn, spec: tf.TensorSpec) -> bool:
     """Whether `from_columns` gives what parsing would, for an array whose rows have `spec`."""
     kind = (
         "bytes_list" if spec.dtype == tf.string else "float_list" if spec.dtype.is_floating else "int64_list"
@@ -47,8 +47,8 @@ def takes_column(column: Column, spec: tf.TensorSpec) -> bool:
     )
 
 
-def from_columns(batch: Mapping[str, tf.Tensor], columns: Sequence[Column]) -> dict[str, tf.Tensor]:
-    def rows_of(column: Column, values: tf.Tensor) -> tf.Tensor:
+def from_columns(batch: Mapping[str, tf.Tensor], columns: Sequence[TableColumn]) -> dict[str, tf.Tensor]:
+    def rows_of(column: TableColumn, values: tf.Tensor) -> tf.Tensor:
         values = (
             values
             if values.dtype == column.dtype
@@ -63,7 +63,7 @@ def from_columns(batch: Mapping[str, tf.Tensor], columns: Sequence[Column]) -> d
     return {column.name: rows_of(column, batch[column.name]) for column in columns}
 
 
-def _feature(column: Column, rows: int) -> Any:
+def _feature(column: TableColumn, rows: int) -> Any:
     dtype, default = _STORED_TYPES[column.stored], column.default
     if column.is_variable:
         return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
@@ -81,7 +81,7 @@ def _feature(column: Column, rows: int) -> Any:
     return tf.io.FixedLenFeature([rows * column.size], dtype, default.astype(dtype.as_numpy_dtype))
 
 
-def _fixed(column: Column, values: tf.Tensor, rows: int) -> tf.Tensor:
+def _fixed(column: TableColumn, values: tf.Tensor, rows: int) -> tf.Tensor:
     count = -1 if values.shape[0] is None else values.shape[0] * rows
     if column.is_raw:
         needed, lengths = rows * column.size * column.dtype.size // column.pieces, tf.strings.length(values)
@@ -93,7 +93,7 @@ def _fixed(column: Column, values: tf.Tensor, rows: int) -> tf.Tensor:
     return tf.reshape(values, [count, *column.shape])
 
 
-def _variable(column: Column, stored: tf.RaggedTensor, count: int | None) -> tf.RaggedTensor:
+def _variable(column: TableColumn, stored: tf.RaggedTensor, count: int | None) -> tf.RaggedTensor:
     if column.is_raw:
         joined = tf.strings.reduce_join(stored, axis=1)
         values, lengths = tf.strings.reduce_join(joined), tf.cast(tf.strings.length(joined), tf.int64)
@@ -120,7 +120,7 @@ def _variable(column: Column, stored: tf.RaggedTensor, count: int | None) -> tf.
     return rows
 
 
-def _sequences(column: Column, stored: FeatureList, count: int | None) -> tf.Tensor | tf.RaggedTensor:
+def _sequences(column: TableColumn, stored: FeatureList, count: int | None) -> tf.Tensor | tf.RaggedTensor:
     """A feature list's rows. Its frames are read like the rows of a column, and then dealt to the records."""
     frame, lengths, size = column.frame, tf.ensure_shape(stored.lengths, [count]), column.padded_shape[0]
     frames = (
@@ -138,7 +138,7 @@ def _sequences(column: Column, stored: FeatureList, count: int | None) -> tf.Ten
         return tf.reshape(frames, [rows, *column.shape])
 
 
-def _fixed_frames(frame: Column, stored: tf.RaggedTensor) -> tf.Tensor:
+def _fixed_frames(frame: TableColumn, stored: tf.RaggedTensor) -> tf.Tensor:
     feature, lengths = _feature(frame, 1), stored.row_lengths()
     (width,), has_default = feature.shape, feature.default_value is not None
     fits = (lengths == width) | ((lengths == 0) & has_default)
@@ -151,13 +151,13 @@ def _fixed_frames(frame: Column, stored: tf.RaggedTensor) -> tf.Tensor:
     return _fixed(frame, values, 1)
 
 
-def _decoded(column: Column, strings: tf.Tensor) -> tf.Tensor:
+def _decoded(column: TableColumn, strings: tf.Tensor) -> tf.Tensor:
     if column.dtype in _DECODED_AS:
         return tf.bitcast(tf.io.decode_raw(strings, _DECODED_AS[column.dtype]), column.dtype)
     return tf.io.decode_raw(strings, column.dtype)
 
 
-def _cast(column: Column, values: tf.Tensor) -> tf.Tensor:
+def _cast(column: TableColumn, values: tf.Tensor) -> tf.Tensor:
     dtype = column.dtype
     if dtype in (tf.float16, tf.bfloat16):
         wide = tf.cast(values, tf.float32)
@@ -168,7 +168,7 @@ def _cast(column: Column, values: tf.Tensor) -> tf.Tensor:
     return values if values.dtype == dtype else tf.cast(values, dtype)
 
 
-def _in_range(column: Column, values: tf.Tensor) -> tf.Tensor:
+def _in_range(column: TableColumn, values: tf.Tensor) -> tf.Tensor:
     low, high = whole_range(column.dtype)
     low, high = (0, column.limit - 1) if column.limit else (low, min(high, tf.int64.max))
     if low == 0:  # One pass does for both ends: without its sign, a negative number is a huge one.
@@ -187,7 +187,9 @@ def _in_range(column: Column, values: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _checked(column: Column, values: tf.Tensor, shown: tf.Tensor, fits: tf.Tensor, ending: str) -> tf.Tensor:
+def _checked(
+    column: TableColumn, values: tf.Tensor, shown: tf.Tensor, fits: tf.Tensor, ending: str
+) -> tf.Tensor:
     """`values`, or an error that gives the first of `shown` where `fits` is false."""
     return require(
         values,

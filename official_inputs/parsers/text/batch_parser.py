@@ -15,7 +15,7 @@ from official_inputs.tokens.text_records import LABELS
 Batch = dict[str, tf.Tensor]
 
 
-class Reader(Protocol):
+class TextReader(Protocol):
     """`SequenceReader` describes it."""
 
     options: Any
@@ -29,7 +29,7 @@ class Reader(Protocol):
 
 
 def parser_for(
-    read: Callable[[tf.Tensor], Batch], reader: Reader, mode: Mode, fills: Mapping[str, int]
+    read: Callable[[tf.Tensor], Batch], reader: TextReader, mode: Mode, fills: Mapping[str, int]
 ) -> Parser:
     """The `Parser` whose `batch` function is `read`. A `Bucket` pads with `fills`, and other keys with 0.
 

@@ -80,7 +80,7 @@ class SequenceOptions(TextOptions):
 def find_key(keys: SampleKeys, option: str, given: Any, usual: tuple[str, ...]) -> str:
     """The key of a sequence, which is stored as text or as token ids."""
     if not isinstance(given, str | None):
-        hint = " In YAML, put no in quotes." * (given is False)
+        hint = " In YAML, put no in quotes." if given is False else ""
         raise ValueError(f"{option}={given!r} must be the name of a feature.{hint}")
     if not given and SPANS in keys.kinds:
         raise ValueError("The records were converted with --label. Their parser is text_classification.")

@@ -55,7 +55,7 @@ class TextClassificationOptions(TextOptions):
             object.__setattr__(self, "num_classes", as_int("num_classes", self.num_classes, 1))
 
 
-class _Reader:
+class _LabelledTextReader:
     """Reads the converter's records, and Model Garden's, which are padded and have a mask."""
 
     tokenized = None
@@ -181,5 +181,5 @@ def text_classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[
         raise ValueError(
             "seq_length stands for max_seq_length with static_batch=True. Give one or the other."
         )
-    reader = _Reader(options, SampleKeys(sample), mode)
+    reader = _LabelledTextReader(options, SampleKeys(sample), mode)
     return parser_for(reader, reader, mode, {_IDS: reader.pad_id})

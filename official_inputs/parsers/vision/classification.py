@@ -27,7 +27,7 @@ from official_inputs.parsing.parser import Parser
 from official_inputs.python.records import looks_like_pixels
 
 
-class _Draws(enum.IntEnum):
+class _AugmentationSeeds(enum.IntEnum):
     """Gives each augmentation a seed of its own. `Parser.then` takes 0 and below."""
 
     JITTER = 1
@@ -151,7 +151,7 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
         return pixels, tf.one_hot(labels, options.num_classes) if is_vector else labels
 
     def mix(inputs: Inputs, _: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        (pixels, labels), seed = inputs.records, derive(inputs.seeds, _Draws.MIXING)
+        (pixels, labels), seed = inputs.records, derive(inputs.seeds, _AugmentationSeeds.MIXING)
         labels = tf.one_hot(labels, options.num_classes) if labels.shape.rank == 1 else labels
         return options.mixup_and_cutmix(
             pixels, labels, seed, channels_first=options.data_format == "channels_first"
@@ -184,7 +184,10 @@ def _views(
     """`_images` several times, side by side along the second axis."""
     if tf.is_tensor(stored) and stored.dtype == tf.string and not options.reduce_jpeg:
         stored = map_rows(lambda encoded: decoding.decode_image(encoded, options.num_channels), stored)
-    own = [None if seeds is None else derive(seeds, _Draws.VIEWS, view) for view in range(options.views or 1)]
+    own = [
+        None if seeds is None else derive(seeds, _AugmentationSeeds.VIEWS, view)
+        for view in range(options.views or 1)
+    ]
     return tf.stack([_images(stored, options, each, context) for each in own], 1)
 
 
@@ -263,13 +266,13 @@ def _placement(sizes: tf.Tensor, options: ClassificationOptions, seeds: tf.Tenso
 
 def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor) -> tf.Tensor:
     if options.color_jitter:
-        image = colours.jitter(image, options.color_jitter, derive(seed, _Draws.JITTER))
+        image = colours.jitter(image, options.color_jitter, derive(seed, _AugmentationSeeds.JITTER))
     if options.aug_type:
-        image = options.aug_type(image, derive(seed, _Draws.AUG_TYPE))
+        image = options.aug_type(image, derive(seed, _AugmentationSeeds.AUG_TYPE))
     if options.three_augment:
-        image = three_augment(image, derive(seed, _Draws.THREE_AUGMENT))
+        image = three_augment(image, derive(seed, _AugmentationSeeds.THREE_AUGMENT))
     if options.random_erasing:  # With noise that normalising turns into a standard normal one.
         image = options.random_erasing(
-            tf.cast(image, tf.float32), derive(seed, _Draws.ERASING), *options.mean_and_stddev()
+            tf.cast(image, tf.float32), derive(seed, _AugmentationSeeds.ERASING), *options.mean_and_stddev()
         )
     return image

@@ -64,7 +64,7 @@ class Objects(NamedTuple):
         return tf.where(self.areas < 0, of_boxes, self.areas)
 
 
-class _Layout(NamedTuple):
+class _ObjectKeys(NamedTuple):
     image: str
     source_id: str
     boxes: tuple[str, ...]
@@ -77,7 +77,7 @@ class _Layout(NamedTuple):
     first_class: int
 
 
-_GARDEN = _Layout(
+_GARDEN = _ObjectKeys(
     image="image/encoded",
     source_id="image/source_id",
     boxes=tuple(f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax")),
@@ -89,7 +89,7 @@ _GARDEN = _Layout(
     masks="image/object/mask",
     first_class=1,
 )
-_TFDS = _Layout(
+_TFDS = _ObjectKeys(
     image="image",
     source_id="image/id",
     boxes=("objects/bbox",),
@@ -244,7 +244,7 @@ def _unequal(key: Any, size: tf.Tensor, count: tf.Tensor) -> list[Any]:
     return [key, " has ", size, " values, but the record has ", count, advice]
 
 
-def _check_sample(keys: SampleKeys, layout: _Layout, *, objects: bool, has_label_map: bool) -> None:
+def _check_sample(keys: SampleKeys, layout: _ObjectKeys, *, objects: bool, has_label_map: bool) -> None:
     if layout.image not in keys.kinds or (
         objects and layout.boxes[0] not in keys.kinds and _OF_OBJECTS.search(" ".join(keys.kinds))
     ):

@@ -10,7 +10,7 @@ import tensorflow as tf
 from official_inputs.errors import as_int, as_number, check_bool
 from official_inputs.ops import box_augment, colours, decoding, images
 from official_inputs.ops import boxes as box_ops
-from official_inputs.ops.box_augment import Boxed, RandJpegQuality, SsdCropCase, SsdRandomCrop
+from official_inputs.ops.box_augment import ImageWithBoxes, RandJpegQuality, SsdCropCase, SsdRandomCrop
 from official_inputs.ops.checks import require
 from official_inputs.ops.fitting import Pending, Placement, placed
 from official_inputs.ops.randaugment import RandAugment
@@ -97,7 +97,7 @@ class Distortion:
         boxes: Normalised to that.
     """
 
-    def __init__(self, stored: Boxed, options: DistortionOptions, seed: tf.Tensor) -> None:
+    def __init__(self, stored: ImageWithBoxes, options: DistortionOptions, seed: tf.Tensor) -> None:
         self._stored, self._options, self._seed = stored, options, seed
         image, self.boxes = self._moved(stored, box_augment.FOR_IMAGES)
         if options.color_jitter:
@@ -118,14 +118,14 @@ class Distortion:
         moved = self._moved(self._stored._replace(image=sized), box_augment.FOR_MASKS).image
         return tf.cast(moved == 1, tf.uint8)  # What comes in from outside is grey.
 
-    def _moved(self, boxed: Boxed, operations: Any) -> Boxed:
+    def _moved(self, boxed: ImageWithBoxes, operations: Any) -> ImageWithBoxes:
         if self._options.aug_type:
             boxed = self._options.aug_type(boxed, derive(self._seed, Draws.AUG_TYPE), operations)
         if not self._options.aug_rand_vflip:
             return boxed
         return tf.cond(
             tf.random.stateless_uniform([], derive(self._seed, Draws.VERTICAL_FLIP)) < 0.5,
-            lambda: Boxed(tf.reverse(boxed.image, [0]), box_ops.upside_down(boxed.boxes)),
+            lambda: ImageWithBoxes(tf.reverse(boxed.image, [0]), box_ops.upside_down(boxed.boxes)),
             lambda: boxed,
         )
 
@@ -244,7 +244,7 @@ class Scene:
         objects, options = self._objects, self._options
         if options.skip_crowd_during_training:
             objects = objects.where(~objects.is_crowd)
-        self._distortion = Distortion(Boxed(self.pixels, objects.boxes), options, seed)
+        self._distortion = Distortion(ImageWithBoxes(self.pixels, objects.boxes), options, seed)
         self.pixels, self._objects = self._distortion.image, objects._replace(boxes=self._distortion.boxes)
         if isinstance(options.aug_type, SsdRandomCrop):
             self.size = tf.shape(self.pixels)[:2]

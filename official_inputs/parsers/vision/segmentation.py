@@ -62,7 +62,7 @@ def segmentation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] 
 
     def parse(one: Inputs, context: Context) -> Any:
         example = features_of(one.records, features)
-        view = _View(example[image_key], options, mode, one.seeds if mode is Mode.TRAIN else None)
+        view = _MaskedView(example[image_key], options, mode, one.seeds if mode is Mode.TRAIN else None)
         image = view.image([example[key] for key in layer_keys], context)
         if mask_key is None:
             return {"image": image, "image_info": view.image_info}
@@ -85,7 +85,7 @@ def segmentation(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes] 
     )
 
 
-class _View:
+class _MaskedView:
     """What the model sees of one record: its image and mask, cropped, scaled, flipped and padded alike.
 
     Model Garden may resize twice. Here both are one step, but `image_info` describes the second, as there.
