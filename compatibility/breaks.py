@@ -40,6 +40,8 @@ BREAKS = (
 
 # What a case does differently on today's code, and the words of that upgrade step.
 STEPS_OF_CASES = {
+    "converted.packed_text": "`--pack` fills rows by best fit, so other examples share a row",
+    "converted.token_ids": "Single texts and packed rows are stored as raw ids",
     "converted.text": "Text records are always written in version 2",
     "converted.text, with a further split": '`split="all"` reads them as before',
     "garden.input_reader": "use `oi.garden.DataConfig` with `remainder: drop`",

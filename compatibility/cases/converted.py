@@ -109,7 +109,19 @@ def text(folder):
 
 @case(files=converters.packed_text)
 def packed_text(folder):
-    return _text_seen(folder, converters.packed_text, "language_model", shift_inputs=True)
+    """Today other examples share a row. So of rows that are packed anew, each example is compared."""
+    seen = _text_seen(folder, converters.packed_text, "language_model", shift_inputs=True)
+    both = [f"{folder}/train-*", f"{folder.with_name('anew')}/train-*"]
+    rows = oi.InputFn(both, "language_model", "eval", 1, params={"shift_inputs": True})().as_numpy_iterator()
+    examples = [
+        [
+            row[key][row["inputs_segmentation"] == n].tolist()
+            for key in ("inputs", "targets", "inputs_position")
+        ]
+        for row in rows
+        for n in range(1, row["inputs_segmentation"].max() + 1)
+    ]
+    return {"stored": seen["stored"], "stored and new": sorted(examples)}
 
 
 @case(files=converters.classified_text, after="3cec985")
@@ -122,7 +134,10 @@ def classified_text(folder):
 
 @case(files=converters.token_ids, after="3cec985")
 def token_ids(folder):
-    return _seen(folder, converters.token_ids, "language_model", with_mask=True)
+    """Today ids are stored as raw bytes. So of new records, what the parser gives is compared."""
+    seen = _seen(folder, converters.token_ids, "language_model", with_mask=True)
+    both = [f"{folder}/train-*", f"{folder.with_name('anew')}/train-*"]
+    return {"parsed": seen["parsed"], "stored and new": _batches_of(both, "language_model", with_mask=True)}
 
 
 @case(files=converters.jsonl, after="3cec985")

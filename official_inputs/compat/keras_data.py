@@ -92,6 +92,8 @@ def _take_in(wrapped: Callable[..., Any], _: Any, arguments: Any, keywords: Any)
     _check_metrics()
     if isinstance(data := keywords.get("x"), tf.data.Dataset):  # Each `fit` passes it by name.
         keywords = keywords | {"x": _substitutes.get(data, data)}
+        if data in _known and "shuffle" in keywords:  # Keras 3 would warn of its own default.
+            keywords["shuffle"] = False
     return wrapped(*arguments, **keywords)
 
 
