@@ -46,7 +46,7 @@ NEEDS = {
     "converters": [],
     "converters --formats=parquet,parquet_images,jsonl,write": [],
     "image_converters": [],
-    "text_converter --rows": ["input", "target"],
+    "text_converter --rows --copies=5": ["input", "target"],
     "packing": ["documents", "tokenizer", "loader_python"],
     "cluster --parts=100": [],
     "predicting": ["photos"],

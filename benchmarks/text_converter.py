@@ -84,7 +84,7 @@ def main(_: list[str]) -> None:
             cells.append(", ".join(f"{10 * peer[0] / larger[0]:.0%}" for peer in peers))
             cells.append(f"{smaller[2]:,.0f} MB, {larger[2]:,.0f} MB")
             for flag in ("--join=512", "--pack=512") * ROWS.value:
-                cells.append(rate(count, *in_new_process(ours, path, small, flag)))
+                cells.append(rate(count, *in_new_process(ours, path, small, flag, "--end_token=")))
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md: imports point one way, and private names stay in `compat`."""
 
 import ast
+import collections
 import pathlib
 import re
 
@@ -45,6 +46,13 @@ def test_a_room_imports_only_from_those_before_it():
         if name.startswith("official_inputs.")
         and ROOMS.index(name.split(".")[1]) > ROOMS.index(room_of(path))
     ] == []
+
+
+def test_no_two_classes_have_one_name():
+    classes = (node for nodes in NODES.values() for node in nodes if isinstance(node, ast.ClassDef))
+    counts = collections.Counter(node.name.lstrip("_") for node in classes)
+    # Each format has its `Options`, and `legacy` has Model Garden's name.
+    assert {name for name, count in counts.items() if count > 1} == {"Options", "InputFn"}
 
 
 def test_only_compat_uses_private_names_of_other_libraries():

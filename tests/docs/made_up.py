@@ -141,6 +141,7 @@ class Variables(dict):
     def __missing__(self, name):
         make = {
             "model": lambda: _model(self._keras),
+            "build_model": lambda: lambda: _model(self._keras),
             "train": lambda: _images("train"),
             "test": lambda: _images("eval"),
             "strategy": tf.distribute.get_strategy,

@@ -173,9 +173,10 @@ def test_a_killed_worker_is_replaced_and_a_deadly_example_is_named(tmp_path):
 def test_no_worker_outlives_its_parent():
     program = (
         "import time; from official_inputs.python import pool, shipping;"
-        "work = pool.Program([], [shipping.Shipped(time.sleep, '')], 2); work.each(pool.Examples([0], [0], "
+        "work = pool.Program([], [shipping.Shipped(time.sleep, '')], 2); work.each(pool.WantedExamples([0], "
+        "[0], "
         "None, [0]), str);"
-        "print(flush=True); work.each(pool.Examples([0], [0], None, [99]), str)"
+        "print(flush=True); work.each(pool.WantedExamples([0], [0], None, [99]), str)"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
