@@ -28,7 +28,7 @@ from official_inputs.files.stamps import Stamp, stamp_of
 from official_inputs.files.storage import absolute, is_remote
 from official_inputs.formats.options import given
 from official_inputs.prepare.conversion import Conversion
-from official_inputs.problems import Report
+from official_inputs.problems import Refusal, Report
 
 _LOG = logging.getLogger(__name__)
 _VERSION = 1
@@ -62,6 +62,9 @@ def converted_files(name: str, options: Any, identity: Any) -> list[str]:
 
     A copy with the same `identity` that was made of other files or options is removed, if none reads it.
     """
+    if is_remote(options.path):  # To notice a change there, each start would have to ask for every file.
+        way_out = "Convert it once with `official-inputs convert`, and read those records."
+        raise Refusal(options.path, "it is not on this machine", way_out)
     entry = os.path.join(local_cache_folder(), "converted", _digest(_VERSION, os.getuid(), name, identity))
     matches = [] if os.path.exists(options.path) else sorted(glob.glob(options.path, recursive=True))
     request = _digest(official_inputs.__version__, given(options), matches)

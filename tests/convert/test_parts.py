@@ -214,6 +214,8 @@ def test_data_names_no_other_store(data, bucket, tmp_path, capsys):
     assert run_here(capsys, "convert", f"{tmp_path}/a.jsonl", f"--output={tmp_path}/here")[0]
     assert run_here(capsys, "convert", "s3://parts/named/a.jsonl", f"--output={tmp_path}/there")[0] == 0
     assert (data / "photos/a/0.jpg").read_bytes() in records(f"{tmp_path}/there-*")[0]
+    with pytest.raises(oi.DataError, match="Convert it once"):  # Its copy would go stale.
+        oi.Converted("s3://parts/named/a.jsonl")
     assert oi.write([{"x": 1}], "s3://parts/own/a") == ["s3://parts/own/a-00000-of-00001.tfrecord"]
     assert len(oi.TFRecords("s3://parts/own/a-*", local_copy=tmp_path / "copy")) == 1
 

@@ -12,7 +12,7 @@ from official_inputs.inspection.contact_sheet import contact_sheet
 from official_inputs.inspection.text_tables import wrapped
 from official_inputs.parsers.previews import Preview, preview_of
 from official_inputs.parsing.built_in import BuiltIn
-from official_inputs.parsing.parser import Stage
+from official_inputs.parsing.chains import ChainLink
 from tests.cli.support import run_here
 from tests.scenes import COLOURS, SIZE, rectangles, scene_record
 from tests.support import encode, example, image_record, picture, write_records
@@ -21,7 +21,7 @@ from tests.support import encode, example, image_record, picture, write_records
 def tile_of(record, name, params, mode="train"):
     """Without a pipeline, which would take a second."""
     parser = oi.make_parser(name, params, mode)
-    parsed = Stage(parser.each)(
+    parsed = ChainLink(parser.each)(
         tf.constant(record), seed=tf.constant([1, 2], tf.int64), record_id=tf.constant(0, tf.int64)
     )
     batch = tf.nest.map_structure(lambda x: tf.expand_dims(x, 0), parsed)

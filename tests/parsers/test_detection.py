@@ -5,7 +5,8 @@ from official.vision.dataloaders import maskrcnn_input, retinanet_input, tf_exam
 
 import official_inputs as oi
 from official_inputs.info.label_maps import read_label_map
-from official_inputs.parsing.parser import Stage, for_sample
+from official_inputs.parsing.chains import ChainLink
+from official_inputs.parsing.parser import for_sample
 from tests.scenes import COLOURS, rectangles, scene_record
 from tests.support import batches, encode, example, joined, picture, steps, with_grappler, write_records
 
@@ -15,7 +16,7 @@ ANCHORS = {"min_level": 3, "max_level": 5, "num_scales": 2, "aspect_ratios": [0.
 
 def parse(records, mode="eval", name="detection", **params):
     """Runs a parser eagerly on each record, with all of them as the sample."""
-    each = Stage(for_sample(oi.make_parser(name, AS_STORED | params, mode), lambda: records).each)
+    each = ChainLink(for_sample(oi.make_parser(name, AS_STORED | params, mode), lambda: records).each)
     extras = (
         {"seed": tf.constant([n, 1], tf.int64), "record_id": tf.constant(n, tf.int64)}
         for n in range(len(records))

@@ -15,7 +15,8 @@ from pyarrow import parquet
 
 import official_inputs as oi
 from official_inputs.garden import configuration
-from official_inputs.parsing.parser import Stage, for_sample
+from official_inputs.parsing.chains import ChainLink
+from official_inputs.parsing.parser import for_sample
 from tests.cli.support import run_here
 from tests.convert.support import features, records
 from tests.sentences import pairs, write_model
@@ -45,7 +46,7 @@ def convert(tmp_path, capsys, monkeypatch):
 
 def parse(stored, mode="train", **params):
     parser = for_sample(oi.make_parser("text_classification", params, mode), lambda: stored[:1])
-    batch = Stage(parser.batch)(tf.constant(stored), record_id=tf.range(len(stored), dtype=tf.int64))
+    batch = ChainLink(parser.batch)(tf.constant(stored), record_id=tf.range(len(stored), dtype=tf.int64))
     return {key: value.numpy().tolist() for key, value in batch.items()}
 
 
