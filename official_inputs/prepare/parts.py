@@ -194,9 +194,12 @@ def _digest(value: Any, conversion: "Conversion | None" = None) -> str:
     )
 
     class StablePickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> str | None:
-            if isinstance(value, set | frozenset):  # Their order differs between processes.
-                return repr(sorted(map(repr, value)))
+        def persistent_id(self, value: Any) -> Any:
+            # A set's order differs between processes, and so does that of a dict that was made from one.
+            if isinstance(value, set | frozenset):
+                return sorted(map(repr, value))
+            if isinstance(value, dict):
+                return sorted(value.items(), key=lambda item: repr(item[0]))
             return "" if id(value) in passed_over else None
 
     pickler = StablePickler(stored := io.BytesIO())

@@ -6,6 +6,7 @@ import os
 import pathlib
 import pickle
 import subprocess
+import sys
 import time
 
 import fsspec
@@ -205,6 +206,23 @@ def test_a_stopped_run_keeps_the_parts_whose_input_is_as_it_was(tmp_path, capsys
     assert len(written) == 6
     converted(capsys, tmp_path, "lines", tmp_path / "clean/a", EACH_ALONE)
     assert contents(tmp_path / "out") == contents(tmp_path / "clean")
+
+
+def test_a_part_has_one_key_in_every_process(data, tmp_path):
+    program = (
+        "import sys; from official_inputs.cli.main import run; from official_inputs.prepare import writer"
+    )
+    program += "; writer.Output._clear_parts = lambda _: None; [run(each.split()) for each in sys.argv[1:]]"
+    jobs = ["photos", "photos/list.csv", "tables", "labelled", "instances.json", "streets", "shards"]
+    for seed in "12":
+        commands = (command(data, job, tmp_path / f"{seed}/{n}", EACH_ALONE) for n, job in enumerate(jobs))
+        in_parts = "from official_inputs.formats import images as a, objects as b, segmentation as c; "
+        in_parts += "a._IMAGES_IN_A_PART = 16; b._IMAGES_IN_A_PART = c._PAIRS_IN_PART = 1; "
+        arguments = [sys.executable, "-c", in_parts + program, *map(" ".join, commands)]
+        subprocess.run(arguments, env=os.environ | {"PYTHONHASHSEED": seed}, check=True, capture_output=True)
+    first, second = ({(x.parent.name, x.name) for x in tmp_path.glob(f"{seed}/*/*.done")} for seed in "12")
+    assert len({folder for folder, _ in first}) == len(jobs)
+    assert first == second
 
 
 def test_data_names_no_other_store(data, bucket, tmp_path, capsys):
