@@ -4,7 +4,6 @@ import itertools
 import math
 import mmap
 import os
-import sys
 import tempfile
 import threading
 import weakref
@@ -30,7 +29,8 @@ class SharedMemory(mmap.mmap):
 
     @classmethod
     def of(cls, size: int) -> "SharedMemory":
-        file = open(os.memfd_create("batch"), "r+b") if sys.platform == "linux" else tempfile.TemporaryFile()  # noqa: SIM115
+        has_memfd = hasattr(os, "memfd_create")  # Some builds of Python lack it even on Linux.
+        file = open(os.memfd_create("batch"), "r+b") if has_memfd else tempfile.TemporaryFile()  # noqa: SIM115
         file.truncate(size)
         memory = cls(file.fileno(), size)
         memory.file, memory.key = file, next(_keys)
