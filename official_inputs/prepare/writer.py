@@ -85,9 +85,7 @@ class Output:
         if self._earlier and (read := _same_files(self._earlier, inputs)):
             raise Refusal(min(read), "it is read, and would be replaced", f"Choose {self._another}.")
         self._parts = posixpath.join(self._folder, f".{self._name}.parts")
-        # What is there may be of this very command, if it was stopped during its last renames.
-        self._renaming = posixpath.join(self._parts, "renaming")
-        if self._earlier and not overwrite and not status_if_there(self._renaming):
+        if self._earlier and not overwrite:
             way_out = f"Pass {option('overwrite', True)} to replace it, or choose {self._another}."
             raise Refusal("", f"{min(self._earlier)} exists", way_out)
 
@@ -141,8 +139,6 @@ class Output:
             shards = write_parts(self._parts)
             limits.SHARDS.check(len(shards), self.prefix, "Convert it as several sets.")
             staged = _staged(companions(), lambda: posixpath.join(self._parts, uuid.uuid4().hex))
-            self._refuse_other_run()
-            write_whole(self._renaming, "")
             self._make_room(staged)
             paths = self._names(len(shards))
             collections.deque(spread(_publish_shard, zip(shards, paths, strict=True)), 0)
