@@ -8,27 +8,40 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-
-# Takes a vector from each host, and gives every host all of them.
-Gather = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 # Asking the other hosts makes the devices wait, so it is not done at each of many quick steps.
 _SECONDS_BETWEEN_POLLS = 1.0
 
 
+class Hosts(NamedTuple):
+    """How the hosts of a job reach each other.
+
+    Attributes:
+        gather: Takes a vector from each host, and gives every host all of them.
+        barrier: Returns once every host has called it.
+    """
+
+    gather: Callable[[np.ndarray], Sequence[np.ndarray]]
+    barrier: Callable[[], object]
+
+    @classmethod
+    def by_gathering(cls, gather: Callable[[np.ndarray], Sequence[np.ndarray]]) -> "Hosts":
+        return cls(gather, lambda: gather(np.zeros(2, np.float32)))
+
+
 class Preemption:
     """SIGTERM's handler for one `fit`. Once that is over, a signal does what it would have done."""
 
-    def __init__(self, gather: Gather | None) -> None:
+    def __init__(self, hosts: Hosts | None) -> None:
         if threading.current_thread() is not threading.main_thread():
             raise ValueError(
                 "save_before_preemption needs fit to run in the main thread, which gets signals."
             )
-        self._gather = gather
+        self._hosts = hosts
         self._has_notice = False
         self._steps, self._next_poll, self._polled_at = 0, 1, time.monotonic()
         self._fit = _fit_around(inspect.currentframe())
@@ -46,13 +59,13 @@ class Preemption:
 
     def is_due(self, *, is_end_of_epoch: bool) -> bool:
         """Whether to save now, for a notice on any host. Every host calls it after each step."""
-        if not self._gather:
+        if not self._hosts:
             return self._has_notice
         self._steps += 1
         if self._steps < self._next_poll and not is_end_of_epoch:
             return False
         own = np.array([self._has_notice, time.monotonic() - self._polled_at], np.float32)
-        has_notice, seconds = np.max(self._gather(own), axis=0)
+        has_notice, seconds = np.max(self._hosts.gather(own), axis=0)
         # From numbers that all hosts share, so that they poll at the same step again.
         self._next_poll = min(2 * self._steps, int(self._steps * _SECONDS_BETWEEN_POLLS / max(seconds, 1e-3)))
         self._steps, self._polled_at = 0, time.monotonic()
@@ -60,8 +73,8 @@ class Preemption:
 
     def pass_on(self) -> None:
         """After the save, each host gets the signal, and so ends unless it had a handler that goes on."""
-        if self._gather:
-            self._gather(np.zeros(2, np.float32))  # A host that ended now would take the writer with it.
+        if self._hosts:
+            self._hosts.barrier()  # A host that ended now would take the writer with it.
         self._has_notice = True
         self.close()
         self._take_signal()
@@ -83,23 +96,27 @@ def _fit_around(frame: FrameType | None, wanted: int | None = None) -> int | Non
     return wanted if wanted in fits else next(iter(fits), None)
 
 
-def gather_of(strategy: tf.distribute.Strategy) -> Gather | None:
-    """How the hosts of this job reach each other. None if there is one, or if nothing has joined them."""
+def hosts_of(strategy: tf.distribute.Strategy) -> Hosts | None:
+    """This job's hosts. None if there is one, or if nothing has joined them."""
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch.distributed")
     horovod = sys.modules.get("horovod.tensorflow")
     if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
-        return lambda own: strategy.gather(
-            strategy.experimental_distribute_values_from_function(lambda _: tf.constant(own[None])), axis=0
-        ).numpy()
+
+        def gather_in_strategy(own: np.ndarray) -> Any:
+            values = strategy.experimental_distribute_values_from_function(lambda _: tf.constant(own[None]))
+            return strategy.gather(values, axis=0).numpy()
+
+        return Hosts.by_gathering(gather_in_strategy)
     if jax and jax.distributed.is_initialized() and jax.process_count() > 1:
         from jax.experimental import multihost_utils
 
-        return multihost_utils.process_allgather
+        return Hosts.by_gathering(multihost_utils.process_allgather)
     if torch and torch.is_available() and torch.is_initialized():
 
         def gather(own: np.ndarray) -> list[Any]:
             torch.all_gather_object(gathered := [own] * torch.get_world_size(), own)
             return gathered
 
-        return gather
-    return horovod.allgather_object if horovod and horovod.is_initialized() else None
+        # Gloo's thread frees a gather's tensors afterwards, and aborts a process that is by then exiting.
+        return Hosts(gather, torch.barrier)
+    return Hosts.by_gathering(horovod.allgather_object) if horovod and horovod.is_initialized() else None

@@ -20,7 +20,7 @@ from official_inputs.files.access import status_if_there
 from official_inputs.frameworks import resuming
 from official_inputs.frameworks.callback_state import Callbacks, FitState
 from official_inputs.frameworks.late_start import late_start_of
-from official_inputs.frameworks.preemption import Preemption, gather_of
+from official_inputs.frameworks.preemption import Preemption, hosts_of
 from official_inputs.input_fn import InputFn, datasets_of, is_changing, timeline_of, unchanging
 
 # A hook of the list, which calls that of each callback.
@@ -102,7 +102,7 @@ class ResumedFit(abc.ABC):
         if self._restored:
             self._refuse_other_input(self._restored)
         if self._callback.save_before_preemption:
-            self._preemption = Preemption(gather_of(tf.distribute.get_strategy()))
+            self._preemption = Preemption(hosts_of(tf.distribute.get_strategy()))
             weakref.finalize(callback_list, self._preemption.close).atexit = False  # After a failed step.
         restoring = self._callbacks.restored(state.callbacks, writes=self._writes)
         with restoring if self._restored else contextlib.nullcontext():
