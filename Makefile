@@ -22,14 +22,14 @@ test: SHELL := bash
 test: .venv/.installed
 	set -o pipefail; nice -n 7 env $(WITH_GRAPPLER) 2>&1 | { $(WITHOUT_GRAPPLER) </dev/null; status=$$?; cat; exit $$status; }
 
-# It trains for real, so `make test` leaves it out.
+# The tutorial and the guides that call `train`. They build real models, so `make test` leaves them out.
 test-tutorial: .venv/.installed
 	mkdir -p runs
-	$(BIN)/pytest tests/docs/tutorial.py --basetemp=runs/tutorial
+	$(PYTEST) tests/docs/tutorial.py tests/docs/guides.py --basetemp=runs/tutorial $(IN_PARALLEL)
 
 docs: .venv/.installed
 	$(BIN)/python -m manual
-	$(BIN)/mkdocs build
+	PYTHONPATH=. $(BIN)/zensical build --strict --clean
 
 # Each of these has a lean install of its own in .venvs, beside the newest TensorFlow.
 LEAN_PYTHONS ?= 3.10 3.14

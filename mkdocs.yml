@@ -1,23 +1,34 @@
 site_name: official_inputs
 site_dir: build/site
-hooks: [manual/hooks.py]
-
-# A dead link or anchor, or a page that is not in the nav, fails the build.
-strict: true
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false  # It would be fetched from Google.
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
 
-markdown_extensions:
-  - pymdownx.superfences
-  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: ["manual.links:PageLinks"]
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              # A config's other fields are Model Garden's. tests/docs/test_reference.py checks the names.
+              warn_unknown_params: false
+            filters: ["!^_", "^__call__$"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_root_toc_entry: false
+            show_source: false
 
 nav:
   - Home: index.md
@@ -30,24 +41,18 @@ nav:
           - guides/read-records.md
           - guides/use-python.md
           - guides/convert-data.md
-          - guides/read-parquet-and-jsonl.md
-          - guides/read-webdataset.md
-          - guides/write-your-own-records.md
           - guides/read-from-a-bucket.md
           - guides/prepare-on-many-machines.md
           - guides/split-without-leaks.md
-          - guides/check-and-preview.md
-          - guides/find-a-bad-record.md
+          - guides/find-bad-data.md
       - Choose a task:
           - guides/detect-objects.md
           - guides/segment-images.md
           - guides/read-tables.md
           - guides/classify-text.md
-          - guides/translate-and-model-text.md
+          - guides/translate-text.md
           - guides/train-a-language-model.md
-          - guides/use-a-tokenizer.md
           - guides/read-sequences.md
-          - guides/group-by-length.md
           - guides/write-a-parser.md
       - Train:
           - guides/run-experiments.md
@@ -61,7 +66,7 @@ nav:
           - guides/parse-on-other-machines.md
       - Use the result:
           - guides/predict.md
-          - guides/export.md
+          - guides/save-a-pipeline.md
       - Move here:
           - guides/move-from-tf-data.md
           - guides/move-from-hugging-face.md
@@ -73,6 +78,7 @@ nav:
       - reference/writing.md
       - reference/frameworks.md
       - reference/commands.md
+      - reference/converters.md
       - reference/garden.md
   - How it works:
       - promises.md

@@ -1,1 +1,1 @@
-"""Writes docs/reference from the code, and helps MkDocs. It is no part of the package."""
+"""What the manual's reference needs beyond mkdocstrings. It is no part of the package."""

@@ -1,12 +1,6 @@
-"""`python -m manual` writes docs/reference, and fails if something there has no description."""
+"""`python -m manual` writes the commands' usage and flags into docs/reference."""
 
-import sys
+from manual.flags import filled_pages
 
-from manual.reference import FOLDER, pages
-
-found = pages()
-FOLDER.mkdir(exist_ok=True)
-for name, page in found.items():
-    (FOLDER / name).write_text(page.text())
-missing = [name for page in found.values() for name in page.undescribed]
-sys.exit("These have no description:\n  " + "\n  ".join(missing) if missing else 0)
+for page, text in filled_pages().items():
+    page.write_text(text)

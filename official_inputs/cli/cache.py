@@ -4,21 +4,6 @@ Usage: official-inputs cache [FOLDER] [--clear=KIND,...|all]
 
 FOLDER is by default $OFFICIAL_INPUTS_CACHE, or ~/.cache/official_inputs. Name another if you gave it
 as index=, local_copy= or a decoded cache's folder=. Other programs' files there are left alone.
-
----
-
-| Kind | Holds | Without it, the next run |
-| --- | --- | --- |
-| `decoded` | What `cache="decoded"` and `oi.Decoded` keep | Decodes each record again |
-| `converted` | The records of `oi.Converted`, and of commands that took other formats | Converts again |
-| `copies` | What `local_copy` has fetched into the folder | Fetches the files again |
-| `images` | The indexes of `oi.Images`, and images that it encoded anew | Opens each image again |
-| `indexes` | [The indexes](docs/guides/read-records.md#the-index) of TFRecord files | Scans the files again |
-| `columns` | Features that were read for splits and balancing | Reads them again |
-| `receipts` | Notes of what `predict`, `preview` and `export` wrote | Needs `--overwrite` to replace that |
-
-Clear the cache between runs, since a run may stop if it loses a file. Converted data that a run is reading
-stays, and the status is then 1. A folder in a bucket is neither listed nor cleared.
 """
 
 from absl import flags

@@ -9,39 +9,6 @@ A model of images becomes a SavedModel that takes a vector of image files' bytes
 A pipeline's file holds the index, the parser and its tables. The records stay where they are. oi.load or
 tf.saved_model.load runs it for any host and start step. With --format=graphdef it is the bare dataset
 graph of one host and start step, for DatasetFromGraph and TensorFlow's standalone C++ runtime.
-
----
-
-`--output` never replaces an input. It replaces a saved pipeline with another, and what `export` wrote itself,
-if that hasn't changed. Any other file needs `--overwrite`.
-
-**A model.** The SavedModel's default signature takes `encoded`, and gives the answers of `predict`.
-TensorFlow Serving can load it too. It reads JPEG, PNG, GIF, WebP and BMP as training does: upright, and on
-white where they are transparent. A file that can't be decoded fails its whole call, and so does a 16-bit one
-that needs `--bits`. That flag, `--checkpoint`, `--class_names`, `--import` and `--experiment` are [as for
-`predict`](docs/reference/commands.md#predict).
-
-| Task | Output | Holds, for each image |
-| --- | --- | --- |
-| Classification | `class` | The likeliest one's name |
-| | `probabilities` | In the order of the loaded model's `class_names` |
-| Detection | `num_detections` | How many there are. The other outputs are padded beyond that |
-| | `detection_boxes` | ymin, xmin, ymax and xmax, in the upright photo's pixels |
-| | `detection_scores`, `detection_class_names` | |
-| | `detection_classes` | Your own ids |
-| | `detection_masks` | With Mask R-CNN. Each covers its box |
-| | `image_info` | `image_info[:, 0]` is the photo's size |
-| Segmentation | `mask_bytes` | The PNG file that `predict` would write, of the photo's size |
-| | `logits`, `image_info` | The model's and the parser's |
-
-**A pipeline** is named [as for `check`](docs/reference/commands.md#check), and written by
-[`oi.save`](docs/reference/input-fn.md#save), whose limits hold. With an experiment, `--mode=eval` exports its
-validation data. A task that batches by itself, with a `transform_and_batch_fn`, is refused. Nothing that a
-task adds to the dataset afterwards is exported.
-
-**A bare graph** is what `DatasetFromGraph` and `tensorflow::data::standalone::Dataset::FromGraph` take. The
-C++ runtime has not been tried. A graph gives its tensors flat, in the order of `tf.nest.flatten`, so the
-command prints their structure. It holds the entries of the parser's tables.
 """
 
 from typing import TYPE_CHECKING, Any

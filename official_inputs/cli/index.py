@@ -4,12 +4,6 @@ Usage: official-inputs index FILES... [--index=FOLDER]
 
 FILES are paths, patterns, name@N or folders. For a cluster, run this once with a folder that all hosts
 can read, and give them the same folder as index= or OFFICIAL_INPUTS_CACHE.
-
----
-
-It builds [the index](docs/guides/read-records.md#the-index), and names any file that is cut short or is no
-TFRecord file. Any other format is converted into the cache, as by `oi.Converted`. For that and for images,
-`OFFICIAL_INPUTS_CACHE` chooses the folder, and `--index` is refused.
 """
 
 from absl import flags

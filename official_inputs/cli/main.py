@@ -1,19 +1,4 @@
-"""Picks the command, parses its flags, and turns a user's mistake into one message.
-
----
-
-Run a command as `official-inputs COMMAND`, or as `python -m official_inputs COMMAND`.
-
-- Results go to standard output, and progress to standard error. In a pipe or a log file, progress is a plain
-  line every 30 seconds.
-- The status is 1 for a failure, and 2 for wrong usage.
-- Every command has `--verbose`, which shows TensorFlow's logs and tracebacks.
-- Wherever a command takes records, it also takes [what `convert` reads](docs/guides/convert-data.md).
-  `--convert` gives its options, as in `--convert=format=csv,label=y,scale=[a,b]`.
-- `~` works in every flag that is a path.
-- Control characters in names are shown as escapes. Flags and patterns are printed so that they can be pasted
-  into a shell.
-"""
+"""Picks the command, parses its flags, and turns a user's mistake into one message."""
 
 import contextlib
 import importlib
@@ -38,7 +23,7 @@ from official_inputs.problems import Refusal, WrongOptions, as_argument, as_flag
 from official_inputs.terminal import printable
 
 PROGRAM = "official-inputs"
-# Each module has a docstring (see `help_and_rules`), `define_flags(values)` and `run(values, arguments)`,
+# Each module has its help as a docstring, `define_flags(values)` and `run(values, arguments)`,
 # which may return a status. A group has `SUBCOMMANDS` in place of the functions.
 COMMANDS = ("train", "predict", "index", "check", "preview", "bench", "convert", "export", "serve", "cache")
 # On SIGTERM these remove their hidden files. Training has its own use for the signal.
@@ -142,14 +127,8 @@ def _overview(group: list[str], names: Sequence[str]) -> str:
     return "\n".join([f"Usage: {start} [FLAGS]", "", *lines, "", f"`{start} --help` says more."])
 
 
-def help_and_rules(command: ModuleType) -> tuple[str, str]:
-    """Cuts a command's docstring at `---`: plain text for `--help`, and Markdown for the reference."""
-    short, _, rules = inspect.cleandoc(str(command.__doc__)).partition("\n---\n")
-    return short.strip(), rules.strip()
-
-
 def _help(command: ModuleType, values: flags.FlagValues) -> str:
-    lines = [help_and_rules(command)[0], "", "Flags:"]
+    lines = [inspect.cleandoc(str(command.__doc__)), "", "Flags:"]
     for name in values:
         flag = values[name]
         default = f" (default: {flag.default})" if flag.default else ""

@@ -6,39 +6,6 @@ Usage: official-inputs preview FILES...|FOLDER --parser=NAME [--step=N] [--outpu
 
 Images are shown as they are after augmentation, with their labels, boxes and masks. Data that
 is no records, such as a folder of images or a COCO file, needs no --parser.
-
----
-
-The pipeline is named [as for `check`](docs/reference/commands.md#check). It prints the step's tensors, and a
-table of its examples, each with its file and record. With the run's batch size and seed, these are the
-examples and the augmentation of that step in training, on any number of hosts. [The
-promises](docs/promises.md) give the exceptions. If the step holds images, it also writes a contact sheet.
-That replaces an earlier sheet of `preview`, any other file only with `--overwrite`, and never an input.
-
-With `--model_dir` alone, it takes the config of that run of `train`, and [all its
-changes](docs/guides/change-a-run.md#find-the-cause-of-a-loss-spike). It then also prints the records as
-`without` takes them. For the folder of a `BackupAndResume`, name the files and the parser too.
-
-| Parser | Shown |
-| --- | --- |
-| `classification` | The image with normalisation undone, and its class. Mixed labels have their shares |
-| `detection`, `maskrcnn` | Boxes, classes and masks |
-| `retinanet` | In training, the boxes that the anchors' targets decode to. Otherwise the ground truth |
-| `segmentation` | Each class but 0 in a tint, with its name and share. What is ignored or padded is hatched |
-| `features`, `click_logs` | The values |
-| `translation`, `language_model`, `text_classification` | The ids and the text, with « » around what counts |
-| Your own | The values, and any input with 1 or 3 channels as an image |
-
-- Your own parser's image is stretched to fit, if its values leave 0 to 255. Of a video, `[frames, height,
-  width, channels]`, the first four frames are drawn.
-- With no `--parser`, boxes get `detection`, masks `segmentation`, a table `features`, and click logs
-  `click_logs`. Other images get `classification`: with `is_multilabel` for `--labels=several`, and in the
-  mode `predict` if they have no labels.
-- Class names come from the parser's `label_map`, the records themselves, or for masks the converter's class
-  list. `--class_names` overrules these, with a label map (`.pbtxt` or `.csv`) or a text file that has label
-  n's name on line n + 1. Letters that no installed font has are drawn as code points.
-- Files and records are not shown with `on_error="skip"`, or for a task that batches by itself,
-  since examples may have moved.
 """
 
 import functools

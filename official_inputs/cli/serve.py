@@ -1,14 +1,4 @@
-"""Runs the servers of a tf.data service.
-
----
-
-**The servers listen on every network interface and have no authentication.** Whoever can reach one can run
-code and read files as its user. TensorFlow can't limit them to one machine, so none starts without
-`--open_to_network`. Keep them behind a firewall. See docs/guides/parse-on-other-machines.md.
-
-Each prints one line when it is ready, which ends as in `is ready at node1:5050`. It ends with status 0 on
-SIGTERM or Ctrl-C.
-"""
+"""Runs the servers of a tf.data service."""
 
 import contextlib
 import logging
@@ -36,12 +26,6 @@ class DispatcherCommand:
 
     It listens on every network interface and has no authentication. It prints a line when it is ready, and
     runs until SIGTERM or Ctrl-C.
-
-    ---
-
-    It drops a job that has had no trainer for 5 to 15 minutes. Before it starts a job, it waits three
-    seconds at most for each frozen worker. A dispatcher from TensorFlow's own classes starts no new job while
-    one is frozen.
     """
 
     def define_flags(self, values: flags.FlagValues) -> None:

@@ -4,29 +4,6 @@ Usage: official-inputs convert coco FILE.json --output=PREFIX [--images=FOLDER]
 
 It writes PREFIX-00000-of-0000N.tfrecord and PREFIX_label_map.pbtxt, and lists what it leaves out.
 In place of the file, it takes the dataset's folder and a --split.
-
----
-
-Model Garden reads the records too. docs/guides/detect-objects.md trains on them.
-
-**Finding the files.** In a folder, the JSON files may lie at the top, in `annotations` or in a folder for
-each split. Of COCO's own, those of instances count. The images are in the nearby folder that has their names.
-
-**What each annotation becomes.**
-
-- Category ids stay the same. If one is 0, which is the background in records, all move up by one. A negative
-  one needs a `--label_map`. A category with no name is named by its id.
-- A polygon or an RLE mask becomes a mask. One that is unusable, such as runs that don't fill the image, is
-  listed, and its object keeps its box.
-- A shape with no `bbox` gets the box around the shape.
-- A box with CVAT's attribute `rotation` becomes the upright box around the turned one. An `angle` or a
-  `rotation` of the annotation itself needs `--angles`.
-- `iscrowd` is stored as `image/object/is_crowd`, and `difficult`, `ignore` or `attributes.difficult` as
-  `image/object/difficult`. Such objects count neither for nor against a model.
-
-**What is left out.** An image that is missing, has another size than the annotations say, or is listed twice
-with different objects. An object with an unknown class or an empty box. `--max_left_out` holds for images and
-for objects. A panoptic file is refused.
 """
 
 import collections

@@ -1,47 +1,10 @@
-r"""A table in CSV files, for the features parser, or its text as token ids.
+"""A table in CSV files, for the features parser, or its text as token ids.
 
 Usage: official-inputs convert csv --input=train.csv --output=PREFIX [--label=NAME --categorical=A,B]
 
 It writes PREFIX-00000-of-0000N.tfrecord, PREFIX_schema.json and PREFIX_vocabulary.json. Types, ids and
 scaling are learned from the input, so convert the training data first. With --tokenize it writes text as
 `convert text` does, and with --label as well, for text_classification.
-
----
-
-docs/guides/read-tables.md has an example. For `--tokenize` and `--ids`, the rules are under `convert text`.
-
-**The input.** It follows the rules for CSV files that all converters share. Several files may have their
-columns in any order. Accents get one spelling (NFC). Among numbers, `NA`, `N/A`, `#N/A`, `NaN`, `null`,
-`None`, `\N` and `?` count as blank. A title, a row of another length, a last row of totals, or a number like
-`1,234` or `$5` stops the conversion with the file, the row and the way out. Nothing is written then.
-
-**What each column becomes.** It is a feature of its name, and `PREFIX_schema.json` describes them all. Unless
-a flag names the column:
-
-- It is int64 if its numbers are written as whole ones, and otherwise float32, which keeps about seven digits.
-  Labels such as `1.0`, and whole numbers that are too long for float32, are int64.
-- It is text if most of its cells aren't numbers (dates, for one), or if whole numbers have leading zeros, as
-  postcodes do.
-- A first column of numbers with no name, as pandas writes its index, is left out.
-
-A blank number becomes 0, which after `--scale` is the mean. If a column has blanks in the training data, each
-split also gets `NAME_is_blank`, which is 1 there.
-
-A column is refused if float32 would make over a tenth of its numbers equal to others, because they are large
-or lie close together, as timestamps with fractions do. `--scale` takes off the mean before it rounds, and
-`--text` keeps every digit.
-
-**Other splits.** A first pass learns from the input, and stores that as `PREFIX_vocabulary.json`. With that
-file, nothing is learned, so the types, ids and scaling are the training data's. The label may then be absent,
-and further columns are left out.
-
-**Many rows to a record.** With `--rows_per_record`, a record's rows always stay together, so shuffle a sorted
-file first. Last rows that don't fill a record are left out. The converter says how many, and gives the
-nearest size that keeps all. For exact evaluation, use that size.
-
-**Memory and time.** Memory doesn't grow with the rows, only with the vocabularies. To keep it so, a column
-with more than twice `--max_vocabulary` categories (and more than 200,000) forgets its rarest on the way, so
-its counts near the cut are approximate. `--num_shards` costs a second writing.
 """
 
 import collections

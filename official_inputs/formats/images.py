@@ -4,67 +4,6 @@ Usage: official-inputs convert images --input=FOLDER|FILE.csv --output=PREFIX
 
 It writes PREFIX-00000-of-0000N.tfrecord, shuffled, and PREFIX_classes.txt, and lists what it leaves out. A
 CSV file's other columns become features. A folder of bare images, or a list of bare paths, gives no labels.
-
----
-
-These rules hold wherever a folder or a list of images is read. docs/guides/read-images.md has examples.
-
-**The records** are shuffled, in the same way on any machine. They hold Model Garden's `image/encoded`,
-`image/format`, `image/filename`, `image/height`, `image/width`, `image/class/label` and `image/class/text`.
-
-**Classes** are sorted by name, or by value if all are numbers. With `--classes`, a label `2` stands for the
-list's third name. Labels with fractions, such as ages, are numbers to predict: `image/class/label` is then a
-float. Up to ten that each recur are grades, and so classes. Names that may be one class (`Cat` and `cat`) or
-none (`NaN`) are refused, unless `--classes` lists them.
-
-**Folders.** Each folder in the one that you give is a class, with all that lies below it. Links are followed.
-Hidden files, `__MACOSX` and `Thumbs.db` are passed over. Folders such as `train/` and `test/`, above the
-classes or within them, need `--split`. `images/` beside `masks/` is refused. A name in `--classes` is always
-a class. A list in the folder, such as `metadata.csv`, `labels.csv` or `train.csv`, gives the labels in place
-of the folders, unless both tell the same classes.
-
-**Lists** follow the rules for CSV files and for finding images that all converters share. `--split` picks
-rows by a column such as `split`, or by the folders in their paths. These forms are read:
-
-| Form | Example |
-| --- | --- |
-| A header that names both columns. A title above it is ignored | `id,img,label` |
-| Two columns. One known name is enough, or no header | `id,breed` or `cats/1.jpg,cat` |
-| A path, a space and a label | `cats/1.jpg 0` |
-| A column of 0 and 1 for each class, or of -1 and 1 | `filename, cat, dog` |
-| A cell with a 0 or a 1 for each class | `1.jpg,"[0, 0, 1]"` |
-
-The label is in the first there is of `label`, `class`, `class_name`, `category` and `target`. The path is in
-the first of `path`, `file_path`, `image_path`, `file_name`, `file`, `image`, `image_name`, `img` and the
-like, or else in the one column that names files, such as `id`. Letter case and plurals don't matter.
-
-Each other column becomes a feature of its name: `int64` for whole numbers, `float` for those with a decimal
-point, and otherwise `bytes`. Codes such as `007` stay text, and so do numbers that 32 bits would make equal.
-A blank cell leaves the key out of that record. Among numbers, so do `NA`, `N/A`, `NaN`, `null` and `None`.
-
-**Several labels.** With `--labels=several`, an image has any number of classes, and a blank cell means none.
-Read them with the parser's `is_multilabel=true`. They may be marks as above, a row for each label, a list
-such as `['cat', 'dog']`, or a cell or folder's name such as `No Finding|Mass`. Cells are split at the first
-of `|`, `;` and `,` that any has. Otherwise they are split at spaces if their words also occur in other
-combinations, so `polar bear` stays whole. So does any name in `--classes`.
-
-**No labels.** Read such records in the mode `predict`. `--labels=none` ignores folders and columns of labels.
-
-**What becomes of each file.** The content decides, not the extension. Each image is decoded once, so damage
-shows now and not in training. Colour profiles are not applied.
-
-| File | Becomes |
-| --- | --- |
-| JPEG (CMYK too), PNG (palette and 16-bit too), GIF, WebP | The same bytes |
-| A photo with an EXIF orientation | Turned upright. A JPEG is encoded anew at quality 95 |
-| An image with transparent pixels | A PNG of it on white. TensorFlow would show the hidden colours |
-| TIFF, BMP, PPM, JPEG 2000 | An 8-bit PNG of the first page. Of 16 bits the upper 8 are kept |
-| AVIF, if your Pillow reads it | A JPEG of quality 95 |
-| Cut short, empty, missing, or no image | Left out, and listed with the cause |
-| HEIC, DICOM, a 12-bit JPEG, floating-point pixels | Left out, and listed with the cause |
-| Over 178,956,970 pixels in a frame, where TensorFlow's decoder stops | Left out before it is decoded |
-
-Losing more than `--max_left_out`, or all images of a class, is an error. `--max_left_out=1` allows both.
 """
 
 import dataclasses

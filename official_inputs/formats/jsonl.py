@@ -5,20 +5,6 @@ Usage: official-inputs convert jsonl --input=train.jsonl --output=PREFIX [--labe
 Each key becomes a feature of its name, for the features parser. The images that file_name names are stored
 for the classification parser, and --tokenize writes text as `convert text` does. It writes
 PREFIX-00000-of-0000N.tfrecord, PREFIX_schema.json, PREFIX_vocabulary.json and any PREFIX_classes.txt.
-
----
-
-It has the flags of `convert parquet`, and its rules for columns and images.
-
-- Each line is one object, in UTF-8. Blank lines, a byte-order mark and any line ends make no difference. A
-  file that is one array of objects is read too.
-- A file may end in `.gz`, `.bz2`, `.lz4` or `.zst`.
-- Types are found from all lines, and one fraction makes a key's numbers floats. `NaN` and a key that a line
-  lacks count as `null`. `Infinity` is refused.
-- A line that is not JSON, a key given twice, or a key that changes its type stops the conversion, with the
-  line's number. `--text=KEY` stores such a key as text, and `--drop=KEY` leaves it out.
-- Every record gets every key. So over 1,000 keys, of which a line has fewer than one in a hundred, are
-  refused. That happens where ids or words are an object's keys: name the object with `--text` or `--drop`.
 """
 
 import bisect

@@ -5,42 +5,6 @@ Usage: official-inputs convert parquet --input='data/train-*.parquet' --output=P
 Each column becomes a feature of its name, for the features parser. A column of images and its classes are
 stored for the classification parser, and --tokenize writes text as `convert text` does. It writes
 PREFIX-00000-of-0000N.tfrecord, PREFIX_schema.json, PREFIX_vocabulary.json and any PREFIX_classes.txt.
-
----
-
-docs/guides/read-parquet-and-jsonl.md has examples. The rules of `convert csv` for other splits, many rows to
-a record and numbers that float32 can't tell apart hold here too. `--label`, `--categorical`, `--scale` and
-`--text` apply to each value of a list.
-
-**The input.** It is local, and is read a few megabytes at a time.
-
-- Arrow and Feather files are read too, and so is a folder from Hugging Face's `save_to_disk`.
-- A folder's name such as `year=2024` becomes a column.
-- A pandas index with a name is a column. One without is left out.
-- The folder of a Delta Lake, Hudi or Iceberg table is refused, since its files also hold deleted rows.
-
-**What each column becomes.**
-
-- Whole numbers and booleans are int64. So are durations, in the column's own unit.
-- Floats and decimals are float32, which keeps about seven digits. `--text` keeps all.
-- Text and bytes keep their bytes. Text that looks like a number stays text.
-- Dates and times are text, such as `2020-01-31 12:00:00.000Z`. A time with a zone is in UTC.
-- A list or a tensor has its values one after another. The schema has each length that all training rows
-  share, and otherwise -1. Lists of lists of several lengths also get the inner lengths, as `NAME_lengths`.
-- A struct gives a feature for each field, such as `answers/text`. A list of structs gives a list for each
-  field, and a map `NAME/key` and `NAME/value`.
-- A null or a NaN is 0 or empty text. If the training data has any, each split also gets `NAME_is_blank`,
-  which is 1 there. A null list is empty.
-
-**Images.** An image and its label are stored as `convert images` stores them, beside the other columns.
-
-- The image is a Hugging Face `Image`, a column of image files' bytes, or paths under `file_name`, `image`,
-  `img` or `image_path`. Paths start from the table's folder. `--image` chooses another.
-- The label is a `ClassLabel`, or a column named `label`, `labels` or `class`. `--label` chooses another. A
-  list gives several labels, and lists of 0 and 1 that are equally long mark the classes.
-- A row that lacks its image or its label is left out, and listed. If every label is -1, as in test sets, the
-  records have none.
-- Boxes and masks are kept as plain columns, and `--short_side` doesn't resize them.
 """
 
 import contextlib

@@ -4,35 +4,6 @@ Usage: official-inputs convert records --input=FILES --output=PREFIX [--short_si
 
 It keeps every record and feature, and their order. Sizes, areas and masks follow the image.
 With --tokenize or --ids, it instead writes one feature's text or token ids as `convert text` does.
-
----
-
-It prints the sizes before and after. The files that a converter wrote beside the shards come along. A run
-on the new files may have another order, so switch between runs and not within one. For `--tokenize` and
-`--ids`, the rules are under `convert text`.
-
-**Without `--short_side` and `--quality`**, records of any kind are resharded and decompressed, and keep their
-bytes.
-
-**With either**, it writes the JPEGs that decode fastest: baseline, with 4:2:0 colour. Records in the layouts
-of Model Garden, the Object Detection API and TFDS change like this, and the parsers read them with no option:
-
-- `image/encoded` or `image` becomes smaller, in 8-bit grey or colour. As in the parsers, alpha and EXIF
-  orientation are ignored.
-- `image/height`, `width`, `format`, `channels` and `key/sha256` are those of the new image.
-- `image/object/area` and `objects/area` are scaled with the image.
-- A PNG of the image's size, under any key, and a numerical `mask` are resized by nearest neighbour, so ids
-  stay ids. A mask thinner than a new pixel may vanish.
-- Normalised boxes and keypoints, and all else, stay the same. Features of your own that count pixels are not
-  scaled.
-
-A record that can't be shrunk rightly is copied as it is, and listed: one with a damaged image, with boxes in
-pixels, or with a 16-bit image that uses only its lower bits.
-
-**For COCO evaluation, keep the original validation records.** Predicted boxes are in the stored image's
-pixels, so against an annotation file made for the old sizes, the scores are wrong and far too low. Without
-`annotation_file`, the shrunk records are their own ground truth and agree with themselves. But more objects
-then count as small, and the scores can't be compared with published ones.
 """
 
 import dataclasses

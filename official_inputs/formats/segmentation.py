@@ -5,54 +5,6 @@ Usage: official-inputs convert segmentation --input=FOLDER --output=PREFIX [--sp
 It finds the folders of images and masks, or takes them as --images and --masks. It writes
 PREFIX-00000-of-0000N.tfrecord, PREFIX_classes.txt and PREFIX_mask_values.csv, and prints the labels. To name,
 join or ignore classes, edit that table and convert again with it as --classes.
-
----
-
-**The records** have Model Garden's keys: `image/encoded`, `image/format`, `image/filename`, `image/height`,
-`image/width`, `image/segmentation/class/encoded` and `image/segmentation/class/format`. The mask is an 8-bit
-grey PNG of labels, in which 255 marks pixels to ignore, so there can be 255 classes.
-
-**The folder** may have `images` beside `masks` or the like, Pascal VOC's or Cityscapes' layout, or `7.jpg`
-beside `7_mask.png`. Splits are folders above or below those, such as `train` and `val`, or VOC's `ImageSets`.
-A `_classes.csv`, `labelmap.txt` or `class_dict.csv` in it is taken as `--classes`.
-
-**An image's mask** has its name, with any extension. Where the names differ, words that most names of only
-one side have don't count. So `7_sat.jpg` goes with `7_mask.png`, and `img7.jpg` with `seg7.png`. If that
-doesn't decide, pass `--mask_suffix` or `--image_suffix`. Subfolders on both sides must agree. An image with
-no mask, a mask with no image, a mask of another size and a TIFF mask of several pages are left out.
-
-**What the values mean** without `--classes`:
-
-| The masks have | The labels are |
-| --- | --- |
-| Grey values of 8 or 16 bits, in one channel or three | Those values. 255 is ignored |
-| Only black and white, also in a palette | 0 and 1. A mask with stray pixels is left out |
-| A palette | Its indexes. If the palettes differ from file to file, its colours count |
-| Colours | Numbered in sorted order: transparent, the greys from black up, then the others |
-| Pascal VOC's colours | Its labels, with its borders ignored |
-
-Where two readings fit, it stops and asks for `--classes` or `--threshold`:
-
-- A few greys that are far apart, such as 0, 128 and 255, or values above 255.
-- Edges that were smoothed, and JPEG files.
-- Some masks black and white and others with labels, or some grey and others in colour.
-
-**`--classes`** takes any of these forms. A table is a CSV file, and may have a header.
-
-| Form | A line |
-| --- | --- |
-| Only names, for the values 0, 1, 2 and so on | `road` |
-| A value and a name, in either order, as in Roboflow's `_classes.csv` | `7,road` |
-| A colour and a name, in either order, as in CamVid | `#804080,road`, `road,128,64,128`, `128 64 128 road` |
-| The same with colons, as in CVAT's `labelmap.txt` | `road:128,64,128::` |
-| A value, a name and a colour | `7,road,128,64,128` |
-
-Labels count from 0, in the order of the values, or for colours in that of the lines. Lines with the same name
-share a label. The name `ignore` gives 255, and so does the value 255 if no line has it. With two classes, 0
-and 1, white is 1. An apostrophe keeps a name such as `'=1+1` from being a formula, and is no part of it.
-
-A mask with a value that the file lacks is left out. If over a tenth of the masks have that value, the
-conversion stops.
 """
 
 import collections

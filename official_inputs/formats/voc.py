@@ -3,20 +3,6 @@
 Usage: official-inputs convert voc FOLDER --output=PREFIX [--split=train]
 
 It writes PREFIX-00000-of-0000N.tfrecord and PREFIX_label_map.pbtxt, and lists what it leaves out.
-
----
-
-The records, and what is left out, are as for `convert coco`.
-
-- The XML files are in `Annotations`, or anywhere below the folder. The images lie beside them, or in a folder
-  such as `JPEGImages` or `images`. `--annotations` and `--images` name other places.
-- The splits are the lists in `ImageSets/Main`, or folders such as `train` and `valid`. If there are several,
-  `--split` has to choose.
-- Class names are numbered from 1 in sorted order, over the XML files of all image sets.
-- A file goes with the image of the same name, or else with the one in its `<filename>`.
-- Coordinates are taken as they stand. A box with CVAT's attribute `rotation` becomes the upright box around
-  the turned one.
-- `difficult` is stored, and such an object counts neither for nor against a model.
 """
 
 import collections

@@ -4,40 +4,6 @@ Usage: official-inputs convert webdataset --input='train-{000..099}.tar' --outpu
 
 It writes PREFIX-00000-of-0000N.tfrecord, in the samples' order, and lists what it leaves out. An image and
 its label get the keys that the classification parser reads, and other files those of their extensions.
-
----
-
-The tar files may be compressed with gzip, bzip2 or xz, and may lie in a bucket. They are read twice: first
-for each feature's kind and the classes. docs/guides/read-webdataset.md has an example.
-
-**What each file becomes.** A sample's name ends at the first dot of a file's name, and the rest is the
-*field*. The name is stored as `__key__`. Samples need no photo.
-
-- The photo (`jpg`, `png`, `webp` and so on) and its label are stored as `convert images` stores them.
-- `cls`, `cls2`, `class`, `count`, `index`, `inx` and `id` are a number, or else the text.
-- `json` gives a feature for each value, such as `json/size/width`. A list of like objects gives a list for
-  each of their keys, and a list of equally long lists one flat list. `null` leaves the feature out.
-- `npy` and `npz` give the values one after another, as `npy` or `npz/NAME`. With several axes, there is
-  `npy/shape` too.
-- Any of these with `.gz` is unpacked first.
-- Any other field, such as `txt`, `flac` or `seg.png`, keeps its bytes. Pickles are never loaded.
-
-A feature has one kind in all records. Whole numbers become float32 if any sample has a fraction there. Some
-values are stored in bytes, as the file or the value's JSON: a mix of numbers and text, lists of uneven lists,
-and numbers that float32 can't tell apart, such as timestamps.
-
-**Labels.** By default the label is the first there is of `cls`, `class`, `json/label`, `json/labels`,
-`json/class` and `json/cls`, or else the only field like `output.cls`. A list, such as `[0, 2]`, gives several
-labels. -1 is no label, and if all are -1, as in a test set, the field stays a plain feature.
-
-**Faults.** A sample that lacks the photo or the label that others have, or has a damaged file, is left out
-and listed. Hidden files, such as macOS's `._001.jpg`, are passed over. The conversion stops if:
-
-- A tar file is cut short or has a damaged header, or one is missing among those numbered from `000`.
-- A sample's files are not neighbours, as after a plain `tar cf`. Pack with `tar --sort=name`.
-- Names have a dot before the extension, like `cat.17.jpg`, whose sample would be `cat`. Rename them.
-- A sample has both `jpg` and `png`, and there is no `--image_field`. Of `jpg` and `seg.png`, it takes the
-  first.
 """
 
 import collections

@@ -4,38 +4,6 @@ Usage: official-inputs convert yolo data.yaml --split=train --output=PREFIX
 
 It writes PREFIX-00000-of-0000N.tfrecord and PREFIX_label_map.pbtxt, and lists what it leaves out.
 Class 0 becomes 1, since 0 is the background in records. An image with no label file has no objects.
-
----
-
-The records are as for `convert coco`. Photos are turned by their EXIF data, as Ultralytics turns them.
-
-**Finding the files.** The input is a `data.yaml`, Darknet's `.data` file, a list of images or a folder. The
-label files are in the images' folder with `labels` in place of `images`, or else beside the images. Paths
-from another machine, such as `/content/pets/train/images`, are looked for beside the input. A `download:`
-entry is never run.
-
-**The classes' names** are those in the input, or else in a `classes.txt`, `*.names` or `_darknet.labels`
-beside it. If the folders have lists of their own that differ, each folder's numbers go by its list, and the
-classes are joined by name. `--classes` gives one list for all.
-
-**What each line of a label file becomes.**
-
-- A class, the centre's x and y, the width and the height, as fractions of the image: a box.
-- A class and three or more points, of a polygon or a turned box: a mask with its area, and the box around it.
-  Plain boxes in such a set get no mask.
-- A box and keypoints, with `kpt_shape` in `data.yaml`: the box.
-- The same as another line: one object.
-- Pixels in place of fractions, a score at the end, several boxes, or a class with no name: left out, and
-  listed. So are a label file with no image, and two images with one label file.
-
-**It stops** if:
-
-- More than `--max_unlabelled` of the images have no label file, except in a test split that has none at all.
-  An empty file says that an image shows only background.
-- The split has the images of `train`.
-- `nc` is not the number of names, or the labels seem to count from 1.
-- Over a fifth of the boxes reach outside their images, as corners taken for a centre do, or all polygons look
-  like a box and keypoints. `--trust_labels` confirms that they are right.
 """
 
 import collections

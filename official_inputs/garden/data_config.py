@@ -24,35 +24,40 @@ class ConvertOptions(OpenConfig):
 class InputFields(config_definitions.DataConfig):
     """Model Garden's fields, and those of `InputFn` and `TFRecords` that it lacks.
 
-    Attributes:
+    Args:
         params: The parser's options, beyond those that the task takes from its other fields. Validation
             inherits those of training.
         remainder: "partial", "pad" or "drop", as for `InputFn`. It takes the place of `drop_remainder`.
-        num_examples: Uses only this many of the first records.
+        num_examples: As for `InputFn`.
         holdout: A count or a fraction. Training takes the rest of the records, and validation those held.
             Give both configs the same path and the same `holdout`.
         split: The one to take, where `input_path` has several. For data that is no records, `train` takes
             the training split by itself, and the validation split if there is one.
-        index: The folder for the index, as for `TFRecords`. It goes with `tfds_name` too.
-        block_bytes: How many neighbouring bytes are read together. Likewise.
-        rows_per_record: The rows that each record holds.
-        on_error: "raise" names a bad record, and "skip" logs it and goes on.
+        index: As for `TFRecords`.
+        block_bytes: As for `TFRecords`.
+        rows_per_record: As for `TFRecords`.
+        on_error: As for `InputFn`.
         bucket_lengths: The lengths of a `Bucket`, or "auto" to choose them. Left empty, there is none.
         bucket_window: Its window. With "auto" that is chosen too, unless this is changed.
         enable_round_robin_tf_data_service: Model Garden's name for `ordered_tf_data_service`. It uses no
             `tf_data_service_job_name`.
-        threads: The size of a private thread pool.
-        native: As for `InputFn`: false gives a plain graph.
-        cache_short_side, cache_folder: With `cache: decoded`, the `short_side` and `folder` of `Decoded`.
-            0 doesn't shrink. Under `train`, validation takes training's, and so do `predict` and `export`.
-        local_copy: A folder on this machine to copy remote files to, as for `TFRecords` and `Tfds`.
+        threads: As for `InputFn`.
+        native: As for `InputFn`.
+        cache_short_side: With `cache: decoded`, the `short_side` of `Decoded`. 0 doesn't shrink. Under
+            `train`, validation takes training's, and so do `predict` and `export`.
+        cache_folder: Its `folder`.
+        local_copy: As for `TFRecords`.
         group: With `holdout`, a feature's key. Records with the same value stay on one side. Left open, it is
             a column of people, such as `patient`, if there is one. `false` splits without groups.
-        stratify: With `holdout`, a feature's key. Each of its values is split in proportion.
+        stratify: As for `holdout`.
         exact: As for a source's `holdout`. Left open, it is on only for so few records or groups that a side
             would otherwise be empty, or off its size by more than a factor of two.
-        classes, labels, images, path_column, label_column: As for `Images`, if `input_path` is one folder or
-            list of images. Validation images take the training data's classes, and a list its columns too.
+        classes: As for `Images`. Validation images take the training data's classes, and a list its columns
+            too.
+        labels: As for `Images`.
+        images: As for `Images`.
+        path_column: As for `Images`.
+        label_column: As for `Images`.
         ordered_tf_data_service: The `ordered` of `Service`: the batches of a local run, in their order. It is
             on unless there is a `tf_data_service_job_name`.
         parser_name: A registered parser, which takes the place of the task's own. It is given the mode, and
@@ -62,7 +67,8 @@ class InputFields(config_definitions.DataConfig):
         convert: For an `input_path` that is no records, the arguments of `Converted`, such as `format` and
             `label`. `like` is a path, and for validation by default the training data.
         weights: With a dict as `input_path` or `tfds_name`, the weight of each key in a `Mix`.
-        balanced, balanced_power: In training, the `by` and `power` of each source's `balanced`.
+        balanced: In training, the `by` of each source's `balanced`.
+        balanced_power: Its `power`.
         changes: In training, a list of [changes](docs/guides/change-a-run.md#from-a-config). Each has a
             `step`, and any of `global_batch_size`, `input_path`, `weights`, `without` and `params`.
     """

@@ -47,7 +47,8 @@ class Trainer(base_trainer.Trainer):
     which it waited for input. It is not measured on a TPU.
 
     Args:
-        *args, **kwargs: Those of Model Garden's `Trainer`.
+        *args: Those of Model Garden's `Trainer`.
+        **kwargs: Likewise.
         model_dir: The folder of the checkpoints, where it keeps the input's fingerprint and what is held out.
             By default the task's `logging_dir`.
         allow_changed_input: Goes on from a checkpoint although the input has changed in a way that

@@ -108,7 +108,8 @@ class TranslationTask(OwnInputs, translation.TranslationTask):
 
     Args:
         params: The config.
-        logging_dir, name: As for any task of Model Garden's.
+        logging_dir: As for any task of Model Garden's.
+        name: Likewise.
     """
 
     parser_name = "translation"

@@ -30,7 +30,7 @@ class AutoAugment:
 
     The policies are read from Model Garden, so a [lean install](docs/guides/install.md) lacks them.
 
-    Attributes:
+    Args:
         augmentation_name: The policy: `v0`, `simple`, `reduced_imagenet`, `reduced_cifar10`, `svhn`, `vit`,
             `panoptic_deeplab_policy` or `deit3_three_augment`. The detection parsers also take
             `detection_v0`.

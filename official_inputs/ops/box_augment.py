@@ -84,7 +84,7 @@ class AutoAugmentWithBoxes(autoaugment.AutoAugment):
 class SsdCropCase:
     """One way for `SsdRandomCrop` to crop.
 
-    Attributes:
+    Args:
         min_object_covered: The crop holds at least this share of some object's box.
         min_box_overlap: An object is dropped if less than this share of its box is in the crop.
         prob_to_apply: The chance that the image is cropped at all.
@@ -105,7 +105,7 @@ class SsdRandomCrop:
 
     The first row of `image_info` is then the crop's size. It doesn't go with `reduce_jpeg`.
 
-    Attributes:
+    Args:
         ssd_random_crop_params: A list of dicts with the options of `SsdCropCase`, of which each image gets
             one at random. The default has seven, whose `min_object_covered` is 0, 0.1, 0.3, 0.5, 0.7, 0.9 and
             1.
@@ -152,8 +152,9 @@ class SsdRandomCrop:
 class RandJpegQuality:
     """Compresses some images anew. The options and their defaults are Model Garden's.
 
-    Attributes:
-        min_quality, max_quality: The range of the JPEG quality, within 0 to 100.
+    Args:
+        min_quality: The lowest JPEG quality, from 0.
+        max_quality: The highest, up to 100.
         prob_to_apply: The share of images that are compressed.
     """
 

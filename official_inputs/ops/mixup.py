@@ -17,7 +17,7 @@ class MixupAndCutmix:
     Since it mixes within a replica's batch, its results differ on another topology. The options and their
     defaults are Model Garden's.
 
-    Attributes:
+    Args:
         mixup_alpha: The parameter of the beta distribution that gives the shares of two blended images. 0
             turns mixup off.
         cutmix_alpha: The same for CutMix, which pastes a box of one image into the other.

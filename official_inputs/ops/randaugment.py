@@ -97,7 +97,7 @@ class RandAugment:
     `Contrast`, `Brightness`, `Sharpness`, `ShearX`, `ShearY`, `TranslateX`, `TranslateY`, `Cutout` and
     `SolarizeAdd`. Doing nothing is one more choice.
 
-    Attributes:
+    Args:
         num_layers: How many operations each image gets.
         magnitude: Their strength, of which 10 is the full one.
         magnitude_std: The deviation of normal noise on each operation's magnitude.

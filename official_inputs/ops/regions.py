@@ -77,12 +77,14 @@ def cutout(image: tf.Tensor, centre: tf.Tensor, half_side: tf.Tensor) -> tf.Tens
 class RandomErasing:
     """Covers random rectangles of an image with noise. The options and their defaults are Model Garden's.
 
-    Attributes:
+    Args:
         probability: The share of images that get any.
-        min_area, max_area: The range of a rectangle's share of the image.
+        min_area: A rectangle's least share of the image.
+        max_area: Its largest share.
         min_aspect: The least of a rectangle's height over its width.
         max_aspect: The most of that. By default `1 / min_aspect`.
-        min_count, max_count: The range of the number of rectangles.
+        min_count: The fewest rectangles.
+        max_count: The most.
         trials: How many rectangles are drawn to find one that fits into the image.
     """
 

@@ -87,7 +87,7 @@ class Parser:
     `[R * width]`. They come out as `[batch, ...]` and `[batch, width]`, and that is what a `batch` function
     after it gets. A `batch` function alone gets the serialized records, and returns R rows for each.
 
-    Attributes:
+    Args:
         each: Gets one serialized record, or one example of `Arrays` or an `Indexable`.
         python: Gets what `each` returned, or else a record's features as a dict, or the source's own example.
         batch: Gets a replica's rows stacked: what `each` returned, or else the serialized records.

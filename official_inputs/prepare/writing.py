@@ -47,7 +47,7 @@ def write(
     The shards appear together at the end, or not at all. Their numbers of records differ by at most one. To
     even them out, the records are written a second time, unless there is one shard or you give a list and
     `num_shards`. A call that takes more than a second shows its progress.
-    docs/guides/write-your-own-records.md has an example.
+
 
     A record holds a flat list of int64, float32 or bytes for each key:
 

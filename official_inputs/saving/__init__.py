@@ -1,1 +1,1 @@
-"""A whole pipeline as one file, which runs with TensorFlow alone (docs/guides/export.md)."""
+"""A whole pipeline as one file, which runs with TensorFlow alone (docs/guides/save-a-pipeline.md)."""

@@ -35,63 +35,28 @@ class Service:
     its hosts.
 
     **With `ordered=False` or a `job_name`,** training gets batches as the workers finish them. Evaluation and
-    prediction stay in order. Near an epoch's end, some batches of the next come early, and a short last step
-    may come before others. Steps differ between runs and host counts, `records_at` is refused, and a `Bucket`
-    doesn't give all replicas one length. A resume is approximate: about a split for each worker was under
-    way, so some records are repeated and as many left out.
+    prediction stay in order. Steps then differ between runs, `records_at` is refused, and a `Bucket` doesn't
+    give all replicas one length. After a resume, some records are repeated and as many left out. A built-in
+    image parser sends uint8, which the trainer normalises, so a pixel differs by up to half a grey level. One
+    that is extended with `then`, or that mixes or erases images, sends what it returns.
 
-    A built-in image parser then stops at uint8 on the workers, and the trainer normalises and casts the whole
-    batch. Shapes and types are as in a local run. A pixel differs by at most half a grey level, which is
-    0.009 after the usual normalising. What bicubic resizing overshoots beyond 0 or 255 is clipped. A parser
-    that is extended with `then`, or that mixes or erases images after normalising, sends what it returns.
+    **Memory.** In order, batches that come early wait in the trainer. For each worker, that takes up to 256
+    MiB, or 16 batches, or two steps or windows of a `Bucket`, whichever is most.
 
-    **Splits.** The dispatcher hands out *splits*, ranges of steps, to whichever worker is free. A split is
-    four times what a reader fetches at once, or an eighth of an epoch if that is less: 1,024 photos, or up to
-    1.6 million small records. It has at least 8 steps, and under `Bucket` at least 4 whole windows.
+    **Sharing a job.** Trainers with the same `job_name` and the same input each take batches from one job, as
+    fast as they can. The hosts of one strategy with finite `epochs` still get a share each. A named job
+    outlives its trainers by 5 to 15 minutes. Until then a later `fn()` continues it, or fails if it is
+    finished. Iterating over one dataset again starts the job again. What a trainer has fetched and not used
+    is lost with it. When a worker dies:
 
-    **Overdue batches.** A batch is overdue when the *lead* has overtaken it: two splits or 16 batches for
-    each worker, and at least 256 in all. Near the end of a run, it is overdue once a worker has run out of
-    work and no batch has come for a twentieth of `timeout`, or for a quarter of it before the first batch.
-    The trainer then makes the rest of that split, and drops the worker's copies if they come after all.
+    - If the job has had one trainer, nothing is lost. If another joins later and the worker was only slow,
+      some batches may come twice.
+    - If it is shared and endless, what that worker owed is left out of this epoch.
+    - If it is shared and finite, each trainer gets an error after `timeout`.
 
-    **Memory in order.** Batches that come early wait in the trainer's memory, which holds no more than the
-    lead. To keep that small, a split is cut to 128 MiB of batches, but not below one step or one window of a
-    `Bucket`, and the lead's least 256 batches are cut to 256 MiB. Where shapes vary, a batch is taken to be
-    as large as its records.
-
-    | Batches | Each host holds at most, for each worker |
-    | --- | --- |
-    | Up to 16 MiB | 256 MiB, and usually half of that |
-    | Larger | 16 batches |
-    | If one step or window is larger than that | Two steps or windows |
-
-    **Who shares a job.** A *job* is the batches that the service makes for one or more trainers.
-
-    | Trainers | Job |
-    | --- | --- |
-    | With no `job_name`, or not training | One for each iterator, with its host's share |
-    | With a `job_name` | One, from which each takes batches as fast as it can |
-    | Hosts of one strategy, with finite `epochs` | Each its own share even with a name, so all get as many |
-    | `ParameterServerStrategy` | One for all its workers, with or without a name |
-
-    Trainers share a job only if both the name and the input are the same. The input is the records, the
-    arguments that decide the batches, the start step, and what the parser computes: its ops, constants and
-    tables. The seeds of stateful random ops don't count, so neither does a process's global seed.
-
-    A named job outlives its trainers by 5 to 15 minutes. Until then a later `fn()` continues it, and a
-    trainer that finds it finished gets a `tf.errors.OpError`. Iterating over one dataset again starts the job
-    again, for all trainers that do so. What a trainer has fetched and not used is lost with it, unnoticed.
-    And a trainer that shares a job can't tell a lost batch from one that another got. So when a worker dies:
-
-    - If the job has had one trainer, which got its first batch, nothing is lost. The trainer waits a
-      twentieth of `timeout` before it stands in. If another joins later and the worker was only slow, those
-      batches may come twice.
-    - If it is shared and endless, the rest of that worker's split is left out of this epoch.
-    - If it is shared and finite, each trainer gets an error after `timeout` that says how many were sent.
-
-    `ParameterServerStrategy` has no order, so it needs `ordered=False` or a `job_name`. Evaluation is refused
-    under it: evaluate the checkpoints in another process. So is `BackupAndResume`: use Keras's
-    `BackupAndRestore` with a `job_name`.
+    `ParameterServerStrategy` has no order, so it needs `ordered=False` or a `job_name`, and its workers share
+    one job. Evaluation is refused under it: evaluate the checkpoints in another process. So is
+    `BackupAndResume`: use Keras's `BackupAndRestore` with a `job_name`.
 
     Args:
         address: The dispatcher's `HOST:PORT`, with or without `grpc://`.

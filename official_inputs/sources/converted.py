@@ -42,8 +42,8 @@ class Converted(TFRecords):
         format: A converter's name, such as "csv" or "coco". By default it is found from the files.
         like: The training source. This one takes its class ids, vocabularies, scaling and tokenizer, and the
             options that it was converted with.
-        **options: The converter's flags (docs/reference/commands.md), such as `split="train"`, `label="y"` or
-            `rows_per_record=100`.
+        **options: The converter's flags (docs/reference/converters.md), such as `split="train"`, `label="y"`
+            or `rows_per_record=100`.
 
     Raises:
         DataError: The input can't be understood, too much of it is damaged, or an option is wrong.

@@ -36,7 +36,7 @@ class Images(IndexedSource):
     images from all over the source, so that it gets every class.
 
     It is an indexed source, and keeps every promise. The rules for folders, lists, labels and kinds of file
-    are those of `convert images`, in docs/reference/commands.md. docs/guides/read-images.md has examples.
+    are those of `convert images`, in docs/reference/converters.md#images.
 
     The first start decodes each file once, on all cores, and keeps what it learns in the index folder:
     `$OFFICIAL_INPUTS_CACHE`, or `~/.cache/official_inputs`. A later start lists the folder, and opens only

@@ -250,7 +250,10 @@ class IndexedSource(Source):
 
         Args:
             k: The number of folds.
-            seed, group, stratify, exact: As for `holdout`.
+            seed: As for `holdout`.
+            group: As for `holdout`.
+            stratify: As for `holdout`.
+            exact: As for `holdout`.
 
         Returns:
             A list of `k` pairs `(rest, held)`.

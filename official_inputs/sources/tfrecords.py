@@ -34,39 +34,19 @@ class TFRecords(IndexedSource):
     pattern whose files are named for several splits: give `split`. So are the files of two converted sets
     whose labels or ids differ in meaning.
 
-    **The index.** Making a source scans the headers of each file that is new, or whose size or time has
-    changed. The index has one small entry for each file, by its path, and never lies beside the data. Hosts
-    may build it at once. If its folder can't be written, a warning says so, and each run scans again. Where
-    the entries come to more than 64 MiB, at about 50 million records, they stay on disk. The first start then
-    works out where each block begins, and stores that beside them. `official-inputs index` does so too, for
-    the set of files that it is given.
+    **The index.** Making a source scans each file that is new, or whose size or times have changed, as after
+    `chmod` or a copy. The index never lies beside the data, and hosts may build it at once. If its folder
+    can't be written, a warning says so, and each run scans again.
 
-    A file that is rewritten with its old size and time is noticed too, by its time of last change (`ctime`).
-    That also moves with `chmod` or a copy, as an object's time does with its metadata. Each costs one scan.
+    **The shuffle** is perfect for up to about 100,000 small records, and on a local disk for up to 2 million
+    records of over 32 KiB. Otherwise neighbouring records are read together, in blocks ([The
+    order](docs/order.md#blocks)). So write remote or compressed records in random order, and into many files.
 
-    **Blocks.** Neighbouring records are read and shuffled together, in blocks (docs/order.md). Data of up to
-    about 100,000 small records is always shuffled perfectly.
+    **Don't change a file during a run.** As each epoch begins, each file's first and last records are
+    compared with what they were, and a replaced file stops the run. That misses:
 
-    | Storage | Default block | Shuffle |
-    | --- | --- | --- |
-    | Local, records over 32 KiB | One record | Perfect up to 2 million records. Beyond that, blocks grow |
-    | Local, smaller records | Up to 64 KiB or 128 records | Up to 3,072 scattered blocks at a time |
-    | Remote, such as `gs://` | 64 MiB | Up to 64 blocks are read side by side |
-    | Compressed | The whole file | Up to 64 files are read side by side |
-
-    In training, an epoch's blocks are dealt to *lanes*, which give records in turn. There are up to 768 on a
-    local disk, and a power of two up to 64 for remote or compressed files. A host reads only what it uses if
-    the number of hosts divides the number of lanes. Other numbers are correct, but read more. In evaluation
-    and in a `Mix`, each host may read every block. One-record blocks never read too much.
-
-    **A file that is replaced during a run.** As each epoch begins, each file's first and last records are
-    compared with what they were when the first dataset was made. A file that has been replaced stops the run,
-    by name. Until then its records are given as they are now. No TensorFlow op gives a file's time, and to
-    compare every byte would mean reading twice. So this misses:
-
-    - An edit that leaves those records as they were. Of a remote file only the last is read, since the first
-      costs 64 MiB. Of a compressed file only the first is, since no seek reaches the last. So one that is
-      both is not checked. Of a local source of over 50 million records, only the first are.
+    - An edit that keeps those records. Of a remote file only the last is compared, and of a compressed file
+      or a source of over 50 million records only the first.
     - A file of fewer than 50 records that average over 1 MiB, or over 4 KiB if it is remote.
     - All but 1,024 evenly spread files of a larger source.
 
@@ -84,14 +64,11 @@ class TFRecords(IndexedSource):
             `num_examples` and `steps_per_epoch` count rows, and a replica's batch must be a multiple of this.
             `len`, subsets and `records_at` count records. The table parsers make the rows themselves, and
             `Parser` says what one of your own has to do.
-        local_copy: A folder of this machine. The files are copied there now, eight at a time, and read there.
-            It also takes schemes that TensorFlow lacks, such as `s3://`, if fsspec's package for them is
-            installed. A later source compares the originals' sizes and times, and fetches only those that
-            have changed, for which on `gs://` a change of metadata counts too. A copy that was killed
-            continues where it stopped. Processes that name one folder share the work, and fetch each file
-            once. If the disk is too small, an error says how much is needed before anything is fetched. The
-            copy of a deleted original is no longer read, and stays until you delete it. No copy has wider
-            rights than its original, and that of a remote file is for its owner alone.
+        local_copy: A folder of this machine. The files are copied there now, and read there. It also takes
+            fsspec's schemes, such as `s3://`. A later source fetches only files whose size or time has
+            changed, and a copy that was killed continues. Processes that name one folder share the work. A
+            disk that is too small is refused first. The copy of a deleted original stays until you delete it.
+            No copy has wider rights than its original, and that of a remote file is for its owner alone.
 
     Raises:
         DataError: A file is missing, can't be read, is cut short or is not a TFRecord file.

@@ -12,7 +12,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 import official_inputs as oi
 from tests.backends.lightning_job import BATCH, EPOCHS, RECORDS, Model, loaders, trainer
 from tests.backends.test_jobs import outputs_of, python
-from tests.support import batches, to_number, write_numbered
+from tests.docs.pages import ROOT, blocks_of
+from tests.support import batches, to_number, write_numbered, write_pictures
 
 # Lightning warns of the folders that hold checkpoints.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
@@ -144,3 +145,13 @@ def test_two_processes_killed_in_mid_epoch_end_with_an_unbroken_runs_weights(dat
     assert joined(records_by_epoch(each["steps"]) for each in unbroken) == [EVERY_RECORD] * EPOCHS
     assert joined(each["validations"][1:] for each in unbroken) == [EVERY_RECORD] * EPOCHS
     assert joined(each["validations"] for each in broken) == [EVERY_RECORD] * 2
+
+
+def test_the_guides_program_trains_on_two_processes(tmp_path, monkeypatch):
+    (program,) = blocks_of(ROOT / "docs/guides/train-with-lightning.md")
+    monkeypatch.chdir(tmp_path)
+    write_pictures("data/train-0", 640, classes=3)
+    write_pictures("data/validation-0", 5, classes=3)
+    (tmp_path / "program.py").write_text(program.code)
+    outputs_of(python(tmp_path / "program.py"))
+    assert [path.name for path in tmp_path.glob("run/epoch*")] == ["epoch=9-step=100.ckpt"]

@@ -19,6 +19,8 @@ from tests.convert.support import image_sets_of_the_manual, write_files
 from tests.small_tokenizers import END, like_gpt2
 from tests.support import encode, example, picture, write_pictures, write_records
 
+SIDES = ("train", "validation")
+
 
 def coco_files(count):
     """`instances.json` and its images, each with one box."""
@@ -34,15 +36,23 @@ def coco_files(count):
 
 def write_raw_files():
     """What the converters read."""
-    clicks = ("\t".join(map(str, [n % 2, *range(n, n + 13), *"ab" * 13])) + "\n" for n in range(50))
+    clicks = (
+        "\t".join(map(str, [n % 2, *range(n, n + 13), *["0000000a", "0000000b"] * 13])) + "\n"
+        for n in range(50)
+    )
     files = image_sets_of_the_manual() | coco_files(1) | {"train.txt": "".join(clicks)}
     for n in range(12):
         files[f"photos/class {n % 2}/{n}.jpg"] = files[f"more_photos/class {n % 2}/{n}.jpg"] = encode(
             picture(n)
         )
+    for n in range(2, 12):  # Enough to hold some out.
+        files[f"streets/images/{n}.jpg"] = encode(picture(n))
+        files[f"streets/masks/{n}.png"] = files["streets/masks/0.png"]
     files |= {name.replace("pets/", "pets/val/"): each for name, each in files.items() if "pets/" in name}
     files["pets/data.yaml"] = files.pop("pets/val/data.yaml") + "val: val/images\n"
     files["train.csv"] = files["validation.csv"] = "city,age,bought\nRome,30,yes\nLima,40,no\n"
+    opinions = "".join(f"a good one {n},{['bad', 'good'][n % 2]}\n" for n in range(40))
+    files["reviews.csv"] = files["more_reviews.csv"] = f"review,sentiment\n{opinions}"
     files["flats.csv"] = "rooms,area,price\n" + "".join(f"{n % 5},{n + 20.5},{n * 3}\n" for n in range(50))
     for n in range(6):
         with wave.open(clip := io.BytesIO(), "wb") as writer:
@@ -52,7 +62,7 @@ def write_raw_files():
     template = "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}{{ eos_token }}{% endfor %}"
     files["model/tokenizer.json"] = json.dumps(like_gpt2())
     files["model/tokenizer_config.json"] = json.dumps({"eos_token": END, "chat_template": template})
-    for name in ("web", "books", "code"):
+    for name in ("web", "books"):
         files[f"{name}.jsonl"] = "".join(
             json.dumps({"text": f"{name} " * n * 20}) + "\n" for n in range(1, 30)
         )
@@ -68,7 +78,8 @@ def write_record_files():
     write_pictures("data/validation-0", 3, classes=3)
     write_records("data/pairs-0", [example(inputs=[5, 6, 1], targets=[7, 1])])
     write_records("ratings/0", [example(user=1, stars=4.0)])
-    config = "task: {train_data: {input_path: data/train-0, global_batch_size: 2}}"
+    data = {f"{side}_data": {"input_path": f"data/{side}-0", "global_batch_size": 2} for side in SIDES}
+    config = json.dumps({"task": data | {"model": {"backbone": {"resnet": {"model_id": 10}}}}})
     write_files(pathlib.Path(), {"corpus/a.txt": "A line.\n", "my_resnet.yaml": config})
 
 

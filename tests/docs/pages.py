@@ -8,7 +8,8 @@ ROOT = pathlib.Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 _BLOCK = re.compile(
-    r"(?P<excuse><!-- not run: [^\n]* -->\s*)?^```(?P<language>python|sh|shell)\n(?P<code>.*?)^```\n"
+    r"(?P<excuse><!-- not run: [^\n]* -->\s*)?"
+    r'^```(?P<language>python|sh|shell|yaml(?= title))( title="(?P<file>.*?)")?\n(?P<code>.*?)^```\n'
     r"(\s*^```text\n(?P<printed>.*?)^```)?",
     re.MULTILINE | re.DOTALL,
 )
@@ -19,6 +20,7 @@ class Block(NamedTuple):
     code: str
     printed: str | None = None  # The `text` block that follows it at once.
     is_excused: bool = False
+    file: str | None = None  # Where the reader is to save it.
 
     def lines(self):
         """A shell block's commands."""
@@ -43,8 +45,15 @@ def _squeezed(text):
 
 def blocks_of(page):
     found = _BLOCK.finditer(page.read_text())
-    return [Block(*each.group("language", "code", "printed"), bool(each["excuse"])) for each in found]
+    return [
+        Block(*each.group("language", "code", "printed"), bool(each["excuse"]), each["file"])
+        for each in found
+    ]
 
 
 def examples_of(page):
     return [block for block in blocks_of(page) if not block.is_excused]
+
+
+def trains(page):
+    return any("official-inputs train" in block.code for block in examples_of(page))

@@ -5,6 +5,7 @@ few that are out of reach, it checks that the names, options and flags exist. Wh
 what the page says. The wording of commands and errors is free.
 """
 
+import contextlib
 import gzip
 import inspect
 import json
@@ -12,17 +13,21 @@ import pathlib
 import re
 import shlex
 import tempfile
+from unittest import mock
 
+import orbit
 import pytest
 import tokenizers
+from official.core import train_utils
 
 from compatibility import upgrades
 from compatibility.breaks import BREAKS, STEPS_OF_CASES
 from compatibility.releases import RELEASES, extract
+from official_inputs.garden import running
 from tests.convert.support import reviews, write_files
 from tests.docs import made_up
 from tests.docs.pages import ROOT, Block, blocks_of
-from tests.docs.running import cut_training_short, run_block
+from tests.docs.running import check_batch, run_block
 from tests.docs.test_names import wrong_in_command, wrong_in_python
 from tests.processes import Process
 from tests.support import encode, picture
@@ -55,6 +60,43 @@ PAGES = _released_pages()
 CHANGELOG = " ".join((ROOT / "CHANGELOG.md").read_text().split())
 
 
+class _CutShortError(Exception):
+    pass
+
+
+def cut_training_short(monkeypatch, blocks):
+    """Has `official-inputs train` check its first batch, in place of its steps.
+
+    Building a model is dear. That is done, and the model saved, only for a page that uses one, or for a task
+    of Model Garden's own, which gets our input from the trainer.
+    """
+    uses_model = any(re.search("official-inputs predict|--format=model", block.code) for block in blocks)
+
+    def trainer_if_needed(config, task, create=train_utils.create_trainer, **options):
+        if uses_model or not hasattr(task, "input_fn"):
+            return create(config, task, **options)
+        data = config.task.train_data
+        check_batch(next(iter(task.build_inputs(data))), task.input_fn(data).global_batch_size)
+        raise _CutShortError
+
+    def save_the_model(controller, *_, **__):
+        trainer = controller.trainer
+        size = trainer.input_fn_of(trainer.config.task.train_data).global_batch_size
+        check_batch(next(iter(trainer.train_dataset)), size)
+        controller.save_checkpoint()
+
+    def run(*arguments, whole=running.run, **options):
+        with (
+            mock.patch.object(train_utils, "create_trainer", trainer_if_needed),
+            mock.patch.object(orbit.Controller, "train_and_evaluate", save_the_model),
+            contextlib.suppress(_CutShortError),
+        ):
+            whole(*arguments, **options)
+        return {}
+
+    monkeypatch.setattr(running, "run", run)
+
+
 def write_more_files(text):
     """Those of the excused blocks, and sets of images that are large enough to hold some out."""
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "a": 1, "<|endoftext|>": 2}, "?"))
@@ -74,9 +116,8 @@ def write_more_files(text):
         "train.parquet": reviews(["neg", "pos"], [0, 1] * 4),
     }
     for n in range(2, 12):
-        files[f"pets/images/{n}.jpg"] = files[f"streets/images/{n}.jpg"] = encode(picture(n))
+        files[f"pets/images/{n}.jpg"] = encode(picture(n))
         files[f"pets/labels/{n}.txt"] = pathlib.Path("pets/labels/0.txt").read_text()
-        files[f"streets/masks/{n}.png"] = pathlib.Path("streets/masks/0.png").read_bytes()
     write_files(pathlib.Path(), files | made_up.coco_files(12))
 
 

@@ -7,17 +7,15 @@ import re
 import shlex
 import subprocess
 import zlib
-from unittest import mock
 
 import numpy as np
-import orbit
 import tensorflow as tf
-from official.core import train_utils
 
 import official_inputs as oi
-from official_inputs.garden import running
 from official_inputs.input_fn import is_changing
 from tests.cli.support import run_here
+from tests.docs import made_up
+from tests.docs.pages import examples_of
 
 
 def check_batch(batch, rows):
@@ -38,44 +36,7 @@ def check_first_batch(fn, taken=None):
         fn = fn.replace(global_batch_size=4)
         taken = next(iter(fn()))
     size = fn.global_batch_size
-    check_batch(taken, size if fn.mode == "train" else min(size, fn.num_examples))
-
-
-class _CutShortError(Exception):
-    pass
-
-
-def cut_training_short(monkeypatch, blocks):
-    """Has `official-inputs train` check its first batch, in place of its steps.
-
-    Building a model is dear. That is done, and the model saved, only for a page that uses one, or for a task
-    of Model Garden's own, which gets our input from the trainer.
-    """
-    uses_model = any(re.search("official-inputs predict|--format=model", block.code) for block in blocks)
-
-    def trainer_if_needed(config, task, create=train_utils.create_trainer, **options):
-        if uses_model or not hasattr(task, "input_fn"):
-            return create(config, task, **options)
-        data = config.task.train_data
-        check_batch(next(iter(task.build_inputs(data))), task.input_fn(data).global_batch_size)
-        raise _CutShortError
-
-    def save_the_model(controller, *_, **__):
-        trainer = controller.trainer
-        size = trainer.input_fn_of(trainer.config.task.train_data).global_batch_size
-        check_batch(next(iter(trainer.train_dataset)), size)
-        controller.save_checkpoint()
-
-    def run(*arguments, whole=running.run, **options):
-        with (
-            mock.patch.object(train_utils, "create_trainer", trainer_if_needed),
-            mock.patch.object(orbit.Controller, "train_and_evaluate", save_the_model),
-            contextlib.suppress(_CutShortError),
-        ):
-            whole(*arguments, **options)
-        return {}
-
-    monkeypatch.setattr(running, "run", run)
+    check_batch(taken, size if fn.num_steps is None else min(size, fn.num_examples))
 
 
 def run_python(block, variables):
@@ -118,9 +79,19 @@ def run_command(line, output, capsys):
 def run_block(block, variables, capsys):
     """Returns what it printed."""
     with contextlib.redirect_stdout(output := io.StringIO()):
-        if block.language == "python":
+        if block.file:
+            pathlib.Path(block.file).write_text(block.code)
+        elif block.language == "python":
             run_python(block, variables)
         else:
             for line in block.lines():
                 run_command(line, output, capsys)
     return output.getvalue()
+
+
+def run_page(page, capsys):
+    """In the working folder, where it first writes the files that the page takes for granted."""
+    made_up.write_files_for(page.read_text())
+    variables = made_up.Variables(page.read_text())
+    for block in examples_of(page):
+        block.check_output(run_block(block, variables, capsys))

@@ -12,9 +12,9 @@ import tensorflow as tf
 from official.core import exp_factory
 
 import official_inputs as oi
-from manual import reference
-from manual.page import arguments_of
+from manual import flags
 from official_inputs.parsing import parser
+from tests.docs.described import all_objects, arguments_of, entries_of, objects_in, options_class
 from tests.docs.pages import PAGES, ROOT, blocks_of
 
 # What the manual mentions of other libraries and programs.
@@ -47,7 +47,9 @@ def prose_of(page):
 
 def anchors_of(page):
     titles = re.findall(r"^#+ (.*)$", prose_of(page), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles} | objects_in(
+        page
+    ).keys()
 
 
 def test_every_link_leads_somewhere():
@@ -78,13 +80,13 @@ def sources(*folders):
 
 @functools.cache
 def flags_by_command():
-    found = {name: {*reference.flags_of(module), "verbose"} for name, module in reference.commands()}
+    found = {name: {*flags.flags_of(module), "verbose"} for name, module in flags.commands()}
     found["convert"] = set().union(*(own for name, own in found.items() if name.startswith("convert")))
     return {name: {*own, *(f"no{flag}" for flag in own)} for name, own in found.items()}
 
 
 def options_of(name):
-    return {field.name for field in dataclasses.fields(reference.options_class(name))}
+    return {field.name for field in dataclasses.fields(options_class(name))}
 
 
 def keys_in(config):
@@ -106,7 +108,9 @@ def settable():
         "wide_and_deep",
     )
     configs = (exp_factory.get_exp_config(name).as_dict() for name in experiments)
-    return FOREIGN.union(*(page.names for page in reference.pages().values()), *map(keys_in, configs))
+    members = {name.rpartition(".")[2] for name in all_objects()}
+    entries = map(entries_of, all_objects().values())
+    return FOREIGN.union(members, *entries, *flags_by_command().values(), *map(keys_in, configs))
 
 
 @functools.cache
@@ -191,7 +195,7 @@ def test_every_option_and_flag_that_a_page_names_exists():
         for block in blocks:
             if block.language == "python":
                 found.update(wrong_in_python(block.code))
-            else:
+            elif block.language != "yaml":
                 found.update(name for line in block.lines() for name in wrong_in_command(line))
         wrong += [f"{page.name}: {name}" for name in sorted(found)]
     assert not wrong, "\n".join(wrong)

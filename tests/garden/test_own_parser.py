@@ -8,21 +8,18 @@ import tensorflow as tf
 
 import official_inputs as oi
 from tests.cli.support import run_here
+from tests.docs.made_up import write_raw_files
 from tests.docs.pages import ROOT
-from tests.scenes import scene_record
-from tests.support import write_records
 
 
 def test_the_guides_parser_trains_retinanet_on_two_replicas(tmp_path, monkeypatch, capsys):
     section = (ROOT / "docs/guides/write-a-parser.md").read_text().partition("## Train with it")[2]
-    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[:3])
+    blocks = dict(re.findall(r"^```(\w+).*?\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[:3])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "my_parser.py").write_text(blocks["python"])
     (tmp_path / "noisy.yaml").write_text(blocks["yaml"])
-    (tmp_path / "data").mkdir()
-    write_records(tmp_path / "data/train-0", map(scene_record, range(1, 9)))
-    write_records(tmp_path / "data/validation-0", map(scene_record, range(9, 12)))
+    write_raw_files()
     noises, replicas = set(), set()
     draw, step = tf.random.stateless_normal, oi.garden.RetinaNetTask.train_step
 
@@ -38,7 +35,7 @@ def test_the_guides_parser_trains_retinanet_on_two_replicas(tmp_path, monkeypatc
     monkeypatch.setattr(oi.garden.RetinaNetTask, "train_step", noting_replicas)
     shorter = "trainer.train_steps=1,trainer.steps_per_loop=1,trainer.summary_interval=1"
     command = shlex.split(blocks["sh"].replace("\\\n", " "))[1:]
-    status, out, err = run_here(capsys, *command, f"--params_override={shorter}")
+    status, out, err = run_here(capsys, *command, f"--params_override={shorter}", "--num_cpus=2")
     sys.modules.pop("my_parser", None)
     assert status == 0, err
     assert (0.2 in noises, replicas) == (True, {2})

@@ -216,7 +216,7 @@ def test_preview_shows_the_texts_and_check_the_classes(convert, capsys):
 def test_the_manuals_bert_takes_the_batches(convert, tmp_path):
     convert("--tokenize=text", "--label=y", text=["a good one", "bad"], y=["good", "bad"])
     page = (pathlib.Path(__file__).parents[2] / "docs/guides/classify-text.md").read_text()
-    (tmp_path / "bert.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    (tmp_path / "bert.yaml").write_text(re.search(r"```yaml.*?\n(.*?)```", page, re.DOTALL)[1])
     smaller = "{task: {model: {encoder: {bert: {vocab_size: 40, num_layers: 1}}}}}"
     task = task_factory.get_task(configuration.load("bert/sentence_prediction", ["bert.yaml"], smaller).task)
     batch = {key: tf.constant(value) for key, value in parse(records("train-*")).items()}

@@ -22,7 +22,7 @@ from tests.processes import Process
 from tests.support import batches, example, numbered, to_number, write_numbered, write_pictures, write_records
 
 DOCS = pathlib.Path(__file__).parents[2] / "docs"
-GUIDE, FORMATS = ((DOCS / page).read_text() for page in ("guides/export.md", "formats.md"))
+GUIDE, FORMATS = ((DOCS / page).read_text() for page in ("guides/save-a-pipeline.md", "formats.md"))
 PLAIN_LINES = re.search(r"TensorFlow alone will do.\n(.*?)```", GUIDE, re.DOTALL)[1]
 TOKENS = {"max_seq_length": 12, "static_batch": True}
 Context = tf.distribute.InputContext

@@ -24,7 +24,7 @@ _MOST_IDS = 2**31
 class ClickLogOptions:
     """The options of `click_logs`.
 
-    Attributes:
+    Args:
         layout: `"wide_and_deep"` for Wide & Deep and DeepFM, or `"ranking"` for Model Garden's ranking
             models.
         num_fields: How many ids a row has.

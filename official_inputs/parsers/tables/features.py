@@ -54,7 +54,7 @@ def _dense(rows: tf.RaggedTensor, shape: list[int | None], padding: Any) -> tf.T
 class FeaturesOptions:
     """The options of `features`.
 
-    Attributes:
+    Args:
         schema: A dict of columns, or the path of a JSON file: such a dict, MindSpore's schema, or that of
             `convert csv`. By default one is found.
         columns: The names of the inputs. By default all but the label and the weight.

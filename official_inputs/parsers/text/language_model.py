@@ -21,7 +21,7 @@ from official_inputs.tokens.text_records import LABELS, LANGUAGE_MODEL_KEYS, LOS
 class LanguageModelOptions(SequenceOptions):
     """The options of `language_model`.
 
-    Attributes:
+    Args:
         text_key: The feature to read. By default the first there is of `targets`, `inputs`, `text` and
             `input_ids`.
         shift_inputs: Moves `inputs` one place to the right, so that each place predicts the next token. Every

@@ -41,7 +41,7 @@ _FIRST_CHARACTER = 0xE000  # Past the surrogates, which can't be encoded.
 class SequenceOptions(TextOptions):
     """The options that `translation` and `language_model` share.
 
-    Attributes:
+    Args:
         sentencepiece_model_path: Model Garden's name for a SentencePiece `tokenizer`. With it, id 0 is
             padding whatever the model says. That model needs an end token, and its id 0 must not stand for
             text.

@@ -24,7 +24,7 @@ _IDS, _MASK, _TYPES, _LABELS = "input_word_ids", "input_mask", "input_type_ids",
 class TextClassificationOptions(TextOptions):
     """The options of `text_classification`.
 
-    Attributes:
+    Args:
         max_seq_length: Cuts a longer row, which keeps its special tokens. None cuts nothing.
         seq_length: Model Garden's name for `max_seq_length` together with `static_batch=True`.
         label: The feature with the label. By default `label`, or else `label_field`.

@@ -25,10 +25,10 @@ _MOST_IDS = 2**31
 class TextOptions:
     """The options of all text parsers.
 
-    Attributes:
-        tokenizer: A [tokenizer's file](docs/guides/use-a-tokenizer.md). Stored ids need none. With one, they
-            are checked against it, and `preview` shows their text. For `translation` and `language_model`, a
-            SentencePiece model also tokenizes stored text.
+    Args:
+        tokenizer: A [tokenizer's file](docs/reference/converters.md#tokenizers). Stored ids need none. With
+            one, they are checked against it, and `preview` shows their text. For `translation` and
+            `language_model`, a SentencePiece model also tokenizes stored text.
         pad_id: What to pad with. By default the padding that the records name, or else the tokenizer's, or 0.
         max_seq_length: Cuts a longer sequence, which keeps any end token. A pipeline reports its first cut on
             standard error. A longer packed row is an error.

@@ -17,7 +17,7 @@ from official_inputs.parsing.parser import Parser
 class TranslationOptions(SequenceOptions):
     """The options of `translation`.
 
-    Attributes:
+    Args:
         src_lang: The feature with the source, by default `"inputs"`. In TFDS's sets it is a language, such as
             `"en"`.
         tgt_lang: The feature with the target, by default `"targets"`.

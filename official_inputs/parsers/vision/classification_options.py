@@ -24,7 +24,7 @@ from official_inputs.parsers.vision.pixels import PixelOptions
 class ClassificationOptions(PixelOptions):
     """The options of `classification`. Where Model Garden has a name and a default, they are the same.
 
-    Attributes:
+    Args:
         output_size: A side, or `[height, width]`.
         image_field_key: The feature that holds the image. By default `"image/encoded"` or `"image"`.
         raw_shape: `[height, width]` or `[height, width, channels]`, if that feature holds raw uint8 pixels.

@@ -24,7 +24,7 @@ from official_inputs.parsing.parser import Parser
 class DetectionOptions(SceneOptions):
     """The options of `detection`.
 
-    Attributes:
+    Args:
         box_format: `"yxyx"`, `"xyxy"`, `"xywh"` or `"cxcywh"`.
         normalized_boxes: Gives boxes as fractions of the output's size.
         include_mask: Adds each object's mask, of the output's size.

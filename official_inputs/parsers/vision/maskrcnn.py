@@ -29,10 +29,10 @@ from official_inputs.parsing.parser import Parser
 class MaskRcnnOptions(AnchorOptions):
     """The options of `maskrcnn`, with Model Garden's names.
 
-    Attributes:
-        output_size: A side, or `[height, width]`. The image is scaled to fit, and padded below and to the
-            right.
-        min_level, max_level: The first and last level of the feature pyramid.
+    Args:
+        output_size: As for any scene.
+        min_level: The first level of the feature pyramid.
+        max_level: The last.
         num_scales: How many sizes of anchors each level has.
         anchor_size: The side of a level's smallest anchor, in multiples of that level's stride.
         rpn_match_threshold: The IoU from which an anchor is an object's.

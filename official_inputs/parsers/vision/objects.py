@@ -26,7 +26,7 @@ _DIGITS = r"0*\d{1,19}"  # Fits in uint64.
 class ObjectOptions:
     """How the detection parsers read classes and ids.
 
-    Attributes:
+    Args:
         num_classes: It counts the background. A class from this up is an error.
         label_map: For records that have class names: a `.pbtxt` file, a `.csv` file of `id,name`, or a dict
             from names to ids.

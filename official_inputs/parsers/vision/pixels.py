@@ -24,7 +24,7 @@ _STDDEV = {3: (58.395, 57.12, 57.375), 1: (57.63,)}
 class PixelOptions:
     """The form of the images, for all image parsers.
 
-    Attributes:
+    Args:
         num_channels: 3 for colour, or 1 for grey.
         mean: What is taken off each pixel, on a scale of 0 to 255: one number, or one for each channel. By
             default ImageNet's.

@@ -28,9 +28,9 @@ from official_inputs.parsing.parser import Parser
 class AnchorOptions(SceneOptions):
     """The anchors of `retinanet` and `maskrcnn`, as in Model Garden.
 
-    Attributes:
-        min_level, max_level: The first and last level of the feature pyramid. Level `n` has anchors every
-            `2**n` pixels.
+    Args:
+        min_level: The first level of the feature pyramid. Level `n` has anchors every `2**n` pixels.
+        max_level: The last.
         num_scales: How many sizes of anchors each level has.
         aspect_ratios: The anchors' widths over their heights.
         anchor_size: The side of a level's smallest anchor, in multiples of that level's stride.
@@ -73,7 +73,7 @@ class AnchorOptions(SceneOptions):
 class RetinaNetOptions(AnchorOptions):
     """The options of `retinanet`, with Model Garden's names and defaults.
 
-    Attributes:
+    Args:
         match_threshold: The IoU from which an anchor is an object's.
         unmatched_threshold: The IoU below which an anchor is background. Between the two, it is ignored.
         box_coder_weights: Four factors for the box targets: of y, x, height and width.

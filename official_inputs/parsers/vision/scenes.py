@@ -47,7 +47,7 @@ class Draws(enum.IntEnum):
 class DistortionOptions(PixelOptions):
     """What the detection parsers do to a training image before they scale it.
 
-    Attributes:
+    Args:
         aug_type: `{"type": KIND, KIND: {...}}`, as in Model Garden. The kind is `"randaug"` with the options
             of `RandAugment`, `"autoaug"` with those of `AutoAugment`, or `"ssd_random_crop"` with those of
             `SsdRandomCrop`. Distances count in the decoded image's pixels.
@@ -134,7 +134,7 @@ class Distortion:
 class SceneOptions(DistortionOptions, ObjectOptions):
     """How the detection parsers fit an image to the model. The names are Model Garden's, where it has one.
 
-    Attributes:
+    Args:
         output_size: A side, or `[height, width]`. The image is scaled to fit, and padded below and to the
             right.
         keep_aspect_ratio: False stretches the image to `output_size`.
@@ -143,8 +143,8 @@ class SceneOptions(DistortionOptions, ObjectOptions):
             does. The others then count as background, in training and in a score from `groundtruths`.
         skip_crowd_during_training: Leaves crowds out of the training labels.
         aug_rand_hflip: Mirrors half the training images.
-        aug_scale_min, aug_scale_max: The range of a random scale in training. What then exceeds the output is
-            cut off at a random place.
+        aug_scale_min: The least random scale in training.
+        aug_scale_max: The largest. What exceeds the output is cut off at a random place.
         mosaic_frequency: The share of training examples that are mosaics of four images.
     """
 

@@ -23,11 +23,12 @@ IGNORE_LABEL = 255
 class DenseFeature:
     """An image of a segmentation record that gives channels, as Model Garden's `DenseFeatureConfig` does.
 
-    Attributes:
+    Args:
         feature_name: The feature that holds it. Each of `additional_dense_features` needs one.
         num_channels: 1, 3, or 4 for a PNG with alpha. By default 3.
-        mean, stddev: On a scale of 0 to 255: one number, or one for each channel. By default `image_feature`
-            is scaled as the parser's options say, and further images with ImageNet's values.
+        mean: On a scale of 0 to 255: one number, or one for each channel. By default `image_feature` is
+            scaled as the parser's options say, and further images with ImageNet's values.
+        stddev: Likewise.
     """
 
     feature_name: str | None = None
@@ -82,7 +83,7 @@ def layers_of(feature: DenseFeature, like: PixelOptions, **scaling: Any) -> list
 class SegmentationOptions(PixelOptions):
     """The options of `segmentation`. Where Model Garden has a name and a default, they are the same.
 
-    Attributes:
+    Args:
         output_size: A side, or `[height, width]`. The image is scaled to fit, and padded below and to the
             right.
         preserve_aspect_ratio: False stretches the image and its mask to `output_size`.
@@ -104,8 +105,8 @@ class SegmentationOptions(PixelOptions):
         crop_size: In training, first takes a random part of this size, from the image as stretched to
             `output_size`. It is then the output's size.
         aug_rand_hflip: Mirrors half the training examples.
-        aug_scale_min, aug_scale_max: The range of a random scale in training. What then exceeds the output is
-            cut off at a random place.
+        aug_scale_min: The least random scale in training.
+        aug_scale_max: The largest. What exceeds the output is cut off at a random place.
     """
 
     output_size: Any = 512
