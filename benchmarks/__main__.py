@@ -1,8 +1,9 @@
-"""Runs every benchmark, each in a process of its own, and prints the tables of docs/performance.md.
+"""Runs the benchmarks, each in a process of its own, and prints the tables of docs/performance.md.
 
 python -m benchmarks --photos=FOLDER --annotations=instances.json --images=FOLDER --input=a.en --target=a.de
 
-One whose data is not given is left out.
+One whose data is not given is left out. The modules that are not named here are longer trials of things that
+the tests also check. They run alone.
 """
 
 import subprocess
@@ -26,41 +27,33 @@ DATA = {
 }
 # A module with its fixed arguments, and the flags that it needs.
 NEEDS = {
-    "classification": ["photos", "peers_python"],
-    "decoded": ["photos", "peers_python"],
+    "classification --turns=3": ["photos", "peers_python"],
+    "decoded --turns=3": ["photos", "peers_python"],
     "training": ["photos"],
     "prepared_accuracy": ["photos"],
-    "detection": ["annotations", "images"],
-    "segmentation": ["annotations", "images"],
-    "segmentation_accuracy": [],
-    "tables": [],
+    "detection --turns=3": ["annotations", "images"],
+    "segmentation --turns=3": ["annotations", "images"],
+    "tables --turns=3": [],
     "text": ["input", "target"],
     "buckets": ["input", "target"],
+    "packing": ["documents", "tokenizer", "loader_python"],
+    "changes --turns=3 --seeds=1": ["photos", "fashion"],
+    "own_data --turns=3": ["photos", "loader_python"],
+    "loader --turns=5 --seconds=1.5": ["photos", "loader_python"],
     "sources": [],
-    "image_folders": ["photos"],
+    "image_folders --turns=3": ["photos"],
     "splits": [],
-    "own_data": ["photos", "loader_python"],
-    "loader": ["photos", "loader_python"],
-    "service scaling overhead coordination": ["photos"],
-    "service faults --turns=5": [],
-    "converters": [],
+    "service scaling overhead": ["photos"],
+    "converters --counts=3000,30000": [],
     "converters --formats=parquet,parquet_images,jsonl,write": [],
     "image_converters": [],
-    "text_converter --rows --copies=5": ["input", "target"],
-    "packing": ["documents", "tokenizer", "loader_python"],
+    "text_converter --copies=3 --tokenizers=openai-community/gpt2": ["input", "target"],
     "cluster --parts=100": [],
-    "predicting": ["photos"],
-    "changes --turns=3": ["photos", "fashion"],
+    "predicting --counts=5000 --rounds=2": ["photos"],
     "correctness": [],
-    "failures": ["photos"],
-    "fixed_costs": [],
-    "threads": ["photos"],
     "shuffling": [],
     "scale": [],
-    "memory": [],
-    "object_storage": [],
     "object_storage --files=6 --mebibytes=128": [],
-    "garden_experiments": [],
 }
 for flag, meaning in DATA.items():
     flags.DEFINE_string(flag, None, meaning)
@@ -75,7 +68,7 @@ def run(command: str, given: dict[str, str]) -> int | None:
 
 
 def main(_: list[str]) -> int:
-    status = 0
+    status, began = 0, time.perf_counter()
     for command, needs in NEEDS.items():
         print(f"\n## {command}\n", flush=True)
         given = {need: flags.FLAGS[need].value for need in needs}
@@ -89,6 +82,7 @@ def main(_: list[str]) -> int:
             print(f"\nThat {ending} {time.perf_counter() - start:.0f} s.", flush=True)
         else:
             print(f"Left out. It needs --{' and --'.join(needs)}.")
+    print(f"\nThe whole run took {(time.perf_counter() - began) / 60:.0f} minutes.")
     return status
 
 

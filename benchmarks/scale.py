@@ -17,7 +17,7 @@ from absl import app
 import official_inputs as oi
 from benchmarks import timing
 from benchmarks.processes import in_new_process, megabytes
-from official_inputs.files.index import IndexFolder
+from official_inputs.files.index_folder import IndexFolder
 from official_inputs.prepare.writing import record_of
 from official_inputs.sources.indexed import records_of
 

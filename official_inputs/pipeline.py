@@ -14,7 +14,8 @@ from official_inputs.batching import Batches, Measure
 from official_inputs.batching.steps import Steps
 from official_inputs.compat.tensorflow import has_remote_workers
 from official_inputs.errors import counted
-from official_inputs.files.index import FileIndex, refuse_changed
+from official_inputs.files.index import FileIndex
+from official_inputs.files.index_folder import refuse_changed
 from official_inputs.files.record_set import Location, Records
 from official_inputs.files.workers import CORES
 from official_inputs.modes import Mode
@@ -209,10 +210,15 @@ class Pipeline:
         return self._plain_parsing()
 
     def batches(self, host: Host, around: Callable[[Batches], Batches] | None = None) -> Batches:
-        """`host`'s parsed batches.
+        """Joins reading, batching and parsing for one host.
 
-        A graph that is to be saved has an `around`, which wraps the reading and batching to check the files.
-        Such a graph is always plain.
+        Args:
+            host: Which of how many hosts this is, and its replicas.
+            around: For a graph that is to be saved, wraps the reading and batching to check the files. Such a
+                graph is always plain.
+
+        Returns:
+            A function from a start step to the dataset of parsed batches.
         """
         native = self.settings.native and around is None and not has_remote_workers()
         if around:

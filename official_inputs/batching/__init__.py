@@ -26,7 +26,17 @@ class Batching(abc.ABC):
 
     @abc.abstractmethod
     def _open(self, reader: Reader, host: Host, measure: Measure) -> Batches:
-        """`host`'s batches of `Rows`. The result may be called inside a dataset function."""
+        """Prepares one host's batches.
+
+        Args:
+            reader: Gives the rows.
+            host: Which of how many hosts this is, and its replicas.
+            measure: Gives the rows' lengths, for a policy that goes by those.
+
+        Returns:
+            A function from a start step to a dataset of batches of `Rows`. It may be called inside a dataset
+            function.
+        """
 
     @abc.abstractmethod
     def _locate(self, reader: Reader, step: int, measure: Measure) -> list[tuple[str, int]]:

@@ -33,7 +33,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> None:
         raise flags.Error("Name the files to index")
     require_matches(*arguments)
     from official_inputs.files.finding import find_files
-    from official_inputs.files.index import IndexFolder
+    from official_inputs.files.index_folder import IndexFolder
     from official_inputs.files.spreading import on_cluster
     from official_inputs.sources.opening import IMAGES, Input
     from official_inputs.sources.tfrecords import store_seek_tables

@@ -20,8 +20,8 @@ _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _CHUNK_BYTES = 2**18
 
 
-def status_of(path: str, *, was_there: bool = False) -> Status:
-    return retry_io(path, lambda: storage_of(path).status(path), was_there=was_there)
+def status_of(path: str, *, retry_if_missing: bool = False) -> Status:
+    return retry_io(path, lambda: storage_of(path).status(path), retry_if_missing=retry_if_missing)
 
 
 def status_if_there(path: str) -> Status | None:
@@ -57,12 +57,14 @@ def _mode_of(path: str) -> int:
                 return 0
             raise
 
-    return retry_io(path, mode, was_there=False)
+    return retry_io(path, mode, retry_if_missing=False)
 
 
-def entries_of(folder: str, *, was_there: bool = False) -> dict[str, bool]:
+def entries_of(folder: str, *, retry_if_missing: bool = False) -> dict[str, bool]:
     """The names in `folder`, each with whether it is a folder."""
-    return retry_io(folder, lambda: storage_of(folder).entries(folder), was_there=was_there, verb="listed")
+    return retry_io(
+        folder, lambda: storage_of(folder).entries(folder), retry_if_missing=retry_if_missing, verb="listed"
+    )
 
 
 class _ResumingFile(io.RawIOBase):
@@ -87,7 +89,7 @@ class _ResumingFile(io.RawIOBase):
         try:
             data = self._read(len(buffer))
         except Exception:  # Kept apart, since indexing comes here for each record.
-            data = retry_io(self._path, lambda: self._read_anew(len(buffer)), was_there=True)
+            data = retry_io(self._path, lambda: self._read_anew(len(buffer)), retry_if_missing=True)
         buffer[: len(data)] = data
         self._file_position = self._position = self._position + len(data)
         return len(data)
@@ -119,9 +121,9 @@ class _ResumingFile(io.RawIOBase):
         super().close()
 
 
-def open_file(path: str, *, was_there: bool = False) -> BinaryIO:
+def open_file(path: str, *, retry_if_missing: bool = False) -> BinaryIO:
     """Opens `path` to be read. A lasting failure raises `StorageError`, now or in a read."""
-    file = _ResumingFile(path, status_of(path, was_there=was_there).size)
+    file = _ResumingFile(path, status_of(path, retry_if_missing=retry_if_missing).size)
     return io.BufferedReader(file, _CHUNK_BYTES if is_remote(path) else io.DEFAULT_BUFFER_SIZE)
 
 

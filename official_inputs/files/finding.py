@@ -46,11 +46,20 @@ def find_files(
     allow_gaps: bool = False,
     to_copy: bool = False,
 ) -> list[str]:
-    """The absolute paths that `files` names, sorted. Raises if a part of it names nothing.
+    """Finds the data files that a user has named.
 
-    With `any_format`, text files and the like count as data in a folder. With `allow_gaps`, some shards of a
-    set may be missing, and a folder or a pattern may hold several splits or exports. Files that are `to_copy`
-    may have a scheme that TensorFlow lacks.
+    Args:
+        files: Paths, patterns, folders or `name@N`.
+        split: Takes only the files with this word in their names.
+        any_format: Whether text files and the like count as data in a folder.
+        allow_gaps: Whether shards may be missing, and several splits or exports be there.
+        to_copy: Whether the files will be copied, and so may have a scheme that TensorFlow lacks.
+
+    Returns:
+        Their absolute paths, sorted.
+
+    Raises:
+        ValueError: A part of `files` names nothing.
     """
     passed_over, folders = _NEVER_DATA if any_format else _COMPANIONS, Folders()
 

@@ -40,12 +40,14 @@ class Folders:
         """The names in `folder` that are not hidden, each with whether it is a folder."""
         return {name: kind for name, kind in self.listing(folder).items() if name and name[0] != "."}
 
-    def listing(self, folder: str, *, was_there: bool = False) -> dict[str, bool]:
+    def listing(self, folder: str, *, retry_if_missing: bool = False) -> dict[str, bool]:
         """`entries`, with the hidden ones. It is empty if there is no such folder."""
         if folder not in self._listings:
             # In a bucket, a folder that isn't there lists as empty.
-            may_be_there = was_there or is_on_gcs(folder) or self.is_folder(folder)
-            self._listings[folder] = entries_of(folder, was_there=was_there) if may_be_there else {}
+            may_be_there = retry_if_missing or is_on_gcs(folder) or self.is_folder(folder)
+            self._listings[folder] = (
+                entries_of(folder, retry_if_missing=retry_if_missing) if may_be_there else {}
+            )
         return self._listings[folder]
 
     def glob(self, pattern: str) -> Iterator[str]:
@@ -69,7 +71,7 @@ class Folders:
             if not leads_on and not is_folder:
                 yield path
             elif leads_on and is_folder:
-                self.listing(path, was_there=True)
+                self.listing(path, retry_if_missing=True)
                 yield from self.walk(path, parts if part == "**" else rest)
             elif rest and not is_remote(path) and not os.path.exists(path):
                 raise DataError(

@@ -75,7 +75,7 @@ def open_records(path: str) -> Iterator[tuple[BinaryIO, str]]:
 
     Raises if it starts like no TFRecord file.
     """
-    with open_file(path, was_there=is_remote(path)) as file:
+    with open_file(path, retry_if_missing=is_remote(path)) as file:
         compression = _compression_of(path, file.read(32))
         file.seek(0)
         yield decompressed(file, compression), compression
@@ -201,7 +201,7 @@ def read_file(path: str) -> Iterator[bytes | DataError]:
 def read_records(path: str, compression: str, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:
     """The payloads at `places`, which are ascending pairs of a record's ordinal and its offset."""
     problem = f"the record is damaged, or the file changed after it was indexed. {_COPY_AGAIN}"
-    with open_file(path, was_there=True) as stored:
+    with open_file(path, retry_if_missing=True) as stored:
         file = decompressed(stored, compression)
         for record, offset in places:
             try:

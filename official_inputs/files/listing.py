@@ -46,7 +46,7 @@ def _scanned(folder: str) -> Generator[Entry, None, None]:
 
 
 def entries(folder: str) -> list[Entry]:
-    found = retry_io(folder, lambda: list(_scanned(folder)), was_there=False, verb="listed")
+    found = retry_io(folder, lambda: list(_scanned(folder)), retry_if_missing=False, verb="listed")
     visible = (entry for entry in found if not _HIDDEN.fullmatch(entry.name))
     return sorted(visible, key=lambda entry: entry.name)
 

@@ -63,8 +63,8 @@ class _Copy:
 
     def _stamp_now(self) -> Stamp:
         if is_remote(self.original):
-            return list(status_of(self.original, was_there=True)[1:])
-        return stamp_of(self.original, was_there=True)
+            return list(status_of(self.original, retry_if_missing=True)[1:])
+        return stamp_of(self.original, retry_if_missing=True)
 
     def _noted_stamp(self) -> Stamp:
         """The original's, when the copy was begun. It is empty if that is not known."""
@@ -105,7 +105,7 @@ class _Copy:
         """Compares them, if the original may only have got new rights or another link."""
         if self._noted_stamp()[:2] != self._stamp[:2] or _size(self.path) != self.size:
             return False
-        with open_file(self.original, was_there=True) as source, self.path.open("rb") as copy:
+        with open_file(self.original, retry_if_missing=True) as source, self.path.open("rb") as copy:
             while chunk := source.read(_CHUNK_BYTES):
                 if stopping.is_set():
                     raise concurrent.futures.CancelledError
@@ -120,7 +120,7 @@ class _Copy:
             self._partial.unlink(missing_ok=True)
             self._write_note()
             create_empty(self._partial, self._rights)
-        with open_file(self.original, was_there=True) as source, self._partial.open("ab") as target:
+        with open_file(self.original, retry_if_missing=True) as source, self._partial.open("ab") as target:
             advance(source.seek(target.tell()))
             while chunk := source.read(_CHUNK_BYTES):
                 advance(target.write(chunk))

@@ -40,7 +40,9 @@ class Mask(NamedTuple):
 
 def read_mask(path: str, threshold: int | None, *, upright: bool) -> Mask:
     """Returns the mask, or raises `Unusable`. With a `threshold`, its codes are 0 and 1."""
-    return retry_io(path, lambda: _decoded(pictures.read_file(path), threshold, upright), was_there=True)
+    return retry_io(
+        path, lambda: _decoded(pictures.read_file(path), threshold, upright), retry_if_missing=True
+    )
 
 
 def _decoded(encoded: bytes, threshold: int | None, upright: bool) -> Mask:

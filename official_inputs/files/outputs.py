@@ -22,7 +22,7 @@ import filelock
 from official_inputs.errors import StorageError, tensorflow_errors
 from official_inputs.files import access
 from official_inputs.files.finding import find_files
-from official_inputs.files.index import IndexFolder
+from official_inputs.files.index_folder import IndexFolder
 from official_inputs.files.listing import files_below
 from official_inputs.files.storage import absolute, gfile, is_remote, needs_copy
 from official_inputs.terminal import quoted

@@ -58,7 +58,7 @@ def read_file(path: str) -> bytes:
         size = os.fstat(plain_file.fileno()).st_size
         if size <= _SMALL_BYTES and len(encoded := plain_file.read()) == size:
             return encoded
-    with open_file(path, was_there=True) as file:
+    with open_file(path, retry_if_missing=True) as file:
         identified(file)  # Refuses what is no image, such as a film, before reading all of it.
         size = file.seek(0, io.SEEK_END)
         file.seek(0)

@@ -22,10 +22,17 @@ _FREE_MEMORY = "Free some, or set LOKY_MAX_CPU_COUNT to work on fewer cores."
 Result = TypeVar("Result")
 
 
-def retry_io(path: str, call: Callable[[], Result], *, was_there: bool, verb: str = "read") -> Result:
-    """The result of `call`, which reaches `path`. It is tried again for as long as `WAITS` add up to.
+def retry_io(path: str, call: Callable[[], Result], *, retry_if_missing: bool, verb: str = "read") -> Result:
+    """Calls a function that reads or writes, and tries it again for as long as `WAITS` add up to.
 
-    A missing path is only waited for if it `was_there` before. A lack of memory is waited for too.
+    Args:
+        path: What it reaches, for the messages.
+        call: The function. A lack of memory in it is waited for too.
+        retry_if_missing: Whether a missing path is waited for, since it was there before.
+        verb: Ends the words "can't be" in the messages.
+
+    Returns:
+        Its result.
 
     Raises:
         StorageError: With the storage's own error as its cause.
@@ -42,7 +49,7 @@ def retry_io(path: str, call: Callable[[], Result], *, was_there: bool, verb: st
             if isinstance(error, MemoryError):
                 cause, advice = "there is too little memory", _FREE_MEMORY
             problem = f"{path} can't be {verb}: {' '.join(cause.split()).rstrip('.')}."
-            if not waits or time.monotonic() > deadline or not _may_pass(error, was_there):
+            if not waits or time.monotonic() > deadline or not _may_pass(error, retry_if_missing):
                 raise StorageError(f"{problem} {advice}") from error
             if len(waits) == len(WAITS):
                 _LOG.warning("%s Trying again for up to %g s.", problem, sum(WAITS))
@@ -62,8 +69,8 @@ def leads_nowhere(error: BaseException | None) -> bool:
     )
 
 
-def _may_pass(error: Exception, was_there: bool) -> bool:
+def _may_pass(error: Exception, retry_if_missing: bool) -> bool:
     if is_missing(error):
-        return was_there
+        return retry_if_missing
     is_lasting = isinstance(error, tensorflow_errors(*_LASTING))
     return not is_lasting and getattr(error, "errno", None) not in _LASTING_NUMBERS

@@ -11,16 +11,16 @@ from official_inputs.files.storage import is_remote
 Stamp = list[Any]
 
 
-def stamp_of(path: str, *, was_there: bool = False) -> Stamp:
+def stamp_of(path: str, *, retry_if_missing: bool = False) -> Stamp:
     """The file's size, and something else that changes when it is rewritten.
 
     A local file's time can be set back, so its stamp ends with the time of its last change of any kind
     (`ctime`). That also moves with `chmod` and differs in a copy, so it only casts doubt.
     """
     if not is_remote(path):
-        found = retry_io(path, lambda: os.stat(path), was_there=was_there)
+        found = retry_io(path, lambda: os.stat(path), retry_if_missing=retry_if_missing)
         return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
-    _, size, version = status_of(path, was_there=True)
+    _, size, version = status_of(path, retry_if_missing=True)
     if version:
         return [size, version]
     with open_file(path) as file:  # This file system keeps no times.

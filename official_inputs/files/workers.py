@@ -35,7 +35,17 @@ _PATIENCE_SECONDS = 0.05
 def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES, *, ahead: int = 4
 ) -> Generator[Result, None, None]:
-    """`map` in threads, for a `function` that lets other threads run, as codecs and Arrow do."""
+    """`map` in threads.
+
+    Args:
+        function: It has to let other threads run, as codecs and Arrow do.
+        items: They are taken only as they are needed.
+        threads: How many calls run at once.
+        ahead: How many items may wait for each thread.
+
+    Returns:
+        The results, in the order of `items`.
+    """
     pool = concurrent.futures.ThreadPoolExecutor(threads)
     try:
         running: collections.deque[concurrent.futures.Future[Result]] = collections.deque()

@@ -106,7 +106,7 @@ def _partitions(given: str, paths: list[str]) -> dict[str, dict[str, pa.Scalar]]
 
 
 def _opened(path: str, locally: Callable[[str], pa.NativeFile] = pa.OSFile) -> pa.NativeFile:
-    return pa.PythonFile(open_file(path, was_there=True), "r") if is_remote(path) else locally(path)
+    return pa.PythonFile(open_file(path, retry_if_missing=True), "r") if is_remote(path) else locally(path)
 
 
 def _described(found: tuple[str, dict[str, pa.Scalar]]) -> list[TableFile]:

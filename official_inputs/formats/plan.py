@@ -81,7 +81,7 @@ class Plan:
 
 
 class Format(Protocol):
-    """Its docstring is the help of its command, and below `---` the reference.
+    """A module that reads one format. Its docstring is the help of its command.
 
     It may also have `splits(path)`, which lists the values for `split`, for `train` to choose among.
 
@@ -97,9 +97,30 @@ class Format(Protocol):
         """Whether the file, folder or pattern may have this format. It reads little, and raises nothing."""
 
     def plan(self, options: Any, report: Report) -> Plan:
-        """Finds the files, and settles what the options leave open. Where two readings fit, it refuses."""
+        """Finds the files, and settles what the options leave open.
+
+        Args:
+            options: An instance of `Options`.
+            report: Hears each guess, and what is left out.
+
+        Returns:
+            The plan, with no guess left to make.
+
+        Raises:
+            Refusal: Two readings fit, or the input is not of this format.
+        """
 
     def read(
         self, plan: Any, part: Any, columns: Collection[str], report: Report
     ) -> Iterator[pa.RecordBatch]:
-        """The part's rows, some megabytes at a time, with `PLACE` and at least `columns`."""
+        """Reads one part of the input.
+
+        Args:
+            plan: What `plan` returned.
+            part: One of its `parts`.
+            columns: Those that are needed. Others may be left unread.
+            report: Hears what is left out.
+
+        Returns:
+            The part's rows, some megabytes at a time, with `PLACE` and at least `columns`.
+        """

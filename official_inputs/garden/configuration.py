@@ -5,7 +5,7 @@ import dataclasses
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -104,6 +104,15 @@ def upgraded(params: dict[str, Any], config: config_definitions.ExperimentConfig
     return params
 
 
+def _hint_for(key: str, names: Iterable[str]) -> str:
+    """Where the config has `key`, or else the key that is spelled most like it. `names` have dots."""
+    paths = [name.split(".") for name in names]
+    places = {".".join(path[: path.index(key) + 1]) for path in paths if key in path}
+    if places:
+        return f"It has {', '.join(sorted(places, key=lambda place: (len(place), place))[:3])}."
+    return guess(key, {part for path in paths for part in path})
+
+
 def _override(config: hyperparams.Config, changes: dict[str, Any], origin: str) -> None:
     before = dict(_leaves(config.as_dict()))
     for name, value in _leaves(changes):
@@ -114,9 +123,8 @@ def _override(config: hyperparams.Config, changes: dict[str, Any], origin: str) 
     except KeyError as error:
         unknown = re.search(r"key [`'](.*?)[`']", str(error))
         key = unknown[1] if unknown else str(error)
-        nearest = guess(key, {part for name in before for part in name.split(".")})
         raise ValueError(
-            f"{origin}: the config has no key {key!r} at that place. {nearest}".strip()
+            f"{origin}: the config has no key {key!r} at that place. {_hint_for(key, before)}".strip()
         ) from None
     except (TypeError, AttributeError) as error:
         raise ValueError(f"{origin} has a key or a value that doesn't fit the config: {error}") from None

@@ -112,7 +112,18 @@ def marked_classes(cells: set[str]) -> tuple[list[str], Labels] | None:
 def several_labels(
     place: str, cells: set[str], known: Collection[str], report: Report, *, at_spaces: bool = True
 ) -> Labels:
-    """Returns the class names in each of `cells`. One that is a `known` class as a whole is not split."""
+    """Splits cells that may each name several classes.
+
+    Args:
+        place: Where they are from, for messages.
+        cells: The distinct cells.
+        known: The classes that are given. A cell that is one as a whole is not split.
+        report: Hears how they are split.
+        at_spaces: Whether spaces may be guessed to separate the classes.
+
+    Returns:
+        The class names in each cell.
+    """
     known = set(known)
     lists = {cell for cell in cells if class_name(cell) not in known and _BRACKETED.fullmatch(cell)}
     plain = {cell for cell in cells - lists if class_name(cell) not in known}

@@ -19,6 +19,7 @@ from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsing.parser import Parser, as_parser
 from official_inputs.problems import WrongOptions
 from official_inputs.sources.opening import Input
+from official_inputs.tokens.text_records import STAMP_KEY, WORD_IDS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -151,6 +152,12 @@ class FilePipeline:
                     "num_classes": len(info.class_names),
                     "stored_one_hot": False,
                 }
+        elif STAMP_KEY in keys:
+            is_pair = any(key.startswith("targets") for key in keys)
+            name = (
+                "text_classification" if WORD_IDS in keys else "translation" if is_pair else "language_model"
+            )
+            params = {"tokenizer": info.tokenizer}
         elif Suffix.SCHEMA in info.files:
             name, params = "features", {"schema": info.files[Suffix.SCHEMA]}
         elif Suffix.VOCABULARY in info.files:

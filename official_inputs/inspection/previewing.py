@@ -22,6 +22,7 @@ from official_inputs.inspection.text_tables import aligned, number, shortened, w
 from official_inputs.ops.datasets import size_of
 from official_inputs.parsers.previews import Preview, preview_of
 from official_inputs.parsers.vision.marks import label_names
+from official_inputs.sources.columns import features_of
 from official_inputs.terminal import printable
 
 _TUPLE_NAMES = ("inputs", "labels", "weights")  # As Keras reads a tuple.
@@ -38,7 +39,19 @@ def preview(
     *,
     prints_without: bool = False,
 ) -> tuple[str, bytes | None]:
-    """Describes a step as text of about `width` columns, and as a PNG file's bytes if it holds images."""
+    """Describes what the model gets at a step.
+
+    Args:
+        pipeline: The input.
+        step: Counted from 0.
+        count: How many of its examples to show.
+        names_file: A class list or label map, in place of the names that the data has.
+        width: About how many columns the text may take.
+        prints_without: Whether to end with the records, as a change in a config takes them.
+
+    Returns:
+        The text, and a PNG file's bytes if the step holds images.
+    """
     fn, recipe = pipeline.input_fn, pipeline.recipe
     given_names = read_class_names(names_file) if names_file else {}
     if fn.num_steps is not None and step >= fn.num_steps:
@@ -64,8 +77,10 @@ def preview(
         columns.append(
             ["File, record" if indexed else "File", *[*named, *["padding"] * size][: len(examples)]]
         )
-    hints = preview_of(parser)
-    shown = tiles_of(examples, hints, _names_in_records(fn, recipe, hints, locations) | given_names)
+    hints, records = preview_of(parser), _read(fn, locations)
+    shown = tiles_of(examples, hints, _names_in_records(fn, recipe, hints, [*records.values()]) | given_names)
+    if shown and any(images := [_image_name(records.get(each, b"")) for each in locations[: len(examples)]]):
+        columns.append(["Image", *images, *[""] * (len(examples) - len(images))])
     if shown and hints.image:
         columns.append(["Labels", *(shortened(tile.caption, width // 2) for tile in shown)])
     else:
@@ -76,9 +91,9 @@ def preview(
     lines = [heading, *aligned(layout_of(batch), "  "), "", *wrapped(columns, width)]
     if locations and fn.mode == "train" and prints_without:
         distinct = dict.fromkeys(locations[: len(examples)])
-        records = json.dumps([{"path": path, "ordinal": n} for path, n in distinct], ensure_ascii=False)
+        listed = json.dumps([{"path": path, "ordinal": n} for path, n in distinct], ensure_ascii=False)
         lines += ["", "To go on without these records, keep the ones that you mean in this change:"]
-        lines += [printable(f"  {{step: {step}, without: {records}}}")]
+        lines += [printable(f"  {{step: {step}, without: {listed}}}")]
     return "\n".join(lines), contact_sheet(shown) if shown else None
 
 
@@ -90,16 +105,14 @@ def _locations(fn: InputFn, recipe: Recipe, step: int, size: int) -> list[tuple[
     return locations if size in (len(locations), fn.global_batch_size) else []
 
 
-def _names_in_records(
-    fn: InputFn, recipe: Recipe, hints: Preview, locations: list[tuple[str, int]]
-) -> dict[int, str]:
+def _names_in_records(fn: InputFn, recipe: Recipe, hints: Preview, records: list[bytes]) -> dict[int, str]:
     if label_map := recipe.params.get("label_map"):
         # A display name comes last, and so wins.
         return {number: name for name, number in read_label_map(label_map).items()}
     if recipe.name == "segmentation":
         return label_names(list(fn.source.info.class_names.values()), recipe.params)
     classes = Classes(recipe.params)
-    for table in tables_of(_read(fn, locations) or fn.source._sample()):
+    for table in tables_of(records or fn.source._sample()):
         classes.add(table)
     names = classes.names(objects=hints.labels_objects)
     if reads_alike(recipe.params, recipe.params) and not fn.source._decoder:  # TFDS's objects count from 0.
@@ -107,16 +120,23 @@ def _names_in_records(
     return {label + hints.label_offset: name for label, name in names.items()}
 
 
-def _read(fn: InputFn, locations: list[tuple[str, int]]) -> list[bytes]:
-    """The records at `locations`, each once and in no particular order."""
+def _image_name(record: bytes) -> str:
+    feature = features_of(record).get("image/filename")
+    return printable(b"".join(feature.bytes_list.value)) if feature else ""
+
+
+def _read(fn: InputFn, locations: list[tuple[str, int]]) -> dict[tuple[str, int], bytes]:
+    """The records at those of `locations` that are in TFRecord files."""
     files = {file.path: file for file in pipeline_of(fn).reader.indexes()}
     ordinals = collections.defaultdict(set)
     for path, ordinal in locations:
         if path in files:
             ordinals[path].add(ordinal)
-    return [
-        record for path in ordinals for record in Part(files[path], np.array(sorted(ordinals[path]))).read()
-    ]
+    records: dict[tuple[str, int], bytes] = {}
+    for path, wanted in ordinals.items():
+        part = Part(files[path], np.array(sorted(wanted)))
+        records |= dict(zip(((path, each) for each in sorted(wanted)), part.read(), strict=True))
+    return records
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

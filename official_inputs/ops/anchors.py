@@ -175,7 +175,18 @@ def batched_targets(
     boxes: tf.Tensor,
     classes: tf.Tensor,
 ) -> dict[str, Any]:
-    """Takes `AnchorMatcher`'s arguments, and each image's boxes and classes, padded with -1."""
+    """Matches a batch's boxes to the anchors, for RetinaNet.
+
+    Args:
+        anchors: Their boxes, by level.
+        thresholds: The IoU below which an anchor is background, and that from which it is matched.
+        weights: The factors of the box targets.
+        boxes: Each image's, padded with -1.
+        classes: Likewise.
+
+    Returns:
+        The targets and their weights, under Model Garden's keys.
+    """
     flat = np.concatenate([x.reshape(-1, 4) for x in anchors.values()])
     unmatched_below, matched_from = thresholds
     overlaps, owners = _match(flat, boxes, classes >= 0)

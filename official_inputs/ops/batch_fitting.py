@@ -47,7 +47,17 @@ def map_and_fit(function: Callable[..., Any], *columns: Any, native: bool) -> An
 
 
 def fit_batch(images: Any, placement: Placement, form: Form, *, native: bool) -> tf.Tensor:
-    """`fitted` for each of `images`, which are stacked or `Shaped`."""
+    """Does what `fitted` does, for each image of a batch.
+
+    Args:
+        images: Stacked, or `Shaped`.
+        placement: Where each goes in the output.
+        form: The output's size, type and scaling.
+        native: Whether the kernel may be used.
+
+    Returns:
+        The stacked images, with the same bytes either way.
+    """
     if native and _suits_kernel(images.spec if isinstance(images, Shaped) else images, placement):
         return _by_kernel(images, placement, False, form)
     return map_rows(lambda image, own: fitted(image, own, form), images, placement)

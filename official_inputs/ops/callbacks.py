@@ -30,9 +30,16 @@ def in_python(
     *,
     is_pure: bool = False,
 ) -> list[tf.Tensor]:
-    """The results of `function`, which takes and returns NumPy arrays, and may run in several threads.
+    """Calls a Python function from a graph.
 
-    If it `is_pure`, its results depend on the arguments alone, and it is left out where they are not used.
+    Args:
+        function: It takes and returns NumPy arrays, and may run in several threads.
+        arguments: What it gets.
+        specs: The types and shapes of its results.
+        is_pure: Whether those depend on the arguments alone, so that an unused call is left out.
+
+    Returns:
+        Its results.
     """
     if tf.executing_eagerly():
         results = function(*(argument.numpy() for argument in arguments))

@@ -43,9 +43,16 @@ def longest(value: Any, first_axis: int) -> tf.Tensor:
 
 
 def padded(value: Any, length: tf.Tensor, first_axis: int, fills: Any = None) -> Any:
-    """Each variable dimension filled up to `length`, with zeros or empty strings.
+    """Fills up each variable dimension.
 
-    `fills` has the structure of `value`, and gives each tensor a filling of its own.
+    Args:
+        value: Any structure of tensors.
+        length: The size to fill up to. A longer dimension is an error.
+        first_axis: The first that may be filled.
+        fills: Each tensor's filling, in the same structure. By default zeros or empty strings.
+
+    Returns:
+        The same structure, of dense tensors.
     """
     value = tf.nest.map_structure(_dense, value)
     found = longest(value, first_axis)

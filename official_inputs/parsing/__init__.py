@@ -25,7 +25,16 @@ class Parsing:
         self._seed, self._threads = seed, threads
 
     def apply(self, batches: tf.data.Dataset, size: int, cores: int | None = None) -> tf.data.Dataset:
-        """Parses each batch. A whole one has `size` records. `cores` are the running machine's, if known."""
+        """Parses each batch, and names or skips its bad records.
+
+        Args:
+            batches: A dataset of `Rows`, one element for each batch.
+            size: The records of a whole batch.
+            cores: Those of the machine that will run it, if that is known.
+
+        Returns:
+            A dataset of what the model gets, in the same order.
+        """
         if not (self.stacker.can_fail or self._run.skips):
             # Gathering large rows is worth a second thread.
             threads = 4 if self.stacker.parses else None

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from official_inputs.errors import StorageError
 from official_inputs.files.access import write_atomically
-from official_inputs.files.index import local_cache_folder
+from official_inputs.files.index_folder import local_cache_folder
 from official_inputs.files.record_set import Records
 from official_inputs.files.rights import OWNER
 from official_inputs.files.row_file import row_file

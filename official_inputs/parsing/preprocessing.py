@@ -22,10 +22,17 @@ def preprocessor(
     bits: int | None = None,
     short_side: int | None = None,
 ) -> Callable[..., Any]:
-    """A traced function from a vector of files' bytes to a batch.
+    """Makes the preprocessing for serving a model of images.
 
-    `mode` is what a `Parser` was made for, and `bits` the depth from which 16-bit images are stretched.
-    `short_side` is that of the decoded cache that the model was trained through.
+    Args:
+        parser: A name, or a `Parser` that begins with a built-in one for images.
+        params: The options of one that is given by name.
+        mode: What a `Parser` was made for.
+        bits: The depth from which 16-bit images are stretched.
+        short_side: That of the decoded cache that the model was trained through.
+
+    Returns:
+        A traced function from a vector of files' bytes to a batch.
     """
     if isinstance(parser, str):
         parser = make_parser(parser, params_for_files(as_mapping("params", params or {})), Mode.PREDICT)

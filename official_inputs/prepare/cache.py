@@ -22,7 +22,7 @@ import filelock
 import official_inputs
 from official_inputs.errors import StorageError, counted, warn
 from official_inputs.files.access import write_atomically
-from official_inputs.files.index import local_cache_folder
+from official_inputs.files.index_folder import local_cache_folder
 from official_inputs.files.rights import narrow, rights_of
 from official_inputs.files.stamps import Stamp, stamp_of
 from official_inputs.files.storage import absolute, is_remote
@@ -154,7 +154,10 @@ def _planned(entry: str, request: str, name: str, options: Any) -> tuple[str, _M
 def _convert(conversion: Conversion, folder: str, files: list[str]) -> str:
     """Fills `folder`. Returns a sentence on what was left out, or nothing."""
     path, report = conversion.plan.options.path, conversion.report
-    _LOG.info("Converting %s into %s.", path, folder)
+    split = conversion.plan.options.split
+    _LOG.info(
+        "Converting %s into %s.", f"the split {split} of {path}" if split else path, local_cache_folder()
+    )
     shutil.rmtree(folder, ignore_errors=True)  # What a killed run has left.
     os.mkdir(folder)
     narrow(folder, rights_of(files))

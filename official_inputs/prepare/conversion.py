@@ -75,11 +75,13 @@ class Conversion:
         if taken := [
             option(*each) for each in given(self.plan.options).items() if each[0] not in self._given
         ]:
-            report.note(f"Reading it as {name}, with {' '.join(taken)}")
+            split = f"the split {options.split}" if "split" in self._given else "it"
+            report.note(f"Reading {split} as {name}, with {' '.join(taken)}")
         self._refuse_unused()
         self.steps: list[Step] = []
         for step in STEPS:
-            self.steps += [step(self.plan, report, tuple(self.steps))] if step.is_needed(self.plan) else []
+            if step.is_needed(self.plan):
+                self.steps.append(step(self.plan, report, tuple(self.steps)))
 
     @property
     def _format(self) -> Format:
@@ -172,7 +174,17 @@ class Conversion:
         overwrite: bool = False,
         part_size: float = limits.PART_MEBIBYTES,
     ) -> list[str]:
-        """Writes the records and their companions. Returns the shards' paths."""
+        """Writes the records, and the files that go beside them.
+
+        Args:
+            prefix: The start of the files' names.
+            num_shards: By default one for each 128 MiB.
+            overwrite: Whether an earlier set may be replaced.
+            part_size: About how many MiB of the input one task takes.
+
+        Returns:
+            The shards' paths.
+        """
         suffixes = [INFO_SUFFIX, *(suffix for step in self.steps for suffix in step.suffixes)]
         output = Output(prefix, suffixes, overwrite=overwrite, inputs=self.plan.files)
         keeps_count = all(step.keeps_count for step in self.steps)

@@ -35,7 +35,17 @@ def training_set_beside(prefix: str) -> str | None:
 
 
 def like_training_set(options: Any, prefix: str, like: str | None, report: Report) -> Any:
-    """The options for converting to `prefix`. `like` is the training set's prefix, or None to look for it."""
+    """Gives a further split the training set's ids.
+
+    Args:
+        options: The user's, for the format.
+        prefix: This split's output.
+        like: The training set's prefix, or None to look for it beside that.
+        report: Hears what is taken.
+
+    Returns:
+        The options to convert with.
+    """
     path = training_set_beside(prefix) if like is None else like.removesuffix("-*")
     if not path:
         return options

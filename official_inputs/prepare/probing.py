@@ -106,7 +106,7 @@ def probe_images(
         return list(map(alone, chunk, results))
 
     def alone(image: ImageFile, result: ImageInfo | Unusable) -> ImageInfo | Unusable:
-        is_sound = retry_io(image.path or "An image", lambda: _decodes([result]), was_there=True)
+        is_sound = retry_io(image.path or "An image", lambda: _decodes([result]), retry_if_missing=True)
         return result if is_sound else probe_image(treatment, image, may_keep=False)
 
     probe = functools.partial(_probe_and_try if decodes else probe_image, treatment)
@@ -124,7 +124,9 @@ def _probe_and_try(treatment: Treatment, image: ImageFile) -> ImageInfo | Unusab
 def probe_image(treatment: Treatment, image: ImageFile, *, may_keep: bool = True) -> ImageInfo | Unusable:
     """A failure to read, or a lack of memory, is tried again and then raises `StorageError`."""
     try:
-        return retry_io(image.path or "An image", lambda: _probed(treatment, image, may_keep), was_there=True)
+        return retry_io(
+            image.path or "An image", lambda: _probed(treatment, image, may_keep), retry_if_missing=True
+        )
     except Unusable as problem:
         return problem.with_traceback(None)
 

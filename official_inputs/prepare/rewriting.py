@@ -93,7 +93,7 @@ class Rewriting(Step):
 
     def _attempt(self, record: bytes) -> bytes | Unusable | None:
         try:
-            return retry_io("A record", lambda: shrunk(record, self._treatment), was_there=True)
+            return retry_io("A record", lambda: shrunk(record, self._treatment), retry_if_missing=True)
         except Unusable as problem:
             return problem.with_traceback(None)
 

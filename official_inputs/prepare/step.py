@@ -58,7 +58,15 @@ class Step(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, batches: Batches) -> Batches:
-        """Gives features: bytes, text, integers or floats, or lists of those. A null is no key."""
+        """Turns this step's columns into features.
+
+        Args:
+            batches: From the format, or from the step before.
+
+        Returns:
+            The batches, without the rows that it leaves out. A feature holds bytes, text, integers or floats,
+            or lists of those. A null is no key.
+        """
 
     def look_at_all(self) -> None:  # noqa: B027
         """Settles what a part's `apply` has raised `NeedsAllParts` for."""

@@ -30,7 +30,8 @@ from official_inputs.files.access import (
 )
 from official_inputs.files.folders import Folders
 from official_inputs.files.framing import CHECKSUM_BYTES, FRAMING_BYTES
-from official_inputs.files.index import CHUNK_RECORDS, FileIndex, index_beside
+from official_inputs.files.index import CHUNK_RECORDS, FileIndex
+from official_inputs.files.index_folder import index_beside
 from official_inputs.files.spreading import spread
 from official_inputs.files.stamps import stamp_of
 from official_inputs.files.storage import Status, absolute, is_remote
@@ -224,7 +225,7 @@ def _publish_shard(paths: tuple[str, str]) -> None:
     if status_if_there(hidden):
         move(hidden, path)
     index = FileIndex(path, read_bytes(index_beside(hidden)))
-    write_whole(index_beside(path), index.moved(path, stamp_of(path, was_there=True)).entry)
+    write_whole(index_beside(path), index.moved(path, stamp_of(path, retry_if_missing=True)).entry)
 
 
 def _staged(companions: Mapping[str, str | bytes], new_path: Callable[[], str]) -> dict[str, str]:

@@ -48,7 +48,7 @@ def _while_sound(part: Part) -> Iterator[list[bytes]]:
     """The part's first records, for as long as they lie close together and their checksums are right."""
     if part.file.num_bytes > _DENSE_BYTES * part.file.num_records:
         return
-    with open_file(part.file.path, was_there=True) as stored:
+    with open_file(part.file.path, retry_if_missing=True) as stored:
         file = decompressed(stored, part.file.compression)
         for first in range(0, len(part), CHUNK_RECORDS):
             ordinals = part.ordinals_at(np.arange(first, min(first + CHUNK_RECORDS, len(part))))

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from official_inputs.files.index import FileIndex, refuse_changed
+from official_inputs.files.index import FileIndex
+from official_inputs.files.index_folder import refuse_changed
 from official_inputs.files.record_set import Records, first_numbers
 from official_inputs.order.mixing import Mixing, shares_of
 from official_inputs.order.shuffles import ceil_div

@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import DataError, StorageError
-from official_inputs.files.index import FileIndex, refuse_changed
+from official_inputs.files.index import FileIndex
+from official_inputs.files.index_folder import refuse_changed
 from official_inputs.files.record_set import Location, Records, RecordSet
 from official_inputs.order.shuffles import Order, ceil_div
 from official_inputs.order.steps import Host, Run, Schedule, Share, StridedShare
@@ -70,7 +71,15 @@ class Reader(abc.ABC):
         self._caches: dict[Hashable, Any] = {}
 
     def open(self, host: Host) -> ReadRows:
-        """Does what has to happen outside a dataset function. The result may be called inside one."""
+        """Does the part of reading that has to happen outside a dataset function.
+
+        Args:
+            host: The one whose share is read.
+
+        Returns:
+            A function from a first position and the one after the last to a dataset of the host's `Rows`
+            between them. It may be called inside a dataset function.
+        """
         read = self.open_shares()
         return lambda start, stop: read(self.share(host, start, stop))
 

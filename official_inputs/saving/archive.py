@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError
 from official_inputs.files.access import open_file, read_bytes, status_if_there
-from official_inputs.files.index import FileIndex, IndexFolder, stamp_of
+from official_inputs.files.index import FileIndex
+from official_inputs.files.index_folder import IndexFolder
+from official_inputs.files.stamps import stamp_of
 from official_inputs.reading.recovery import await_file, first_or_second, size_check
 from official_inputs.reading.replacement import Witnesses, unless_replaced
 from official_inputs.reading.segments import Block

@@ -80,7 +80,17 @@ def save_pipeline(fn: InputFn, output: Destination, num_replicas: int) -> None:
 def save_graph(
     fn: InputFn, output: Destination, context: tf.distribute.InputContext, start_step: int = 0
 ) -> Any:
-    """Writes one host's dataset as the `GraphDef` that `DatasetFromGraph` takes. Returns its element spec."""
+    """Writes one host's dataset as the `GraphDef` that `DatasetFromGraph` takes.
+
+    Args:
+        fn: The input function.
+        output: The file.
+        context: The host.
+        start_step: Its first step.
+
+    Returns:
+        The dataset's element spec.
+    """
     pipeline = _saveable(fn, output)
     archive.check_start(start_step, pipeline.last_start)
     dataset = _dataset(pipeline, pipeline.host(context), tf.constant(start_step, tf.int64))

@@ -50,7 +50,17 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def _open(self, run: Run) -> Reader:
-        """A reader for `run`. Raises a `ValueError` if this kind of source can't serve it."""
+        """Opens the source for one pipeline.
+
+        Args:
+            run: The seed, the batch size, the epochs and the like.
+
+        Returns:
+            A reader of its records, in the order of that run.
+
+        Raises:
+            ValueError: This kind of source can't serve such a run.
+        """
 
     def _open_uncached(self, run: Run) -> Reader:
         """A reader that loads the records into a cache only if it can't do without."""

@@ -16,7 +16,7 @@ from official_inputs.files.access import read_bytes, write_atomically
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.files.image_set import ImageSet
-from official_inputs.files.index import refuse_changed
+from official_inputs.files.index_folder import refuse_changed
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.files.rights import Rights, narrow, rights_of
 from official_inputs.progress import progress_bar

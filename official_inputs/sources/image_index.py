@@ -24,7 +24,7 @@ from official_inputs.files.access import read_bytes, status_if_there, write_atom
 from official_inputs.files.finding import INDEX_SUFFIX
 from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_KEY, LABEL_KEY
 from official_inputs.files.image_set import ImageSet, ImageTable, checksum
-from official_inputs.files.index import IndexFolder
+from official_inputs.files.index_folder import IndexFolder
 from official_inputs.files.pictures import Stored
 from official_inputs.files.retrying import retry_io
 from official_inputs.files.rights import OWNER, Rights, narrow, rights_of
@@ -135,7 +135,7 @@ def _stamps_of(paths: list[str]) -> list[str]:
         try:
             found = os.stat(path)
         except OSError:
-            found = retry_io(path, lambda: os.stat(path), was_there=True)
+            found = retry_io(path, lambda: os.stat(path), retry_if_missing=True)
         return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
     parts = [paths[start : start + _STAMPS_AT_ONCE] for start in range(0, len(paths), _STAMPS_AT_ONCE)]

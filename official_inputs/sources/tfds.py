@@ -10,7 +10,8 @@ import tensorflow_datasets as tfds
 
 from official_inputs.errors import DataError, as_int, check_bool, check_choice
 from official_inputs.files.finding import SHARD_NAME, find_files, refuse_unknown_scheme
-from official_inputs.files.index import FileIndex, load_indexes
+from official_inputs.files.index import FileIndex
+from official_inputs.files.index_folder import load_indexes
 from official_inputs.files.local_copies import Folder, copy_path, local_copies
 from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.files.storage import absolute, needs_copy

@@ -6,7 +6,8 @@ import os
 
 from official_inputs.errors import DataError, as_int, check_choice
 from official_inputs.files.finding import Files, described, find_files
-from official_inputs.files.index import FileIndex, load_indexes
+from official_inputs.files.index import FileIndex
+from official_inputs.files.index_folder import load_indexes
 from official_inputs.files.local_copies import local_copies
 from official_inputs.files.record_set import Part, RecordSet
 from official_inputs.info.data_info import DataInfo, info_of_files, prefixes_of

@@ -21,7 +21,6 @@ ROW_LENGTH = "text_row_length"  # Only in the rows that `Pack` makes while readi
 WORD_IDS, TYPE_IDS, SPANS = "input_ids", "segment_ids", "input_spans"
 LABEL, LABEL_TEXT = "label", "label_text"
 CLASSIFIER_TEXTS = ("text", "text_pair")
-TOKENIZER_SUFFIXES = MODEL_SUFFIX, JSON_SUFFIX = ".model", "_tokenizer.json"
 # The checksum of ids that came without their tokenizer, and the stored id of a token that there is not.
 NO_TOKENIZER, NO_ID = 0, -1
 # Padding's and the end's, in the models that we train, and in Tensor2Tensor's and T5's.

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import re
 
 import pyarrow as pa
 import pytest
@@ -76,10 +77,32 @@ def test_check_names_rows_and_what_is_left_out(tmp_path, capsys):
 def test_preview_finds_the_parser(capsys):
     assert "Rome" in run_here(capsys, "preview", "t.csv", "--convert=label=y")[1]
     flags = "--split=val", "--params=output_size=16", "--global_batch_size=1"
-    assert "dog" in run_here(capsys, "preview", "yolo/data.yaml", *flags)[1]
+    assert re.search(r"2\.jpg +dog", run_here(capsys, "preview", "yolo/data.yaml", *flags)[1])
     flags += "--output=yolo/../photos.png", "--overwrite"
     pathlib.Path("photos.png").hardlink_to("yolo/images/val/2.jpg")
     assert "which is an input" in run_here(capsys, "preview", "yolo/data.yaml", *flags)[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "key"),
+    [("tokenize=city", "targets"), ("tokenize=[city,y]", "targets"), ("tokenize=city,label=y", "label_ids")],
+)
+def test_preview_shows_tokenized_text_as_text(tmp_path, capsys, options, key):
+    write_files(tmp_path, {"vocab.txt": "[PAD]\n[UNK]\n[CLS]\n[SEP]\noslo\nrome\na\nb\nc\n"})
+    out = run_here(capsys, "preview", "t.csv", f"--convert={options},tokenizer=vocab.txt")[1]
+    assert (f"  {key} " in out, "rome" in out) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("override", "hint"),
+    [
+        ("task.dtype=float16", "It has task.train_data.dtype, task.validation_data.dtype."),
+        ("task.train_data.dtyp=float16", "Did you mean 'dtype'?"),
+    ],
+)
+def test_an_unknown_key_is_told_its_place_or_its_spelling(override, hint):
+    with pytest.raises(ValueError, match=re.escape(hint)):
+        asked_config("small_classifier", Changes([], override, {}))
 
 
 @pytest.mark.parametrize(

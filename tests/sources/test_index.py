@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs.files import framing, index, workers
+from official_inputs.files import framing, index, index_folder, workers
 from official_inputs.files.index import FileIndex
 from official_inputs.prepare.writing import record_of
 from official_inputs.sources import columns
@@ -80,7 +80,7 @@ def test_a_rewrite_that_keeps_size_and_time_is_noticed(tmp_path, monkeypatch, sc
 
 
 def test_records_that_moved_in_such_a_rewrite_are_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "_HELD_BYTES", 0)
+    monkeypatch.setattr(index_folder, "_HELD_BYTES", 0)
     path, records = tmp_path / "a", [b"a", b"bbbb", b"cc", b"d"]
     assert list(oi.TFRecords(write_records(path, records))) == records
     records[1:3] = records[2], records[1]
@@ -90,7 +90,7 @@ def test_records_that_moved_in_such_a_rewrite_are_found(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("is_read_only", [False, True])
 def test_new_rights_or_a_hosts_own_copy_cost_one_scan(tmp_path, monkeypatch, scanned, is_read_only):
-    def write(path, *rest, write=index.write_atomically):
+    def write(path, *rest, write=index_folder.write_atomically):
         if is_read_only and path.startswith(str(shared)):
             raise tf.errors.PermissionDeniedError(None, None, "read-only")
         write(path, *rest)
@@ -100,10 +100,10 @@ def test_new_rights_or_a_hosts_own_copy_cost_one_scan(tmp_path, monkeypatch, sca
     source = oi.TFRecords(path, index=shared)
     (entry,) = shared.iterdir()
     stored = entry.read_bytes()
-    monkeypatch.setattr(index, "write_atomically", write)
+    monkeypatch.setattr(index_folder, "write_atomically", write)
     time.sleep(0.02)
     os.chmod(path, 0o640)
-    index.refuse_changed(part.file for part in records_of(source).parts)
+    index_folder.refuse_changed(part.file for part in records_of(source).parts)
     assert (list(oi.TFRecords(path, index=shared)), len(scanned)) == ([b"a", b"b"], 2)
     os.replace(shutil.copy2(path, tmp_path / "copy"), path)
     assert [len(oi.TFRecords(path, index=shared)) for _ in range(3)] == [2, 2, 2]
@@ -168,7 +168,7 @@ def test_threads_look_at_files_only_on_slow_storage(tmp_path, monkeypatch, secon
         threads.add(threading.get_ident())
         return stamp_of(path)
 
-    monkeypatch.setattr(index, "stamp_of", slow_stamp)
+    monkeypatch.setattr(index_folder, "stamp_of", slow_stamp)
     monkeypatch.setattr(workers, "_PATIENCE_SECONDS", 0.05 if seconds else 60)
     assert list(oi.TFRecords(folder)) == [numbered(n) for n in range(78)]
     assert (threads != {threading.get_ident()}) == is_threaded
@@ -193,7 +193,7 @@ def test_offsets_and_cuts_across_chunks_agree_with_numpy():
 
 @pytest.mark.parametrize("block_bytes", [100, 10**9])
 def test_the_lengths_of_a_huge_source_stay_on_disk_and_a_start_reads_none(tmp_path, monkeypatch, block_bytes):
-    monkeypatch.setattr(index, "_HELD_BYTES", 0)
+    monkeypatch.setattr(index_folder, "_HELD_BYTES", 0)
     folder, shared = write_numbered(tmp_path / "data", [40, 60]), tmp_path / "index"
 
     def start():
