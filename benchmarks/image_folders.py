@@ -54,7 +54,7 @@ def print_rates(folder: str, records: str) -> None:
         return oi.InputFn(source, "classification", "train", BATCH, native=native)
 
     sources = {"records": oi.TFRecords(records), "images": oi.Images(folder)}
-    if list(sources["records"]) != list(sources["images"]):
+    if sorted(sources["records"]) != sorted(sources["images"]):  # The converter shuffles.
         raise RuntimeError("The folder and its records differ.")
     pipelines = {
         (name, native): pipeline(source, native=native)

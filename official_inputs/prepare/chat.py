@@ -1,4 +1,4 @@
-"""Conversations become records of token ids with a loss mask. `formats/text.py` has the rules."""
+"""Conversations become records of token ids with a loss mask (docs/reference/converters.md)."""
 
 import datetime
 import json
@@ -26,6 +26,7 @@ from official_inputs.tokens.chat import ChatTemplate, Conversation, read_config
 from official_inputs.tokens.tokenizer_files import read_tokenizer
 
 _CONFIG_SUFFIX = Suffix.TOKENIZER.removesuffix(".json") + "_config.json"
+_ROLES = ("system", "user", "assistant", "tool")
 _NOT_FOR_CHAT = {"tokenize", "ids", "label", "classes", "end_token", "vocab_size", "pack", "join"}
 
 
@@ -116,6 +117,9 @@ def _checked(turns: Conversation) -> Conversation:
     for number, turn in enumerate(turns, 1):
         if not isinstance(turn["role"], str) or not isinstance(turn["content"], str):
             raise Unusable(f"its turn {number} has no text as its role or content")
+        # A template would pass it through, and an "Assistant" would not count for the loss.
+        if (meant := turn["role"].strip(" \t.:").lower()) in _ROLES and meant != turn["role"]:
+            raise Unusable(f"its turn {number} has the role {turn['role']!r}", f"Write {meant!r}.")
         if nested := [
             name for name, value in turn.items() if value and ("/" in name or isinstance(value, list))
         ]:

@@ -41,7 +41,7 @@ _NO_LABEL = -1
 
 
 class Labels(Step):
-    """`cli/convert.py` has the rules.
+    """Turns labels into class numbers, by the rules of docs/reference/converters.md#labels.
 
     Attributes:
         classes: Their names by label. It is empty if the labels are numbers to predict.

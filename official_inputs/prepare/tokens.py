@@ -1,4 +1,4 @@
-"""Texts, or lists of ids, become records of token ids. `formats/text.py` has the rules."""
+"""Texts, or lists of ids, become records of token ids. docs/reference/converters.md has the rules."""
 
 import collections
 import operator

@@ -87,6 +87,8 @@ def test_conversations_are_packed_with_their_masks_and_previewed(tmp_path, capsy
     [
         ([("user", "one")], TEMPLATE, "no turn of the role 'assistant'"),
         ([("tool", "one"), ("assistant", "one")], TEMPLATE, "No tools here"),
+        ([*TALKS[0], ("user", "two"), ("Assistant", "one")], TEMPLATE, "turn 4 has the role 'Assistant'"),
+        ([(" user", "one"), ("assistant", "two")], TEMPLATE, "Write 'user'"),
         ([("user", "one"), ("assistant", None)], TEMPLATE, "turn 2 has no text"),
         (TALKS[0], "{{ messages.__class__.__mro__ }}", "unsafe"),
         (TALKS[0], "{{ messages | length }}", "hides where"),

@@ -21,8 +21,9 @@ def wrongly_described(thing):
         return set()
     if dataclasses.is_dataclass(thing):
         fields = arguments_of(thing).keys()
-        theirs = (base for base in thing.__mro__[1:] if dataclasses.is_dataclass(base))
-        inherited = {field.name for base in theirs for field in dataclasses.fields(base)}
+        inherited = {
+            name for base in filter(dataclasses.is_dataclass, thing.__bases__) for name in arguments_of(base)
+        }
         return (fields - inherited - entries_of(thing)) | (entries_of(thing) - fields)
     if inspect.isclass(thing) and "__init__" not in vars(thing):
         return set()

@@ -161,7 +161,7 @@ def test_a_newer_entry_is_left_alone(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("seconds", "is_threaded"), [(0, False), (0.1, True)])
 def test_threads_look_at_files_only_on_slow_storage(tmp_path, monkeypatch, seconds, is_threaded):
-    folder, stamp_of, threads = write_numbered(tmp_path, range(1, 13)), index.stamp_of, set()
+    folder, stamp_of, threads = write_numbered(tmp_path, range(1, 13)), index_folder.stamp_of, set()
 
     def slow_stamp(path):
         time.sleep(seconds)
