@@ -3,7 +3,6 @@
 python -m benchmarks.cluster
 """
 
-import os
 import pathlib
 import subprocess
 import sys
@@ -21,6 +20,14 @@ SECONDS = flags.DEFINE_float("seconds", 1, "How long each such part waits.")
 PARTS = flags.DEFINE_integer(
     "parts", 200, "The files of the smaller conversion. The larger has ten times as many."
 )
+# It measures itself, since `getrusage` would report the peak memory of the process that has forked it.
+_DRIVER = """
+import sys, time
+from benchmarks.processes import megabytes
+from official_inputs.cli.main import run
+assert run(sys.argv[1:]) == 0
+print(time.process_time(), megabytes("VmHWM"))
+"""
 
 
 def rate_of_waiting(address: str, workers: int) -> float:
@@ -34,16 +41,14 @@ def rate_of_waiting(address: str, workers: int) -> float:
 
 
 def cost_of_driving(address: str, folder: pathlib.Path, parts: int, rows: int) -> tuple[float, float]:
-    """The command's processor seconds, and its peak memory in MiB."""
+    """The command's processor seconds, and its peak memory in MB."""
     (data := folder / f"{parts}x{rows}").mkdir()
     for part in range(parts):
         (data / f"{part}.jsonl").write_text('{"a": 1, "b": 2.5}\n' * rows)
     flags = [f"--output={data}-out/a", "--part_size=0", f"--cluster={address}"]
-    command = [sys.executable, "-m", "official_inputs", "convert", "jsonl", f"--input={data}", *flags]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    command = [sys.executable, "-c", _DRIVER, "convert", "jsonl", f"--input={data}", *flags]
+    seconds, memory = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    return float(seconds), float(memory)
 
 
 def main(_: list[str]) -> None:
@@ -54,7 +59,7 @@ def main(_: list[str]) -> None:
         jobs = [(PARTS.value, 1000), (PARTS.value, 10_000), (10 * PARTS.value, 1000)]
         costs = [cost_of_driving(cluster.address, pathlib.Path(scratch), *job) for job in jobs]
         rows = [
-            [*job, f"{seconds:.1f} s", f"{memory:.0f} MiB"]
+            [*job, f"{seconds:.1f} s", f"{memory:.0f} MB"]
             for job, (seconds, memory) in zip(jobs, costs, strict=True)
         ]
         timing.print_table(["Parts", "Rows of each", "The command's processor time", "Its peak memory"], rows)

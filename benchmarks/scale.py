@@ -6,6 +6,7 @@ python -m benchmarks.scale
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -41,11 +42,15 @@ print([*times, time.perf_counter()])
 
 def linked_copies(path: str, folder: str, count: int) -> str:
     """A source of `count` files, and its index, that takes the disk space of one."""
-    index = IndexFolder()
     os.makedirs(folder)
-    for number in range(count):
-        os.link(path, copy := f"{folder}/{number:05}")
-        os.link(index.entry_path(path), index.entry_path(copy))
+    shutil.copy(path, original := f"{folder}.original")
+    copies = [f"{folder}/{number:05}" for number in range(count)]
+    for copy in copies:
+        os.link(original, copy)
+    oi.TFRecords(original)  # Only now, since each link moves the file's ctime, which would cost a scan.
+    index = IndexFolder()
+    for copy in copies:
+        os.link(index.entry_path(original), index.entry_path(copy))
     return folder
 
 

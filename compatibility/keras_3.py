@@ -43,5 +43,5 @@ def keras_3_fit(files, backup, parser=to_number, *, stop_after=None, **options) 
     callbacks = [oi.BackupAndResume(fn, backup, save_freq=3), Preempt()]
     model.compile("sgd", jit_compile=False)
     with contextlib.suppress(_PreemptedError):
-        model.fit(fn(), steps_per_epoch=_STEPS // 2, epochs=2, callbacks=callbacks, verbose=0)
+        model.fit(fn(), steps_per_epoch=_STEPS // 2, epochs=2, callbacks=callbacks, shuffle=False, verbose=0)
     return model.seen.numpy()[: model.count.numpy()].astype(int).tolist()

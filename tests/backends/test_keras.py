@@ -308,3 +308,10 @@ def test_the_example(tmp_path):
         "experiments/keras3_fit.py", *flags, "--num_classes=2", "--image_size=8", "--batch_size=4"
     ).output()
     assert keras.saving.load_model(tmp_path / "run/model.keras").optimizer.iterations.numpy() == 4
+
+
+@pytest.mark.filterwarnings("error:`shuffle=True` was passed")
+def test_keras_does_not_warn_of_its_own_default_for_shuffle(tmp_path):
+    fn, model = oi.InputFn(write_numbered(tmp_path / "data", [8]), number_and_zero, "train", 4), recorder()
+    model.fit(fn(), steps_per_epoch=2, verbose=0)
+    assert sums_of(model) == sums_at(fn, range(2))
