@@ -23,6 +23,7 @@ from official_inputs.ops.datasets import size_of
 from official_inputs.parsers.previews import Preview, preview_of
 from official_inputs.parsers.vision.marks import label_names
 from official_inputs.sources.columns import features_of
+from official_inputs.sources.given import NAME_KEY
 from official_inputs.terminal import printable
 
 _TUPLE_NAMES = ("inputs", "labels", "weights")  # As Keras reads a tuple.
@@ -121,7 +122,7 @@ def _names_in_records(fn: InputFn, recipe: Recipe, hints: Preview, records: list
 
 
 def _image_name(record: bytes) -> str:
-    feature = features_of(record).get("image/filename")
+    feature = features_of(record).get(NAME_KEY)
     return printable(b"".join(feature.bytes_list.value)) if feature else ""
 
 

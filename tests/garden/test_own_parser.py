@@ -9,16 +9,15 @@ import tensorflow as tf
 import official_inputs as oi
 from tests.cli.support import run_here
 from tests.docs.made_up import write_raw_files
-from tests.docs.pages import ROOT
+from tests.docs.pages import ROOT, blocks_of
 
 
 def test_the_guides_parser_trains_retinanet_on_two_replicas(tmp_path, monkeypatch, capsys):
-    section = (ROOT / "docs/guides/write-a-parser.md").read_text().partition("## Train with it")[2]
-    blocks = dict(re.findall(r"^```(\w+).*?\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[:3])
+    *_, program, config, line = blocks_of(ROOT / "docs/guides/write-a-parser.md")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "my_parser.py").write_text(blocks["python"])
-    (tmp_path / "noisy.yaml").write_text(blocks["yaml"])
+    for block in (program, config):
+        (tmp_path / block.file).write_text(block.code)
     write_raw_files()
     noises, replicas = set(), set()
     draw, step = tf.random.stateless_normal, oi.garden.RetinaNetTask.train_step
@@ -34,7 +33,7 @@ def test_the_guides_parser_trains_retinanet_on_two_replicas(tmp_path, monkeypatc
     monkeypatch.setattr(tf.random, "stateless_normal", noting_noise)
     monkeypatch.setattr(oi.garden.RetinaNetTask, "train_step", noting_replicas)
     shorter = "trainer.train_steps=1,trainer.steps_per_loop=1,trainer.summary_interval=1"
-    command = shlex.split(blocks["sh"].replace("\\\n", " "))[1:]
+    command = shlex.split(*line.lines())[1:]
     status, out, err = run_here(capsys, *command, f"--params_override={shorter}", "--num_cpus=2")
     sys.modules.pop("my_parser", None)
     assert status == 0, err
