@@ -2,12 +2,12 @@
 
 import lazy_loader
 
-from official_inputs import coexisting as _coexisting
+from official_inputs import gpu_memory as _gpu_memory
 from official_inputs import packages as _packages
 
 __version__ = "0.1.0"
 
-_coexisting.leave_gpu_memory()  # Here it comes before the ops of every name of ours.
+_gpu_memory.leave_gpu_memory()  # Here it comes before the ops of every name of ours.
 
 # The public names are in `__init__.pyi`. Each loads on first use, because importing TensorFlow takes
 # seconds and `--help` needs none of it.

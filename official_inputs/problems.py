@@ -6,10 +6,10 @@ import json
 import logging
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
-from official_inputs.errors import DataError, warn
+from official_inputs.errors import DataError, suggestion, warn
 from official_inputs.sums import Rules, add_totals, added_counts, by_key, earliest
 from official_inputs.terminal import quoted
 
@@ -76,6 +76,12 @@ class WrongOptions(Refusal):
     def __init__(self, cause: str, way_out: str = "") -> None:
         super().__init__("", cause, way_out)
         self.args = cause, way_out
+
+
+def refuse_unknown(name: str, values: Iterable[str], known: Collection[str]) -> None:
+    """Raises for the first of an option's `values` that is not `known`."""
+    if unknown := [value for value in values if value not in known]:
+        raise Refusal("", f"{option(name, unknown[0])} is unknown", suggestion(unknown[0], known))
 
 
 class Unusable(Exception):

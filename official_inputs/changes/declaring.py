@@ -36,10 +36,8 @@ def changed(
             f"step={step} lies before the change at step {last.step}. Make changes in the order of their "
             f"steps."
         )
-    pipeline, batch_size = (
-        last.pipeline,
-        last.global_batch_size if global_batch_size is None else global_batch_size,
-    )
+    pipeline = last.pipeline
+    batch_size = last.global_batch_size if global_batch_size is None else global_batch_size
     settings = dataclasses.replace(pipeline.settings, global_batch_size=batch_size, start_step=0)
     if source is None:
         source = last.source._unpacked or last.source

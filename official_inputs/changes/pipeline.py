@@ -174,8 +174,7 @@ class ChangingPipeline(Pipeline):
         if None in sources:
             raise OtherRecords(
                 f"From step {span.begin} on, the run read records that this input doesn't have. If their "
-                f"source "
-                "has left a Mix, keep it there with the weight 0"
+                "source has left a Mix, keep it there with the weight 0"
             )
         given = [each._unpacked or each for each in sources]
         source = Mix([(each, 1) for each in given]) if span.stage.shares else given[0]

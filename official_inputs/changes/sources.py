@@ -137,11 +137,14 @@ class Library:
         lengths = [each.facts.get(ROW_LENGTH, 0) for each in (cursors[0], self.cursor_of(sources[0]))]
         if lengths[0] > lengths[1] or bool(lengths[0]) != bool(lengths[1]):
             raise OtherRecords("packed rows can only become longer")
-        for number, gone in left.items() if new else ():
-            inventory = self.inventory_of(gone)
-            is_missing = number < active and not self.holder_of(gone, ())
-            if is_missing or (inventory and any(sources[slot]._shares_records(inventory) for slot in new)):
-                raise OtherRecords("the records are not the same")
+        if new:
+            for number, gone in left.items():
+                inventory = self.inventory_of(gone)
+                is_missing = number < active and not self.holder_of(gone, ())
+                if is_missing or (
+                    inventory and any(sources[slot]._shares_records(inventory) for slot in new)
+                ):
+                    raise OtherRecords("the records are not the same")
         seeds = source_seeds(self._run.seed, len(cursors) + len(new))[len(cursors) :] if new else []
         for slot, seed in zip(new, seeds, strict=True):
             found[slot] = dataclasses.replace(self.cursor_of(sources[slot]), seed=seed)

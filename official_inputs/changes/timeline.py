@@ -90,10 +90,8 @@ class Timeline:
         setup = self._noted(Setup(0, pipeline, pipeline.source, pipeline.settings.global_batch_size))
         stage = stage_of(pipeline.facts())
         cursors = self.library.continued(stage.cursors, len(stage.cursors), setup.sources)
-        self.setups, self.spans = (
-            [setup],
-            [Span(0, dataclasses.replace(stage, cursors=tuple(cursors)), setup)],
-        )
+        self.setups = [setup]
+        self.spans = [Span(0, dataclasses.replace(stage, cursors=tuple(cursors)), setup)]
 
     def _noted(self, setup: Setup) -> Setup:
         for source, reader in zip(setup.sources, setup.pipeline.opened.of_sources(), strict=True):

@@ -78,7 +78,7 @@ def refuse_arguments(arguments: list[str]) -> None:
 def define_image_flags(values: flags.FlagValues) -> None:
     classes = "For images: a class list to take the labels from. By default classes go in sorted order."
     define_path(values, "classes", classes)
-    labels = "For images: how many each has, by default one. With several, cat|dog or `cat dog` is parted."
+    labels = "For images: how many each has, by default one. With several, `cat dog` is two labels."
     flags.DEFINE_enum("labels", None, LABELS, labels, flag_values=values)
     define_list_flags(values, "a CSV file")
 

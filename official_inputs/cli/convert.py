@@ -107,11 +107,10 @@ def subcommand_for(argv: list[str]) -> str | None:
 def define_options(values: flags.FlagValues, options: type) -> None:
     for field in dataclasses.fields(options):
         rules = field.metadata
-        define = (
-            flags.DEFINE_multi_string
-            if rules.get("repeated")
-            else _DEFINERS[types_of(options)[field.name][0]]
-        )
+        if rules.get("repeated"):
+            define = flags.DEFINE_multi_string
+        else:
+            define = _DEFINERS[types_of(options)[field.name][0]]
         choices = f" One of {', '.join(rules['choices'])}." if "choices" in rules else ""
         default = list(field.default) if isinstance(field.default, tuple) else field.default
         define(field.name, default, rules["meaning"] + choices, flag_values=values)

@@ -38,7 +38,7 @@ def check_paths(values: flags.FlagValues, *, trains: bool, evaluates: bool) -> N
             is_file = path.endswith(".py") if name == "import" else "://" not in path
             if is_file and not os.path.isfile(path):
                 raise ValueError(f"--{name}={path} is not a file. Check the path.")
-    given = [values.train_data] * trains + [values.validation_data] * evaluates
+    given = [values.train_data if trains else None, values.validation_data if evaluates else None]
     # An experiment may write its own data: one that is imported anywhere, and ours into its folder.
     if not values["import"].value:
         own = os.path.join(os.path.abspath(values.model_dir), "") if values.model_dir else None

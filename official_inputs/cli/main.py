@@ -167,9 +167,18 @@ def _message_of(error: Exception, flag_names: Container[str]) -> str:
     """Options that are the command's flags are spelled so, and others as a config has them."""
     if not isinstance(error, Refusal):
         return str(error)
-    return error.problem.text(
-        lambda name, value: (as_flag if name in flag_names else as_argument)(name, value)
-    )
+    others = []
+
+    def spelling(name: str, value: Any) -> str:
+        if name in flag_names:
+            return as_flag(name, value)
+        others.append(name)
+        return as_argument(name, value)
+
+    text = error.problem.text(spelling)
+    if others and "convert" in flag_names and not isinstance(error, WrongOptions):
+        text += f"{'' if text.endswith('.') else '.'} Such options go into --convert=NAME=VALUE,..."
+    return text
 
 
 def _users_mistake(error: Exception, flag_names: Container[str] = ()) -> str | None:

@@ -67,10 +67,8 @@ class WorkerCommand:
     def run(self, values: flags.FlagValues, arguments: list[str]) -> None:
         refuse_arguments(arguments)
         require_flags(values, "dispatcher")
-        dispatcher, host = (
-            host_and_port("--dispatcher", values.dispatcher),
-            values.host or socket.gethostname(),
-        )
+        dispatcher = host_and_port("--dispatcher", values.dispatcher)
+        host = values.host or socket.gethostname()
         if ":" in host.rpartition("]")[2]:
             raise flags.Error(f"--host={host} must be without a port, and an IPv6 address in brackets")
         with _until_stopped(values):

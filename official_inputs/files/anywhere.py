@@ -11,9 +11,9 @@ from official_inputs.files.storage import Status, is_remote
 
 
 def _status(url: str) -> Status | None:
-    return (
-        None if WILDCARD.search(url) and Folders().is_folder(url) is None else status_if_there(normpath(url))
-    )
+    if WILDCARD.search(url) and Folders().is_folder(url) is None:
+        return None
+    return status_if_there(normpath(url))
 
 
 def exists(path: str) -> bool:
@@ -25,9 +25,9 @@ def isdir(path: str) -> bool:
 
 
 def isfile(path: str) -> bool:
-    return (
-        bool((status := _status(path)) and not status.is_folder) if is_remote(path) else os.path.isfile(path)
-    )
+    if is_remote(path):
+        return bool((status := _status(path)) and not status.is_folder)
+    return os.path.isfile(path)
 
 
 def normpath(path: str) -> str:
@@ -41,6 +41,12 @@ def abspath(path: str) -> str:
 
 def realpath(path: str) -> str:
     return normpath(path) if is_remote(path) else os.path.realpath(path)
+
+
+def parent(path: str) -> str:
+    """The folder above an absolute path. A bucket is its own, as the root is."""
+    is_bucket = is_remote(path) and "/" not in path.partition("://")[2]
+    return path if is_bucket else os.path.dirname(path)
 
 
 def commonpath(paths: Sequence[str]) -> str:

@@ -78,11 +78,10 @@ def rows_of(lines: Iterable[str], separator: str, *, quotes: bool = True) -> lis
         others.update(zip((row.number for row in alike), found, strict=False))
     rows, line, number = [], 1, 1
     while (cells := others.get(number) or next(usual, None)) is not None:
-        inner = (
-            len(re.findall(r"\r\n?|\n", joined))
-            if "\n" in (joined := " ".join(cells)) or "\r" in joined
-            else 0
-        )
+        if "\n" in (joined := " ".join(cells)) or "\r" in joined:
+            inner = len(re.findall(r"\r\n?|\n", joined))
+        else:
+            inner = 0
         if joined.strip():
             rows.append(Row(line, line + inner, [cell.strip() for cell in cells]))
         line, number = line + inner + 1, number + 1
@@ -177,7 +176,8 @@ def whole_rows(
                     if not unfinished.fullmatch(text):
                         raise unclosed()
                 elif start:
-                    doubts += [(start, number)] if like_rows else []
+                    if like_rows:
+                        doubts.append((start, number))
                     sure, start, like_rows = sure + (not like_rows), 0, False
         waiting.append(block)
         if not start:

@@ -52,12 +52,20 @@ def _from_converter(path: str) -> FileIndex | None:
     return None
 
 
-def _scanned(file: tuple[str, Stamp]) -> bytes | str:
-    path, stamp = file
-    with framing.open_records(path) as (records, compression):
-        return FileIndex.build(
-            path, stamp, compression, framing.scan(path, records, compression, CHUNK_RECORDS)
-        ).entry
+def _scan(path: str, stamp: Stamp, on_bytes: Callable[[int], Any] = lambda _: None) -> FileIndex:
+    """Reads a file's headers. `on_bytes` hears how far that has come, as far as it is known."""
+
+    def chunks(file: BinaryIO, compression: str) -> Iterator[tuple[Any, bytearray]]:
+        for lengths, checksums in framing.scan(path, file, compression, CHUNK_RECORDS):
+            on_bytes(0 if compression else sum(lengths) + FRAMING_BYTES * len(lengths))
+            yield lengths, checksums
+
+    with framing.open_records(path) as (file, compression):
+        return FileIndex.build(path, stamp, compression, chunks(file, compression))
+
+
+def _scanned_entry(file: tuple[str, Stamp]) -> bytes | str:
+    return _scan(*file).entry
 
 
 def local_cache_folder() -> str:
@@ -123,11 +131,9 @@ class IndexFolder:
 
         def adopted(path: str) -> FileIndex | None:
             index = _from_converter((originals or {}).get(path, path))
-            return (
-                self._kept(index.moved(path, stamps[path]))
-                if index and index.num_bytes == stamps[path][0]
-                else None
-            )
+            if index and index.num_bytes == stamps[path][0]:
+                return self._kept(index.moved(path, stamps[path]))
+            return None
 
         written = in_threads_if_slow(adopted, [path for path in paths if path not in found])
         found |= {index.path: index for index in written if index is not None}
@@ -194,7 +200,9 @@ class IndexFolder:
 
     def _build_all(self, paths: list[str], stamps: dict[str, Stamp]) -> list[FileIndex]:
         if has_cluster():
-            entries = zip(paths, spread(_scanned, ((path, stamps[path]) for path in paths)), strict=True)
+            entries = zip(
+                paths, spread(_scanned_entry, ((path, stamps[path]) for path in paths)), strict=True
+            )
             shown = progress_bar("Indexing", iterable=entries, total=len(paths), unit="file")
             return [self._kept(FileIndex(path, entry)) for path, entry in shown]
         # Looking at every file's start first names a stray file at once, however long the others take.
@@ -213,21 +221,15 @@ class IndexFolder:
     def _build(self, path: str, stamp: Stamp, advance: Callable[[int], Any]) -> FileIndex:
         unreported = stamp[0]
 
-        def chunks(file: BinaryIO, compression: str) -> Iterator[tuple[Any, bytearray]]:
+        def on_bytes(count: int) -> None:
             nonlocal unreported
-            for lengths, checksums in framing.scan(path, file, compression, CHUNK_RECORDS):
-                if self._stopping.is_set():
-                    raise concurrent.futures.CancelledError
-                if not compression:
-                    scanned = sum(lengths) + FRAMING_BYTES * len(lengths)
-                    advance(scanned)
-                    unreported -= scanned
-                yield lengths, checksums
+            if self._stopping.is_set():
+                raise concurrent.futures.CancelledError
+            advance(count)
+            unreported -= count
 
-        index = self._load(path, stamp)  # Another host may have got here first.
-        if index is None:
-            with framing.open_records(path) as (file, compression):
-                index = self._kept(FileIndex.build(path, stamp, compression, chunks(file, compression)))
+        # Another host may have got here first.
+        index = self._load(path, stamp) or self._kept(_scan(path, stamp, on_bytes))
         advance(unreported)
         return index
 

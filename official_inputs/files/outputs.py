@@ -25,15 +25,11 @@ from official_inputs.files.finding import find_files
 from official_inputs.files.index_folder import IndexFolder
 from official_inputs.files.listing import files_below
 from official_inputs.files.storage import absolute, gfile, is_remote, needs_copy
+from official_inputs.files.suffixes import INFO_SUFFIX, Suffix
 from official_inputs.terminal import quoted
 
 _RECEIPT_VERSION = 1
 _SHARD_END = re.compile(r"(-\d+-of-\d+[^/]*|\.(tf)?records?)$")
-# What the converters write beside their shards.
-COMPANION_SUFFIXES = (
-    *("_classes.txt", "_label_map.pbtxt", "_mask_values.csv"),
-    *("_schema.json", "_vocabulary.json", "_tokenizer.json", ".model"),
-)
 
 
 class Destination:
@@ -230,7 +226,7 @@ def _identity(path: str) -> str | tuple[int, int]:
 def _paths_of(name: str) -> list[str]:
     """The file or folder `name`, or the files that it matches, with those that go with them."""
     paths = [path for part in {name, *name.split(",")} for path in _matches(part.strip())]
-    return paths + companions(paths, *COMPANION_SUFFIXES)
+    return paths + companions(paths, INFO_SUFFIX, *Suffix.ALL)
 
 
 def _matches(name: str) -> list[str]:

@@ -43,6 +43,12 @@ _MOST_DARK_BITS = 14
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _USUAL_SEGMENT = re.compile(rb"\xff[\xc0\xc2\xc4\xda\xdb\xdd\xe0-\xef\xfe]")
 _END_OF_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
+# An orientation other than upright: as EXIF's entry in either order of bytes, and as XMP has it.
+_TURNED = [
+    re.compile(rb"\x12\x01.\0\x01\0\0\0[^\x01]", re.DOTALL),
+    re.compile(rb"\x01\x12\0.\0\0\0\x01\0[^\x01]", re.DOTALL),
+    re.compile(rb'tiff:Orientation(="|>)[^1]'),
+]
 _PNG_DEPTH = 24  # The byte of the file that gives it.
 
 
@@ -166,6 +172,21 @@ def _has_usual_segments(encoded: bytes) -> bool:
         if marker == _JPEG_SCAN:
             at = end.start() if (end := _END_OF_SCAN.search(encoded, at)) else len(encoded)
     return marker == _JPEG_END
+
+
+def may_look_different(encoded: bytes) -> bool:
+    """Whether an image file may be turned or transparent. Opening it would cost a fifth of decoding it."""
+    if encoded.startswith(b"\x89PNG"):
+        has_alpha = encoded[_PNG_DEPTH + 1 : _PNG_DEPTH + 2] in (b"\4", b"\6")
+        return has_alpha or any(word in encoded for word in (b"tRNS", b"eXIf", b"XML:com.adobe.xmp"))
+    if not encoded.startswith(b"\xff\xd8"):
+        return encoded.startswith(b"GIF8") or encoded[8:12] == b"WEBP"
+    at = 2
+    while (marker := encoded[at : at + 2]) != _JPEG_SCAN and b"\xff\xc0" <= marker < b"\xff\xff":
+        start, at = at, at + 2 + int.from_bytes(encoded[at + 2 : at + 4], "big")
+        if marker == b"\xff\xe1" and any(each.search(encoded, start, at) for each in _TURNED):
+            return True
+    return marker != _JPEG_SCAN
 
 
 def orientation(picture: Image.Image) -> int:

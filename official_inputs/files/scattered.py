@@ -46,9 +46,9 @@ def read_scattered(paths: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> l
 
     def content(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         firsts, out = np.cumsum(sizes) - sizes, np.empty(sizes.sum(), np.uint8)
-        return (
-            None if _read(names, np.stack([files, starts, sizes, firsts], 1)[order], out) else (out, firsts)
-        )
+        if _read(names, np.stack([files, starts, sizes, firsts], 1)[order], out):
+            return None
+        return (out, firsts)
 
     sizes = ends - starts
     if sizes.max() > _MOST_READ_BLIND:  # In a subset, the next record may lie far on.

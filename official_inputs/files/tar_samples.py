@@ -51,7 +51,8 @@ def samples_of(
                 report.pass_over(Problem(f"{shard}: {name}", "it has no extension"))
                 continue
             if sample is None or sample.key != folder + slash + stem:
-                yield from [sample] if sample else []
+                if sample:
+                    yield sample
                 sample, size = Sample(shard, folder + slash + stem, {}), 0
             if (field := field.lower()) in sample.fields:
                 raise Refusal(shard, f"it has {name} twice in a row", "Give each sample a name of its own.")
@@ -60,7 +61,8 @@ def samples_of(
                 sample.fields[field] = None
             else:
                 sample.fields[field] = archive.extractfile(member).read() if is_wanted(field) else b""  # type: ignore[union-attr]
-    yield from [sample] if sample else []
+    if sample:
+        yield sample
 
 
 def is_tar(head: bytes) -> bool:

@@ -20,6 +20,8 @@ HEAD_BYTES = 512
 _BLOCK = 2**19
 _MARK = re.compile("(?<![^\r\n])\ufeff")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
+# For the end of a pattern of file names.
+MAY_BE_PACKED = f"({'|'.join(map(re.escape, _COMPRESSIONS))})?$"
 # By how they begin.
 _OTHER_FORMATS = {
     rb"PK\x03\x04": "a zip archive, or a workbook such as .xlsx. Unpack it, or export the sheet as CSV",

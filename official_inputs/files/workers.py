@@ -171,11 +171,18 @@ def _with_results(function: Callable[[Item], Result], items: list[Item]) -> tupl
 
 
 def _chunks(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    return in_chunks(items, _CHUNK_ITEMS, _CHUNK_BYTES, size_of)
+
+
+def in_chunks(
+    items: Iterable[Item], most_items: int, most_bytes: int, size_of: Callable[[Any], int] = len
+) -> Iterator[list[Item]]:
+    """Lists of `items`, each of which ends as soon as it has reached one of the two limits."""
     chunk, size = [], 0
     for item in items:
         chunk.append(item)
         size += size_of(item)
-        if len(chunk) == _CHUNK_ITEMS or size >= _CHUNK_BYTES:
+        if len(chunk) == most_items or size >= most_bytes:
             yield chunk
             chunk, size = [], 0
     if chunk:

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 
 from official_inputs.errors import counted, suggestion
 from official_inputs.files import delimited
-from official_inputs.files.text import first_lines, text_blocks, text_lines, unpacked_name
+from official_inputs.files.text import MAY_BE_PACKED, first_lines, text_blocks, text_lines, unpacked_name
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import PLACE, place_of, places
@@ -31,7 +31,7 @@ from official_inputs.formats.plan import Plan
 from official_inputs.problems import Refusal, Report, WrongOptions, option
 
 ALSO_READS = ("images", "criteo", "text")
-_NAME = re.compile(r"\.(csv|tsv|tab|txt|data?)(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE)
+_NAME = re.compile(r"\.(csv|tsv|tab|txt|data?)" + MAY_BE_PACKED, re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 # Each column of a batch takes some calls, so a wide table has larger batches.
 _BLOCK, _BLOCK_FOR_A_COLUMN = 8 * 2**20, 2**13
@@ -101,12 +101,8 @@ def plan(options: Options, report: Report) -> Plan:
 def plan_files(options: Any, report: Report, namer: Namer) -> Plan:
     paths = input_files(options, _NAME)
     files = [_laid_out(path, options, namer, report) for path in paths]
-    if (
-        len(separators := {each.separator for each in files} - {","})
-        == 1
-        == len({each.separator for each in files})
-    ):
-        options = dataclasses.replace(options, separator=separators.pop())
+    if len({each.separator for each in files}) == 1 and files[0].separator != ",":
+        options = dataclasses.replace(options, separator=files[0].separator)
     names = [name for name in files[0].names if name]
     found = Plan(options=options, parts=files, files=paths, columns=names, are_cells=True)
     return with_split_column(found, read)

@@ -17,7 +17,7 @@ from official_inputs.files.listing import IMAGE_SUFFIX, looks_like_image
 from official_inputs.files.split_names import ALL, is_split, split_of, words_of
 from official_inputs.files.text import text_lines
 from official_inputs.formats.image_files import Found, ImageFiles
-from official_inputs.formats.inputs import SPLIT_COLUMNS, with_split_column
+from official_inputs.formats.inputs import SPLIT_COLUMNS, letters_of, with_split_column
 from official_inputs.formats.plan import Plan
 from official_inputs.info.class_lists import class_name, is_set, marked_classes, name_in_cell, several_labels
 from official_inputs.problems import Problem, Refusal, Report, Unusable, option
@@ -115,10 +115,8 @@ class ImageList:
     def _header_and_rows(self) -> tuple[list[str], list[Row]]:
         lines = list(text_lines(self.path, self._options.encoding))
         rows = self._split_at_spaces(lines) or self._split_at_separator(lines)
-        first, are_named = (
-            rows[: delimited.FIRST_LINES],
-            self._options.path_column or self._options.label_column,
-        )
+        first = rows[: delimited.FIRST_LINES]
+        are_named = self._options.path_column or self._options.label_column
         header = next((row for row in first if self._known_names(row.cells) == 2), None)
         if header is None:
             top = next((row for row in first if sum(map(bool, row.cells)) > 1), None)  # Below any title.
@@ -196,11 +194,11 @@ class ImageList:
         if any(map(looks_like_image, cells)) or (len(cells) == 2 and any(map(str.isdecimal, cells))):
             return 0
         given = self._options.label_column
-        return self._names_paths(cells) + bool(_called(cells, [_word(given)] if given else _LABELS))
+        return self._names_paths(cells) + bool(_called(cells, [letters_of(given)] if given else _LABELS))
 
     def _names_paths(self, cells: Sequence[str]) -> bool:
         given = self._options.path_column
-        return bool(_called(cells, [_word(given)])) if given else names_paths(cells)
+        return bool(_called(cells, [letters_of(given)])) if given else names_paths(cells)
 
     def _find_columns(self) -> None:
         """Finds them by their names, and where those leave a choice, by what they hold."""
@@ -232,7 +230,11 @@ class ImageList:
     def _given(self, name: str | None) -> int | None:
         if name is None:
             return None
-        if found := [self.header.index(name)] if name in self.header else _called(self.header, [_word(name)]):
+        if (
+            found := [self.header.index(name)]
+            if name in self.header
+            else _called(self.header, [letters_of(name)])
+        ):
             return found[0]
         raise Refusal(self.path, f"it has no column {name!r}", suggestion(name, filter(None, self.header)))
 
@@ -419,19 +421,15 @@ class ImageList:
 
 def names_people(column: str) -> bool:
     """Whether a column tells who is shown, as `patient` and `SubjectID` do, and `patient_age` doesn't."""
-    return _PEOPLE.fullmatch(_word(column)) is not None
+    return _PEOPLE.fullmatch(letters_of(column)) is not None
 
 
 def names_paths(header: Sequence[str]) -> bool:
     return bool(_called(header, (*_PATHS, *_LIKELY_PATHS, *_IDS)))
 
 
-def _word(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).lower()
-
-
 def _called(header: Sequence[str], names: Sequence[str]) -> list[int]:
-    words = list(map(_word, header))
+    words = list(map(letters_of, header))
     return [words.index(name) for name in names if name in words]
 
 

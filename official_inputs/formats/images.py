@@ -31,7 +31,7 @@ from official_inputs.files.split_names import (
     splits_among,
     words_of,
 )
-from official_inputs.files.text import first_lines
+from official_inputs.files.text import MAY_BE_PACKED, first_lines
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import IMAGE, LABEL, PLACE, RESERVED, image_files, named_places
 from official_inputs.formats.image_files import Found, ImageFiles
@@ -46,7 +46,7 @@ LABELS = ("one", "several", "none")
 # Those that data configs have as fields.
 IMAGE_OPTIONS = ("classes", "labels", "images", "path_column", "label_column")
 
-_LIST = re.compile(r"\.(csv|tsv|txt|lst)(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE)
+_LIST = re.compile(r"\.(csv|tsv|txt|lst)" + MAY_BE_PACKED, re.IGNORECASE)
 _NAMES_AN_IMAGE = re.compile(rf"{IMAGE_SUFFIX}\b", re.IGNORECASE)
 _WORDS_FOR_LABELS = {"metadata", "label", "labels", "classes", "annotations", "truth", "groundtruth"}
 _BATCH = re.compile(

@@ -77,8 +77,13 @@ def one_split(given: str, paths: list[str], split: str | None, pattern: str) -> 
     return paths
 
 
+def letters_of(name: str) -> str:
+    """A column's name in lower case, with no space or sign."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
 def _word_of(column: str) -> str:
-    return re.sub(r"[\W_]", "", column.rpartition("/")[2]).lower()
+    return letters_of(column.rpartition("/")[2])
 
 
 @functools.lru_cache
@@ -98,10 +103,11 @@ def with_split_column(
     plan: AnyPlan, read: Callable[..., Iterator[pa.RecordBatch]], given: str | None = None
 ) -> AnyPlan:
     """`plan` for the rows of one split, if a column such as `split` tells several apart."""
-    wanted = plan.options.split
+    if (wanted := plan.options.split) == ALL:
+        return plan
     words = {_word_of(name): name for name in sorted(plan.columns, key=len, reverse=True)}
     labels = {plan.label, *(getattr(plan.options, "label", None) or ())}
-    for word in SPLIT_COLUMNS if wanted != ALL else ():
+    for word in SPLIT_COLUMNS:
         if (column := words.get(word)) is None or column in labels:
             continue
         values: set[str] = set()
@@ -124,15 +130,14 @@ def with_split_column(
         ]
         if not chosen:
             choices = ", ".join(sorted(set(named.values()))[:10])
-            cause = (
-                f"has no split {wanted!r}, only {choices}"
-                if wanted
-                else f"tells several splits apart: {choices}"
-            )
+            if wanted:
+                cause = f"has no split {wanted!r}, only {choices}"
+            else:
+                cause = f"tells several splits apart: {choices}"
             way_out = f"Take one with {option('split')}, or all as one with {option('split', ALL)}."
             raise Refusal(plan.options.path, f"its column {column!r} {cause}", way_out)
         return dataclasses.replace(plan, rows=(column, tuple(chosen)), count=None)
-    if wanted not in (None, ALL) and not of_split(given or plan.options.path, plan.files, wanted):
+    if wanted is not None and not of_split(given or plan.options.path, plan.files, wanted):
         cause = f"neither its files' names nor a column have the split {wanted!r}"
         raise Refusal(plan.options.path, cause, f"Leave out {option('split')}.")
     return plan

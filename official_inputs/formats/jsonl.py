@@ -25,7 +25,7 @@ from pyarrow import json as arrow_json
 from official_inputs import limits
 from official_inputs.files.documents import without_repeats
 from official_inputs.files.spreading import spread
-from official_inputs.files.text import first_lines, open_text, text_blocks, unpacked_name
+from official_inputs.files.text import MAY_BE_PACKED, first_lines, open_text, text_blocks, unpacked_name
 from official_inputs.formats import typed_tables
 from official_inputs.formats.inputs import first_file, input_files, may_tell_splits, splits_below
 from official_inputs.formats.typed_tables import Options, Selection, TablePlan, flattened, innermost
@@ -34,7 +34,7 @@ from official_inputs.progress import progress_bar
 
 ALSO_READS = ("images", "text")
 _NAME = re.compile(
-    r"^(?!(dataset_(infos?|dict)|state)\.json$).*\.(jsonl?|ndjson)(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE
+    r"^(?!(dataset_(infos?|dict)|state)\.json$).*\.(jsonl?|ndjson)" + MAY_BE_PACKED, re.IGNORECASE
 )
 _CONFLICT = re.compile(r"Column\(/(.*)\) changed from (\w+) to (\w+)")
 # As pandas begins one by default, and with the orients "split" and "table".

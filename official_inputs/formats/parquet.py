@@ -220,8 +220,9 @@ def _parquet_rows(path: str, groups: range, columns: list[str]) -> Iterator[tupl
         coarse = wide.iter_batches(size, groups, columns=times, use_threads=False)
         for batch in file.iter_batches(size, groups, columns=columns, use_threads=False):
             flat = flattened(batch)
-            for name, column in flattened(next(coarse)).items() if times else ():
-                flat[name] = _true_times(flat[name], column)
+            if times:
+                for name, column in flattened(next(coarse)).items():
+                    flat[name] = _true_times(flat[name], column)
             yield len(batch), flat
 
 

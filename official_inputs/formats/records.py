@@ -21,6 +21,7 @@ from official_inputs.files.finding import find_files
 from official_inputs.files.framing import begins_like_records, read_file
 from official_inputs.files.listing import IMAGE_SUFFIX
 from official_inputs.files.storage import is_remote
+from official_inputs.files.workers import in_chunks
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import PLACE, RECORD, place_of, places
 from official_inputs.formats.inputs import first_file
@@ -102,17 +103,14 @@ def _features(record: bytes) -> Any:
 
 
 def _chunks(path: str) -> Iterator[list[bytes]]:
-    chunk, size = [], 0
+    return in_chunks(_undamaged(path), _BATCH_RECORDS, _BATCH_BYTES)
+
+
+def _undamaged(path: str) -> Iterator[bytes]:
     for record in read_file(path):
         if isinstance(record, Exception):
             raise record
-        chunk.append(record)
-        size += len(record)
-        if size >= _BATCH_BYTES or len(chunk) == _BATCH_RECORDS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+        yield record
 
 
 def read(plan: RecordsPlan, part: str, columns: Collection[str], report: Report) -> Iterator[pa.RecordBatch]:

@@ -114,15 +114,14 @@ def plan(options: Options, report: Report) -> Plan:
         if not sets and not folders.split:
             named_splits.refuse_other_split(folders.images, options.split)
         listed = named_splits.chosen_set(sets, options.image_set, options.split)
-        lists += [listed] if listed else []
+        if listed:
+            lists.append(listed)
         for pair in _pairs_in(folders, options, listed, report, has_sets=bool(sets)):
             size = None
             if header := pictures.header_at(pair.mask):
                 orientation = 1 if options.apply_exif is False else _orientation(header)
-                size, turned = (
-                    header.size[::-1] if orientation > 4 else header.size,
-                    turned or orientation > 1,
-                )
+                size = header.size[::-1] if orientation > 4 else header.size
+                turned = turned or orientation > 1
             pairs.append(
                 pair._replace(name=f"{folders.split}/{pair.name}" if chosen[1:] else pair.name, size=size)
             )
@@ -274,9 +273,10 @@ def _pairs_in(
         (report.pass_over if has_sets and not listed else report.leave_out)(each)
     split_of_images, split_of_masks = _own_splits(folders)
     serves_all_splits = split_of_images and not split_of_masks
-    for name in () if listed or serves_all_splits else spare:
-        unpaired = Problem(os.path.join(folders.masks, name), "no image has its name")
-        (report.pass_over if name in extra else report.leave_out)(unpaired)
+    if not (listed or serves_all_splits):
+        for name in spare:
+            unpaired = Problem(os.path.join(folders.masks, name), "no image has its name")
+            (report.pass_over if name in extra else report.leave_out)(unpaired)
     if not are_alike:
         report.note(f"Each image goes with its mask as {pairs[0].image} does with {pairs[0].mask}")
     return pairs

@@ -141,10 +141,8 @@ def polygons_of(segmentation: Any) -> list[list[float]]:
 
 def _from_runs(segmentation: dict[str, Any]) -> np.ndarray:
     """Not by pycocotools, which leaves the pixels after the last run as they were in memory."""
-    size, counts = (
-        list(map(whole_number, numbers(segmentation.get("size"), "size"))),
-        segmentation.get("counts"),
-    )
+    size = list(map(whole_number, numbers(segmentation.get("size"), "size")))
+    counts = segmentation.get("counts")
     runs = (
         _unpacked(counts) if isinstance(counts, str) else list(map(whole_number, numbers(counts, "counts")))
     )

@@ -45,11 +45,11 @@ def refuse_other_split(path: str, split: str | None) -> None:
 
 def image_sets(annotations: str, images: str, task: str = "Main") -> dict[str, str]:
     """Returns the path of each list by its name, from an `ImageSets` in or beside one of the two folders."""
-    places = [pathlib.Path(anywhere.abspath(each)) for each in (annotations, images)]
-    for root in (*places, *(place.parent for place in places)):
+    places = [anywhere.abspath(each) for each in (annotations, images)]
+    for root in (*places, *(anywhere.parent(place) for place in places)):
         for folder in (f"ImageSets/{task}", "ImageSets/Main", "ImageSets", "ImageSets/Segmentation"):
-            if found := {path.stem: str(path) for path in sorted(root.glob(f"{folder}/[!.]*.txt"))}:
-                return found
+            if found := sorted(anywhere.glob(root, f"{folder}/*.txt")):
+                return {os.path.basename(path).removesuffix(".txt"): path for path in found}
     return {}
 
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from official_inputs.errors import counted
 from official_inputs.files import anywhere
-from official_inputs.files.text import first_lines, line_blocks, unpacked_name
+from official_inputs.files.text import MAY_BE_PACKED, first_lines, line_blocks, unpacked_name
 from official_inputs.formats import jsonl
 from official_inputs.formats.batches import PLACE, TEXTS, is_filled, places
 from official_inputs.formats.inputs import first_file, input_files, with_split_column
@@ -28,7 +28,7 @@ from official_inputs.terminal import quoted
 
 ALSO_READS = ()
 _LANGUAGE = r"\.(?!md|py|sh|gz|db|pt|pb)([a-z]{2}|src|tgt|trg|source|target)"
-_NAME = re.compile(rf"({_LANGUAGE}|\.(txt|text|raw|tokens))(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE)
+_NAME = re.compile(rf"({_LANGUAGE}|\.(txt|text|raw|tokens))" + MAY_BE_PACKED, re.IGNORECASE)
 _SYNTAX = re.compile(r"\.([ct]sv|jsonl?|ndjson|xml|ya?ml)$", re.IGNORECASE)
 _NO_LINES = pa.array([], pa.large_string())
 
@@ -79,15 +79,17 @@ def _files(options: Options, given: str) -> list[str]:
         raise Refusal(given, "it is not a regular file, and may be read twice", "Save the text to a file.")
     paths = input_files(options, _NAME, given)
     stems: dict[str, str] = {}
-    for path in paths if anywhere.isdir(given) else ():
-        stem, count = re.subn(rf"{_LANGUAGE}(?=(\.txt)?$)", "", unpacked_name(path))
-        if count and (other := stems.setdefault(stem, path)) != path:
-            raise Refusal(
-                given,
-                "its files may translate each other",
-                f"Say which way, as in {option('input', other)} {option('target', path)}, or give a pattern "
-                "to read them as single texts.",
-            )
+    if anywhere.isdir(given):
+        for path in paths:
+            stem, count = re.subn(rf"{_LANGUAGE}(?=(\.txt)?$)", "", unpacked_name(path))
+            if count and (other := stems.setdefault(stem, path)) != path:
+                raise Refusal(
+                    given,
+                    "its files may translate each other",
+                    f"Say which way, as in {option('input', other)} {option('target', path)}, or give a "
+                    f"pattern "
+                    "to read them as single texts.",
+                )
     return paths
 
 

@@ -25,7 +25,7 @@ from official_inputs.formats.inputs import with_split_column
 from official_inputs.formats.options import Names, described
 from official_inputs.formats.plan import Plan
 from official_inputs.info.vocabulary import read_vocabulary
-from official_inputs.problems import Problem, Refusal, Report, Unusable, WrongOptions, option
+from official_inputs.problems import Problem, Refusal, Report, Unusable, WrongOptions, option, refuse_unknown
 
 BATCH_BYTES, BATCH_ROWS = 8 * 2**20, 2**16
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -261,16 +261,10 @@ def plan_table(
 def _chosen(options: Options, found: Collection[str], selection: Selection, report: Report) -> list[str]:
     names = list(filter(selection.needs, found))
     known = {each for name in (*found, *selection.passed_over) for each in with_outer(name)}
-    if options.chat and options.chat not in known:
-        raise Refusal(
-            "", f"{option('chat', options.chat)} is unknown", suggestion(options.chat, sorted(known))
-        )
+    refuse_unknown("chat", filter(None, [options.chat]), known)
     for flag in ("tokenize", "ids", "columns", "drop", "label"):
-        # Another split may lack what the training data had.
-        if flag in ("drop", "label") and options.vocabulary:
-            continue
-        if unknown := [name for name in getattr(options, flag) or () if name not in known]:
-            raise Refusal("", f"{option(flag, unknown[0])} is unknown", suggestion(unknown[0], sorted(known)))
+        if flag not in ("drop", "label") or not options.vocabulary:  # Another split may lack those.
+            refuse_unknown(flag, getattr(options, flag) or (), known)
     for name in filter(_PANDAS_INDEX.fullmatch, found):
         if name in names and name not in options.columns:
             names.remove(name)
@@ -370,7 +364,8 @@ def _holds_images(name: str, declared: str, first: Mapping[str, pa.Array], path:
         if file and looks_like_image(file) and (is_declared or anywhere.isfile(file)):
             return True
         with contextlib.suppress(Unusable):
-            if encoded and pictures.opened(encoded):
+            if encoded:
+                pictures.opened(encoded)
                 return True
     return False
 

@@ -235,7 +235,8 @@ def _image_of(file: XmlFile, files: ImageFiles) -> Found | Unusable:
         own.append(with_suffix)
     if not own or not own[0].is_in_place:
         plain = files.find(file.id)
-        own += [plain] if isinstance(plain, Found) and looks_like_image(plain.path) else []
+        if isinstance(plain, Found) and looks_like_image(plain.path):
+            own.append(plain)
     for match in own:
         if match.is_in_place:
             return match._replace(is_as_written=True)

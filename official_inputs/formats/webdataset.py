@@ -29,6 +29,7 @@ from official_inputs.files.listing import files_below, looks_like_image
 from official_inputs.files.split_names import is_split
 from official_inputs.files.tar_samples import TAR_NAME, Sample, is_tar, samples_of
 from official_inputs.files.text import HEAD_BYTES
+from official_inputs.files.workers import in_chunks
 from official_inputs.formats import options as shared
 from official_inputs.formats.batches import IMAGE, IMAGE_TYPE, PLACE, named_places, places
 from official_inputs.formats.inputs import (
@@ -385,9 +386,13 @@ def read(plan: TarPlan, part: str, columns: Collection[str], report: Report) -> 
     if set(columns) <= set(plan.surveyed[part].schema.names):
         yield plan.surveyed[part]
         return
-    waiting, size = [], 0
-    for sample, split in zip(samples_of(part, report), _are_chosen(plan, part), strict=False):
-        if not split:
+    for rows in in_chunks(_decoded(plan, part, report), _BATCH_SAMPLES, _BATCH_BYTES, _size_of):
+        yield _batch_of(plan, rows)
+
+
+def _decoded(plan: TarPlan, shard: str, report: Report) -> Iterator[tuple[Sample, dict[str, Any]]]:
+    for sample, is_chosen in zip(samples_of(shard, report), _are_chosen(plan, shard), strict=False):
+        if not is_chosen:
             continue
         try:
             values = values_in(sample)
@@ -396,14 +401,13 @@ def read(plan: TarPlan, part: str, columns: Collection[str], report: Report) -> 
         except Unusable as problem:
             report.leave_out(problem.at(sample.place))
             continue
-        waiting.append((sample, values))
-        size += sum(len(each) for each in values.values() if isinstance(each, bytes))
-        size += sum(8 * each.size for each in values.values() if isinstance(each, np.ndarray))
-        if size >= _BATCH_BYTES or len(waiting) == _BATCH_SAMPLES:
-            yield _batch_of(plan, waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield _batch_of(plan, waiting)
+        yield sample, values
+
+
+def _size_of(row: tuple[Sample, dict[str, Any]]) -> int:
+    values = row[1].values()
+    numbers = sum(each.size for each in values if isinstance(each, np.ndarray))
+    return 8 * numbers + sum(len(each) for each in values if isinstance(each, bytes))
 
 
 def _are_chosen(plan: TarPlan, shard: str) -> Iterator[bool]:

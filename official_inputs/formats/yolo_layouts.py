@@ -21,7 +21,7 @@ from official_inputs.files.text import first_lines, text_lines
 from official_inputs.formats.image_files import ImageFiles, loose
 from official_inputs.formats.shapes import whole_number
 from official_inputs.formats.splits import chosen_splits, refuse_other_split
-from official_inputs.info.class_lists import class_name
+from official_inputs.info.class_lists import class_name, names_in_file
 from official_inputs.problems import Problem, Refusal, Report, Unusable, option
 
 NAME_LISTS = ("_darknet.labels", "classes.txt", "*.names")
@@ -94,10 +94,11 @@ def read_layout(path: str, split: str | None, classes: str | None, report: Repor
     else:
         refuse_other_split(path, split)
         layout = Layout(os.path.dirname(path) or ".", [path], {}, [])
-    for place in () if classes or layout.names else (*filter(anywhere.isdir, layout.sources), layout.root):
-        if classes := only_file(place, (*NAME_LISTS, "labels/classes.txt"), "classes"):
+    if not classes and not layout.names:
+        places = *filter(anywhere.isdir, layout.sources), layout.root
+        lists = (only_file(place, (*NAME_LISTS, "labels/classes.txt"), "classes") for place in places)
+        if classes := next(filter(None, lists), None):
             report.note(f"The classes' names are from {classes}")
-            break
     if classes:
         return layout._replace(names=read_names(classes, report), files=[*layout.files, classes])
     return layout
@@ -262,7 +263,7 @@ def read_names(path: str, report: Report) -> dict[int, str]:
 
 def _lines_of(path: str) -> list[str]:
     """Unlike a class list of ours, YOLO's may have a name twice."""
-    names = list(map(class_name, re.split(r"\r\n?|\n", "".join(text_lines(path)).rstrip())))
+    names = names_in_file(path)
     if "" in names:
         place = f"{path}, line {names.index('') + 1}"
         raise Refusal(place, "it is blank, but each line is a class", "Name it or remove it.")
@@ -293,8 +294,9 @@ def find_pairs(layout: Layout, label_folder: str | None, report: Report) -> Pair
     folders = _LabelFolders(base, label_folder)
     labels, unused = _paired(images, folders, report)
     # The labels of a list share their folder with other splits', and those in a given folder may.
-    for path in unused if all(map(anywhere.isdir, layout.sources)) else ():
-        (report.pass_over if label_folder else report.leave_out)(Problem(path, "no image has its name"))
+    if all(map(anywhere.isdir, layout.sources)):
+        for path in unused:
+            (report.pass_over if label_folder else report.leave_out)(Problem(path, "no image has its name"))
     return Pairs(base, labels, list(folders.texts))
 
 
@@ -366,14 +368,17 @@ def _paired(
         for name in sorted(names):
             free[place, loose(name[: -len(".txt")])].append(os.path.join(place, name))
     respelled = []
-    for path in [path for path, label in labels.items() if label is None] if free else []:
-        folder, name = os.path.split(path)
-        keys = [
-            (place, loose(each)) for place in places.of(folder) for each in (name, os.path.splitext(name)[0])
-        ]
-        if key := next((key for key in keys if len(free.get(key, ())) == 1), None):
-            (labels[path],) = free.pop(key)
-            respelled.append(labels[path])
+    if free:
+        for path in [path for path, label in labels.items() if label is None]:
+            folder, name = os.path.split(path)
+            keys = [
+                (place, loose(each))
+                for place in places.of(folder)
+                for each in (name, os.path.splitext(name)[0])
+            ]
+            if key := next((key for key in keys if len(free.get(key, ())) == 1), None):
+                (labels[path],) = free.pop(key)
+                respelled.append(labels[path])
     if respelled:
         count = counted(len(respelled), "label file")
         report.note(f"Found {count} under another spelling, such as {respelled[0]}")

@@ -121,9 +121,10 @@ class BackupFile:
 
     def delete(self) -> None:
         """Also removes what a kill in mid-save has left, and nothing else."""
-        for name in entries_of(self.folder) if status_if_there(self.folder) else ():
-            if name in (_NAME, f".{_NAME}") or is_scratch_of(_NAME, name):
-                gfile().remove(posixpath.join(self.folder, name))
+        if status_if_there(self.folder):
+            for name in entries_of(self.folder):
+                if name in (_NAME, f".{_NAME}") or is_scratch_of(_NAME, name):
+                    gfile().remove(posixpath.join(self.folder, name))
 
 
 def _seeds_of(model: keras.Model) -> list[keras.Variable]:

@@ -17,8 +17,9 @@ def late_start_of(fn: InputFn) -> "LateStart":
     if not isinstance(fn._late_start, LateStart) or not fn._late_start.is_for(fn):
         fn._late_start = LateStart(fn)
         # In `fit(train(), callbacks=[BackupAndResume(train, ...)])`, the dataset is made first.
-        for dataset, context in datasets_of(fn).items() if fn.num_steps is None else ():
-            keras_data.substitute(dataset, dataset_from(fn, fn.start_step, context))
+        if fn.num_steps is None:
+            for dataset, context in datasets_of(fn).items():
+                keras_data.substitute(dataset, dataset_from(fn, fn.start_step, context))
     return fn._late_start
 
 
@@ -74,8 +75,7 @@ class LateStart:
         if not self.is_for(fn) or step < self._earliest:
             raise ValueError(
                 "This run changes, and its backup is no longer the one that BackupAndResume found when it "
-                "was "
-                "made. Make the InputFn and the callback anew for this fit."
+                "was made. Make the InputFn and the callback anew for this fit."
             )
 
     def set(self, step: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from official_inputs import coexisting
+from official_inputs import gpu_memory
 from official_inputs.changes import inventories
 from official_inputs.compat import lightning
 from official_inputs.compat.devices import refuse_after_fork
@@ -105,15 +105,14 @@ class Loader:
             hosts, host = self._target.place(input_context)
             pipeline_of(fn).host(tf.distribute.InputContext(hosts, host, hosts))  # Refuses an uneven split.
         if to != "numpy":
-            coexisting.warn_if_gpu_memory_is_taken()
+            gpu_memory.warn_if_gpu_memory_is_taken()
         self._fn, self._input_context, self._settings = fn, input_context, pipeline_of(fn).settings
         self._has_loops = self._settings.training and self._settings.epoch_count is not None
         # Where steps have fixed records, one pipeline runs through all loops, and reads ahead into the next.
         self._runs_on = self._has_loops and fn.num_steps is not None and jobs.keeps_order(self._settings)
         self._meter = WaitMeter(fn)
-        self._first_steps: dict[
-            int, int
-        ] = {}  # Of a loop in which a state was loaded, in a run that changes.
+        # Of a loop in which a state was loaded, in a run that changes.
+        self._first_steps: dict[int, int] = {}
         self._fetcher: Fetcher | None = None
         self._fetcher_is_for: tuple[tuple[int, int], int] | None = None  # The share, and the loop.
         self._epoch: int | None = None  # What `set_epoch` was last told.

@@ -150,9 +150,9 @@ class ResumedFit(abc.ABC):
         """Where a change gives an epoch other steps, and `fit`'s epochs are the data's."""
         fn, steps_done = self._fn, self._progress.steps_in_epoch
         left = is_changing(fn) and timeline_of(fn).steps_left_in_epoch(step, steps_done)
-        return (
-            left if left and abs(unchanging(fn, step).steps_per_epoch - self._steps_per_epoch) <= 1 else None
-        )
+        if left and abs(unchanging(fn, step).steps_per_epoch - self._steps_per_epoch) <= 1:
+            return left
+        return None
 
     def on_epoch_begin(self, others: Others, epoch: int, logs: Any = None) -> None:
         at = self._progress

@@ -145,6 +145,6 @@ class ClassificationTask(OwnInputs, ImageClassificationTask):
                 metric.update_state(losses, sample_weight=weights)
             else:
                 metric.update_state(labels, scores, sample_weight=weights)
-        return (
-            {} if metrics else {self.loss: tf.reduce_mean(losses if weights is None else losses[weights > 0])}
-        )
+        if metrics:
+            return {}
+        return {self.loss: tf.reduce_mean(losses if weights is None else losses[weights > 0])}

@@ -195,8 +195,7 @@ def _from_fingerprint(model_dir: str) -> _StoredSplit | None:
             first = json.loads(read_bytes(path))
             digests = [each["facts"]["records"] for each in (first, *first.get("changes", []))]
             if digests.count(digests[0]) < len(digests):
-                return _StoredSplit(
-                    trained=[]
-                )  # It went on with other records, so no side is sure to be unseen.
+                # It went on with other records, so no side is sure to be unseen.
+                return _StoredSplit(trained=[])
             return _StoredSplit(digests[0] if isinstance(digests[0], list) else digests[:1])
     return None

@@ -11,6 +11,7 @@ from official.core.config_definitions import DataConfig
 from official.modeling import hyperparams
 
 from official_inputs.errors import DataError, InputWarning, StorageError, is_int
+from official_inputs.files.anywhere import realpath
 from official_inputs.files.finding import find_files
 from official_inputs.files.record_set import Records
 from official_inputs.files.split_names import split_of
@@ -198,7 +199,7 @@ def _files_of(config: DataConfig) -> set[str]:
                 found.add("converted")
             else:
                 paths = find_files(name, config.get("split"), allow_gaps=True, to_copy=True)
-                found |= {path if is_remote(path) else os.path.realpath(path) for path in paths}
+                found |= set(map(realpath, paths))
     return found
 
 
@@ -287,7 +288,8 @@ def like_training(data: DataConfig, train: DataConfig) -> DataConfig:
     if not is_same_source and own.format == IMAGES:
         info = info_of(train)
         options["classes"] = options.get("classes") or _classes_in(info, own.path)
-        options |= {"bits": info.bits} if info.bits and "bits" not in options else {}
+        if info.bits and "bits" not in options:
+            options["bits"] = info.bits
     elif not is_same_source and train.input_path and not isinstance(train.input_path, hyperparams.Config):
         options.setdefault("like", first.fields())
     copy = type(data)(data.as_dict())

@@ -18,7 +18,7 @@ from official_inputs.input_fn import InputFn
 
 # Fields of Model Garden's data config that are the parser's options too.
 _ALWAYS = ("dtype", "preserve_aspect_ratio", "centered_crop")
-_IN_TRAINING = ("crop_size", "aug_rand_hflip", "aug_scale_min", "aug_scale_max")
+_IN_TRAINING = (*_ALWAYS, "crop_size", "aug_rand_hflip", "aug_scale_min", "aug_scale_max")
 # The 19 of its 34 ids that Cityscapes scores. TensorFlow Datasets stores the ids.
 _CITYSCAPES_CLASSES = [7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33]
 
@@ -63,7 +63,7 @@ class SegmentationTask(OwnInputs, SemanticSegmentationTask):
     def _options(self, data: configs.DataConfig) -> dict[str, Any]:
         """The parser's options: the model's, the losses', the data config's, and `params`."""
         config, given = self.task_config, data.as_dict()
-        options = {name: given[name] for name in _ALWAYS + _IN_TRAINING * bool(data.is_training)}
+        options = {name: given[name] for name in (_IN_TRAINING if data.is_training else _ALWAYS)}
         options |= {name: config.losses.get(name) for name in ("ignore_label", "gt_is_matting_map")}
         options |= {"output_size": self._output_size(data), "num_classes": config.model.num_classes}
         if not data.is_training and not data.resize_eval_groundtruth:
@@ -73,7 +73,8 @@ class SegmentationTask(OwnInputs, SemanticSegmentationTask):
             feature = {"num_channels": 1} | feature
         if key := feature.pop("feature_name", None):
             options["image_field_key"] = key
-        options |= {"image_feature": feature} if feature else {}
+        if feature:
+            options["image_feature"] = feature
         if data.additional_dense_features:
             options["additional_dense_features"] = list(map(_changed, data.additional_dense_features))
         options = with_params(options, data, config.train_data)

@@ -54,7 +54,7 @@ def input_fn(
     defaults = type(config)()
     if superseded := [name for name in _SUPERSEDED if config.get(name) != defaults.get(name)]:
         _LOG.info(
-            "Not needed here, where the order and the buffers follow from the index: %s.",
+            "Ignored, since the whole data set is shuffled and the buffers size themselves: %s.",
             ", ".join(superseded),
         )
     count = config.get("num_examples")

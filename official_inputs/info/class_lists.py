@@ -8,10 +8,9 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from official_inputs.errors import DataError
+from official_inputs.files.suffixes import Suffix
 from official_inputs.files.text import text_lines
 from official_inputs.problems import Refusal, Report, option
-
-CLASSES_SUFFIX = "_classes.txt"
 
 Labels = dict[str, tuple[str, ...]]  # By cell.
 
@@ -35,11 +34,14 @@ def loosely(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
+def names_in_file(path: str) -> list[str]:
+    """The name on each line, without the blank lines at the end."""
+    return list(map(class_name, re.split(r"\r\n?|\n", "".join(text_lines(path)).rstrip())))
+
+
 def read_class_list(path: str) -> list[str]:
     lines: dict[str, int] = {}
-    for line, name in enumerate(
-        map(class_name, re.split(r"\r\n?|\n", "".join(text_lines(path)).rstrip())), 1
-    ):
+    for line, name in enumerate(names_in_file(path), 1):
         if not name:
             raise DataError(f"{path}, line {line} is blank, but each line is a label. Name it or remove it.")
         if lines.setdefault(name, line) != line:
@@ -61,7 +63,7 @@ def class_list_of(classes: str | Sequence[str] | None) -> list[str]:
 
 def class_list_file(names: Sequence[str]) -> dict[str, str]:
     """The class list's text by its suffix, to write beside records. Without names, there is none."""
-    return {CLASSES_SUFFIX: "".join(f"{name}\n" for name in names)} if names else {}
+    return {Suffix.CLASSES: "".join(f"{name}\n" for name in names)} if names else {}
 
 
 def as_class_list(names: Iterable[str]) -> list[str]:

@@ -17,11 +17,11 @@ from official_inputs.files.access import read_bytes, status_if_there
 from official_inputs.files.documents import read_json
 from official_inputs.files.folders import Folders
 from official_inputs.files.image_keys import LABEL_KEY
+from official_inputs.files.suffixes import INFO_SUFFIX, Suffix
 from official_inputs.info.class_lists import loosely
 from official_inputs.info.label_maps import read_class_names
 
 INFO_VERSION = 1
-INFO_SUFFIX = "_info.json"
 _ENDING = re.compile(r"-\d+-of-\d+[^/]*$|\.(tf)?records?$")
 # With these options, a parser's labels don't come from the numbers that the class list names.
 _RELABELLING = ("label_map", "label_field_key")
@@ -32,19 +32,6 @@ _ALIKE = (
 )
 # Columns of other kinds are stored as they are.
 _ENCODED = {"scaled": "scaled", "count": "a count", "category": "a category", "class": "a class"}
-
-
-class Suffix:
-    """How the names of the files beside a set's records end."""
-
-    CLASSES = "_classes.txt"
-    LABEL_MAP = "_label_map.pbtxt"
-    MASK_VALUES = "_mask_values.csv"
-    SCHEMA = "_schema.json"
-    VOCABULARY = "_vocabulary.json"
-    SENTENCE_PIECE = ".model"
-    TOKENIZER = "_tokenizer.json"
-    ALL = (CLASSES, LABEL_MAP, MASK_VALUES, SCHEMA, VOCABULARY, SENTENCE_PIECE, TOKENIZER)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -240,9 +227,9 @@ def _column_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> s
     if _scaling_of(first) != _scaling_of(second):
         scalings = ["{:.7g} and {:.7g}".format(*_scaling_of(each)) for each in (first, second)]
         return f"the offset and scale are {scalings[0]} in the first, and {scalings[1]} in the second"
-    for number, pair in enumerate(
-        itertools.zip_longest(own, other) if first["kind"] == "category" else (), 1
-    ):
+    if first["kind"] != "category":
+        return None
+    for number, pair in enumerate(itertools.zip_longest(own, other), 1):
         if pair[0] != pair[1]:
             texts = ["unused" if text is None else repr(text) for text in pair]
             return f"id {number} is {texts[0]} in the first, and {texts[1]} in the second"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from official_inputs.errors import as_number, check_bool, check_choice, is_int, is_number
 from official_inputs.files.documents import read_json
-from official_inputs.info.data_info import Suffix
+from official_inputs.files.suffixes import Suffix
 from official_inputs.problems import Refusal
 
 _VERSION = 1

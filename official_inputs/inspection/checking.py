@@ -65,11 +65,9 @@ def check(pipeline: PipelineSpec, against: Sequence[str], report: OnDamage) -> d
         )
 
     params = recipe.params if recipe else {}
-    checker, chunks, sample = (
-        _Checker(params, inputs.class_names, report),
-        inputs.chunks(),
-        cast(Sequence[bytes], ()),
-    )
+    checker = _Checker(params, inputs.class_names, report)
+    chunks = inputs.chunks()
+    sample = cast(Sequence[bytes], ())
     if recipe and (recipe.parser.each or recipe.parser.batch):
         # With a cluster, damage among these first records is named by the task that reads them again.
         sample, chunks = _with_sample(read_chunks(inputs.paths, lambda _: None) if has_cluster() else chunks)
@@ -114,11 +112,10 @@ class _Checker:
     def add(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
             faults = {index: ("mask", fault) for index, fault in self.masks.misfits(chunk.records)}
-            for index, cause in (
-                self.parser.failures(chunk.records, self.contents.sizes.count) if self.parser else ()
-            ):
-                faults[index] = "parser", _worded(cause)
-                self.failed += 1
+            if self.parser:
+                for index, cause in self.parser.failures(chunk.records, self.contents.sizes.count):
+                    faults[index] = "parser", _worded(cause)
+                    self.failed += 1
             for index, (kind, fault) in sorted(faults.items()):
                 path, ordinal = chunk.location(index)
                 where = path if ordinal is None else f"{path}, record {ordinal}"

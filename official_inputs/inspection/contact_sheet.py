@@ -113,11 +113,9 @@ def _class_caption(label: np.ndarray, names: Mapping[int, str]) -> str:
 
     if label.size == 1:
         value = label.item()
-        return (
-            named(value)
-            if isinstance(value, int)
-            else printable(value if isinstance(value, bytes) else f"{value:.4g}")
-        )
+        if isinstance(value, int):
+            return named(value)
+        return printable(value if isinstance(value, bytes) else f"{value:.4g}")
     if label.ndim != 1 or label.dtype.kind != "f" or label.min(initial=0) < 0:
         return ""
     # Label smoothing gives every class a little.

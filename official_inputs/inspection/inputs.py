@@ -10,8 +10,9 @@ from typing import NamedTuple, cast
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files import finding, framing
 from official_inputs.files.access import entries_of
+from official_inputs.files.suffixes import Suffix
 from official_inputs.formats.images import ImagePlan
-from official_inputs.info.data_info import Suffix, info_of_files
+from official_inputs.info.data_info import info_of_files
 from official_inputs.prepare.conversion import Conversion
 from official_inputs.problems import Problem, Refusal, Report
 from official_inputs.progress import progress_bar
@@ -172,7 +173,8 @@ class CheckedFiles:
         return self._converted_names or self._stored_names
 
     def chunks(self) -> Iterator[Chunk]:
-        yield from read_chunks(self._records, self._report) if self._records else ()
+        if self._records:
+            yield from read_chunks(self._records, self._report)
         for conversion in self._conversions:
             yield from self._converted(conversion)
 

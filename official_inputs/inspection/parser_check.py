@@ -33,10 +33,8 @@ class ParserCheck:
             for_sample(parser, lambda: sample, recipe.rows_per_record),
             Fitting(lambda: sample, None, bool(recipe.bucket)),
         )
-        self._recipe, self._stacker = (
-            recipe,
-            Stacker(parser, recipe.rows_per_record, weighted=False, singly=True),
-        )
+        self._recipe = recipe
+        self._stacker = Stacker(parser, recipe.rows_per_record, weighted=False, singly=True)
         self._size = max(recipe.global_batch_size // recipe.rows_per_record, 1)
         # For lengths that are chosen, no example is too long.
         has_limit = recipe.bucket and recipe.bucket.lengths != AUTO

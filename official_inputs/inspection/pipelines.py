@@ -10,8 +10,8 @@ import tensorflow as tf
 from official_inputs.batching.buckets import Bucket
 from official_inputs.errors import as_seed
 from official_inputs.files.image_keys import IMAGE_KEY, LABEL_KEY
+from official_inputs.files.suffixes import Suffix
 from official_inputs.frameworks import resuming
-from official_inputs.info.data_info import Suffix
 from official_inputs.input_fn import InputFn, dataset_from
 from official_inputs.modes import Mode
 from official_inputs.order.shuffles import ceil_div

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 from PIL import Image
 
 from official_inputs.errors import as_mapping, graph_error_cause
@@ -18,6 +17,7 @@ from official_inputs.inspection.columns import ParsedColumn, ParsedTable
 from official_inputs.ops.masks import decode_labels
 from official_inputs.parsers.vision import segmentation_options
 from official_inputs.parsers.vision.segmentation_options import IGNORE_LABEL, MASK_KEYS
+from official_inputs.sources.columns import features_of
 from official_inputs.sums import Rules, Summed, added_counts, by_key, earliest, summed
 
 # Keys of class numbers, and of the names that go with them. The first that the records have is used.
@@ -216,10 +216,12 @@ class ImageStatistics(Summed):
     def add(self, table: ParsedTable) -> None:
         column = next(filter(None, (table.of_kind(key, "bytes") for key in self._keys)), None)
         sizes = []
-        for encoded in column.values if column else ():
-            image = header_of(encoded)
-            self._formats[f"{image.format} {image.mode}" if image else "other"] += 1
-            sizes += [image.size] if image else []
+        if column:
+            for encoded in column.values:
+                image = header_of(encoded)
+                self._formats[f"{image.format} {image.mode}" if image else "other"] += 1
+                if image:
+                    sizes.append(image.size)
         widths, heights = np.array(sizes, np.int64).reshape(-1, 2).T
         self._heights.add(heights)
         self._widths.add(widths)
@@ -320,10 +322,7 @@ class MaskStatistics(Summed):
                 yield index, fault
 
     def _add(self, record: bytes) -> str | None:
-        try:
-            features = tf.train.Example.FromString(record).features.feature
-        except DecodeError:
-            return None
+        features = features_of(record)
         key, encoded = _first(features, self._keys)
         if key is None:
             return None

@@ -113,7 +113,8 @@ def _masks(summary: Summary) -> Iterator[str]:
         for each in masks["classes"]
         if each["pixels"]
     ]
-    yield from aligned([["Label", "Pixels", "Share", "In masks", "Name"], *rows], _INDENT) if rows else ()
+    if rows:
+        yield from aligned([["Label", "Pixels", "Share", "In masks", "Name"], *rows], _INDENT)
     if absent := [each["name"] for each in masks["classes"] if not each["pixels"]]:
         yield f"{_INDENT}Classes with no pixel: {printable(', '.join(absent))}"
     if masks["all_ignored"]:

@@ -93,6 +93,7 @@ def _call_directly(function: Any, functions: dict[str, Any]) -> None:
             node.ClearField("attr")
             for number, result in enumerate(functions[node.op].signature.output_arg):
                 results[f"{node.name}:output:{number}"] = f"{node.name}:{result.name}:0"
-    for node in function.node_def if results else ():
-        node.input[:] = [results.get(tensor, tensor) for tensor in node.input]
+    if results:
+        for node in function.node_def:
+            node.input[:] = [results.get(tensor, tensor) for tensor in node.input]
     function.ret.update({name: results.get(tensor, tensor) for name, tensor in function.ret.items()})

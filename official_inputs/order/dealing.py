@@ -45,11 +45,9 @@ class PackedOrder(ShortBlockOrder):
 
     def pieces(self, epoch: tf.Tensor, places: tf.Tensor) -> Pieces:
         rows = self.numbers(epoch, places)
-        return (
-            self._joined(self.plan, epoch, rows)
-            if isinstance(self.plan, Joined)
-            else self._fitted(self.plan, epoch, rows)
-        )
+        if isinstance(self.plan, Joined):
+            return self._joined(self.plan, epoch, rows)
+        return self._fitted(self.plan, epoch, rows)
 
     def _dealt(
         self, pieces: LengthClasses, epoch: tf.Tensor, classes: tf.Tensor, ranks: tf.Tensor
@@ -79,10 +77,8 @@ class PackedOrder(ShortBlockOrder):
         firsts = tf.gather(plan.ranks, entries) + within * copies
         of_entry, ranks = _ranges(firsts, firsts + copies)
         classes = tf.gather(tf.gather(plan.classes, entries), of_entry)
-        documents, lengths = (
-            self._dealt(plan.pieces, epoch, classes, ranks),
-            tf.gather(plan.pieces.sizes, classes),
-        )
+        documents = self._dealt(plan.pieces, epoch, classes, ranks)
+        lengths = tf.gather(plan.pieces.sizes, classes)
         starts = tf.cast(tf.gather(self.lengths, documents), tf.int64) - lengths
         rests = Pieces(tf.gather(shared, tf.gather(of_row, of_entry)), documents, starts, lengths)
 

@@ -63,7 +63,9 @@ class _Field:
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the head."""
-        return tuple(self.spec.shape) if self.is_fixed else (3,) * self.is_image
+        if self.is_fixed:
+            return tuple(self.spec.shape)
+        return (3,) if self.is_image else ()
 
     @property
     def head_type(self) -> Any:
@@ -107,9 +109,8 @@ class CacheOnDisk(DecodedCache):
     def _checked_chunk(self) -> int:
         """How many records to decode at a time. Raises unless the disk has room for all that are missing."""
         record_bytes, count = self.decoder.record_bytes, self._file.missing
-        if (needed := count * record_bytes) > _MOST_OF_FREE_ROOM * (
-            free := shutil.disk_usage(self._root).free
-        ):
+        needed, free = count * record_bytes, shutil.disk_usage(self._root).free
+        if needed > _MOST_OF_FREE_ROOM * free:
             raise ValueError(
                 f"The decoded cache would take about {needed / 1e9:,.1f} GB for {count:,} records, and "
                 f"{self._root} has {free / 1e9:,.1f} GB free. Give oi.Decoded another folder, or images a "

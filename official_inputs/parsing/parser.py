@@ -165,8 +165,8 @@ def for_mode(parser: Any, earlier: Mode, mode: Mode) -> Any:
     ):
         raise ValueError(
             "The parser has a function of yours that takes a seed or is python=, so it could go on "
-            "augmenting "
-            f"in the mode {mode.value!r}. Give replace the parser= for that mode, which may be the same one."
+            f"augmenting in the mode {mode.value!r}. Give replace the parser= for that mode, which may be "
+            "the same one."
         )
     return dataclasses.replace(origin, mode=mode).made() if origin else parser
 

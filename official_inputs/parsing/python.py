@@ -32,9 +32,9 @@ _EXAMPLES_TRIED = 32
 _SEEDS_OF_PYTHON = 2**20  # Apart from those of any other stage.
 _NOT_REPEATABLE = (
     "gave other results for the same example and seed, so a resume or another number of hosts would get "
-    "other "
-    "batches. It draws from a generator of its own. Give the python= function a parameter rng, which gets a "
-    "seeded numpy.random.Generator, and draw from that. Make an Albumentations Compose once, outside it."
+    "other batches. It draws from a generator of its own. Give the python= function a parameter rng, which "
+    "gets a seeded numpy.random.Generator, and draw from that. Make an Albumentations Compose once, outside "
+    "it."
 )
 
 
@@ -177,22 +177,17 @@ class _Python:
         work = Work(inputs, tf.ones_like(inputs.numbers, tf.bool), None)
         if stacker.is_at_once():
             values = stacker.at_once(work)
+        elif stacker.batch:
+            values = stacker.dataset_of(work).get_single_element()
         else:
-            values = (
-                stacker.dataset_of(work).get_single_element()
-                if stacker.batch
-                else map_rows(stacker.example, inputs)
-            )
-        for leaf in leaves_of(
-            values := tf.nest.map_structure(lambda x: x if isinstance(x, Shaped) else as_tensor(x), values)
-        ):
-            if not isinstance(leaf, Shaped) and not (
-                isinstance(leaf, tf.Tensor) and leaf.shape[1:].is_fully_defined()
-            ):
+            values = map_rows(stacker.example, inputs)
+        values = tf.nest.map_structure(lambda x: x if isinstance(x, Shaped) else as_tensor(x), values)
+        for leaf in leaves_of(values):
+            is_dense = isinstance(leaf, tf.Tensor) and leaf.shape[1:].is_fully_defined()
+            if not (is_dense or isinstance(leaf, Shaped)):
                 raise ValueError(
-                    f"A python= function takes dense tensors that are not padded by their batch, and would "
-                    f"get {leaf}. "
-                    "Give that a fixed shape, or do the whole parsing in the function."
+                    "A python= function takes dense tensors that are not padded by their batch, and would "
+                    f"get {leaf}. Give that a fixed shape, or do the whole parsing in the function."
                 )
         return values
 

@@ -215,11 +215,9 @@ class Stacker:
     def lengths_at_once(self) -> Function | None:
         """The parser's quick way to measure records, unless a function that follows may change lengths."""
         lengths, stages = self._lengths, self.batch.stages if self.batch else []
-        return (
-            lengths.measure
-            if lengths and (lengths.pads or not stages[1:] or _only_rearrange(*stages))
-            else None
-        )
+        if lengths and (lengths.pads or not stages[1:] or _only_rearrange(*stages)):
+            return lengths.measure
+        return None
 
     def try_alone(self, one: Inputs, length: tf.Tensor | None, size: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Parses one record. Returns the result's size, so that no op is pruned, and its shapes as text."""

@@ -90,9 +90,10 @@ class ClassificationPredictor(ImagePredictor):
         self._has_labels = examples.has_labels or bool(self._key)
         header = ["file", "class", "probability"]
         header += [f"{name}_{rank}" for rank in range(2, self._top_k + 1) for name in header[1:]]
-        header += (["classes"] if self._is_multilabel else []) + (
-            ["true_class", "loss"] if self._has_labels else []
-        )
+        if self._is_multilabel:
+            header.append("classes")
+        if self._has_labels:
+            header += ["true_class", "loss"]
         with csv_file(path, header) as self._add_row:
             yield
 

@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError
 from official_inputs.files.outputs import companions
+from official_inputs.files.suffixes import Suffix
 from official_inputs.formats.batches import PLACE
 from official_inputs.garden.experiments.wide_and_deep import WideAndDeepTask
 from official_inputs.garden.reading import info_of
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import Encoding, read_vocabulary
 from official_inputs.predicting.description import Description
 from official_inputs.predicting.examples import Example, Examples, of_rows
@@ -56,8 +56,9 @@ class ClickPredictor(Predictor):
                     "--vocabulary goes with a CSV file, and records hold ids already. Remove it."
                 )
             examples = super().examples()
-            for vocabulary in companions(examples.paths, Suffix.VOCABULARY) if trained else ():
-                refuse_other_vocabulary(vocabulary, trained, model.num_ids)
+            if trained:
+                for vocabulary in companions(examples.paths, Suffix.VOCABULARY):
+                    refuse_other_vocabulary(vocabulary, trained, model.num_ids)
             return examples
         if not (vocabulary := request.vocabulary or trained or ""):
             raise ValueError(

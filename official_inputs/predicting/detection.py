@@ -14,11 +14,11 @@ from official.vision.ops import mask_ops
 from pycocotools import mask as rle
 
 from official_inputs.errors import counted, warn
+from official_inputs.files.suffixes import Suffix
 from official_inputs.formats.objects import ObjectPlan
 from official_inputs.garden.coco_truth import run_lengths
 from official_inputs.garden.detection import MaskRCNNTask, RetinaNetTask
 from official_inputs.info.class_lists import some_classes
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.label_maps import id_offset_in, read_label_map
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.parsers.vision.marks import Mark
@@ -121,10 +121,8 @@ class DetectionPredictor(ImagePredictor):
         outputs = self.forward(inputs)
         labels, count = outputs["detection_classes"], outputs["num_detections"]
         is_real = tf.sequence_mask(count, tf.shape(labels)[1])
-        labels, names = (
-            tf.where(is_real, labels, 0),
-            map(self.description.name_of, range(1, len(self._own_ids))),
-        )
+        labels = tf.where(is_real, labels, 0)
+        names = map(self.description.name_of, range(1, len(self._own_ids)))
         return outputs | {
             "detection_classes": tf.gather([-1, *self._own_ids[1:]], labels),
             "detection_class_names": tf.gather(["", *names], labels),

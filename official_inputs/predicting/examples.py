@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from official_inputs.files.record_set import Records
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.prepare.conversion import Conversion
 from official_inputs.problems import Problem, Report
+from official_inputs.sources.columns import features_of
 from official_inputs.terminal import printable
 
 _NAME_KEYS = ("image/filename", "file_name")
@@ -45,10 +44,7 @@ class Example:
 
     @functools.cached_property
     def _features(self) -> Any:
-        try:
-            return tf.train.Example.FromString(self.payload if self.place else b"").features.feature
-        except DecodeError:
-            return {}
+        return features_of(self.payload) if self.place else {}
 
     @property
     def short_name(self) -> str:

@@ -15,6 +15,7 @@ from official.modeling import optimization
 from official_inputs.errors import DataError, warn
 from official_inputs.files.access import status_if_there
 from official_inputs.files.outputs import Destination, resolved
+from official_inputs.files.suffixes import Suffix
 from official_inputs.garden import configuration
 from official_inputs.garden.catalogue import task_builder_of
 from official_inputs.garden.configuration import PARAMS_FILE, read_params
@@ -28,7 +29,7 @@ from official_inputs.garden.reading import (
     refuse_other_meaning,
     source_of,
 )
-from official_inputs.info.data_info import RENUMBERING, DataInfo, Suffix
+from official_inputs.info.data_info import RENUMBERING, DataInfo
 from official_inputs.predicting.classification import ClassificationPredictor
 from official_inputs.predicting.clicks import ClickPredictor
 from official_inputs.predicting.description import (
@@ -82,9 +83,8 @@ class Weights:
     def restore(self) -> None:
         """Call it once the model has been traced, since some layers make their variables only then."""
         try:
-            tf.train.Checkpoint(model=self._model).read(
-                self.path
-            ).expect_partial().assert_existing_objects_matched()
+            status = tf.train.Checkpoint(model=self._model).read(self.path)
+            status.expect_partial().assert_existing_objects_matched()
         except (AssertionError, ValueError) as error:
             raise DataError(
                 f"The checkpoint {self.path} is of another model than the config describes. If the run had "
@@ -182,9 +182,8 @@ def refuse_other_classes(task: Any, model_dir: str) -> None:
 def _refuse_other_meaning(task: config_definitions.TaskConfig, trained: Description, held: DataInfo) -> None:
     """Compares with what the folder keeps, since the training data may be gone."""
     files = {Suffix.VOCABULARY: trained.files["vocabulary"]} if "vocabulary" in trained.files else {}
-    names = (
-        {} if any(map(trained.params.get, RENUMBERING)) else trained.classes
-    )  # They go by the model's numbers.
+    is_renumbered = any(map(trained.params.get, RENUMBERING))  # Its names then go by the model's numbers.
+    names = {} if is_renumbered else trained.classes
     refuse_other_meaning(task, DataInfo(names=names, bits=trained.bits, files=files), held)
 
 

@@ -22,8 +22,6 @@ from official_inputs.info.class_lists import class_name, several_labels, some_cl
 from official_inputs.prepare.probing import ImageFile, ImageInfo, Treatment, probe_image
 from official_inputs.problems import Refusal, Report, Unusable
 
-_EXIF_MARKER, _PIXELS_MARKER = b"\xff\xe1", b"\xff\xda"
-
 
 def named_singly(inputs: Sequence[str]) -> list[ListedImage]:
     """Returns the files that `inputs` name, if they are photos."""
@@ -111,17 +109,9 @@ def read_photo(bits: int | None, path: str) -> ImageInfo | Unusable:
         encoded = pictures.read_file(path)
     except Unusable as problem:
         return problem
-    if _is_bare_jpeg(encoded):  # Pillow's look at its header would cost a fifth of decoding it.
+    if encoded.startswith(b"\xff\xd8") and not pictures.may_look_different(encoded):
         return ImageInfo(pictures.Stored(encoded, "jpeg", (0, 0)))
     return probe_image(Treatment(bits=bits), ImageFile(path, encoded))
-
-
-def _is_bare_jpeg(encoded: bytes) -> bool:
-    """Whether it is a JPEG file with no segment for EXIF or XMP data, which could turn it."""
-    at = 2 if encoded.startswith(b"\xff\xd8") else len(encoded)
-    while (marker := encoded[at : at + 2]) not in (_EXIF_MARKER, _PIXELS_MARKER) and marker[:1] == b"\xff":
-        at += 2 + int.from_bytes(encoded[at + 2 : at + 4], "big")
-    return marker == _PIXELS_MARKER
 
 
 def record_with(encoded: bytes) -> bytes:

@@ -13,7 +13,7 @@ from official_inputs.files.finding import find_files
 from official_inputs.files.framing import begins_like_records
 from official_inputs.files.outputs import Destination
 from official_inputs.files.storage import is_remote
-from official_inputs.garden.reading import like_training, names_data, source_of
+from official_inputs.garden.reading import like_training, names_data, source_of, used_records
 from official_inputs.inspection.contact_sheet import Tile
 from official_inputs.modes import Mode
 from official_inputs.parsing.built_in import Context, Inputs
@@ -90,8 +90,7 @@ class Predictor(abc.ABC):
         source = as_indexed(
             source, "--validation finds no single source in the run's config. Name the input instead."
         )
-        records, rows = records_of(source), data.get("num_examples") or -1  # Mask R-CNN's "all" is -1.
-        return of_records(records.head(rows // records.rows_per_record) if rows > 0 else records)
+        return of_records(used_records(source, data)[0])
 
     @property
     def short_side(self) -> int | None:
@@ -120,11 +119,9 @@ class Predictor(abc.ABC):
             numbers = tf.range(tf.size(records, tf.int64))
             inputs = Inputs(records, tf.stack([numbers, numbers], 1), numbers)
             work = Work(inputs, tf.ones_like(numbers, tf.bool), None)
-            return (
-                stacker.at_once(work)
-                if stacker.is_at_once()
-                else stacker.dataset_of(work).get_single_element()
-            )
+            if stacker.is_at_once():
+                return stacker.at_once(work)
+            return stacker.dataset_of(work).get_single_element()
 
         return parse
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from official_inputs.errors import DataError, counted, graph_error_cause
 from official_inputs.files.access import write_atomically
 from official_inputs.files.outputs import Destination, is_within, resolved
-from official_inputs.files.workers import in_parallel
+from official_inputs.files.workers import in_chunks, in_parallel
 from official_inputs.inspection.contact_sheet import Tile, contact_sheet, tiles_of
 from official_inputs.inspection.previewing import example_at
 from official_inputs.parsers.previews import Preview, preview_of
@@ -61,7 +61,8 @@ def _predict(request: Request) -> None:
     weights.restore()
     _LOG.info("Using the checkpoint %s.", weights.path)
 
-    batches = _batches(examples.items, request.batch_size or predictor.batch_size(examples))
+    size = request.batch_size or predictor.batch_size(examples)
+    batches = in_chunks(examples.items, size, _BATCH_BYTES, lambda example: len(example.payload))
     # The next batch is parsed while the model runs.
     parts = (
         part
@@ -129,18 +130,6 @@ def _write_all(
         problem = "No example could be used" if bad else "The input is empty"
         raise DataError(f"{problem}, so nothing was written. Check that it is the right one for this model.")
     return good, bad
-
-
-def _batches(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:
-    batch, num_bytes = [], 0
-    for example in examples:
-        batch.append(example)
-        num_bytes += len(example.payload)
-        if len(batch) == size or num_bytes >= _BATCH_BYTES:
-            yield batch
-            batch, num_bytes = [], 0
-    if batch:
-        yield batch
 
 
 def _parsed(

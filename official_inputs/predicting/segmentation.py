@@ -13,8 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.errors import counted
+from official_inputs.files.suffixes import Suffix
 from official_inputs.garden.segmentation import SegmentationTask
-from official_inputs.info.data_info import Suffix, info_of_files
+from official_inputs.info.data_info import info_of_files
 from official_inputs.inspection.contact_sheet import LabelOverlay, Tile
 from official_inputs.inspection.text_tables import aligned
 from official_inputs.ops import images
@@ -128,9 +129,8 @@ class SegmentationPredictor(ImagePredictor):
                 "No scores: the model's folder doesn't tell which value of a mask is which class. Convert "
                 "the masks with the training data's classes, and predict on those records."
             )
-        for label, name in label_names(
-            list(info_of_files(paths).class_names.values()), self.description.params
-        ).items():
+        names = list(info_of_files(paths).class_names.values())
+        for label, name in label_names(names, self.description.params).items():
             if label in self.description.classes and self.label_of.get(name) != label:
                 return (
                     f"No scores: label {label} is {name!r} in the input's masks, and "
@@ -242,7 +242,8 @@ def mask_folder(folder: str, classes: Mapping[int, str], *, within: str, scored:
     with csv_file(posixpath.join(folder, _CLASSES), ["value", "name"]) as add_row:
         for row in classes.items():
             add_row(row)
-    with csv_file(posixpath.join(folder, _INDEX), ["file", "mask", *["mean_iou"] * scored]) as add_row:
+    header = ["file", "mask", "mean_iou"] if scored else ["file", "mask"]
+    with csv_file(posixpath.join(folder, _INDEX), header) as add_row:
         yield add
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from official_inputs.errors import counted
+from official_inputs.files.suffixes import Suffix
 from official_inputs.files.workers import CORES, parallel_map
 from official_inputs.formats.batches import OBJECTS, changed, place_of
 from official_inputs.formats.objects import SOURCE_ID, ObjectPlan
@@ -19,7 +20,6 @@ from official_inputs.formats.options import BoxOptions
 from official_inputs.formats.plan import Plan
 from official_inputs.formats.shapes import EncodedMask, ImageShapes, encoded_masks
 from official_inputs.info.class_lists import class_name
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.label_maps import id_offset_in, label_map_text, read_label_map
 from official_inputs.ops.limits import OVERHANG
 from official_inputs.prepare.step import Batches, Step

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from official_inputs.errors import counted
+from official_inputs.files.suffixes import Suffix
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats.batches import changed, place_of
 from official_inputs.formats.options import ChatOptions, TokenOptions, given
 from official_inputs.formats.plan import Plan
-from official_inputs.info.data_info import Suffix
 from official_inputs.prepare.cells import Column
 from official_inputs.prepare.packing import as_raw, ids_feature
 from official_inputs.prepare.step import Batches, Step

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from official_inputs.files.suffixes import Suffix
 from official_inputs.formats.criteo import CATEGORIES, COUNTS
 from official_inputs.formats.options import VocabularyOptions
 from official_inputs.formats.plan import Plan
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import Encoding
 from official_inputs.prepare.cells import Column
 from official_inputs.prepare.columns import Columns

@@ -13,18 +13,18 @@ import pyarrow.compute as pc
 from official_inputs import limits
 from official_inputs.errors import counted, suggestion
 from official_inputs.files.image_keys import CLASS_NAME_KEY, IMAGE_FEATURES, LABEL_KEY
+from official_inputs.files.suffixes import Suffix
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats.batches import IMAGE, PLACE, RESERVED, changed
 from official_inputs.formats.options import ColumnOptions, LabelOptions, VocabularyOptions, given
 from official_inputs.formats.plan import Plan
 from official_inputs.info.class_lists import as_class_list, class_list_file, class_list_of, loosely
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import SCHEMA_VERSION, TYPES, Encoding, read_vocabulary, vocabulary_text
 from official_inputs.prepare.cells import Column
 from official_inputs.prepare.labels import Labels, check_class_names, listed
 from official_inputs.prepare.learning import IF_NO_NUMBERS, Categories, Learner, OwnKind, PlainKind, Scaled
 from official_inputs.prepare.step import Batches, Read, Step
-from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
+from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option, refuse_unknown
 from official_inputs.sums import Rules, added_counts
 from official_inputs.terminal import quoted
 
@@ -81,8 +81,8 @@ class Columns(Step):
         roles = self._roles()
         kept = getattr(self.options, "columns", ()) if self.plan.are_cells else ()  # Other formats choose.
         for name, role in {**dict.fromkeys(kept, "columns"), **roles}.items():
-            if name not in names and name != self.plan.label:
-                raise Refusal("", f"{option(role, name)} is unknown", suggestion(name, names))
+            if name != self.plan.label:
+                refuse_unknown(role, [name], names)
         return [
             _LEARNERS.get(roles.get(name, ""), OwnKind)(
                 name, self.options, are_cells=self.plan.are_cells, label=roles.get(name) == "label"
@@ -154,11 +154,12 @@ class Columns(Step):
                 cause = f"{option('rows_per_record')} needs rows of one size, and those of {each.name} differ"
                 raise Refusal("", cause, f"Leave it out, or pass {option('drop', each.name)}")
             self.stored.append(each)
-            reads += [each.name] if is_there else []
+            if is_there:
+                reads.append(each.name)
         self.reads = dict.fromkeys(reads)
-        for name, count in collections.Counter(each.name for each in self._features()).most_common(1):
-            if count > 1:
-                raise Refusal(self.options.path, f"two features would be named {name}", "Rename that column.")
+        counts = collections.Counter(each.name for each in self._features())
+        if twice := [name for name, count in counts.items() if count > 1]:
+            raise Refusal(self.options.path, f"two features would be named {twice[0]}", "Rename that column.")
         if "classes" in given(self.options) and not self._labels and not self._classes():
             raise WrongOptions(f"{option('classes')} is for a label that is text", "Leave it out.")
 

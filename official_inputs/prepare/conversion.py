@@ -13,12 +13,13 @@ from official_inputs.errors import counted
 from official_inputs.files.finding import refuse_unmatched
 from official_inputs.files.spreading import has_cluster
 from official_inputs.files.storage import is_remote
+from official_inputs.files.suffixes import INFO_SUFFIX
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats.batches import PLACE
 from official_inputs.formats.options import given
 from official_inputs.formats.plan import Format, Plan
 from official_inputs.formats.registry import format_named, recognised
-from official_inputs.info.data_info import INFO_SUFFIX, info_text
+from official_inputs.info.data_info import info_text
 from official_inputs.prepare import parts
 from official_inputs.prepare.boxes import Boxes
 from official_inputs.prepare.chat import Chat
@@ -131,8 +132,9 @@ class Conversion:
         for step in steps:
             batches = filter(len, step.apply(batches))
         yield from batches
-        for step in () if self.plan.is_narrowed else steps:
-            step.finish()
+        if not self.plan.is_narrowed:
+            for step in steps:
+                step.finish()
 
     def batches(self) -> Batches:
         """The features of all records, with `PLACE`. At the end it raises if too many were lost."""

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from official_inputs import limits
-from official_inputs.errors import guess, suggestion
+from official_inputs.errors import guess
 from official_inputs.files.image_keys import CLASS_NAME_KEY, LABEL_KEY
+from official_inputs.files.suffixes import Suffix
 from official_inputs.formats.batches import IMAGE, changed, place_of
 from official_inputs.formats.options import LabelOptions
 from official_inputs.formats.plan import Plan
@@ -23,11 +24,10 @@ from official_inputs.info.class_lists import (
     loosely,
     name_in_cell,
 )
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import Encoding, read_vocabulary
 from official_inputs.prepare.cells import Cells, Column, joined_shape
 from official_inputs.prepare.step import Batches, Read, Step
-from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
+from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option, refuse_unknown
 from official_inputs.sums import Rules, added_counts, earliest
 from official_inputs.terminal import quoted
 
@@ -75,11 +75,8 @@ class Labels(Step):
         if plan.is_text and (self.options.label or ())[1:]:
             raise WrongOptions(f"With {option('tokenize')}, {option('label')} takes one column")
         self._column = plan.label or ("".join(self.options.label or ()) if plan.is_text else "")
-        if self._column and self._column not in plan.columns:
-            raise Refusal(
-                "", f"{option('label', self._column)} is unknown", suggestion(self._column, plan.columns)
-            )
         self.reads = self.learns = [self._column] if self._column else []
+        refuse_unknown("label", self.reads, plan.columns)
         self._comma = getattr(self.options, "decimal_comma", False)
         self._own = as_class_list(plan.class_names.get(self._column, {}).values())
         self._given = class_list_of(self.options.classes) or self._of_vocabulary()
@@ -196,13 +193,9 @@ class Labels(Step):
     @property
     def encoding(self) -> Encoding:
         """The label, as a table's vocabulary has it."""
-        shape = (
-            [-1]
-            if self._is_several or self._shape[:1] in ([-1], [0])
-            else None
-            if self._are_marks
-            else self._shape or None
-        )
+        shape = None if self._are_marks else self._shape or None
+        if self._is_several or self._shape[:1] in ([-1], [0]):
+            shape = [-1]
         kind = "whole" if self.classes or not self.are_there else "float"
         return Encoding(name=self._column, kind=kind, label=True, shape=shape, names=self.classes or None)
 
@@ -247,18 +240,15 @@ class Labels(Step):
         sizes = np.bincount(rows, minlength=len(batch))
         self._used.update(np.unique(labels).tolist())
         self._is_several |= bool(column.lengths) and bool((sizes != 1).any())
-        ends, keys = (
-            np.concatenate([[0], np.cumsum(sizes)]),
-            ("label", "label_text") if is_text else (LABEL_KEY, CLASS_NAME_KEY),
-        )
+        ends = np.concatenate([[0], np.cumsum(sizes)])
+        keys = ("label", "label_text") if is_text else (LABEL_KEY, CLASS_NAME_KEY)
         values = [pa.array(labels), *([pa.array(self.classes).take(labels)] if self.has_names else [])]
         features = {
             key: pa.LargeListArray.from_arrays(ends, each) for key, each in zip(keys, values, strict=False)
         }
-        # An empty list is an image of no class.
-        return features, batch[self._column].is_valid().to_numpy(
-            zero_copy_only=False
-        ) if column.lengths else sizes > 0
+        if column.lengths:  # An empty list is an image of no class.
+            return features, batch[self._column].is_valid().to_numpy(zero_copy_only=False)
+        return features, sizes > 0
 
     def companions(self) -> Mapping[str, str | bytes]:
         return class_list_file(self.classes)
@@ -269,11 +259,10 @@ class Labels(Step):
             return ["The records have no labels, so read them in the mode predict."]
         if not self.classes:
             return [f"The labels have fractions, so they are numbers to predict. Use {parser}num_classes=1."]
-        several = (
-            " and is_multilabel=true"
-            if self._is_several or getattr(self.options, "labels", "") == "several"
-            else ""
-        )
+        if self._is_several or getattr(self.options, "labels", "") == "several":
+            several = " and is_multilabel=true"
+        else:
+            several = ""
         lines = [
             f"The classes are {listed(self.classes)}.",
             f"The class list is {quoted(prefix + Suffix.CLASSES)}. "
@@ -289,9 +278,8 @@ def check_class_names(place: str, names: Collection[str], *, are_cells: bool) ->
     if_meant = f"list all classes in {option('classes')}."
     spellings: dict[str, str] = {}
     for name in sorted(names):
-        if (
-            len(name) > 1 and (other := spellings.setdefault(loosely(name), name)) != name
-        ):  # Letters are ordinary.
+        # Single letters that differ in their case are ordinary classes.
+        if len(name) > 1 and (other := spellings.setdefault(loosely(name), name)) != name:
             way_out = f"If they are one, spell them alike. If they are two, {if_meant}"
             raise Refusal(place, f"{other!r} and {name!r} would be two classes", way_out)
     if are_cells and (missing := _MISSING.intersection(names)):

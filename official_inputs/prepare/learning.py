@@ -191,11 +191,10 @@ class OwnKind(Learner):
                 self._kinds[column.kind] = column.place()
             self._has_blanks |= bool(column.values.null_count)
             if column.kind == "float":
-                numbers = (
-                    column.values.to_numpy(zero_copy_only=False)
-                    if column.values.type == pa.float32()
-                    else column.numbers().numbers
-                )
+                if column.values.type == pa.float32():
+                    numbers = column.values.to_numpy(zero_copy_only=False)
+                else:
+                    numbers = column.numbers().numbers
                 self._has_blanks |= bool(np.isnan(numbers).any())
                 if numbers.dtype != np.float32:
                     self._blur = self._blur or made_equal(numbers)

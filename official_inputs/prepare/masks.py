@@ -16,12 +16,12 @@ from PIL import Image
 from official_inputs.errors import counted
 from official_inputs.files import pictures
 from official_inputs.files.masks import TRANSPARENT, colour_code, is_colour, read_mask, runs_of
+from official_inputs.files.suffixes import Suffix
 from official_inputs.files.workers import parallel_map
 from official_inputs.formats.batches import MASK, changed, place_of
 from official_inputs.formats.options import LabelOptions
 from official_inputs.formats.plan import Plan
 from official_inputs.info.class_lists import class_list_file, class_list_of
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.mask_values import (
     IGNORE,
     IGNORE_NAME,
@@ -167,7 +167,8 @@ class Masks(Step):
             if TRANSPARENT in found.colours.first and 0 in labels:
                 labels.setdefault(TRANSPARENT, labels[0])  # As black.
             return classes
-        if list(labels) == [0, 1] and (white := found.values.white() or 255 * found.has_two_tone_palette):
+        white = found.values.white() or (255 if found.has_two_tone_palette else None)
+        if list(labels) == [0, 1] and white:
             self.report.note(f"The masks are black and white, so white is {classes.name_of(labels[1])!r}.")
             labels[white] = labels.pop(1)
         if found.has_two_tone_palette and len(classes.names) <= 2:

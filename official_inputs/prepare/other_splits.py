@@ -8,8 +8,9 @@ from typing import Any
 from official_inputs.files.folders import Folders
 from official_inputs.files.split_names import split_of, telling_words
 from official_inputs.files.storage import absolute
+from official_inputs.files.suffixes import Suffix
 from official_inputs.formats.options import given
-from official_inputs.info.data_info import DataInfo, Suffix, info_at, prefix_of
+from official_inputs.info.data_info import DataInfo, info_at, prefix_of
 from official_inputs.problems import Refusal, Report, option
 
 # These change what an id or a pixel means, so all splits share them.
@@ -49,7 +50,7 @@ def like_training_set(options: Any, prefix: str, like: str | None, report: Repor
     path = training_set_beside(prefix) if like is None else like.removesuffix("-*")
     if not path:
         return options
-    if not Folders().glob(glob.escape(absolute(path)) + "-*-of-*"):
+    if not any(Folders().glob(glob.escape(absolute(path)) + "-*-of-*")):
         raise Refusal("", f"{option('like', like)} is no converted set", "Give the training set's --output.")
     filled = options_like(options, info_at(absolute(path)), wholly=like is not None)
     if taken := [option(*each) for each in given(filled).items() if each[0] not in given(options)]:

@@ -70,10 +70,8 @@ class Packer:
         examples, counts = BestFit.of(np.max([side.lengths for side in sides], 0), self._length).rows()
         # Rows go by their earliest example, so that they keep roughly the file's order.
         earliest = np.minimum.reduceat(examples, np.cumsum(counts) - counts)
-        examples, counts = (
-            examples[np.lexsort((examples, np.repeat(earliest, counts)))],
-            counts[np.argsort(earliest)],
-        )
+        examples = examples[np.lexsort((examples, np.repeat(earliest, counts)))]
+        counts = counts[np.argsort(earliest)]
         features = Features()
         for key, side in zip(SEQUENCE_KEYS, sides, strict=False):
             lengths = side.lengths[examples]

@@ -95,12 +95,12 @@ def write_in_parts(conversion: "Conversion", runs: Sequence[slice], folder: str)
         for step in conversion.steps:
             step.look_at_all()
         parts = list(results())
-    for part, retry_if_missing in parts:
+    for part, was_done in parts:
         conversion.report.add(part.totals[0])
         for step, own in zip(conversion.steps, part.totals[1:], strict=True):
             add_totals(step, step.sums, own)
         shards += [posixpath.join(folder, name) for name in part.shards]
-        kept += retry_if_missing
+        kept += was_done
     if kept:
         conversion.report.note(f"{kept:,} of {len(runs):,} parts were kept from a run that had stopped.")
     return shards

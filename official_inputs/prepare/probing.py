@@ -36,9 +36,9 @@ class ImageFile(NamedTuple):
         if self.encoded is None and is_remote(self.path or ""):
             return USUAL_IMAGE_BYTES
         with contextlib.suppress(OSError):
-            return (
-                os.path.getsize(self.path) if self.encoded is None and self.path else len(self.encoded or b"")
-            )
+            if self.encoded is None and self.path:
+                return os.path.getsize(self.path)
+            return len(self.encoded or b"")
         return 0
 
 

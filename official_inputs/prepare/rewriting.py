@@ -22,12 +22,13 @@ from official_inputs.files.finding import find_files
 from official_inputs.files.image_keys import IMAGE_KEYS
 from official_inputs.files.retrying import retry_io
 from official_inputs.files.storage import absolute
+from official_inputs.files.suffixes import INFO_SUFFIX, Suffix
 from official_inputs.files.workers import in_parallel
 from official_inputs.formats.batches import RECORD, changed, place_of
 from official_inputs.formats.options import ShrinkOptions
 from official_inputs.formats.plan import Plan
 from official_inputs.formats.records import kinds_in
-from official_inputs.info.data_info import INFO_SUFFIX, DataInfo, Suffix, info_at, info_text, prefix_of
+from official_inputs.info.data_info import DataInfo, info_at, info_text, prefix_of
 from official_inputs.prepare.probing import Size, Treatment
 from official_inputs.prepare.step import Batches, Read, Step
 from official_inputs.problems import Problem, Refusal, Report, Unusable, option

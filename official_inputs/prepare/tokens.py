@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from official_inputs.errors import counted, suggestion
+from official_inputs.errors import counted
+from official_inputs.files.suffixes import Suffix
 from official_inputs.files.workers import CORES, in_parallel
 from official_inputs.formats.batches import ID_MASKS, PLACE, TEXTS, changed, is_filled, place_of, places
 from official_inputs.formats.options import TokenOptions, given
 from official_inputs.formats.plan import Plan
-from official_inputs.info.data_info import Suffix
 from official_inputs.info.vocabulary import made_equal
 from official_inputs.prepare.cells import Column
 from official_inputs.prepare.labels import listed
 from official_inputs.prepare.packing import Features, Joiner, Packer, Sequences, as_lists, ids_feature
 from official_inputs.prepare.step import Batches, Read, Step
-from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option
+from official_inputs.problems import Problem, Refusal, Report, WrongOptions, option, refuse_unknown
 from official_inputs.sums import Rules
 from official_inputs.terminal import quoted
 from official_inputs.tokens import text_records as keys
@@ -70,11 +70,9 @@ def _whole_numbers(column: Column) -> Column:
     ):
         cause = f"{option('ids')} takes a list of whole numbers for each row, but it holds something else"
         raise Refusal(column.place(), cause, "Name another column.")
-    return (
-        column
-        if len(column.values)
-        else Column(column.batch, column.name, pa.array([], pa.int64()), column.lengths)
-    )
+    if len(column.values):
+        return column
+    return Column(column.batch, column.name, pa.array([], pa.int64()), column.lengths)
 
 
 def ids_in(rows: pa.RecordBatch, name: str, mask_name: str | None, size: int | None) -> Ids:
@@ -194,11 +192,8 @@ class Tokens(Step):
             raise WrongOptions(
                 f"{option('columns')} can't have label or label_text, which {option('label')} writes"
             )
-        for flag, names in ((source, self._sides), ("columns", self._kept)):
-            if unknown := [name for name in names if name not in self.plan.columns]:
-                raise Refusal(
-                    "", f"{option(flag, unknown[0])} is unknown", suggestion(unknown[0], self.plan.columns)
-                )
+        refuse_unknown(source, self._sides, self.plan.columns)
+        refuse_unknown("columns", self._kept, self.plan.columns)
 
     def fit(self, read: Read) -> None:
         options = self.options

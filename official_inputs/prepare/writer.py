@@ -28,6 +28,7 @@ from official_inputs.files.access import (
     status_of,
     write_whole,
 )
+from official_inputs.files.anywhere import realpath
 from official_inputs.files.folders import Folders
 from official_inputs.files.framing import CHECKSUM_BYTES, FRAMING_BYTES
 from official_inputs.files.index import CHUNK_RECORDS, FileIndex
@@ -236,10 +237,7 @@ def _staged(companions: Mapping[str, str | bytes], new_path: Callable[[], str]) 
 
 
 def _same_files(ours: Iterable[str], others: Iterable[str]) -> set[str]:
-    def resolved(path: str) -> str:
-        return path if is_remote(path) else os.path.realpath(path)
-
-    return set(map(resolved, ours)).intersection(map(resolved, others))
+    return set(map(realpath, ours)).intersection(map(realpath, others))
 
 
 def _written(parts: Iterable[tuple[int, Framed]], new_path: Callable[[], str]) -> _Shards:

@@ -27,11 +27,6 @@ _BATCH_BYTES, _BATCH_CELLS = 2**22, 2**19
 _FLOATS_COMPARED = 1000  # At least so many of a key are compared at once, however large the examples are.
 _WORDS = {"bytes": "text or bytes", "float": "floats", "int64": "whole numbers"}
 _PLAIN, _PLAIN_KEYS = {bytes, str, int, float, list, np.ndarray}, {str}
-# EXIF's entry for the orientation, in either order of bytes, with another value than upright.
-_TURNED = [
-    re.compile(rb"\x12\x01.\0\x01\0\0\0[^\x01]", re.S),
-    re.compile(rb"\x01\x12\0.\0\0\0\x01\0[^\x01]", re.S),
-]
 _ANNOTATION = re.compile("box|mask|keypoint|landmark|segmentation")
 
 
@@ -205,10 +200,8 @@ class _KeyValues:
     def _agree(self, kind: str) -> None:
         """No parser reads a key that has two kinds. Whole numbers after floats become floats."""
         if self._kind is None:
-            self._kind, self._values = (
-                kind,
-                [] if kind == "bytes" else array.array("d" if kind == "float" else "q"),
-            )
+            self._kind = kind
+            self._values = [] if kind == "bytes" else array.array("d" if kind == "float" else "q")
         elif (self._kind, kind) != ("float", "int64"):
             if "bytes" in (self._kind, kind):
                 advice = "Give it one type in all, and None where it has no value."
@@ -273,7 +266,7 @@ def _with_shown_image(example: Mapping[str, Any]) -> Mapping[str, Any]:
     changes: dict[str, Any] = {key: encoded}
     # Bytes that are no sound image are the user's own, and stay.
     with contextlib.suppress(Unusable):
-        if _may_look_different(encoded):
+        if pictures.may_look_different(encoded):
             picture = pictures.opened(encoded)
             stored = pictures.for_tensorflow(encoded, picture, upright=True, may_keep=True)
             if stored.encoded is not encoded:
@@ -290,19 +283,3 @@ def _with_shown_image(example: Mapping[str, Any]) -> Mapping[str, Any]:
                 }
                 changes = {key: stored.encoded} | {name: facts[name] for name in facts if name in example}
     return {**example, **changes}
-
-
-def _may_look_different(encoded: bytes) -> bool:
-    """Whether an image file may be turned or transparent. Opening each would be slow."""
-    if encoded.startswith(b"\x89PNG"):
-        return encoded[25:26] in (b"\4", b"\6") or b"tRNS" in encoded or b"eXIf" in encoded
-    if not encoded.startswith(b"\xff\xd8"):
-        return encoded.startswith(b"GIF8") or encoded[8:12] == b"WEBP"
-    at = 2
-    while encoded[at : at + 2] >= b"\xff\xc0" and encoded[at + 1] != 0xDA:  # The parts before the pixels.
-        start, at = at + 4, at + 2 + int.from_bytes(encoded[at + 2 : at + 4], "big")
-        if encoded.startswith(b"Exif\0\0", start) and any(
-            each.search(encoded, start, at) for each in _TURNED
-        ):
-            return True
-    return False

@@ -45,7 +45,8 @@ class ExampleLayout(NamedTuple):
             dtypes = {each.dtype for each in telling}
             dtype = np.dtype(np.float32) if np.dtype(np.float32) in dtypes else np.result_type(*dtypes)
             shapes = [each.shape for each in telling]
-            shapes += [(0, *shapes[0][1:])] * any(not each.size for each in arrays)
+            if not all(each.size for each in arrays):
+                shapes.append((0, *shapes[0][1:]))
             sizes = (own[0] if len(set(own)) == 1 else None for own in zip(*shapes, strict=True))
             leaves.append(Leaf(dtype, tuple(sizes)))
         if has_sequences and all(leaf.is_fixed for leaf in leaves):
@@ -104,11 +105,9 @@ def as_array(value: Any) -> np.ndarray:
     if array.dtype.kind not in "biufc":
         raise ValueError(f"It has a value of the type {array.dtype}, which no tensor holds. Give a number.")
     is_python = isinstance(value, list | tuple) and len(value) and _is_python_number(value[0])
-    return (
-        array.astype(np.float32)
-        if array.dtype == np.float64 and (is_python or type(value) is float)
-        else array
-    )
+    if array.dtype == np.float64 and (is_python or type(value) is float):
+        return array.astype(np.float32)
+    return array
 
 
 def _is_python_number(value: Any) -> bool:
@@ -157,6 +156,6 @@ def rebuilt(structure: Any, leaves: Iterator[Any]) -> Any:
     """`structure` with other leaves, in the order of `leaves_of`."""
     if isinstance(structure, Mapping):
         return {key: rebuilt(inner, leaves) for key, inner in structure.items()}
-    return (
-        tuple(rebuilt(inner, leaves) for inner in structure) if isinstance(structure, tuple) else next(leaves)
-    )
+    if isinstance(structure, tuple):
+        return tuple(rebuilt(inner, leaves) for inner in structure)
+    return next(leaves)

@@ -87,9 +87,10 @@ class _Pool:
         atexit.register(self._end, os.getpid())
 
     def _end(self, owner: int) -> None:
-        for process in self._all if os.getpid() == owner else ():
-            process.process.kill()
-            process.process.wait()
+        if os.getpid() == owner:
+            for process in self._all:
+                process.process.kill()
+                process.process.wait()
 
     def exchange(self, needed: Sequence[Shipped], talk: Callable[[socket.socket], Result]) -> Result | None:
         """What `talk` makes of an idle worker. One that dies is replaced. None if several do."""

@@ -66,7 +66,8 @@ def transforms_in(holder: Any) -> list[Any]:
 
 def _held_by(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
-        yield from (value.values() if isinstance(value, dict) else value) if len(value) <= _MOST_ITEMS else ()
+        if len(value) <= _MOST_ITEMS:
+            yield from value.values() if isinstance(value, dict) else value
     elif isinstance(value, functools.partial):
         yield from (value.func, *value.args, *value.keywords.values())
     elif isinstance(value, types.MethodType):

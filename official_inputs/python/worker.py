@@ -197,11 +197,9 @@ class _Worker:
         with contextlib.suppress(Exception):  # The failure then shows singly.
             items = dataset.value.__getitems__(list(indices))
         dataset.takes_batches = not seeding.drawn_since(before)
-        return (
-            items
-            if dataset.takes_batches and isinstance(items, list) and len(items) == len(indices)
-            else None
-        )
+        if dataset.takes_batches and isinstance(items, list) and len(items) == len(indices):
+            return items
+        return None
 
 
 class _BatchWriter:

@@ -11,6 +11,8 @@ from official_inputs.files.access import decompressed, open_file
 from official_inputs.files.framing import CHECKSUM_BYTES, HEADER_BYTES, masked_checksum
 from official_inputs.files.index import CHUNK_RECORDS
 from official_inputs.files.record_set import Part, Records
+from official_inputs.files.workers import in_chunks
+from official_inputs.progress import progress_bar
 
 _LIST_BYTES = 4 * 2**20
 _LIST_RECORDS = 4096
@@ -19,15 +21,17 @@ _DENSE_BYTES = 2048
 
 
 def in_lists(records: Iterable[bytes]) -> Iterator[list[bytes]]:
-    chunk, size = [], 0
-    for record in records:
-        chunk.append(record)
-        size += len(record)
-        if size >= _LIST_BYTES or len(chunk) == _LIST_RECORDS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+    return in_chunks(records, _LIST_RECORDS, _LIST_BYTES)
+
+
+def with_progress(title: str, total: int, chunks: Iterable[list[bytes]]) -> Iterator[tuple[int, list[bytes]]]:
+    """Each of `chunks` after the number of its first record, under a progress bar."""
+    first = 0
+    with progress_bar(title, total=total, unit="record", unit_scale=True, delay=2) as bar:
+        for chunk in chunks:
+            yield first, chunk
+            first += len(chunk)
+            bar.update(len(chunk))
 
 
 def read_in_bulk(records: Records) -> Iterator[list[bytes]]:

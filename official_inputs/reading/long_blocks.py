@@ -42,11 +42,10 @@ class LongBlockReader(RecordFileReader):
         self.segments = Segments.of(records, f"runs of {self._block_bytes} bytes", self._block_beginnings)
         starts = self.segments.starts.numpy()
         self._chunk = extent.records_in(_UNSHUFFLED_WINDOW_BYTES)
-        lanes = (
-            Lanes.even(len(records), 1, self._chunk)
-            if run.seed is None
-            else extent.long_block_lanes(len(starts) - 1)
-        )
+        if run.seed is None:
+            lanes = Lanes.even(len(records), 1, self._chunk)
+        else:
+            lanes = extent.long_block_lanes(len(starts) - 1)
         self._chunk = min(self._chunk, lanes.window)
         self.order = LongBlockOrder(lanes, run.seed, starts)
         self._most_held = self._blocks_to_hold(lanes.count) or None
@@ -65,11 +64,9 @@ class LongBlockReader(RecordFileReader):
         if part.file.compression:  # It can only be entered by decompressing all that comes before.
             return np.zeros(1, np.int64)
         cuts = np.array(part.file.cuts(range(part.ordinals[0], part.ordinals[-1] + 1), self._block_bytes))
-        return (
-            cuts - part.ordinals.start
-            if isinstance(part.ordinals, range)
-            else np.unique(np.searchsorted(part.ordinals, cuts))
-        )
+        if isinstance(part.ordinals, range):
+            return cuts - part.ordinals.start
+        return np.unique(np.searchsorted(part.ordinals, cuts))
 
     def read(self, share: Share) -> tf.data.Dataset:
         size = self._size

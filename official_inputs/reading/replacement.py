@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from official_inputs.errors import DataError, StorageError
 from official_inputs.files import framing
+from official_inputs.files.image_set import checksum
 from official_inputs.files.index import FileIndex
 from official_inputs.files.storage import is_remote
 from official_inputs.files.workers import in_threads_if_slow
@@ -79,10 +80,6 @@ class Witnesses(NamedTuple):
         return cls(Block(*block), hashes, insists)
 
 
-def _hash(records: tf.Tensor | bytes) -> tf.Tensor:
-    return tf.strings.to_hash_bucket_fast(records, 2**62)  # TensorFlow promises never to change it.
-
-
 def _hash_at(place: _Place) -> int | None:
     """None if the record is damaged."""
     file, offset = place
@@ -93,7 +90,7 @@ def _hash_at(place: _Place) -> int | None:
     except DataError:
         return None
     with tf.init_scope():
-        return int(_hash(record))
+        return int(checksum(record))
 
 
 @traced_once
@@ -102,12 +99,12 @@ def unless_replaced(value: tf.Tensor, witnesses: Witnesses, is_due: tf.Tensor) -
     pairs, count = witnesses[:2], tf.size(witnesses.hashes, tf.int64)
 
     def path_if_changed(block: Block, expected: tf.Tensor) -> tf.Tensor:
-        return tf.where(_hash(block.open().take(1).get_single_element()) == expected, "", block.path)
+        return tf.where(checksum(block.open().take(1).get_single_element()) == expected, "", block.path)
 
     def path_if_changed_or_gone(block: Block, expected: tf.Tensor) -> tf.Tensor:
         record = tf.gather(read_whole(block, tf.constant(1, tf.int64)), 0)
         is_only_damaged = count_headers(block, tf.cast(record == LOST, tf.int64)) > 0
-        return tf.where(is_only_damaged | (_hash(record) == expected), "", block.path)
+        return tf.where(is_only_damaged | (checksum(record) == expected), "", block.path)
 
     def again() -> tf.Tensor:
         return (

@@ -175,5 +175,6 @@ def numbers_of(record_sets: Sequence[Records], locations: Sequence[Location]) ->
     found: list[list[int]] = [[] for _ in locations]
     for first, records in zip(first_numbers(record_sets), record_sets, strict=True):
         for own, number in zip(found, records.numbers_of(locations), strict=True):
-            own += [] if number is None else [first + number]
+            if number is not None:
+                own.append(first + number)
     return found

@@ -101,10 +101,11 @@ def _ports_of_workers(port: int) -> set[int]:
 
 def _sockets() -> Iterator[socket.socket]:
     """A duplicate of each network socket of this process, which holds whatever gRPC closes meanwhile."""
-    for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
-        with contextlib.suppress(OSError), contextlib.ExitStack() as closing:  # Most are no sockets.
-            closing.callback(os.close, duplicate := os.dup(int(name)))
-            own = socket.socket(fileno=duplicate)
-            closing.callback(own.detach)
-            if own.family in (socket.AF_INET, socket.AF_INET6):
-                yield own
+    if os.path.isdir("/dev/fd"):
+        for name in os.listdir("/dev/fd"):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as closing:  # Most are no sockets.
+                closing.callback(os.close, duplicate := os.dup(int(name)))
+                own = socket.socket(fileno=duplicate)
+                closing.callback(own.detach)
+                if own.family in (socket.AF_INET, socket.AF_INET6):
+                    yield own

@@ -206,15 +206,12 @@ def _as_column(values: Any) -> np.ndarray:
     if not array.ndim:
         raise ValueError(f"It is one {type(values).__name__}, and no array with a row for each example.")
     if array.dtype.kind not in "USO" or not len(array):
-        return (
-            array
-            if isinstance(array, np.memmap) and array.dtype.isnative
-            else as_array(array.astype(array.dtype.newbyteorder("="), copy=False))
-        )
+        if isinstance(array, np.memmap) and array.dtype.isnative:
+            return array
+        return as_array(array.astype(array.dtype.newbyteorder("="), copy=False))
     if array.ndim > 1 or any(isinstance(each, str | bytes) for each in array[:100]):
-        if (
-            odd := next((n for n, each in enumerate(array.flat) if not isinstance(each, str | bytes)), None)
-        ) is not None:
+        odd = next((n for n, each in enumerate(array.flat) if not isinstance(each, str | bytes)), None)
+        if odd is not None:
             raise ValueError(f"Among its texts, row {odd:,} has {array.flat[odd]!r:.40}.")
         texts = (each.encode() if isinstance(each, str) else bytes(each) for each in array.flat)
         return np.fromiter(texts, object, array.size).reshape(array.shape)

@@ -19,9 +19,8 @@ from official_inputs.files.image_set import ImageSet
 from official_inputs.files.index_folder import refuse_changed
 from official_inputs.files.record_set import Records, RecordSet
 from official_inputs.files.rights import Rights, narrow, rights_of
-from official_inputs.progress import progress_bar
 from official_inputs.reading.held import HeldRecords
-from official_inputs.reading.in_bulk import in_lists, read_in_bulk
+from official_inputs.reading.in_bulk import in_lists, read_in_bulk, with_progress
 
 COLUMN_VERSION = 1
 
@@ -82,26 +81,23 @@ def _chunks(records: Records, key: str) -> Iterator[list[bytes]]:
 
 def _read(records: Records, key: str) -> Feature:
     dtype, keys, values, lengths, done = None, set(), [], [], 0
-    title = f"Reading {key}"
-    with progress_bar(title, total=len(records), unit="record", unit_scale=True, delay=2) as bar:
-        for chunk in _chunks(records, key):
-            if not done:
-                keys = {name for record in chunk[:_SAMPLE_RECORDS] for name in features_of(record)}
-            if not keys:
-                raise DataError(
-                    f"The records are not tf.train.Examples, so they have no feature {key!r}: the first "
-                    f"begins with {chunk[0][:24]!r}. Work the values out by iterating over the source."
-                )
-            if dtype := dtype or _type_in(chunk, key):
-                found = _parsed(records, chunk, done, key, dtype)
-                values.append(found.values.numpy())
-                lengths.append(np.diff(found.row_splits.numpy()))
-            else:
-                lengths.append(np.zeros(len(chunk), np.int32))
-            done += len(chunk)
-            bar.update(len(chunk))
-            if not dtype and key not in keys and done >= _RECORDS_SEARCHED:
-                break
+    for _, chunk in with_progress(f"Reading {key}", len(records), _chunks(records, key)):
+        if not done:
+            keys = {name for record in chunk[:_SAMPLE_RECORDS] for name in features_of(record)}
+        if not keys:
+            raise DataError(
+                f"The records are not tf.train.Examples, so they have no feature {key!r}: the first "
+                f"begins with {chunk[0][:24]!r}. Work the values out by iterating over the source."
+            )
+        if dtype := dtype or _type_in(chunk, key):
+            found = _parsed(records, chunk, done, key, dtype)
+            values.append(found.values.numpy())
+            lengths.append(np.diff(found.row_splits.numpy()))
+        else:
+            lengths.append(np.zeros(len(chunk), np.int32))
+        done += len(chunk)
+        if not dtype and key not in keys and done >= _RECORDS_SEARCHED:
+            break
     if not sum(map(len, values)):
         where = "The records have" if done == len(records) else f"The first {done:,} records have"
         advice = suggestion(key, keys - {key})

@@ -10,9 +10,8 @@ from official_inputs.files.image_keys import IMAGE_KEY
 from official_inputs.files.image_set import ImageSet, checksum
 from official_inputs.files.record_set import Records
 from official_inputs.order.hashing import derive
-from official_inputs.progress import progress_bar
 from official_inputs.reading.held import HeldRecords
-from official_inputs.reading.in_bulk import in_lists, read_in_bulk
+from official_inputs.reading.in_bulk import in_lists, read_in_bulk, with_progress
 from official_inputs.sources.columns import Feature, features_of, kept_with_index
 
 _IMAGE_FILE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}", re.DOTALL)
@@ -44,11 +43,8 @@ def contents_of(records: Records) -> np.ndarray:
 
 def _read(records: Records) -> Feature:
     """An image's hash is not negative, and any other record's is."""
-    keys, hashes = _image_keys(records), []
-    with progress_bar("Splitting", total=len(records), unit="record", unit_scale=True, delay=2) as bar:
-        for chunk in read_in_bulk(records):
-            hashes.append(_hashes(chunk, keys))
-            bar.update(len(chunk))
+    keys, chunks = _image_keys(records), with_progress("Splitting", len(records), read_in_bulk(records))
+    hashes = [_hashes(chunk, keys) for _, chunk in chunks]
     return Feature(np.concatenate(hashes), np.ones(len(records), np.int8))
 
 

@@ -242,12 +242,13 @@ class ValueGroups(NamedTuple):
     def spelt_in_two_ways(self) -> tuple[str, str] | None:
         """Two values that differ only in letter case or in spaces, if there are such."""
         spellings: dict[str, str] = {}
-        for value in self.values if self.values.dtype == object else ():
-            text = value.decode(errors="surrogateescape")
-            plain = "".join(unicodedata.normalize("NFC", text).casefold().split())
-            # Bytes that are no text, such as a digest, have no letter case.
-            if spellings.setdefault(plain, text) != text and plain.isprintable():
-                return spellings[plain], text
+        if self.values.dtype == object:
+            for value in self.values:
+                text = value.decode(errors="surrogateescape")
+                plain = "".join(unicodedata.normalize("NFC", text).casefold().split())
+                # Bytes that are no text, such as a digest, have no letter case.
+                if spellings.setdefault(plain, text) != text and plain.isprintable():
+                    return spellings[plain], text
         return None
 
     def in_sorted_order(self) -> np.ndarray:

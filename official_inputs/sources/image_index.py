@@ -80,7 +80,8 @@ def index_images(
     paths, bits = [image.path for image in images], None if plan.options.bits == 16 else plan.options.bits
     # Each split and depth has an entry of its own, or each would push out the others.
     variant = [] if plan.options.split in (None, ALL) else [f"split={plan.options.split}"]
-    variant += [f"bits={bits}"] if bits else []
+    if bits:
+        variant.append(f"bits={bits}")
     entry, stamps = _StoredIndex(plan.source, variant, paths, IndexFolder().folder), _stamps_of(paths)
     facts = [entry.facts_of(image.path, stamp) for image, stamp in zip(images, stamps, strict=True)]
     unknown = [number for number, each in enumerate(facts) if each is None]
@@ -173,9 +174,8 @@ def _values_of(features: pa.RecordBatch) -> list[list[tuple[str, Any]]]:
     has_classes = CLASS_NAME_KEY in features.schema.names
     others = changed(features, [PLACE, CLASS_NAME_KEY, *([LABEL_KEY] if has_classes else [])], {})
     columns = [[(name, x) for x in others[name].to_pylist()] for name in others.schema.names]
-    return [[pair for pair in row if pair[1] is not None] for row in zip(*columns, strict=True)] or [
-        []
-    ] * len(features)
+    rows = zip(*columns, strict=True) if columns else [()] * len(features)
+    return [[pair for pair in row if pair[1] is not None] for row in rows]
 
 
 def _wrappings(
@@ -210,9 +210,8 @@ class _StoredIndex:
         self._source, self._images, self._folder = path, images, folder
         self._failed = self._is_stored = False
         # With the version in the name, releases that share a folder leave each other's entries alone.
-        key = hashlib.sha256(os.fsencode(" ".join([str(IMAGE_INDEX_VERSION), *variant, path]))).hexdigest()[
-            :32
-        ]
+        name = " ".join([str(IMAGE_INDEX_VERSION), *variant, path])
+        key = hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
         self._path = posixpath.join(folder, f"{key}.images{INDEX_SUFFIX}")
         self._copies: dict[str, str] = {}  # From names to paths, for those that are known to be there.
         self._arrays: dict[str, np.ndarray] = {}

@@ -52,8 +52,7 @@ class Indexable(IndexedSource):
         if isinstance(dataset, Mapping) or hasattr(dataset, "iloc"):
             raise ValueError(
                 f"A {type(dataset).__name__} gives columns or splits, and not examples. Pick one split, as "
-                f"in "
-                "dataset['train'], or give a table to oi.Arrays."
+                "in dataset['train'], or give a table to oi.Arrays."
             )
         items = Items(dataset)
         super().__init__(HeldRecords(items, np.arange(len(items))), f"Indexable {type(dataset).__name__}")
@@ -112,11 +111,10 @@ class Items(Holder):
         return np.stack(rows) if len({row.shape for row in rows}) == 1 else np.fromiter(rows, object)
 
     def digest_parts(self, indices: np.ndarray) -> Iterator[bytes]:
-        chosen = (
-            np.unique(indices[np.arange(_ITEMS_HASHED) * len(indices) // _ITEMS_HASHED])
-            if len(indices)
-            else indices
-        )
+        if len(indices):
+            chosen = np.unique(indices[np.arange(_ITEMS_HASHED) * len(indices) // _ITEMS_HASHED])
+        else:
+            chosen = indices
         for marks in self._each(chosen, marks_of):
             yield b"" if isinstance(marks, Failure) else repr(marks).encode()
 

@@ -100,7 +100,8 @@ class Input:
         arguments = self._arguments()
         for name, value in of_records.items():
             if name == "rows_per_record" and self.format != IMAGES:
-                arguments |= {name: value} if value != 1 else {}
+                if value != 1:
+                    arguments[name] = value
             elif value and (name, value) != ("rows_per_record", 1):
                 way_out = "set OFFICIAL_INPUTS_CACHE" if name == "index" else "convert them"
                 raise ValueError(

@@ -1,14 +1,13 @@
 """The records that two sources share. Equal bytes in different places are different records."""
 
 import collections
-import os
 from typing import NamedTuple
 
 import numpy as np
 
+from official_inputs.files.anywhere import realpath
 from official_inputs.files.image_set import ImageSet
 from official_inputs.files.record_set import RecordSet
-from official_inputs.files.storage import is_remote
 from official_inputs.sources import Source
 
 _Ordinals = range | np.ndarray
@@ -38,9 +37,9 @@ def _ordinals_by_file(source: Source) -> dict[str, list[_Ordinals] | None]:
     parts = collections.defaultdict(list)
     for records in source._record_sets:
         if isinstance(records, ImageSet):
-            images |= dict.fromkeys(map(os.path.realpath, records.table.paths))
+            images |= dict.fromkeys(map(realpath, records.table.paths))
         elif isinstance(records, RecordSet):
             for part in records.parts:
                 path = source._originals.get(part.file.path, part.file.path)
-                parts[path if is_remote(path) else os.path.realpath(path)].append(part.ordinals)
+                parts[realpath(path)].append(part.ordinals)
     return {**images, **parts}

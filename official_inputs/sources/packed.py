@@ -18,9 +18,8 @@ from official_inputs.order.packing import BestFit, Joined
 from official_inputs.order.stages import CARRY, DOCUMENTS, ROW_LENGTH
 from official_inputs.order.steps import Run
 from official_inputs.prepare.writing import record_of
-from official_inputs.progress import progress_bar
 from official_inputs.reading.continued import Renumbering
-from official_inputs.reading.in_bulk import read_in_bulk
+from official_inputs.reading.in_bulk import read_in_bulk, with_progress
 from official_inputs.reading.packed import NO_CARRY, Carry, PackedReader, RowForm
 from official_inputs.sources import Source
 from official_inputs.sources.any_order import reader_for_any_order
@@ -115,7 +114,8 @@ class Packed(Source):
             ROW_LENGTH: packing.length,
             "packing": "joined" if packing.join else "best fit",
         }
-        facts |= {CARRY: list(self._carry)} if self._carry != NO_CARRY else {}
+        if self._carry != NO_CARRY:
+            facts[CARRY] = list(self._carry)
         return PackedReader(reader, order, self._form, self._carry, facts)
 
     @functools.cached_property
@@ -202,20 +202,16 @@ def token_counts(records: Records, key: str) -> np.ndarray:
 
     def read() -> Feature:
         counts, tokenizers = [], set()
-        with progress_bar(
-            "Counting tokens", total=len(records), unit="record", unit_scale=True, delay=2
-        ) as bar:
-            for chunk in read_in_bulk(records):
-                try:
-                    parsed = tf.io.parse_example(tf.constant(chunk), features)
-                except (tf.errors.InvalidArgumentError, UnicodeDecodeError):
-                    raise DataError(
-                        f"One of {len(chunk):,} records from {records.name_of(bar.n)} on has no token ids "
-                        f"under {key!r}. `official-inputs check` lists all such."
-                    ) from None
-                counts.append(tf.add_n(token_lists.lengths_of(parsed, key, token_lists.ID_TYPES)).numpy())
-                tokenizers.update(np.unique(parsed[keys.STAMP_KEY][:, 1]).tolist())
-                bar.update(len(chunk))
+        for first, chunk in with_progress("Counting tokens", len(records), read_in_bulk(records)):
+            try:
+                parsed = tf.io.parse_example(tf.constant(chunk), features)
+            except (tf.errors.InvalidArgumentError, UnicodeDecodeError):
+                raise DataError(
+                    f"One of {len(chunk):,} records from {records.name_of(first)} on has no token ids "
+                    f"under {key!r}. `official-inputs check` lists all such."
+                ) from None
+            counts.append(tf.add_n(token_lists.lengths_of(parsed, key, token_lists.ID_TYPES)).numpy())
+            tokenizers.update(np.unique(parsed[keys.STAMP_KEY][:, 1]).tolist())
         if len(tokenizers - {-1}) > 1:
             raise DataError("The records were converted with different tokenizers. Convert all files alike.")
         return Feature(np.concatenate(counts).astype(np.int32), np.ones(len(records), np.int8))

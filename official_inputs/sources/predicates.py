@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_inputs.files.record_set import Records
-from official_inputs.progress import progress_bar
-from official_inputs.reading.in_bulk import read_in_bulk
+from official_inputs.reading.in_bulk import read_in_bulk, with_progress
 
 
 def matching(records: Records, predicate: Callable[[Any], Any]) -> np.ndarray:
@@ -17,10 +16,8 @@ def matching(records: Records, predicate: Callable[[Any], Any]) -> np.ndarray:
     if not callable(predicate):
         raise ValueError(f"where takes a function of one serialized record, not {predicate!r}.")
     judge, verdicts = _Judge(predicate, records), [np.zeros(0, bool)]
-    with progress_bar("Selecting", total=len(records), unit="record", unit_scale=True) as bar:
-        for chunk in read_in_bulk(records):
-            verdicts.append(judge.chunk(chunk, bar.n))
-            bar.update(len(chunk))
+    for first, chunk in with_progress("Selecting", len(records), read_in_bulk(records)):
+        verdicts.append(judge.chunk(chunk, first))
     return np.flatnonzero(np.concatenate(verdicts))
 
 

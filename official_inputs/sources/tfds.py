@@ -84,11 +84,10 @@ class Tfds(IndexedSource):
 def _info_of(features: Any) -> DataInfo:
     lists = dict(_class_lists(features, ""))
     # The detection parsers add 1 to TFDS's labels, since 0 is the background.
-    names = (
-        enumerate(lists["objects/label"], 1)
-        if "objects/label" in lists
-        else enumerate(lists.get("label", ()))
-    )
+    if "objects/label" in lists:
+        names = enumerate(lists["objects/label"], 1)
+    else:
+        names = enumerate(lists.get("label", ()))
     columns = [{"name": key, "kind": "class", "values": values} for key, values in lists.items()]
     return DataInfo(names=dict(names), columns=columns)
 
@@ -188,9 +187,9 @@ def _decoder_for(
 
     def decode(record: tf.Tensor) -> Any:
         features = info.features.deserialize_example(record, decoders=decoders or None)
-        return (
-            tf.nest.map_structure(features.__getitem__, info.supervised_keys) if as_supervised else features
-        )
+        if as_supervised:
+            return tf.nest.map_structure(features.__getitem__, info.supervised_keys)
+        return features
 
     return tf.autograph.experimental.do_not_convert(decode)
 

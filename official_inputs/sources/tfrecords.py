@@ -114,9 +114,9 @@ class TFRecords(IndexedSource):
         info = info_of_files(self._paths)
         # Older sets don't say, and `convert records` keeps the order that it finds.
         is_open = info.is_shuffled is None or info.plan.get("format") == "records"
-        return (
-            dataclasses.replace(info, is_shuffled=True) if is_open and looks_shuffled(self._records) else info
-        )
+        if is_open and looks_shuffled(self._records):
+            return dataclasses.replace(info, is_shuffled=True)
+        return info
 
 
 def store_seek_tables(files: list[FileIndex]) -> None:

@@ -115,10 +115,8 @@ class ChatTemplate:
 
     def rendered(self, messages: Conversation, loss: str) -> tuple[str, list[Span]]:
         """The text, and the characters that count: each of the assistant's turns, with its end token."""
-        text, turns = (
-            self._text(messages),
-            [n for n, each in enumerate(messages) if each["role"] == ASSISTANT],
-        )
+        text = self._text(messages)
+        turns = [n for n, each in enumerate(messages) if each["role"] == ASSISTANT]
         if loss == "all":
             return text, [(0, len(text))]
         if not turns:
@@ -129,15 +127,18 @@ class ChatTemplate:
         ]
         first, *afters = self._text(marked).split(_PLACEHOLDER)
         spans, at = [], len(first) if text.startswith(first) and len(afters) == len(turns) else -1
-        for turn, after in zip(turns, afters, strict=False) if at >= 0 else ():
-            content = messages[turn]["content"]
-            whole = (at + len(own) for own in (content, content.strip()) if text.startswith(own + after, at))
-            stop = len(text) - len(after) if turn == turns[-1] else next(whole, text.find(after, at))
-            if stop < at or not text.startswith(after, stop):
-                break
-            ending = self._ending.match(text, stop)
-            spans.append((at, ending.end() if ending else stop))
-            at = stop + len(after)
+        if at >= 0:
+            for turn, after in zip(turns, afters, strict=False):
+                content = messages[turn]["content"]
+                whole = (
+                    at + len(own) for own in (content, content.strip()) if text.startswith(own + after, at)
+                )
+                stop = len(text) - len(after) if turn == turns[-1] else next(whole, text.find(after, at))
+                if stop < at or not text.startswith(after, stop):
+                    break
+                ending = self._ending.match(text, stop)
+                spans.append((at, ending.end() if ending else stop))
+                at = stop + len(after)
         if len(spans) < len(turns):
             raise Unusable(
                 "the chat template hides where the assistant's turns lie", f"Pass {option('loss', 'all')}."

@@ -12,7 +12,7 @@ import numpy as np
 
 from official_inputs import limits
 from official_inputs.errors import DataError, guess
-from official_inputs.info.data_info import Suffix
+from official_inputs.files.suffixes import Suffix
 from official_inputs.packages import MissingPackage, needed_by
 from official_inputs.problems import Refusal, option
 from official_inputs.tokens.templates import (
@@ -295,9 +295,9 @@ def _without_gaps(document: dict[str, Any]) -> str | None:
     used = {*vocabulary.values(), *(each["id"] for each in document.get("added_tokens") or ())}
     limits.TOKENS.check(max(used), "", "Check its ids.")
     gaps = {f"{_MARK}{n}": n for n in range(max(used)) if n not in used}
-    return (
-        json.dumps(document | {"model": document["model"] | {"vocab": vocabulary | gaps}}) if gaps else None
-    )
+    if gaps:
+        return json.dumps(document | {"model": document["model"] | {"vocab": vocabulary | gaps}})
+    return None
 
 
 def post_processor(templates: Iterable[Template], tokens: dict[int, str], version: str | None) -> Any:

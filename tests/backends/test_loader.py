@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import official_inputs as oi
-from official_inputs import coexisting
+from official_inputs import gpu_memory
 from tests.frameworks.test_resuming import STAGE
 from tests.support import (
     batches,
@@ -292,7 +292,7 @@ def test_it_warns_if_tensorflow_has_taken_a_gpu(monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["a GPU"])
     monkeypatch.setattr(tf.config.experimental, "get_memory_growth", lambda _: False)
     with pytest.warns(UserWarning, match="may hold most of the GPU's memory"):
-        coexisting.warn_if_gpu_memory_is_taken()
+        gpu_memory.warn_if_gpu_memory_is_taken()
 
 
 def test_the_state_is_pinned(ten_records):

@@ -25,6 +25,7 @@ from official_inputs.formats import parquet as parquet_format
 from official_inputs.prepare import parts
 from tests.cli.support import COMMAND, run_here
 from tests.convert.support import image_sets_of_the_manual, records, write_files
+from tests.convert.test_voc import xml
 from tests.docs.made_up import coco_files
 from tests.small_tokenizers import END, like_gpt2
 from tests.support import encode, example, picture, write_records
@@ -236,6 +237,26 @@ def test_data_names_no_other_store(data, bucket, tmp_path, capsys):
         oi.Converted("s3://parts/named/a.jsonl")
     assert oi.write([{"x": 1}], "s3://parts/own/a") == ["s3://parts/own/a-00000-of-00001.tfrecord"]
     assert len(oi.TFRecords("s3://parts/own/a-*", local_copy=tmp_path / "copy")) == 1
+
+
+@pytest.mark.parametrize("kind", ["voc", "segmentation"])
+def test_the_image_sets_of_a_bucket_count_as_on_a_disk(bucket, tmp_path, capsys, kind):
+    files = {"ImageSets/Main/train.txt": "0\n1\n", "ImageSets/Main/val.txt": "2\n"}
+    for n in range(3):
+        (mask := Image.new("L", (64, 48))).paste(1, (0, 30, 64, 48))
+        files |= {
+            f"JPEGImages/{n}.jpg": encode(picture(n)),
+            f"Annotations/{n}.xml": xml(),
+            f"SegmentationClass/{n}.png": encode(mask, "PNG"),
+        }
+    write_files(tmp_path / "in", files)
+    bucket.put(f"{tmp_path}/in/", f"parts/{kind}", recursive=True)
+    for name, folder in [("disk", tmp_path / "in"), ("bucket", f"s3://parts/{kind}")]:
+        arguments = "convert", kind, str(folder), f"--output={tmp_path}/{name}/a"
+        assert "it has the splits train, val" in run_here(capsys, *arguments)[2]
+        assert run_here(capsys, *arguments, "--split=train")[0] == 0
+    assert len(on_disk := records(f"{tmp_path}/disk/a-*")) == 2
+    assert records(f"{tmp_path}/bucket/a-*") == on_disk
 
 
 def test_a_receipt_runs_no_code(tmp_path):

@@ -19,7 +19,8 @@ from official_inputs.prepare.serializer import framed, in_key_order, serialized
 from official_inputs.prepare.step import Step
 from official_inputs.prepare.writer import Output
 from official_inputs.problems import Problem, Report, as_flag, option
-from tests.convert.support import features, records
+from tests.cli.support import run_here
+from tests.convert.support import features, records, write_files
 
 
 def as_tensorflow_writes(row):
@@ -139,3 +140,24 @@ def test_a_bug_leaves_nothing_out(convert, tmp_path):
     with pytest.raises(ValueError, match="invalid literal"):
         convert("1 " * 100 + "x")
     assert not list(tmp_path.glob("out*"))
+
+
+@pytest.mark.parametrize("like", ["trian", "nowhere/train", "train_vocabulary.json"])
+def test_like_has_to_name_a_converted_set(tmp_path, capsys, monkeypatch, like):
+    monkeypatch.chdir(tmp_path)
+    write_files(tmp_path, {"a.csv": "city,x\nRome,1\nOslo,2\n", "b.csv": "city,x\nOslo,3\n"})
+    assert run_here(capsys, "convert", "a.csv", "--categorical=city", "--output=train")[0] == 0
+    status, _, said = run_here(capsys, "convert", "b.csv", f"--like={like}", "--output=more")
+    assert status == 1
+    assert f"--like={like} is no converted set" in said
+    assert not list(tmp_path.glob("more*"))
+    assert run_here(capsys, "convert", "b.csv", "--like=train", "--output=more")[0] == 0
+    assert oi.TFRecords("more-*").info.vocabularies == oi.TFRecords("train-*").info.vocabularies
+
+
+def test_advice_says_where_a_converters_option_goes(tmp_path, capsys):
+    write_files(tmp_path, {"a.csv": "3,5\n7,1\n"})
+    said = run_here(capsys, "index", f"{tmp_path}/a.csv")[2]
+    assert "header=['A', 'B', 'C']" in said
+    assert "Such options go into --convert=" in said
+    assert run_here(capsys, "index", f"{tmp_path}/a.csv", "--convert=header=['A', 'B']")[0] == 0

@@ -237,3 +237,12 @@ def test_only_overwrite_replaces_a_set(tmp_path):
         oi.write([{"x": 9}], prefix)
     oi.write([{"x": 9}], prefix, overwrite=True)
     assert features(f"{prefix}-*") == [{"x": [9]}]
+
+
+@pytest.mark.parametrize("form", ['tiff:Orientation="6"', "<tiff:Orientation>6</tiff:Orientation>"])
+def test_a_photo_that_only_xmp_data_turns_is_stored_as_pillow_shows_it(tmp_path, form):
+    photo = encode(picture(0), xmp=form.encode())
+    (record,) = oi.TFRecords(oi.write([{"image": photo}], tmp_path / "a"))
+    (stored,) = tf.train.Example.FromString(record).features.feature["image"].bytes_list.value
+    shown = ImageOps.exif_transpose(Image.open(io.BytesIO(photo)))
+    assert Image.open(io.BytesIO(stored)).size == shown.size == (48, 64)

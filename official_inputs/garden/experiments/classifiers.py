@@ -24,7 +24,7 @@ from official_inputs.garden.experiments.small import (
     one_source,
     small_resnet,
 )
-from official_inputs.garden.reading import is_multilabel, like_training, names_data
+from official_inputs.garden.reading import is_multilabel, like_training
 from official_inputs.ops.decoding import decode_image
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.parsers.vision.class_labels import LABEL_KEYS, one_hot_length
@@ -97,8 +97,7 @@ class SmallClassifierExperiment(SmallExperiment):
         """Works out from the records whatever the config leaves open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("small_classifier")
-        if not names_data(validation):
-            self.validate_on_training_source(_HELD_OUT)
+        self.validate_on_training_source(_HELD_OUT)
 
         records = _LabelFacts(train)
         if records.class_names:  # So the run's folder keeps what each label stands for.

@@ -41,7 +41,9 @@ class SmallExperiment(config_definitions.ExperimentConfig):
             raise ValueError(f"{name} needs your records: pass --train_data=FILES.")
 
     def validate_on_training_source(self, default_holdout: float) -> None:
-        """Gives both data configs one source and one `holdout`, which either of them may have described."""
+        """Unless validation has data, both configs get one source and `holdout`, which either may set."""
+        if names_data(self.task.validation_data):
+            return
         train, validation = self.task.train_data, self.task.validation_data
         train.override({name: validation.get(name) for name in RULE_FIELDS if train.get(name) is None})
         if train.holdout is None:

@@ -9,7 +9,7 @@ from official.core import exp_factory
 from official_inputs.garden import coco_truth
 from official_inputs.garden.detection import RetinaNetTaskConfig, decoder_options
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer
-from official_inputs.garden.reading import names_data, source_of
+from official_inputs.garden.reading import source_of
 from official_inputs.input_fn import InputFn
 from official_inputs.parsing.parser import Parser
 
@@ -26,8 +26,7 @@ class SmallRetinaNetExperiment(SmallExperiment):
         """Counts the classes and the steps, where the config leaves them open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("small_retinanet")
-        if not names_data(validation):
-            self.validate_on_training_source(_HELD_OUT)
+        self.validate_on_training_source(_HELD_OUT)
 
         highest = 0
         for data in (train, validation):

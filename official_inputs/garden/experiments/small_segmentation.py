@@ -10,7 +10,6 @@ import tensorflow as tf
 from official.core import exp_factory
 
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
-from official_inputs.garden.reading import names_data
 from official_inputs.garden.segmentation import (
     SegmentationDataConfig,
     SegmentationTaskConfig,
@@ -37,8 +36,7 @@ class SmallSegmentationExperiment(SmallExperiment):
         """Works out from the records whatever the config leaves open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("small_segmentation")
-        if not names_data(validation):
-            self.validate_on_training_source(_HELD_OUT)
+        self.validate_on_training_source(_HELD_OUT)
         records = _MaskFacts(train, self.task)
         if not model.input_size:
             model.input_size = [*_input_size(records.usual_size()), 3]

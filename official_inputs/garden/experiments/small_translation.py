@@ -10,10 +10,9 @@ from official.nlp.tasks.translation import EncDecoder, ModelConfig
 
 from official_inputs.errors import as_int
 from official_inputs.files.local_copies import local_copies
+from official_inputs.files.suffixes import Suffix
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, one_source
-from official_inputs.garden.reading import names_data
 from official_inputs.garden.translation import TranslationDataConfig, TranslationTaskConfig
-from official_inputs.info.data_info import Suffix
 from official_inputs.parsers.sample import SampleKeys
 from official_inputs.sources.indexed import IndexedSource
 from official_inputs.tokens.text_records import stamp_of
@@ -35,9 +34,8 @@ class SmallTranslationExperiment(SmallExperiment):
         )
         if not task.sentencepiece_model_path and not task.get("tokenizer"):
             task.override(_tokenizer_beside(train, source))
-        if not names_data(validation):
-            count = int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT))
-            self.validate_on_training_source(_HELD_OUT if train.group or validation.group else count)
+        count = int(np.clip(_HELD_OUT * len(source), 1, _MAX_HELD_OUT))
+        self.validate_on_training_source(_HELD_OUT if train.group or validation.group else count)
         for data in (train, validation):
             if not data.bucket_lengths and not data.static_batch:
                 data.bucket_lengths = _lengths_up_to(as_int("max_seq_length", data.max_seq_length, 2))

@@ -13,7 +13,6 @@ from official.modeling import hyperparams
 from official_inputs.errors import as_int
 from official_inputs.garden.data_config import DataConfig
 from official_inputs.garden.experiments.small import SmallExperiment, adam_trainer, highest_value, one_source
-from official_inputs.garden.reading import names_data
 from official_inputs.garden.tasks import OwnInputs, exact_input_fn, with_params
 from official_inputs.input_fn import InputFn
 from official_inputs.order.shuffles import ceil_div
@@ -113,8 +112,7 @@ class WideAndDeepExperiment(SmallExperiment):
         """Works out from the records whatever the config leaves open."""
         model, train, validation = self.task.model, self.task.train_data, self.task.validation_data
         self.require_data("wide_and_deep")
-        if not names_data(validation):
-            self.validate_on_training_source(_HELD_OUT)
+        self.validate_on_training_source(_HELD_OUT)
 
         records, held = _ClickFacts(train), _ClickFacts(validation)
         model.num_fields = model.num_fields or records.num_fields

@@ -191,15 +191,15 @@ def features(
         fits = (each.name in specs and takes_column(each, specs[each.name]) for each in columns)
         return ([each.name for each in columns], dict) if all(fits) else None
 
-    for column in columns if options.stack else ():
-        if column.name in inputs and (
-            column.dtype == tf.string or column.ragged or None in column.padded_shape
-        ):
-            raise ValueError(
-                f"stack=True takes numbers of a fixed shape, and the column {column.name!r} is none. Leave "
-                f"it "
-                "out of columns, or turn it into numbers first, as pandas.get_dummies does."
-            )
+    if options.stack:
+        for column in columns:
+            if column.name in inputs and (
+                column.dtype == tf.string or column.ragged or None in column.padded_shape
+            ):
+                raise ValueError(
+                    f"stack=True takes numbers of a fixed shape, and the column {column.name!r} is none. "
+                    "Leave it out of columns, or turn it into numbers first, as pandas.get_dummies does."
+                )
     lengths = Lengths(measure, {}, pads) if measured else None
     return Parser(batch=BuiltIn(parse=parse, lengths=lengths, on_columns=on_columns))
 

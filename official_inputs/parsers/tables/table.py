@@ -49,16 +49,13 @@ def takes_column(column: TableColumn, spec: tf.TensorSpec) -> bool:
 
 def from_columns(batch: Mapping[str, tf.Tensor], columns: Sequence[TableColumn]) -> dict[str, tf.Tensor]:
     def rows_of(column: TableColumn, values: tf.Tensor) -> tf.Tensor:
-        values = (
-            values
-            if values.dtype == column.dtype
-            else _cast(column, tf.cast(values, _STORED_TYPES[column.stored]))
-        )
-        return (
-            values
-            if values.shape[1:] == column.shape
-            else tf.reshape(values, [values.shape[0] or -1, *column.shape])
-        )
+        if values.dtype == column.dtype:
+            values = values
+        else:
+            values = _cast(column, tf.cast(values, _STORED_TYPES[column.stored]))
+        if values.shape[1:] == column.shape:
+            return values
+        return tf.reshape(values, [values.shape[0] or -1, *column.shape])
 
     return {column.name: rows_of(column, batch[column.name]) for column in columns}
 

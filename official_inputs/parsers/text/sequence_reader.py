@@ -214,8 +214,7 @@ class SequenceReader:
                     assert_all(
                         ids.row_lengths() <= limit,
                         f"The packed row of {key} is longer than max_seq_length={limit}. Raise that, or "
-                        f"convert "
-                        f"with --pack={limit} or --join={limit}.",
+                        f"convert with --pack={limit} or --join={limit}.",
                     )
                 batch[name + POSITION], batch[name + SEGMENTATION] = _segments(parsed, key, ids)
         for name, dtype in self._others.items():

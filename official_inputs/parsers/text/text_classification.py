@@ -125,11 +125,10 @@ class _LabelledTextReader:
     def __call__(self, records: tf.Tensor) -> Batch:
         (parsed, lengths), limit = self._checked(records), self.options.max_seq_length
         ids = sequences.padded(parsed[WORD_IDS])
-        types = (
-            tf.cast(sequences.padded(parsed[TYPE_IDS]), tf.int32)
-            if TYPE_IDS in parsed
-            else tf.zeros_like(ids)
-        )
+        if TYPE_IDS in parsed:
+            types = tf.cast(sequences.padded(parsed[TYPE_IDS]), tf.int32)
+        else:
+            types = tf.zeros_like(ids)
         both = tf.stack([ids, types], axis=2)[:, : tf.reduce_max(lengths)]
         if limit:
             both = sequences.shortened_texts(both, lengths, parsed[SPANS], limit)

@@ -207,11 +207,10 @@ def _images(
         is_encoded = False
     takes_uint8 = options.color_jitter or options.aug_type or options.three_augment
     goes_on = seeds is not None and (takes_uint8 or options.random_erasing)
-    form = (
-        Form("uint8" if takes_uint8 or options.dtype == "uint8" else "float32")
-        if goes_on
-        else options.form(context)
-    )
+    if goes_on:
+        form = Form("uint8" if takes_uint8 or options.dtype == "uint8" else "float32")
+    else:
+        form = options.form(context)
     needed = (lambda _: tf.constant(options.output_size)) if options.reduce_jpeg else None
 
     def cropped(encoded: tf.Tensor, header: tf.Tensor, own: Placement) -> Pending:
@@ -257,11 +256,9 @@ def _placement(sizes: tf.Tensor, options: ClassificationOptions, seeds: tf.Tenso
             box=crops.random_boxes(sizes, chances(seeds, crops.CHANCES), *ranges, boxes)
         )
     # The crop scrambles the seed before it draws, so one plain bit of it is a coin of its own.
-    return (
-        placement._replace(flips_after=tf.reduce_sum(seeds, 1) % 2 == 1)
-        if options.aug_rand_hflip
-        else placement
-    )
+    if options.aug_rand_hflip:
+        return placement._replace(flips_after=tf.reduce_sum(seeds, 1) % 2 == 1)
+    return placement
 
 
 def _augmented(image: tf.Tensor, options: ClassificationOptions, seed: tf.Tensor) -> tf.Tensor:

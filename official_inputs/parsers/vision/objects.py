@@ -138,7 +138,8 @@ class RecordReader:
                 layout.is_crowd: tf.int64,
                 layout.areas: tf.int64 if integers(layout.areas) else tf.float32,
             }
-            types |= {layout.masks: tf.string} if masks else {}
+            if masks:
+                types[layout.masks] = tf.string
             if scored and keys.kinds.get(layout.is_difficult, set()) <= {"int64_list"}:
                 types[layout.is_difficult] = tf.int64
         self.features = {

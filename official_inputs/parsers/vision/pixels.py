@@ -110,11 +110,9 @@ class PixelOptions:
 
             if isinstance(batch, tuple):
                 return finished(batch[0]), *batch[1:]
-            return (
-                {**batch, "image": finished(batch["image"])}
-                if isinstance(batch, Mapping)
-                else finished(batch)
-            )
+            if isinstance(batch, Mapping):
+                return {**batch, "image": finished(batch["image"])}
+            return finished(batch)
 
         return None if self.dtype == "uint8" else arrive
 
