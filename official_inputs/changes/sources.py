@@ -95,8 +95,11 @@ class Library:
         self, holder: Source, cursor: Cursor, *, skips: bool, briefly: bool, without: Sequence[Location]
     ) -> BlockReader:
         """Gives the cursor's positions, with the numbers of its `holder`. Packed rows are `without` some."""
-        versions = [(cursor, None)] if self.cursor_of(holder).facts != cursor.facts else []
-        versions += [(cursor.earlier, cursor.earlier.position)] if cursor.earlier else []  # type: ignore[list-item]
+        versions: list[tuple[Cursor, int | None]] = []  # Each with the position where it ends.
+        if self.cursor_of(holder).facts != cursor.facts:
+            versions.append((cursor, None))
+        if cursor.earlier:
+            versions.append((cursor.earlier, cursor.earlier.position))
 
         def opened(source: Source, reader: BlockReader, versions: list[Any]) -> BlockReader:
             reader = reader.without(without)

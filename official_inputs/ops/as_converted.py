@@ -6,8 +6,6 @@ from official_inputs.ops import decoding, headers
 from official_inputs.ops.checks import asserted
 from official_inputs.ops.headers import bytes_at, has_mark
 
-_PNG_DEPTH_AT, _PNG_COLOUR_TYPE_AT = 24, 25
-_PNG_GREY, _PNG_PALETTE = 0, 3
 _DARK_BELOW = 2**14  # As for `files.pictures.dark_bits`.
 ONLY_LOWER_BITS = (
     "has 16 bits and uses only the lower ones, so the model may have learned from brighter images. Give "
@@ -57,7 +55,7 @@ def stretched(encoded: tf.Tensor, bits: int | None) -> tf.Tensor:
         return tf.io.encode_png(headers.upright(pixels, headers.orientation(encoded)), compression=0)
 
     return tf.cond(
-        decoding.is_png(encoded) & has_mark(encoded, _PNG_DEPTH_AT, b"\x10"), deep, lambda: encoded
+        decoding.is_png(encoded) & has_mark(encoded, headers.PNG_BITS_AT, b"\x10"), deep, lambda: encoded
     )
 
 
@@ -72,15 +70,15 @@ def _with_alpha(encoded: tf.Tensor) -> tf.Tensor:
 
 def _png_with_alpha(encoded: tf.Tensor) -> tf.Tensor:
     """Asked to add alpha to a PNG of under 8 bits, TensorFlow gives 1, 3 or 15 for opaque."""
-    colour_type = bytes_at(encoded, _PNG_COLOUR_TYPE_AT, 1)[0]
+    colour_type = bytes_at(encoded, headers.PNG_COLOUR_TYPE_AT, 1)[0]
 
     def grey() -> tf.Tensor:  # Such a pixel is either opaque or not there.
         colours, alpha = tf.split(tf.io.decode_png(encoded, channels=4), [3, 1], 2)
         return _with_mask(colours, alpha > 0)
 
     kinds = [
-        (colour_type == _PNG_GREY, grey),
-        (colour_type == _PNG_PALETTE, lambda: _padded(tf.io.decode_png(encoded))),
+        (colour_type == headers.PNG_GREY, grey),
+        (colour_type == headers.PNG_PALETTE, lambda: _padded(tf.io.decode_png(encoded))),
     ]
     return tf.case(kinds, lambda: tf.io.decode_png(encoded, channels=4))
 

@@ -46,12 +46,10 @@ def random_boxes(
 
     # A weight that falls from try to try picks the first that fits. With none, the extent is 0.
     weights = tf.cast(fits, tf.float32) * tf.range(_TRIES, 0, -1, tf.float32)
-    is_first = tf.cast(weights >= tf.reduce_max(weights, 1, keepdims=True) - 0.5, tf.float32) * tf.sign(
-        weights
-    )
+    is_heaviest = weights >= tf.reduce_max(weights, 1, keepdims=True) - 0.5
+    is_first = tf.cast(is_heaviest, tf.float32) * tf.sign(weights)
     extents = tf.stack([tf.reduce_sum(sides * is_first, 1) for sides in (heights, widths)], 1)
     boxes = tf.cast(tf.concat([for_corner * (whole - extents), extents], 1), tf.int32)
-    is_found = (tf.reduce_min(extents, 1, keepdims=True) > 0) & tf.reduce_any(
-        extents < whole, 1, keepdims=True
-    )
+    is_smaller = tf.reduce_any(extents < whole, 1, keepdims=True)
+    is_found = (tf.reduce_min(extents, 1, keepdims=True) > 0) & is_smaller
     return tf.ensure_shape(tf.where(is_found, boxes, fallback), [None, 4])

@@ -22,4 +22,5 @@ def _varint(number: int) -> bytes:
 
 def _long_varint(numbers: tf.Tensor) -> list[tf.Tensor]:
     """Five bytes of seven bits, whether each number needs them or not."""
-    return [tf.gather(_BYTES, numbers // 128**power % 128 + 128 * (power < 4)) for power in range(5)]
+    *lower, highest = (numbers // 128**power % 128 for power in range(5))
+    return [tf.gather(_BYTES, byte) for byte in (*(digit + 128 for digit in lower), highest)]

@@ -19,6 +19,8 @@ _EXIF_MARK = b"Exif\0\0"
 # and the start of the next part.
 _Step = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor, tf.Tensor]]
 
+PNG_BITS_AT, PNG_COLOUR_TYPE_AT = 24, 25
+PNG_GREY, PNG_PALETTE = 0, 3
 _BMP_FILE_HEADER, _BMP_BITS_AT = 14, 28
 _GIF_FLAGS_AT, _GIF_HEADER, _GIF_FRAME_HEADER = 10, 13, 10
 _GIF_EXTENSION, _GIF_CONTROL = b"\x21", b"\x21\xf9"
@@ -224,9 +226,8 @@ def _tag_in(tiff: tf.Tensor) -> tf.Tensor:
 def _in_xmp(encoded: tf.Tensor) -> tf.Tensor:
     after = tf.concat([tf.strings.split(encoded, "tiff:Orientation", maxsplit=1), [""]], 0)[1]
     text = bytes_at(after, 0, 3)
-    return tf.where(has_mark(after, 0, b'="'), text[2], tf.where(has_mark(after, 0, b">"), text[1], 0)) - ord(
-        "0"
-    )
+    in_element = tf.where(has_mark(after, 0, b">"), text[1], 0)
+    return tf.where(has_mark(after, 0, b'="'), text[2], in_element) - ord("0")
 
 
 def is_bmp_with_palette(encoded: tf.Tensor) -> tf.Tensor:

@@ -9,19 +9,16 @@ from official_inputs.ops.checks import asserted
 from official_inputs.ops.fitting import Placement
 
 _CONVERT = "Write the records with official-inputs convert segmentation, which reads such masks."
-# A PNG's bits a value stand at this byte, and its colour type at the next.
-_BITS_AT = 24
-_GREY, _PALETTE = 0, 3
 
 
 def decode_labels(encoded: tf.Tensor) -> tf.Tensor:
     """A PNG mask as uint8 `[height, width]`. One whose values decoding would change is an error."""
-    head = tf.io.decode_raw(encoded, tf.uint8, fixed_length=_BITS_AT + 2)
-    bits, kind = tf.unstack(head[_BITS_AT:], 2)
+    head = tf.io.decode_raw(encoded, tf.uint8, fixed_length=headers.PNG_COLOUR_TYPE_AT + 1)
+    bits, kind = tf.unstack(head[headers.PNG_BITS_AT :], 2)
     is_png = tf.reduce_all(head[1:4] == list(b"PNG"))
     # The messages are constants, since a `tf.cond` around each would delay the first batch.
     encoded = asserted(encoded, is_png, ["The mask is no PNG file. ", _CONVERT])
-    has_8_bits = (bits == 8) | (kind == _PALETTE)
+    has_8_bits = (bits == 8) | (kind == headers.PNG_PALETTE)
     encoded = asserted(encoded, has_8_bits, ["The mask has more or fewer than 8 bits a value. ", _CONVERT])
     encoded = headers.checked_png(encoded)
 
@@ -32,7 +29,9 @@ def decode_labels(encoded: tf.Tensor) -> tf.Tensor:
             grey, tf.reduce_all(colours == grey), ["The mask has colours, not labels. ", _CONVERT]
         )
 
-    return tf.squeeze(tf.cond(kind == _GREY, lambda: tf.io.decode_png(encoded, 1), from_colours), 2)
+    return tf.squeeze(
+        tf.cond(kind == headers.PNG_GREY, lambda: tf.io.decode_png(encoded, 1), from_colours), 2
+    )
 
 
 def highest_label(mask: tf.Tensor, ignored: int) -> tf.Tensor:

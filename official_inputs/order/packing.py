@@ -74,10 +74,11 @@ class BestFit(NamedTuple):
             for kind, copies in own:
                 entries.append((kind, copies, taken[kind]))
                 taken[kind] += rows * copies
-        edges = (np.cumsum([0, *each]) for each in ([n for n, _ in groups], [len(own) for _, own in groups]))
+        group_rows = long_edges[-1] + np.cumsum([0, *(rows for rows, _ in groups)])
+        group_entries = np.cumsum([0, *(len(own) for _, own in groups)])
         # A last entry keeps the tables from being empty.
         columns = np.array([*entries, (0, 0, 0)], np.int64).T
-        return cls(pieces, long_documents, long_edges, long_edges[-1] + next(edges), next(edges), *columns)
+        return cls(pieces, long_documents, long_edges, group_rows, group_entries, *columns)
 
     def rows(self) -> tuple[np.ndarray, np.ndarray]:
         """For documents that all fit a row: each row's documents end to end, and how many each row has."""
@@ -101,9 +102,9 @@ def _groups(sizes: list[int], counts: list[int], row_length: int) -> list[tuple[
     rooms: list[int] = []
 
     def keep(room: int, rows: int, entries: Any) -> None:
-        if rows and room not in by_room:
-            bisect.insort(rooms, room)
         if rows:
+            if room not in by_room:
+                bisect.insort(rooms, room)
             by_room.setdefault(room, []).append((rows, entries))
 
     for kind in reversed(range(len(sizes))):

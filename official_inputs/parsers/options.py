@@ -27,8 +27,9 @@ def augmenter_from(aug_type: Any, kinds: Mapping[str, type]) -> Any:
     given = {} if aug_type is None else as_mapping("aug_type", aug_type)
     if not any(given.values()):
         return None
-    kind, (*others, last) = given.get("type"), kinds
+    kind = given.get("type")
     if not isinstance(kind, str) or kind not in kinds or given.keys() - {"type", kind}:
+        *others, last = kinds
         raise ValueError(
             f"aug_type={given!r} is not supported. RandAugment and AutoAugment are: write "
             "{'type': 'randaug', 'randaug': {'num_layers': 2, 'magnitude': 9}}. "

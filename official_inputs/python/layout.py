@@ -50,7 +50,8 @@ class ExampleLayout(NamedTuple):
             sizes = (own[0] if len(set(own)) == 1 else None for own in zip(*shapes, strict=True))
             leaves.append(Leaf(dtype, tuple(sizes)))
         if has_sequences and all(leaf.is_fixed for leaf in leaves):
-            slot = int(np.argmax([np.prod(leaf.shape) * bool(leaf.shape) for leaf in leaves]))  # type: ignore[arg-type]
+            values = [math.prod(leaf.shape) if leaf.shape else 0 for leaf in leaves]  # type: ignore[arg-type]
+            slot = values.index(max(values))
             shape = leaves[slot].shape
             leaves[slot] = leaves[slot]._replace(shape=(None, *shape[1:]) if shape else ())
         return cls(template, leaves)

@@ -43,8 +43,8 @@ class WorkOrder(NamedTuple):
         places: Pairs of the key of a shipped data set, and an index into it.
         values: A pickled list.
         functions: The keys of shipped functions, which are called in turn.
-        finish: Makes what is sent back of each example, or is a `ExampleLayout`, to send columns.
-        sends_values: With a `ExampleLayout`, False sends only the shapes.
+        finish: Makes what is sent back of each example, or is an `ExampleLayout`, to send columns.
+        sends_values: With an `ExampleLayout`, False sends only the shapes.
     """
 
     seeds: list[int]

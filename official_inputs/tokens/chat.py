@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from official_inputs.files.access import read_bytes, status_if_there
+from official_inputs.files.access import status_if_there
 from official_inputs.files.documents import read_json
 from official_inputs.files.storage import absolute
+from official_inputs.files.text import text_lines
 from official_inputs.packages import needed_by
 from official_inputs.problems import Refusal, Unusable, option
 from official_inputs.tokens.templates import Ids
@@ -47,7 +48,7 @@ def read_config(tokenizer_path: str, template_path: str | None) -> dict[str, Any
         template = next((each.get("template") for each in template if each.get("name") == "default"), None)
     own_file = posixpath.join(posixpath.dirname(path), "chat_template.jinja")
     if template_path or (posixpath.basename(path) == "tokenizer.json" and status_if_there(own_file)):
-        template = read_bytes(absolute(template_path or own_file)).decode("utf-8-sig")
+        template = "".join(text_lines(os.fspath(template_path or own_file)))
     if not isinstance(template, str):
         raise Refusal(
             tokenizer_path,

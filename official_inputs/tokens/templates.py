@@ -59,8 +59,11 @@ class Template(NamedTuple):
 
     def ended(self, end_id: int) -> "Template":
         """With `end_id` after each text."""
-        parts = zip(self.ids, self.types, strict=True)
-        longer = [(each, kind) for token, kind in parts for each in (token, end_id)[: 1 + (token < 0)]]
+        longer = []
+        for token, kind in zip(self.ids, self.types, strict=True):
+            longer.append((token, kind))
+            if token < 0:
+                longer.append((end_id, kind))
         return Template(*zip(*longer, strict=True))
 
     def around(self, *texts: Ids) -> Ids:

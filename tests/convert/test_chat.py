@@ -104,3 +104,17 @@ def test_what_cannot_be_used_is_named(tmp_path, capsys, talk, template, message)
     assert status
     assert message in " ".join(said.split())
     assert not list(tmp_path.glob("out/a-*"))
+
+
+def test_a_template_file_may_come_from_windows_and_one_in_utf16_is_named(tmp_path):
+    path, tokenizer = write(tmp_path, TALKS)
+    expected = rows(oi.Converted(path, chat="messages", tokenizer=tokenizer))
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / f"{encoding}.jinja").write_text(TEMPLATE, encoding, newline="\r\n")
+
+    def converted(name):
+        return oi.Converted(path, chat="messages", tokenizer=tokenizer, chat_template=str(tmp_path / name))
+
+    np.testing.assert_equal(rows(converted("utf-8-sig.jinja")), expected)
+    with pytest.raises(oi.DataError, match=r"utf-16\.jinja is not UTF-8"):
+        rows(converted("utf-16.jinja"))

@@ -151,7 +151,7 @@ class TableColumn:
         shape, default = self.shape[1:], self.default
         if default is not None:
             default = np.full(() if -1 in shape else shape, self.padding, default.dtype)
-        pad_to = self.pad_to[self.shape[0] == -1 :]
+        pad_to = self.pad_to[1:] if self.shape[0] == -1 else self.pad_to
         return dataclasses.replace(self, shape=shape, default=default, pad_to=pad_to, feature_list=False)
 
 

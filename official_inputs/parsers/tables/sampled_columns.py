@@ -45,7 +45,7 @@ class SampledColumns:
 
     def _found_list(self, name: str) -> dict[str, Any]:
         widths = {len(frame) for frame in self._lists.values(name)}
-        of_frame = [] if widths == {1} else [-1] if len(widths) > 1 or 0 in widths else list(widths)
+        of_frame = [-1] if len(widths) > 1 or 0 in widths else list(widths - {1})
         return {"type": _TYPE_OF[_kind(self._lists, name)], "shape": [-1, *of_frame], "feature_list": True}
 
     def _found(self, name: str) -> Any:

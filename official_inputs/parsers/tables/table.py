@@ -37,9 +37,8 @@ def parse_table(records: tf.Tensor, columns: Sequence[TableColumn], rows_per_rec
 
 def takes_column(column: TableColumn, spec: tf.TensorSpec) -> bool:
     """Whether `from_columns` gives what parsing would, for an array whose rows have `spec`."""
-    kind = (
-        "bytes_list" if spec.dtype == tf.string else "float_list" if spec.dtype.is_floating else "int64_list"
-    )
+    numbers = "float_list" if spec.dtype.is_floating else "int64_list"
+    kind = "bytes_list" if spec.dtype == tf.string else numbers
     return (
         not column.is_variable
         and not column.is_raw
@@ -49,9 +48,7 @@ def takes_column(column: TableColumn, spec: tf.TensorSpec) -> bool:
 
 def from_columns(batch: Mapping[str, tf.Tensor], columns: Sequence[TableColumn]) -> dict[str, tf.Tensor]:
     def rows_of(column: TableColumn, values: tf.Tensor) -> tf.Tensor:
-        if values.dtype == column.dtype:
-            values = values
-        else:
+        if values.dtype != column.dtype:
             values = _cast(column, tf.cast(values, _STORED_TYPES[column.stored]))
         if values.shape[1:] == column.shape:
             return values

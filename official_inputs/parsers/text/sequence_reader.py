@@ -250,7 +250,8 @@ class SequenceReader:
     def __call__(self, records: tf.Tensor, *, masks: bool = False) -> Batch:
         """With `masks`, it gives them whatever the options say."""
         limit, static = self.options.max_seq_length, self.options.static_batch
-        length, checked, batch = self._row_length or (limit if static else None), self._checked(records), {}
+        length = self._row_length or (limit if static else None)
+        checked, batch = self._checked(records), {}
         for name, rows in checked.items():
             if name not in self._stored:
                 batch[name] = sequences.padded(rows, length, self.fills.get(name, 0))

@@ -109,12 +109,9 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
 
     def on_columns(specs: Mapping[str, tf.TensorSpec]) -> Any:
         names, spec = [image_key, label_key] if label_key else [image_key], specs.get(image_key)
-        has_pixels = spec and looks_like_pixels(spec.dtype.as_numpy_dtype, spec.shape.as_list())
-        if (
-            not spec
-            or not has_pixels
-            or not all(name in specs and specs[name].shape.is_fully_defined() for name in names)
-        ):
+        if not spec or not looks_like_pixels(spec.dtype.as_numpy_dtype, spec.shape.as_list()):
+            return None
+        if not all(name in specs and specs[name].shape.is_fully_defined() for name in names):
             return None
 
         def as_records(columns: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor | None]:
@@ -142,9 +139,8 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
 
     def parse(inputs: Inputs, context: Context) -> Any:
         stored, labels = read(inputs.records) if tf.is_tensor(inputs.records) else inputs.records
-        pixels = (_views if options.views else _images)(
-            stored, options, inputs.seeds if augments else None, context
-        )
+        make = _views if options.views else _images
+        pixels = make(stored, options, inputs.seeds if augments else None, context)
         if labels is None:
             return pixels
         is_vector = options.one_hot and not options.is_multilabel
@@ -178,12 +174,22 @@ def classification(params: Mapping[str, Any], mode: Mode, sample: Sequence[bytes
     )
 
 
+def _is_encoded(stored: Any) -> bool:
+    return tf.is_tensor(stored) and stored.dtype == tf.string
+
+
+def _decoded(stored: Any, options: ClassificationOptions) -> Any:
+    if not _is_encoded(stored):
+        return stored
+    return map_rows(lambda encoded: decoding.decode_image(encoded, options.num_channels), stored)
+
+
 def _views(
     stored: Any, options: ClassificationOptions, seeds: tf.Tensor | None, context: Context
 ) -> tf.Tensor:
     """`_images` several times, side by side along the second axis."""
-    if tf.is_tensor(stored) and stored.dtype == tf.string and not options.reduce_jpeg:
-        stored = map_rows(lambda encoded: decoding.decode_image(encoded, options.num_channels), stored)
+    if not options.reduce_jpeg:
+        stored = _decoded(stored, options)
     own = [
         None if seeds is None else derive(seeds, _AugmentationSeeds.VIEWS, view)
         for view in range(options.views or 1)
@@ -195,7 +201,7 @@ def _images(
     stored: Any, options: ClassificationOptions, seeds: tf.Tensor | None, context: Context
 ) -> tf.Tensor:
     """A batch as the model takes it, from encoded images or from pixels. With `seeds` it is augmented."""
-    is_encoded, native = tf.is_tensor(stored) and stored.dtype == tf.string, context.native
+    is_encoded, native = _is_encoded(stored), context.native
     headers = decoding.headers_of(stored) if is_encoded else None
     if is_encoded or isinstance(stored, Shaped):
         sizes = (stored.shapes if headers is None else headers)[:, :2]
@@ -232,9 +238,7 @@ def _padded(
     stored: Any, placement: Placement, options: ClassificationOptions, seeds: tf.Tensor, native: bool
 ) -> tuple[tf.Tensor, Placement]:
     """The whole images at their size with a black border, and where each is then cropped and flipped."""
-    size, border = options.output_size, options.pad_crop
-    if tf.is_tensor(stored) and stored.dtype == tf.string:
-        stored = map_rows(lambda encoded: decoding.decode_image(encoded, options.num_channels), stored)
+    size, border, stored = options.output_size, options.pad_crop, _decoded(stored, options)
     if isinstance(stored, Shaped) or stored.shape[1:3] != size:
         stored = fit_batch(stored, placement._replace(flips_after=None), Form("uint8"), native=native)
     corners = tf.cast(chances(seeds, 2) * (2 * border + 1), tf.int32)

@@ -105,12 +105,10 @@ class ClassificationOptions(PixelOptions):
             if getattr(self, name) is not None:
                 check_bool(name, getattr(self, name))
         as_int("pad_crop", self.pad_crop, minimum=0)
-        if (
-            self.views is not None
-            and as_int("views", self.views, minimum=1)
-            and self.mixup_and_cutmix is not None
-        ):
-            raise ValueError("views and mixup_and_cutmix don't go together. Leave one out.")
+        if self.views is not None:
+            as_int("views", self.views, minimum=1)
+            if self.mixup_and_cutmix is not None:
+                raise ValueError("views and mixup_and_cutmix don't go together. Leave one out.")
         self._set("output_size", as_height_and_width("output_size", self.output_size))
         if self.raw_shape is not None:
             shape = as_sizes(

@@ -112,7 +112,9 @@ def segments_of(
     if not {"masks", "valid_masks", "image_info"} <= labels.keys() or labels["masks"].shape[2:] != (1,):
         return None
     segments = np.where(labels["valid_masks"], np.rint(labels["masks"]), IGNORED)[..., 0].astype(np.int32)
-    if segments.shape == size if is_resized is None else is_resized:
+    if is_resized is None:
+        is_resized = segments.shape == size
+    if is_resized:
         return segments
     lines, columns = (
         np.minimum((np.arange(side) + 0.5) / scale, stored).astype(int)
