@@ -108,7 +108,14 @@ def test_where_the_kernel_differs_the_plain_ops_run(tmp_path, monkeypatch):
 ELSEWHERE = """
 import faulthandler, pathlib, signal, sys, tensorflow as tf, official_inputs as oi
 faulthandler.dump_traceback_later(60, exit=True)
-signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(number, frame):
+    # In any pipeline, TensorFlow drops an exception from its helpers, and overruns a buffer after one from
+    # `TensorShape.__len__`. So the signal comes again, until it falls elsewhere.
+    if "/tensorflow/" not in frame.f_code.co_filename or frame.f_code.co_name == "iterator_get_next":
+        raise KeyboardInterrupt
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+signal.signal(signal.SIGINT, interrupt)
+signal.signal(signal.SIGALRM, interrupt)
 variant = tf.raw_ops.DatasetFromGraph(graph_def=pathlib.Path(sys.argv[2]).read_bytes())
 fn = oi.InputFn(sys.argv[1], "classification", "train", 4, cache="decoded")
 own = iter(fn())
