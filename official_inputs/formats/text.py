@@ -87,8 +87,7 @@ def _files(options: Options, given: str) -> list[str]:
                     given,
                     "its files may translate each other",
                     f"Say which way, as in {option('input', other)} {option('target', path)}, or give a "
-                    f"pattern "
-                    "to read them as single texts.",
+                    "pattern to read them as single texts.",
                 )
     return paths
 

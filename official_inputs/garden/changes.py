@@ -29,8 +29,7 @@ def _checked(change: Any) -> dict[str, Any]:
     if not isinstance(fields, dict) or not is_int(fields.get("step")):
         raise ValueError(
             f"Each of the data config's changes needs a step, as in {{step: 1000, global_batch_size: 64}}, "
-            f"and "
-            f"{fields!r} has none."
+            f"and {fields!r} has none."
         )
     for name in fields:
         check_choice("A change's key", name, _KEYS)
