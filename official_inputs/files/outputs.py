@@ -21,6 +21,7 @@ import filelock
 
 from official_inputs.errors import StorageError, tensorflow_errors
 from official_inputs.files import access
+from official_inputs.files.anywhere import realpath
 from official_inputs.files.finding import find_files
 from official_inputs.files.index_folder import IndexFolder
 from official_inputs.files.listing import files_below
@@ -195,8 +196,7 @@ class Destination:
 
 def resolved(path: str | os.PathLike[str]) -> str:
     """One spelling for all that lead to the same place."""
-    scheme, is_url, rest = absolute(path).partition("://")
-    return f"{scheme}://{posixpath.normpath(rest)}" if is_url else os.path.realpath(scheme)
+    return realpath(absolute(path))
 
 
 def is_within(path: str, folder: str) -> bool:

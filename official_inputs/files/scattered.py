@@ -48,7 +48,7 @@ def read_scattered(paths: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> l
         firsts, out = np.cumsum(sizes) - sizes, np.empty(sizes.sum(), np.uint8)
         if _read(names, np.stack([files, starts, sizes, firsts], 1)[order], out):
             return None
-        return (out, firsts)
+        return out, firsts
 
     sizes = ends - starts
     if sizes.max() > _MOST_READ_BLIND:  # In a subset, the next record may lie far on.

@@ -230,11 +230,9 @@ class ImageList:
     def _given(self, name: str | None) -> int | None:
         if name is None:
             return None
-        if (
-            found := [self.header.index(name)]
-            if name in self.header
-            else _called(self.header, [letters_of(name)])
-        ):
+        if name in self.header:
+            return self.header.index(name)
+        if found := _called(self.header, [letters_of(name)]):
             return found[0]
         raise Refusal(self.path, f"it has no column {name!r}", suggestion(name, filter(None, self.header)))
 

@@ -81,8 +81,8 @@ def _chunks(records: Records, key: str) -> Iterator[list[bytes]]:
 
 def _read(records: Records, key: str) -> Feature:
     dtype, keys, values, lengths, done = None, set(), [], [], 0
-    for _, chunk in with_progress(f"Reading {key}", len(records), _chunks(records, key)):
-        if not done:
+    for first, chunk in with_progress(f"Reading {key}", len(records), _chunks(records, key)):
+        if not first:
             keys = {name for record in chunk[:_SAMPLE_RECORDS] for name in features_of(record)}
         if not keys:
             raise DataError(
@@ -90,12 +90,12 @@ def _read(records: Records, key: str) -> Feature:
                 f"begins with {chunk[0][:24]!r}. Work the values out by iterating over the source."
             )
         if dtype := dtype or _type_in(chunk, key):
-            found = _parsed(records, chunk, done, key, dtype)
+            found = _parsed(records, chunk, first, key, dtype)
             values.append(found.values.numpy())
             lengths.append(np.diff(found.row_splits.numpy()))
         else:
             lengths.append(np.zeros(len(chunk), np.int32))
-        done += len(chunk)
+        done = first + len(chunk)
         if not dtype and key not in keys and done >= _RECORDS_SEARCHED:
             break
     if not sum(map(len, values)):
